@@ -1,0 +1,1 @@
+"""The jobs: command line, configuration, graph and summary."""

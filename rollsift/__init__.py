@@ -1,0 +1,1 @@
+"""Turns prompts and model rollouts into RL training data."""

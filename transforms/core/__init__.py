@@ -1,0 +1,1 @@
+"""What each stage computes, as plain functions over Arrow and NumPy."""

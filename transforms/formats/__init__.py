@@ -1,0 +1,1 @@
+"""Sources, readers, temporary files and the output folder."""

@@ -1,0 +1,1 @@
+"""Rewards, and the worker processes that run them."""
