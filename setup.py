@@ -1,5 +1,6 @@
 """Installs pipelines/ and transforms/ inside the rollsift package."""
 
+import runpy
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -14,7 +15,7 @@ def lines_of(name: str) -> list[str]:
 
 setup(
     name="rollsift",
-    version="0.1.0",
+    version=runpy.run_path(str(ROOT / "rollsift/__init__.py"))["__version__"],
     description="Turns prompts and model rollouts into RL training data, on Apache Beam",
     long_description="\n".join(lines_of("README.md")),
     long_description_content_type="text/markdown",

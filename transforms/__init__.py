@@ -1,1 +1,61 @@
-"""The public PTransforms."""
+"""The public PTransforms and their settings. Nothing else under this package is public."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from rollsift.transforms.core.settings import (
+    AdvantageSettings,
+    FilterSettings,
+    GroupSettings,
+    ReadSettings,
+    ScoreSettings,
+    SelectSettings,
+    WriteSettings,
+)
+
+if TYPE_CHECKING:
+    from rollsift.transforms.advantages import ComputeAdvantages
+    from rollsift.transforms.filter_groups import DropUniformGroups
+    from rollsift.transforms.group import GroupRolloutsByPrompt
+    from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
+    from rollsift.transforms.rows import Rows
+    from rollsift.transforms.score import ScoreRollouts
+    from rollsift.transforms.top_bottom_k import SelectTopBottomK
+    from rollsift.transforms.write import WriteShards
+
+# Imported on first use, so that --help and the reward processes start without Beam.
+_MODULES = {
+    "ComputeAdvantages": "advantages",
+    "DropUniformGroups": "filter_groups",
+    "GroupRolloutsByPrompt": "group",
+    "ReadKoalaPrompts": "read",
+    "ReadRollouts": "read",
+    "Rows": "rows",
+    "ScoreRollouts": "score",
+    "SelectTopBottomK": "top_bottom_k",
+    "WriteShards": "write",
+}
+__all__ = [
+    "AdvantageSettings",
+    "ComputeAdvantages",
+    "DropUniformGroups",
+    "FilterSettings",
+    "GroupRolloutsByPrompt",
+    "GroupSettings",
+    "ReadKoalaPrompts",
+    "ReadRollouts",
+    "ReadSettings",
+    "Rows",
+    "ScoreRollouts",
+    "ScoreSettings",
+    "SelectSettings",
+    "SelectTopBottomK",
+    "WriteSettings",
+    "WriteShards",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,55 @@
+"""The pipeline. Building it checks everything that can be checked before any work."""
+
+import apache_beam as beam
+
+from rollsift.errors import UserError
+from rollsift.pipelines.job import Job
+from rollsift.transforms import (
+    ComputeAdvantages,
+    DropUniformGroups,
+    GroupRolloutsByPrompt,
+    ReadKoalaPrompts,
+    ReadRollouts,
+    ScoreRollouts,
+    SelectTopBottomK,
+    WriteShards,
+)
+from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.formats.output_folder import OutputFolder
+from rollsift.transforms.formats.sources import entries_of
+from rollsift.transforms.formats.storage import Place
+
+
+def build(pipeline: beam.Pipeline, job: Job) -> OutputFolder:
+    write = WriteShards(job.files.output, job.write, config=job.config())
+    work = write.folder.work
+    reads = _reads(job, write.folder)
+    sides = tuple(pipeline | read for read in reads)
+    rows = sides if len(sides) > 1 else sides[0]
+    if job.files.rollouts:
+        rows = (
+            rows
+            | GroupRolloutsByPrompt(job.group, temp_dir=work)
+            | ScoreRollouts(job.score)
+            | ComputeAdvantages(job.advantages, temp_dir=work)
+            | DropUniformGroups(job.filter, temp_dir=work)
+            | SelectTopBottomK(job.select)
+        )
+    rows | write
+    return write.folder
+
+
+def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollouts]:
+    named = ((ReadKoalaPrompts, job.files.prompts), (ReadRollouts, job.files.rollouts))
+    sources = [(read, source) for read, source in named if source]
+    output.check_not_a_source(
+        Place.of(entry) for _, source in sources for entry in entries_of(source)
+    )
+    reads = [read(source, job.read, joined=len(sources) > 1) for read, source in sources]
+    files = [file for read in reads for file in read.plan.files]
+    output.check_not_a_source(file.place for file in files)
+    for flag, complaint in reads[0].plan.absent.items():
+        if all(flag in read.plan.absent for read in reads):
+            raise UserError(complaint)
+    MONITOR.expect("reading", sum(file.size for file in files))
+    return reads

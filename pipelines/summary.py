@@ -1,0 +1,89 @@
+"""The funnel that ends a run, made from its manifest."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rollsift.transforms.core.reasons import Reason
+
+Manifest = dict[str, Any]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor or recolour the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def summarise(manifest: Manifest, output: str, seconds: float) -> str:
+    lines = list(_samples(manifest))
+    for kind in ("prompt", "rollout"):
+        lines += _funnel(manifest, kind)
+    if manifest["groups"]["total"]:
+        lines += _figures(manifest)
+    lines += _written(manifest, output.rstrip("/"), seconds)
+    return printable("\n".join(lines))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _samples(manifest: Manifest) -> Iterator[str]:
+    for sample in manifest["samples"]:
+        source = f" of {sample['data_source']}" if sample["data_source"] else ""
+        yield f"Sample {sample['rollout_id']}{source}: reward {sample['reward']:g}"
+        for name in ("prompt", "response", "ground_truth"):
+            if sample[name] is not None:
+                yield f"  {name}: " + sample[name].replace("\n", "\n    ")
+        yield ""
+
+
+def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
+    files = [file for file in manifest["inputs"] if file["kind"] == kind]
+    if not files:
+        return
+    account = manifest[f"{kind}s"]
+    width = len(f"{account['read']:,}") + 3
+    yield f"{kind.capitalize()}s, from {_count(len(files), 'file')}"
+    taken = manifest["fields"][f"{kind}s"].items()
+    if taken:
+        yield "  columns: " + ", ".join(f"{field} = {' or '.join(names)}" for field, names in taken)
+    if kind == "rollout" and manifest["split_columns"]:
+        yield "  split with the responses: " + ", ".join(manifest["split_columns"])
+    yield f"{account['read']:>{width},}  read"
+    for name, count in account["rejected"].items():
+        reason = Reason(name)
+        yield f"{-count:>{width},}  {reason.stage:6}  {name:18}  {reason.meaning}"
+    yield f"{account['kept']:>{width},}  kept"
+    yield ""
+
+
+def _figures(manifest: Manifest) -> Iterator[str]:
+    groups, reward = manifest["groups"], manifest["reward"]
+    size = f"{groups['min_size']:,}"
+    if groups["min_size"] != groups["max_size"]:
+        size += f" to {groups['max_size']:,} (mean {groups['mean_size']:.1f})"
+    yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept"
+    parts = [
+        name if len(manifest["rewards"]) == 1 else f"{about['weight']:g} x {name}"
+        for name, about in manifest["rewards"].items()
+    ]
+    yield f"Reward     {' + '.join(parts)}: mean {reward['mean']:.4g}, std {reward['std']:.4g}"
+    if manifest["rollouts"]["kept"]:
+        mean = round(manifest["advantage"]["kept_mean"], 2) + 0.0
+        line = f"Advantage  {manifest['config']['estimator']}: mean {mean:.2f} over the kept rows"
+        cut = Reason.NOT_SELECTED in manifest["rollouts"]["rejected"]
+        yield line + (" (0 with --k all)" if cut else "")
+        yield f"Device     {manifest['device']}"
+    yield ""
+
+
+def _written(manifest: Manifest, output: str, seconds: float) -> Iterator[str]:
+    yield f"Wrote {output} in {seconds:.1f} s"
+    for key in ("shards", "reject_files", "group_files"):
+        if files := manifest[key]:
+            folder = files[0]["path"].partition("/")[0] + "/"
+            rows = sum(file["rows"] for file in files)
+            yield f"  {folder:9} {_count(rows, 'row')} in {_count(len(files), 'file')}"
+    yield "  manifest.json"

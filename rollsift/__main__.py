@@ -1,0 +1,5 @@
+import sys
+
+from rollsift.pipelines.cli import main
+
+sys.exit(main())

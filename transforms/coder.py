@@ -1,0 +1,25 @@
+"""Sends record batches as Arrow IPC. Pickle would send the whole parent of a slice."""
+
+import apache_beam as beam
+import pyarrow as pa
+
+
+class RecordBatchCoder(beam.coders.Coder):
+    def encode(self, batch: pa.RecordBatch) -> bytes:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        return sink.getvalue().to_pybytes()
+
+    def decode(self, encoded: bytes) -> pa.RecordBatch:
+        return pa.ipc.open_stream(encoded).read_next_batch()
+
+    def estimate_size(self, batch: pa.RecordBatch) -> int:
+        """Beam samples sizes for its counters, and would otherwise encode the batch for that."""
+        return batch.get_total_buffer_size()
+
+    def to_type_hint(self) -> type:
+        return pa.RecordBatch
+
+
+beam.coders.registry.register_coder(pa.RecordBatch, RecordBatchCoder)

@@ -1,0 +1,131 @@
+"""The names of the columns that stages share, and the ways to add and read them."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+PROMPT = "prompt"
+RESPONSE = "response"
+RESPONSE_LENGTH = "response_length"
+ROLLOUT_ID = "rollout_id"
+GROUP_ID = "group_id"
+REWARD = "reward"
+REWARD_STATUS = "reward_status"
+ADVANTAGE = "advantage"
+ADVANTAGES = "advantages"
+
+# Working columns travel between stages and are never written.
+WORKING = "rollsift:"
+POSITION = WORKING + "position"  # the row's place in the input; see positions.py
+ITEM = WORKING + "item"  # the response's place in its row
+PROMPT_ID = WORKING + "prompt_id"
+GROUND_TRUTH = WORKING + "ground_truth"
+DATA_SOURCE = WORKING + "data_source"
+EXTRA_INFO = WORKING + "extra_info"
+BARE_PROMPT = WORKING + "bare_prompt"  # token ids without their left padding
+GROUP_SIZE = WORKING + "group_size"  # as the group arrived
+FIRST_POSITION = WORKING + "first_position"  # of the group's first rollout, kept or not
+FIRST_ITEM = WORKING + "first_item"
+GROUP_ROW = WORKING + "group_row"  # the group's statistics from before the selection
+REWARD_VECTOR = WORKING + "reward_vector"
+UNCLIPPED = WORKING + "unclipped_advantage"
+SORT_KEY = WORKING + "sort_key"
+ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score
+
+# Keys of a field's metadata.
+ORIGINAL_NAME = b"rollsift:original_name"
+UNTYPED = b"rollsift:untyped"  # CSV text, typed when all of it has been seen
+PROSE = b"rollsift:prose"  # text, and in no sampled row a number
+IS_ID = b"rollsift:is_id"  # the input column that holds the prompt id
+WEIGHT = b"rollsift:weight"  # marks a reward_NAME column
+CALLED = b"rollsift:called"  # marks the column of a reward that is a function
+RUN_SIZE = b"rollsift:run_size"  # on the group id: how many rollouts the run has read
+OURS = b"rollsift:ours"  # added by a stage
+
+
+def reward_column(name: str) -> str:
+    return f"{REWARD}_{name}"
+
+
+def advantage_column(name: str) -> str:
+    return f"{ADVANTAGE}_{name}"
+
+
+def marked(field: pa.Field, key: bytes) -> bool:
+    return key in (field.metadata or ())
+
+
+def reward_weights(schema: pa.Schema) -> dict[str, float]:
+    """The weight of each reward, by name, that the batch was scored with."""
+    prefix = len(reward_column(""))
+    return {f.name[prefix:]: float(f.metadata[WEIGHT]) for f in schema if marked(f, WEIGHT)}
+
+
+def visible(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if not name.startswith(WORKING)]
+
+
+def free_name(name: str, taken: Collection[str], prefix: str = "input_") -> str:
+    while name in taken:
+        name = prefix + name
+    return name
+
+
+def put(
+    batch: pa.RecordBatch, name: str, values: Any, marks: Mapping[bytes, Any] | None = None
+) -> pa.RecordBatch:
+    """Adds a column of ours. An input column of that name steps aside, and is not lost."""
+    if isinstance(values, np.ndarray):
+        values = pa.array(values, from_pandas=values.dtype.kind == "f")  # NaN becomes null
+    field = pa.field(name, values.type, metadata={OURS: b"", **(marks or {})})
+    index = batch.schema.get_field_index(name)
+    if index >= 0:
+        old = batch.schema.field(index)
+        if marked(old, OURS):
+            return batch.set_column(index, field, values)
+        aside = old.with_name(free_name(name, batch.schema.names))
+        batch = batch.set_column(index, aside, batch.column(index))
+    return batch.append_column(field, values)
+
+
+def replace(batch: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
+    index = batch.schema.get_field_index(name)
+    return batch.set_column(index, batch.schema.field(index).with_type(values.type), values)
+
+
+def is_ours(schema: pa.Schema, name: str) -> bool:
+    """Until a stage has added it, a column of our name is the input's, and means something else."""
+    return name in schema.names and marked(schema.field(name), OURS)
+
+
+def ours(batch: pa.RecordBatch, name: str) -> pa.Array:
+    return batch[name] if is_ours(batch.schema, name) else pa.nulls(batch.num_rows)
+
+
+def optional(batch: pa.RecordBatch, name: str) -> pa.Array:
+    return batch[name] if name in batch.schema.names else pa.nulls(batch.num_rows)
+
+
+def without(batch: pa.RecordBatch, *names: str) -> pa.RecordBatch:
+    return batch.select([name for name in batch.schema.names if name not in names])
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    return array.to_numpy(zero_copy_only=False)
+
+
+def to_mask(array: pa.Array) -> np.ndarray:
+    return to_numpy(array.fill_null(False))
+
+
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in schema], schema=schema)
+
+
+def one_batch(table: pa.Table) -> pa.RecordBatch:
+    batches = [batch for batch in table.to_batches() if batch.num_rows]
+    if not batches:
+        return empty_batch(table.schema)
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

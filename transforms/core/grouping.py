@@ -1,0 +1,82 @@
+"""Puts the rollouts of a bucket into groups."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.transforms.core import columns, fields, keys, positions
+from rollsift.transforms.core.ledger import Outcome, Sieve
+from rollsift.transforms.core.reasons import Reason
+from rollsift.transforms.core.segments import Groups
+from rollsift.transforms.core.settings import GroupSettings
+from rollsift.transforms.core.tally import Count
+
+
+def prompts_of(batch: pa.RecordBatch) -> pa.Array:
+    if columns.BARE_PROMPT in batch.schema.names:
+        return batch[columns.BARE_PROMPT]
+    return fields.require(batch, columns.PROMPT, "grouping")
+
+
+def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
+    if settings.group_by:
+        named = [fields.require(batch, name, "--group_by") for name in settings.group_by]
+        return keys.composite(batch.num_rows, [(str(i), part) for i, part in enumerate(named)])
+    ids = columns.optional(batch, columns.PROMPT_ID)
+    key = by_id = keys.composite(batch.num_rows, [("id", ids)])
+    if ids.null_count or not batch.num_rows:
+        # Rollouts that lack an id are told apart by their prompts, not lumped together.
+        key = keys.extend(keys.key_of(prompts_of(batch)), _present(batch, "images"))
+        if ids.null_count < len(ids):
+            key = pc.if_else(ids.is_null(), key, by_id)
+    return keys.extend(key, _present(batch, "step"))
+
+
+def _present(batch: pa.RecordBatch, name: str) -> list[tuple[str, pa.Array]]:
+    found = fields.lookup(batch, name)
+    return [] if found is None else [(name, found)]
+
+
+def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int) -> Outcome:
+    """The batch must hold every rollout of its groups."""
+    codes, distinct = keys.codes_of(group_keys(batch, settings))
+    position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
+    order = np.lexsort((item, position, codes))
+    batch = batch.take(order)
+    batch = columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
+    ids = keys.ids_of(distinct).take(codes[order])
+    batch = columns.put(batch, columns.GROUP_ID, ids, {columns.RUN_SIZE: str(run_size)})
+
+    groups = Groups(batch)
+    first = order[groups.starts][groups.of_row]
+    sizes = groups.sizes[groups.of_row]
+    batch = columns.put(batch, columns.GROUP_SIZE, sizes)
+    batch = columns.put(batch, columns.FIRST_POSITION, position[first])
+    batch = columns.put(batch, columns.FIRST_ITEM, item[first])
+
+    sieve = Sieve(batch)
+    if settings.group_size is not None:
+        detail = pc.binary_join_element_wise("its size is", pa.array(sizes).cast(pa.string()), " ")
+        sieve.reject(sizes != settings.group_size, Reason.WRONG_GROUP_SIZE, detail)
+    outcome = sieve.outcome(groups)
+    counts = outcome.tally.counts
+    if columns.PROMPT_ID in batch.schema.names and not settings.group_by:
+        counts[Count.IDS_WITH_SEVERAL_TEXTS] = _count_varied(prompts_of(batch), groups)
+    if columns.GROUND_TRUTH in batch.schema.names:
+        counts[Count.GROUPS_WITH_SEVERAL_GOLDS] = _count_varied(batch[columns.GROUND_TRUTH], groups)
+    return outcome
+
+
+def _count_varied(values: pa.Array, groups: Groups) -> int:
+    """How many groups hold more than one value."""
+    key = keys.key_of(values)
+    differs = columns.to_mask(pc.not_equal(key[1:], key[:-1]))
+    same_group = groups.of_row[1:] == groups.of_row[:-1]
+    return len(np.unique(groups.of_row[1:][differs & same_group]))
+
+
+def group_hashes(batch: pa.RecordBatch) -> np.ndarray:
+    """For each row, a hash that it shares with its group."""
+    groups = Groups(batch)
+    ids = keys.key_of(batch[columns.GROUP_ID].take(groups.starts))
+    return keys.hashes_of(ids)[groups.of_row]

@@ -1,0 +1,75 @@
+"""Keys that are equal exactly when values are, and hashes that are the same in every process."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from rollsift.transforms.core import kinds
+from rollsift.transforms.core.schemas import as_text
+
+_KEY = pa.large_binary()
+
+# No UTF-8 text holds these bytes, so no text can be mistaken for structure.
+_OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0xFB, 0x100))
+
+
+def key_of(array: pa.Array) -> pa.Array:
+    """Null for a null. Widening a column's type does not change its keys."""
+    if pa.types.is_map(array.type):
+        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    if kinds.is_list(array.type):
+        items = key_of(array.flatten()).fill_null(_NULL)
+        lists = kinds.make_lists(items, kinds.lengths_of(array), array.is_null())
+        return _concatenate(_OPEN, pc.binary_join(lists, pa.scalar(_NEXT, _KEY)), _CLOSE)
+    if pa.types.is_struct(array.type):
+        parts = zip((field.name for field in array.type), array.flatten(), strict=True)
+        opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))
+        return pc.if_else(array.is_null(), None, _concatenate(opened, _CLOSE))
+    if kinds.is_bytes(array.type):
+        return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _KEY)
+    return as_text(array).cast(_KEY)
+
+
+def extend(key: pa.Array, parts: Sequence[tuple[str, pa.Array]]) -> pa.Array:
+    """Adds named values to a key. A null adds nothing, just as a column that is not there."""
+    pieces = [
+        _concatenate(_NAME + name.encode() + _NAME, key_of(array)).fill_null(b"")
+        for name, array in parts
+        if array.null_count < len(array)
+    ]
+    return _concatenate(key, *pieces) if pieces else key
+
+
+def composite(rows: int, parts: Sequence[tuple[str, pa.Array]]) -> pa.Array:
+    return extend(pa.repeat(pa.scalar(b"", _KEY), rows), parts)
+
+
+def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
+    typed = [pa.scalar(part, _KEY) if isinstance(part, bytes) else part for part in (*parts, b"")]
+    return pc.binary_join_element_wise(*typed)
+
+
+def hashes_of(keys: pa.Array) -> np.ndarray:
+    values = keys.cast(_KEY).fill_null(_NULL).to_numpy(zero_copy_only=False)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
+
+
+def ids_of(keys: pa.Array) -> pa.Array:
+    values = keys.to_numpy(zero_copy_only=False)
+    return pa.array(list(map(xxhash.xxh3_128_hexdigest, values)), pa.string())
+
+
+def codes_of(keys: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """A number for each key, and the distinct keys that these numbers point to."""
+    encoded = pc.dictionary_encode(keys.fill_null(_NULL))
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """Scatters uint64 values one to one (the finaliser of SplitMix64)."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))

@@ -1,0 +1,87 @@
+"""Declares a setting together with the flag that sets it."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from rollsift.errors import UserError
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a setting is written on the command line. One without a metavar is a switch."""
+
+    metavar: str | None
+    help: str
+    parse: Callable[[str], Any] = str
+    collect: Callable[[list[Any]], Any] | None = None  # set for a flag that may be repeated
+    alias: str | None = None
+    run_only: bool = False
+
+
+def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
+    metadata = {"flag": Flag(metavar, help, **how)}
+    if isinstance(default, Mapping):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def number(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        raise ValueError("a finite number")
+    return value
+
+
+def integer(text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise ValueError("a whole number") from None
+
+
+def word_or(word: str, parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    def either(text: str) -> Any:
+        try:
+            return word if text == word else parse(text)
+        except ValueError as wanted:
+            raise ValueError(f"{wanted} or '{word}'") from None
+
+    return either
+
+
+def comma_list(parse: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
+    return lambda text: tuple(parse(part.strip()) for part in text.split(","))
+
+
+def field_and_number(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise ValueError("FIELD=NUMBER")
+    return name, number(value)
+
+
+def byte_size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([kmgt])i?b?", text.lower())
+    if not found:
+        raise ValueError("a size with its unit, such as 512MB or 4GB")
+    return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1))
+
+
+def check(holds: bool, message: str) -> None:
+    if not holds:
+        raise UserError(message)
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    check(value in choices, f"--{name} is one of {', '.join(choices)}, not {value!r}")
+
+
+def check_at_least(least: float, **settings: float | None) -> None:
+    for name, value in settings.items():
+        check(value is None or value >= least, f"--{name} must be at least {least}, not {value}")

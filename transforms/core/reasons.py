@@ -1,0 +1,40 @@
+"""The two kinds of row, and every reason for which one is not kept, in the order of the stages."""
+
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    PROMPT = "prompt"
+    ROLLOUT = "rollout"
+
+
+class Reason(StrEnum):
+    stage: str
+    meaning: str
+
+    def __new__(cls, value: str, stage: str = "", meaning: str = "") -> "Reason":
+        member = str.__new__(cls, value)
+        member._value_, member.stage, member.meaning = value, stage, meaning
+        return member
+
+    MALFORMED_ROW = "malformed_row", "read", "could not be parsed"
+    EMPTY_PROMPT = "empty_prompt", "read", "the prompt is missing or blank"
+    NO_RESPONSE = "no_response", "read", "the response is missing"
+    BAD_SCORE = "bad_score", "read", "a bounded score is not a finite number"
+    SCORE_OUT_OF_RANGE = "score_out_of_range", "read", "outside a quality bound"
+    DUPLICATE_PROMPT = "duplicate_prompt", "group", "an earlier prompt has the same key"
+    NO_PROMPT = "no_prompt", "group", "its prompt is absent or was not kept"
+    NO_ROLLOUTS = "no_rollouts", "group", "no rollout belongs to it"
+    WRONG_GROUP_SIZE = "wrong_group_size", "group", "its group is not of --group_size"
+    REWARD_TIMEOUT = "reward_timeout", "score", "a reward outlasted --timeout"
+    REWARD_ERROR = "reward_error", "score", "a reward raised an exception"
+    REWARD_CRASH = "reward_crash", "score", "a reward's process died"
+    REWARD_INVALID = "reward_invalid", "score", "no usable score"
+    UNIFORM_GROUP = "uniform_group", "filter", "no variance in its group"
+    MEAN_OUT_OF_RANGE = "mean_out_of_range", "filter", "outside --min_mean or --max_mean"
+    OVER_TARGET = "over_target", "filter", "beyond --target_groups"
+    NOT_SELECTED = "not_selected", "select", "not in the top or bottom k"
+
+
+# There can be tens of millions of these, and nothing to say about any of them.
+ONLY_COUNTED = (Reason.NO_ROLLOUTS,)

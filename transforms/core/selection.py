@@ -1,0 +1,45 @@
+"""Keeps each group's highest and lowest advantages."""
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.transforms.core import columns, fields, keys
+from rollsift.transforms.core.ledger import Outcome, Sieve, group_rows
+from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.reasons import Reason
+from rollsift.transforms.core.segments import Groups
+from rollsift.transforms.core.settings import SelectSettings
+
+DEVICE = "device"
+
+
+def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
+    groups = Groups(batch)
+    ranked_by = columns.UNCLIPPED if columns.UNCLIPPED in batch.schema.names else columns.ADVANTAGE
+    advantage = as_floats(fields.require(batch, ranked_by, "the selection"))
+    if settings.ends is None:
+        return Outcome(batch)
+    sieve = Sieve(batch)
+    facts = set()
+    if batch.num_rows:
+        # Importing torch takes seconds, which a run that selects nothing is spared.
+        from rollsift.transforms.core import kernel
+
+        device = kernel.choose_device(settings.device)
+        ties = _tie_breakers(batch, settings.seed)
+        chosen = kernel.select(groups.of_row, advantage, ties, settings.ends, device)
+        sieve.reject(~chosen, Reason.NOT_SELECTED)
+        facts.add((DEVICE, device))
+    outcome = sieve.outcome()
+    before = group_rows(batch, groups).to_struct_array().take(groups.of_row[sieve.alive])
+    outcome.kept = columns.put(outcome.kept, columns.GROUP_ROW, before)
+    outcome.tally.facts = facts
+    return outcome
+
+
+def _tie_breakers(batch: pa.RecordBatch, seed: int) -> np.ndarray:
+    """A hash of the seed and of the numbers that make up the rollout id."""
+    hashed = keys.mix(np.array([seed % 2**64], np.uint64))
+    for name in (columns.POSITION, columns.ITEM):
+        hashed = keys.mix(hashed + batch[name].to_numpy().astype(np.uint64))
+    return hashed.view(np.int64)

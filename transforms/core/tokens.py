@@ -1,0 +1,43 @@
+"""Prompts and responses that are token ids."""
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.transforms.core import columns, fields, kinds
+
+
+def without_left_padding(prompts: pa.Array, pad: int) -> pa.Array:
+    lengths, ids = kinds.lengths_of(prompts), prompts.flatten()
+    row, place = kinds.places_of(lengths)
+    real = columns.to_numpy(ids) != pad
+    start = lengths.copy()
+    np.minimum.at(start, row[real], place[real])
+    return kinds.make_lists(ids.filter(place >= start[row]), lengths - start, prompts.is_null())
+
+
+def with_response_length(batch: pa.RecordBatch, pad: int | None) -> pa.RecordBatch:
+    """Adds the number of valid response tokens, unless the input has it or has no tokens."""
+    ids = batch[columns.RESPONSE]
+    if not kinds.is_token_ids(ids.type):
+        ids = fields.lookup(batch, "response_ids")
+    if ids is None or not kinds.is_token_ids(ids.type):
+        return batch
+    if columns.RESPONSE_LENGTH in batch.schema.names:
+        return batch
+    stored = kinds.lengths_of(ids)
+    valid = stored
+    if pad is not None:
+        row, place = kinds.places_of(stored)
+        real = columns.to_numpy(ids.flatten()) != pad
+        valid = np.zeros_like(stored)
+        np.maximum.at(valid, row[real], place[real] + 1)
+    mask = fields.lookup(batch, "attention_mask")
+    if mask is not None and kinds.is_list(mask.type):
+        # A mask may cover the prompt too; the response is at its end.
+        width = kinds.lengths_of(mask)
+        row, place = kinds.places_of(width)
+        attended = (place >= (width - stored)[row]) & (columns.to_numpy(mask.flatten()) != 0)
+        valid = np.where(width > 0, np.bincount(row[attended], minlength=len(width)), valid)
+    return columns.put(
+        batch, columns.RESPONSE_LENGTH, pa.array(valid, mask=columns.to_numpy(ids.is_null()))
+    )

@@ -1,0 +1,130 @@
+"""Decides which column of a file serves which field."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core.fields import USUAL_NAMES, Path
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.settings import ReadSettings
+
+_SCORES = ("clarity", "aesthetic")
+_SHARED_BY_A_JOIN = ("prompt", *fields.CARRIED)
+
+
+class Bound(NamedTuple):
+    path: Path
+    limit: float
+    is_least: bool
+
+
+@dataclass(frozen=True)
+class Layout:
+    kind: Kind
+    joined: bool  # with files of the other kind, which may hold some of the fields
+    paths: dict[str, Path]
+    bounds: tuple[Bound, ...]
+    last_turn: bool  # the response is the last of the messages at its path
+    absent: dict[str, str]  # for each flag that a join's other side has to satisfy, the complaint
+    pad: int | None
+    split: tuple[str, ...] = ()  # lists that hold one item for each response
+
+
+def find_layout(
+    file: str, schema: pa.Schema, kind: Kind, settings: ReadSettings, joined: bool
+) -> Layout:
+    bounded = kind == Kind.PROMPT or not joined
+    wanted = [name for name in USUAL_NAMES if name != "response" or kind == Kind.ROLLOUT]
+    wanted = [name for name in wanted if bounded or name not in _SCORES]
+    paths: dict[str, Path] = {}
+    absent: dict[str, str] = {}
+    for name in wanted:
+        column, flag = getattr(settings, f"{name}_field"), f"--{name}_field"
+        if column is None:
+            continue
+        path = fields.find(schema, column)
+        if path is None:
+            absent[flag] = f"{file} has {fields.no_column(schema, column, flag)}"
+            if not (joined and name in _SHARED_BY_A_JOIN):
+                raise UserError(absent[flag])
+        elif path in paths.values():
+            raise UserError(f"{flag} names {column!r}, which another flag has taken already")
+        else:
+            paths[name] = path
+    flagged = set(paths)
+    for name in wanted:
+        path = fields.find_any(schema, USUAL_NAMES[name], paths.values())
+        if path and name not in paths:
+            paths[name] = path
+
+    def need(name: str) -> Path:
+        if name not in paths:
+            raise UserError(
+                f"{file} has no {name} column. Name it with --{name}_field. "
+                f"The columns are: {', '.join(schema.names)}"
+            )
+        return paths[name]
+
+    messages = fields.find(schema, "messages")
+    last_turn = kind == Kind.ROLLOUT and "response" not in paths and messages is not None
+    if last_turn and messages:
+        paths["response"] = messages
+    if kind == Kind.ROLLOUT:
+        need("response")
+    if not (joined and kind == Kind.ROLLOUT and "prompt_id" in paths):
+        need("prompt")
+    if "prompt" not in flagged:
+        _check_one_candidate(file, schema, paths)
+
+    bounds = []
+    if bounded:
+        least = {name: getattr(settings, f"min_{name}") for name in _SCORES}
+        bounds = [Bound(need(name), x, True) for name, x in least.items() if x is not None]
+        for flag, limits in (("--min", settings.min), ("--max", settings.max)):
+            for column, limit in limits.items():
+                path = fields.find(schema, column)
+                if path is None:
+                    raise UserError(f"{file} has {fields.no_column(schema, column, flag)}")
+                bounds.append(Bound(path, limit, flag == "--min"))
+    in_use = {n: p for n, p in paths.items() if n not in _SCORES or p in (b.path for b in bounds)}
+    return Layout(kind, joined, in_use, tuple(bounds), last_turn, absent, settings.pad_token_id)
+
+
+def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -> None:
+    others = [path for name, path in paths.items() if name != "prompt"]
+    both = [fields.find_any(schema, [name], others) for name in ("instruction", "input")]
+    if all(both) and paths.get("prompt") in both:
+        raise UserError(
+            f"{file} has both 'instruction' and 'input'. Choose the prompt with --prompt_field"
+        )
+
+
+def holds_several(kind: pa.DataType) -> bool:
+    """Whether a response column of this type has one rollout for each item."""
+    return kinds.is_list(kind) and not kinds.is_token_ids(kind) and not kinds.is_messages(kind)
+
+
+def parallel_lists(sample: pa.RecordBatch, layout: Layout) -> dict[str, bool]:
+    """For each list that might be split with the responses, whether it is as long in every row."""
+    if "response" not in layout.paths:
+        return {}
+    responses = fields.follow(sample, layout.paths["response"])
+    if not holds_several(responses.type):
+        return {}
+    never = [layout.paths.get(name) for name in ("prompt", "response", "ground_truth")]
+    never += [fields.find(sample.schema, name) for name in ("tools", "images")]
+    verdicts = {}
+    for name, values in zip(sample.schema.names, sample.columns, strict=True):
+        if kinds.is_list(values.type) and (name,) not in never:
+            verdicts[name] = not out_of_step(values, responses).any()
+    return verdicts
+
+
+def out_of_step(values: pa.Array, responses: pa.Array) -> np.ndarray:
+    wanted = kinds.lengths_of(responses)
+    found = kinds.lengths_of(values) if kinds.is_list(values.type) else -1
+    return columns.to_numpy(values.is_valid()) & (wanted > 0) & (found != wanted)

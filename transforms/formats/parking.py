@@ -1,0 +1,169 @@
+"""The payload of a shuffle, in temporary files. Only their index goes through the runner.
+
+Rows are parked in runs that are sorted by a uint64 key. From the runs' indexes, the keys are cut
+into spans of a known size, whatever the input's; loading a span reads its stretch of every run.
+"""
+
+import uuid
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.transforms.core import columns, schemas, sizes
+from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.formats.storage import Place
+
+_CHUNKS = 256  # in a run: the least that is read from it
+_ENOUGH_BUCKETS = 32
+_LAST_KEY = 2**64 - 1
+_KEY_FIELD = pa.field(columns.SORT_KEY, pa.uint64())
+_NO_COLUMNS = pa.schema(
+    {
+        columns.PROMPT: pa.null(),
+        columns.RESPONSE: pa.null(),
+        columns.POSITION: pa.uint64(),
+        columns.ITEM: pa.int32(),
+    }
+)
+
+
+class Run(NamedTuple):
+    lane: str  # runs of one lane hold the same sort of rows
+    place: Place
+    schema: bytes
+    first: np.ndarray  # each chunk's least key
+    last: np.ndarray
+    offsets: np.ndarray  # of the chunks, and of the file's end
+
+
+class Span(NamedTuple):
+    """The rows of one lane whose keys lie in low..high, both included."""
+
+    low: int
+    high: int
+    schema: pa.Schema
+    stretches: list[tuple[Place, bytes, int, int]]
+
+    def load(self) -> pa.Table:
+        batches = []
+        for place, stored, start, end in self.stretches:
+            schema = pa.ipc.read_schema(pa.py_buffer(stored))
+            same = schema.equals(self.schema, check_metadata=True)
+            for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(place.read(start, end))):
+                chunk = pa.ipc.read_record_batch(message, schema)
+                keys = chunk[columns.SORT_KEY].to_numpy()
+                low, high = (
+                    keys.searchsorted(np.uint64(self.low)),
+                    keys.searchsorted(np.uint64(self.high), "right"),
+                )
+                if low < high:
+                    batches.append(
+                        chunk[low:high] if same else schemas.conform(chunk[low:high], self.schema)
+                    )
+        return pa.Table.from_batches(batches, self.schema)
+
+    def load_unsorted(self) -> pa.RecordBatch:
+        return columns.without(columns.one_batch(self.load()), columns.SORT_KEY)
+
+    def load_sorted(self) -> pa.RecordBatch:
+        """Rows with equal keys that were parked together stay together, in their order."""
+        return columns.without(_sorted(columns.one_batch(self.load())), columns.SORT_KEY)
+
+
+def _sorted(batch: pa.RecordBatch) -> pa.RecordBatch:
+    keys = batch[columns.SORT_KEY].to_numpy()
+    return batch if (keys[:-1] <= keys[1:]).all() else batch.take(np.argsort(keys, kind="stable"))
+
+
+class Parker:
+    """Gathers batches, and writes them out as a run whenever there are enough."""
+
+    def __init__(self, folder: Place, lane: str, run_bytes: int) -> None:
+        self._folder, self._lane, self._run_bytes = folder, lane, run_bytes
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = 0
+
+    def add(self, batch: pa.RecordBatch, keys: np.ndarray) -> Tally:
+        self._batches.append(columns.put(batch, columns.SORT_KEY, keys))
+        self._bytes += batch.nbytes
+        return self.flush() if self._bytes >= self._run_bytes else Tally()
+
+    def flush(self) -> Tally:
+        if not self._batches:
+            return Tally()
+        seen = {batch.schema.serialize().to_pybytes() for batch in self._batches}
+        tally = Tally(facts={(_schemas_of(self._lane), schema) for schema in seen})
+        schema = _unify(seen)
+        rows = pa.concat_batches([schemas.conform(batch, schema) for batch in self._batches])
+        self._batches, self._bytes = [], 0
+        if rows.num_rows:
+            rows = _sorted(rows)
+            tally.parked.append(self._write(rows))
+        return tally
+
+    def _write(self, rows: pa.RecordBatch) -> Run:
+        # A retried bundle writes new files, and the index names only those of the try that counts.
+        place = self._folder / f"{self._lane}-{uuid.uuid4().hex}.arrow"
+        step = -(-rows.num_rows // _CHUNKS)
+        starts = np.arange(0, rows.num_rows, step)
+        with place.create() as file:
+            lengths = [
+                file.write(memoryview(rows[i : i + step].serialize())) for i in starts.tolist()
+            ]
+        keys = rows[columns.SORT_KEY].to_numpy()
+        last = keys[np.minimum(starts + step, len(keys)) - 1]
+        schema = rows.schema.serialize().to_pybytes()
+        return Run(self._lane, place, schema, keys[starts], last, np.cumsum([0, *lengths]))
+
+
+def _schemas_of(lane: str) -> str:
+    return f"schemas of {lane}"
+
+
+def _unify(stored: set[bytes] | list[bytes]) -> pa.Schema:
+    return schemas.unify(pa.ipc.read_schema(pa.py_buffer(schema)) for schema in sorted(stored))
+
+
+class Parked:
+    """The runs of one lane."""
+
+    def __init__(self, tally: Tally, lane: str, if_none: pa.Schema | None = None) -> None:
+        """`if_none` is the schema of a lane in which not even an empty batch was parked."""
+        self.runs: list[Run] = [run for run in tally.parked if run.lane == lane]
+        seen = tally.all_of(_schemas_of(lane))
+        self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
+        self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
+        self._one_copy = {run.schema: run.schema for run in self.runs}
+
+    def span(self, low: int, high: int) -> Span:
+        stretches = []
+        for run in self.runs if low <= high else ():
+            start = run.last.searchsorted(np.uint64(low))
+            end = run.first.searchsorted(np.uint64(high), "right")
+            if start < end:
+                offsets = int(run.offsets[start]), int(run.offsets[end])
+                stretches.append((run.place, self._one_copy[run.schema], *offsets))
+        return Span(low, high, self.schema, stretches)
+
+
+def cut(lanes: Sequence[Parked], parts: int) -> list[tuple[int, int]]:
+    """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
+    runs = [run for lane in lanes for run in lane.runs]
+    lows = [0] * parts
+    if runs:
+        first = np.concatenate([run.first for run in runs])
+        order = np.argsort(first, kind="stable")
+        lengths = np.concatenate([np.diff(run.offsets) for run in runs])[order]
+        at = np.cumsum(lengths).searchsorted(lengths.sum() * np.arange(1, parts) / parts, "right")
+        lows = [0, *first[order][at].tolist()]
+    return list(zip(lows, [*(low - 1 for low in lows[1:]), _LAST_KEY], strict=True))
+
+
+def buckets(lanes: Sequence[Parked]) -> list[list[Span]]:
+    """Work for many workers: each bucket has the same keys of every lane, and fits in memory."""
+    total = sum(lane.bytes for lane in lanes)
+    size = min(sizes.BUCKET, max(sizes.SMALL_BUCKET, total // _ENOUGH_BUCKETS))
+    keys = cut(lanes, max(1, -(-total // size)))
+    return [[lane.span(low, high) for lane in lanes] for low, high in keys if low <= high]

@@ -1,0 +1,201 @@
+"""Looks at the head of every file before the run, and then reads the files range by range."""
+
+import dataclasses
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, kinds, positions, schemas, sizes
+from rollsift.transforms.core.columns import PROMPT, RESPONSE
+from rollsift.transforms.core.ledger import Outcome, Sieve
+from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.reasons import Kind, Reason
+from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.core.tally import Earliest, InputFile, Tally
+from rollsift.transforms.formats.csv_reader import CsvReader
+from rollsift.transforms.formats.jsonl_reader import JsonLinesReader
+from rollsift.transforms.formats.layout import Layout, find_layout, parallel_lists
+from rollsift.transforms.formats.parquet_reader import ParquetReader
+from rollsift.transforms.formats.reader import Reader
+from rollsift.transforms.formats.shaping import shape
+from rollsift.transforms.formats.sources import Source, SourceFile, list_files
+from rollsift.transforms.formats.txt_reader import TxtReader
+
+READERS: dict[str, type[Reader]] = {
+    ".csv": CsvReader,
+    ".tsv": CsvReader,
+    ".jsonl": JsonLinesReader,
+    ".parquet": ParquetReader,
+    ".txt": TxtReader,
+}
+MALFORMED, SPLIT = "first malformed row", "split with the responses"
+_FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
+_SMALLEST_SAMPLE = 1 << 16
+_ROWS_TO_TELL_PROSE = 100
+
+
+class FileRange(NamedTuple):
+    number: int
+    rank: int  # of its file
+    reader: Reader
+    layout: Layout
+    schema: pa.Schema  # of the whole source
+    start: int
+    end: int
+    bytes: int  # roughly, to show progress
+
+
+class _Head(NamedTuple):
+    rank: int
+    reader: Reader
+    layout: Layout
+    sample: pa.RecordBatch  # a few rows of it
+    parallel: dict[str, bool]
+    has_numbers: dict[str, bool]  # for each column that has values
+
+
+class SourcePlan:
+    """Raises for whatever is wrong with a source and can be seen from the heads of its files."""
+
+    def __init__(self, source: Source, kind: Kind, settings: ReadSettings, joined: bool) -> None:
+        self.kind = kind
+        self.files = list_files(source, kind)
+        size = sizes.SAMPLE * _FULL_SAMPLES // max(_FULL_SAMPLES, len(self.files))
+        size = max(size, min(sizes.SAMPLE, _SMALLEST_SAMPLE))
+
+        def look(rank: int) -> _Head | None:
+            return _look_at(rank, self.files[rank], size, kind, settings, joined)
+
+        with ThreadPoolExecutor(8) as pool:
+            heads = [head for head in pool.map(look, range(len(self.files))) if head]
+        unequal = {name for head in heads for name, same in head.parallel.items() if not same}
+        self._split = sorted({name for head in heads for name in head.parallel} - unequal)
+        layouts = [dataclasses.replace(head.layout, split=tuple(self._split)) for head in heads]
+        self.schema = _common_schema(heads, layouts, kind)
+        # Flags whose column none of the files has.
+        self.absent = {
+            flag: complaint
+            for flag, complaint in (layouts[0].absent if heads else {}).items()
+            if all(flag in layout.absent for layout in layouts)
+        }
+        self.ranges: list[FileRange] = []
+        for head, layout in zip(heads, layouts, strict=True):
+            parts = head.reader.ranges()
+            for start, end in parts:
+                share = head.reader.file.size // len(parts)
+                self.ranges.append(
+                    FileRange(
+                        len(self.ranges),
+                        head.rank,
+                        head.reader,
+                        layout,
+                        self.schema,
+                        start,
+                        end,
+                        share,
+                    )
+                )
+
+    def opening(self) -> Outcome:
+        """No rows, but the schema and the facts that must reach the output even if none does."""
+        tally = Tally()
+        tally.read[self.kind] = 0
+        tally.inputs = {InputFile(self.kind, i, str(f), f.size) for i, f in enumerate(self.files)}
+        tally.facts = {(SPLIT, name) for name in self._split}
+        return Outcome(columns.empty_batch(self.schema), tally=tally)
+
+
+def _look_at(
+    rank: int, file: SourceFile, size: int, kind: Kind, settings: ReadSettings, joined: bool
+) -> _Head | None:
+    try:
+        reader = READERS[file.format](file, settings.encoding)
+        sample = reader.sample(size)
+        if not sample.num_rows and not sample.num_columns:
+            return None
+        layout = find_layout(str(file), sample.schema, kind, settings, joined)
+        main = [path[0] for name, path in layout.paths.items() if name in (PROMPT, RESPONSE)]
+        if reader.hold_shapes(main, size):
+            sample = reader.sample(size)
+    except OSError as error:
+        raise UserError(redact(f"cannot read {file}: {error.strerror or error}")) from None
+    first = sample.take(np.arange(min(1, sample.num_rows)))
+    has_numbers = {}
+    for name, values in zip(sample.schema.names, sample.columns, strict=True):
+        numbers = as_floats(values[:_ROWS_TO_TELL_PROSE])
+        if not np.isnan(numbers).all():
+            has_numbers[name] = not kinds.is_text(values.type) or np.isfinite(numbers).any()
+    return _Head(rank, reader, layout, first, parallel_lists(sample, layout), has_numbers)
+
+
+def _common_schema(heads: list[_Head], layouts: list[Layout], kind: Kind) -> pa.Schema:
+    if not heads:
+        names = (PROMPT, RESPONSE) if kind == Kind.ROLLOUT else (PROMPT,)
+        return _placed(
+            columns.empty_batch(pa.schema((n, pa.null()) for n in names)), 0, np.zeros(0)
+        ).schema
+    shaped = []
+    holds: dict[str, tuple[str, SourceFile]] = {}
+    for head, layout in zip(heads, layouts, strict=True):
+        placed = _placed(head.sample, 0, np.arange(head.sample.num_rows))
+        schema = next(shape(placed, layout, head.reader)).kept.schema
+        shaped.append(schema)
+        for name in {PROMPT, RESPONSE} & layout.paths.keys():
+            found = kinds.describe(schema.field(name).type)
+            if "null" in found:
+                continue
+            first, file = holds.setdefault(name, (found, head.reader.file))
+            if found != first:
+                raise UserError(
+                    f"the {name}s are {first} in {file} and {found} in {head.reader.file}, "
+                    "and one column cannot hold both. Run them separately"
+                )
+    prose = {name for head in heads for name in head.has_numbers}
+    prose -= {name for head in heads for name, has in head.has_numbers.items() if has}
+    return pa.schema(
+        f.with_metadata({**(f.metadata or {}), columns.PROSE: b""}) if f.name in prose else f
+        for f in schemas.unify(shaped)
+    )
+
+
+def _placed(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:
+    batch = columns.put(batch, columns.POSITION, positions.provisional(range_number, rows))
+    return columns.put(batch, columns.ITEM, np.zeros(len(rows), np.int32))
+
+
+def read_range(part: FileRange) -> Iterator[Outcome]:
+    kind, before = part.layout.kind, 0
+    for block in part.reader.read(part.start, part.end, sizes.BLOCK):
+        if block.malformed:
+            yield _reject_malformed(block.malformed, part, before)
+        placed = _placed(block.batch, part.number, before + 1 + block.good_indexes())
+        before += block.records
+        for outcome in shape(placed, part.layout, part.reader) if placed.num_rows else ():
+            schema = schemas.unify([part.schema, outcome.kept.schema])
+            outcome.kept = schemas.conform(outcome.kept, schema)
+            yield outcome
+    MONITOR.advance("reading", part.bytes)
+    yield Outcome(
+        tally=Tally(ranges={(kind, positions.RangeCount(part.number, part.rank, before))})
+    )
+
+
+def _reject_malformed(malformed: dict[int, str], part: FileRange, before: int) -> Outcome:
+    details = pa.array(malformed.values(), pa.string())
+    rows = before + 1 + np.array(list(malformed))
+    batch = _placed(pa.record_batch({"detail": details}), part.number, rows)
+    sieve = Sieve(
+        columns.put(batch, columns.ITEM, pa.nulls(len(rows), pa.int32())), part.layout.kind
+    )
+    sieve.reject(sieve.alive, Reason.MALFORMED_ROW, details)
+    tally = Tally()
+    tally.read[part.layout.kind] = len(rows)
+    first = (batch[columns.POSITION][0].as_py(), details[0].as_py())
+    tally.earliest[MALFORMED, part.layout.kind] = Earliest(1, [first])
+    return Outcome(rejected=sieve.outcome().rejected, tally=tally)

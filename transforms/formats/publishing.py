@@ -1,0 +1,101 @@
+"""Gives rows the columns that users see."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.transforms.core import columns, entries, kinds, ledger, numeric, positions, schemas
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.tally import Tally
+
+_RULED_OUT = "a type that a CSV column does not have"
+
+
+def is_grouped(schema: pa.Schema) -> bool:
+    return columns.is_ours(schema, columns.GROUP_ID)
+
+
+def survey_types(batch: pa.RecordBatch) -> Tally:
+    tally = Tally()
+    for field in batch.schema:
+        if columns.marked(field, columns.UNTYPED):
+            ruled_out = numeric.types_ruled_out(batch[field.name])
+            tally.facts |= {(_RULED_OUT, (field.name, kind)) for kind in ruled_out}
+    return tally
+
+
+class Publisher:
+    """Holds what only the whole run can tell: the rows' numbers, and the types of CSV columns."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.kind = Kind.ROLLOUT if Kind.ROLLOUT in tally.read else Kind.PROMPT
+        self._numbering = {kind: tally.numbering(kind) for kind in Kind}
+        self._paths = {
+            kind: [f.path for f in sorted(tally.inputs) if f.kind == kind] for kind in Kind
+        }
+        self._ruled_out = tally.all_of(_RULED_OUT)
+
+    def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for index, field in enumerate(batch.schema):
+            if columns.marked(field, columns.UNTYPED):
+                kind = numeric.narrowest_type(
+                    {k for name, k in self._ruled_out if name == field.name}
+                )
+                if kind != pa.string():
+                    batch = batch.set_column(
+                        index, field.name, numeric.parse_as(batch.column(index), kind)
+                    )
+        ids = []
+        if self.kind == Kind.ROLLOUT:
+            batch = self._numbering[self.kind].settle(batch)
+            batch = entries.publish(
+                columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
+            )
+            ids = [columns.ROLLOUT_ID, *([columns.GROUP_ID] if is_grouped(batch.schema) else [])]
+        names = ids + [name for name in columns.visible(batch.schema) if name not in ids]
+        arrays = [schemas.widen(batch[name], _storable(batch[name].type)) for name in names]
+        return pa.RecordBatch.from_arrays(arrays, names)
+
+    def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.concat_batches([self._rejects_of(kind, batch) for kind in Kind])
+
+    def _rejects_of(self, kind: Kind, batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch = self._numbering[kind].settle(batch.filter(pc.equal(batch[ledger.KIND], kind.value)))
+        position = batch[columns.POSITION].to_numpy()
+        batch = batch.take(np.lexsort((batch[columns.ITEM].fill_null(0).to_numpy(), position)))
+        file, row = positions.file_and_row(batch[columns.POSITION].to_numpy())
+        paths = self._paths[kind]
+        unknown = file >= len(paths)
+        ids = (
+            positions.rollout_ids(batch)
+            if kind == Kind.ROLLOUT
+            else pa.nulls(len(row), pa.string())
+        )
+        return pa.record_batch(
+            {
+                **{name: batch[name] for name in (ledger.KIND, ledger.REASON, ledger.DETAIL)},
+                "source_file": pa.array(paths, pa.string()).take(pa.array(file, mask=unknown)),
+                "source_row": pa.array(row, mask=unknown),
+                columns.ROLLOUT_ID: ids,
+                **{
+                    name: batch[name]
+                    for name in (columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE)
+                },
+            }
+        )
+
+    def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.select(columns.visible(batch.schema))
+
+
+def _storable(kind: pa.DataType) -> pa.DataType:
+    """Parquet has no object without fields, so `{}` is written as that text."""
+    if pa.types.is_struct(kind):
+        return (
+            pa.struct(f.with_type(_storable(f.type)) for f in kind)
+            if kind.num_fields
+            else pa.string()
+        )
+    if kinds.is_list(kind) and _storable(kind.value_type) != kind.value_type:
+        return pa.list_(_storable(kind.value_type))
+    return kind

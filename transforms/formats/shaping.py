@@ -1,0 +1,218 @@
+"""Turns a file's records into prompts or rollouts, and applies the quality bounds."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, fields, kinds, sizes, tokens
+from rollsift.transforms.core.columns import PROMPT, RESPONSE
+from rollsift.transforms.core.ledger import Outcome, Sieve
+from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.reasons import Kind, Reason
+from rollsift.transforms.core.schemas import as_text
+from rollsift.transforms.formats.layout import Layout, holds_several, out_of_step
+from rollsift.transforms.formats.reader import Reader
+
+_FAULT = columns.WORKING + "fault"
+
+
+def shape(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Iterator[Outcome]:
+    """The batch has its positions, and is cut up if its rows turn into many more."""
+    batch = _name_main_fields(batch, layout)
+    if layout.last_turn:
+        batch = _take_last_turn(batch, layout, reader)
+    if layout.kind == Kind.PROMPT or not holds_several(batch[RESPONSE].type):
+        yield _sift(batch, layout, reader)
+        return
+    most = int(kinds.lengths_of(batch[RESPONSE]).max(initial=1))
+    repeated = columns.without(batch, RESPONSE, *layout.split).nbytes * most
+    step = max(1, batch.num_rows * sizes.BLOCK // max(repeated, sizes.BLOCK))
+    for start in range(0, max(1, batch.num_rows), step):
+        yield _sift(_one_row_for_each_response(batch[start : start + step], layout), layout, reader)
+
+
+def _name_main_fields(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    main = {name: layout.paths[name] for name in (PROMPT, RESPONSE) if name in layout.paths}
+    ours = (PROMPT, RESPONSE) if layout.kind == Kind.ROLLOUT else (PROMPT,)
+    pending = dict(main)
+    named: list[tuple[pa.Field, pa.Array]] = []
+
+    def add(name: str) -> None:
+        values = fields.follow(batch, pending.pop(name))
+        marks = {columns.ORIGINAL_NAME: ".".join(main[name])}
+        named.append((pa.field(name, values.type, metadata=marks), values))
+
+    for field, values in zip(batch.schema, batch.columns, strict=True):
+        serves = [name for name, path in main.items() if path == (field.name,)]
+        for name in serves:
+            add(name)
+        # Messages that gave only their last turn hold more, and stay.
+        if not serves or (layout.last_turn and serves == [RESPONSE]):
+            if field.name in ours:
+                field = field.with_name(columns.free_name(field.name, [*batch.schema.names]))
+            named.append((field, values))
+    for name in list(pending):
+        add(name)
+    return pa.RecordBatch.from_arrays([v for _, v in named], schema=pa.schema(f for f, _ in named))
+
+
+def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa.RecordBatch:
+    messages = batch[RESPONSE]
+    if not kinds.is_messages(messages.type) or not {"role", "content"} <= set(
+        messages.type.value_type.names
+    ):
+        raise UserError(
+            f"{reader.file} has no response column, and its messages are not lists of "
+            "{role, content}. Name the response with --response_field"
+        )
+    lengths, turns = kinds.lengths_of(messages), messages.flatten()
+    last = turns.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
+    answered = columns.to_mask(pc.equal(as_text(pc.struct_field(last, "role")), "assistant"))
+    rows = pa.array(np.arange(len(last)), mask=~answered)
+    batch = columns.replace(batch, RESPONSE, pc.struct_field(last, "content").take(rows))
+    if layout.paths.get(PROMPT) != layout.paths[RESPONSE]:
+        return batch
+    row, place = kinds.places_of(lengths)
+    before = lengths - answered
+    return columns.replace(
+        batch, PROMPT, kinds.make_lists(turns.filter(place < before[row]), before)
+    )
+
+
+def _one_row_for_each_response(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    responses = batch[RESPONSE]
+    # A row without responses stays, once, to be counted.
+    row, item = kinds.places_of(np.maximum(kinds.lengths_of(responses), 1))
+    faults = np.full(batch.num_rows, None, object)
+    arrays = []
+    for name, values in zip(batch.schema.names, batch.columns, strict=True):
+        if name != RESPONSE and name not in layout.split:
+            arrays.append(values.take(row))
+            continue
+        faults[out_of_step(values, responses)] = (
+            f"{name!r} does not hold one item for each response"
+        )
+        if not kinds.is_list(values.type):
+            arrays.append(pa.nulls(len(row)))
+            continue
+        lengths = kinds.lengths_of(values)
+        index = pa.array(kinds.starts_of(lengths)[row] + item, mask=item >= lengths[row])
+        arrays.append(values.flatten().take(index))
+    schema = pa.schema(f.with_type(a.type) for f, a in zip(batch.schema, arrays, strict=True))
+    batch = columns.put(
+        pa.RecordBatch.from_arrays(arrays, schema=schema), columns.ITEM, item.astype(np.int32)
+    )
+    return columns.put(batch, _FAULT, pa.array(faults[row], pa.string()))
+
+
+def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
+    for name in {PROMPT, RESPONSE} & layout.paths.keys():
+        batch = columns.replace(batch, name, _checked(batch[name], name, layout, reader))
+    batch, taken = _carry_fields(batch, layout)
+    sieve = Sieve(columns.without(batch, _FAULT), layout.kind)
+    if _FAULT in batch.schema.names:
+        sieve.reject(
+            columns.to_numpy(batch[_FAULT].is_valid()), Reason.MALFORMED_ROW, batch[_FAULT]
+        )
+    if PROMPT in layout.paths:
+        blank = _blank(batch[PROMPT])
+        if layout.joined and layout.kind == Kind.ROLLOUT:
+            blank &= columns.to_numpy(columns.optional(batch, columns.PROMPT_ID).is_null())
+        sieve.reject(blank, Reason.EMPTY_PROMPT)
+    if layout.kind == Kind.ROLLOUT:
+        sieve.reject(columns.to_numpy(batch[RESPONSE].is_null()), Reason.NO_RESPONSE)
+    _apply_bounds(sieve, layout)
+
+    outcome = sieve.outcome()
+    kept = outcome.kept
+    if reader.strips_prompts and layout.kind == Kind.PROMPT:
+        kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
+    if layout.pad is not None and PROMPT in layout.paths and kinds.is_token_ids(kept[PROMPT].type):
+        kept = columns.put(
+            kept, columns.BARE_PROMPT, tokens.without_left_padding(kept[PROMPT], layout.pad)
+        )
+    if layout.kind == Kind.ROLLOUT:
+        kept = tokens.with_response_length(kept, layout.pad)
+    outcome.kept = kept
+    outcome.tally.read[layout.kind] = batch.num_rows
+    outcome.tally.taken = {(layout.kind, name, ".".join(path)) for name, path in taken.items()}
+    return outcome
+
+
+def _checked(values: pa.Array, name: str, layout: Layout, reader: Reader) -> pa.Array:
+    kind = values.type
+    if kinds.is_number(kind):
+        return as_text(values)
+    inner = kind.value_type if kinds.is_list(kind) else kind
+    if (
+        kinds.is_text(kind)
+        or kinds.is_token_ids(kind)
+        or kinds.is_messages(kind)
+        or inner == pa.null()
+    ):
+        return values
+    raise UserError(
+        f"in {reader.file}, {'.'.join(layout.paths[name])!r} holds {kinds.describe(kind)}, and a "
+        f"{name} is text, chat messages or token ids. Name another column with --{name}_field; "
+        "a dotted name reaches into an object"
+    )
+
+
+def _blank(prompts: pa.Array) -> np.ndarray:
+    if kinds.is_list(prompts.type):
+        return kinds.lengths_of(prompts) == 0
+    text = as_text(prompts)
+    return columns.to_numpy(pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True))
+
+
+def _carry_fields(
+    batch: pa.RecordBatch, layout: Layout
+) -> tuple[pa.RecordBatch, dict[str, fields.Path]]:
+    """Copies the fields that later stages need to working columns."""
+    paths = dict(layout.paths)
+    theirs = pa.schema(f for f in batch.schema if not columns.marked(f, columns.ORIGINAL_NAME))
+    for name, working in fields.CARRIED.items():
+        # A column of JSON Lines may first appear beyond the sample.
+        path = paths.get(name) or fields.find_any(theirs, fields.USUAL_NAMES[name], paths.values())
+        if path is None:
+            continue
+        paths[name] = path
+        values = fields.follow(batch, _after_renaming(path, batch.schema))
+        if name == "prompt_id" and kinds.is_text(values.type):
+            values = pc.if_else(pc.equal(values, ""), None, values)
+        batch = columns.put(batch, working, values)
+        index = batch.schema.get_field_index(path[0])
+        if name in ("prompt_id", "ground_truth") and len(path) == 1 and index >= 0:
+            # These stay as they were written, so their text is not given a type.
+            marks = {columns.IS_ID: b""} if name == "prompt_id" else None
+            field = pa.field(path[0], batch.column(index).type, metadata=marks)
+            batch = batch.set_column(index, field, batch.column(index))
+    return batch, paths
+
+
+def _after_renaming(path: fields.Path, schema: pa.Schema) -> fields.Path:
+    """Where a path of the file leads, once the prompt and the response have their names."""
+    index = schema.get_field_index(path[0])
+    if index >= 0 and not columns.marked(schema.field(index), columns.ORIGINAL_NAME):
+        return path
+    moved = fields.find(schema, f"input_{path[0]}") if index >= 0 else None
+    return (*(moved or fields.find(schema, path[0]) or path[:1]), *path[1:])
+
+
+def _apply_bounds(sieve: Sieve, layout: Layout) -> None:
+    scores = {}
+    for path in dict.fromkeys(bound.path for bound in layout.bounds):
+        stored = fields.follow(sieve.batch, _after_renaming(path, sieve.batch.schema))
+        scores[path] = as_floats(stored)
+        bad = ~np.isfinite(scores[path])
+        if bad.any():
+            shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
+            detail = pc.binary_join_element_wise(f"{'.'.join(path)} is '", shown, "'", "")
+            sieve.reject(bad, Reason.BAD_SCORE, detail)
+    for path, limit, is_least in layout.bounds:
+        outside = scores[path] < limit if is_least else scores[path] > limit
+        detail = f"{'.'.join(path)} is {'below' if is_least else 'above'} {limit}"
+        sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)

@@ -1,0 +1,135 @@
+"""Lays the parked rows out in output files, and writes them."""
+
+import base64
+from collections.abc import Callable, Iterator
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rollsift.transforms.core import columns, ledger, sizes
+from rollsift.transforms.core.grouping import group_hashes
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.moments import Moments
+from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.reasons import ONLY_COUNTED
+from rollsift.transforms.core.segments import Groups
+from rollsift.transforms.core.settings import WriteSettings
+from rollsift.transforms.core.tally import Count, Tally
+from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, shard_path
+from rollsift.transforms.formats.parking import Parked, Span, cut
+from rollsift.transforms.formats.publishing import Publisher, is_grouped, survey_types
+from rollsift.transforms.formats.storage import Place
+
+WRITTEN, KEPT_ADVANTAGE = "written", "kept advantage"
+
+
+class Shard(NamedTuple):
+    path: str
+    spans: list[Span]
+    publish: Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+def survey_kept(batch: pa.RecordBatch) -> Outcome:
+    outcome = Outcome(batch, tally=survey_types(batch))
+    if is_grouped(batch.schema):
+        outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
+        advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))
+        outcome.tally.moments[KEPT_ADVANTAGE] = Moments.of(advantages[np.isfinite(advantages)])
+    return outcome
+
+
+def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
+    """A batch of the ledger has one kind and one reason."""
+    kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
+    outcome = Outcome(batch if listed and reason not in ONLY_COUNTED else None)
+    outcome.tally.rejected[kind, reason] = batch.num_rows
+    return outcome
+
+
+def survey_groups(batch: pa.RecordBatch) -> Outcome:
+    outcome = Outcome(batch)
+    size, count = np.unique(batch[ledger.SIZE].to_numpy(), return_counts=True)
+    outcome.tally.group_sizes.update(dict(zip(size.tolist(), count.tolist(), strict=True)))
+    outcome.tally.counts[Count.GROUPS_KEPT] = pc.sum(batch[ledger.KEPT], min_count=0).as_py()
+    return outcome
+
+
+def input_order(batch: pa.RecordBatch) -> np.ndarray:
+    return batch[columns.POSITION].to_numpy()
+
+
+def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
+    if not is_grouped(batch.schema):
+        return input_order(batch)
+    groups = Groups(batch)
+    return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
+
+
+def plan_shards(tally: Tally, settings: WriteSettings) -> list[Shard]:
+    publisher = Publisher(tally)
+    data = Parked(tally, DATA)
+    parts = [
+        (DATA, data, publisher.data),
+        (REJECTS, Parked(tally, REJECTS, ledger.LEDGER), publisher.rejects),
+    ]
+    if is_grouped(data.schema):
+        parts.append((GROUPS, Parked(tally, GROUPS, ledger.GROUPS), publisher.groups))
+    shards = []
+    for part, parked, publish in parts:
+        count = max(1, -(-parked.bytes // sizes.SHARD))
+        extension = "parquet"
+        if part == DATA:
+            count, extension = settings.num_shards or count, settings.output_format
+        each = max(1, -(-parked.bytes // (count * sizes.BUCKET)))
+        spans = [parked.span(*keys) for keys in cut([parked], count * each)]
+        for number in range(count):
+            path = shard_path(part, number, extension)
+            shards.append(Shard(path, spans[number * each : (number + 1) * each], publish))
+    MONITOR.expect("writing", sum(len(shard.spans) for shard in shards))
+    return shards
+
+
+def write_shard(shard: Shard, folder: Place) -> Outcome:
+    rows = 0
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal rows
+        for span in shard.spans:
+            MONITOR.check()
+            batch = shard.publish(span.load_sorted())
+            rows += batch.num_rows
+            yield batch
+            MONITOR.advance("writing", 1)
+
+    with (folder / shard.path).create() as file:
+        _WRITERS[shard.path.rpartition(".")[2]](file, batches())
+    return Outcome(tally=Tally(facts={(WRITTEN, (shard.path, rows))}))
+
+
+def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
+    batch = next(batches)
+    # Dictionaries of long texts cost time and are then given up; zstd finds the repeats anyway.
+    with pq.ParquetWriter(file, batch.schema, compression="zstd", use_dictionary=False) as writer:
+        while batch is not None:
+            if batch.num_rows:
+                writer.write_batch(batch)
+            batch = next(batches, None)
+
+
+def _write_jsonl(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
+    for batch in batches:
+        for start in range(0, batch.num_rows, 1024):
+            for row in batch[start : start + 1024].to_pylist():
+                file.write(orjson.dumps(row, default=_as_json, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _as_json(value: Any) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+_WRITERS = {"parquet": _write_parquet, "jsonl": _write_jsonl}

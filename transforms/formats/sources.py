@@ -1,0 +1,109 @@
+"""Turns what a user names as a source into a list of files."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from glob import has_magic
+
+from rollsift.errors import UserError
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.formats.output_folder import read_manifest
+from rollsift.transforms.formats.storage import Place
+
+Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
+_FORMATS = {
+    Kind.ROLLOUT: (".csv", ".tsv", ".jsonl", ".parquet"),
+    Kind.PROMPT: (".csv", ".tsv", ".jsonl", ".parquet", ".txt"),
+}
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    place: Place
+    size: int
+    format: str
+    compression: str | None
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+
+def entries_of(source: Source) -> list[str]:
+    if isinstance(source, str | os.PathLike):
+        source = os.fspath(source)
+        whole = "," not in source or os.path.exists(source)
+        return (
+            [source] if whole else [entry.strip() for entry in source.split(",") if entry.strip()]
+        )
+    return [os.fspath(entry) for entry in source]
+
+
+def list_files(source: Source, kind: Kind) -> list[SourceFile]:
+    files: dict[str, SourceFile] = {}
+    for entry in entries_of(source):
+        try:
+            for place in _expand(entry, kind):
+                files.setdefault(place.identity, _describe(place, kind))
+        except OSError as error:
+            raise UserError(redact(f"cannot read {entry}: {error}")) from None
+    if not files:
+        raise UserError(f"no {kind} files were named")
+    return list(files.values())
+
+
+def _expand(entry: str, kind: Kind) -> list[Place]:
+    place = Place.of(entry)
+    if place.exists():
+        matches = [place]
+    elif has_magic(place.path):
+        found = (Place(place.fs, path) for path in sorted(place.fs.glob(place.path)))
+        matches = [match for match in found if not _hidden(match) or _hidden(place)]
+        if not matches:
+            raise UserError(f"no {kind} file matches {redact(entry)}")
+    else:
+        raise UserError(f"the {kind} source {redact(entry)} does not exist")
+    files: list[Place] = []
+    for match in matches:
+        files += _in_folder(match, kind) if match.is_folder() else [match]
+    if not files:
+        raise UserError(
+            f"{redact(entry)} holds no {kind} files ({_known(kind)}), and no finished run. "
+            "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them"
+        )
+    # A glob with ** matches a folder and also the files in it.
+    return sorted(files, key=lambda file: file.path) if len(matches) > 1 else files
+
+
+def _in_folder(folder: Place, kind: Kind) -> list[Place]:
+    manifest = read_manifest(folder)
+    if manifest is not None:
+        return [folder / shard["path"] for shard in manifest["shards"]]
+    named = (child for child in folder.children() if not _hidden(child))
+    return [c for c in named if _extensions(c)[0] in _FORMATS[kind] and not c.is_folder()]
+
+
+def _hidden(place: Place) -> bool:
+    return place.name.startswith(("_", "."))
+
+
+def _extensions(place: Place) -> tuple[str, str | None]:
+    name = place.name.lower()
+    stem, last = os.path.splitext(name.partition("?")[0] if not place.is_local else name)
+    if last in _COMPRESSIONS:
+        return os.path.splitext(stem)[1], _COMPRESSIONS[last]
+    return last, None
+
+
+def _known(kind: Kind) -> str:
+    return f"{', '.join(_FORMATS[kind])}; .gz or .zst may follow a text format"
+
+
+def _describe(place: Place, kind: Kind) -> SourceFile:
+    extension, compression = _extensions(place)
+    if extension not in _FORMATS[kind] or (compression and extension == ".parquet"):
+        raise UserError(f"{place} has no extension that {kind}s are read from ({_known(kind)})")
+    size = os.path.getsize(place.path) if place.is_local else place.fs.size(place.path)
+    return SourceFile(place, size or 0, extension, compression)

@@ -1,0 +1,24 @@
+"""Prompts, one to a line."""
+
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from rollsift.transforms.core.columns import PROMPT
+from rollsift.transforms.formats.reader import Block, complaint, encoding_fault
+from rollsift.transforms.formats.text_reader import TextReader
+
+_NOT_A_ROW = re.compile(rb"\s*(#|$)")
+
+
+class TxtReader(TextReader):
+    strips_prompts = True
+
+    def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
+        for data in self.owned(start, end, block_bytes):
+            lines = [line for line in data.splitlines() if not _NOT_A_ROW.match(line)]
+            faults = enumerate(map(encoding_fault, lines))
+            malformed = {i: complaint(fault, lines[i]) for i, fault in faults if fault}
+            good = [line for i, line in enumerate(lines) if i not in malformed]
+            yield Block(pa.record_batch({PROMPT: pa.array(good, pa.string())}), malformed)

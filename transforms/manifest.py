@@ -1,0 +1,137 @@
+"""Turns a run's tally into its manifest, and refuses accounts that do not add up."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rollsift.errors import RunError
+from rollsift.transforms.core import columns, filtering, positions
+from rollsift.transforms.core.moments import Moments
+from rollsift.transforms.core.reasons import Kind, Reason
+from rollsift.transforms.core.selection import DEVICE
+from rollsift.transforms.core.tally import Count, Tally
+from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS
+from rollsift.transforms.formats.plan import MALFORMED, SPLIT
+from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, WRITTEN
+from rollsift.transforms.rewards.budget import commonest_failure
+from rollsift.transforms.rewards.combining import SAMPLES, SPEC, TOP_MEAN, TOP_PERCENTS
+
+
+def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
+    filtering.check_metric_was_seen(tally)
+    files = {
+        part: [
+            {"path": path, "rows": rows}
+            for path, rows in sorted(tally.all_of(WRITTEN))
+            if path.startswith(part)
+        ]
+        for part in (DATA, REJECTS, GROUPS)
+    }
+    written = sum(shard["rows"] for shard in files[DATA])
+    main = Kind.ROLLOUT if Kind.ROLLOUT in tally.read else Kind.PROMPT
+    kept = {Kind.PROMPT: tally.counts[Count.PROMPTS_JOINED], Kind.ROLLOUT: 0, main: written}
+    accounts = {kind: _account(tally, kind, kept[kind]) for kind in Kind}
+    groups = tally.group_sizes.total()
+    reward = tally.moments.get(columns.REWARD, Moments())
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": dict(config),
+        "inputs": [
+            {"path": f.path, "bytes": f.bytes, "kind": f.kind.value} for f in sorted(tally.inputs)
+        ],
+        "fields": {f"{kind}s": _fields(tally, kind) for kind in Kind},
+        "split_columns": sorted(tally.all_of(SPLIT)),
+        "device": "cuda" if "cuda" in tally.all_of(DEVICE) else "cpu",
+        "prompts": accounts[Kind.PROMPT],
+        "rollouts": accounts[Kind.ROLLOUT],
+        "groups": {
+            "total": groups,
+            "kept": tally.counts[Count.GROUPS_KEPT],
+            "mean_size": sum(size * n for size, n in tally.group_sizes.items()) / max(1, groups),
+            "min_size": min(tally.group_sizes, default=0),
+            "max_size": max(tally.group_sizes, default=0),
+        },
+        "reward": {
+            "mean": reward.mean(),
+            "std": reward.std(),
+            "top_means": {
+                str(p): tally.moments.get((TOP_MEAN, p), Moments()).mean() for p in TOP_PERCENTS
+            },
+        },
+        "rewards": {
+            reward.name: {"spec": str(reward.source), "weight": reward.weight}
+            for reward in sorted(tally.all_of(SPEC), key=lambda reward: reward.name)
+        },
+        "advantage": {"kept_mean": tally.moments.get(KEPT_ADVANTAGE, Moments()).mean()},
+        "samples": _samples(tally),
+        "warnings": list(_warnings(tally, accounts, main)),
+        "shards": files[DATA],
+        "reject_files": files[REJECTS],
+        "group_files": files[GROUPS],
+    }
+
+
+def _account(tally: Tally, kind: Kind, kept: int) -> dict[str, Any]:
+    rejected = {r.value: tally.rejected[kind, r] for r in Reason if tally.rejected[kind, r]}
+    if tally.read[kind] != kept + sum(rejected.values()):
+        raise RunError(
+            f"the accounts do not add up: {tally.read[kind]:,} {kind}s were read, "
+            f"{kept:,} kept and {sum(rejected.values()):,} rejected. "
+            "A transform dropped or repeated rows"
+        )
+    return {"read": tally.read[kind], "kept": kept, "rejected": rejected}
+
+
+def _fields(tally: Tally, kind: Kind) -> dict[str, list[str]]:
+    taken: dict[str, list[str]] = {}
+    for field, column in sorted((field, column) for of, field, column in tally.taken if of == kind):
+        taken.setdefault(field, []).append(column)
+    return taken
+
+
+def _samples(tally: Tally) -> list[dict[str, Any]]:
+    sources = sorted(key for key in tally.earliest if isinstance(key, tuple) and key[0] == SAMPLES)
+    return [dict(item[-1]) for key in sources for item in tally.earliest[key].items]
+
+
+def _warnings(tally: Tally, accounts: dict[Kind, dict[str, Any]], main: Kind) -> Iterator[str]:
+    for kind in Kind:
+        if (MALFORMED, kind) in tally.earliest:
+            position, detail = tally.earliest[MALFORMED, kind].items[0]
+            settled = tally.numbering(kind).settle_positions(np.array([position], np.uint64))
+            rank, row = (int(part[0]) for part in positions.file_and_row(settled))
+            path = next(f.path for f in tally.inputs if (f.kind, f.rank) == (kind, rank))
+            count = tally.rejected[kind, Reason.MALFORMED_ROW]
+            first = f"row {row:,} of {path}: {detail[:200]}"
+            yield f"Malformed {kind} rows: {count:,}. The first is {first}"
+    if tally.failures:
+        reward, failure, count = commonest_failure(tally)
+        yield (
+            f"{tally.failures.total():,} of {tally.calls.total():,} reward calls failed. "
+            f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}"
+        )
+    if count := tally.counts[Count.IDS_WITH_SEVERAL_TEXTS]:
+        yield f"Groups in which one prompt id has several prompt texts: {count:,}."
+    if count := tally.counts[Count.GROUPS_WITH_SEVERAL_GOLDS]:
+        yield f"Groups whose rollouts have different ground truths: {count:,}."
+    if set(tally.group_sizes) == {1} and tally.group_sizes[1] > 1:
+        yield "Every group has one rollout, so every advantage is 0. --group_by names another key."
+    kept_groups, target = tally.counts[Count.GROUPS_KEPT], filtering.target_of(tally)
+    if kept_groups < target:
+        total = tally.group_sizes.total()
+        yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
+    if not accounts[main]["kept"]:
+        # When no prompt is left, the rollouts only follow from that.
+        lost = accounts[Kind.PROMPT]["rejected"]
+        no_prompt_left = (
+            lost and not accounts[Kind.PROMPT]["kept"] and Reason.NO_ROLLOUTS not in lost
+        )
+        kind = Kind.PROMPT if no_prompt_left else main
+        rejected = accounts[kind]["rejected"]
+        if not rejected:
+            yield f"Nothing was kept: the {kind} files have no rows."
+            return
+        reason = Reason(max(rejected, key=rejected.get))
+        most = f"Most {kind}s ({rejected[reason]:,}) were {reason}: {reason.meaning}."
+        yield f"Nothing was kept. {most}"

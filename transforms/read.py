@@ -1,0 +1,50 @@
+"""Reads prompts or rollouts: CSV, TSV, JSON Lines, Parquet, and text for prompts."""
+
+from collections.abc import Iterator
+
+import apache_beam as beam
+
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats.plan import FileRange, SourcePlan, read_range
+from rollsift.transforms.formats.sources import Source
+from rollsift.transforms.rows import Accounts, Rows, Stage, advance
+from rollsift.transforms.shuffle import spread
+from rollsift.transforms.step import each, run_step
+
+
+class _Read(Stage):
+    kind: Kind
+
+    def __init__(
+        self, source: Source, settings: ReadSettings | None = None, *, joined: bool = False
+    ) -> None:
+        """`joined` says that prompts and rollouts are both read, with the same settings.
+
+        The bounds then apply to the prompts alone, a named field may be on either side, and
+        rollouts that have a prompt id need no prompt.
+        """
+        super().__init__()
+        self.plan = SourcePlan(source, self.kind, settings or ReadSettings(), joined)
+
+    def expand(self, begin: beam.pvalue.PBegin) -> Rows:
+        tasks = [*self.plan.ranges, self.plan.opening()]
+        dealt = spread(begin | beam.Impulse(), "Ranges", lambda _: tasks)
+        return advance(Accounts(), run_step(dealt, "Read", each(_read)), self.plan.schema)
+
+
+def _read(task: FileRange | Outcome) -> Outcome | Iterator[Outcome]:
+    return task if isinstance(task, Outcome) else read_range(task)
+
+
+class ReadKoalaPrompts(_Read):
+    """Reads prompts, Koala-36M's or any others, and keeps those within the quality bounds."""
+
+    kind = Kind.PROMPT
+
+
+class ReadRollouts(_Read):
+    """Reads rollouts. A row with a list of responses becomes one row for each."""
+
+    kind = Kind.ROLLOUT

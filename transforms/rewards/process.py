@@ -1,0 +1,104 @@
+"""The pool's handle on one reward process."""
+
+import contextlib
+import io
+import marshal
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from typing import Any
+
+import rollsift
+from rollsift.errors import UserError
+from rollsift.transforms.core.reasons import Reason
+from rollsift.transforms.rewards.protocol import IDLE, Ending, Setup, send
+from rollsift.transforms.rewards.results import Result
+
+_TIME_TO_EXIT = 1.0
+# A fork would inherit held locks, and multiprocessing's spawn would import Beam again.
+# -P keeps the working folder, where there may be a select.py, from shadowing Python's modules.
+_START = (
+    "import sys; sys.path.append(sys.argv.pop()); "
+    "from rollsift.transforms.rewards.worker import main; main()"
+)
+
+
+class RewardProcess:
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self.calls = 0
+        self._results = _shared_file()
+        (tasks_in, tasks_out), (replies_in, replies_out) = os.pipe(), os.pipe()
+        theirs = (tasks_in, replies_out, self._results)
+        home = os.path.dirname(os.path.dirname(rollsift.__file__))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-u", "-c", _START, *map(str, theirs), home],
+            stdin=subprocess.PIPE,
+            stdout=2,  # a reward's prints stay visible, and out of the summary
+            pass_fds=theirs,
+            start_new_session=True,  # Ctrl-C is for the pool to handle; it is no reward's failure
+        )
+        os.close(tasks_in)
+        os.close(replies_out)
+        self._tasks, self._replies = os.fdopen(tasks_out, "wb"), os.fdopen(replies_in, "rb")
+
+    def load(self) -> list[list[str]]:
+        """Waits for the imports. Returns the fields that each function takes."""
+        reply = self._ask(self._setup)
+        if isinstance(reply, Ending):
+            names = ", ".join(map(str, self._setup.functions))
+            raise UserError(f"the reward {names} cannot be imported: {reply.detail}")
+        if isinstance(reply, UserError):
+            raise reply
+        return reply
+
+    def run(self, reward: int, arguments: list[list[Any]]) -> tuple[list[Result], Ending | None]:
+        """The results of the first so many rows, and why the process is gone, if it is."""
+        ending = self._ask((reward, arguments))
+        saved = io.BytesIO(os.pread(self._results, os.fstat(self._results).st_size, 0))
+        os.ftruncate(self._results, 0)
+        os.lseek(self._results, 0, os.SEEK_SET)
+        results = []
+        with contextlib.suppress(EOFError):
+            while True:
+                results.append(Result.unpack(marshal.load(saved)))
+        self.calls += len(results)
+        return results, ending
+
+    def _ask(self, message: Any) -> Any:
+        with contextlib.suppress(BrokenPipeError):  # the reply says why
+            send(self._tasks, message)
+        try:
+            return pickle.load(self._replies)
+        except EOFError:
+            return Ending(IDLE, Reason.REWARD_CRASH, "its process was killed")
+
+    def kill(self) -> None:
+        """Any thread may call this."""
+        assert self._process.stdin
+        self._process.stdin.close()
+
+    def close(self) -> None:
+        """Gives the reward a moment to flush its own files, and waits until nothing is left."""
+        with contextlib.suppress(BrokenPipeError):
+            self._tasks.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_TIME_TO_EXIT)
+        self.kill()
+        self._process.wait()
+        self._replies.close()
+        os.close(self._results)
+
+
+def _shared_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("rollsift-results")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def check_loadable(setup: Setup) -> None:
+    with contextlib.closing(RewardProcess(setup)) as process:
+        process.load()

@@ -1,0 +1,90 @@
+"""One reward's scores for a batch, from a stored column or from its calls."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, fields, kinds, schemas
+from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.reasons import Reason
+from rollsift.transforms.rewards.results import LARGEST_SCORE, Failure, Result
+from rollsift.transforms.rewards.spec import Stored
+
+_USUAL_COLUMNS = ("rm_scores", "reward", "score")
+
+
+@dataclass
+class Scores:
+    values: np.ndarray  # NaN where the reward does not apply, or failed
+    failures: dict[int, Failure] = field(default_factory=dict)
+    entries: dict[str, pa.Array] = field(default_factory=dict)
+    vectors: pa.Array | None = None
+
+
+def from_calls(results: dict[int, Result]) -> Scores:
+    ordered = [results[row] for row in range(len(results))]
+    scores = Scores(np.array([result.score for result in ordered], np.float64))
+    scores.failures = {row: result.failure for row, result in enumerate(ordered) if result.failure}
+    keys = {key for result in ordered if result.entries for key in result.entries}
+    for key in keys:
+        scores.entries[key] = schemas.from_python([(r.entries or {}).get(key) for r in ordered])
+    return scores
+
+
+def default_spec(batch: pa.RecordBatch) -> str:
+    path = fields.find_any(batch.schema, _USUAL_COLUMNS)
+    if path or fields.is_blank(batch):
+        return f"column:{path[0] if path else columns.REWARD}"
+    numeric = [f.name for f in batch.schema if _holds_numbers(f)]
+    raise UserError(
+        f"there is no --reward, and no stored {', '.join(_USUAL_COLUMNS[:-1])} or "
+        f"{_USUAL_COLUMNS[-1]} column. Give --reward FILE.py:FUNCTION, or --reward column:NAME. "
+        f"The numeric and boolean columns are: {', '.join(numeric) or 'none'}"
+    )
+
+
+def _holds_numbers(field: pa.Field) -> bool:
+    if columns.marked(field, columns.OURS) or columns.marked(field, columns.PROSE):
+        return False
+    inner = field.type.value_type if kinds.is_list(field.type) else field.type
+    return kinds.is_number(inner) or columns.marked(field, columns.UNTYPED)
+
+
+def from_column(batch: pa.RecordBatch, source: Stored) -> Scores:
+    stored = fields.require(batch, source.field, "--reward")
+    is_list = kinds.is_list(stored.type)
+    inner = stored.type.value_type if is_list else stored.type
+    prose = fields.find((f for f in batch.schema if columns.marked(f, columns.PROSE)), source.field)
+    no_vector = source.vector and not is_list and inner != pa.null()
+    if prose or no_vector or pa.types.is_nested(inner):
+        wanted = "a list of numbers" if source.vector else "a number"
+        raise UserError(
+            f"the reward column {source.field!r} holds {kinds.describe(stored.type)}, not {wanted} "
+            "for each rollout. Name another with --reward column:FIELD"
+        )
+    vectors = None
+    if is_list:
+        lengths, items = kinds.lengths_of(stored), as_floats(stored.flatten())
+        row, place = kinds.places_of(lengths)
+        values = np.full(len(lengths), np.nan)
+        if source.vector:
+            values[row[place == 0]] = items[place == 0]
+            broken = row[~(np.abs(items) <= LARGEST_SCORE)]
+            vectors = kinds.make_lists(pa.array(items), lengths)
+        else:
+            values[lengths > 0] = np.bincount(row, items, len(lengths))[lengths > 0]
+            broken = row[np.isinf(items)]
+        values[broken] = np.inf
+    else:
+        values = as_floats(stored)
+    invalid = np.flatnonzero(np.abs(values) > LARGEST_SCORE)
+    shown = schemas.as_text(stored.take(invalid)).to_pylist()
+    failures = {
+        row: Failure(Reason.REWARD_INVALID, "", f"the stored {text[:80]!r} is not a score")
+        for row, text in zip(invalid.tolist(), shown, strict=True)
+    }
+    return Scores(
+        np.where(np.abs(values) > LARGEST_SCORE, np.nan, values), failures, vectors=vectors
+    )

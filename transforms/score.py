@@ -1,0 +1,27 @@
+"""Scores rollouts under hard limits."""
+
+from functools import partial
+
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.transforms.core import columns
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.settings import ScoreSettings
+from rollsift.transforms.rewards.scorer import ScorePlan, Scorer
+from rollsift.transforms.rows import Rows, Stage, apply, as_rows
+
+
+class ScoreRollouts(Stage):
+    """Adds `reward` and a `reward_NAME` for each reward, and rejects the rollouts that failed."""
+
+    def __init__(self, settings: ScoreSettings | None = None) -> None:
+        super().__init__()
+        self._plan = ScorePlan(settings or ScoreSettings())
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        def rehearsal(no_rows: pa.RecordBatch) -> Outcome:
+            return next(Scorer(self._plan).add(no_rows))
+
+        rows = as_rows(rows, [columns.GROUP_ID])
+        return apply(rows, "Score", rehearsal, partial(Scorer, self._plan))

@@ -1,0 +1,39 @@
+"""For a stage that must know something about the whole run before it can treat any group."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import pyarrow as pa
+
+from rollsift.transforms.core.grouping import group_hashes
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.formats.parking import Parked, Span, buckets
+from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.rows import Rows, advance, rehearse
+from rollsift.transforms.shuffle import gather, park, spread
+from rollsift.transforms.step import each, run_step
+
+T = TypeVar("T")
+_LANE = "waiting"
+
+
+def second_pass(
+    rows: Rows,
+    folder: Place,
+    learn: Callable[[Tally], T],
+    function: Callable[[pa.RecordBatch, T], Outcome],
+) -> Rows:
+    """Parks the groups until every tally is in, so that no runner has to hold them."""
+
+    def plan(tally: Tally) -> list[tuple[Span, T]]:
+        learned = learn(tally)
+        return [(span, learned) for (span,) in buckets([Parked(tally, _LANE)])]
+
+    def treat(task: tuple[Span, T]) -> Outcome:
+        return function(task[0].load_sorted(), task[1])
+
+    schema = rehearse(rows, lambda batch: function(batch, learn(Tally())))
+    parked, _ = park(rows.kept, "Park", folder, _LANE, group_hashes)
+    tasks = spread(gather([parked, *rows.accounts.tallies], "Wait"), "Buckets", plan)
+    return advance(rows.accounts, run_step(tasks, "Resume", each(treat)), schema)

@@ -1,0 +1,109 @@
+"""The shuffle: batches are parked in temporary files, and the runner moves only their index."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from rollsift.transforms.core import sizes
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.formats.parking import Parker
+from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.step import run_step, watched
+
+TempDir = str | os.PathLike[str] | Place | None
+
+
+def temp_folder(temp_dir: TempDir) -> Place:
+    if temp_dir is None:
+        temp_dir = tempfile.mkdtemp(prefix="rollsift-")
+        atexit.register(shutil.rmtree, temp_dir, ignore_errors=True)
+    return temp_dir if isinstance(temp_dir, Place) else Place.of(temp_dir)
+
+
+def park(
+    batches: beam.PCollection,
+    label: str,
+    folder: Place,
+    lane: str,
+    key: Callable[[pa.RecordBatch], np.ndarray],
+    survey: Callable[[pa.RecordBatch], Outcome] = Outcome,
+    share: int = 1,
+) -> tuple[beam.PCollection, beam.PCollection]:
+    """Parks what `survey` keeps of each batch. Returns the tallies, and the survey's group rows.
+
+    `share` is the number of such steps that divide one run's memory between them.
+    """
+    outputs = run_step(batches, label, partial(_Park, folder, lane, key, survey, share))
+    return outputs.tally, outputs.groups
+
+
+class _Park:
+    def __init__(
+        self,
+        folder: Place,
+        lane: str,
+        key: Callable[[pa.RecordBatch], np.ndarray],
+        survey: Callable[[pa.RecordBatch], Outcome],
+        share: int,
+    ) -> None:
+        self._parker = Parker(folder, lane, sizes.RUN // share)
+        self._key, self._survey = key, survey
+
+    def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
+        outcome = self._survey(batch)
+        if outcome.kept is not None:
+            outcome.tally.add(self._parker.add(outcome.kept, self._key(outcome.kept)))
+        yield Outcome(groups=outcome.groups, tally=outcome.tally)
+
+    def flush(self) -> Iterator[Outcome]:
+        yield Outcome(tally=self._parker.flush())
+
+    def close(self) -> None:
+        pass
+
+
+class _AddTallies(beam.CombineFn):
+    def create_accumulator(self) -> Tally:
+        return Tally()
+
+    def add_input(self, total: Tally, tally: Tally) -> Tally:
+        return total.add(tally)
+
+    def merge_accumulators(self, totals: Iterable[Tally]) -> Tally:
+        return self.add_inputs(Tally(), totals)
+
+    def extract_output(self, total: Tally) -> Tally:
+        return total
+
+
+def gather(tallies: Sequence[beam.PCollection], label: str) -> beam.PCollection:
+    """One tally, once everything before has finished."""
+    flat = tuple(tallies) | f"{label}/Flatten" >> beam.Flatten()
+    return flat | label >> beam.CombineGlobally(_AddTallies())
+
+
+def spread(
+    one: beam.PCollection, label: str, plan: Callable[[Any], Iterable[Any]]
+) -> beam.PCollection:
+    """The tasks that `plan` makes of a single element, dealt out to the workers."""
+
+    def numbered(element: Any) -> list[tuple[int, Any]]:
+        with watched():
+            return list(enumerate(plan(element)))
+
+    # Reshuffle's random keys would deal a few large tasks unevenly.
+    return (
+        one
+        | f"{label}/Plan" >> beam.FlatMap(numbered)
+        | f"{label}/Deal" >> beam.GroupByKey()
+        | f"{label}/Tasks" >> beam.FlatMapTuple(lambda _, tasks: tasks)
+    )

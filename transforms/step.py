@@ -1,0 +1,107 @@
+"""Runs a plain function as a DoFn, and sends each part of its outcome to an output of its own."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+
+from rollsift.transforms import coder  # noqa: F401 (registers itself)
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.monitor import MONITOR
+
+
+class Step(Protocol):
+    """Lives for one bundle, and may hold elements back until its end."""
+
+    def add(self, element: Any) -> Iterable[Outcome]: ...
+
+    def flush(self) -> Iterable[Outcome]: ...
+
+    def close(self) -> None: ...
+
+
+class Outputs(NamedTuple):
+    kept: beam.PCollection
+    rejected: beam.PCollection
+    groups: beam.PCollection
+    tally: beam.PCollection
+
+
+class _Each:
+    def __init__(self, function: Callable[[Any], Outcome | Iterable[Outcome]]) -> None:
+        self._function = function
+
+    def add(self, element: Any) -> Iterable[Outcome]:
+        made = self._function(element)
+        return [made] if isinstance(made, Outcome) else made
+
+    def flush(self) -> Iterable[Outcome]:
+        return ()
+
+    def close(self) -> None:
+        pass
+
+
+def each(function: Callable[[Any], Outcome | Iterable[Outcome]]) -> Callable[[], Step]:
+    return partial(_Each, function)
+
+
+@contextlib.contextmanager
+def watched() -> Iterator[None]:
+    MONITOR.check()
+    try:
+        yield
+    except Exception as error:
+        MONITOR.fail(error)
+        raise
+
+
+class _StepFn(beam.DoFn):
+    def __init__(self, make_step: Callable[[], Step]) -> None:
+        self._make_step = make_step
+        self._step: Step | None = None
+
+    def start_bundle(self) -> None:
+        self.teardown()
+        self._step = self._make_step()
+
+    def process(self, element: Any) -> Iterator[Any]:
+        for tag, value in self._parts(lambda step: step.add(element)):
+            yield beam.pvalue.TaggedOutput(tag, value)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        for tag, value in self._parts(lambda step: step.flush()):
+            yield beam.pvalue.TaggedOutput(tag, GlobalWindows.windowed_value(value))
+
+    def teardown(self) -> None:
+        if self._step:
+            self._step.close()
+
+    def _parts(self, run: Callable[[Step], Iterable[Outcome]]) -> Iterator[tuple[str, Any]]:
+        assert self._step
+        try:
+            with watched():
+                for outcome in run(self._step):
+                    MONITOR.check()
+                    yield from (("rejected", batch) for batch in outcome.rejected)
+                    yield from (("groups", batch) for batch in outcome.groups)
+                    if any(vars(outcome.tally).values()):
+                        yield "tally", outcome.tally
+                    if outcome.kept is not None:
+                        beam.metrics.Metrics.counter("rollsift", "rows_out").inc(len(outcome.kept))
+                        yield "kept", outcome.kept
+        except BaseException:
+            self._step.close()
+            raise
+
+
+def run_step(elements: beam.PCollection, label: str, make_step: Callable[[], Step]) -> Outputs:
+    tagged = elements | label >> beam.ParDo(_StepFn(make_step)).with_outputs(*Outputs._fields)
+    outputs = Outputs(*(tagged[name] for name in Outputs._fields))
+    for batches in (outputs.kept, outputs.rejected, outputs.groups):
+        batches.element_type = pa.RecordBatch
+    return outputs

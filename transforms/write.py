@@ -1,0 +1,76 @@
+"""Writes the output folder."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import apache_beam as beam
+
+from rollsift.transforms.core import columns
+from rollsift.transforms.core.settings import WriteSettings
+from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.formats import shards
+from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
+from rollsift.transforms.manifest import build_manifest
+from rollsift.transforms.rewards.budget import check_budget
+from rollsift.transforms.rows import Rows, Stage, as_rows
+from rollsift.transforms.shuffle import gather, park, spread
+from rollsift.transforms.step import each, run_step, watched
+
+_LEDGERS_AT_ONCE = 4
+
+
+class WriteShards(Stage):
+    """Writes data/, rejects/ and groups/, checks the accounts, and commits the manifest.
+
+    Returns a PCollection that holds the manifest, in which `config` is recorded.
+    """
+
+    def __init__(
+        self,
+        output: str | os.PathLike[str],
+        settings: WriteSettings | None = None,
+        *,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self._settings = settings or WriteSettings()
+        self._config = dict(config or {})
+        self.folder = OutputFolder(output)
+        self.folder.check_writable(self._settings.overwrite)
+
+    def expand(self, rows: Rows | beam.PCollection) -> beam.PCollection:
+        folder, settings, config = self.folder, self._settings, self._config
+        rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE], kind=None)
+
+        order = partial(shards.data_order, keep_order=settings.keep_order)
+        parked, kept_groups = park(
+            rows.kept, "Park data", folder.work, DATA, order, shards.survey_kept
+        )
+        tallies = [parked, *rows.accounts.tallies]
+        listed = settings.rejects == "rows"
+        for lane, stages, survey in (
+            (REJECTS, rows.accounts.rejected, partial(shards.survey_rejects, listed=listed)),
+            (GROUPS, (*rows.accounts.groups, kept_groups), shards.survey_groups),
+        ):
+            for number, batches in enumerate(stages):
+                where = (f"Park {lane} {number}", folder.work, lane)
+                tallies.append(
+                    park(batches, *where, shards.input_order, survey, _LEDGERS_AT_ONCE)[0]
+                )
+
+        def plan(tally: Tally) -> list[shards.Shard]:
+            check_budget(tally)
+            return shards.plan_shards(tally, settings)
+
+        def commit(tally: Tally) -> dict[str, Any]:
+            with watched():
+                manifest = build_manifest(tally, config)
+                folder.commit([path for path, _ in tally.all_of(shards.WRITTEN)], manifest)
+            return manifest
+
+        total = gather(tallies, "Wait")
+        write = each(partial(shards.write_shard, folder=folder.work))
+        written = run_step(spread(total, "Shards", plan), "Write", write).tally
+        return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
