@@ -1,20 +1,22 @@
 """Numbers out of columns, including those stored as text."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.transforms.core.columns import to_numpy
-from rollsift.transforms.core.kinds import is_number, is_text
+from rollsift.transforms.core.kinds import is_number, is_text, make_lists
 
 _SPECIAL = r"(?i:[+-]?(nan|inf|infinity))"
 _ANY_NUMBER = rf"^([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|{_SPECIAL})$"
 
 # Text gets a type only if nothing is lost by it: not 007, not +1, not twenty digits.
 _TYPES = [
-    (pa.int64(), r"^(0|-?[1-9]\d{0,17})?$"),
-    (pa.float64(), rf"^(-?(0|[1-9]\d{{0,14}})(\.\d+(?i:e[+-]?\d+)?|(?i:e[+-]\d+))?|{_SPECIAL})?$"),
-    (pa.bool_(), r"^(?i:true|false)?$"),
+    (pa.int64(), r"0|-?[1-9]\d{0,17}"),
+    (pa.float64(), rf"-?(0|[1-9]\d{{0,14}})(\.\d+([eE][+-]?\d+)?|[eE][+-]\d+)?|{_SPECIAL}"),
+    (pa.bool_(), r"(?i:true|false)"),
 ]
 
 
@@ -36,16 +38,21 @@ def as_floats(array: pa.Array) -> np.ndarray:
 
 def types_ruled_out(text: pa.Array) -> set[pa.DataType]:
     """The types that some value of a CSV column does not have."""
-    # A look at the first values spares a pass over a column of prose.
-    return {
-        kind
-        for kind, pattern in _TYPES
-        if not (_all_match(text[:8], pattern) and _all_match(text, pattern))
-    }
-
-
-def _all_match(text: pa.Array, pattern: str) -> bool:
-    return pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py()
+    # The first value spares a column of prose any further look.
+    first = text[0].as_py() or "" if len(text) else ""
+    left = [(kind, rule) for kind, rule in _TYPES if re.fullmatch(f"({rule})?", first)]
+    if left:
+        # One match over the whole column is several times as fast as one for each value.
+        values = make_lists(
+            text.drop_null().cast(pa.binary()), np.array([len(text) - text.null_count])
+        )
+        joined = pc.binary_join(values, b"\xff")  # a byte that no UTF-8 text holds
+        left = [
+            (kind, rule)
+            for kind, rule in left
+            if pc.match_substring_regex(joined, rf"^({rule})?(\xff({rule})?)*$")[0].as_py()
+        ]
+    return {kind for kind, rule in _TYPES if (kind, rule) not in left}
 
 
 def narrowest_type(ruled_out: set[pa.DataType]) -> pa.DataType:

@@ -8,11 +8,8 @@ malformed and the next line starts afresh, so one unclosed quote costs one row.
 import re
 from collections.abc import Iterator
 
-import numpy as np
-
 from rollsift.transforms.core import sizes
 
-_QUOTE = ord('"')
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
 
 
@@ -35,8 +32,6 @@ class Grammar:
             rb'"%b|(?!")[^%b\r\n]*+%b' % (tail, delimiter, rest.replace(b"open", b"opened"))
         )
         self._tail = re.compile(tail)
-        self._beside_quote = np.zeros(256, bool)
-        self._beside_quote[list(b'"\r\n' + delimiter)] = True
 
     def _end(self, pattern: re.Pattern[bytes], data: bytes, start: int, final: bool) -> int | None:
         limit = start + sizes.LONGEST_QUOTED_ROW
@@ -70,18 +65,3 @@ class Grammar:
         while behind != ahead:
             behind, ahead = sorted((self.step(data, behind, final)[0], ahead))
         return behind
-
-    def plain_prefix(self, data: bytes) -> int:
-        """The length of the data's whole records if every quote is a CSV quote, else 0."""
-        if len(data) > sizes.LONGEST_QUOTED_ROW:
-            return 0
-        codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == _QUOTE)
-        outside = codes[np.concatenate((quotes[0::2] - 1, quotes[1::2] + 1))]
-        if not self._beside_quote[outside].all():
-            return 0
-        end, before = len(data), len(quotes)
-        while before % 2:
-            end = data.rfind(b"\n", 0, int(quotes[before - 1])) + 1
-            before = int(np.searchsorted(quotes, end))
-        return end

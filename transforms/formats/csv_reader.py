@@ -1,15 +1,14 @@
 """CSV and TSV. Every column is read as text; the writer gives it a type once all are seen."""
 
-import codecs
 import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import pyarrow as pa
-import pyarrow.csv
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns
+from rollsift.transforms.core import columns, sizes
+from rollsift.transforms.formats.csv_columns import cut_columns
 from rollsift.transforms.formats.csv_grammar import Grammar, Unfinished
 from rollsift.transforms.formats.reader import Block, complaint, distinct_names, encoding_fault
 from rollsift.transforms.formats.sources import SourceFile
@@ -77,14 +76,8 @@ class CsvReader(TextReader):
 
     def _parse(self, data: bytes, final: bool) -> tuple[Block, bytes]:
         """The whole records, and what is left over."""
-        # Arrow is lenient: it would run two rows together at an unclosed quote, and say nothing.
-        end = 0 if final or data.startswith(codecs.BOM_UTF8) else self._grammar.plain_prefix(data)
-        if end:
-            with contextlib.suppress(pa.ArrowInvalid):
-                return Block(self._arrow(memoryview(data)[:end]), {}), data[end:]
-        return self._parse_record_by_record(data, final)
-
-    def _parse_record_by_record(self, data: bytes, final: bool) -> tuple[Block, bytes]:
+        if not final and len(data) <= sizes.LONGEST_QUOTED_ROW and (found := self._cut(data)):
+            return Block(found[0], {}), data[found[1] :]
         good: list[bytes] = []
         malformed: dict[int, str] = {}
         start = 0
@@ -94,31 +87,29 @@ class CsvReader(TextReader):
                 record, start = data[start:end], end
                 if not record.rstrip(b"\r\n"):
                     continue
-                if fault := self._fault(record) if in_order else _BAD_QUOTE:
+                fields = list(self._grammar.fields(record)) if in_order else []
+                if fault := self._fault(record, len(fields)):
                     malformed[len(good) + len(malformed)] = complaint(fault, record)
                 else:
-                    good.append(record)
-        # The blank line keeps Arrow from taking the first bytes for a byte-order mark.
-        return Block(self._arrow(b"".join([b"\n", *good])), malformed), data[start:]
+                    good.append(self._grammar.delimiter.join(map(_quote_stray_quotes, fields)))
+        repaired = self._cut(b"\n".join(good) + b"\n")
+        assert repaired
+        return Block(repaired[0], malformed), data[start:]
 
-    def _fault(self, record: bytes) -> str | None:
-        found, wanted = sum(1 for _ in self._grammar.fields(record)), len(self.schema)
-        if found != wanted:
-            return f"{found} field{'s' * (found != 1)} where the header has {wanted}"
+    def _cut(self, data: bytes) -> tuple[pa.RecordBatch, int] | None:
+        found = cut_columns(data, self._grammar.delimiter[0], len(self.schema))
+        return found and (pa.RecordBatch.from_arrays(found[0], schema=self.schema), found[1])
+
+    def _fault(self, record: bytes, found: int) -> str | None:
+        if not found:
+            return _BAD_QUOTE
+        if found != len(self.schema):
+            return f"{found} field{'s' * (found != 1)} where the header has {len(self.schema)}"
         return encoding_fault(record)
 
-    def _arrow(self, data: bytes | memoryview) -> pa.RecordBatch:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=self.schema.names
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._grammar.delimiter.decode(), newlines_in_values=True
-            ),
-            pyarrow.csv.ConvertOptions(column_types=self.schema),
-        )
-        return pa.RecordBatch.from_arrays(columns.one_batch(table).columns, schema=self.schema)
+
+def _quote_stray_quotes(field: bytes) -> bytes:
+    return b'"%b"' % field.replace(b'"', b'""') if field.find(b'"') > 0 else field
 
 
 def _unquote(field: bytes) -> str:

@@ -8,6 +8,7 @@ from rollsift.transforms.core import columns, entries, kinds, ledger, numeric, p
 from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.tally import Tally
 
+SOURCE_FILE = "source_file"
 _RULED_OUT = "a type that a CSV column does not have"
 
 
@@ -57,12 +58,17 @@ class Publisher:
         return pa.RecordBatch.from_arrays(arrays, names)
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.concat_batches([self._rejects_of(kind, batch) for kind in Kind])
+        present = [Kind(name) for name in pc.unique(batch[ledger.KIND]).to_pylist()]
+        if len(present) < 2:
+            return self._rejects_of(present[0] if present else self.kind, batch)
+        sides = ((kind, batch.filter(pc.equal(batch[ledger.KIND], kind.value))) for kind in Kind)
+        return pa.concat_batches([self._rejects_of(*side) for side in sides])
 
     def _rejects_of(self, kind: Kind, batch: pa.RecordBatch) -> pa.RecordBatch:
-        batch = self._numbering[kind].settle(batch.filter(pc.equal(batch[ledger.KIND], kind.value)))
-        position = batch[columns.POSITION].to_numpy()
-        batch = batch.take(np.lexsort((batch[columns.ITEM].fill_null(0).to_numpy(), position)))
+        batch = self._numbering[kind].settle(batch)
+        position, item = batch[columns.POSITION].to_numpy(), batch[columns.ITEM].fill_null(0)
+        if not (position[:-1] < position[1:]).all():
+            batch = batch.take(np.lexsort((item.to_numpy(), position)))
         file, row = positions.file_and_row(batch[columns.POSITION].to_numpy())
         paths = self._paths[kind]
         unknown = file >= len(paths)
@@ -74,7 +80,7 @@ class Publisher:
         return pa.record_batch(
             {
                 **{name: batch[name] for name in (ledger.KIND, ledger.REASON, ledger.DETAIL)},
-                "source_file": pa.array(paths, pa.string()).take(pa.array(file, mask=unknown)),
+                SOURCE_FILE: pa.array(paths, pa.string()).take(pa.array(file, mask=unknown)),
                 "source_row": pa.array(row, mask=unknown),
                 columns.ROLLOUT_ID: ids,
                 **{

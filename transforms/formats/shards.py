@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rollsift.transforms.core import columns, ledger, sizes
+from rollsift.transforms.core import columns, kinds, ledger, sizes
 from rollsift.transforms.core.grouping import group_hashes
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.moments import Moments
@@ -22,10 +22,11 @@ from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Count, Tally
 from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, shard_path
 from rollsift.transforms.formats.parking import Parked, Span, cut
-from rollsift.transforms.formats.publishing import Publisher, is_grouped, survey_types
+from rollsift.transforms.formats.publishing import SOURCE_FILE, Publisher, is_grouped, survey_types
 from rollsift.transforms.formats.storage import Place
 
 WRITTEN, KEPT_ADVANTAGE = "written", "kept advantage"
+_FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, SOURCE_FILE)
 
 
 class Shard(NamedTuple):
@@ -113,8 +114,14 @@ def write_shard(shard: Shard, folder: Place) -> Outcome:
 
 def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
     batch = next(batches)
-    # Dictionaries of long texts cost time and are then given up; zstd finds the repeats anyway.
-    with pq.ParquetWriter(file, batch.schema, compression="zstd", use_dictionary=False) as writer:
+    # Statistics and dictionaries cost time, and are of no use on long or unique texts.
+    with pq.ParquetWriter(
+        file,
+        batch.schema,
+        compression="zstd",
+        use_dictionary=[name for name in batch.schema.names if name in _FEW_VALUES],
+        write_statistics=[f.name for f in batch.schema if kinds.is_number(f.type)],
+    ) as writer:
         while batch is not None:
             if batch.num_rows:
                 writer.write_batch(batch)

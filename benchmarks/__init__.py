@@ -1,0 +1,1 @@
+"""Whole-process comparisons with other tools. See docs/benchmarks.md."""

@@ -1,0 +1,79 @@
+"""What the tests share: ways to write inputs, run the command, and read an output folder."""
+
+import json
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no ../shared")
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def write_parquet(path, rows, **options):
+    pq.write_table(pa.Table.from_pylist(rows), path, **options)
+    return path
+
+
+def write_reward(folder, source, name="reward.py"):
+    (folder / name).write_text(textwrap.dedent(source))
+    return folder / name
+
+
+def scored(**groups):
+    """Rollouts with stored scores: scored(a=[1, 0]) gives the responses a0 and a1."""
+    return [
+        {"prompt": prompt, "response": f"{prompt}{index}", "score": score}
+        for prompt, scores in groups.items()
+        for index, score in enumerate(scores)
+    ]
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+def by_response(rows, name):
+    return {row["response"]: row[name] for row in rows}
+
+
+@dataclass
+class Run:
+    status: int
+    out: str
+    err: str
+    folder: Path
+
+    def rows(self, part):
+        rows = []
+        for file in sorted((self.folder / part).glob("rollsift-*")):
+            if file.suffix == ".jsonl":
+                rows += map(json.loads, file.read_bytes().splitlines())
+            else:
+                rows += pq.read_table(file).to_pylist()
+        return rows
+
+    @property
+    def data(self):
+        return self.rows("data")
+
+    @property
+    def rejects(self):
+        return self.rows("rejects")
+
+    @property
+    def groups(self):
+        return self.rows("groups")
+
+    @property
+    def manifest(self):
+        return json.loads((self.folder / "manifest.json").read_text())
