@@ -30,5 +30,5 @@ setup(
     package_data={"rollsift": ["py.typed"]},
     install_requires=lines_of("requirements.txt"),
     extras_require={"dev": lines_of("requirements-dev.txt")},
-    entry_points={"console_scripts": ["rollsift = rollsift.pipelines.cli:main"]},
+    entry_points={"console_scripts": ["rollsift = rollsift.pipelines.cli:command"]},
 )

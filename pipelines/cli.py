@@ -1,15 +1,15 @@
 """The rollsift command."""
 
 import contextlib
-import logging
+import io
 import os
 import signal
 import sys
 import threading
 import time
 import traceback
-import warnings
 from collections.abc import Iterator, Sequence
+from typing import NoReturn, TextIO
 
 from rollsift.errors import RunError, UserError
 from rollsift.pipelines.arguments import parse_job
@@ -19,47 +19,66 @@ from rollsift.transforms.core.redaction import redact
 _INTERRUPTED = 130
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the command, and returns its exit status."""
+def command() -> NoReturn:
+    """The entry point of the process."""
+    status = _run(sys.argv[1:], _divert_stderr())
+    # Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up.
+    os._exit(status)
+
+
+def main(argv: Sequence[str]) -> int:
+    """Runs the command within this process, and returns its exit status."""
+    with _divert_stderr() as stderr:
+        try:
+            with contextlib.redirect_stderr(stderr if _debugging() else io.StringIO()):
+                return _run(argv, stderr)
+        finally:
+            os.dup2(stderr.fileno(), 2)
+
+
+def _debugging() -> bool:
+    return bool(os.environ.get("ROLLSIFT_DEBUG"))
+
+
+def _divert_stderr() -> TextIO:
+    """Beam, its worker processes and gRPC each print every error. Returns the real stream."""
+    stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
+    if not _debugging():
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+    return stderr
+
+
+def _run(argv: Sequence[str], stderr: TextIO) -> int:
+    def say(message: str) -> None:
+        print(f"rollsift: {printable(redact(message))}", file=stderr)
+
     began = time.monotonic()
-    debug = bool(os.environ.get("ROLLSIFT_DEBUG"))
     try:
-        job = parse_job(sys.argv[1:] if argv is None else argv)
-        with _terminate_as_interrupt(), contextlib.nullcontext() if debug else _without_noise():
-            from rollsift.pipelines.launch import launch  # Beam takes over a second to import
+        job = parse_job(argv)
+        with _terminate_as_interrupt():
+            from rollsift.pipelines.launch import launch  # Beam takes a second to import
 
-            manifest = launch(job)
+            manifest = launch(job, stderr)
+        with contextlib.suppress(BrokenPipeError):
+            summary = summarise(manifest, redact(job.files.output), time.monotonic() - began)
+            encoding = sys.stdout.encoding
+            print(summary.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except KeyboardInterrupt:
-        _say("interrupted; no output was written")
+        say("interrupted; no output was written")
         return _INTERRUPTED
-    except (UserError, RunError, OSError) as error:
-        if debug:
-            traceback.print_exc()
-        _say(f"error: {error}")
+    except Exception as error:
+        if _debugging():
+            traceback.print_exc(file=stderr)
+        if isinstance(error, UserError | RunError | OSError):
+            say(f"error: {error}")
+        else:
+            last_line = str(error).strip().rpartition("\n")[2]
+            say(f"error: {type(error).__name__}: {last_line} (ROLLSIFT_DEBUG=1 shows more)")
         return 2 if isinstance(error, UserError) else 1
-    with contextlib.suppress(BrokenPipeError):
-        print(summarise(manifest, redact(job.files.output), time.monotonic() - began), flush=True)
     for warning in manifest["warnings"]:
-        _say(f"warning: {warning}")
+        say(f"warning: {warning}")
     return 0
-
-
-def _say(message: str) -> None:
-    print(f"rollsift: {printable(redact(message))}", file=sys.stderr, flush=True)
-
-
-@contextlib.contextmanager
-def _without_noise() -> Iterator[None]:
-    """Beam logs each error several times over, with tracebacks; rollsift says it once."""
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        logging.disable(before)
 
 
 @contextlib.contextmanager

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import threading
-from typing import Any
+from typing import Any, TextIO
 
 import apache_beam as beam
 import psutil
@@ -21,12 +21,10 @@ from rollsift.transforms.rewards.scorer import stop_all_pools
 _POLL = 0.1
 _TIME_TO_STOP = 5.0
 # A worker in another process reports an exception as the text of its traceback.
-_REPORTED = re.compile(
-    r"^rollsift\.errors\.(UserError|RunError): (.*?) \[while running", re.M | re.S
-)
+_REPORTED = re.compile(r".*rollsift\.errors\.(UserError|RunError): (.*?) \[while running", re.S)
 
 
-def launch(job: Job) -> dict[str, Any]:
+def launch(job: Job, stderr: TextIO) -> dict[str, Any]:
     """Returns the manifest."""
     options = beam_options(job.beam_flags, job.config())
     source = "prompts" if job.command == PROMPTS else "rollouts"
@@ -42,14 +40,14 @@ def launch(job: Job) -> dict[str, Any]:
     except (ValueError, ImportError) as error:
         raise UserError(f"Beam refuses its flags: {error}") from None
     folder = graph.build(pipeline, job)
-    _run(pipeline, folder, local=is_local(options))
+    _run(pipeline, folder, Progress(stderr), local=is_local(options))
     manifest = read_manifest(folder.root)
     if manifest is None:
         raise RunError(f"the pipeline ended, but {folder.root} has no manifest")
     return manifest
 
 
-def _run(pipeline: beam.Pipeline, folder: OutputFolder, local: bool) -> None:
+def _run(pipeline: beam.Pipeline, folder: OutputFolder, progress: Progress, local: bool) -> None:
     """The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure."""
     ended = threading.Event()
 
@@ -66,7 +64,7 @@ def _run(pipeline: beam.Pipeline, folder: OutputFolder, local: bool) -> None:
     folder.clean_up()
     threading.Thread(target=work, name="rollsift-pipeline", daemon=True).start()
     try:
-        with Progress() as progress:
+        with progress:
             while not ended.wait(_POLL) and not MONITOR.failure:
                 progress.show()
         if MONITOR.failure:
@@ -75,7 +73,8 @@ def _run(pipeline: beam.Pipeline, folder: OutputFolder, local: bool) -> None:
         MONITOR.stopping.set()
         stop_all_pools()
         _end_children(others)
-        ended.wait(_TIME_TO_STOP)
+        MONITOR.wait_until_idle(_TIME_TO_STOP)
+        ended.wait(_TIME_TO_STOP if local else 0)
         if local or ended.is_set():  # a cluster's job may go on, and still need its files
             folder.clean_up(also_root=not existed)
         if ended.is_set():
@@ -95,14 +94,7 @@ def _end_children(spared: set[psutil.Process]) -> None:
 
 
 def _explain(error: BaseException) -> BaseException:
-    if isinstance(error, UserError | RunError | OSError):
-        return error
-    if reported := _REPORTED.findall(str(error)):
-        kind, message = reported[0]
+    if reported := _REPORTED.match(str(error)):
+        kind, message = reported.groups()
         return (UserError if kind == "UserError" else RunError)(message)
-    last_line = str(error).strip().rpartition("\n")[2]
-    failure = RunError(
-        f"{type(error).__name__}: {last_line} (ROLLSIFT_DEBUG=1 shows the traceback)"
-    )
-    failure.__cause__ = error
-    return failure
+    return error

@@ -1,7 +1,7 @@
 """One line on a terminal that says how far the run is. Piped, it says nothing."""
 
-import sys
 import time
+from typing import TextIO
 
 from rollsift.transforms.core.monitor import MONITOR
 
@@ -10,10 +10,12 @@ _WIDTH = 24
 
 
 class Progress:
-    def __enter__(self) -> "Progress":
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
         self._began = time.monotonic()
-        self._visible = sys.stderr.isatty()
-        return self
+
+    def __enter__(self) -> None:
+        self.show()
 
     def __exit__(self, *_: object) -> None:
         self._write("")
@@ -31,5 +33,5 @@ class Progress:
         self._write(line)
 
     def _write(self, line: str) -> None:
-        if self._visible:
-            print(_CLEAR + line, end="", file=sys.stderr, flush=True)
+        if self._stream.isatty():
+            print(_CLEAR + line, end="", file=self._stream, flush=True)

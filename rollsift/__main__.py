@@ -1,5 +1,3 @@
-import sys
+from rollsift.pipelines.cli import command
 
-from rollsift.pipelines.cli import main
-
-sys.exit(main())
+command()

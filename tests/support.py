@@ -77,3 +77,10 @@ class Run:
     @property
     def manifest(self):
         return json.loads((self.folder / "manifest.json").read_text())
+
+
+LAST_ANSWER = """
+    def compute_score(data_source, solution_str, ground_truth, extra_info=None):
+        _, marker, answer = solution_str.rpartition("A:")
+        return bool(marker) and answer.strip().replace(",", "") == ground_truth.replace(",", "")
+"""

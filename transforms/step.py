@@ -1,6 +1,5 @@
 """Runs a plain function as a DoFn, and sends each part of its outcome to an output of its own."""
 
-import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -50,14 +49,7 @@ def each(function: Callable[[Any], Outcome | Iterable[Outcome]]) -> Callable[[],
     return partial(_Each, function)
 
 
-@contextlib.contextmanager
-def watched() -> Iterator[None]:
-    MONITOR.check()
-    try:
-        yield
-    except Exception as error:
-        MONITOR.fail(error)
-        raise
+watched = MONITOR.watching
 
 
 class _StepFn(beam.DoFn):

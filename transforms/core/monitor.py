@@ -1,7 +1,9 @@
 """Lets the process that launched a local run watch it and stop it. No total comes from here."""
 
+import contextlib
 import threading
 from collections import defaultdict
+from collections.abc import Iterator
 
 
 class Cancelled(Exception):
@@ -10,7 +12,8 @@ class Cancelled(Exception):
 
 class Monitor:
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._busy = 0
         self.stopping = threading.Event()
         self.reset()
 
@@ -37,6 +40,30 @@ class Monitor:
     def check(self) -> None:
         if self.stopping.is_set():
             raise Cancelled
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Surrounds a piece of the pipeline's work."""
+        with self._lock:
+            self.check()
+            self._busy += 1
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
+            raise
+        finally:
+            with self._lock:
+                self._busy -= 1
+                self._lock.notify_all()
+
+    def wait_until_idle(self, seconds: float) -> None:
+        with self._lock:
+            self._lock.wait_for(lambda: not self._busy, seconds)
+
+    def __reduce__(self) -> str:
+        """A pickled function must find this process's monitor, and not a copy."""
+        return "MONITOR"
 
 
 MONITOR = Monitor()

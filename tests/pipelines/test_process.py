@@ -1,0 +1,132 @@
+"""The command as a process of its own: what it prints, imports, and leaves behind."""
+
+import contextlib
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from tests.support import Run, column, scored, write_jsonl, write_reward
+
+COMMAND = [sys.executable, "-m", "rollsift"]
+MODES = ["multi_threading", pytest.param("multi_processing", marks=pytest.mark.slow)]
+
+
+def job(tmp_path, source, *flags):
+    rollouts = write_jsonl(
+        tmp_path / "r.jsonl", scored(**{f"g{n}_{'x' * 9000}": [0] * 2 for n in range(30)})
+    )
+    reward = f"{write_reward(tmp_path, source)}:f"
+    words = [
+        "run",
+        "--rollouts",
+        rollouts,
+        "--reward",
+        reward,
+        "--output",
+        tmp_path / "out",
+        "--k",
+        "all",
+    ]
+    return [*COMMAND, *map(str, [*words, *flags])]
+
+
+def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "run", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    sections = [
+        line[:-1] for line in done.stdout.splitlines() if line.endswith(":") and line[0] != " "
+    ]
+    assert sections[2:] == ["read", "group", "score", "advantages", "filter", "select", "write"]
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"apache_beam", "torch", "pyarrow", "numpy"}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_piped_run_is_quiet_and_keeps_to_its_processes(tmp_path, mode):
+    source = f"""
+        import os, time
+        def f(solution_str):
+            os.mkdir({str(tmp_path / "busy")!r})  # raises if another call is running
+            time.sleep(0.01)
+            os.rmdir({str(tmp_path / "busy")!r})
+            return int(solution_str[-1])
+    """
+    flags = ("--num_processes", 1, "--direct_num_workers", 2, "--direct_running_mode", mode)
+    dead_proxy = {**os.environ, "http_proxy": "http://127.0.0.1:1", "no_proxy": ""}
+    done = subprocess.run(
+        job(tmp_path, source, *flags), capture_output=True, text=True, env=dead_proxy
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("Rollouts, from 1 file")
+    assert column(Run(0, "", "", tmp_path / "out").data, "reward") == [0, 1] * 30
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_failed_run_shows_the_users_traceback_and_no_other(tmp_path, mode):
+    command = job(tmp_path, "def f(solution_str): 1 / 0", "--direct_running_mode", mode)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("rollsift: error: ")
+    assert done.stderr.count('File "') == done.stderr.count('reward.py", line 1') == 1
+
+
+def test_a_terminal_is_shown_the_progress(tmp_path):
+    ours, theirs = pty.openpty()
+    source = "import time\ndef f(solution_str): return time.sleep(0.03) or 1"
+    with subprocess.Popen(job(tmp_path, source), stdout=subprocess.DEVNULL, stderr=theirs):
+        os.close(theirs)
+        shown = b""
+        with contextlib.suppress(OSError):
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
+    assert b"scoring  [####" in shown
+
+
+@pytest.mark.parametrize(
+    ("stop", "mode"),
+    [
+        (signal.SIGINT, "multi_threading"),
+        (signal.SIGKILL, "multi_threading"),
+        pytest.param(signal.SIGTERM, "multi_threading", marks=pytest.mark.slow),
+        pytest.param(signal.SIGINT, "multi_processing", marks=pytest.mark.slow),
+    ],
+)
+def test_stopping_a_run_stops_everything_that_it_started(tmp_path, stop, mode):
+    source = f"""
+        import subprocess
+        def f(solution_str):
+            subprocess.Popen(["sleep", "1000"], start_new_session=True)
+            open({str(tmp_path / "started")!r}, "w").close()
+            9 ** 9 ** 9
+    """
+    run = psutil.Popen(
+        job(tmp_path, source, "--direct_running_mode", mode),
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        # A shell's background jobs inherit an ignored SIGINT.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not (tmp_path / "started").exists():
+        assert run.poll() is None
+        time.sleep(0.05)
+    started = run.children(recursive=True)
+    os.killpg(run.pid, stop)
+    err = run.communicate(timeout=60)[1]
+    psutil.wait_procs(started, 10 if stop == signal.SIGKILL else 0)
+    assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
+    if stop != signal.SIGKILL:
+        assert (run.returncode, err) == (130, "rollsift: interrupted; no output was written\n")
+        assert not (tmp_path / "out").exists()

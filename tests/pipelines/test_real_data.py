@@ -1,0 +1,88 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from tests.support import (
+    LAST_ANSWER,
+    SHARED,
+    by_response,
+    column,
+    needs_shared,
+    write_jsonl,
+    write_reward,
+)
+
+pytestmark = needs_shared
+DATA = SHARED / "data"
+
+
+def test_gsm8k_is_scored_as_its_publisher_labelled_it(rollsift, tmp_path):
+    job = (
+        "run",
+        "--rollouts",
+        DATA / "gsm8k",
+        "--reward",
+        f"{write_reward(tmp_path, LAST_ANSWER)}:compute_score",
+    )
+    run = rollsift(*job, "--k", 1)
+    assert (len(run.groups), sum(column(run.groups, "kept")), len(run.data)) == (660, 353, 706)
+    files = {str(f): f.read_bytes().splitlines() for f in (DATA / "gsm8k").iterdir()}
+    labels = [
+        json.loads(files[r["source_file"]][r["source_row"] - 1])["is_correct"] for r in run.rejects
+    ]
+    assert column(run.data + run.rejects, "reward") == column(run.data, "is_correct") + labels
+    assert len(labels) == 2640 - 706
+
+
+def test_a_verl_dump_needs_no_flag(rollsift):
+    run = rollsift("run", "--rollouts", DATA / "verl/2.jsonl")
+    assert (len(run.groups), sum(column(run.groups, "kept")), len(run.data)) == (64, 63, 252)
+    assert "mean -0.42 over the kept rows (0 with --k all)" in run.out
+
+
+def test_openvid_captions_are_filtered_on_a_column_with_a_space(rollsift):
+    file = DATA / "captions/openvid.csv"
+    with file.open(newline="") as text:
+        rows = [row for row in csv.DictReader(text) if float(row["aesthetic score"]) >= 6.7]
+    assert 0 < len(rows) < 100
+    for flags in (("--min_aesthetic", 6.7), ("--min", "aesthetic score=6.7")):
+        data = rollsift("prompts", "--prompts", file, *flags).data
+        assert column(data, "prompt") == [row["text"].strip() for row in rows]
+        assert column(data, "frame") == [int(row["frame"]) for row in rows]
+
+
+@pytest.mark.parametrize("number", range(10))
+def test_advantages_and_top_means_are_flow_grpos(rollsift, tmp_path, number):
+    case = json.loads((SHARED / "golden/advantages.json").read_text())[number]
+    rows = [
+        {"prompt": prompt, "response": str(index), "r": reward}
+        for index, (prompt, reward) in enumerate(zip(case["prompts"], case["rewards"], strict=True))
+    ]
+    is_vector = isinstance(case["rewards"][0], list)
+    flags = [
+        "--reward",
+        "vector:r" if is_vector else "column:r",
+        *["--global_std"] * case["global_std"],
+    ]
+    run = rollsift(
+        "run",
+        "--rollouts",
+        write_jsonl(tmp_path / "r.jsonl", rows),
+        *flags,
+        "--keep_uniform",
+        "--k",
+        "all",
+    )
+    found = by_response(run.data, "advantages" if is_vector else "advantage")
+    # Rewards near 1e6 that differ by 0.01 leave float64 about seven digits.
+    np.testing.assert_allclose(
+        [found[row["response"]] for row in rows],
+        case["advantages"],
+        atol=1e-7 if "offset" in case["name"] else 1e-12,
+    )
+    assert run.manifest["groups"]["mean_size"] == pytest.approx(case["mean_group_size"])
+    if not is_vector:
+        for percent, mean in run.manifest["reward"]["top_means"].items():
+            assert mean == pytest.approx(case["top_means"][percent], rel=1e-13)

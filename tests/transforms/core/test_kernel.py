@@ -1,0 +1,53 @@
+import json
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollsift.transforms.core.kernel import top_bottom_mask
+from tests.support import SHARED, needs_shared
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+def chosen(group, score, tie, top, bottom, device):
+    kinds = (torch.int64, torch.float64, torch.int64)
+    tensors = [
+        torch.tensor(v, dtype=k, device=device)
+        for v, k in zip((group, score, tie), kinds, strict=True)
+    ]
+    return top_bottom_mask(*tensors, top, bottom).nonzero().flatten().tolist()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@given(
+    rows=st.lists(
+        st.tuples(
+            st.integers(0, 5),
+            st.sampled_from([-1.5, -0.0, 0.0, 1e-300, 2.0]),
+            st.integers(-(2**63), 2**63 - 1),
+        ),
+        min_size=1,
+        max_size=40,
+        unique_by=lambda row: row[2],
+    ),
+    top=st.integers(0, 4),
+    bottom=st.integers(0, 4),
+)
+def test_the_kernel_agrees_with_sorting_each_group(rows, top, bottom, device):
+    expected = set()
+    for group in range(6):
+        ranked = sorted((i for i, row in enumerate(rows) if row[0] == group), key=rows.__getitem__)
+        expected |= {*ranked[:bottom], *ranked[::-1][:top]}
+    assert chosen(*zip(*rows, strict=True), top, bottom, device) == sorted(expected)
+
+
+@needs_shared
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_kernel_keeps_the_rows_that_flow_grpo_keeps(device):
+    for case in json.loads((SHARED / "golden/top_bottom_k.json").read_text()):
+        group = [case["prompt_ids"].index(ids) for ids in case["prompt_ids"]]
+        score = [advantages[0] for advantages in case["advantages"]]
+        k = case["k"]
+        assert chosen(group, score, [0] * len(group), k, k, device) == case["kept_rows"]
