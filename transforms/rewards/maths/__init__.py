@@ -1,0 +1,1 @@
+"""The built-in `math` reward. Its entry point is `grader.grade`."""
