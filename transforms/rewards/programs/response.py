@@ -1,0 +1,140 @@
+"""Takes the program from a model's response."""
+
+import ast
+import builtins
+import re
+import textwrap
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from . import syntax
+
+_FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([^\s`]*)[^`]*")
+_FENCE_AFTER_PROSE = re.compile(r"()[^`]*(`{3,})(py\w*)\s*", re.IGNORECASE)
+_PYTHON_LABEL = re.compile(r"(py|python)[\d.]*(:.*)?|", re.IGNORECASE)
+_ANSWER_TAG = re.compile(r"^[ \t]*<answer>|</answer>\s*\Z", re.MULTILINE)
+_READS_INPUT = re.compile(r"\binput\b|stdin|\bopen\(0|\bos\.read\(0")
+
+
+def stub_of(prompt: Any) -> str:
+    """The Python that a prompt (text or messages) asks to have completed; empty if it is prose."""
+    if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[-1], Mapping):
+        prompt = prompt[-1].get("content")
+    if not isinstance(prompt, str):
+        return ""
+    for text in (prompt, *reversed(_fenced_blocks(prompt))):
+        text = text.rstrip() + "\n"
+        # A signature without a docstring needs a body to be Python.
+        for source in (text, text + "    pass\n", text + "        pass\n"):
+            tree = syntax.parse(source)
+            if tree and tree.body and isinstance(tree.body[-1], syntax.Definition):
+                return source
+    return ""
+
+
+def program_of(response: str, stub: str, wanted: Collection[str]) -> list[str]:
+    """The sources to run in order in one module; none if the response holds no program.
+
+    `wanted` are the names that the tests need. Without any, the program is a script.
+    """
+    answer = response.replace("\r\n", "\n").rpartition("</think>")[2]
+    if answer.lstrip().startswith("<think>"):
+        return []
+    answer = _ANSWER_TAG.sub("", answer)
+    # Text that is Python as it stands has fences only inside its strings.
+    blocks = [answer]
+    if not syntax.parse(answer):
+        # What precedes the first fence is code if the prompt had opened a block.
+        blocks = [answer.partition("\n```")[0], *_fenced_blocks(answer)]
+    whole = [(text, tree) for b in blocks if (tree := syntax.parse(text := textwrap.dedent(b)))]
+
+    if not wanted:
+        # Sample output such as `42` is Python too, but calls nothing.
+        scripts = [i for i, (_, tree) in enumerate(whole) if _calls_something(tree)]
+        readers = [i for i in scripts if _READS_INPUT.search(whole[i][0])]
+        return _with_helpers(whole, (readers or scripts)[-1], ()) if scripts else []
+
+    defining = [i for i, (_, tree) in enumerate(whole) if _defines(tree, wanted)]
+    if defining:
+        return [stub, *_with_helpers(whole, defining[-1], wanted)]
+    if stub:
+        for block in reversed(blocks):
+            if completed := _continue(stub, block):
+                return [completed]
+    return [stub, *_with_helpers(whole, len(whole) - 1, ())] if whole else []
+
+
+def _fenced_blocks(text: str) -> list[str]:
+    """The blocks that are labelled as Python or not at all. The last may be left open."""
+    blocks = []
+    lines = iter(text.split("\n"))
+    for line in lines:
+        opening = _FENCE.fullmatch(line) or _FENCE_AFTER_PROSE.fullmatch(line)
+        if not opening:
+            continue
+        indent, fence, label = opening.groups()
+        body = []
+        for inner in lines:
+            inner = inner.removeprefix(indent)
+            # A deeply indented fence belongs to a docstring.
+            if inner.lstrip().startswith(fence) and not inner.startswith("    "):
+                break
+            if inner.endswith(fence) and inner.count(fence) == 1 and inner.strip() != fence:
+                body.append(inner.removesuffix(fence))
+                break
+            body.append(inner)
+        if _PYTHON_LABEL.fullmatch(label) and any(map(str.strip, body)):
+            blocks.append("\n".join(body) + "\n")
+    return blocks
+
+
+def _calls_something(tree: ast.Module) -> bool:
+    return any(isinstance(node, ast.Call) for node in ast.walk(tree))
+
+
+def _defines(tree: ast.Module, wanted: Collection[str]) -> bool:
+    for node in tree.body:
+        if isinstance(node, syntax.Definition) and node.name in wanted:
+            return True
+        match node:
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Lambda()) if name in wanted:
+                return True
+    return False
+
+
+def _with_helpers(
+    blocks: list[tuple[str, ast.Module]], chosen: int, wanted: Collection[str]
+) -> list[str]:
+    """The chosen block, after the other blocks that define what it or the tests lack."""
+    text, tree = blocks[chosen]
+    sources, lacking = [text], _lacks(tree) | (set(wanted) - syntax.names_bound(tree))
+    for text, tree in reversed(blocks):
+        declared = {
+            name
+            for node in tree.body
+            if isinstance(node, ast.Import | ast.ImportFrom | ast.Assign)
+            for name in syntax.names_bound(node)
+        } | {node.name for node in tree.body if isinstance(node, syntax.Definition)}
+        if declared & lacking:
+            sources.insert(0, text)
+            lacking = (lacking | _lacks(tree)) - declared
+    return sources
+
+
+def _lacks(tree: ast.Module) -> set[str]:
+    return syntax.names_free(tree) - set(vars(builtins))
+
+
+def _continue(stub: str, body: str) -> str | None:
+    """The stub with `body` as the rest of its last function."""
+    body = body.lstrip("\n")
+    if body.startswith((" ", "\t")):
+        # A base model runs on past the function, and is often cut off in mid-line.
+        attempts = [body, re.split(r"\n(?=[^\s#])", body, maxsplit=1)[0]]
+    else:
+        # Either the whole body is unindented, or stripping took its first line's indent.
+        attempts = [textwrap.indent(body, "    "), "    " + body]
+    for attempt in attempts:
+        if attempt.strip() and syntax.parse(stub + attempt):
+            return stub + attempt
+    return None

@@ -1,0 +1,187 @@
+"""Reads a row's tests into the job that the judge carries out."""
+
+import ast
+import builtins
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import syntax
+
+_MODULE_ALIASES = {"np": "numpy", "numpy": "numpy"}
+
+
+class UnreadableTests(ValueError):
+    """The row has no tests that can be run, so its response is neither right nor wrong."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    kind: str  # "assertions", "calls" or "stdio"
+    count: int
+    names: list[str]  # what the tests need from the program
+    tests: Any  # source text for assertions, and otherwise pairs of input and output
+
+
+def read_suite(ground_truth: Any, test: Any, entry_point: Any, stub: str) -> Suite:
+    """The tests in `test`, or else those in the gold."""
+    tests = ground_truth if _is_missing(test) else test
+    if _is_missing(tests):
+        raise UnreadableTests("there are no tests: the row needs `test`, or a gold with `inputs`")
+    if isinstance(tests, str) and tests.lstrip().startswith(("{", "[")):
+        tests = _from_json(tests)
+    if isinstance(tests, Mapping):
+        return _read_pairs(tests)
+    if not isinstance(tests, str):
+        lines = list(tests) if isinstance(tests, Iterable) else [tests]
+        if not all(isinstance(line, str) for line in lines):
+            raise UnreadableTests("tests must be Python text, a list of it, or {inputs, outputs}")
+        tests = "\n".join(line.strip() for line in lines)
+    return _read_assertions(tests, None if _is_missing(entry_point) else entry_point, stub)
+
+
+def _is_missing(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    if isinstance(value, float):
+        return value != value
+    return value is None or (isinstance(value, list | tuple) and not value)
+
+
+def _from_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise UnreadableTests(f"the tests are not valid JSON: {error}") from None
+
+
+def _read_pairs(gold: Mapping[str, Any]) -> Suite:
+    inputs, outputs, name = gold.get("inputs"), gold.get("outputs"), gold.get("fn_name")
+    if not isinstance(inputs, list | tuple) or not isinstance(outputs, list | tuple):
+        raise UnreadableTests(f"the tests need lists `inputs` and `outputs`, but have {list(gold)}")
+    if not inputs or len(inputs) != len(outputs):
+        raise UnreadableTests(f"the tests have {len(inputs)} inputs and {len(outputs)} outputs")
+    pairs = list(zip(inputs, outputs, strict=True))
+    if not name:
+        return Suite("stdio", len(pairs), [], [(_text(i), _text(o)) for i, o in pairs])
+    # APPS wraps each result of some problems in a list, which a real list of one looks like.
+    wrapped = all(isinstance(output, list) and len(output) == 1 for output in outputs)
+    calls = []
+    for arguments, output in pairs:
+        if isinstance(arguments, str):
+            arguments = [_from_json(line) for line in arguments.split("\n") if line.strip()]
+            output = _from_json(output) if isinstance(output, str) else output
+        elif not isinstance(arguments, list | tuple):
+            raise UnreadableTests("with `fn_name`, each input must be a list of arguments")
+        calls.append((arguments, [output, output[0]] if wrapped else [output]))
+    return Suite("calls", len(calls), [name, "Solution"], calls)
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return "".join(_text(line) for line in value)
+    if not isinstance(value, str | int | float):
+        raise UnreadableTests(f"standard input and output must be text, not {value!r:.40}")
+    return str(value).removesuffix("\n") + "\n"
+
+
+def _read_assertions(source: str, entry_point: str | None, stub: str) -> Suite:
+    tree = syntax.parse(source)
+    if tree is None:
+        raise UnreadableTests(f"the tests are not valid Python: {source!r:.80}")
+    given = ast.parse(stub).body
+    check = next(
+        (n for n in tree.body if isinstance(n, syntax.Function) and n.name == "check"), None
+    )
+    if check and not any("check" in syntax.names_used(n) for n in tree.body if n is not check):
+        entry_point = entry_point or (getattr(given[-1], "name", None) if given else None)
+        if not entry_point:
+            raise UnreadableTests("the tests define `check`, but the row has no `entry_point`")
+        tree.body += _statements(f"check({entry_point})")
+
+    count = _mark_tests(tree.body, 0)
+    if check:
+        count = _mark_tests(check.body, count)
+    if check and not count and any(isinstance(n, ast.Assert | ast.Raise) for n in ast.walk(tree)):
+        check.body, count = [_as_test(check.body, 0)], 1
+    if not count:
+        raise UnreadableTests("the tests assert nothing")
+
+    entry = syntax.names_used(_statements(entry_point)[0]) if entry_point else set()
+    tree.body[:0] = _helpers(given, syntax.names_free(tree) - entry, entry)
+    tree.body[:0] = _implied_imports(tree, entry)
+    free = syntax.names_free(tree) - {"__test__"}
+    # A program that supplied `abs` or `set` would be its own judge. Only a task that asks for
+    # nothing else, such as MBPP's `sum`, can be asking for a built-in name.
+    names = entry | (free - set(vars(builtins))) or (free if len(free) == 1 else set())
+    if not names:
+        raise UnreadableTests("the tests use nothing from the program: the row needs `entry_point`")
+    return Suite("assertions", count, sorted(names), ast.unparse(ast.fix_missing_locations(tree)))
+
+
+def _statements(source: str) -> list[ast.stmt]:
+    tree = syntax.parse(source)
+    if tree is None or not tree.body:
+        raise UnreadableTests(f"`entry_point` is not valid Python: {source!r:.80}")
+    return tree.body
+
+
+def _mark_tests(body: list[ast.stmt], count: int) -> int:
+    """Numbers the statements that are tests from `count` on, and returns the next number."""
+    for position, statement in enumerate(body):
+        if _is_test(statement):
+            body[position] = _as_test([statement], count)
+            count += 1
+    return count
+
+
+def _is_test(statement: ast.stmt) -> bool:
+    # `assert True`, which HumanEval is full of, would be a free mark.
+    if isinstance(statement, syntax.Definition) or not syntax.names_used(statement):
+        return False
+    for node in ast.walk(statement):
+        match node:
+            case ast.Assert():
+                return True
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name)):
+                if name.startswith("assert"):
+                    return True
+    return False
+
+
+def _as_test(body: list[ast.stmt], number: int) -> ast.stmt:
+    marker = ast.parse(f"__test__({number})", mode="eval").body
+    return ast.With([ast.withitem(marker)], body)
+
+
+def _helpers(given: list[ast.stmt], needed: set[str], entry: set[str]) -> list[ast.stmt]:
+    """What the tests use of the prompt's own code, so that the program cannot replace it."""
+    kept: list[ast.stmt] = []
+    for node in reversed(given):
+        if isinstance(node, syntax.Function):
+            unwritten = all(isinstance(s, ast.Expr | ast.Pass | ast.Raise) for s in node.body)
+            provides = set() if unwritten else {node.name}
+        elif isinstance(node, ast.Import | ast.ImportFrom | ast.Assign):
+            provides = syntax.names_bound(node)
+        else:
+            continue
+        if (provides - entry) & (needed | {"*"}):
+            kept.insert(0, node)
+            needed = needed | syntax.names_free(node)
+    return kept
+
+
+def _implied_imports(tree: ast.Module, entry: set[str]) -> list[ast.stmt]:
+    """MBPP's tests use `math.isclose` and leave the import to the program."""
+    bases = {
+        node.value.id
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
+    }
+    return [
+        ast.Import([ast.alias(_MODULE_ALIASES.get(name, name), name)])
+        for name in sorted(bases & syntax.names_free(tree) - entry)
+        if name in sys.stdlib_module_names or name in _MODULE_ALIASES
+    ]
