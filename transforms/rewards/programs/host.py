@@ -1,0 +1,118 @@
+"""The program's side of the channel. The program can subvert all of it, so none is trusted."""
+
+import builtins
+import io
+import os
+import site
+import sys
+import types
+from typing import Any
+
+from . import limits, wire
+
+_RECURSION_LIMIT = 10_000
+_STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+_OPERATIONS: dict[str, Any] = {
+    "getattr": getattr,
+    "setattr": setattr,
+    "getitem": lambda target, key: target[key],
+    "bool": bool,
+    "len": len,
+    "str": str,
+    "iter": lambda target: (item for item in target),
+    "next": next,
+}
+
+
+def serve(channel: wire.Channel, sandboxed: bool) -> None:
+    request = channel.receive()
+    site.setquit()
+    sys.argv = ["solution.py"]
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    sys.set_int_max_str_digits(0)
+    if request["names"]:
+        limits.confine(sandboxed)
+        _serve_objects(channel, request["sources"], request["names"])
+    else:
+        _serve_runs(channel, request["sources"], sandboxed)
+
+
+def _execute(sources: list[str], name: str) -> dict[str, Any]:
+    module = sys.modules[name] = types.ModuleType(name)
+    for source in sources:
+        exec(compile(source, "solution.py", "exec", dont_inherit=True), vars(module))
+    return vars(module)
+
+
+def _serve_objects(channel: wire.Channel, sources: list[str], names: list[str]) -> None:
+    objects: dict[int, Any] = {}
+
+    def refer(value: Any) -> int:
+        objects[id(value)] = value
+        return id(value)
+
+    # Not `__main__`, so that a demonstration under the usual guard stays out of the way.
+    namespace = _execute(sources, "solution")
+    channel.send(wire.encode({name: namespace[name] for name in names if name in namespace}, refer))
+    while True:
+        operation, target, args, kwargs = wire.decode(channel.receive(), objects.__getitem__)
+        try:
+            if operation == "call":
+                result = target(*args, **kwargs)
+            else:
+                result = _OPERATIONS[operation](target, *args)
+        except Exception as error:
+            kind = next(k for k in type(error).__mro__ if k.__module__ == "builtins")
+            reply: list[Any] = ["raised", kind.__name__, str(error)]
+        else:
+            reply = ["returned", result, args if result is None else None]
+        channel.send(wire.encode(reply, refer))
+
+
+def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> None:
+    """Runs the script in a new process for each input."""
+    while True:
+        stdin, stdout = _nameless_file(), _nameless_file()
+        with open(stdin, "wb", closefd=False) as file:
+            file.write(channel.receive().encode(errors="replace"))
+            file.seek(0)
+        child = os.fork()
+        if child == 0:
+            channel.close()
+            _use_streams(stdin, stdout)
+            limits.confine(sandboxed)
+            _execute(sources, "__main__")
+            # The interpreter's own exit joins the script's threads and flushes its files.
+            return
+        status = os.waitpid(child, 0)[1]
+        size = os.fstat(stdout).st_size
+        finished = status == 0 and size < limits.OUTPUT_BYTES
+        channel.send(os.pread(stdout, size, 0).decode(errors="replace") if finished else None)
+        os.close(stdin)
+        os.close(stdout)
+
+
+def _nameless_file() -> int:
+    """A file and not a pipe: its size can be limited, and scripts ask `fstat` for it."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("stream")
+    import tempfile
+
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _use_streams(stdin: int, stdout: int) -> None:
+    os.dup2(stdin, 0)
+    os.dup2(stdout, 1)
+    # The old streams remember that they were pipes.
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    sys.stdout = open(1, "w", closefd=False)  # noqa: SIM115
+
+    def open_file(file: Any, *args: Any, **kwargs: Any) -> Any:
+        # These paths lead through /proc, which the sandbox lacks.
+        if isinstance(file, str) and file in _STREAMS:
+            file = os.dup(_STREAMS[file])
+        return io.open(file, *args, **kwargs)  # noqa: UP020
+
+    builtins.open = open_file
