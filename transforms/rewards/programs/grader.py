@@ -1,0 +1,90 @@
+"""The `code` reward: the share of its tests that a response's program passes.
+
+The program and the judge run in two sandboxes joined by a pair of pipes. Only the judge has the
+tests, and only the judge reports to this process.
+"""
+
+import contextlib
+import math
+from typing import Any
+
+from rollsift.errors import UserError
+
+from . import response, suites
+from .sandbox import HarnessError, SandboxError, pipe, start
+
+
+def grade(
+    solution_str: str,
+    ground_truth: Any = None,
+    *,
+    prompt: Any = None,
+    test: Any = None,
+    entry_point: str | None = None,
+    code_timeout: float = 10.0,
+    sandbox: bool = True,
+) -> float:
+    """The share of tests passed, or 0 if the program crashes or all take over `code_timeout`.
+
+    Raises `UnreadableTests` or `HarnessError` when the fault is not the program's.
+    """
+    if not 0 < code_timeout < math.inf:
+        raise UserError(f"--code_timeout must be a positive number of seconds, not {code_timeout}")
+    stub = response.stub_of(prompt)
+    suite = suites.read_suite(ground_truth, test, entry_point, stub)
+    sources = response.program_of(solution_str or "", stub, suite.names)
+    if not sources:
+        return 0.0
+    try:
+        return _count_passed(suite, sources, code_timeout, sandbox) / suite.count
+    except SandboxError as error:
+        raise SandboxError(_explain(error) if sandbox else f"Python failed: {error}") from error
+
+
+def check_sandbox() -> None:
+    """Raises `UserError` unless a correct program can be graded in the sandbox."""
+    suite = suites.read_suite({"inputs": ["1"], "outputs": ["1"]}, None, None, "")
+    try:
+        if not _count_passed(suite, ["import random; print(input())"], 30.0, sandboxed=True):
+            raise SandboxError("a correct program failed in it")
+    except HarnessError as error:
+        raise UserError(_explain(error)) from error
+
+
+def _count_passed(suite: suites.Suite, sources: list[str], seconds: float, sandboxed: bool) -> int:
+    job = {"role": "judge", "sources": sources, **vars(suite)}
+    with contextlib.ExitStack() as stack:
+        # Closed here once handed over, so that each side notices when the other dies.
+        with pipe() as requests, pipe() as replies:
+            host = stack.enter_context(
+                start({"role": "host"}, (requests[0], replies[1]), sandboxed)
+            )
+            judge = stack.enter_context(start(job, (replies[0], requests[1]), sandboxed))
+        host.wait_until_ready()
+        judge.wait_until_ready()
+        try:
+            verdict = judge.receive(seconds)
+        except TimeoutError:
+            return 0
+        except EOFError:
+            raise HarnessError("the process that runs the tests ended without a verdict") from None
+    if "failure" in verdict:
+        raise HarnessError(verdict["failure"])
+    return verdict["passed"]
+
+
+def _explain(error: HarnessError) -> str:
+    if "not on PATH" in str(error):
+        cure = "Install it on every worker (apt-get install bubblewrap, or dnf install bubblewrap)"
+    elif str(error).startswith("PermissionError: [Errno 13]"):
+        cure = "Under root, programs run as the user nobody: let all users read Python's files"
+    else:
+        cure = (
+            "bubblewrap needs user namespaces: check the sysctls user.max_user_namespaces and "
+            "kernel.apparmor_restrict_unprivileged_userns, and in a container, that its seccomp "
+            "and AppArmor profiles allow them"
+        )
+    return (
+        f"The code reward's sandbox cannot run here: {error}. {cure}. Or pass --unsafe_no_sandbox "
+        "to run the model's programs with your own access to files and the network."
+    )

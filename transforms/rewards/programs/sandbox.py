@@ -1,0 +1,242 @@
+"""Starts the harness inside bubblewrap, and ends it."""
+
+import contextlib
+import functools
+import json
+import os
+import selectors
+import shutil
+import signal
+import site
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, cast
+
+from . import limits
+
+_START_SECONDS = 30.0
+_STOP_SECONDS = 5.0
+_PACKAGE = Path(__file__).resolve().parent
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from programs.harness import main; main()"
+# Not the whole of /usr: container images often keep the project in /usr/src.
+_SYSTEM_PATHS = (
+    "/lib",
+    "/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/local/lib",
+    "/usr/share/zoneinfo",
+    "/etc/ld.so.cache",
+    "/etc/alternatives",
+)
+_ENVIRONMENT = {
+    "LC_ALL": "C.UTF-8",
+    "PYTHONUTF8": "1",
+    "PYTHONHASHSEED": "0",
+    # Each thread of a numerical library, or arena of malloc, reserves address space.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MALLOC_ARENA_MAX": "1",
+}
+
+
+class HarnessError(RuntimeError):
+    """The tests could not be run, through no fault of the program."""
+
+
+class SandboxError(HarnessError):
+    """The sandbox would not start."""
+
+
+class Harness:
+    """A running harness, as the worker sees it."""
+
+    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
+        self._process = process
+
+    def send(self, job: dict[str, Any]) -> None:
+        # A harness that has died is reported, with its own words, by `wait_until_ready`.
+        with (
+            contextlib.suppress(BrokenPipeError),
+            open(_fd(self._process.stdin), "wb", closefd=False) as pipe,
+        ):
+            pipe.write(json.dumps(job).encode() + b"\n")
+
+    def wait_until_ready(self) -> None:
+        try:
+            self.receive(_START_SECONDS)
+        except TimeoutError:
+            raise SandboxError(f"it did not start within {_START_SECONDS:g} s") from None
+        except EOFError:
+            complaint = os.read(_fd(self._process.stderr), 1 << 16).decode(errors="replace")
+            raise SandboxError(complaint.strip().rpartition("\n")[2] or "it exited") from None
+
+    def receive(self, seconds: float) -> Any:
+        return json.loads(_read_until(b"\n", _fd(self._process.stdout), seconds))
+
+    def stop(self) -> None:
+        """Returns when every process in the sandbox has ended."""
+        try:
+            self._process.communicate(timeout=_STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            with self._process:
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def start(job: dict[str, Any], channel: tuple[int, int], sandboxed: bool) -> Iterator[Harness]:
+    """A harness that works on `job`, and talks to its peer on the descriptors in `channel`."""
+    become_nobody = sandboxed and _is_root()
+    with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as starting:
+            inherited = list(channel)
+            options = _bubblewrap() if sandboxed else []
+            if become_nobody:
+                info, gate = starting.enter_context(pipe()), starting.enter_context(pipe())
+                # With the read end too, bubblewrap survives writing to a worker that was killed.
+                inherited += [*info, gate[0]]
+                options += ["--info-fd", str(info[1]), "--userns-block-fd", str(gate[0])]
+                options += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+            root = "/harness" if sandboxed else str(_PACKAGE.parent)
+            try:
+                process = subprocess.Popen(
+                    [*options, _interpreter(), "-SPB", "-c", _BOOT, root],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    pass_fds=inherited,
+                    env=_environment(),
+                    cwd="/",
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise SandboxError(str(error)) from error
+            harness = Harness(process)
+            stack.callback(harness.stop)
+            if become_nobody:
+                _map_users(info[0], _fd(process.stdout))
+        settings = {"sandboxed": sandboxed, "become_nobody": become_nobody, "channel": channel}
+        harness.send({**job, **settings, "site_packages": _site_packages()})
+        yield harness
+
+
+@contextlib.contextmanager
+def pipe() -> Iterator[tuple[int, int]]:
+    ends = os.pipe()
+    try:
+        yield ends
+    finally:
+        for end in ends:
+            os.close(end)
+
+
+def _bubblewrap() -> list[str]:
+    executable = shutil.which("bwrap")
+    if executable is None:
+        raise SandboxError("bubblewrap (bwrap) is not on PATH")
+    if sys.platform != "linux" or os.uname().machine not in limits.MACHINES:
+        raise SandboxError(f"it needs Linux on {' or '.join(limits.MACHINES)}")
+    command = [executable, "--unshare-all", "--unshare-user", "--as-pid-1", "--cap-drop", "ALL"]
+    command += ["--hostname", "sandbox"]
+    if _can_size_tmpfs(executable):
+        command += ["--perms", "1777", "--size", str(limits.SCRATCH_BYTES), "--tmpfs", "/tmp"]
+    else:
+        command += ["--dir", "/tmp"]
+    for path in _visible_paths():
+        # Made one by one, since bubblewrap would make a mount's parents private to root.
+        for parent in reversed(Path(path).parents[:-1]):
+            command += ["--dir", str(parent)]
+        command += ["--ro-bind", path, path]
+    command += ["--dir", "/harness", "--ro-bind", str(_PACKAGE), "/harness/programs"]
+    command += ["--dir", "/dev"]
+    for device in ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"):
+        command += ["--dev-bind", device, device]
+    # All that is needed of /proc: the loader finds a relocatable Python's libraries by it.
+    command += ["--dir", "/proc", "--dir", "/proc/self"]
+    command += ["--symlink", _interpreter(), "/proc/self/exe"]
+    return [*command, "--remount-ro", "/", "--chdir", "/tmp"]
+
+
+@functools.cache
+def _can_size_tmpfs(executable: str) -> bool:
+    """Older versions cannot, and a writable /tmp would then be memory without a limit."""
+    try:
+        usage = subprocess.run([executable, "--help"], capture_output=True, check=False)
+    except OSError as error:
+        raise SandboxError(str(error)) from error
+    return b"--size" in usage.stdout
+
+
+def _interpreter() -> str:
+    """The real interpreter behind a virtual environment, whose own folder may be the project."""
+    return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+
+
+def _environment() -> dict[str, str]:
+    prefixes = dict.fromkeys(map(os.path.realpath, (sys.base_prefix, sys.base_exec_prefix)))
+    return {**_ENVIRONMENT, "PYTHONHOME": ":".join(prefixes)}
+
+
+def _site_packages() -> list[str]:
+    return [os.path.realpath(path) for path in site.getsitepackages() if os.path.isdir(path)]
+
+
+@functools.cache
+def _visible_paths() -> list[str]:
+    python = [
+        os.path.join(os.path.realpath(prefix), folder)
+        for prefix in (sys.base_prefix, sys.base_exec_prefix)
+        for folder in ("lib", sys.platlibdir)
+    ]
+    python += [os.path.realpath(sysconfig.get_path("stdlib")), _interpreter(), *_site_packages()]
+    paths: list[str] = []
+    for path in sorted({*_SYSTEM_PATHS, *python}):
+        if os.path.exists(path) and not any(Path(path).is_relative_to(seen) for seen in paths):
+            paths.append(path)
+    return paths
+
+
+def _is_root() -> bool:
+    """Whether this is a root with other users to become, and not an ordinary user's alias."""
+    if sys.platform != "linux" or os.getuid() != 0:
+        return False
+    ranges = [line.split() for line in Path("/proc/self/uid_map").read_text().splitlines()]
+    return any(0 <= limits.NOBODY - int(first) < int(count) for first, _, count in ranges)
+
+
+def _map_users(info: int, stdout: int) -> None:
+    """Adds `nobody` to the new user namespace, where bubblewrap would map root alone."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(info, selectors.EVENT_READ)
+        selector.register(stdout, selectors.EVENT_READ)
+        if info not in [key.fd for key, _ in selector.select(_START_SECONDS)]:
+            return  # bubblewrap has failed, and `wait_until_ready` will say why.
+    try:
+        child = json.loads(_read_until(b"}\n", info, _START_SECONDS))["child-pid"]
+        for table in ("uid_map", "gid_map"):
+            Path(f"/proc/{child}/{table}").write_text(f"0 0 1\n{limits.NOBODY} {limits.NOBODY} 1\n")
+    except OSError as error:
+        raise SandboxError(f"root could not hand it to the user nobody: {error}") from error
+
+
+def _read_until(end: bytes, fd: int, seconds: float) -> bytes:
+    deadline = time.monotonic() + seconds
+    data = b""
+    with selectors.DefaultSelector() as selector:
+        selector.register(fd, selectors.EVENT_READ)
+        while not data.endswith(end):
+            if not selector.select(deadline - time.monotonic()):
+                raise TimeoutError
+            # Messages are short, and a byte at a time never reads into the next one.
+            if not (byte := os.read(fd, 1)):
+                raise EOFError
+            data += byte
+    return data
+
+
+def _fd(stream: IO[bytes] | None) -> int:
+    return cast(IO[bytes], stream).fileno()
