@@ -1,6 +1,8 @@
 """The program's side of the channel. The program can subvert all of it, so none is trusted."""
 
 import builtins
+import ctypes
+import gc
 import io
 import os
 import site
@@ -71,6 +73,8 @@ def _serve_objects(channel: wire.Channel, sources: list[str], names: list[str]) 
 
 def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> None:
     """Runs the script in a new process for each input."""
+    # Otherwise each child's collector touches, and so copies, every page of this process.
+    gc.freeze()
     while True:
         stdin, stdout = _nameless_file(), _nameless_file()
         with open(stdin, "wb", closefd=False) as file:
@@ -94,8 +98,10 @@ def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> N
 
 def _nameless_file() -> int:
     """A file and not a pipe: its size can be limited, and scripts ask `fstat` for it."""
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("stream")
+    # From libc, since conda builds Python without `os.memfd_create`.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create and (fd := create(b"stream", 0)) >= 0:
+        return fd
     import tempfile
 
     with tempfile.TemporaryFile() as file:
