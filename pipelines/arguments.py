@@ -1,7 +1,7 @@
 """Reads a job from the command line and from a --config file."""
 
 import argparse
-import re
+import json
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -51,7 +51,9 @@ def _build_parser() -> argparse.ArgumentParser:
                 default = getattr(defaults, name)
                 shown = (
                     f" (default: {default})"
-                    if default not in (None, "", (), {}) and flag.metavar
+                    if default not in (None, "", (), {})
+                    and flag.metavar
+                    and "default" not in flag.help
                     else ""
                 )
                 names = [f"--{spelling}" for spelling in (name, flag.alias) if spelling]
@@ -144,8 +146,7 @@ def _read_config(path: str) -> dict[str, list[str]]:
             return [text for item in value for text in texts(item)]
         return [str(value).lower() if isinstance(value, bool) else str(value)]
 
-    return {
-        re.sub("^-+", "", str(name)).replace("-", "_"): texts(value)
-        for name, value in stored.items()
-        if value not in (None, [], {})
-    }
+    named = {str(name).lstrip("-").replace("-", "_"): value for name, value in stored.items()}
+    if isinstance(named.get("reward_kwargs"), dict):
+        named["reward_kwargs"] = json.dumps(named["reward_kwargs"], default=str)
+    return {name: texts(value) for name, value in named.items() if value not in (None, [], {})}

@@ -1,5 +1,7 @@
 """The pipeline. Building it checks everything that can be checked before any work."""
 
+from dataclasses import replace
+
 import apache_beam as beam
 
 from rollsift.errors import UserError
@@ -18,6 +20,7 @@ from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.formats.output_folder import OutputFolder
 from rollsift.transforms.formats.sources import entries_of
 from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
 
 def build(pipeline: beam.Pipeline, job: Job) -> OutputFolder:
@@ -30,7 +33,7 @@ def build(pipeline: beam.Pipeline, job: Job) -> OutputFolder:
         rows = (
             rows
             | GroupRolloutsByPrompt(job.group, temp_dir=work)
-            | ScoreRollouts(job.score)
+            | ScoreRollouts(job.score, device=job.select.device)
             | ComputeAdvantages(job.advantages, temp_dir=work)
             | DropUniformGroups(job.filter, temp_dir=work)
             | SelectTopBottomK(job.select)
@@ -45,7 +48,10 @@ def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollou
     output.check_not_a_source(
         Place.of(entry) for _, source in sources for entry in entries_of(source)
     )
-    reads = [read(source, job.read, joined=len(sources) > 1) for read, source in sources]
+    settings = job.read
+    if job.score.tokenizer and settings.pad_token_id is None:
+        settings = replace(settings, pad_token_id=load_tokenizer(job.score.tokenizer).pad_token_id)
+    reads = [read(source, settings, joined=len(sources) > 1) for read, source in sources]
     files = [file for read in reads for file in read.plan.files]
     output.check_not_a_source(file.place for file in files)
     for flag, complaint in reads[0].plan.absent.items():

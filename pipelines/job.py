@@ -1,6 +1,7 @@
 """A job: its command, its files, and the settings of each of its stages."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from rollsift.transforms import (
 from rollsift.transforms.core.options import Flag, flag
 from rollsift.transforms.core.redaction import redact
 
+_SECRET_NAME = re.compile(r"key|token$|secret|passw|auth|credential", re.I)
 RUN, PROMPTS = "run", "prompts"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
 
@@ -64,10 +66,14 @@ class Job:
         return {name: _without_secrets(value) for name, value in config.items()}
 
 
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_without_secrets(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+def _without_secrets(value: Any, name: str = "") -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item, key) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_without_secrets(item, name) for item in value]
+    if not isinstance(value, str):
+        return value
+    return "***" if _SECRET_NAME.search(name) else redact(value)
 
 
 def flags_of(command: str) -> dict[str, dict[str, Flag]]:

@@ -16,7 +16,7 @@ from rollsift.pipelines.progress import Progress
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.options import check
 from rollsift.transforms.formats.output_folder import OutputFolder, read_manifest
-from rollsift.transforms.rewards.scorer import stop_all_pools
+from rollsift.transforms.rewards import pools
 
 _POLL = 0.1
 _TIME_TO_STOP = 5.0
@@ -71,7 +71,7 @@ def _run(pipeline: beam.Pipeline, folder: OutputFolder, progress: Progress, loca
             raise _explain(MONITOR.failure)
     except BaseException:
         MONITOR.stopping.set()
-        stop_all_pools()
+        pools.stop_all()
         _end_children(others)
         MONITOR.wait_until_idle(_TIME_TO_STOP)
         ended.wait(_TIME_TO_STOP if local else 0)

@@ -7,6 +7,7 @@ from typing import Any
 from rollsift.transforms.core.reasons import Reason
 
 Manifest = dict[str, Any]
+_MOST_SOURCES = 12
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -70,6 +71,9 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         for name, about in manifest["rewards"].items()
     ]
     yield f"Reward     {' + '.join(parts)}: mean {reward['mean']:.4g}, std {reward['std']:.4g}"
+    for name, about in manifest["rewards"].items():
+        if about["seconds"] or about["by_data_source"] or len(manifest["rewards"]) > 1:
+            yield from _one_reward(name, about)
     if manifest["rollouts"]["kept"]:
         mean = round(manifest["advantage"]["kept_mean"], 2) + 0.0
         line = f"Advantage  {manifest['config']['estimator']}: mean {mean:.2f} over the kept rows"
@@ -77,6 +81,27 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         yield line + (" (0 with --k all)" if cut else "")
         yield f"Device     {manifest['device']}"
     yield ""
+
+
+def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
+    mean = (
+        "no score" if about["mean"] is None else f"mean {about['mean']:.4g} of {about['scored']:,}"
+    )
+    failures = ", ".join(f"{count:,} {reason}" for reason, count in about["failures"].items())
+    yield f"  {name}: {mean}; {failures or 'no failures'}"
+    sources = sorted(about["by_data_source"].items(), key=lambda item: -item[1]["scored"])
+    for source, figures in sources[:_MOST_SOURCES]:
+        yield f"    {source}: mean {figures['mean']:.4g} of {figures['scored']:,}"
+    if len(sources) > _MOST_SOURCES:
+        yield f"    and {len(sources) - _MOST_SOURCES:,} more data sources in the manifest"
+    if time := about["seconds"]:
+        slowest = (f"{r['rollout_id']} ({_duration(r['seconds'])})" for r in time["slowest"][:3])
+        typical = f"median {_duration(time['median'])}, 99th percentile {_duration(time['p99'])}"
+        yield f"    time: {typical}; slowest {', '.join(slowest)}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 
 def _written(manifest: Manifest, output: str, seconds: float) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rollsift.errors import RunError
-from rollsift.transforms.core import columns, filtering, positions
+from rollsift.transforms.core import filtering, positions
 from rollsift.transforms.core.moments import Moments
 from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.selection import DEVICE
@@ -14,8 +14,8 @@ from rollsift.transforms.core.tally import Count, Tally
 from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS
 from rollsift.transforms.formats.plan import MALFORMED, SPLIT
 from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, WRITTEN
+from rollsift.transforms.rewards import statistics
 from rollsift.transforms.rewards.budget import commonest_failure
-from rollsift.transforms.rewards.combining import SAMPLES, SPEC, TOP_MEAN, TOP_PERCENTS
 
 
 def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,7 +33,6 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
     kept = {Kind.PROMPT: tally.counts[Count.PROMPTS_JOINED], Kind.ROLLOUT: 0, main: written}
     accounts = {kind: _account(tally, kind, kept[kind]) for kind in Kind}
     groups = tally.group_sizes.total()
-    reward = tally.moments.get(columns.REWARD, Moments())
     return {
         "format_version": FORMAT_VERSION,
         "config": dict(config),
@@ -52,19 +51,10 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
             "min_size": min(tally.group_sizes, default=0),
             "max_size": max(tally.group_sizes, default=0),
         },
-        "reward": {
-            "mean": reward.mean(),
-            "std": reward.std(),
-            "top_means": {
-                str(p): tally.moments.get((TOP_MEAN, p), Moments()).mean() for p in TOP_PERCENTS
-            },
-        },
-        "rewards": {
-            reward.name: {"spec": str(reward.source), "weight": reward.weight}
-            for reward in sorted(tally.all_of(SPEC), key=lambda reward: reward.name)
-        },
+        "reward": statistics.describe_total(tally),
+        "rewards": statistics.describe_each(tally),
         "advantage": {"kept_mean": tally.moments.get(KEPT_ADVANTAGE, Moments()).mean()},
-        "samples": _samples(tally),
+        "samples": statistics.describe_samples(tally),
         "warnings": list(_warnings(tally, accounts, main)),
         "shards": files[DATA],
         "reject_files": files[REJECTS],
@@ -88,11 +78,6 @@ def _fields(tally: Tally, kind: Kind) -> dict[str, list[str]]:
     for field, column in sorted((field, column) for of, field, column in tally.taken if of == kind):
         taken.setdefault(field, []).append(column)
     return taken
-
-
-def _samples(tally: Tally) -> list[dict[str, Any]]:
-    sources = sorted(key for key in tally.earliest if isinstance(key, tuple) and key[0] == SAMPLES)
-    return [dict(item[-1]) for key in sources for item in tally.earliest[key].items]
 
 
 def _warnings(tally: Tally, accounts: dict[Kind, dict[str, Any]], main: Kind) -> Iterator[str]:

@@ -7,17 +7,23 @@ import pyarrow as pa
 
 from rollsift.transforms.core import columns
 from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.settings import ScoreSettings
-from rollsift.transforms.rewards.scorer import ScorePlan, Scorer
+from rollsift.transforms.core.options import check_choice
+from rollsift.transforms.core.settings import DEVICES, ScoreSettings
+from rollsift.transforms.rewards.score_plan import ScorePlan
+from rollsift.transforms.rewards.scorer import Scorer
 from rollsift.transforms.rows import Rows, Stage, apply, as_rows
 
 
 class ScoreRollouts(Stage):
-    """Adds `reward` and a `reward_NAME` for each reward, and rejects the rollouts that failed."""
+    """Adds `reward` and a `reward_NAME` for each reward, and rejects the rollouts that failed.
 
-    def __init__(self, settings: ScoreSettings | None = None) -> None:
+    `device` is where reward models run.
+    """
+
+    def __init__(self, settings: ScoreSettings | None = None, *, device: str = "auto") -> None:
         super().__init__()
-        self._plan = ScorePlan(settings or ScoreSettings())
+        check_choice("device", device, DEVICES)
+        self._plan = ScorePlan(settings or ScoreSettings(), device)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         def rehearsal(no_rows: pa.RecordBatch) -> Outcome:

@@ -1,5 +1,6 @@
 """The names of the columns that stages share, and the ways to add and read them."""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -30,6 +31,7 @@ FIRST_POSITION = WORKING + "first_position"  # of the group's first rollout, kep
 FIRST_ITEM = WORKING + "first_item"
 GROUP_ROW = WORKING + "group_row"  # the group's statistics from before the selection
 REWARD_VECTOR = WORKING + "reward_vector"
+UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"
 SORT_KEY = WORKING + "sort_key"
 ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score
@@ -42,6 +44,7 @@ IS_ID = b"rollsift:is_id"  # the input column that holds the prompt id
 WEIGHT = b"rollsift:weight"  # marks a reward_NAME column
 CALLED = b"rollsift:called"  # marks the column of a reward that is a function
 RUN_SIZE = b"rollsift:run_size"  # on the group id: how many rollouts the run has read
+SAMPLED = b"rollsift:sampled"  # the values in the heads of the files, as JSON
 OURS = b"rollsift:ours"  # added by a stage
 
 
@@ -55,6 +58,10 @@ def advantage_column(name: str) -> str:
 
 def marked(field: pa.Field, key: bytes) -> bool:
     return key in (field.metadata or ())
+
+
+def sampled_values(field: pa.Field) -> list[str]:
+    return json.loads((field.metadata or {}).get(SAMPLED, "[]"))
 
 
 def reward_weights(schema: pa.Schema) -> dict[str, float]:

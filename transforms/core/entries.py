@@ -21,7 +21,8 @@ def in_schema(schema: pa.Schema) -> list[tuple[str, str]]:
 
 def publish(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Names each entry KEY, or REWARD_KEY with several rewards or if KEY is a column of ours."""
-    several = len(columns.reward_weights(batch.schema)) > 1
+    penalties = columns.UNPENALISED in batch.schema.names
+    several = len(columns.reward_weights(batch.schema)) - penalties > 1
     for reward, key in in_schema(batch.schema):
         ours = [field.name for field in batch.schema if columns.marked(field, columns.OURS)]
         wanted = f"{reward}_{key}" if several else key

@@ -59,15 +59,24 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
 
 
 def _metric(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]:
+    returned = entries.in_schema(batch.schema)
     if name is None:
-        name = DEFAULT_METRIC if fields.find(batch.schema, DEFAULT_METRIC) else columns.REWARD
+        if fields.find(batch.schema, DEFAULT_METRIC):
+            return _metric(batch, DEFAULT_METRIC)
+        total = _metric(batch, columns.REWARD)[1]
+        if all(key != DEFAULT_METRIC for _, key in returned):
+            return columns.REWARD, total
+        # Row by row, so that it does not matter which rows share a batch with one that has it.
+        own = _metric(batch, DEFAULT_METRIC)[1]
+        return columns.REWARD, np.where(np.isnan(own), total, own)
     if name == columns.REWARD:
-        return name, as_floats(fields.require(batch, name, "the filter"))
+        held_in = columns.UNPENALISED if columns.UNPENALISED in batch.schema.names else name
+        return name, as_floats(fields.require(batch, held_in, "the filter"))
     if name in columns.reward_weights(batch.schema):
         return name, as_floats(batch[columns.reward_column(name)])
     sources = [
         batch[entries.working_name(reward, key)]
-        for reward, key in entries.in_schema(batch.schema)
+        for reward, key in returned
         if name in (key, f"{reward}_{key}")
     ]
     # A function may yet return an entry of this name, so only without one is it an error now.

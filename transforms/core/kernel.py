@@ -16,6 +16,10 @@ def choose_device(wanted: str) -> str:
     return "cpu"
 
 
+def count_devices(device: str) -> int:
+    return torch.cuda.device_count() if device == "cuda" else 1
+
+
 def top_bottom_mask(
     group: torch.Tensor, score: torch.Tensor, tie: torch.Tensor, top: int, bottom: int
 ) -> torch.Tensor:

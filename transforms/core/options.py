@@ -1,5 +1,7 @@
 """Declares a setting together with the flag that sets it."""
 
+import contextlib
+import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -64,6 +66,20 @@ def field_and_number(text: str) -> tuple[str, float]:
     if not name:
         raise ValueError("FIELD=NUMBER")
     return name, number(value)
+
+
+def key_and_value(text: str) -> tuple[str, str]:
+    key, _, value = text.rpartition("=")
+    if not key:
+        raise ValueError("KEY=VALUE")
+    return key, value
+
+
+def json_object(text: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        if isinstance(value := json.loads(text), dict):
+            return value
+    raise ValueError('a JSON object, such as \'{"method": "strict"}\'')
 
 
 def byte_size(text: str) -> int:

@@ -1,6 +1,7 @@
 """Each stage's settings. The flags and their help are derived from these classes."""
 
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,11 +17,19 @@ from rollsift.transforms.core.options import (
     field_and_number,
     flag,
     integer,
+    json_object,
+    key_and_value,
     number,
     word_or,
 )
 
 DEFAULT_K = 2
+DEVICES = ("auto", "cpu", "cuda")
+BUILT_IN_REWARDS = ("math", "code", "exact_match", "format", "auto")
+REWARD_FORMS = (
+    f"{', '.join(BUILT_IN_REWARDS)}, column:FIELD, vector:FIELD, file.py:function, "
+    "package.module:function, model:NAME or an http(s):// address"
+)
 
 
 def _column_of(what: str, **how: Any) -> Any:
@@ -93,12 +102,49 @@ class ScoreSettings:
     reward: Sequence[str] = flag(
         (),
         "[NAME=]SPEC",
-        "column:FIELD, vector:FIELD, file.py:function or package.module:function; repeatable "
-        "(default: a stored rm_scores, reward or score column)",
+        f"{REWARD_FORMS}; repeatable "
+        "(default: a stored rm_scores, reward or score column, else auto)",
         collect=tuple,
     )
     reward_weights: Sequence[float] = flag(
         (), "W[,W...]", "one weight for each reward (default: 1 each)", parse=comma_list(number)
+    )
+    reward_kwargs: Mapping[str, Any] = flag(
+        {},
+        "JSON",
+        "further arguments for the rewards that take them; under a reward's name, for it alone",
+        parse=json_object,
+    )
+    source_reward: Mapping[str, str] = flag(
+        {},
+        "SOURCE=BUILT_IN",
+        "what auto chooses for a data source, which may hold *; repeatable",
+        parse=key_and_value,
+        collect=dict,
+    )
+    tokenizer: str | None = flag(None, "NAME", "decodes token ids, and counts a response's tokens")
+    format_pattern: str = flag(
+        r"<think>(?!.*<think>)(?:(?!</think>).)*</think>(?!.*</think>)\s*\S.*",
+        "REGEX",
+        "what the format reward matches a whole response against "
+        "(default: one <think> block, then an answer)",
+    )
+    code_timeout: float = flag(
+        10, "SECONDS", "the limit on a program, for all its tests", parse=number
+    )
+    unsafe_no_sandbox: bool = flag(False, None, "run the model's programs with your own access")
+    overlong_limit: int | None = flag(
+        None, "TOKENS", "add DAPO's penalty for responses near or over this length", parse=integer
+    )
+    overlong_buffer: int | None = flag(
+        None,
+        "TOKENS",
+        "how far before the limit the penalty starts (default: a fifth of it)",
+        parse=integer,
+    )
+    overlong_factor: float = flag(1, "X", "the size of the penalty at the limit", parse=number)
+    http_concurrency: int = flag(
+        8, "N", "requests at once from a machine to a reward server", parse=integer
     )
     timeout: float = flag(300, "SECONDS", "the limit on one reward call", parse=number)
     num_processes: int | None = flag(
@@ -137,7 +183,26 @@ class ScoreSettings:
             f"--on_failure is a number or 'reject', not {self.on_failure!r}",
         )
         check_at_least(1, num_processes=self.num_processes, reward_memory=self.reward_memory)
+        check_at_least(1, http_concurrency=self.http_concurrency)
         check_at_least(0, num_examine=self.num_examine)
+        self._check_built_ins()
+
+    def _check_built_ins(self) -> None:
+        check(self.code_timeout > 0, f"--code_timeout must be above 0, not {self.code_timeout}")
+        for name in self.source_reward.values():
+            check_choice("source_reward", name, [n for n in BUILT_IN_REWARDS if n != "auto"])
+        try:
+            re.compile(self.format_pattern)
+        except re.error as error:
+            raise UserError(f"--format_pattern is not a regular expression: {error}") from None
+        limit, buffer = self.overlong_limit, self.overlong_buffer
+        check_at_least(1, overlong_limit=limit, overlong_buffer=buffer)
+        check_at_least(0, overlong_factor=self.overlong_factor)
+        check(
+            limit is not None or (buffer is None and self.overlong_factor == 1),
+            "--overlong_buffer and --overlong_factor need --overlong_limit",
+        )
+        check((buffer or 0) <= (limit or 0), "--overlong_buffer is above --overlong_limit")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,11 +263,11 @@ class SelectSettings:
     )
     top_k: int | None = flag(None, "N", "keep the N highest, in place of --k", parse=integer)
     bottom_k: int | None = flag(None, "N", "keep the N lowest, in place of --k", parse=integer)
-    device: str = flag("auto", "auto|cpu|cuda", "where the selection runs")
+    device: str = flag("auto", "auto|cpu|cuda", "where the selection and reward models run")
     seed: int = flag(42, "N", "decides between equal advantages", parse=integer)
 
     def __post_init__(self) -> None:
-        check_choice("device", self.device, ("auto", "cpu", "cuda"))
+        check_choice("device", self.device, DEVICES)
         check(
             self.k is None or (self.top_k is None and self.bottom_k is None),
             "--k sets both ends; give it, or --top_k and --bottom_k",

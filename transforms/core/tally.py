@@ -51,6 +51,7 @@ class Tally:
     counts: Counter[Count] = field(default_factory=Counter)
     calls: Counter[str] = field(default_factory=Counter)  # by reward
     failures: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # reward, reason, sort
+    times: Counter[tuple[str, int]] = field(default_factory=Counter)  # by reward and bin
     moments: dict[Hashable, Moments] = field(default_factory=dict)
     earliest: dict[Hashable, Earliest] = field(default_factory=dict)
     facts: set[tuple[str, Any]] = field(default_factory=set)

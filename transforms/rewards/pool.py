@@ -4,62 +4,42 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from socket import socket
-from typing import Any
 
 from rollsift.errors import RunError, UserError
 from rollsift.transforms.core.monitor import MONITOR, Cancelled
-from rollsift.transforms.rewards import machine
+from rollsift.transforms.rewards.jobs import Job
+from rollsift.transforms.rewards.machine import Seat
 from rollsift.transforms.rewards.process import RewardProcess
-from rollsift.transforms.rewards.protocol import Setup
-from rollsift.transforms.rewards.results import Failure, Result
+from rollsift.transforms.rewards.protocol import Mishap, Setup, Takes
+from rollsift.transforms.rewards.results import Result
 
-_CHUNK_SECONDS = 0.05  # long enough to hide a round trip, short enough to share the work evenly
-_LARGEST_CHUNK = 2048
-_IDLE_SECONDS = 5.0  # then the seat is freed for another Beam process
-_POLL = 0.05
-
-
-class Job:
-    """One function over some rows."""
-
-    def __init__(
-        self,
-        function: int,
-        rows: list[int],
-        values: Callable[[str, list[int]], list[Any]],
-        observe: Callable[[list[int], list[Result]], None],
-    ) -> None:
-        """`values` gives a field for some rows. `observe` sees results early, and may raise."""
-        self.function, self.values, self.observe = function, values, observe
-        self.waiting = deque(rows)
-        self.results: dict[int, Result] = {}
-        self._size = len(rows)
-        self.done = threading.Event()
-        if not rows:
-            self.done.set()
-
-    def record(self, rows: list[int], results: list[Result]) -> None:
-        self.observe(rows, results)
-        self.results.update(zip(rows, results, strict=True))
-        if len(self.results) == self._size:
-            self.done.set()
+# Portions grow until they take so many seconds, or have so many rows: long enough to hide a round
+# trip, and short enough to share the work evenly.
+_PORTIONS = {
+    Takes.ONE_ROLLOUT: (0.05, 2048),
+    Takes.WHOLE_GROUPS: (0.5, 256),
+    Takes.SIMILAR_LENGTHS: (10.0, 2048),
+}
+_POLL, _IDLE = 0.05, 1.0
 
 
 class Pool:
-    def __init__(self, setup: Setup, size: int, run: str) -> None:
-        """Pools with the same `run` have `size` processes between them on one machine."""
-        self.setup, self.size, self._run = setup, size, run
+    def __init__(self, setup: Setup, size: int, name: str) -> None:
+        """Pools of one name have `size` processes between them on one machine."""
+        self.setup, self.size = setup, size
+        self.closed = False
         self._jobs: deque[Job] = deque()
         self._changed = threading.Condition()
-        self._closed = False
         self._error: BaseException | None = None
-        self._tenders = [_Tender(self) for _ in range(size)]
+        self._tenders = [_Tender(self, Seat(name, size)) for _ in range(size)]
         for tender in self._tenders:
             tender.start()
 
     def submit(self, job: Job) -> None:
-        self.give_back(job, [])
+        with self._changed:
+            if job:
+                self._jobs.append(job)
+            self._changed.notify_all()
 
     def wait(self, job: Job) -> dict[int, Result]:
         while not job.done.wait(_POLL):
@@ -76,63 +56,54 @@ class Pool:
 
     def stop(self, error: BaseException | None) -> None:
         with self._changed:
-            self._closed, self._error = True, self._error or error
+            self.closed, self._error = True, self._error or error
             self._changed.notify_all()
         if error:
             for tender in self._tenders:
                 tender.kill()
 
-    @property
-    def closed(self) -> bool:
-        return self._closed
-
-    def give_back(self, job: Job, rows: list[int]) -> None:
-        with self._changed:
-            job.waiting.extendleft(reversed(rows))
-            if job.waiting and job not in self._jobs:
-                self._jobs.appendleft(job) if rows else self._jobs.append(job)
-            self._changed.notify_all()
-
     def await_work(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self._closed, _IDLE_SECONDS)
-            return bool(self._jobs) and not self._closed
+            self._changed.wait_for(lambda: self._jobs or self.closed, _IDLE)
+            return bool(self._jobs) and not self.closed
 
-    def take(self, most: list[int]) -> tuple[Job, list[int]] | None:
-        """The next rows to call; `most` is the chunk size for each function."""
+    def take(self, portions: list[int]) -> tuple[Job, list[int]] | None:
         with self._changed:
             if not self._jobs:
                 return None
             job = self._jobs[0]
-            rows = [job.waiting.popleft() for _ in range(min(most[job.function], len(job.waiting)))]
-            if not job.waiting:
+            rows = job.take(portions[job.reward])
+            if not job:
                 self._jobs.popleft()
             return job, rows
 
-    def take_seat(self) -> socket | None:
-        return machine.take_seat(self._run, self.size)
+    def give_back(self, job: Job, rows: list[int], how: Callable[[list[int]], None]) -> None:
+        with self._changed:
+            if not job:
+                self._jobs.appendleft(job)
+            how(rows)
+            self._changed.notify_all()
 
 
 class _Tender(threading.Thread):
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, seat: Seat) -> None:
         super().__init__(name="rollsift-reward", daemon=True)
-        self._pool = pool
-        self._seat: socket | None = None
+        self._pool, self._seat = pool, seat
         self._process: RewardProcess | None = None
-        self._fields: list[list[str]] = []
-        self._chunk = [1] * len(pool.setup.functions)
+        self._portions = [1] * len(pool.setup.rewards)
+        self._fit_in_memory = [1 << 30] * len(pool.setup.rewards)
 
     def run(self) -> None:
         pool = self._pool
         try:
             while not pool.closed:
                 if not pool.await_work():
-                    self._leave()
-                    continue
-                self._seat = self._seat or pool.take_seat()
-                if not self._seat:
+                    self._seat.stop_waiting()
+                    if self._seat.is_wanted():  # by another Beam process
+                        self._leave()
+                elif not self._seat.take():
                     time.sleep(_POLL)
-                elif work := pool.take(self._chunk):
+                elif work := pool.take(self._portions):
                     self._call(*work)
         except BaseException as error:
             pool.stop(error)
@@ -143,34 +114,40 @@ class _Tender(threading.Thread):
         while rows:
             process = self._process or self._start_process()
             began = time.monotonic()
-            arguments = [job.values(field, rows) for field in self._fields[job.function]]
-            results, ending = process.run(job.function, arguments)
+            results, mishap = process.run(job.reward, job.values(rows))
             if self._pool.closed:
                 return
-            if ending:
+            if not mishap:
+                self._resize(job, len(results), time.monotonic() - began)
+            elif mishap.fatal:
                 self._end_process()
-                # Memory may have leaked from earlier calls, so only a first call is blamed for it.
-                in_this_call = ending.call == len(results) and not ending.out_of_memory
-                if in_this_call or not process.calls:
-                    results.append(
-                        Result(failure=Failure(ending.reason, ending.detail, ending.detail))
-                    )
-            else:
-                fits = int(len(results) * _CHUNK_SECONDS / (time.monotonic() - began))
-                self._chunk[job.function] = max(1, min(fits, 4 * len(results), _LARGEST_CHUNK))
             job.record(rows[: len(results)], results)
             rows = rows[len(results) :]
-            if not ending:
-                self._pool.give_back(job, rows)
+            if not rows:
                 return
+            if not mishap:
+                return self._pool.give_back(job, rows, job.put_back)
+            if job.takes != Takes.ONE_ROLLOUT and len(rows) > 1:
+                if mishap.out_of_memory and job.takes == Takes.SIMILAR_LENGTHS:
+                    self._portions[job.reward] = self._fit_in_memory[job.reward] = len(rows) // 2
+                return self._pool.give_back(job, rows, job.divide)
+            if _is_to_blame(mishap, len(results), process):
+                job.record(rows[:1], [Result(failure=mishap.failure, seconds=mishap.seconds)])
+                rows = rows[1:]
+
+    def _resize(self, job: Job, rows: int, seconds: float) -> None:
+        aim, most = _PORTIONS[job.takes]
+        aim = min(aim, self._pool.setup.settings.timeout / 10)
+        fits = min(int(rows * aim / seconds), 4 * max(rows, self._portions[job.reward]))
+        self._portions[job.reward] = max(1, min(fits, most, self._fit_in_memory[job.reward]))
 
     def _start_process(self) -> RewardProcess:
-        self._process = process = RewardProcess(self._pool.setup)
+        self._process = process = RewardProcess(self._pool.setup._replace(seat=self._seat.number))
         if self._pool.closed:
             raise Cancelled
         try:
-            self._fields = process.load()
-        except UserError as error:  # it loaded when the run was planned
+            process.load()
+        except UserError as error:  # it passed its check when the run was planned
             raise RunError(str(error)) from None
         return process
 
@@ -185,6 +162,10 @@ class _Tender(threading.Thread):
 
     def _leave(self) -> None:
         self._end_process()
-        if self._seat:
-            self._seat.close()
-            self._seat = None
+        self._seat.leave()
+
+
+def _is_to_blame(mishap: Mishap, call: int, process: RewardProcess) -> bool:
+    """If not, the rollout is tried again as the first call of a new process."""
+    # Memory may have leaked from earlier calls, and a process may die between two calls.
+    return (mishap.call == call and not mishap.out_of_memory) or not process.calls

@@ -13,8 +13,9 @@ from typing import Any
 import rollsift
 from rollsift.errors import UserError
 from rollsift.transforms.core.reasons import Reason
-from rollsift.transforms.rewards.protocol import IDLE, Ending, Setup, send
-from rollsift.transforms.rewards.results import Result
+from rollsift.transforms.rewards.loading import cannot_load
+from rollsift.transforms.rewards.protocol import IDLE, Mishap, Needs, Setup, send
+from rollsift.transforms.rewards.results import Failure, Result
 
 _TIME_TO_EXIT = 1.0
 # A fork would inherit held locks, and multiprocessing's spawn would import Beam again.
@@ -44,28 +45,27 @@ class RewardProcess:
         os.close(replies_out)
         self._tasks, self._replies = os.fdopen(tasks_out, "wb"), os.fdopen(replies_in, "rb")
 
-    def load(self) -> list[list[str]]:
-        """Waits for the imports. Returns the fields that each function takes."""
+    def load(self) -> list[Needs]:
+        """Waits for the imports."""
         reply = self._ask(self._setup)
-        if isinstance(reply, Ending):
-            names = ", ".join(map(str, self._setup.functions))
-            raise UserError(f"the reward {names} cannot be imported: {reply.detail}")
+        if isinstance(reply, Mishap):
+            raise cannot_load(self._setup.rewards, reply.failure.detail)
         if isinstance(reply, UserError):
             raise reply
         return reply
 
-    def run(self, reward: int, arguments: list[list[Any]]) -> tuple[list[Result], Ending | None]:
-        """The results of the first so many rows, and why the process is gone, if it is."""
-        ending = self._ask((reward, arguments))
+    def run(self, reward: int, fields: dict[str, list[Any]]) -> tuple[list[Result], Mishap | None]:
+        """The results of the first so many rows, and what befell the next call, if anything."""
+        mishap = self._ask((reward, fields))
         saved = io.BytesIO(os.pread(self._results, os.fstat(self._results).st_size, 0))
         os.ftruncate(self._results, 0)
         os.lseek(self._results, 0, os.SEEK_SET)
-        results = []
+        results: list[Result] = []
         with contextlib.suppress(EOFError):
             while True:
-                results.append(Result.unpack(marshal.load(saved)))
+                results += map(Result.unpack, marshal.load(saved))
         self.calls += len(results)
-        return results, ending
+        return results, mishap
 
     def _ask(self, message: Any) -> Any:
         with contextlib.suppress(BrokenPipeError):  # the reply says why
@@ -73,7 +73,7 @@ class RewardProcess:
         try:
             return pickle.load(self._replies)
         except EOFError:
-            return Ending(IDLE, Reason.REWARD_CRASH, "its process was killed")
+            return Mishap(IDLE, Failure(Reason.REWARD_CRASH, "killed", "its process was killed"))
 
     def kill(self) -> None:
         """Any thread may call this."""
@@ -99,6 +99,6 @@ def _shared_file() -> int:
         return os.dup(file.fileno())
 
 
-def check_loadable(setup: Setup) -> None:
+def check_loadable(setup: Setup) -> list[Needs]:
     with contextlib.closing(RewardProcess(setup)) as process:
-        process.load()
+        return process.load()

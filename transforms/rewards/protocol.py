@@ -1,9 +1,13 @@
 """What a reward process and the pool say to each other."""
 
 import pickle
+from collections.abc import Callable
+from enum import Enum, auto
 from typing import IO, Any, NamedTuple
 
-from rollsift.transforms.rewards.spec import Function
+from rollsift.transforms.core.settings import ScoreSettings
+from rollsift.transforms.rewards.results import Failure
+from rollsift.transforms.rewards.spec import Reward
 
 # The stamp is shared memory: which call of the chunk is running, and since when.
 CALL, STARTED = 0, 1
@@ -11,18 +15,48 @@ IDLE, LOADING = -1, -2
 
 
 class Setup(NamedTuple):
-    functions: tuple[Function, ...]
+    rewards: tuple[Reward, ...]
+    settings: ScoreSettings
     path: tuple[str, ...]  # where the launcher finds its modules
-    timeout: float
     memory: int
+    device: str = "cpu"
+    seat: int = 0  # which of the machine's processes this is
+    check_only: bool = False  # nothing will be called, so what is slow to load is left out
 
 
-class Ending(NamedTuple):
-    """Why a worker is gone."""
+class Takes(Enum):
+    ONE_ROLLOUT = auto()
+    WHOLE_GROUPS = auto()
+    SIMILAR_LENGTHS = auto()
+
+
+class Needs(NamedTuple):
+    """What a reward wants to be called with. `inputs.py` knows the fields."""
+
+    fields: tuple[str, ...]
+    takes: Takes = Takes.ONE_ROLLOUT
+    required: tuple[str, ...] = ()  # columns without which a call is pointless
+    kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
+
+
+class Caller(NamedTuple):
+    """`call` takes a dict of the fields' values, and returns what a verl function does.
+
+    Unless it takes one rollout, the values are lists, and so is the result, in which an exception
+    stands for the failure of one rollout.
+    """
+
+    needs: Needs
+    call: Callable[[dict[str, Any]], Any]
+
+
+class Mishap(NamedTuple):
+    """A call that gave no results."""
 
     call: int  # the one that was running, or IDLE, or LOADING
-    reason: str
-    detail: str
+    failure: Failure
+    seconds: float = 0.0
+    fatal: bool = True  # the process is gone
     out_of_memory: bool = False
 
 

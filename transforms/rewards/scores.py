@@ -10,7 +10,7 @@ from rollsift.transforms.core import columns, fields, kinds, schemas
 from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.core.reasons import Reason
 from rollsift.transforms.rewards.results import LARGEST_SCORE, Failure, Result
-from rollsift.transforms.rewards.spec import Stored
+from rollsift.transforms.rewards.spec import Form, Reward
 
 _USUAL_COLUMNS = ("rm_scores", "reward", "score")
 
@@ -21,12 +21,14 @@ class Scores:
     failures: dict[int, Failure] = field(default_factory=dict)
     entries: dict[str, pa.Array] = field(default_factory=dict)
     vectors: pa.Array | None = None
+    seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
 def from_calls(results: dict[int, Result]) -> Scores:
     ordered = [results[row] for row in range(len(results))]
     scores = Scores(np.array([result.score for result in ordered], np.float64))
     scores.failures = {row: result.failure for row, result in enumerate(ordered) if result.failure}
+    scores.seconds = np.array([result.seconds for result in ordered], np.float64)
     keys = {key for result in ordered if result.entries for key in result.entries}
     for key in keys:
         scores.entries[key] = schemas.from_python([(r.entries or {}).get(key) for r in ordered])
@@ -37,10 +39,12 @@ def default_spec(batch: pa.RecordBatch) -> str:
     path = fields.find_any(batch.schema, _USUAL_COLUMNS)
     if path or fields.is_blank(batch):
         return f"column:{path[0] if path else columns.REWARD}"
+    if columns.DATA_SOURCE in batch.schema.names:
+        return "auto"
     numeric = [f.name for f in batch.schema if _holds_numbers(f)]
     raise UserError(
         f"there is no --reward, and no stored {', '.join(_USUAL_COLUMNS[:-1])} or "
-        f"{_USUAL_COLUMNS[-1]} column. Give --reward FILE.py:FUNCTION, or --reward column:NAME. "
+        f"{_USUAL_COLUMNS[-1]} column. Give --reward, as math, FILE.py:FUNCTION or column:NAME. "
         f"The numeric and boolean columns are: {', '.join(numeric) or 'none'}"
     )
 
@@ -52,24 +56,27 @@ def _holds_numbers(field: pa.Field) -> bool:
     return kinds.is_number(inner) or columns.marked(field, columns.UNTYPED)
 
 
-def from_column(batch: pa.RecordBatch, source: Stored) -> Scores:
-    stored = fields.require(batch, source.field, "--reward")
+def from_column(batch: pa.RecordBatch, reward: Reward) -> Scores:
+    is_vector = reward.form == Form.VECTOR
+    stored = fields.require(batch, reward.target, "--reward")
     is_list = kinds.is_list(stored.type)
     inner = stored.type.value_type if is_list else stored.type
-    prose = fields.find((f for f in batch.schema if columns.marked(f, columns.PROSE)), source.field)
-    no_vector = source.vector and not is_list and inner != pa.null()
+    prose = fields.find(
+        (f for f in batch.schema if columns.marked(f, columns.PROSE)), reward.target
+    )
+    no_vector = is_vector and not is_list and inner != pa.null()
     if prose or no_vector or pa.types.is_nested(inner):
-        wanted = "a list of numbers" if source.vector else "a number"
+        wanted = "a list of numbers" if is_vector else "a number"
         raise UserError(
-            f"the reward column {source.field!r} holds {kinds.describe(stored.type)}, not {wanted} "
-            "for each rollout. Name another with --reward column:FIELD"
+            f"the reward column {reward.target!r} holds {kinds.describe(stored.type)}, "
+            f"not {wanted} for each rollout. Name another with --reward column:FIELD"
         )
     vectors = None
     if is_list:
         lengths, items = kinds.lengths_of(stored), as_floats(stored.flatten())
         row, place = kinds.places_of(lengths)
         values = np.full(len(lengths), np.nan)
-        if source.vector:
+        if is_vector:
             values[row[place == 0]] = items[place == 0]
             broken = row[~(np.abs(items) <= LARGEST_SCORE)]
             vectors = kinds.make_lists(pa.array(items), lengths)

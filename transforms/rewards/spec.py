@@ -3,76 +3,96 @@
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any
 
 from rollsift.errors import UserError
+from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.core.settings import BUILT_IN_REWARDS, REWARD_FORMS, ScoreSettings
 
-_FORMS = "column:FIELD, vector:FIELD, file.py:function or package.module:function"
-
-
-@dataclass(frozen=True)
-class Stored:
-    field: str
-    vector: bool = False
-
-    def __str__(self) -> str:
-        return f"{'vector' if self.vector else 'column'}:{self.field}"
+OVERLONG = "overlong"
 
 
-@dataclass(frozen=True)
-class Function:
-    module: str  # a file's absolute path, or a module's name
-    name: str
+class Form(Enum):
+    COLUMN = auto()
+    VECTOR = auto()
+    PENALTY = auto()
+    FUNCTION = auto()
+    BUILT_IN = auto()
+    MODEL = auto()
+    SERVER = auto()
 
-    def __str__(self) -> str:
-        return f"{self.module}:{self.name}"
+
+_PREFIXES = {Form.COLUMN: "column:", Form.VECTOR: "vector:", Form.MODEL: "model:"}
 
 
 @dataclass(frozen=True)
 class Reward:
     name: str
-    source: Stored | Function
+    form: Form
+    target: str  # a field, MODULE:FUNCTION with any file's path absolute, a name, or an address
     weight: float = 1.0
+    kwargs: dict[str, Any] = field(default_factory=dict, compare=False)  # offered to it
+
+    def __str__(self) -> str:
+        return _PREFIXES.get(self.form, "") + redact(self.target)
+
+    @property
+    def is_called(self) -> bool:
+        return self.form not in (Form.COLUMN, Form.VECTOR, Form.PENALTY)
+
+    def is_built_in(self, *names: str) -> bool:
+        return self.form == Form.BUILT_IN and self.target in names
 
 
-def parse_rewards(specs: Sequence[str], weights: Sequence[float]) -> list[Reward]:
-    rewards: list[Reward] = []
-    for spec, weight in zip(specs, weights or [1.0] * len(specs), strict=False):
-        reward = parse_reward(spec, weight)
-        if any(reward.name == other.name for other in rewards):
-            raise UserError(
-                f"two rewards are named {reward.name!r}. Name one of them: --reward NAME=SPEC"
-            )
-        rewards.append(reward)
-    if sum(isinstance(r.source, Stored) and r.source.vector for r in rewards) > 1:
+def parse_rewards(specs: Sequence[str], settings: ScoreSettings) -> list[Reward]:
+    weights = settings.reward_weights or [1.0] * len(specs)
+    rewards = [_parse(spec, weight) for spec, weight in zip(specs, weights, strict=True)]
+    if settings.overlong_limit:
+        rewards.append(Reward(OVERLONG, Form.PENALTY, OVERLONG))
+    names = [reward.name for reward in rewards]
+    for name in names:
+        if names.count(name) > 1:
+            raise UserError(f"two rewards are named {name!r}. Name one of them: --reward NAME=SPEC")
+    if "status" in names:
+        raise UserError("a reward cannot be named 'status'. Name it: --reward NAME=SPEC")
+    if sum(reward.form == Form.VECTOR for reward in rewards) > 1:
         raise UserError("only one reward can be a vector:")
-    return rewards
+    given = settings.reward_kwargs
+    own = {name: given[name] for name in names if isinstance(given.get(name), dict)}
+    shared = {key: value for key, value in given.items() if key not in own}
+    return [replace(reward, kwargs=shared | own.get(reward.name, {})) for reward in rewards]
 
 
-def parse_reward(spec: str, weight: float) -> Reward:
+def _parse(spec: str, weight: float) -> Reward:
     named = re.match(r"([\w-]+)=", spec)
     # A folder may be called step=3.
     if named and os.path.isfile(spec.rpartition(":")[0]):
         named = None
-    source = _parse_source(spec[named.end() :] if named else spec)
-    default = source.field if isinstance(source, Stored) else source.name
+    form, target, default = _parse_source(spec[named.end() :] if named else spec)
     name = named[1] if named else re.sub(r"\W+", "_", default.rpartition(".")[2].strip())
-    if name == "status":
-        raise UserError("a reward cannot be named 'status'. Name it: --reward NAME=SPEC")
-    return Reward(name, source, weight)
+    return Reward(name, form, target, weight)
 
 
-def _parse_source(spec: str) -> Stored | Function:
-    kind, _, field = spec.partition(":")
-    if kind in ("column", "vector") and field:
-        return Stored(field, vector=kind == "vector")
+def _parse_source(spec: str) -> tuple[Form, str, str]:
+    """The form, the target, and the default name."""
+    if spec in BUILT_IN_REWARDS:
+        return Form.BUILT_IN, spec, spec
+    if spec.startswith(("http://", "https://")):
+        return Form.SERVER, spec, "http"
+    for form, prefix in _PREFIXES.items():
+        if spec.startswith(prefix) and (target := spec.removeprefix(prefix)):
+            return form, target, "rm" if form == Form.MODEL else target
     module, _, name = spec.rpartition(":")
     if module.endswith(".py") and name:
         path = os.path.abspath(os.path.expanduser(module))
         if not os.path.isfile(path):
             raise UserError(f"the reward file {module} does not exist")
-        return Function(path, name)
+        return Form.FUNCTION, f"{path}:{name}", name
     if re.fullmatch(r"[\w.]+", module) and name:
-        return Function(module, name)
+        return Form.FUNCTION, spec, name
     hint = f" Add the function's name, as in {spec}:compute_score" if spec.endswith(".py") else ""
-    raise UserError(f"--reward {spec!r} is none of {_FORMS}.{hint}")
+    if spec == OVERLONG:
+        hint = " The overlong penalty is set by --overlong_limit"
+    raise UserError(f"--reward {redact(spec)!r} is none of {REWARD_FORMS}.{hint}")

@@ -16,11 +16,12 @@ from typing import Any
 import psutil
 
 from rollsift.transforms.core.reasons import Reason
-from rollsift.transforms.rewards.protocol import CALL, IDLE, LOADING, STARTED, Ending, Setup
+from rollsift.transforms.rewards.protocol import CALL, IDLE, LOADING, STARTED, Mishap, Setup
+from rollsift.transforms.rewards.results import Failure
 
 _TICK = 0.02
 _SCAN = 0.25  # listing descendants reads every process of the machine, so it is done rarely
-_LEAST_TIME_TO_LOAD = 600
+_TIME_TO_LOAD = 3600  # a model may have to be downloaded
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -42,15 +43,15 @@ def tie_to_parent() -> None:
         score.write("1000")
 
 
-def watch(child: int, stamp: Any, setup: Setup) -> Ending | None:
+def watch(child: int, stamp: Any, setup: Setup) -> Mishap | None:
     """Returns once every descendant is gone; None if that was the pool's wish."""
     try:
-        return _wait_for_ending(child, stamp, setup)
+        return _wait_for_mishap(child, stamp, setup)
     finally:
         _kill_descendants(child)
 
 
-def _wait_for_ending(child: int, stamp: Any, setup: Setup) -> Ending | None:
+def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
     family, scanned = [psutil.Process(child)], time.monotonic()
     while not select.select([0], [], [], _TICK)[0]:
         status = _reap(child)
@@ -58,18 +59,24 @@ def _wait_for_ending(child: int, stamp: Any, setup: Setup) -> Ending | None:
         now, call = time.monotonic(), int(stamp[CALL])
         running = now - stamp[STARTED]
         if status is not None:
-            return Ending(call, Reason.REWARD_CRASH, _describe(status))
+            return Mishap(call, _failure(Reason.REWARD_CRASH, _describe(status)), running)
         if call == IDLE:
             continue
-        limit = max(setup.timeout, _LEAST_TIME_TO_LOAD) if call == LOADING else setup.timeout
+        limit = max(setup.settings.timeout, _TIME_TO_LOAD if call == LOADING else 0)
         if running > limit:
-            return Ending(call, Reason.REWARD_TIMEOUT, f"no result after {limit:g} s")
+            return Mishap(
+                call, _failure(Reason.REWARD_TIMEOUT, f"no result after {limit:g} s"), running
+            )
         if running > _TICK and now - scanned > _SCAN:
             family, scanned = psutil.Process().children(recursive=True), now
         if _resident(family) > setup.memory and _resident(family, shared_once=True) > setup.memory:
             detail = f"used over {setup.memory / 2**20:,.0f} MB of memory (--reward_memory)"
-            return Ending(call, Reason.REWARD_CRASH, detail, out_of_memory=True)
+            return Mishap(call, _failure(Reason.REWARD_CRASH, detail), running, out_of_memory=True)
     return None
+
+
+def _failure(reason: Reason, detail: str) -> Failure:
+    return Failure(reason, detail, detail)
 
 
 def _reap(child: int) -> int | None:

@@ -7,12 +7,24 @@ import pickle
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import IO, Any
 
 from rollsift.errors import UserError
 from rollsift.transforms.rewards import supervisor
-from rollsift.transforms.rewards.calling import Caller
-from rollsift.transforms.rewards.protocol import CALL, IDLE, LOADING, STARTED, Setup, send
+from rollsift.transforms.rewards.loading import load
+from rollsift.transforms.rewards.protocol import (
+    CALL,
+    IDLE,
+    LOADING,
+    STARTED,
+    Caller,
+    Mishap,
+    Setup,
+    Takes,
+    send,
+)
+from rollsift.transforms.rewards.results import Failure, Result, failure_of, one_for_each, result_of
 
 _TURN = 0.25  # seconds; the rest of a chunk then goes back, for any free worker to take
 
@@ -29,9 +41,8 @@ def main() -> None:
         child = os.fork()
         if child:
             tasks.close()
-            ending = supervisor.watch(child, stamp, setup)
-            if ending:
-                send(replies, ending)
+            if mishap := supervisor.watch(child, stamp, setup):
+                send(replies, mishap)
             os._exit(0)
         supervisor.tie_to_parent()
         _serve(setup, tasks, replies, results_fd, stamp)
@@ -43,34 +54,63 @@ def _serve(setup: Setup, tasks: IO[bytes], replies: IO[bytes], results: int, sta
     del sys.argv[1:]
     sys.path += [folder for folder in setup.path if folder not in sys.path]
     try:
-        callers = [Caller(function) for function in setup.functions]
+        callers = [load(reward, setup) for reward in setup.rewards]
     except UserError as error:
         send(replies, error)
         return
     stamp[CALL] = IDLE
-    send(replies, [caller.fields for caller in callers])
-    pid = os.getpid()
+    send(replies, [caller.needs for caller in callers])
     while True:
         try:
-            reward, arguments = pickle.load(tasks)
+            reward, fields = pickle.load(tasks)
         except EOFError:
             return
-        call, began = callers[reward], time.monotonic()
-        for index, row in enumerate(zip(*arguments, strict=True)):
-            now = time.monotonic()
-            if index and now - began > _TURN:
-                break
-            stamp[STARTED] = now
-            stamp[CALL] = index
-            result = call(row)
-            signal.alarm(0)  # one that the reward left running would hit the next rollout
-            if os.getpid() != pid:  # the reward forked, and this is its copy
-                os._exit(0)
-            # Each result is saved at once, so that a kill loses none, and wakes nobody.
-            os.write(results, marshal.dumps(result.pack()))
+        caller = callers[reward]
+        serve = _call_each if caller.needs.takes == Takes.ONE_ROLLOUT else _call_once
+        mishap = serve(caller, fields, results, stamp)
         stamp[CALL] = IDLE
-        send(replies, None)
+        send(replies, mishap)
 
 
-if __name__ == "__main__":
-    main()
+def _call_each(caller: Caller, fields: dict[str, list[Any]], results: int, stamp: Any) -> None:
+    began = time.monotonic()
+    for index, row in enumerate(zip(*fields.values(), strict=True)):
+        if index and time.monotonic() - began > _TURN:
+            break
+        value, failure, seconds = _guarded(
+            caller.call, dict(zip(fields, row, strict=True)), stamp, index
+        )
+        result = Result(failure=failure) if failure else result_of(value)
+        # Each result is saved at once, so that a kill loses none, and wakes nobody.
+        os.write(results, marshal.dumps([result.pack(seconds)]))
+
+
+def _call_once(
+    caller: Caller, fields: dict[str, list[Any]], results: int, stamp: Any
+) -> Mishap | None:
+    rollouts = len(next(iter(fields.values())))
+    values, failure, seconds = _guarded(
+        lambda f: one_for_each(caller.call(f), rollouts), fields, stamp, 0
+    )
+    if failure:
+        return Mishap(0, failure, seconds, fatal=False)
+    os.write(
+        results, marshal.dumps([result_of(value).pack(seconds / rollouts) for value in values])
+    )
+    return None
+
+
+def _guarded(
+    call: Callable[[dict[str, Any]], Any], fields: dict[str, Any], stamp: Any, index: int
+) -> tuple[Any, Failure | None, float]:
+    value, failure, pid = None, None, os.getpid()
+    stamp[STARTED] = time.monotonic()
+    stamp[CALL] = index
+    try:
+        value = call(fields)
+    except BaseException as error:  # sys.exit() in a reward ends only its own rollout
+        failure = failure_of(error)
+    signal.alarm(0)  # one that the reward left running would hit the next rollout
+    if os.getpid() != pid:  # the reward forked, and this is its copy
+        os._exit(0)
+    return value, failure, time.monotonic() - stamp[STARTED]

@@ -1,0 +1,49 @@
+"""The `exact_match` reward, for short answers in words."""
+
+import re
+import reprlib
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+_MARKED = re.compile(
+    r"<answer>((?:(?!<answer>).)*?)</answer>"
+    r"|\\boxed\{((?:[^{}]|\{[^{}]*+\})*+)\}"
+    r"|(?:\banswer\**+ ?:|\bthe (?:final )?answer is\b:?)[\s*]*+"
+    r"(?!\\boxed|\$\\boxed|<answer>)([^\n]*+)",
+    re.I | re.S,
+)
+# A sign or a point that belongs to a number stays: -5 is not 5, and 1.5 is not 15.
+_PUNCTUATION = re.compile(
+    r"(?!(?<!\w)-\d|\.\d|(?<=\d)[:/]\d)[-.,;:/!?'\"`*_()\[\]{}$\u2018-\u201f]"
+)
+_ARTICLES = {"a", "an", "the"}
+
+
+def grade(solution_str: str, ground_truth: Any) -> float:
+    golds = {_normalise(gold) for gold in _accepted(ground_truth)} - {""}
+    if not golds:
+        raise ValueError(f"the gold answer is missing or empty: {reprlib.repr(ground_truth)}")
+    answer = solution_str.rpartition("</think>")[2]
+    if "<think>" in answer:
+        return 0.0
+    if marked := _MARKED.findall(answer):
+        answer = "".join(marked[-1])
+    return float(_normalise(answer) in golds)
+
+
+def _accepted(gold: Any) -> list[str]:
+    if isinstance(gold, Mapping):
+        return _accepted(next((gold[k] for k in ("target", "answer", "text") if k in gold), None))
+    if isinstance(gold, list):
+        return [text for item in gold for text in _accepted(item)]
+    if isinstance(gold, float):
+        return [] if gold != gold else [str(int(gold) if gold.is_integer() else gold)]
+    return [] if gold is None else [str(gold)]
+
+
+def _normalise(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).casefold().replace("\\text{", "{")
+    words = _PUNCTUATION.sub(lambda mark: " " * (mark[0] in "-/"), text).split()
+    # Only a leading article goes: "A" may be a choice, and "vitamin A" is not "vitamin".
+    return " ".join(words[1:] if len(words) > 1 and words[0] in _ARTICLES else words)

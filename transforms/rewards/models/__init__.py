@@ -1,0 +1,1 @@
+"""Reward models, through transformers. These modules run in a reward process."""

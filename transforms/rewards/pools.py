@@ -1,0 +1,51 @@
+"""The pools of this process, which all its Beam workers share."""
+
+import threading
+from collections.abc import Callable
+
+from rollsift.transforms.core.monitor import Cancelled
+from rollsift.transforms.rewards.budget import EarlyBudget
+from rollsift.transforms.rewards.pool import Pool
+from rollsift.transforms.rewards.spec import Reward
+
+
+class Pools:
+    """One run's: a pool for each reward, which may be the same for several."""
+
+    def __init__(self, of: dict[Reward, Pool], max_failure_rate: float) -> None:
+        self.of = of
+        self.budget = EarlyBudget(max_failure_rate, sum(pool.size for pool in set(of.values())))
+        self.users = 0
+
+    def close(self, abandon: bool) -> None:
+        for pool in set(self.of.values()):
+            pool.close(Cancelled() if abandon else None)
+
+
+_RUNNING: dict[str, Pools] = {}
+_LOCK = threading.Lock()
+
+
+def join(run: str, start: Callable[[], Pools]) -> Pools:
+    with _LOCK:
+        if run not in _RUNNING:
+            _RUNNING[run] = start()
+        _RUNNING[run].users += 1
+        return _RUNNING[run]
+
+
+def leave(run: str, abandon: bool) -> None:
+    with _LOCK:
+        pools = _RUNNING[run]
+        pools.users -= 1
+        if pools.users:
+            return
+        del _RUNNING[run]
+    pools.close(abandon)
+
+
+def stop_all() -> None:
+    with _LOCK:
+        running = list(_RUNNING.values())
+    for pools in running:
+        pools.close(abandon=True)

@@ -1,0 +1,125 @@
+"""Decides which rewards a run has and which processes call them, and checks them beforehand."""
+
+import functools
+import os
+import sys
+import uuid
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, fields, schemas, sizes
+from rollsift.transforms.core.options import check
+from rollsift.transforms.core.settings import ScoreSettings
+from rollsift.transforms.rewards import data_sources, machine, scores
+from rollsift.transforms.rewards.inputs import check_needs
+from rollsift.transforms.rewards.pool import Pool
+from rollsift.transforms.rewards.pools import Pools
+from rollsift.transforms.rewards.process import check_loadable
+from rollsift.transforms.rewards.programs.grader import check_sandbox
+from rollsift.transforms.rewards.protocol import Needs, Setup
+from rollsift.transforms.rewards.spec import Form, Reward, parse_rewards
+from rollsift.transforms.rewards.tokenizer import load_tokenizer
+
+_LEAST_MEMORY = 512 * sizes.MB
+# Above the sandbox's own limit, at which a greedy program is wrong rather than a failed reward.
+_LEAST_MEMORY_FOR_CODE = 3072 * sizes.MB
+_check_sandbox_once = functools.cache(check_sandbox)
+
+
+class ScorePlan:
+    """Raises if a reward cannot be parsed or loaded."""
+
+    def __init__(self, settings: ScoreSettings, device: str) -> None:
+        self.settings, self._device = settings, device
+        self.run = uuid.uuid4().hex
+        self._path = tuple(os.path.abspath(folder) for folder in (*sys.path, os.curdir))
+        self._needs: dict[Reward, Needs] = {}
+        if settings.tokenizer:
+            load_tokenizer(settings.tokenizer)
+        self._rewards = (
+            self._load(parse_rewards(settings.reward, settings)) if settings.reward else []
+        )
+
+    def rewards(self, batch: pa.RecordBatch) -> list[Reward]:
+        """Also raises for rows that these rewards cannot score."""
+        if not self._rewards:
+            self._rewards = self._load(parse_rewards([scores.default_spec(batch)], self.settings))
+        for reward, needs in self._needs.items():
+            check_needs(batch, reward, needs, bool(self.settings.tokenizer))
+            if reward.is_built_in("auto"):
+                self._check_data_sources(batch)
+        return self._rewards
+
+    def needs(self, reward: Reward) -> Needs:
+        return self._needs[reward]
+
+    def _load(self, rewards: list[Reward]) -> list[Reward]:
+        if any(reward.is_built_in("code") for reward in rewards):
+            self._check_code()
+        for lane in _lanes(rewards):
+            setup = Setup(lane, self.settings, self._path, machine.memory(), check_only=True)
+            self._needs.update(zip(lane, check_loadable(setup), strict=True))
+        accepted = {name for needs in self._needs.values() for name in needs.kwargs}
+        for reward in rewards:
+            own = self.settings.reward_kwargs.get(reward.name)
+            if (
+                isinstance(own, dict)
+                and reward.is_called
+                and own.keys() <= set(self.needs(reward).kwargs)
+            ):
+                accepted.add(reward.name)
+        unused = [name for name in self.settings.reward_kwargs if name not in accepted]
+        check(not unused, f"no reward takes {', '.join(map(repr, unused))} of --reward_kwargs")
+        return rewards
+
+    def _check_code(self) -> None:
+        settings = self.settings
+        check(
+            settings.timeout > settings.code_timeout,
+            f"--timeout ({settings.timeout:g}) must be above --code_timeout "
+            f"({settings.code_timeout:g}), or a slow program would not count as wrong",
+        )
+        if not settings.unsafe_no_sandbox:
+            _check_sandbox_once()
+
+    def _check_data_sources(self, batch: pa.RecordBatch) -> None:
+        if fields.is_blank(batch):
+            return
+        # A row without a source is one failed rollout. A source without a reward stops the run.
+        found = pc.unique(schemas.as_text(batch[columns.DATA_SOURCE])).drop_null().to_pylist()
+        for source in (*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found):
+            name = data_sources.built_in_for(source, self.settings.source_reward)
+            if name is None:
+                raise UserError(data_sources.unknown(source))
+            if name == "code":
+                self._check_code()
+
+    def start_pools(self) -> Pools:
+        """Sized for the machine that this is called on."""
+        settings, pools = self.settings, {}
+        for number, lane in enumerate(_lanes(self._rewards)):
+            size, device = settings.num_processes or machine.cores(), "cpu"
+            if lane[0].form == Form.SERVER:
+                size = settings.http_concurrency
+            if lane[0].form == Form.MODEL:
+                from rollsift.transforms.core import kernel
+
+                device = kernel.choose_device(self._device)
+                size = kernel.count_devices(device)
+            runs_code = any(reward.is_built_in("code", "auto") for reward in lane)
+            least = _LEAST_MEMORY_FOR_CODE if runs_code else _LEAST_MEMORY
+            memory = settings.reward_memory or max(least, machine.memory() // (2 * size))
+            pool = Pool(
+                Setup(lane, settings, self._path, memory, device), size, f"{self.run}-{number}"
+            )
+            pools.update(dict.fromkeys(lane, pool))
+        return Pools(pools, settings.max_failure_rate)
+
+
+def _lanes(rewards: list[Reward]) -> list[tuple[Reward, ...]]:
+    """Functions share the cores. A model has its devices to itself, and a server its requests."""
+    shared = tuple(reward for reward in rewards if reward.form in (Form.FUNCTION, Form.BUILT_IN))
+    apart = [(reward,) for reward in rewards if reward.form in (Form.MODEL, Form.SERVER)]
+    return [lane for lane in (shared, *apart) if lane]
