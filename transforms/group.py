@@ -86,7 +86,7 @@ class GroupRolloutsByPrompt(Stage):
         function: Callable[..., Outcome],
     ) -> Rows:
         """Calls `function` with the rollouts, and any prompts, of each bucket of keys."""
-        lanes = [Kind.ROLLOUT, Kind.PROMPT][: len(sides)]
+        lanes, folder = [Kind.ROLLOUT, Kind.PROMPT][: len(sides)], self._folder
 
         def hashes(batch: pa.RecordBatch) -> np.ndarray:
             return hashes_of(key(batch))
@@ -94,7 +94,8 @@ class GroupRolloutsByPrompt(Stage):
         def plan(tally: Tally) -> list[_Bucket]:
             MONITOR.expect("scoring", tally.read[Kind.ROLLOUT])
             whole = tally.numbering(Kind.ROLLOUT), tally.read[Kind.ROLLOUT]
-            return [_Bucket(spans, *whole) for spans in buckets([Parked(tally, n) for n in lanes])]
+            waiting = [Parked(tally, lane).rekeyed(hashes, folder) for lane in lanes]
+            return [_Bucket(spans, *whole) for spans in buckets(waiting)]
 
         def treat(bucket: _Bucket) -> Outcome:
             rollouts, *prompts = (span.load_unsorted() for span in bucket.spans)
@@ -106,7 +107,7 @@ class GroupRolloutsByPrompt(Stage):
         accounts, parked = Accounts(), []
         for side, lane in zip(sides, lanes, strict=True):
             accounts = accounts.plus(side.accounts)
-            parked.append(park(side.kept, f"{label}/Park {lane}s", self._folder, lane, hashes)[0])
+            parked.append(park(side.kept, f"{label}/Park {lane}s", folder, lane, hashes)[0])
         tasks = spread(
             gather([*parked, *accounts.tallies], f"{label}/Wait"), f"{label}/Buckets", plan
         )

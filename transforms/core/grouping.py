@@ -33,8 +33,8 @@ def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
 
 
 def _present(batch: pa.RecordBatch, name: str) -> list[tuple[str, pa.Array]]:
-    found = fields.lookup(batch, name)
-    return [] if found is None else [(name, found)]
+    """Files may spell the name differently, and each then fills its own column."""
+    return [(name, batch[field.name]) for field in batch.schema if fields.find([field], name)]
 
 
 def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int) -> Outcome:

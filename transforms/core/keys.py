@@ -13,15 +13,16 @@ from rollsift.transforms.core.schemas import as_text
 _KEY = pa.large_binary()
 
 # No UTF-8 text holds these bytes, so no text can be mistaken for structure.
-_OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0xFB, 0x100))
+_EMPTY, _OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0xFA, 0x100))
 
 
 def key_of(array: pa.Array) -> pa.Array:
-    """Null for a null. Widening a column's type does not change its keys."""
+    """Null for a null. Widening a column seldom changes its keys; see `survive_widening`."""
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     if kinds.is_list(array.type):
         items = key_of(array.flatten()).fill_null(_NULL)
+        items = pc.if_else(pc.equal(items, b""), pa.scalar(_EMPTY, _KEY), items)  # [""] is not []
         lists = kinds.make_lists(items, kinds.lengths_of(array), array.is_null())
         return _concatenate(_OPEN, pc.binary_join(lists, pa.scalar(_NEXT, _KEY)), _CLOSE)
     if pa.types.is_struct(array.type):
@@ -31,6 +32,19 @@ def key_of(array: pa.Array) -> pa.Array:
     if kinds.is_bytes(array.type):
         return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _KEY)
     return as_text(array).cast(_KEY)
+
+
+def survive_widening(narrow: pa.DataType, wide: pa.DataType) -> bool:
+    """Whether values keep their keys. A list that becomes text does not, nor does true as 1."""
+    if narrow in (wide, pa.null()):
+        return True
+    if kinds.is_list(wide):
+        return survive_widening(narrow.value_type, wide.value_type)
+    if pa.types.is_struct(wide):
+        return all(survive_widening(field.type, wide.field(field.name).type) for field in narrow)
+    if pa.types.is_boolean(narrow):
+        return kinds.is_text(wide)
+    return not pa.types.is_nested(narrow) and kinds.is_bytes(narrow) == kinds.is_bytes(wide)
 
 
 def extend(key: pa.Array, parts: Sequence[tuple[str, pa.Array]]) -> pa.Array:

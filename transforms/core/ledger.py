@@ -36,6 +36,7 @@ GROUPS = pa.schema(
         (KEPT, pa.bool_()),
         (REASON, pa.string()),
         (columns.POSITION, pa.uint64()),
+        (columns.FIRST_ITEM, pa.int32()),
     ]
 )
 
@@ -115,7 +116,7 @@ def group_rows(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
         *(pa.array(figure, from_pandas=True) for figure in figures),
         pa.repeat(True, len(groups)),
         pa.nulls(len(groups), pa.string()),
-        pa.array(groups.firsts()[0]),
+        *map(pa.array, groups.firsts()),
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=GROUPS)
 

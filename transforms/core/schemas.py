@@ -1,6 +1,6 @@
 """One schema for batches that differ. Types only widen, so that no value is lost."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import orjson
@@ -20,6 +20,11 @@ from rollsift.transforms.core.kinds import (
 
 def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema(_unify_fields([list(schema) for schema in schemas]))
+
+
+def extend(planned: pa.Schema, found: pa.Schema) -> pa.Schema:
+    """Like `unify`, but the planned columns keep their order, whichever of them were found."""
+    return unify([planned, unify([planned, found])])
 
 
 def _unify_fields(lists: Sequence[Sequence[pa.Field]]) -> list[pa.Field]:
@@ -90,9 +95,34 @@ def as_text(array: pa.Array) -> pa.Array:
         whole = pc.and_(pc.equal(pc.floor(array), array), pc.less(pc.abs(array), 2.0**63))
         digits = pc.if_else(whole, array, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
         return pc.if_else(whole, digits, array.cast(pa.string()))
+    if isinstance(array, pa.ExtensionArray):
+        return as_text(array.storage)
     if pa.types.is_nested(array.type) or is_bytes(array.type):
-        return pa.array([v if v is None else json_text(v) for v in array.to_pylist()], pa.string())
+        return pa.array([v if v is None else json_text(v) for v in to_python(array)], pa.string())
     return array.cast(pa.string())
+
+
+def to_python(array: pa.Array) -> list[Any]:
+    """Times in nanoseconds, which Python's own types cannot hold, become text."""
+    return widen(array, map_leaves(array.type, _nanoseconds_as_text)).to_pylist()
+
+
+def _nanoseconds_as_text(kind: pa.DataType) -> pa.DataType:
+    return pa.string() if getattr(kind, "unit", None) == "ns" else kind
+
+
+def map_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """The same nesting around changed types, with room for nulls. `{}` counts as a leaf."""
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return pa.struct([(field.name, map_leaves(field.type, change)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(map_leaves(kind.key_type, change), map_leaves(kind.item_type, change))
+    if not is_list(kind):
+        return change(kind)
+    items = map_leaves(kind.value_type, change)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(items)
+    return pa.list_(items, getattr(kind, "list_size", -1))
 
 
 def json_text(value: Any) -> str:

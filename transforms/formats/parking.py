@@ -5,13 +5,14 @@ into spans of a known size, whatever the input's; loading a span reads its stret
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core import columns, schemas, sizes
+from rollsift.transforms.core.keys import survive_widening
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats.storage import Place
 
@@ -49,7 +50,7 @@ class Span(NamedTuple):
     def load(self) -> pa.Table:
         batches = []
         for place, stored, start, end in self.stretches:
-            schema = pa.ipc.read_schema(pa.py_buffer(stored))
+            schema = _read_schema(stored)
             same = schema.equals(self.schema, check_metadata=True)
             for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(place.read(start, end))):
                 chunk = pa.ipc.read_record_batch(message, schema)
@@ -67,9 +68,12 @@ class Span(NamedTuple):
     def load_unsorted(self) -> pa.RecordBatch:
         return columns.without(columns.one_batch(self.load()), columns.SORT_KEY)
 
-    def load_sorted(self) -> pa.RecordBatch:
-        """Rows with equal keys that were parked together stay together, in their order."""
-        return columns.without(_sorted(columns.one_batch(self.load())), columns.SORT_KEY)
+    def load_sorted(self, then_by: str | None = None) -> pa.RecordBatch:
+        """Rows that tie and were parked together stay together, in their order."""
+        batch = columns.one_batch(self.load())
+        if then_by in batch.schema.names and (ties := batch[then_by].to_numpy()).any():
+            batch = batch.take(np.lexsort((ties, batch[columns.SORT_KEY].to_numpy())))
+        return columns.without(_sorted(batch), columns.SORT_KEY)
 
 
 def _sorted(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -99,31 +103,34 @@ class Parker:
         rows = pa.concat_batches([schemas.conform(batch, schema) for batch in self._batches])
         self._batches, self._bytes = [], 0
         if rows.num_rows:
-            rows = _sorted(rows)
-            tally.parked.append(self._write(rows))
+            tally.parked.append(_write(rows, self._folder, self._lane))
         return tally
 
-    def _write(self, rows: pa.RecordBatch) -> Run:
-        # A retried bundle writes new files, and the index names only those of the try that counts.
-        place = self._folder / f"{self._lane}-{uuid.uuid4().hex}.arrow"
-        step = -(-rows.num_rows // _CHUNKS)
-        starts = np.arange(0, rows.num_rows, step)
-        with place.create() as file:
-            lengths = [
-                file.write(memoryview(rows[i : i + step].serialize())) for i in starts.tolist()
-            ]
-        keys = rows[columns.SORT_KEY].to_numpy()
-        last = keys[np.minimum(starts + step, len(keys)) - 1]
-        schema = rows.schema.serialize().to_pybytes()
-        return Run(self._lane, place, schema, keys[starts], last, np.cumsum([0, *lengths]))
+
+def _write(rows: pa.RecordBatch, folder: Place, lane: str) -> Run:
+    rows = _sorted(rows)
+    # A retried bundle writes new files, and the index names only those of the try that counts.
+    place = folder / f"{lane}-{uuid.uuid4().hex}.arrow"
+    step = -(-rows.num_rows // _CHUNKS)
+    starts = np.arange(0, rows.num_rows, step)
+    with place.create() as file:
+        lengths = [file.write(memoryview(rows[i : i + step].serialize())) for i in starts.tolist()]
+    keys = rows[columns.SORT_KEY].to_numpy()
+    last = keys[np.minimum(starts + step, len(keys)) - 1]
+    schema = rows.schema.serialize().to_pybytes()
+    return Run(lane, place, schema, keys[starts], last, np.cumsum([0, *lengths]))
 
 
 def _schemas_of(lane: str) -> str:
     return f"schemas of {lane}"
 
 
+def _read_schema(stored: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(stored))
+
+
 def _unify(stored: set[bytes] | list[bytes]) -> pa.Schema:
-    return schemas.unify(pa.ipc.read_schema(pa.py_buffer(schema)) for schema in sorted(stored))
+    return schemas.unify(map(_read_schema, sorted(stored)))
 
 
 class Parked:
@@ -135,7 +142,21 @@ class Parked:
         seen = tally.all_of(_schemas_of(lane))
         self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
         self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
-        self._one_copy = {run.schema: run.schema for run in self.runs}
+        self._one_copy: dict[bytes, bytes] = {}
+
+    def rekeyed(self, key: Callable[[pa.RecordBatch], np.ndarray], folder: Place) -> "Parked":
+        """Parks again the runs whose keys changed when other runs widened a column."""
+        for index, run in enumerate(self.runs):
+            if survive_widening(pa.struct(_read_schema(run.schema)), pa.struct(self.schema)):
+                continue
+            stretch = (run.place, run.schema, 0, int(run.offsets[-1]))
+            rows = columns.one_batch(Span(0, _LAST_KEY, self.schema, [stretch]).load())
+            keys = key(rows)
+            if (keys != rows[columns.SORT_KEY].to_numpy()).any():
+                self.runs[index] = _write(
+                    columns.put(rows, columns.SORT_KEY, keys), folder, run.lane
+                )
+        return self
 
     def span(self, low: int, high: int) -> Span:
         stretches = []
@@ -144,7 +165,8 @@ class Parked:
             end = run.first.searchsorted(np.uint64(high), "right")
             if start < end:
                 offsets = int(run.offsets[start]), int(run.offsets[end])
-                stretches.append((run.place, self._one_copy[run.schema], *offsets))
+                schema = self._one_copy.setdefault(run.schema, run.schema)
+                stretches.append((run.place, schema, *offsets))
         return Span(low, high, self.schema, stretches)
 
 

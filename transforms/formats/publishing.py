@@ -19,7 +19,7 @@ def is_grouped(schema: pa.Schema) -> bool:
 def survey_types(batch: pa.RecordBatch) -> Tally:
     tally = Tally()
     for field in batch.schema:
-        if columns.marked(field, columns.UNTYPED):
+        if _is_untyped(field):
             ruled_out = numeric.types_ruled_out(batch[field.name])
             tally.facts |= {(_RULED_OUT, (field.name, kind)) for kind in ruled_out}
     return tally
@@ -38,7 +38,7 @@ class Publisher:
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for index, field in enumerate(batch.schema):
-            if columns.marked(field, columns.UNTYPED):
+            if _is_untyped(field):
                 kind = numeric.narrowest_type(
                     {k for name, k in self._ruled_out if name == field.name}
                 )
@@ -54,8 +54,7 @@ class Publisher:
             )
             ids = [columns.ROLLOUT_ID, *([columns.GROUP_ID] if is_grouped(batch.schema) else [])]
         names = ids + [name for name in columns.visible(batch.schema) if name not in ids]
-        arrays = [schemas.widen(batch[name], _storable(batch[name].type)) for name in names]
-        return pa.RecordBatch.from_arrays(arrays, names)
+        return pa.RecordBatch.from_arrays([_storable(batch[name]) for name in names], names)
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         present = [Kind(name) for name in pc.unique(batch[ledger.KIND]).to_pylist()]
@@ -94,14 +93,12 @@ class Publisher:
         return batch.select(columns.visible(batch.schema))
 
 
-def _storable(kind: pa.DataType) -> pa.DataType:
+def _storable(values: pa.Array) -> pa.Array:
     """Parquet has no object without fields, so `{}` is written as that text."""
-    if pa.types.is_struct(kind):
-        return (
-            pa.struct(f.with_type(_storable(f.type)) for f in kind)
-            if kind.num_fields
-            else pa.string()
-        )
-    if kinds.is_list(kind) and _storable(kind.value_type) != kind.value_type:
-        return pa.list_(_storable(kind.value_type))
-    return kind
+    kind = schemas.map_leaves(values.type, lambda t: pa.string() if t == pa.struct([]) else t)
+    return schemas.widen(values, kind)
+
+
+def _is_untyped(field: pa.Field) -> bool:
+    """Not so once another file's bytes have joined the column."""
+    return columns.marked(field, columns.UNTYPED) and kinds.is_text(field.type)

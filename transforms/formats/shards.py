@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rollsift.transforms.core import columns, kinds, ledger, sizes
+from rollsift.transforms.core import columns, kinds, ledger, schemas, sizes
 from rollsift.transforms.core.grouping import group_hashes
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.moments import Moments
@@ -102,7 +102,7 @@ def write_shard(shard: Shard, folder: Place) -> Outcome:
         nonlocal rows
         for span in shard.spans:
             MONITOR.check()
-            batch = shard.publish(span.load_sorted())
+            batch = shard.publish(span.load_sorted(then_by=columns.FIRST_ITEM))
             rows += batch.num_rows
             yield batch
             MONITOR.advance("writing", 1)
@@ -131,7 +131,7 @@ def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
 def _write_jsonl(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
     for batch in batches:
         for start in range(0, batch.num_rows, 1024):
-            for row in batch[start : start + 1024].to_pylist():
+            for row in schemas.to_python(batch[start : start + 1024].to_struct_array()):
                 file.write(orjson.dumps(row, default=_as_json, option=orjson.OPT_APPEND_NEWLINE))
 
 
