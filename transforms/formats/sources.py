@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from glob import has_magic
 
 from rollsift.errors import UserError
@@ -13,6 +14,7 @@ from rollsift.transforms.formats.storage import Place
 
 Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
+_HIDDEN = ("_", ".")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 _FORMATS = {
     Kind.ROLLOUT: (".csv", ".tsv", ".jsonl", ".parquet"),
@@ -60,7 +62,7 @@ def _expand(entry: str, kind: Kind) -> list[Place]:
         matches = [place]
     elif has_magic(place.path):
         found = (Place(place.fs, path) for path in sorted(place.fs.glob(place.path)))
-        matches = [match for match in found if not _hidden(match) or _hidden(place)]
+        matches = [match for match in found if not _hidden_from(place, match)]
         if not matches:
             raise UserError(f"no {kind} file matches {redact(entry)}")
     else:
@@ -81,12 +83,19 @@ def _in_folder(folder: Place, kind: Kind) -> list[Place]:
     manifest = read_manifest(folder)
     if manifest is not None:
         return [folder / shard["path"] for shard in manifest["shards"]]
-    named = (child for child in folder.children() if not _hidden(child))
+    named = (child for child in folder.children() if not child.name.startswith(_HIDDEN))
     return [c for c in named if _extensions(c)[0] in _FORMATS[kind] and not c.is_folder()]
 
 
-def _hidden(place: Place) -> bool:
-    return place.name.startswith(("_", "."))
+def _hidden_from(pattern: Place, match: Place) -> bool:
+    """A wildcard skips hidden files and folders, such as a notebook's checkpoints."""
+    wanted = pattern.path.split("/")
+    fixed = next(index for index, part in enumerate(wanted) if has_magic(part))
+    asked_for = [part for part in wanted[fixed:] if part.startswith(_HIDDEN)]
+    return any(
+        name.startswith(_HIDDEN) and not any(fnmatchcase(name, part) for part in asked_for)
+        for name in match.path.split("/")[fixed:]
+    )
 
 
 def _extensions(place: Place) -> tuple[str, str | None]:
@@ -106,4 +115,6 @@ def _describe(place: Place, kind: Kind) -> SourceFile:
     if extension not in _FORMATS[kind] or (compression and extension == ".parquet"):
         raise UserError(f"{place} has no extension that {kind}s are read from ({_known(kind)})")
     size = os.path.getsize(place.path) if place.is_local else place.fs.size(place.path)
-    return SourceFile(place, size or 0, extension, compression)
+    if size is None:
+        raise UserError(f"the server does not tell the size of {place}. Download it first")
+    return SourceFile(place, size, extension, compression)

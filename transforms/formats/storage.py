@@ -46,7 +46,10 @@ class Place:
     @property
     def identity(self) -> str:
         """The same for two ways of naming one file."""
-        return os.path.realpath(self.path) if self.is_local else str(self).rstrip("/")
+        if self.is_local:
+            return os.path.realpath(self.path)
+        # A path leaves out the host or the archive, which the file system's hash covers.
+        return f"{hash(self.fs)}:{self.path.rstrip('/')}"
 
     def exists(self) -> bool:
         return self.fs.exists(self.path)
