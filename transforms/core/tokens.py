@@ -2,8 +2,9 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core import columns, fields, kinds, schemas
 
 
 def without_left_padding(prompts: pa.Array, pad: int) -> pa.Array:
@@ -16,13 +17,14 @@ def without_left_padding(prompts: pa.Array, pad: int) -> pa.Array:
 
 
 def with_response_length(batch: pa.RecordBatch, pad: int | None) -> pa.RecordBatch:
-    """Adds the number of valid response tokens, unless the input has it or has no tokens."""
+    """Adds the number of valid response tokens, where a row has tokens and does not give it."""
     ids = batch[columns.RESPONSE]
     if not kinds.is_token_ids(ids.type):
         ids = fields.lookup(batch, "response_ids")
     if ids is None or not kinds.is_token_ids(ids.type):
         return batch
-    if columns.RESPONSE_LENGTH in batch.schema.names:
+    given = columns.optional(batch, columns.RESPONSE_LENGTH)
+    if len(given) and not given.null_count:
         return batch
     stored = kinds.lengths_of(ids)
     valid = stored
@@ -38,6 +40,9 @@ def with_response_length(batch: pa.RecordBatch, pad: int | None) -> pa.RecordBat
         row, place = kinds.places_of(width)
         attended = (place >= (width - stored)[row]) & (columns.to_numpy(mask.flatten()) != 0)
         valid = np.where(width > 0, np.bincount(row[attended], minlength=len(width)), valid)
-    return columns.put(
-        batch, columns.RESPONSE_LENGTH, pa.array(valid, mask=columns.to_numpy(ids.is_null()))
-    )
+    counted = pa.array(valid, mask=columns.to_numpy(ids.is_null()))
+    if columns.RESPONSE_LENGTH not in batch.schema.names:
+        return columns.put(batch, columns.RESPONSE_LENGTH, counted)
+    kind = schemas.widest([given.type, counted.type])
+    filled = pc.coalesce(schemas.widen(given, kind), schemas.widen(counted, kind))
+    return columns.replace(batch, columns.RESPONSE_LENGTH, filled)

@@ -12,6 +12,9 @@ import pyarrow as pa
 import pyarrow.json
 
 from rollsift.transforms.core import columns, schemas
+from rollsift.transforms.core.fields import Path
+from rollsift.transforms.formats import json_shapes
+from rollsift.transforms.formats.json_shapes import LIST, OBJECT, Shape
 from rollsift.transforms.formats.reader import Block, complaint, encoding_fault
 from rollsift.transforms.formats.sources import SourceFile
 from rollsift.transforms.formats.text_reader import TextReader
@@ -23,28 +26,31 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 class JsonLinesReader(TextReader):
     def __init__(self, file: SourceFile, encoding: str) -> None:
         super().__init__(file, encoding)
-        self._shapes: dict[str, str] = {}
+        self._shapes: dict[Path, Shape] = {}
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for data in self.owned(start, end, block_bytes):
             yield self._parse_as_planned(data) or self._parse_line_by_line(data)
 
-    def hold_shapes(self, names: Collection[str], size: int) -> bool:
-        seen: dict[str, Counter[str | None]] = {name: Counter() for name in names}
+    def hold_shapes(self, paths: Collection[Path], size: int) -> bool:
+        seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
         for line in next(self.lines(self.first, size=size), b"").split(b"\n"):
             with contextlib.suppress(ValueError):
                 row = self._row(line)
-                for name, shapes in seen.items():
-                    shapes[_shape(row.get(name))] += 1
+                for path, shapes in seen.items():
+                    shapes[json_shapes.shape_at(row, path)] += 1
         mixed = False
-        for name, shapes in seen.items():
-            known = [shape for shape, _ in shapes.most_common() if shape]
-            if known:
-                self._shapes[name] = known[0]
-            mixed |= len(known) > 1
+        for path, shapes in seen.items():
+            # A shape that ends in a list is that of an empty one, and tells little.
+            ranked = (shape for shape, _ in shapes.most_common() if shape and shape[-1] != LIST)
+            self._shapes[path] = usual = next(ranked, ())
+            mixed |= any(not json_shapes.agree(shape, usual) for shape in shapes)
         if mixed:
             self.schema = pa.schema([])
         return mixed
+
+    def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
+        self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
 
     def _parse_as_planned(self, data: bytes) -> Block | None:
         codes = np.frombuffer(data, np.uint8)
@@ -71,7 +77,7 @@ class JsonLinesReader(TextReader):
             except ValueError as fault:
                 malformed[index] = complaint(str(fault), line)
         found = pa.RecordBatch.from_struct_array(schemas.from_python(rows or [{}]))[: len(rows)]
-        schema = schemas.unify([self.schema, found.schema]) if self.schema else found.schema
+        schema = schemas.extend(self.schema, found.schema) if self.schema else found.schema
         return Block(schemas.conform(found, schema), malformed)
 
     def _row(self, line: bytes) -> dict[str, Any]:
@@ -91,21 +97,13 @@ class JsonLinesReader(TextReader):
             raise ValueError(f"nested more than {_DEEPEST} deep") from None
         if not isinstance(row, dict):
             raise ValueError("not a JSON object")
-        for name, usual in self._shapes.items():
-            value = row.get(name)
-            shape = _shape(value) or ("an empty list" if value == [] and usual == "text" else usual)
-            if shape != usual:
-                raise ValueError(f"{name!r} holds {shape} where the other rows hold {usual}")
+        for path, usual in self._shapes.items():
+            shape = json_shapes.shape_at(row, path)
+            if not json_shapes.agree(shape, usual):
+                found, others = map(json_shapes.describe, (shape, usual))
+                name = ".".join(path)
+                raise ValueError(f"{name!r} holds {found} where the other rows hold {others}")
         return row
-
-
-def _shape(value: Any) -> str | None:
-    if not isinstance(value, list):
-        return None if value is None else "an object" if isinstance(value, dict) else "text"
-    item = next((item for item in value if item not in (None, [])), None)
-    if isinstance(item, dict | int):
-        return "messages" if isinstance(item, dict) else "token ids"
-    return None if item is None else f"lists of {_shape(item)}"
 
 
 def _depth(value: Any) -> int:

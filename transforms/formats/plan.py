@@ -11,7 +11,7 @@ import pyarrow as pa
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, kinds, positions, schemas, sizes
 from rollsift.transforms.core.columns import PROMPT, RESPONSE
-from rollsift.transforms.core.ledger import Outcome, Sieve
+from rollsift.transforms.core.ledger import DETAIL, REASON, Outcome, Sieve
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.core.reasons import Kind, Reason
@@ -76,7 +76,7 @@ class SourcePlan:
             heads = [head for head in pool.map(look, range(len(self.files))) if head]
         unequal = {name for head in heads for name, same in head.parallel.items() if not same}
         self._split = sorted({name for head in heads for name in head.parallel} - unequal)
-        layouts = [dataclasses.replace(head.layout, split=tuple(self._split)) for head in heads]
+        layouts = [_settle(head, self._split) for head in heads]
         self.schema = _common_schema(heads, layouts, kind)
         # Flags whose column none of the files has.
         self.absent = {
@@ -120,7 +120,7 @@ def _look_at(
         if not sample.num_rows and not sample.num_columns:
             return None
         layout = find_layout(str(file), sample.schema, kind, settings, joined)
-        main = [path[0] for name, path in layout.paths.items() if name in (PROMPT, RESPONSE)]
+        main = [path for name, path in layout.paths.items() if name in (PROMPT, RESPONSE)]
         if reader.hold_shapes(main, size):
             sample = reader.sample(size)
     except OSError as error:
@@ -132,6 +132,19 @@ def _look_at(
         if not np.isnan(numbers).all():
             has_numbers[name] = not kinds.is_text(values.type) or np.isfinite(numbers).any()
     return _Head(rank, reader, layout, first, parallel_lists(sample, layout), has_numbers)
+
+
+def _settle(head: _Head, split: list[str]) -> Layout:
+    """Splits a file's lists as the whole source does, and has its reader insist on that nesting."""
+    known = {field.name for field in head.sample.schema if field.type != pa.null()}
+    names = tuple(name for name in split if name in head.parallel or name not in known)
+    layout = dataclasses.replace(head.layout, split=names)
+    paths = [*layout.paths.values(), *(bound.path for bound in layout.bounds)]
+    head.reader.hold_containers(
+        lists=[(name,) for name in names if name in head.parallel],
+        objects=[path[:depth] for path in paths for depth in range(1, len(path))],
+    )
+    return layout
 
 
 def _common_schema(heads: list[_Head], layouts: list[Layout], kind: Kind) -> pa.Schema:
@@ -173,13 +186,13 @@ def read_range(part: FileRange) -> Iterator[Outcome]:
     kind, before = part.layout.kind, 0
     for block in part.reader.read(part.start, part.end, sizes.BLOCK):
         if block.malformed:
-            yield _reject_malformed(block.malformed, part, before)
+            yield _note_first_malformed(_reject_malformed(block.malformed, part, before), kind)
         placed = _placed(block.batch, part.number, before + 1 + block.good_indexes())
         before += block.records
         for outcome in shape(placed, part.layout, part.reader) if placed.num_rows else ():
-            schema = schemas.unify([part.schema, outcome.kept.schema])
+            schema = schemas.extend(part.schema, outcome.kept.schema)
             outcome.kept = schemas.conform(outcome.kept, schema)
-            yield outcome
+            yield _note_first_malformed(outcome, kind)
     MONITOR.advance("reading", part.bytes)
     yield Outcome(
         tally=Tally(ranges={(kind, positions.RangeCount(part.number, part.rank, before))})
@@ -196,6 +209,12 @@ def _reject_malformed(malformed: dict[int, str], part: FileRange, before: int) -
     sieve.reject(sieve.alive, Reason.MALFORMED_ROW, details)
     tally = Tally()
     tally.read[part.layout.kind] = len(rows)
-    first = (batch[columns.POSITION][0].as_py(), details[0].as_py())
-    tally.earliest[MALFORMED, part.layout.kind] = Earliest(1, [first])
     return Outcome(rejected=sieve.outcome().rejected, tally=tally)
+
+
+def _note_first_malformed(outcome: Outcome, kind: Kind) -> Outcome:
+    for rejected in outcome.rejected:
+        if rejected[REASON][0].as_py() == Reason.MALFORMED_ROW:
+            first = (rejected[columns.POSITION][0].as_py(), rejected[DETAIL][0].as_py())
+            outcome.tally.earliest[MALFORMED, kind] = Earliest(1, [first])
+    return outcome

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rollsift.errors import UserError
 from rollsift.transforms.core.columns import empty_batch
+from rollsift.transforms.core.fields import Path
 from rollsift.transforms.formats.sources import SourceFile
 
 _LONGEST_QUOTE = 10_000
@@ -59,9 +60,13 @@ class Reader(ABC):
             raise UserError(f"{self.file} has no readable row. Row 1: {malformed[0][:400]}")
         return empty_batch(self.schema)
 
-    def hold_shapes(self, names: Collection[str], size: int) -> bool:
+    def hold_shapes(self, paths: Collection[Path], size: int) -> bool:
         """Makes a row malformed if one of these columns has an unusual shape. True if any has."""
         return False
+
+    def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
+        """Makes a row malformed if it has anything else where a list or an object belongs."""
+        return None
 
 
 def complaint(cause: str, record: bytes) -> str:

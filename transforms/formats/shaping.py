@@ -16,51 +16,53 @@ from rollsift.transforms.core.schemas import as_text
 from rollsift.transforms.formats.layout import Layout, holds_several, out_of_step
 from rollsift.transforms.formats.reader import Reader
 
-_FAULT = columns.WORKING + "fault"
+_FAULT, _PROMPT, _RESPONSE = (columns.WORKING + name for name in ("fault", PROMPT, RESPONSE))
+_MAIN = {PROMPT: _PROMPT, RESPONSE: _RESPONSE}
 
 
 def shape(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Iterator[Outcome]:
     """The batch has its positions, and is cut up if its rows turn into many more."""
-    batch = _name_main_fields(batch, layout)
+    batch = _set_main_fields_apart(batch, layout)
     if layout.last_turn:
         batch = _take_last_turn(batch, layout, reader)
-    if layout.kind == Kind.PROMPT or not holds_several(batch[RESPONSE].type):
+    if layout.kind == Kind.PROMPT or not holds_several(batch[_RESPONSE].type):
         yield _sift(batch, layout, reader)
         return
-    most = int(kinds.lengths_of(batch[RESPONSE]).max(initial=1))
-    repeated = columns.without(batch, RESPONSE, *layout.split).nbytes * most
+    most = int(kinds.lengths_of(batch[_RESPONSE]).max(initial=1))
+    repeated = columns.without(batch, _RESPONSE, *layout.split).nbytes * most
     step = max(1, batch.num_rows * sizes.BLOCK // max(repeated, sizes.BLOCK))
     for start in range(0, max(1, batch.num_rows), step):
         yield _sift(_one_row_for_each_response(batch[start : start + step], layout), layout, reader)
 
 
-def _name_main_fields(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
-    main = {name: layout.paths[name] for name in (PROMPT, RESPONSE) if name in layout.paths}
-    ours = (PROMPT, RESPONSE) if layout.kind == Kind.ROLLOUT else (PROMPT,)
-    pending = dict(main)
-    named: list[tuple[pa.Field, pa.Array]] = []
+def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    """Gives the prompt and the response working names, so that the layout's paths still hold."""
+    source = batch
+    for name, working in _MAIN.items():
+        if name not in layout.paths:
+            continue
+        path = layout.paths[name]
+        values = fields.follow(source, path)
+        field = pa.field(working, values.type, metadata={columns.ORIGINAL_NAME: ".".join(path)})
+        index = batch.schema.get_field_index(path[0])
+        # An object that gave one value, or messages that give their last turn, hold more, and stay.
+        if index < 0 or len(path) > 1 or (layout.last_turn and name == RESPONSE):
+            batch = batch.append_column(field, values)
+        else:
+            batch = batch.set_column(index, field, values)
+    return batch
 
-    def add(name: str) -> None:
-        values = fields.follow(batch, pending.pop(name))
-        marks = {columns.ORIGINAL_NAME: ".".join(main[name])}
-        named.append((pa.field(name, values.type, metadata=marks), values))
 
-    for field, values in zip(batch.schema, batch.columns, strict=True):
-        serves = [name for name, path in main.items() if path == (field.name,)]
-        for name in serves:
-            add(name)
-        # Messages that gave only their last turn hold more, and stay.
-        if not serves or (layout.last_turn and serves == [RESPONSE]):
-            if field.name in ours:
-                field = field.with_name(columns.free_name(field.name, [*batch.schema.names]))
-            named.append((field, values))
-    for name in list(pending):
-        add(name)
-    return pa.RecordBatch.from_arrays([v for _, v in named], schema=pa.schema(f for f, _ in named))
+def _name_main_fields(batch: pa.RecordBatch, kind: Kind) -> pa.RecordBatch:
+    ours = (PROMPT, RESPONSE) if kind == Kind.ROLLOUT else (PROMPT,)
+    names = {_MAIN[name]: name for name in ours}
+    names |= {name: columns.free_name(name, batch.schema.names) for name in ours}
+    schema = pa.schema(f.with_name(names.get(f.name, f.name)) for f in batch.schema)
+    return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
 
 def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa.RecordBatch:
-    messages = batch[RESPONSE]
+    messages = batch[_RESPONSE]
     if not kinds.is_messages(messages.type) or not {"role", "content"} <= set(
         messages.type.value_type.names
     ):
@@ -72,24 +74,24 @@ def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa
     last = turns.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
     answered = columns.to_mask(pc.equal(as_text(pc.struct_field(last, "role")), "assistant"))
     rows = pa.array(np.arange(len(last)), mask=~answered)
-    batch = columns.replace(batch, RESPONSE, pc.struct_field(last, "content").take(rows))
+    batch = columns.replace(batch, _RESPONSE, pc.struct_field(last, "content").take(rows))
     if layout.paths.get(PROMPT) != layout.paths[RESPONSE]:
         return batch
     row, place = kinds.places_of(lengths)
     before = lengths - answered
     return columns.replace(
-        batch, PROMPT, kinds.make_lists(turns.filter(place < before[row]), before)
+        batch, _PROMPT, kinds.make_lists(turns.filter(place < before[row]), before)
     )
 
 
 def _one_row_for_each_response(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
-    responses = batch[RESPONSE]
+    responses = batch[_RESPONSE]
     # A row without responses stays, once, to be counted.
     row, item = kinds.places_of(np.maximum(kinds.lengths_of(responses), 1))
     faults = np.full(batch.num_rows, None, object)
     arrays = []
     for name, values in zip(batch.schema.names, batch.columns, strict=True):
-        if name != RESPONSE and name not in layout.split:
+        if name != _RESPONSE and name not in layout.split:
             arrays.append(values.take(row))
             continue
         faults[out_of_step(values, responses)] = (
@@ -109,8 +111,9 @@ def _one_row_for_each_response(batch: pa.RecordBatch, layout: Layout) -> pa.Reco
 
 
 def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
-    for name in {PROMPT, RESPONSE} & layout.paths.keys():
-        batch = columns.replace(batch, name, _checked(batch[name], name, layout, reader))
+    for name, working in _MAIN.items():
+        if name in layout.paths:
+            batch = columns.replace(batch, working, _checked(batch[working], name, layout, reader))
     batch, taken = _carry_fields(batch, layout)
     sieve = Sieve(columns.without(batch, _FAULT), layout.kind)
     if _FAULT in batch.schema.names:
@@ -118,16 +121,16 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
             columns.to_numpy(batch[_FAULT].is_valid()), Reason.MALFORMED_ROW, batch[_FAULT]
         )
     if PROMPT in layout.paths:
-        blank = _blank(batch[PROMPT])
+        blank = _blank(batch[_PROMPT])
         if layout.joined and layout.kind == Kind.ROLLOUT:
             blank &= columns.to_numpy(columns.optional(batch, columns.PROMPT_ID).is_null())
         sieve.reject(blank, Reason.EMPTY_PROMPT)
     if layout.kind == Kind.ROLLOUT:
-        sieve.reject(columns.to_numpy(batch[RESPONSE].is_null()), Reason.NO_RESPONSE)
+        sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE)
     _apply_bounds(sieve, layout)
 
     outcome = sieve.outcome()
-    kept = outcome.kept
+    kept = _name_main_fields(outcome.kept, layout.kind)
     if reader.strips_prompts and layout.kind == Kind.PROMPT:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
     if layout.pad is not None and PROMPT in layout.paths and kinds.is_token_ids(kept[PROMPT].type):
@@ -180,9 +183,9 @@ def _carry_fields(
         if path is None:
             continue
         paths[name] = path
-        values = fields.follow(batch, _after_renaming(path, batch.schema))
-        if name == "prompt_id" and kinds.is_text(values.type):
-            values = pc.if_else(pc.equal(values, ""), None, values)
+        values = fields.follow(batch, path)
+        if name == "prompt_id":
+            values = _without_blank_ids(values)
         batch = columns.put(batch, working, values)
         index = batch.schema.get_field_index(path[0])
         if name in ("prompt_id", "ground_truth") and len(path) == 1 and index >= 0:
@@ -193,19 +196,18 @@ def _carry_fields(
     return batch, paths
 
 
-def _after_renaming(path: fields.Path, schema: pa.Schema) -> fields.Path:
-    """Where a path of the file leads, once the prompt and the response have their names."""
-    index = schema.get_field_index(path[0])
-    if index >= 0 and not columns.marked(schema.field(index), columns.ORIGINAL_NAME):
-        return path
-    moved = fields.find(schema, f"input_{path[0]}") if index >= 0 else None
-    return (*(moved or fields.find(schema, path[0]) or path[:1]), *path[1:])
+def _without_blank_ids(ids: pa.Array) -> pa.Array:
+    """CSV writes a missing id as nothing, and pandas as NaN."""
+    if pa.types.is_floating(ids.type):
+        return pc.if_else(pc.is_nan(ids), None, ids)
+    return pc.if_else(pc.equal(ids, ""), None, ids) if kinds.is_text(ids.type) else ids
 
 
 def _apply_bounds(sieve: Sieve, layout: Layout) -> None:
+    moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
     scores = {}
     for path in dict.fromkeys(bound.path for bound in layout.bounds):
-        stored = fields.follow(sieve.batch, _after_renaming(path, sieve.batch.schema))
+        stored = fields.follow(sieve.batch, moved.get(path, path))
         scores[path] = as_floats(stored)
         bad = ~np.isfinite(scores[path])
         if bad.any():

@@ -15,6 +15,7 @@ PEEK = 1 << 16
 _TO_THE_END = 1 << 62
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",

@@ -1,0 +1,157 @@
+import json
+import random
+
+import pytest
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns
+from tests.support import write_jsonl
+from tests.transforms.formats.reading import put, read, read_prompts, set_sizes
+
+BROKEN = [
+    *('{"prompt": "cut', "[1]", "null", "words", '{"prompt": "a"}{"prompt": "b"}', '{"prompt":'),
+    *('{"prompt": "\\ud800"}', '{"prompt": "\\udc00"}', '{"prompt": "a",}', '{"prompt": "a\tb"}'),
+    '{"prompt": "a", "deep": ' + "[" * 2000 + "]" * 2000 + "}",
+]
+ANSWER = {"role": "assistant", "content": "a"}
+
+
+def random_value(rng, shape):
+    if rng.random() < 0.3:
+        return None
+    if isinstance(shape, list):
+        return [random_value(rng, shape[0]) for _ in range(rng.randrange(3))]
+    if isinstance(shape, dict):
+        return {key: random_value(rng, inner) for key, inner in shape.items() if rng.random() < 0.7}
+    texts = ["", "2024-01-01", "é\u2028\n", "007", "😀"]
+    return rng.choice({int: [0, -(2**62)], float: [3, 0.1], str: texts, bool: [True, False]}[shape])
+
+
+def without_nulls(value):
+    if value == "{}":  # how an object is written if no row gives it a field
+        return {}
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_any_ranges_give_the_rows_that_were_written(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    shape = {"n": int, "x": float, "s": str, "l": [[str]], "o": {"b": bool, "l": [{"n": int}]}}
+    rows, lines, broken = [], [], []
+    for number in range(30):
+        if number and rng.random() < 0.1:
+            lines.append(rng.choice(BROKEN))
+            broken.append((number + 1, "malformed_row"))
+            continue
+        rows.append({"prompt": f" p{number}"} | (random_value(rng, shape) or {}))
+        line = json.dumps(rows[-1], ensure_ascii=rng.random() < 0.5)
+        lines.append(rng.choice([""] * 20 + [" ", "\n", " \n"]) + line)
+    ending = rng.choice(["\n", "\r\n"])
+    text = rng.choice(["", "\ufeff"]) + ending.join(lines) + rng.choice(["", ending])
+    block, size = rng.choice([1, 200, 9999]), rng.randrange(30, 900)
+    set_sizes(monkeypatch, RANGE=size, BLOCK=block, SAMPLE=rng.choice([1, 300, 9999]))
+    found = read_prompts(put(tmp_path / "a.jsonl", text))
+    assert without_nulls(found.rows) == without_nulls(rows)
+    assert found.reasons == broken
+
+
+@pytest.mark.parametrize("line", BROKEN, ids=range(len(BROKEN)))
+def test_a_broken_line_costs_one_row(tmp_path, any_blocks, line):
+    path = put(tmp_path / "a.jsonl", f'{{"prompt": "x"}}\n{line}\n{{"prompt": "y"}}\n')
+    found = read_prompts(path)
+    assert (found["prompt"], found.reasons) == (["x", "y"], [(2, "malformed_row")])
+
+
+def test_indented_json_is_an_error(tmp_path):
+    with pytest.raises(UserError, match="has no readable row"):
+        read_prompts(put(tmp_path / "a.jsonl", json.dumps([{"prompt": "a"}], indent=2)))
+
+
+@pytest.mark.parametrize(
+    ("values", "written"),
+    [
+        ([1, 0.5], [1.0, 0.5]),
+        ([None, "a"], [None, "a"]),
+        ([7, "007"], ["7", "007"]),
+        (["007", 7], ["007", "7"]),
+        ([1.5, "2"], ["1.5", "2"]),
+        ([1, 2**70], ["1", str(2**70)]),
+        ([[], [1.5]], [[], [1.5]]),
+        ([[None], [None, None]], [[None], [None, None]]),
+        ([{"a": 1}, {"b": "x"}], [{"a": 1, "b": None}, {"a": None, "b": "x"}]),
+        ([{}, {"a": 1}], [{"a": None}, {"a": 1}]),
+        ([{}, {}], ["{}", "{}"]),
+        ([{"a": [1]}, "text"], ['{"a":[1]}', "text"]),
+    ],
+)
+def test_a_type_that_changes_late_widens_the_column(tmp_path, any_blocks, values, written):
+    rows = [{"prompt": "p", "x": value} for value in values]
+    assert repr(read_prompts(write_jsonl(tmp_path / "a.jsonl", rows))["x"]) == repr(written)
+    apart = [write_jsonl(tmp_path / f"{n}.jsonl", [row]) for n, row in enumerate(rows)]
+    assert repr(read_prompts(apart)["x"]) == repr(written)
+
+
+def test_columns_that_appear_late_come_through_and_serve_their_fields(tmp_path, any_blocks):
+    rows = [{"prompt": "a", "z": 1}, {"answer": "42", "prompt": "b", "prompt_id": "007"}]
+    found = read_prompts(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert found.written.schema.names == ["prompt", "z", "answer", "prompt_id"]
+    assert (found[columns.PROMPT_ID], found[columns.GROUND_TRUTH]) == ([None, "007"], [None, "42"])
+
+
+def test_rows_that_lack_a_column_do_not_move_it(tmp_path, any_blocks):
+    rows = [
+        {"z": 1, "prompt": "a", "o": {"z": 1, "a": 1}},
+        {"prompt": "b", "o": {"a": 2}, "new": 1},
+    ]
+    found = read_prompts(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert found.written.schema.names == ["z", "prompt", "o", "new"]
+    assert found.written["o"].type.names == ["z", "a"]
+
+
+@pytest.mark.parametrize("sample", [1, 9999])
+@pytest.mark.parametrize(
+    ("usual", "odd", "responses"),
+    [
+        ("r", ["r"], ["r"]),
+        ("r", [], ["r"]),
+        ("r", [None], ["r"]),
+        ("r", {"text": "r"}, ["r"]),
+        ([1, 2], "r", [[1, 2]]),
+        ([1, 2], [1, "x"], [[1, 2]]),
+        ([1, 2], [1, 2.5], [[1, 2]]),
+        ([1, 2], [[]], [[1, 2]]),
+        ([ANSWER], [ANSWER, "x"], [[ANSWER]]),
+        (["r", "s"], ["r", ["s"]], ["r", "s"]),
+        ([[1], [2]], [[1], ["x"]], [[1], [2]]),
+    ],
+)
+def test_a_response_of_another_shape_costs_one_row(
+    tmp_path, monkeypatch, sample, usual, odd, responses
+):
+    set_sizes(monkeypatch, SAMPLE=sample)
+    rows = [{"prompt": "p", "response": value} for value in (usual, odd, usual)]
+    found = read(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (found["response"], found.reasons) == (responses * 2, [(2, "malformed_row")])
+
+
+def test_a_nested_response_of_another_shape_costs_one_row(tmp_path, any_blocks):
+    values = [{"texts": ["a", "b"]}, {"texts": "c"}, "failed", {"texts": ["d"]}]
+    path = write_jsonl(tmp_path / "a.jsonl", [{"prompt": "p", "out": value} for value in values])
+    found = read(path, response_field="out.texts")
+    assert found["response"] == ["a", "b", "d"]
+    assert found.reasons == [(2, "malformed_row"), (3, "malformed_row")]
+
+
+def test_one_row_without_its_object_leaves_the_others_their_ground_truths(tmp_path, any_blocks):
+    values = [{"ground_truth": "1"}, "rule", {"ground_truth": "3"}]
+    rows = [{"prompt": "p", "response": "r", "reward_model": value} for value in values]
+    found = read(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (found[columns.GROUND_TRUTH], found.reasons) == (["1", "3"], [(2, "malformed_row")])
+
+
+def test_one_row_without_its_list_leaves_the_others_their_scores(tmp_path, any_blocks):
+    rows = [{"prompt": "p", "responses": ["a", "b"], "score": s} for s in ([1, 0], -1, [0, 2])]
+    found = read(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (found["score"], found.reasons) == ([1, 0, 0, 2], [(2, "malformed_row")])
