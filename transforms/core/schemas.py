@@ -17,6 +17,10 @@ from rollsift.transforms.core.kinds import (
     make_lists,
 )
 
+# An object with more keys is a table, such as one of log-probabilities by token. A field for each
+# key would take room and time in every row, so it becomes JSON text.
+_MOST_KEYS = 256
+
 
 def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema(_unify_fields([list(schema) for schema in schemas]))
@@ -52,7 +56,8 @@ def widest(kinds: Sequence[pa.DataType]) -> pa.DataType:
     if all(map(is_list, kinds)):
         return pa.list_(widest([kind.value_type for kind in kinds]))
     if all(map(pa.types.is_struct, kinds)):
-        return pa.struct(_unify_fields([list(kind) for kind in kinds]))
+        fields = _unify_fields([list(kind) for kind in kinds])
+        return pa.struct(fields) if len(fields) <= _MOST_KEYS else pa.string()
     if any(map(is_bytes, kinds)) and not any(map(pa.types.is_nested, kinds)):
         return pa.large_binary()
     if all(map(is_number, kinds)) and pa.uint64() not in kinds:
@@ -144,24 +149,28 @@ def _canonical(value: Any) -> Any:
 def from_python(values: Sequence[Any]) -> pa.Array:
     """Like `pa.array`, but takes any mix of plain values, widening as `widest` does."""
     seen = set(map(type, values)) - {type(None)}
-    if seen == {dict}:
-        names = list(dict.fromkeys(name for value in values if value for name in value))
-        if not names:
-            return pa.array(values, pa.struct([]))
-        parts = [from_python([v.get(name) if v else None for v in values]) for name in names]
-        missing = pa.array([value is None for value in values])
-        return pa.StructArray.from_arrays(parts, names=names, mask=missing)
+    if seen == {dict} and len(set().union(*filter(None, values))) <= _MOST_KEYS:
+        return from_objects(values)
     if seen == {list}:
         items = from_python([item for value in values if value for item in value])
         lengths = pa.array([len(value or ()) for value in values]).to_numpy()
         return make_lists(items, lengths, pa.array([value is None for value in values]))
     fits = int not in seen or all(abs(v) < 2**63 for v in values if type(v) is int)
-    if fits and len(seen) <= 1:
+    if fits and len(seen) <= 1 and dict not in seen:
         return pa.array(values)
     if fits and seen <= {bool, int, float}:
         number: type = float if float in seen else int
         return pa.array([value if value is None else number(value) for value in values])
     return pa.array([_text_of(value) for value in values], pa.string())
+
+
+def from_objects(values: Sequence[dict[str, Any] | None]) -> pa.Array:
+    names = list(dict.fromkeys(name for value in values if value for name in value))
+    if not names:
+        return pa.array(values, pa.struct([]))
+    parts = [from_python([v.get(name) if v else None for v in values]) for name in names]
+    missing = pa.array([value is None for value in values])
+    return pa.StructArray.from_arrays(parts, names=names, mask=missing)
 
 
 def _text_of(value: Any) -> str | None:

@@ -76,7 +76,7 @@ class JsonLinesReader(TextReader):
                 rows.append(self._row(line))
             except ValueError as fault:
                 malformed[index] = complaint(str(fault), line)
-        found = pa.RecordBatch.from_struct_array(schemas.from_python(rows or [{}]))[: len(rows)]
+        found = pa.RecordBatch.from_struct_array(schemas.from_objects(rows))
         schema = schemas.extend(self.schema, found.schema) if self.schema else found.schema
         return Block(schemas.conform(found, schema), malformed)
 

@@ -3,13 +3,14 @@
 import dataclasses
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, kinds, positions, schemas, sizes
+from rollsift.transforms.core import columns, fields, kinds, positions, schemas, sizes
 from rollsift.transforms.core.columns import PROMPT, RESPONSE
 from rollsift.transforms.core.ledger import DETAIL, REASON, Outcome, Sieve
 from rollsift.transforms.core.monitor import MONITOR
@@ -38,6 +39,7 @@ MALFORMED, SPLIT = "first malformed row", "split with the responses"
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
+_USUAL_OBJECTS = [n.split(".")[0] for n in chain(*fields.USUAL_NAMES.values()) if "." in n]
 
 
 class FileRange(NamedTuple):
@@ -119,6 +121,10 @@ def _look_at(
         sample = reader.sample(size)
         if not sample.num_rows and not sample.num_columns:
             return None
+        # One odd row would make text of an object, and so hide the field in it.
+        parents = [path for name in _USUAL_OBJECTS if (path := fields.find(sample.schema, name))]
+        if parents and reader.hold_shapes(parents, size):
+            sample = reader.sample(size)
         layout = find_layout(str(file), sample.schema, kind, settings, joined)
         main = [path for name, path in layout.paths.items() if name in (PROMPT, RESPONSE)]
         if reader.hold_shapes(main, size):

@@ -93,6 +93,17 @@ def test_a_type_that_changes_late_widens_the_column(tmp_path, any_blocks, values
     assert repr(read_prompts(apart)["x"]) == repr(written)
 
 
+def test_an_object_with_ever_new_keys_becomes_json_text(tmp_path, any_blocks):
+    tables = [{f"token {row}.{n}": -0.5 for n in range(100)} for row in range(4)]
+    path = write_jsonl(tmp_path / "a.jsonl", [{"prompt": "p", "x": table} for table in tables])
+    assert [json.loads(text) for text in read_prompts(path)["x"]] == tables
+
+
+def test_a_row_may_have_any_number_of_columns(tmp_path):
+    row = {"prompt": "p"} | {f"c{n}": n for n in range(300)}
+    assert read_prompts(write_jsonl(tmp_path / "a.jsonl", [row])).rows == [row]
+
+
 def test_columns_that_appear_late_come_through_and_serve_their_fields(tmp_path, any_blocks):
     rows = [{"prompt": "a", "z": 1}, {"answer": "42", "prompt": "b", "prompt_id": "007"}]
     found = read_prompts(write_jsonl(tmp_path / "a.jsonl", rows))
@@ -144,7 +155,9 @@ def test_a_nested_response_of_another_shape_costs_one_row(tmp_path, any_blocks):
     assert found.reasons == [(2, "malformed_row"), (3, "malformed_row")]
 
 
-def test_one_row_without_its_object_leaves_the_others_their_ground_truths(tmp_path, any_blocks):
+@pytest.mark.parametrize("sample", [1, 9999])
+def test_a_row_without_its_object_leaves_the_others_their_golds(tmp_path, monkeypatch, sample):
+    set_sizes(monkeypatch, SAMPLE=sample)
     values = [{"ground_truth": "1"}, "rule", {"ground_truth": "3"}]
     rows = [{"prompt": "p", "response": "r", "reward_model": value} for value in values]
     found = read(write_jsonl(tmp_path / "a.jsonl", rows))
