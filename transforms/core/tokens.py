@@ -34,7 +34,7 @@ def with_response_length(batch: pa.RecordBatch, pad: int | None) -> pa.RecordBat
         valid = np.zeros_like(stored)
         np.maximum.at(valid, row[real], place[real] + 1)
     mask = fields.lookup(batch, "attention_mask")
-    if mask is not None and kinds.is_list(mask.type):
+    if mask is not None and kinds.is_list(mask.type) and kinds.is_number(mask.type.value_type):
         # A mask may cover the prompt too; the response is at its end.
         width = kinds.lengths_of(mask)
         row, place = kinds.places_of(width)

@@ -185,7 +185,7 @@ def _carry_fields(
         paths[name] = path
         values = fields.follow(batch, path)
         if name == "prompt_id":
-            values = _without_blank_ids(values)
+            values = _as_ids(values)
         batch = columns.put(batch, working, values)
         index = batch.schema.get_field_index(path[0])
         if name in ("prompt_id", "ground_truth") and len(path) == 1 and index >= 0:
@@ -196,11 +196,13 @@ def _carry_fields(
     return batch, paths
 
 
-def _without_blank_ids(ids: pa.Array) -> pa.Array:
-    """CSV writes a missing id as nothing, and pandas as NaN."""
-    if pa.types.is_floating(ids.type):
-        return pc.if_else(pc.is_nan(ids), None, ids)
-    return pc.if_else(pc.equal(ids, ""), None, ids) if kinds.is_text(ids.type) else ids
+def _as_ids(values: pa.Array) -> pa.Array:
+    """Text, which no other file's floats can round. CSV has "" for no id, and pandas NaN."""
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    if kinds.is_number(values.type):
+        return as_text(values)
+    return pc.if_else(pc.equal(values, ""), None, values) if kinds.is_text(values.type) else values
 
 
 def _apply_bounds(sieve: Sieve, layout: Layout) -> None:

@@ -54,7 +54,13 @@ def test_bounds_apply_to_rollouts_when_there_are_no_prompt_files(file):
 
 def test_an_id_of_nan_is_no_id(file):
     found = read_prompts(file(*({"prompt": "p", "prompt_id": x} for x in (7.0, math.nan))))
-    assert found[columns.PROMPT_ID] == [7, None]
+    assert found[columns.PROMPT_ID] == ["7", None]
+
+
+def test_long_ids_stay_apart_beside_a_file_whose_ids_are_floats(file):
+    whole = file(*({"prompt": "p", "prompt_id": 10**18 + n} for n in (1, 2)))
+    found = read_prompts([whole, file({"prompt": "p", "prompt_id": 3.0}, name="b")])
+    assert found[columns.PROMPT_ID] == ["1000000000000000001", "1000000000000000002", "3"]
 
 
 @pytest.mark.parametrize("response", [[1, 2], [ANSWER, ANSWER]])
@@ -132,6 +138,7 @@ def test_left_padding_is_written_but_is_not_part_of_the_prompt(file):
         ({"attention_mask": [1, 1, 0, 0, 0]}, None, 2),
         ({"attention_mask": [1, 1, 0, 0, 0], "response_length": 1}, 0, 1),
         ({"response": "text"}, 0, 3),
+        ({"attention_mask": [[1, 1], [1, 0]]}, 0, 3),
     ],
 )
 def test_response_length_is_stored_or_masked_or_unpadded(file, more, pad, length):
