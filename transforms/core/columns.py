@@ -40,6 +40,7 @@ ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned
 ORIGINAL_NAME = b"rollsift:original_name"
 UNTYPED = b"rollsift:untyped"  # CSV text, typed when all of it has been seen
 PROSE = b"rollsift:prose"  # text, and in no sampled row a number
+NOT_SPLIT = b"rollsift:not_split"  # a list that is not as long as the list of responses
 IS_ID = b"rollsift:is_id"  # the input column that holds the prompt id
 WEIGHT = b"rollsift:weight"  # marks a reward_NAME column
 CALLED = b"rollsift:called"  # marks the column of a reward that is a function

@@ -1,6 +1,7 @@
 """Looks at the head of every file before the run, and then reads the files range by range."""
 
 import dataclasses
+import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
@@ -39,6 +40,7 @@ MALFORMED, SPLIT = "first malformed row", "split with the responses"
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
+_MOST_DATA_SOURCES = 100
 _USUAL_OBJECTS = [n.split(".")[0] for n in chain(*fields.USUAL_NAMES.values()) if "." in n]
 
 
@@ -60,6 +62,7 @@ class _Head(NamedTuple):
     sample: pa.RecordBatch  # a few rows of it
     parallel: dict[str, bool]
     has_numbers: dict[str, bool]  # for each column that has values
+    data_sources: list[str]
 
 
 class SourcePlan:
@@ -76,8 +79,8 @@ class SourcePlan:
 
         with ThreadPoolExecutor(8) as pool:
             heads = [head for head in pool.map(look, range(len(self.files))) if head]
-        unequal = {name for head in heads for name, same in head.parallel.items() if not same}
-        self._split = sorted({name for head in heads for name in head.parallel} - unequal)
+        lists = {name for head in heads for name in head.parallel}
+        self._split = sorted(lists - _unequal_lists(heads))
         layouts = [_settle(head, self._split) for head in heads]
         self.schema = _common_schema(heads, layouts, kind)
         # Flags whose column none of the files has.
@@ -137,7 +140,13 @@ def _look_at(
         numbers = as_floats(values[:_ROWS_TO_TELL_PROSE])
         if not np.isnan(numbers).all():
             has_numbers[name] = not kinds.is_text(values.type) or np.isfinite(numbers).any()
-    return _Head(rank, reader, layout, first, parallel_lists(sample, layout), has_numbers)
+    sources = fields.follow(sample, layout.paths.get("data_source", (columns.DATA_SOURCE,)))
+    named = (
+        []
+        if pa.types.is_nested(sources.type)
+        else schemas.as_text(sources).unique().drop_null().to_pylist()
+    )
+    return _Head(rank, reader, layout, first, parallel_lists(sample, layout), has_numbers, named)
 
 
 def _settle(head: _Head, split: list[str]) -> Layout:
@@ -175,12 +184,28 @@ def _common_schema(heads: list[_Head], layouts: list[Layout], kind: Kind) -> pa.
                     f"the {name}s are {first} in {file} and {found} in {head.reader.file}, "
                     "and one column cannot hold both. Run them separately"
                 )
+    return _with_what_the_heads_show(schemas.unify(shaped), heads)
+
+
+def _with_what_the_heads_show(schema: pa.Schema, heads: list[_Head]) -> pa.Schema:
+    """Marks the columns, so that later stages can refuse one before the run."""
     prose = {name for head in heads for name in head.has_numbers}
     prose -= {name for head in heads for name, has in head.has_numbers.items() if has}
-    return pa.schema(
-        f.with_metadata({**(f.metadata or {}), columns.PROSE: b""}) if f.name in prose else f
-        for f in schemas.unify(shaped)
-    )
+    sources = sorted({source for head in heads for source in head.data_sources})
+    marks = [
+        *((name, columns.PROSE, "") for name in prose),
+        *((name, columns.NOT_SPLIT, "") for name in _unequal_lists(heads)),
+        (columns.DATA_SOURCE, columns.SAMPLED, json.dumps(sources[:_MOST_DATA_SOURCES])),
+    ]
+    for name, key, value in marks:
+        if (index := schema.get_field_index(name)) >= 0:
+            field = schema.field(index)
+            schema = schema.set(index, field.with_metadata({**(field.metadata or {}), key: value}))
+    return schema
+
+
+def _unequal_lists(heads: list[_Head]) -> set[str]:
+    return {name for head in heads for name, same in head.parallel.items() if not same}
 
 
 def _placed(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:

@@ -1,5 +1,7 @@
 """The `exact_match` reward, for short answers in words."""
 
+import contextlib
+import json
 import re
 import reprlib
 import unicodedata
@@ -33,6 +35,11 @@ def grade(solution_str: str, ground_truth: Any) -> float:
 
 
 def _accepted(gold: Any) -> list[str]:
+    if isinstance(gold, str) and gold.startswith(
+        ('["', '{"')
+    ):  # from CSV, or a column of mixed types
+        with contextlib.suppress(ValueError):
+            gold = json.loads(gold)
     if isinstance(gold, Mapping):
         return _accepted(next((gold[k] for k in ("target", "answer", "text") if k in gold), None))
     if isinstance(gold, list):

@@ -71,6 +71,13 @@ def from_column(batch: pa.RecordBatch, reward: Reward) -> Scores:
             f"the reward column {reward.target!r} holds {kinds.describe(stored.type)}, "
             f"not {wanted} for each rollout. Name another with --reward column:FIELD"
         )
+    if fields.find(
+        (f for f in batch.schema if columns.marked(f, columns.NOT_SPLIT)), reward.target
+    ):
+        raise UserError(
+            f"the reward column {reward.target!r} does not hold one score for each response: "
+            "in some rows it is shorter or longer than the list of responses"
+        )
     vectors = None
     if is_list:
         lengths, items = kinds.lengths_of(stored), as_floats(stored.flatten())
