@@ -56,6 +56,9 @@ def with_beam_rows(job: str, source: str, out: str, clarity: float, aesthetic: f
     """One dict for each row, on the runner and the threads that rollsift uses."""
     import apache_beam as beam
     import pyarrow as pa
+    from apache_beam.runners.portability.fn_api_runner import worker_handlers
+
+    worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0  # it loses rows otherwise; see transforms/step.py
 
     def read_csv(path: str) -> Iterator[dict[str, Any]]:
         with open(path, newline="") as file:

@@ -12,7 +12,7 @@ from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.selection import DEVICE
 from rollsift.transforms.core.tally import Count, Tally
 from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS
-from rollsift.transforms.formats.plan import MALFORMED, SPLIT
+from rollsift.transforms.formats.plan import MALFORMED, RANGES, SPLIT
 from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, WRITTEN
 from rollsift.transforms.rewards import statistics
 from rollsift.transforms.rewards.budget import commonest_failure
@@ -64,6 +64,10 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _account(tally: Tally, kind: Kind, kept: int) -> dict[str, Any]:
     rejected = {r.value: tally.rejected[kind, r] for r in Reason if tally.rejected[kind, r]}
+    # A range that went missing whole would leave the other figures in balance.
+    planned = dict(tally.all_of(RANGES)).get(kind, 0)
+    if (done := sum(of == kind for of, _ in tally.ranges)) != planned:
+        raise RunError(f"only {done:,} of the {planned:,} parts of the {kind} files were read")
     if tally.read[kind] != kept + sum(rejected.values()):
         raise RunError(
             f"the accounts do not add up: {tally.read[kind]:,} {kind}s were read, "

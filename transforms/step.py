@@ -6,11 +6,16 @@ from typing import Any, NamedTuple, Protocol
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.transforms.window import GlobalWindows
 
 from rollsift.transforms import coder  # noqa: F401 (registers itself)
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
+
+# With threads, the local runner flushes each output once a second without locking out the thread
+# that writes to it, and loses what is written meanwhile. A batch job needs no such flush.
+worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
 
 
 class Step(Protocol):

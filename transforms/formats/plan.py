@@ -37,6 +37,7 @@ READERS: dict[str, type[Reader]] = {
     ".txt": TxtReader,
 }
 MALFORMED, SPLIT = "first malformed row", "split with the responses"
+RANGES = "ranges planned"
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
@@ -113,6 +114,7 @@ class SourcePlan:
         tally.read[self.kind] = 0
         tally.inputs = {InputFile(self.kind, i, str(f), f.size) for i, f in enumerate(self.files)}
         tally.facts = {(SPLIT, name) for name in self._split}
+        tally.facts.add((RANGES, (self.kind, len(self.ranges))))
         return Outcome(columns.empty_batch(self.schema), tally=tally)
 
 
