@@ -1,9 +1,12 @@
 import itertools
+import os
 
 import hypothesis
 import pytest
 
+from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
+from rollsift.transforms.rewards.programs.grader import check_sandbox
 from tests.support import Run
 
 hypothesis.settings.register_profile(
@@ -31,3 +34,33 @@ def rollsift(tmp_path, capfd):
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tokenizer(tmp_path_factory):
+    """A real tokenizer with one token for each word: <pad> is 0, <eos> 1, and "one" 3."""
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    words = "<pad> <eos> <unk> one two three four user assistant"
+    inner = Tokenizer(models.WordLevel({w: i for i, w in enumerate(words.split())}, "<unk>"))
+    inner.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    made = PreTrainedTokenizerFast(tokenizer_object=inner, pad_token="<pad>", eos_token="<eos>")
+    made.chat_template = (
+        "{% for m in messages %}{{ m.role }} {{ m.content }} <eos> {% endfor %}"
+        "{% if add_generation_prompt %}assistant {% endif %}"
+    )
+    folder = tmp_path_factory.mktemp("tokenizer")
+    made.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="session")
+def _sandbox():
+    """CI has installed one, so there its absence is a failure."""
+    try:
+        check_sandbox()
+    except UserError as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))

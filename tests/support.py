@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no ../shared")
+needs_sandbox = pytest.mark.usefixtures("_sandbox")
 
 
 def write_jsonl(path, rows):

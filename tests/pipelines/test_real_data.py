@@ -2,6 +2,7 @@ import csv
 import json
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import (
@@ -9,8 +10,10 @@ from tests.support import (
     SHARED,
     by_response,
     column,
+    needs_sandbox,
     needs_shared,
     write_jsonl,
+    write_parquet,
     write_reward,
 )
 
@@ -86,3 +89,50 @@ def test_advantages_and_top_means_are_flow_grpos(rollsift, tmp_path, number):
     if not is_vector:
         for percent, mean in run.manifest["reward"]["top_means"].items():
             assert mean == pytest.approx(case["top_means"][percent], rel=1e-13)
+
+
+EVERY_ROW = ("--keep_uniform", "--k", "all")
+
+
+@pytest.mark.parametrize(
+    ("folder", "label", "rows", "differing"),
+    [
+        ("gsm8k", "is_correct", 2640, 0),
+        ("math", "score", 400, 8),
+        ("nemo", "symbolic_correct", 150, 7),
+    ],
+)
+def test_math_agrees_with_the_labels_but_for_those_that_the_manual_explains(
+    rollsift, folder, label, rows, differing
+):
+    data = rollsift("run", "--rollouts", DATA / folder, "--reward", "math", *EVERY_ROW).data
+    assert len(data) == rows
+    assert [row["reward"] for row in data if row["reward"] != row[label]] == [1] * differing
+
+
+@needs_sandbox
+@pytest.mark.slow
+def test_code_agrees_with_humanevals_labels_but_for_a_solution_that_lacks_an_import(rollsift):
+    data = rollsift(
+        "run", "--rollouts", DATA / "code", "--response_field", "solution", "--reward", "code"
+    ).data
+    assert len(data) == 164
+    assert [r["task_id"] for r in data if (r["reward"] == 1) != r["is_solved"]] == ["HumanEval/133"]
+
+
+def test_auto_grades_every_source_of_a_verl_test_set(rollsift, tmp_path):
+    prompts = pq.read_table(DATA / "verl/test.parquet").to_pylist()
+    rows = [
+        {
+            **row,
+            "responses": [
+                f"So it is \\boxed{{{row['reward_model']['ground_truth']}}}.",
+                "No idea.",
+            ],
+        }
+        for row in prompts
+    ]
+    run = rollsift("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows), *EVERY_ROW)
+    sources = run.manifest["rewards"]["auto"]["by_data_source"]
+    assert [figures["mean"] for figures in sources.values()] == [0.5] * 4
+    assert len(run.data) == 2 * 842

@@ -7,12 +7,10 @@ import psutil
 import pytest
 
 from rollsift.errors import UserError
-from rollsift.transforms.rewards import machine
-from rollsift.transforms.rewards.pool import Job, Pool
+from rollsift.transforms.rewards.machine import Seat
 from rollsift.transforms.rewards.process import check_loadable
-from rollsift.transforms.rewards.protocol import Setup
-from rollsift.transforms.rewards.spec import Function
 from tests.support import write_reward
+from tests.transforms.rewards.calls import outcomes, run_in_pool, setup_for
 
 # Each response is the body of the reward.
 RUNS_ITS_RESPONSE = """
@@ -25,34 +23,13 @@ RUNS_ITS_RESPONSE = """
 """
 
 
-def setup_for(path, timeout=20.0, memory=1 << 30):
-    return Setup((Function(str(path), "score"),), (), timeout, memory)
-
-
 @pytest.fixture
 def call(tmp_path):
     def run(responses, source=RUNS_ITS_RESPONSE, processes=2, **limits):
-        before = set(psutil.Process().children(recursive=True))
-        setup = setup_for(write_reward(tmp_path, source), **limits)
-        pool = Pool(setup, processes, uuid.uuid4().hex)
-
-        def values(field, rows):
-            return [responses[row] if field == "response" else field for row in rows]
-
-        job = Job(0, list(range(len(responses))), values, lambda *_: None)
-        try:
-            pool.submit(job)
-            results = pool.wait(job)
-        finally:
-            pool.close()
-        assert set(psutil.Process().children(recursive=True)) <= before
-        return [results[row] for row in range(len(responses))]
+        setup = setup_for(f"{write_reward(tmp_path, source)}:score", **limits)
+        return run_in_pool(setup, [responses], processes)
 
     return run
-
-
-def outcomes(results):
-    return [result.failure.reason if result.failure else result.score for result in results]
 
 
 @pytest.mark.parametrize(
@@ -233,14 +210,15 @@ def test_a_traceback_shows_only_the_users_frames(call):
 )
 def test_a_reward_that_cannot_be_used_says_why(tmp_path, source, message):
     with pytest.raises(UserError, match=message):
-        check_loadable(setup_for(write_reward(tmp_path, source)))
+        check_loadable(setup_for(f"{write_reward(tmp_path, source)}:score"))
 
 
 def test_a_reward_file_may_bear_the_name_of_a_standard_module(tmp_path, monkeypatch):
     source = "import math, select\nassert math.pi and select.select\ndef score(solution_str): 1"
     write_reward(tmp_path, "raise SystemExit('shadowed')", "select.py")
     monkeypatch.chdir(tmp_path)
-    assert check_loadable(setup_for(write_reward(tmp_path, source, "math.py"))) is None
+    (needs,) = check_loadable(setup_for(f"{write_reward(tmp_path, source, 'math.py')}:score"))
+    assert needs.fields == ("response",)
 
 
 def test_the_work_is_spread_over_as_many_processes_as_were_asked_for(call):
@@ -249,10 +227,57 @@ def test_the_work_is_spread_over_as_many_processes_as_were_asked_for(call):
 
 
 @pytest.mark.skipif(not psutil.LINUX, reason="seats are shared only on Linux")
-def test_a_seat_is_free_again_once_it_is_left():
-    run = uuid.uuid4().hex
-    with machine.take_seat(run, 2), machine.take_seat(run, 2) as second:
-        assert machine.take_seat(run, 2) is None
-        second.close()
-        with machine.take_seat(run, 2):
-            assert machine.take_seat(run, 2) is None
+def test_a_seat_is_given_up_to_one_who_waits():
+    first, second, third = (Seat(pool, 2) for pool in [uuid.uuid4().hex] * 3)
+    assert (first.take(), second.take(), second.is_wanted()) == (True, True, False)
+    assert (third.take(), second.is_wanted()) == (False, True)
+    second.leave()
+    assert (third.take(), third.number, first.is_wanted()) == (True, 1, False)
+    first.leave()
+    third.leave()
+
+
+BATCH_OF_BODIES = """
+    import os, time
+    def score(solution_strs, log):
+        print(*(body.rpartition("#")[2] for body in solution_strs), file=open(log, "a"), flush=True)
+        return [eval(body) for body in solution_strs]
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "outcome"),
+    [
+        ("time.sleep(100)", "reward_timeout"),
+        ("1 / 0", "reward_error"),
+        ("os._exit(1)", "reward_crash"),
+    ],
+)
+def test_a_failed_batch_is_tried_by_group_and_then_by_rollout(tmp_path, body, outcome):
+    groups = [[f"{body if g + i == 'c1' else i} #{g}{i}" for i in "01"] for g in "abcd"]
+    log = tmp_path / "log"
+    setup = setup_for(
+        f"{write_reward(tmp_path, BATCH_OF_BODIES)}:score",
+        timeout=1,
+        reward_kwargs={"log": str(log)},
+    )
+    assert outcomes(run_in_pool(setup, groups, 1)) == [0, 1, 0, 1, 0, outcome, 0, 1]
+    calls = [line.split() for line in log.read_text().splitlines()]
+    assert all(len(call) % 2 == 0 for call in calls if call not in (["c0"], ["c1"]))
+    assert [call for call in calls if "c0" in call or "c1" in call][-3:] == [
+        ["c0", "c1"],
+        ["c0"],
+        ["c1"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("returned", "expected"),
+    [
+        ("[1, float('nan'), None]", [1, "reward_invalid", None]),
+        ("[1] * (len(solution_strs) + 1)", ["reward_invalid"] * 3),
+        ("1.0", ["reward_invalid"] * 3),
+    ],
+)
+def test_a_batch_must_return_one_score_for_each_rollout(call, returned, expected):
+    assert outcomes(call(["", "", ""], f"def score(solution_strs): return {returned}")) == expected

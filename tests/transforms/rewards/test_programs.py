@@ -1,6 +1,5 @@
 import contextlib
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -20,9 +19,9 @@ from rollsift.transforms.rewards.programs import sandbox, wire
 from rollsift.transforms.rewards.programs.grader import check_sandbox, grade
 from rollsift.transforms.rewards.programs.sandbox import HarnessError
 from rollsift.transforms.rewards.programs.suites import UnreadableTests
+from tests.support import ROOT, SHARED, needs_sandbox
 
-ROOT = Path(__file__).parents[3]
-HUMANEVAL = Path(__file__).parents[4] / "shared/data/code/humaneval_gpt4.jsonl"
+HUMANEVAL = SHARED / "data/code/humaneval_gpt4.jsonl"
 
 PROMPT = 'import math\n\n\ndef add(a, b):\n    """The sum of a and b."""\n'
 CHECK = """
@@ -38,19 +37,6 @@ ADD = "def add(a, b):\n    return a + b\n"
 MULTIPLY = "def add(a, b):\n    return a * b\n"
 SUMS = {"inputs": ["2 2\n", "1 2\n"], "outputs": ["4\n", "3\n"]}
 SCRIPT = "a, b = map(int, input().split())\nprint(a + b)\n"
-
-
-@pytest.fixture(scope="module")
-def _sandbox():
-    try:
-        check_sandbox()
-    except UserError as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
-
-
-needs_sandbox = pytest.mark.usefixtures("_sandbox")
 
 
 def grade_add(response, **options):
