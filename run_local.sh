@@ -42,7 +42,7 @@ case "${1-}" in
     ;;
   test)
     cd "$root"
-    exec "$venv/bin/python" -m pytest "${@:2}"
+    exec "$venv/bin/python" -m pytest --numprocesses 2 "${@:2}"
     ;;
   *) exec "$venv/bin/rollsift" "$@" ;;
 esac

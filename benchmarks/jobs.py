@@ -47,12 +47,21 @@ def count(query: str) -> int:
     return duckdb.sql(f"SELECT count(*) FROM {query}").fetchall()[0][0]
 
 
+def settle(source: Path) -> None:
+    """No tool should pay for the last one's writes, or for the input having left the cache."""
+    os.sync()
+    for path in source.iterdir():
+        with path.open("rb") as file:
+            while file.read(1 << 20):
+                pass
+
+
 def run_job(job: str, source: Path, repeats: int) -> None:
     out = source.with_name("out")
     usage: dict[str, list[Usage]] = {}
     for _ in range(repeats):
         for tool, command in commands(job, source, out).items():
-            os.sync()  # so that no tool pays for the writes of the one before
+            settle(source)
             usage.setdefault(tool, []).append(measure(command))
             load_rows(job, out, "theirs")
             if tool == "rollsift":

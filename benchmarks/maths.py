@@ -1,6 +1,6 @@
 """Compare the `math` reward with Math-Verify alone, for agreement and speed, on the same rows.
 
-    python benchmarks/maths.py DATA [--passes 3] [--disagreements]
+    python -m benchmarks.maths DATA [--passes 3] [--disagreements]
 
 DATA holds `gsm8k/`, `math/` and `nemo/`. Both graders get one untimed pass, which pays for imports
 and for the LaTeX parser's tables. Before each timed pass, the caches of parsed text and SymPy's

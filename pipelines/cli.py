@@ -65,7 +65,7 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
             encoding = sys.stdout.encoding
             print(summary.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except KeyboardInterrupt:
-        say("interrupted; no output was written")
+        say("interrupted; the same command goes on from here")
         return _INTERRUPTED
     except Exception as error:
         if _debugging():

@@ -1,6 +1,7 @@
 """The pipeline. Building it checks everything that can be checked before any work."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import apache_beam as beam
 
@@ -18,28 +19,40 @@ from rollsift.transforms import (
 )
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.formats.output_folder import OutputFolder
-from rollsift.transforms.formats.sources import entries_of
+from rollsift.transforms.formats.saved_work import SavedWork
+from rollsift.transforms.formats.sources import SourceFile, entries_of
 from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
 
-def build(pipeline: beam.Pipeline, job: Job) -> OutputFolder:
+class Built(NamedTuple):
+    """What the launcher needs to know about a pipeline."""
+
+    folder: OutputFolder
+    saved: SavedWork
+    files: list[SourceFile]
+    reward_code: dict[str, str]
+
+
+def build(pipeline: beam.Pipeline, job: Job) -> Built:
     write = WriteShards(job.files.output, job.write, config=job.config())
-    work = write.folder.work
+    work, saved = write.folder.work, SavedWork(write.folder.saved, job.score.max_failure_rate)
     reads = _reads(job, write.folder)
+    score = ScoreRollouts(job.score, device=job.select.device)
+    score.plan.store = saved
     sides = tuple(pipeline | read for read in reads)
     rows = sides if len(sides) > 1 else sides[0]
     if job.files.rollouts:
         rows = (
             rows
             | GroupRolloutsByPrompt(job.group, temp_dir=work)
-            | ScoreRollouts(job.score, device=job.select.device)
+            | score
             | ComputeAdvantages(job.advantages, temp_dir=work)
             | DropUniformGroups(job.filter, temp_dir=work)
             | SelectTopBottomK(job.select)
         )
     rows | write
-    return write.folder
+    return Built(write.folder, saved, [f for r in reads for f in r.plan.files], score.plan.code())
 
 
 def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollouts]:

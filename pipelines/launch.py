@@ -1,6 +1,7 @@
 """Runs a job, watches it, and leaves nothing behind however it ends."""
 
 import contextlib
+import json
 import re
 import threading
 from typing import Any, TextIO
@@ -12,11 +13,15 @@ from rollsift.errors import RunError, UserError
 from rollsift.pipelines import graph
 from rollsift.pipelines.beam_options import beam_options, is_local
 from rollsift.pipelines.job import PROMPTS, Job
+from rollsift.pipelines.lease import Lease
 from rollsift.pipelines.progress import Progress
+from rollsift.pipelines.resuming import describe, resume_or_begin
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.options import check
 from rollsift.transforms.formats.output_folder import OutputFolder, read_manifest
+from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.rewards import pools
+from rollsift.transforms.rewards.budget import OVER_BUDGET
 
 _POLL = 0.1
 _TIME_TO_STOP = 5.0
@@ -39,15 +44,49 @@ def launch(job: Job, stderr: TextIO) -> dict[str, Any]:
         pipeline = beam.Pipeline(options=options)
     except (ValueError, ImportError) as error:
         raise UserError(f"Beam refuses its flags: {error}") from None
-    folder = graph.build(pipeline, job)
-    _run(pipeline, folder, Progress(stderr), local=is_local(options))
+    if manifest := _finish_cleaning_up(job):
+        return manifest
+    built = graph.build(pipeline, job)
+    folder, saved = built.folder, built.saved
+    existed, lease = folder.root.exists(), Lease(folder)
+    lease.take()
+    try:
+        for dead in folder.work_of_others():
+            dead.remove()
+        if resume_or_begin(saved, describe(job, built.files, built.reward_code)):
+            print("rollsift: resuming, with the scores that were saved", file=stderr)
+        _run(pipeline, Progress(stderr), lease)
+    except BaseException as error:
+        if is_local(options):  # a cluster's job may go on, and still need its files
+            if not saved.saved_files():
+                saved.discard()
+            elif isinstance(error, RunError) and OVER_BUDGET in str(error):
+                saved.give_up()
+            folder.clean_up(also_root=not existed)
+        raise
+    folder.clean_up()
     manifest = read_manifest(folder.root)
     if manifest is None:
         raise RunError(f"the pipeline ended, but {folder.root} has no manifest")
     return manifest
 
 
-def _run(pipeline: beam.Pipeline, folder: OutputFolder, progress: Progress, local: bool) -> None:
+def _finish_cleaning_up(job: Job) -> dict[str, Any] | None:
+    """The manifest, if this very job was killed between writing that and removing its work."""
+    folder = OutputFolder(job.files.output)
+    if job.write.overwrite or not (folder.work_of_others() or folder.saved.exists()):
+        return None
+    Lease(folder).check_no_other()
+    manifest = read_manifest(folder.root)
+    if not manifest or manifest["config"] != json.loads(json.dumps(job.config())):
+        return None
+    if (SavedWork(folder.saved).job() or {}).get("overwrite"):  # that is another job's work
+        return None
+    folder.finish()
+    return manifest
+
+
+def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease) -> None:
     """The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure."""
     ended = threading.Event()
 
@@ -60,24 +99,21 @@ def _run(pipeline: beam.Pipeline, folder: OutputFolder, progress: Progress, loca
             ended.set()
 
     others = set(psutil.Process().children())
-    existed = folder.root.exists()
-    folder.clean_up()
     threading.Thread(target=work, name="rollsift-pipeline", daemon=True).start()
     try:
         with progress:
             while not ended.wait(_POLL) and not MONITOR.failure:
                 progress.show()
+                lease.renew()
         if MONITOR.failure:
             raise _explain(MONITOR.failure)
     except BaseException:
         MONITOR.stopping.set()
-        pools.stop_all()
+        with contextlib.suppress(OSError):  # saving the last scores, perhaps to a full disk
+            pools.stop_all()
         _end_children(others)
         MONITOR.wait_until_idle(_TIME_TO_STOP)
-        ended.wait(_TIME_TO_STOP if local else 0)
-        if local or ended.is_set():  # a cluster's job may go on, and still need its files
-            folder.clean_up(also_root=not existed)
-        if ended.is_set():
+        if ended.wait(_TIME_TO_STOP):
             MONITOR.stopping.clear()
         raise
 

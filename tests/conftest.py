@@ -26,11 +26,14 @@ def rollsift(tmp_path, capfd):
 
     def run(*arguments, status=0, output=None):
         folder = output or tmp_path / f"out{next(numbers)}"
+        before = {work.name for work in folder.glob("_tmp/rollsift-*")}
         capfd.readouterr()
         found = main([*map(str, arguments), "--output", str(folder)])
         result = Run(found, *capfd.readouterr(), folder)
         assert found == status, result.err
-        assert not list(folder.glob("_tmp/rollsift-*"))
+        left = {work.name for work in folder.glob("_tmp/rollsift-*")} - before
+        assert left <= ({"rollsift-saved"} if status else set())
+        assert status or not (folder / "_tmp").exists()
         return result
 
     return run

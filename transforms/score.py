@@ -23,11 +23,11 @@ class ScoreRollouts(Stage):
     def __init__(self, settings: ScoreSettings | None = None, *, device: str = "auto") -> None:
         super().__init__()
         check_choice("device", device, DEVICES)
-        self._plan = ScorePlan(settings or ScoreSettings(), device)
+        self.plan = ScorePlan(settings or ScoreSettings(), device)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         def rehearsal(no_rows: pa.RecordBatch) -> Outcome:
-            return next(Scorer(self._plan).add(no_rows))
+            return next(Scorer(self.plan).add(no_rows))
 
         rows = as_rows(rows, [columns.GROUP_ID])
-        return apply(rows, "Score", rehearsal, partial(Scorer, self._plan))
+        return apply(rows, "Score", rehearsal, partial(Scorer, self.plan))

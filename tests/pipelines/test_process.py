@@ -128,5 +128,8 @@ def test_stopping_a_run_stops_everything_that_it_started(tmp_path, stop, mode):
     psutil.wait_procs(started, 10 if stop == signal.SIGKILL else 0)
     assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
     if stop != signal.SIGKILL:
-        assert (run.returncode, err) == (130, "rollsift: interrupted; no output was written\n")
+        assert (run.returncode, err) == (
+            130,
+            "rollsift: interrupted; the same command goes on from here\n",
+        )
         assert not (tmp_path / "out").exists()

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rollsift.errors import UserError
+from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.storage import Place
 
 FORMAT_VERSION = 1
@@ -47,6 +48,7 @@ class OutputFolder:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.root = Place.of(url)
         self.work = self.root / _TEMPORARY / f"rollsift-{uuid.uuid4().hex}"
+        self.saved = self.root / _TEMPORARY / "rollsift-saved"
 
     def check_writable(self, overwrite: bool) -> None:
         if self.root.is_local:
@@ -98,12 +100,20 @@ class OutputFolder:
             if (self.work / path).exists() or not (self.root / path).exists():
                 (self.work / path).move_to(self.root / path)
         (self.work / MANIFEST).move_to(self.root / MANIFEST)
+        self.finish()
+
+    def finish(self) -> None:
+        SavedWork(self.saved).discard()
         self.clean_up()
+
+    def work_of_others(self) -> list[Place]:
+        found = (self.root / _TEMPORARY).children()
+        return [w for w in found if _OUR_WORK.fullmatch(w.name) and w.name != self.work.name]
 
     def clean_up(self, also_root: bool = False) -> None:
         """Removes this run's temporary files, and those of runs that were killed."""
-        for work in (self.root / _TEMPORARY).children():
-            if _OUR_WORK.fullmatch(work.name):
+        for work in (*self.work_of_others(), self.work):
+            with contextlib.suppress(FileNotFoundError):
                 work.remove()
         if self.root.is_local:
             for folder in [self.root / name for name in (_TEMPORARY, *PARTS)] + [

@@ -54,6 +54,12 @@ class Place:
     def exists(self) -> bool:
         return self.fs.exists(self.path)
 
+    def version(self) -> str:
+        """Changes when the file's content does."""
+        about = {key.lower(): value for key, value in self.fs.info(self.path).items()}
+        marks = ("etag", "generation", "mtime", "lastmodified", "last_modified")
+        return next((str(about[mark]) for mark in marks if about.get(mark)), "")
+
     def is_folder(self) -> bool:
         return self.fs.isdir(self.path)
 

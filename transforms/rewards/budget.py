@@ -11,6 +11,7 @@ from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.rewards.results import Failure, Result
 
 FAILURE, BUDGET = "first failure", "failure budget"
+OVER_BUDGET = "reward calls failed, and --max_failure_rate is"
 _LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
@@ -43,7 +44,7 @@ def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: 
         else ""
     )
     return RunError(
-        f"{share} reward calls failed, and --max_failure_rate is {rate:g}.{advice}\n"
+        f"{share} {OVER_BUDGET} {rate:g}.{advice}\n"
         f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}\n"
         f"{failure.trace}".rstrip()
     )

@@ -1,11 +1,15 @@
 """Makes a reward ready to be called. This runs in a reward process."""
 
+import hashlib
 import importlib
 import importlib.util
 import inspect
 import os
+import site
 import sys
+import sysconfig
 from collections.abc import Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -26,11 +30,30 @@ _MODULES = {
 def load(reward: Reward, setup: Setup) -> Caller:
     try:
         module = importlib.import_module(f"{__package__}.{_MODULES[reward.form]}")
-        return module.make_caller(reward, setup)
+        caller = module.make_caller(reward, setup)
+        if reward.form != Form.FUNCTION or not setup.check_only:
+            return caller
+        return caller._replace(needs=caller.needs._replace(code=_own_code(reward)))
     except UserError:
         raise
     except BaseException as error:
         raise cannot_load([reward], failure_of(error).detail) from None
+
+
+def _own_code(reward: Reward) -> tuple[tuple[str, str], ...]:
+    """The reward's own file, and whatever it has imported that is not an installed library."""
+    where = reward.target.rpartition(":")[0]
+    libraries = (
+        *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+        *site.getsitepackages(),
+    )
+    paths = {where} if where.endswith(".py") else set()
+    for name, module in list(sys.modules.items()):
+        path = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(path, str) and name.partition(".")[0] != "rollsift":
+            paths.update([path] if name == where or not path.startswith(libraries) else [])
+    files = sorted(Path(path).absolute() for path in paths if os.path.isfile(path))
+    return tuple((str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files)
 
 
 def cannot_load(rewards: Sequence[Reward], cause: str) -> UserError:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from rollsift.transforms.core.monitor import Cancelled
 from rollsift.transforms.rewards.budget import EarlyBudget
+from rollsift.transforms.rewards.journal import Journal, Store
 from rollsift.transforms.rewards.pool import Pool
 from rollsift.transforms.rewards.spec import Reward
 
@@ -12,14 +13,23 @@ from rollsift.transforms.rewards.spec import Reward
 class Pools:
     """One run's: a pool for each reward, which may be the same for several."""
 
-    def __init__(self, of: dict[Reward, Pool], max_failure_rate: float) -> None:
+    def __init__(
+        self, of: dict[Reward, Pool], max_failure_rate: float, store: Store | None
+    ) -> None:
         self.of = of
         self.budget = EarlyBudget(max_failure_rate, sum(pool.size for pool in set(of.values())))
+        self.journal = Journal(store, self._stop) if store else None
         self.users = 0
+
+    def _stop(self, error: BaseException) -> None:
+        for pool in self.of.values():
+            pool.stop(error)
 
     def close(self, abandon: bool) -> None:
         for pool in set(self.of.values()):
             pool.close(Cancelled() if abandon else None)
+        if self.journal:
+            self.journal.close()
 
 
 _RUNNING: dict[str, Pools] = {}

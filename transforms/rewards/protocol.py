@@ -37,6 +37,7 @@ class Needs(NamedTuple):
     takes: Takes = Takes.ONE_ROLLOUT
     required: tuple[str, ...] = ()  # columns without which a call is pointless
     kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
+    code: tuple[tuple[str, str], ...] = ()  # the path and hash of each file of the user's
 
 
 class Caller(NamedTuple):

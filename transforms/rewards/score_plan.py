@@ -14,6 +14,7 @@ from rollsift.transforms.core.options import check
 from rollsift.transforms.core.settings import ScoreSettings
 from rollsift.transforms.rewards import data_sources, machine, scores
 from rollsift.transforms.rewards.inputs import check_needs
+from rollsift.transforms.rewards.journal import Store
 from rollsift.transforms.rewards.pool import Pool
 from rollsift.transforms.rewards.pools import Pools
 from rollsift.transforms.rewards.process import check_loadable
@@ -33,6 +34,7 @@ class ScorePlan:
 
     def __init__(self, settings: ScoreSettings, device: str) -> None:
         self.settings, self._device = settings, device
+        self.store: Store | None = None  # set, by the command, to save results
         self.run = uuid.uuid4().hex
         self._path = tuple(os.path.abspath(folder) for folder in (*sys.path, os.curdir))
         self._needs: dict[Reward, Needs] = {}
@@ -54,6 +56,9 @@ class ScorePlan:
 
     def needs(self, reward: Reward) -> Needs:
         return self._needs[reward]
+
+    def code(self) -> dict[str, str]:
+        return {path: digest for needs in self._needs.values() for path, digest in needs.code}
 
     def _load(self, rewards: list[Reward]) -> list[Reward]:
         if any(reward.is_built_in("code") for reward in rewards):
@@ -115,7 +120,7 @@ class ScorePlan:
                 Setup(lane, settings, self._path, memory, device), size, f"{self.run}-{number}"
             )
             pools.update(dict.fromkeys(lane, pool))
-        return Pools(pools, settings.max_failure_rate)
+        return Pools(pools, settings.max_failure_rate, self.store)
 
 
 def _lanes(rewards: list[Reward]) -> list[tuple[Reward, ...]]:

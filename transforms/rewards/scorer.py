@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -26,13 +26,18 @@ from rollsift.transforms.rewards.spec import Form, Reward
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64}
 
 
+class _Calls(NamedTuple):
+    job: Job
+    saved: dict[int, Result]  # by an earlier attempt
+
+
 class Scorer:
     """Takes further batches while the last calls of earlier ones run, so a hang idles no core."""
 
     def __init__(self, plan: ScorePlan) -> None:
         self._plan = plan
         self._pools: pools.Pools | None = None
-        self._pending: deque[tuple[pa.RecordBatch, dict[Reward, Job | scores.Scores]]] = deque()
+        self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | scores.Scores]]] = deque()
 
     def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
         rewards = self._plan.rewards(batch)
@@ -43,7 +48,7 @@ class Scorer:
         if not called:
             MONITOR.advance("scoring", batch.num_rows)
         while self._pending and (
-            all(job.done.is_set() for job in self._pending[0][1].values() if isinstance(job, Job))
+            all(w.job.done.is_set() for w in self._pending[0][1].values() if isinstance(w, _Calls))
             or sum(waiting.nbytes for waiting, _ in list(self._pending)[1:]) > sizes.BUCKET // 2
         ):
             yield self._finish_oldest()
@@ -58,7 +63,7 @@ class Scorer:
             self._pools = None
             pools.leave(self._plan.run, abandon=bool(self._pending))
 
-    def _begin(self, batch: pa.RecordBatch, reward: Reward, called: int) -> Job | scores.Scores:
+    def _begin(self, batch: pa.RecordBatch, reward: Reward, called: int) -> _Calls | scores.Scores:
         plan = self._plan
         if reward.form == Form.PENALTY:
             return scores.Scores(overlong_penalty(batch, plan.settings))
@@ -69,6 +74,11 @@ class Scorer:
         self._pools = self._pools or pools.join(plan.run, plan.start_pools)
         pool, budget, needs = self._pools.of[reward], self._pools.budget, plan.needs(reward)
         units, is_sample = _arrange(batch, needs.takes)
+        journal = self._pools.journal
+        saved = journal.recall(reward.name, batch) if journal else {}
+        if saved:
+            units = [[row for row in unit if row not in saved] for unit in units]
+            MONITOR.advance("scoring", len(saved) / called)
         run_size = (batch.schema.field(columns.GROUP_ID).metadata or {}).get(columns.RUN_SIZE)
 
         def values(rows: list[int]) -> dict[str, list[Any]]:
@@ -76,21 +86,23 @@ class Scorer:
 
         def observe(rows: list[int], results: list[Result]) -> None:
             MONITOR.advance("scoring", len(rows) / called)
+            if journal:
+                journal.add(reward.name, batch, rows, results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
             budget.observe(reward.name, calls, run_size and int(run_size) * called)
 
         job = Job(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
         pool.submit(job)
-        return job
+        return _Calls(job, saved)
 
     def _finish_oldest(self) -> Outcome:
         batch, begun = self._pending[0]
         scored, devices = [], set()
         for reward, work in begun.items():
-            if isinstance(work, Job):
+            if isinstance(work, _Calls):
                 assert self._pools
                 pool = self._pools.of[reward]
-                work = scores.from_calls(pool.wait(work))
+                work = scores.from_calls(work.saved | pool.wait(work.job))
                 devices.add((DEVICE, pool.setup.device))
             scored.append((reward, work))
         self._pending.popleft()

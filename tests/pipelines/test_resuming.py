@@ -1,0 +1,193 @@
+import os
+import random
+import subprocess
+import sys
+import time
+from collections import Counter
+
+import pytest
+
+from rollsift.transforms.formats.output_folder import OutputFolder
+from tests.support import Run, write_jsonl, write_reward
+
+# The command, saving ten times a second, in small buckets.
+EAGER = (
+    "from rollsift.transforms.rewards import journal; journal.SECONDS_BETWEEN_SAVES = 0.1; "
+    "from rollsift.transforms.core import sizes; sizes.SMALL_BUCKET = 1000; "
+    "from rollsift.pipelines.cli import command; command()"
+)
+REWARD = """
+    import os, time
+    from scale import SCALE
+    HERE = os.path.dirname(__file__)
+    def f(solution_str):
+        with open(f"{HERE}/calls", "a") as log:
+            log.write(solution_str + "\\n")
+        n = int(solution_str)
+        time.sleep(0.005)
+        while n % 50 == 7 and os.path.exists(f"{HERE}/hold"):
+            time.sleep(0.01)
+        if n % 100 == 3 or (n % 2 and os.path.exists(f"{HERE}/down")):
+            raise ValueError(n)
+        return {"score": n * n % 17 * SCALE, "odd": n % 2 == 1}
+"""
+ROLLOUTS = 240
+
+
+class Job:
+    def __init__(self, folder):
+        self.folder, self.out = folder, folder / "out"
+        rows = [
+            {"prompt": f"p{n % 40}", "responses": [str(n), str(n + 1)]}
+            for n in range(0, ROLLOUTS, 2)
+        ]
+        self.rollouts = write_jsonl(folder / "r.jsonl", rows)
+        write_reward(folder, "SCALE = 0.5", "scale.py")
+        reward = f"{write_reward(folder, REWARD)}:f"
+        self.flags = ["run", "--rollouts", str(self.rollouts), "--reward", reward, "--k", "all"]
+
+    def start(self, *flags):
+        command = [sys.executable, "-c", EAGER, *self.flags, "--output", str(self.out), *flags]
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def calls(self):
+        """Those since the last time that this was asked."""
+        log = self.folder / "calls"
+        log.touch()
+        made = Counter(log.read_text().split())
+        log.unlink()
+        return made
+
+    def wait_for(self, process, pattern):
+        while not list(self.folder.glob(pattern)) and process.poll() is None:
+            time.sleep(0.002)
+
+    def fail(self, rollsift, *flags):
+        """An attempt that saves some scores, and then runs out of its failure budget."""
+        (self.folder / "down").touch()
+        rollsift(*self.flags, *flags, output=self.out, status=1)
+        (self.folder / "down").unlink()
+        return self.calls()
+
+
+@pytest.fixture
+def job(tmp_path):
+    return Job(tmp_path)
+
+
+def results(run):
+    manifest = run.manifest
+    manifest["rewards"]["f"].pop("seconds")
+    return run.data, run.rejects, run.groups, {k: v for k, v in manifest.items() if k != "config"}
+
+
+def test_a_live_run_is_left_alone_and_a_killed_one_is_resumed(rollsift, job):
+    undisturbed = results(rollsift(*job.flags))
+    job.calls()
+    (job.folder / "hold").touch()
+    with job.start("--num_processes", "6") as process:
+        try:
+            job.wait_for(process, "out/_tmp/rollsift-saved/*.parquet")
+            refusal = rollsift(*job.flags, "--overwrite", output=job.out, status=2).err
+            assert f"in use by another run, process {process.pid}" in refusal
+            # Five processes are held, and the sixth has done all that it can.
+            while job.calls():
+                time.sleep(1)
+        finally:
+            process.kill()
+    (job.folder / "hold").unlink()
+    resumed = rollsift(*job.flags, "--direct_num_workers", 3, "--device", "cpu", output=job.out)
+    assert "resuming" in resumed.err
+    assert results(resumed) == undisturbed
+    assert 5 <= job.calls().total() < ROLLOUTS
+
+
+def test_failures_that_broke_the_budget_are_tried_again_and_scores_are_not(rollsift, job):
+    before = job.fail(rollsift)
+    run = rollsift(*job.flags, output=job.out)
+    assert run.manifest["rollouts"]["rejected"] == {"reward_error": 3}
+    repeated = before & job.calls()
+    scored = [n for n in before if int(n) % 2 == 0]
+    # Only calls that were under way when the run was stopped had not been saved.
+    assert sum(n in repeated for n in scored) < len(scored) / 2
+
+
+def test_with_a_larger_budget_the_saved_failures_stand(rollsift, job):
+    job.fail(rollsift)
+    run = rollsift(*job.flags, "--max_failure_rate", 0.9, output=job.out)
+    assert run.manifest["rollouts"]["rejected"]["reward_error"] >= 20
+
+
+def test_saved_work_is_never_mixed_with_changes(rollsift, job):
+    job.fail(rollsift)
+    write_reward(job.folder, "SCALE = 100", "scale.py")
+    job.rollouts.write_text(job.rollouts.read_text().replace("p1", "q1"))
+    refusal = rollsift(*job.flags, "--timeout", 7, output=job.out, status=2).err
+    for words in (
+        "--timeout has changed from 300 to 7",
+        "r.jsonl has changed",
+        "scale.py has changed",
+        "--overwrite",
+    ):
+        assert words in refusal
+    run = rollsift(*job.flags, "--overwrite", output=job.out)
+    assert job.calls().total() == ROLLOUTS
+    assert all(row["reward"] % 100 == 0 for row in run.data)
+
+
+def test_a_run_that_replaces_another_is_resumed_by_the_same_command(rollsift, job):
+    job.fail(rollsift, "--overwrite")
+    assert "resuming" in rollsift(*job.flags, "--overwrite", output=job.out).err
+
+
+def test_a_saved_file_that_was_cut_short_is_passed_over(rollsift, job):
+    job.fail(rollsift)
+    for file in job.out.glob("_tmp/rollsift-saved/*.parquet"):
+        os.truncate(file, file.stat().st_size // 2)
+    rollsift(*job.flags, output=job.out)
+    assert job.calls().total() == ROLLOUTS
+
+
+def test_a_run_that_was_killed_after_its_manifest_only_cleans_up(rollsift, job):
+    finished = results(rollsift(*job.flags, output=job.out))
+    job.calls()
+    (OutputFolder(job.out).work / "data.arrow").create().close()
+    assert results(rollsift(*job.flags, output=job.out)) == finished
+    assert not job.calls()
+
+
+def test_another_machines_lease_holds_until_it_expires(rollsift, job):
+    for age, status in ((0, 2), (100, 0)):
+        work = job.out / "_tmp" / f"rollsift-{'0' * 32}"
+        work.mkdir(parents=True, exist_ok=True)
+        lease = work / f"lease-elsewhere-1-1-{int(time.time()) - age}"
+        lease.touch()
+        run = rollsift(*job.flags, output=job.out, status=status)
+        assert ("another machine" in run.err) == bool(status)
+        lease.unlink(missing_ok=True)
+
+
+@pytest.mark.slow
+def test_kills_at_twenty_seeded_moments_lose_and_double_nothing(rollsift, job):
+    undisturbed = results(rollsift(*job.flags))
+    rng = random.Random(0)
+    stages = {
+        "_tmp/*/lease-*": 0.8,
+        "_tmp/rollsift-saved/*.parquet": 0.6,
+        "_tmp/*/data-*.arrow": 0.2,
+        "_tmp/*/data/*": 0.1,
+        "data/*": 0.003,
+    }
+    for number, (sign, seconds) in enumerate([*stages.items()] * 4):
+        job.out = job.folder / f"killed{number}"
+        with job.start() as process:
+            job.wait_for(process, f"{job.out.name}/{sign}")
+            time.sleep(rng.uniform(0, seconds))
+            process.kill()
+        job.calls()
+        if list(job.out.glob("_tmp/*")) or not (job.out / "manifest.json").exists():
+            rollsift(*job.flags, output=job.out)
+        assert results(Run(0, "", "", job.out)) == undisturbed
+        # Rows are parked for the writer only once a worker has scored all of its own.
+        if "data/" in sign:
+            assert not job.calls()
