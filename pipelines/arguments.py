@@ -1,6 +1,7 @@
 """Reads a job from the command line and from a --config file."""
 
 import argparse
+import io
 import json
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -122,8 +123,13 @@ def _value(name: str, flag: Flag, texts: list[str]) -> Any:
         try:
             values.append(flag.parse(text))
         except ValueError as wanted:
-            raise UserError(f"--{name} takes {wanted}, not {text!r}") from None
+            shown = "" if flag.secret else f", not {text!r}"
+            raise UserError(f"--{name} takes {wanted}{shown}") from None
     return flag.collect(values) if flag.collect else values[-1]
+
+
+def _flag_name(key: object) -> str:
+    return str(key).lstrip("-").replace("-", "_")
 
 
 def _read_config(path: str) -> dict[str, list[str]]:
@@ -132,12 +138,20 @@ def _read_config(path: str) -> dict[str, list[str]]:
 
     try:
         with open(path, "rb") as file:
-            stored = yaml.safe_load(file) or {}
+            text = io.BytesIO(file.read())  # of a stream, errors quote no line, so no secret
+        stored = yaml.safe_load(text) or {}
+        text.seek(0)
+        tree = yaml.compose(text)
     except OSError as error:
         raise UserError(f"cannot read --config {path}: {error.strerror}") from None
-    except yaml.YAMLError as error:
-        raise UserError(f"--config {path} is not YAML: {' '.join(str(error).split())}") from None
+    except (yaml.YAMLError, ValueError) as error:  # the second for a date such as 2024-13-01
+        cause = " ".join(str(error).replace('in "<file>", ', "at ").split())
+        raise UserError(f"--config {path} is not YAML: {cause}") from None
     check(isinstance(stored, dict), f"--config {path} must hold lines such as 'k: 2'")
+    # YAML itself lets the last one win, though a flag such as --reward adds up when repeated.
+    names = [_flag_name(key.value) for key, _ in tree.value] if tree and stored else []
+    for name in names:
+        check(names.count(name) == 1, f"--config {path} sets {name} twice; several go in a [list]")
 
     def texts(value: Any) -> list[str]:
         if isinstance(value, dict):
@@ -146,7 +160,7 @@ def _read_config(path: str) -> dict[str, list[str]]:
             return [text for item in value for text in texts(item)]
         return [str(value).lower() if isinstance(value, bool) else str(value)]
 
-    named = {str(name).lstrip("-").replace("-", "_"): value for name, value in stored.items()}
+    named = {_flag_name(name): value for name, value in stored.items()}
     if isinstance(named.get("reward_kwargs"), dict):
         named["reward_kwargs"] = json.dumps(named["reward_kwargs"], default=str)
     return {name: texts(value) for name, value in named.items() if value not in (None, [], {})}

@@ -46,6 +46,8 @@ def test_the_command_line_wins_over_the_config_file(tmp_path):
         ("run --estimator grpo", "--estimator is one of flow_grpo, verl"),
         ("run --reward_memory 4", "such as 512MB"),
         ("run --encoding klingon", "not a known text encoding"),
+        ("run --on_failure 1e300", "--on_failure must be between"),
+        ("run --reward_weights -1e300", "--reward_weights must be between"),
         ("run --timeout", "expected one argument"),
         ("run --config absent.yaml", "cannot read --config absent.yaml"),
         ("prompts --k 2", "--k is a flag of rollsift run"),
@@ -75,3 +77,30 @@ def test_the_direct_runner_is_the_one_that_downloads_nothing():
     assert (
         beam_options(["--runner", "DirectRunner"], ()).get_all_options()["runner"] == "FnApiRunner"
     )
+
+
+def test_a_repeated_list_or_object_adds_up():
+    line = (
+        "run --group_by uid --group_by step,rank --reward math --reward_weights 1 --reward format "
+        '--reward_weights 0.1 --reward_kwargs {"a":1} --reward_kwargs {"b":2}'
+    )
+    job = parse_job(line.split())
+    assert (job.group.group_by, job.score.reward_weights) == (("uid", "step", "rank"), (1, 0.1))
+    assert job.score.reward_kwargs == {"a": 1, "b": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("reward: math\nreward: format", "sets reward twice"),
+        ("top-k: 1\ntop_k: 2", "sets top_k twice"),
+        ("output: 2024-13-01", "is not YAML"),
+        ("reward_kwargs: {api_key: s3cret", "is not YAML.*line 1"),
+        ("reward_kwargs: '{api_key: s3cret}'", "takes a JSON object.*character 2"),
+    ],
+)
+def test_a_mistake_in_the_config_file_is_named_without_any_secret(tmp_path, text, message):
+    (tmp_path / "job.yaml").write_text(text)
+    with pytest.raises(UserError, match=message) as refusal:
+        parse_job(["run", "--config", str(tmp_path / "job.yaml")])
+    assert "s3cret" not in str(refusal.value)

@@ -1,6 +1,5 @@
 """Declares a setting together with the flag that sets it."""
 
-import contextlib
 import json
 import math
 import re
@@ -21,6 +20,7 @@ class Flag:
     collect: Callable[[list[Any]], Any] | None = None  # set for a flag that may be repeated
     alias: str | None = None
     run_only: bool = False
+    secret: bool = False  # its value may hold a key, so no message repeats it
 
 
 def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
@@ -76,10 +76,22 @@ def key_and_value(text: str) -> tuple[str, str]:
 
 
 def json_object(text: str) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        if isinstance(value := json.loads(text), dict):
-            return value
-    raise ValueError('a JSON object, such as \'{"method": "strict"}\'')
+    wanted = 'a JSON object, such as \'{"method": "strict"}\''
+    try:
+        value = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{wanted} ({error.msg}: character {error.pos + 1})") from None
+    if not isinstance(value, dict):
+        raise ValueError(wanted)
+    return value
+
+
+def chained(lists: list[tuple[Any, ...]]) -> tuple[Any, ...]:
+    return tuple(item for items in lists for item in items)
+
+
+def merged(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    return {key: value for each in objects for key, value in each.items()}
 
 
 def byte_size(text: str) -> int:

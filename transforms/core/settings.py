@@ -10,6 +10,7 @@ from rollsift.errors import UserError
 from rollsift.transforms.core.estimators import ESTIMATORS
 from rollsift.transforms.core.options import (
     byte_size,
+    chained,
     check,
     check_at_least,
     check_choice,
@@ -19,11 +20,13 @@ from rollsift.transforms.core.options import (
     integer,
     json_object,
     key_and_value,
+    merged,
     number,
     word_or,
 )
 
 DEFAULT_K = 2
+_LARGEST_FACTOR = 1e20  # the squares of weighted scores are summed, and must stay finite
 DEVICES = ("auto", "cpu", "cuda")
 BUILT_IN_REWARDS = ("math", "code", "exact_match", "format", "auto")
 REWARD_FORMS = (
@@ -87,6 +90,7 @@ class GroupSettings:
         "FIELD[,FIELD...]",
         "the key of a group (default: the prompt id, else the prompt and its images; and the step)",
         parse=comma_list(str),
+        collect=chained,
     )
     group_size: int | None = flag(None, "N", "reject groups of any other size", parse=integer)
 
@@ -107,13 +111,19 @@ class ScoreSettings:
         collect=tuple,
     )
     reward_weights: Sequence[float] = flag(
-        (), "W[,W...]", "one weight for each reward (default: 1 each)", parse=comma_list(number)
+        (),
+        "W[,W...]",
+        "one weight for each reward (default: 1 each)",
+        parse=comma_list(number),
+        collect=chained,
     )
     reward_kwargs: Mapping[str, Any] = flag(
         {},
         "JSON",
         "further arguments for the rewards that take them; under a reward's name, for it alone",
         parse=json_object,
+        collect=merged,
+        secret=True,
     )
     source_reward: Mapping[str, str] = flag(
         {},
@@ -182,6 +192,13 @@ class ScoreSettings:
             self.on_failure == "reject" or not isinstance(self.on_failure, str),
             f"--on_failure is a number or 'reject', not {self.on_failure!r}",
         )
+        for name, values in (
+            ("reward_weights", self.reward_weights),
+            ("on_failure", [] if isinstance(self.on_failure, str) else [self.on_failure]),
+            ("overlong_factor", [self.overlong_factor]),
+        ):
+            fits = all(abs(value) <= _LARGEST_FACTOR for value in values)
+            check(fits, f"--{name} must be between -{_LARGEST_FACTOR:g} and {_LARGEST_FACTOR:g}")
         check_at_least(1, num_processes=self.num_processes, reward_memory=self.reward_memory)
         check_at_least(1, http_concurrency=self.http_concurrency)
         check_at_least(0, num_examine=self.num_examine)
