@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.rewards import tokenizer
 from rollsift.transforms.rewards.protocol import Needs
 from rollsift.transforms.rewards.spec import Reward
@@ -14,6 +15,7 @@ from rollsift.transforms.rewards.spec import Reward
 _COLUMN, _EVERY_COLUMN = "column ", "every column"
 _FROM_THE_PROMPT = {"prompt", "prompt_text", "query", "messages"}
 _FROM_THE_RESPONSE = {"response", "completion", "query", "messages"}
+_ID_COLUMNS = (columns.RESPONSE, "response_ids", "completion_ids", "response_token_ids")
 Turns = list[dict[str, Any]]
 
 
@@ -28,6 +30,20 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
                 f"the reward {reward.name} needs a column {' or '.join(names)}, and the rollouts "
                 f"have none.{flags} The columns are: {', '.join(fields.input_names(batch.schema))}"
             )
+    response = columns.optional(batch, columns.RESPONSE).type
+    if kinds.is_messages(response) and _FROM_THE_RESPONSE & set(needs.fields):
+        keys = response.value_type.names
+        if not {"role", "content"} & set(keys):  # every text would be empty, and be scored so
+            raise UserError(
+                f"the responses are lists of {{{', '.join(keys)}}}, and the reward {reward.name} "
+                "needs text, or messages of {role, content}. Name another with --response_field"
+            )
+    only_ids = "response_ids" in needs.fields and "response" not in needs.fields
+    if only_ids and not has_tokenizer and not stored_ids(batch):
+        raise UserError(
+            f"the reward {reward.name} needs token ids, and the responses are text. "
+            "Give --tokenizer NAME to encode them"
+        )
     for name, uses in ((columns.RESPONSE, _FROM_THE_RESPONSE), (columns.PROMPT, _FROM_THE_PROMPT)):
         is_ids = kinds.is_token_ids(columns.optional(batch, name).type)
         if is_ids and not has_tokenizer and uses & set(needs.fields):
@@ -35,6 +51,12 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
                 f"the {name}s are token ids, and the reward {reward.name} needs text. "
                 "Give --tokenizer NAME to decode them"
             )
+
+
+def stored_ids(batch: pa.RecordBatch) -> list[pa.Array]:
+    """The columns that hold the responses' token ids."""
+    found = (fields.lookup(batch, name) for name in _ID_COLUMNS)
+    return [ids for ids in found if ids is not None and kinds.is_token_ids(ids.type)]
 
 
 class Inputs:
@@ -84,15 +106,25 @@ class Inputs:
             return [self._tokenizer().decode(row, skip_special_tokens=True) for row in real]
 
     def _response_ids(self) -> list[Any]:
-        for name in (columns.RESPONSE, *(fields.find(self._batch.schema, "response_ids") or ())):
-            if self._holds(name, kinds.is_token_ids):
-                pairs = zip(self._stored(name), self._stored(columns.RESPONSE_LENGTH), strict=True)
-                return [ids and ids[: n if n is None else int(n)] for ids, n in pairs]
-        if "completion_ids" in self._batch.schema.names or not self._tokenizer_name:
-            return self._stored("completion_ids")
-        texts = self["response"]
-        with tokenizer.LOCK:
-            return self._tokenizer()(texts, add_special_tokens=False)["input_ids"] if texts else []
+        """Row by row, because files may differ in whether they store them."""
+        found: list[Any] = [None] * len(self._rows)
+        for stored in stored_ids(self._batch):
+            pairs = zip(found, stored.take(self._rows).to_pylist(), strict=True)
+            found = [other if ids is None else ids for ids, other in pairs]
+        lengths = as_floats(columns.optional(self._batch, columns.RESPONSE_LENGTH).take(self._rows))
+        found = [
+            ids[: int(n)] if ids and 0 <= n < len(ids) else ids
+            for ids, n in zip(found, lengths, strict=True)
+        ]
+        is_text = not self._holds(columns.RESPONSE, kinds.is_token_ids)
+        lacking = [row for row, ids in enumerate(found) if ids is None]
+        if lacking and is_text and self._tokenizer_name:
+            texts = [self["response"][row] for row in lacking]
+            with tokenizer.LOCK:
+                encoded = self._tokenizer()(texts, add_special_tokens=False)["input_ids"]
+            for row, ids in zip(lacking, encoded, strict=True):
+                found[row] = ids
+        return found
 
     def _response(self) -> list[Any]:
         """As text. Of messages, what the assistant said."""

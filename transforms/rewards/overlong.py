@@ -4,12 +4,16 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core import columns, fields
 from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.core.settings import ScoreSettings
-from rollsift.transforms.rewards.inputs import Inputs
+from rollsift.transforms.rewards.inputs import Inputs, stored_ids
 
 _ROWS_AT_ONCE = 1024
+_NO_LENGTH = (
+    "--overlong_limit needs each response's length in tokens: a response_length column, "
+    "token ids, or --tokenizer NAME to count them"
+)
 
 
 def overlong_penalty(batch: pa.RecordBatch, settings: ScoreSettings) -> np.ndarray:
@@ -22,23 +26,13 @@ def overlong_penalty(batch: pa.RecordBatch, settings: ScoreSettings) -> np.ndarr
 def _token_counts(batch: pa.RecordBatch, tokenizer: str | None) -> np.ndarray:
     stored = fields.lookup(batch, columns.RESPONSE_LENGTH)
     counts = np.full(batch.num_rows, np.nan) if stored is None else as_floats(stored).copy()
-    has_ids = any(
-        kinds.is_token_ids(columns.optional(batch, n).type)
-        for n in ("completion_ids", columns.RESPONSE)
-    )
+    if stored is None and not (tokenizer or stored_ids(batch) or fields.is_blank(batch)):
+        raise UserError(_NO_LENGTH)
     unknown = np.flatnonzero(~np.isfinite(counts))
-    if (
-        not tokenizer
-        and not has_ids
-        and (len(unknown) or (stored is None and not fields.is_blank(batch)))
-    ):
-        raise UserError(
-            "--overlong_limit needs each response's length in tokens: a response_length column, "
-            "token ids, or --tokenizer NAME to count them"
-        )
     for start in range(0, len(unknown), _ROWS_AT_ONCE):
         rows = unknown[start : start + _ROWS_AT_ONCE]
-        counts[rows] = [
-            len(ids or ()) for ids in Inputs(batch, rows.tolist(), tokenizer)["response_ids"]
-        ]
+        ids = Inputs(batch, rows.tolist(), tokenizer)["response_ids"]
+        if None in ids:
+            raise UserError(_NO_LENGTH)
+        counts[rows] = list(map(len, ids))
     return counts

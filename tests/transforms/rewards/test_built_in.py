@@ -181,3 +181,17 @@ def test_the_penalty_counts_tokens_with_the_tokenizer_and_skips_its_padding(
         assert column(run.data, "reward") == [-1.5]
     write_jsonl(file, [{"prompt": "p", "response": "text", "score": 0}])
     assert "--tokenizer" in rollsift("run", "--rollouts", file, *flags, status=2).err
+
+
+def test_a_row_without_stored_token_ids_is_not_taken_for_an_empty_one(tokenizer):
+    row = {"response": "one two three", "score": 0}
+    rows = [row, {**row, "completion_ids": [3, 4, 5, 1]}]
+    settings = {"overlong_limit": 4, "overlong_buffer": 2}
+    assert rewards_of(rows, **settings, tokenizer=tokenizer) == [-0.5, -1]
+    with pytest.raises(UserError, match="--tokenizer"):
+        score_rows(rows, **settings)
+
+
+def test_objects_that_are_no_messages_are_not_graded_as_empty_text():
+    with pytest.raises(UserError, match=r"lists of \{from, value\}"):
+        score_rows([{"response": [{"from": "gpt", "value": "7"}], "answer": "7"}], reward="math")
