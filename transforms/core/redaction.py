@@ -2,7 +2,9 @@
 
 import re
 
-_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
+SECRET_NAME = re.compile(r"key|token$|secret|passw|auth|credential", re.I)
+# A password may hold slashes, as those of S3 do. Digits before a slash are a port.
+_PASSWORD = re.compile(r"(?<=://)(?:[^/\s:@\[]*:(?!\d+/|/)[^\s@]*@(?:[^/\s]*@)?|[^/\s]*@)")
 _QUERY = re.compile(r"((?:https?)://[^\s?]*\?)[^\s,'\"]+")
 
 

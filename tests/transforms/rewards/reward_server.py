@@ -28,6 +28,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply = {"rewards": scores, "scores": scores, "extra_logs": {}}
         if self.path == "/classify":
             reply = {"data": [{"index": 0, "probs": [-1, scores[0]]}]}
+        if isinstance(fault, tuple):  # ("echo", status)
+            fault, reply = fault[1], {"got": [self.path, self.headers["Authorization"], body]}
         with contextlib.suppress(OSError):
             self._answer(fault, json.dumps(reply).encode())
 
@@ -39,7 +41,7 @@ class _Handler(BaseHTTPRequestHandler):
             data = f"bad key: {self.headers['Authorization']}".encode()
         self.send_response(fault if isinstance(fault, int) else 200)
         if fault == 429:
-            self.send_header("Retry-After", "1")
+            self.send_header("Retry-After", self.server.retry_after)
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data[:5] if fault == "cut" else data)
@@ -53,7 +55,7 @@ def serve():
     """Set `faults` for the next requests, and `delay` for all; read `requests` and `most_busy`."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.lock, server.closing = threading.Lock(), threading.Event()
-        server.requests, server.faults = [], []
+        server.requests, server.faults, server.retry_after = [], [], "1"
         server.delay = server.busy = server.most_busy = 0
         server.address = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -1,9 +1,14 @@
 import json
+import socket
 
 import pytest
 
+from rollsift.errors import UserError
+from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.rewards.budget import commonest_failure
+from rollsift.transforms.rewards.server import ServerError, _Retry, _Server
 from tests.support import scored, write_jsonl
-from tests.transforms.rewards.calls import rewards_of
+from tests.transforms.rewards.calls import rewards_of, score_rows
 from tests.transforms.rewards.reward_server import serve
 
 ROWS = [{"prompt": "p", "response": f"r{n}", "answer": "gold"} for n in range(3)]
@@ -84,3 +89,52 @@ def test_no_key_or_password_is_shown_or_stored(server, rollsift, tmp_path, monke
         "answered 401 (a key is taken from ROLLSIFT_REWARD_API_KEY): bad key: Bearer ***" in run.err
     )
     assert "s3cret" not in json.dumps([run.manifest, run.rejects, run.out, run.err])
+
+
+@pytest.mark.parametrize("wait", ["0.01", "soon"])
+def test_an_irregular_retry_after_is_no_failure(server, wait):
+    server.faults, server.retry_after = [429], wait
+    assert ask(server, ROWS[1:2]) == [1]
+
+
+@pytest.mark.parametrize("path", ["/classify", "/get_reward"])
+@pytest.mark.parametrize("status", [200, 422])
+def test_a_server_that_repeats_the_request_gives_no_secret_away(server, path, status):
+    server.faults = [("echo", status)]
+    address = server.address.replace("//", "//me:s3cret1@") + path + "?token=s3cret2"
+    _, tally = score_rows(ROWS[:1], reward=address, reward_kwargs={"api_key": "s3cret3"})
+    shown = commonest_failure(tally)[1].detail
+    assert "Basic ***" in shown
+    assert "s3cret" not in shown
+
+
+def test_a_key_that_cannot_be_sent_is_refused_and_not_shown(server, monkeypatch):
+    monkeypatch.setenv("ROLLSIFT_REWARD_API_KEY", "s3cret\nsecond line")
+    with pytest.raises(UserError, match="holds a line break") as refusal:
+        ask(server)
+    assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("s3://id:s3/cr+et@bucket/a", "s3://***@bucket/a"),
+        ("https://me:p@ss@host:80/a", "https://***@host:80/a"),
+        ("http://host:80/a@b", "http://host:80/a@b"),
+        ("hf://datasets/a/b@main/c", "hf://datasets/a/b@main/c"),
+    ],
+)
+def test_only_the_password_of_an_address_is_hidden(address, shown):
+    assert redact(address) == shown
+
+
+def test_only_the_first_request_waits_for_a_server_that_is_not_there(monkeypatch):
+    waits = []
+    monkeypatch.setattr(_Retry, "sleep", lambda *_: waits.append(1))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        absent = _Server(f"http://127.0.0.1:{deaf.getsockname()[1]}", {})
+        for _ in range(3):
+            with pytest.raises(ServerError, match="gave no reply"):
+                absent.post({})
+    assert len(waits) == 5

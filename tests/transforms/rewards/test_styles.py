@@ -133,3 +133,77 @@ def test_token_ids_are_decoded_without_special_tokens(spec, tokenizer):
 def test_a_chat_prompt_reaches_openrlhf_through_the_tokenizers_template(spec, tokenizer):
     source = "def f(queries): return [q == 'user 1+1= <eos> assistant 2' for q in queries]"
     assert rewards_of(CHAT, reward=spec(source), tokenizer=tokenizer) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "signature",
+    ["text, ground_truth", "text, ground_truth, use_boxed=True, format_score=0.1"],
+)
+def test_the_parameter_before_the_ground_truth_is_the_response(spec, signature):
+    source = f"def f({signature}): return text == ground_truth"
+    assert rewards_of(TEXT, reward=spec(source)) == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "signature", ["solution_str, ground_truth, scale, bias=None", "text, gold, strict=True, b=0.1"]
+)
+def test_four_parameters_in_another_order_are_refused(spec, signature):
+    with pytest.raises(UserError, match="cannot fill"):
+        score_rows(TEXT, reward=spec(f"def f({signature}): return 0"))
+
+
+def test_four_parameters_that_all_have_defaults_are_filled_by_position(spec):
+    source = "def f(source=None, text=None, gold=None, info=None): return text == gold"
+    assert rewards_of(TEXT, reward=spec(source)) == [1, 0]
+
+
+def test_a_bug_in_a_function_of_text_does_not_get_it_called_with_turns(spec):
+    source = """
+        import re
+        def f(completions):
+            return [int(re.search(r"# (\\d)", c).group(1)) if "#" in c else 0 for c in completions]
+    """
+    rows = [{"prompt": "p", "response": text} for text in ("# 7", "# x", "# 3")]
+    assert rewards_of(rows, reward=spec(source)) == [7, "reward_error", 3]
+
+
+def test_a_function_of_turns_scores_an_empty_response_and_shows_its_own_error(spec):
+    source = "def f(completions): return [1 / (len(c[0]['content']) - 1) for c in completions]"
+    rows = [{"prompt": "p", "response": text} for text in ("", "a", "abc")]
+    assert rewards_of(rows, reward=spec(source)) == [-1, "reward_error", 0.5]
+    ((_, _, sort),) = score_rows(rows, reward=spec(source))[1].failures
+    assert sort.startswith("ZeroDivisionError")
+
+
+def test_a_factory_makes_the_reward_from_its_kwargs(spec, tokenizer):
+    source = """
+        def f(limit, penalty=-1.0):
+            return lambda completion_ids, **_: [penalty * (len(i) > limit) for i in completion_ids]
+    """
+    rows = [{"response": "one"}, {"response": "one two three"}]
+    settings = {"reward": spec(source), "reward_kwargs": {"limit": 2}}
+    assert rewards_of(rows, **settings, tokenizer=tokenizer) == [0, -1]
+    with pytest.raises(UserError, match=r"needs token ids.*--tokenizer"):
+        score_rows(rows, **settings)
+
+
+def test_an_ms_swift_class_gets_its_args_and_the_token_ids(spec):
+    source = """
+        class f:
+            def __init__(self, args=None, **kwargs): self.unit = args.unit
+            def __call__(self, infer_requests, **kwargs):
+                pairs = zip(infer_requests, kwargs["response_token_ids"])
+                return [int(text) + len(ids) * self.unit for text, ids in pairs]
+    """
+    rows = [{**row, "completion_ids": [8, 9]} for row in TEXT]
+    assert rewards_of(rows, reward=spec(source), reward_kwargs={"args": {"unit": 10}}) == [22, 25]
+    with pytest.raises(UserError, match=r"reads args\.unit"):
+        score_rows(rows, reward=spec(source))
+
+
+def test_one_rewards_scores_are_not_the_metric_of_several(rollsift, spec, tmp_path):
+    (tmp_path / "r.csv").write_text("input,output,right\na,x,1\na,y,0\n")
+    source = "def f(queries): return {'rewards': [1] * len(queries), 'scores': [[1], [1]]}"
+    rewards = ("--reward", spec(source), "--reward", "column:right")
+    run = rollsift("run", "--rollouts", tmp_path / "r.csv", *rewards)
+    assert (column(run.data, "reward"), column(run.data, "f_scores")) == ([2, 1], [1, 1])
