@@ -232,3 +232,9 @@ def test_a_trained_clip_style_model_ranks_rollouts_of_koala_captions(rollsift, t
     assert [red, blue, both] == pytest.approx(direct, abs=1e-3)
     assert red > both > blue
     assert [(row["reason"], row["source_row"]) for row in run.rejects] == [("reward_error", 4)]
+
+
+def test_a_folder_that_is_missing_is_not_looked_for_on_the_hub(tmp_path):
+    setup = setup_for(f"model:{tmp_path / 'gone'}")
+    with pytest.raises(UserError, match="gone does not exist"):
+        load(setup.rewards[0], setup)

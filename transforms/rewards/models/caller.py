@@ -1,5 +1,6 @@
 """Loads `model:NAME` on its device, and feeds it batches that fit in memory."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ from rollsift.transforms.rewards.spec import Reward
 def make_caller(reward: Reward, setup: Setup) -> Caller:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if reward.target.startswith(("/", ".", "~")) and not os.path.isdir(reward.target):
+        raise UserError(f"the reward model's folder {reward.target} does not exist")
     config = transformers.AutoConfig.from_pretrained(reward.target, trust_remote_code=False)
     kind: type[TextScorer | PictureScorer]
     if any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
