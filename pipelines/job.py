@@ -1,7 +1,6 @@
 """A job: its command, its files, and the settings of each of its stages."""
 
 import dataclasses
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +14,8 @@ from rollsift.transforms import (
     WriteSettings,
 )
 from rollsift.transforms.core.options import Flag, flag
-from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.core.redaction import SECRET_NAME, redact
 
-_SECRET_NAME = re.compile(r"key|token$|secret|passw|auth|credential", re.I)
 RUN, PROMPTS = "run", "prompts"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
 
@@ -66,14 +64,16 @@ class Job:
         return {name: _without_secrets(value) for name, value in config.items()}
 
 
-def _without_secrets(value: Any, name: str = "") -> Any:
+def _without_secrets(value: Any, secret: bool = False) -> Any:
     if isinstance(value, dict):
-        return {key: _without_secrets(item, key) for key, item in value.items()}
+        return {
+            k: _without_secrets(v, secret or bool(SECRET_NAME.search(k))) for k, v in value.items()
+        }
     if isinstance(value, tuple | list):
-        return [_without_secrets(item, name) for item in value]
+        return [_without_secrets(item, secret) for item in value]
     if not isinstance(value, str):
         return value
-    return "***" if _SECRET_NAME.search(name) else redact(value)
+    return "***" if secret else redact(value)
 
 
 def flags_of(command: str) -> dict[str, dict[str, Flag]]:

@@ -65,7 +65,8 @@ def _figures(manifest: Manifest) -> Iterator[str]:
     size = f"{groups['min_size']:,}"
     if groups["min_size"] != groups["max_size"]:
         size += f" to {groups['max_size']:,} (mean {groups['mean_size']:.1f})"
-    yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept"
+    metric = "" if manifest["filter_metric"] == "reward" else f", by {manifest['filter_metric']}"
+    yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept{metric}"
     parts = [
         name if len(manifest["rewards"]) == 1 else f"{about['weight']:g} x {name}"
         for name, about in manifest["rewards"].items()

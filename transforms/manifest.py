@@ -53,6 +53,7 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
         },
         "reward": statistics.describe_total(tally),
         "rewards": statistics.describe_each(tally),
+        "filter_metric": min(tally.all_of(filtering.METRIC), default=None),
         "advantage": {"kept_mean": tally.moments.get(KEPT_ADVANTAGE, Moments()).mean()},
         "samples": statistics.describe_samples(tally),
         "warnings": list(_warnings(tally, accounts, main)),
@@ -100,6 +101,9 @@ def _warnings(tally: Tally, accounts: dict[Kind, dict[str, Any]], main: Kind) ->
             f"{tally.failures.total():,} of {tally.calls.total():,} reward calls failed. "
             f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}"
         )
+    for name, about in statistics.describe_each(tally).items():
+        if tally.group_sizes and not about["scored"] and not about["failures"]:
+            yield f"The reward {name} gave no rollout a score."
     if count := tally.counts[Count.IDS_WITH_SEVERAL_TEXTS]:
         yield f"Groups in which one prompt id has several prompt texts: {count:,}."
     if count := tally.counts[Count.GROUPS_WITH_SEVERAL_GOLDS]:

@@ -252,7 +252,8 @@ def test_no_password_reaches_a_message_or_the_manifest(rollsift):
     config = parse_job(
         ["run", "--rollouts", source, "--prompts", "https://h/p.csv?sig=hunter2"]
     ).config()
-    assert "hunter2" not in json.dumps(config)
+    nested = parse_job(["run", "--reward_kwargs", '{"credentials": {"value": ["hunter2"]}}'])
+    assert "hunter2" not in json.dumps([config, nested.config()])
 
 
 def test_beams_timed_flush_which_loses_elements_is_off(run, monkeypatch):
@@ -265,3 +266,10 @@ def test_beams_timed_flush_which_loses_elements_is_off(run, monkeypatch):
 def test_a_range_that_goes_missing_fails_the_run(run, monkeypatch):
     monkeypatch.setattr("rollsift.transforms.read.read_range", lambda _: [])
     assert "only 0 of the 1 parts" in run(scored(a=[1, 0]), status=1).err
+
+
+def test_the_summary_names_a_stored_metric_and_a_reward_that_never_applied(run, reward):
+    rows = [{**row, "metric_for_dapo": row["score"]} for row in scored(a=[1, 0])]
+    result = run(rows, "--reward", "column:score", reward("None"))
+    assert "1 kept, by metric_for_dapo" in result.out
+    assert "The reward f gave no rollout a score" in result.err

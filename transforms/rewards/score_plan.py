@@ -13,6 +13,7 @@ from rollsift.transforms.core import columns, fields, schemas, sizes
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.settings import ScoreSettings
 from rollsift.transforms.rewards import data_sources, machine, scores
+from rollsift.transforms.rewards.importing import check_neighbours_differ
 from rollsift.transforms.rewards.inputs import check_needs
 from rollsift.transforms.rewards.journal import Store
 from rollsift.transforms.rewards.pool import Pool
@@ -63,6 +64,7 @@ class ScorePlan:
     def _load(self, rewards: list[Reward]) -> list[Reward]:
         if any(reward.is_built_in("code") for reward in rewards):
             self._check_code()
+        check_neighbours_differ(r.target for r in rewards if r.form == Form.FUNCTION)
         for lane in _lanes(rewards):
             setup = Setup(lane, self.settings, self._path, machine.memory(), check_only=True)
             self._needs.update(zip(lane, check_loadable(setup), strict=True))

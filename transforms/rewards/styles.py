@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rollsift.errors import UserError
-from rollsift.transforms.rewards.loading import import_object
+from rollsift.transforms.rewards.importing import import_object
 from rollsift.transforms.rewards.protocol import Caller, Needs, Setup, Takes
 from rollsift.transforms.rewards.results import NotScores, one_for_each, plain
 from rollsift.transforms.rewards.spec import Reward

@@ -207,3 +207,29 @@ def test_one_rewards_scores_are_not_the_metric_of_several(rollsift, spec, tmp_pa
     rewards = ("--reward", spec(source), "--reward", "column:right")
     run = rollsift("run", "--rollouts", tmp_path / "r.csv", *rewards)
     assert (column(run.data, "reward"), column(run.data, "f_scores")) == ([2, 1], [1, 1])
+
+
+def graders_in(folder, value, helper="utils", init=None):
+    folder.mkdir()
+    (folder / f"{helper}.py").write_text(f"VALUE = {value}")
+    if init is not None:
+        (folder / "__init__.py").write_text(init)
+    source = f"def f(solution_str):\n    import {helper}\n    return {helper}.VALUE"
+    return f"{folder.name}={write_reward(folder, source)}:f"
+
+
+def test_a_neighbour_comes_before_the_working_folders_module(tmp_path, monkeypatch):
+    (tmp_path / "utils.py").write_text("VALUE = 99")
+    monkeypatch.chdir(tmp_path)
+    assert rewards_of(TEXT, reward=graders_in(tmp_path / "a", 1)) == [1, 1]
+
+
+def test_two_rewards_never_share_a_neighbour_by_its_name(tmp_path):
+    first = graders_in(tmp_path / "a", 1)
+    assert rewards_of(TEXT, reward=[first, graders_in(tmp_path / "b", 10, "other")]) == [11, 11]
+    with pytest.raises(UserError, match="two rewards import 'utils'"):
+        rewards_of(TEXT, reward=[first, graders_in(tmp_path / "c", 10)])
+
+
+def test_a_file_runs_although_its_package_cannot_be_imported(tmp_path):
+    assert rewards_of(TEXT, reward=graders_in(tmp_path / "a", 1, init="import absent")) == [1, 1]
