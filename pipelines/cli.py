@@ -1,5 +1,6 @@
 """The rollsift command."""
 
+import atexit
 import contextlib
 import io
 import os
@@ -22,6 +23,7 @@ _INTERRUPTED = 130
 def command() -> NoReturn:
     """The entry point of the process."""
     status = _run(sys.argv[1:], _divert_stderr())
+    atexit._run_exitfuncs()  # by which Beam stops a job server that it started
     # Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up.
     os._exit(status)
 

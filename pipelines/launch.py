@@ -55,14 +55,13 @@ def launch(job: Job, stderr: TextIO) -> dict[str, Any]:
             dead.remove()
         if resume_or_begin(saved, describe(job, built.files, built.reward_code)):
             print("rollsift: resuming, with the scores that were saved", file=stderr)
-        _run(pipeline, Progress(stderr), lease)
+        _run(pipeline, Progress(stderr), lease, is_local(options))
     except BaseException as error:
-        if is_local(options):  # a cluster's job may go on, and still need its files
-            if not saved.saved_files():
-                saved.discard()
-            elif isinstance(error, RunError) and OVER_BUDGET in str(error):
-                saved.give_up()
-            folder.clean_up(also_root=not existed)
+        if not saved.saved_files():
+            saved.discard()
+        elif isinstance(error, RunError) and OVER_BUDGET in str(error):
+            saved.give_up()
+        folder.clean_up(also_root=not existed)
         raise
     folder.clean_up()
     manifest = read_manifest(folder.root)
@@ -86,19 +85,22 @@ def _finish_cleaning_up(job: Job) -> dict[str, Any] | None:
     return manifest
 
 
-def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease) -> None:
+def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease, local: bool) -> None:
     """The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure."""
     ended = threading.Event()
+    others = set(psutil.Process().children())
+    # The local runner does all its work in `run`. The others submit the job there, and start a
+    # job server, which they can do only from the main thread.
+    submitted = None if local else pipeline.run()
 
     def work() -> None:
         try:
-            pipeline.run().wait_until_finish()
+            (submitted or pipeline.run()).wait_until_finish()
         except BaseException as error:
             MONITOR.fail(error)
         finally:
             ended.set()
 
-    others = set(psutil.Process().children())
     threading.Thread(target=work, name="rollsift-pipeline", daemon=True).start()
     try:
         with progress:
@@ -109,6 +111,9 @@ def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease) -> None:
             raise _explain(MONITOR.failure)
     except BaseException:
         MONITOR.stopping.set()
+        if submitted and not ended.is_set():
+            with contextlib.suppress(Exception):  # its job server may be gone already
+                submitted.cancel()
         with contextlib.suppress(OSError):  # saving the last scores, perhaps to a full disk
             pools.stop_all()
         _end_children(others)

@@ -47,6 +47,7 @@ def test_an_example_of_a_reward_gives_the_mean_that_it_states(rollsift, tmp_path
         assert manifest["reward"]["mean"] == pytest.approx(float(mean), abs=5e-5)
 
 
+@pytest.mark.slow
 def test_the_transforms_work_in_a_pipeline_of_ones_own(tmp_path):
     (source,) = blocks("architecture.md", "python")
     subprocess.run([sys.executable, "-c", source], check=True, capture_output=True)

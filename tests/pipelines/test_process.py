@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import time
 import psutil
 import pytest
 
-from tests.support import Run, column, scored, write_jsonl, write_reward
+from tests.support import ROOT, Run, column, scored, write_jsonl, write_reward
 
 COMMAND = [sys.executable, "-m", "rollsift"]
 MODES = ["multi_threading", pytest.param("multi_processing", marks=pytest.mark.slow)]
@@ -81,6 +82,7 @@ def test_a_failed_run_shows_the_users_traceback_and_no_other(tmp_path, mode):
     assert done.stderr.count('File "') == done.stderr.count('reward.py", line 1') == 1
 
 
+@pytest.mark.slow
 def test_a_terminal_is_shown_the_progress(tmp_path):
     ours, theirs = pty.openpty()
     source = "import time\ndef f(solution_str): return time.sleep(0.03) or 1"
@@ -133,3 +135,17 @@ def test_stopping_a_run_stops_everything_that_it_started(tmp_path, stop, mode):
             "rollsift: interrupted; the same command goes on from here\n",
         )
         assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("prism"), reason="Prism is not on PATH; .ci/run builds it")
+def test_a_portable_runner_gives_the_rows_of_the_local_one(rollsift, tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    flags = ["run", "--config", "examples/job.yaml", "--global_std", "--target_groups", "3"]
+    prism = ["--runner=PrismRunner", f"--prism_location={shutil.which('prism')}"]
+    output = ["--environment_type=LOOPBACK", f"--output={tmp_path / 'prism'}"]
+    done = subprocess.run([*COMMAND, *flags, *prism, *output], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    theirs, ours = Run(0, "", "", tmp_path / "prism"), rollsift(*flags)
+    assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
+    assert theirs.manifest["rollouts"]["rejected"]["reward_timeout"] == 1

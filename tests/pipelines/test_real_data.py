@@ -120,6 +120,7 @@ def test_code_agrees_with_humanevals_labels_but_for_a_solution_that_lacks_an_imp
     assert [r["task_id"] for r in data if (r["reward"] == 1) != r["is_solved"]] == ["HumanEval/133"]
 
 
+@pytest.mark.slow
 def test_auto_grades_every_source_of_a_verl_test_set(rollsift, tmp_path):
     prompts = pq.read_table(DATA / "verl/test.parquet").to_pylist()
     rows = [

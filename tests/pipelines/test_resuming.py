@@ -81,6 +81,7 @@ def results(run):
     return run.data, run.rejects, run.groups, {k: v for k, v in manifest.items() if k != "config"}
 
 
+@pytest.mark.slow
 def test_a_live_run_is_left_alone_and_a_killed_one_is_resumed(rollsift, job):
     undisturbed = results(rollsift(*job.flags))
     job.calls()
@@ -112,6 +113,7 @@ def test_failures_that_broke_the_budget_are_tried_again_and_scores_are_not(rolls
     assert sum(n in repeated for n in scored) < len(scored) / 2
 
 
+@pytest.mark.slow
 def test_with_a_larger_budget_the_saved_failures_stand(rollsift, job):
     job.fail(rollsift)
     run = rollsift(*job.flags, "--max_failure_rate", 0.9, output=job.out)
@@ -135,11 +137,13 @@ def test_saved_work_is_never_mixed_with_changes(rollsift, job):
     assert all(row["reward"] % 100 == 0 for row in run.data)
 
 
+@pytest.mark.slow
 def test_a_run_that_replaces_another_is_resumed_by_the_same_command(rollsift, job):
     job.fail(rollsift, "--overwrite")
     assert "resuming" in rollsift(*job.flags, "--overwrite", output=job.out).err
 
 
+@pytest.mark.slow
 def test_a_saved_file_that_was_cut_short_is_passed_over(rollsift, job):
     job.fail(rollsift)
     for file in job.out.glob("_tmp/rollsift-saved/*.parquet"):
@@ -148,6 +152,7 @@ def test_a_saved_file_that_was_cut_short_is_passed_over(rollsift, job):
     assert job.calls().total() == ROLLOUTS
 
 
+@pytest.mark.slow
 def test_a_run_that_was_killed_after_its_manifest_only_cleans_up(rollsift, job):
     finished = results(rollsift(*job.flags, output=job.out))
     job.calls()
@@ -156,6 +161,7 @@ def test_a_run_that_was_killed_after_its_manifest_only_cleans_up(rollsift, job):
     assert not job.calls()
 
 
+@pytest.mark.slow
 def test_another_machines_lease_holds_until_it_expires(rollsift, job):
     for age, status in ((0, 2), (100, 0)):
         work = job.out / "_tmp" / f"rollsift-{'0' * 32}"

@@ -161,6 +161,7 @@ def test_the_overlong_penalty_hits_stored_scores_and_is_ignored_by_the_filter(ro
     assert run.manifest["rollouts"]["rejected"] == {"reward_invalid": 1, "uniform_group": 2}
 
 
+@pytest.mark.slow
 def test_the_penalty_counts_tokens_with_the_tokenizer_and_skips_its_padding(
     rollsift, tmp_path, tokenizer
 ):

@@ -52,6 +52,7 @@ def save_decoder(folder, tokenizer, kind=transformers.LlamaForSequenceClassifica
     return model
 
 
+@pytest.mark.slow
 def test_a_decoder_scores_a_padded_batch_as_it_scores_each_chat_alone(
     rollsift, tmp_path, tokenizer
 ):
