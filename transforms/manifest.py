@@ -29,10 +29,10 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
         for part in (DATA, REJECTS, GROUPS)
     }
     written = sum(shard["rows"] for shard in files[DATA])
-    main = Kind.ROLLOUT if Kind.ROLLOUT in tally.read else Kind.PROMPT
+    main = tally.kind_written()
     kept = {Kind.PROMPT: tally.counts[Count.PROMPTS_JOINED], Kind.ROLLOUT: 0, main: written}
     accounts = {kind: _account(tally, kind, kept[kind]) for kind in Kind}
-    groups = tally.group_sizes.total()
+    groups, rewards = tally.group_sizes.total(), statistics.describe_each(tally)
     return {
         "format_version": FORMAT_VERSION,
         "config": dict(config),
@@ -52,11 +52,11 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
             "max_size": max(tally.group_sizes, default=0),
         },
         "reward": statistics.describe_total(tally),
-        "rewards": statistics.describe_each(tally),
+        "rewards": rewards,
         "filter_metric": min(tally.all_of(filtering.METRIC), default=None),
         "advantage": {"kept_mean": tally.moments.get(KEPT_ADVANTAGE, Moments()).mean()},
         "samples": statistics.describe_samples(tally),
-        "warnings": list(_warnings(tally, accounts, main)),
+        "warnings": list(_warnings(tally, accounts, rewards)),
         "shards": files[DATA],
         "reject_files": files[REJECTS],
         "group_files": files[GROUPS],
@@ -85,7 +85,9 @@ def _fields(tally: Tally, kind: Kind) -> dict[str, list[str]]:
     return taken
 
 
-def _warnings(tally: Tally, accounts: dict[Kind, dict[str, Any]], main: Kind) -> Iterator[str]:
+def _warnings(
+    tally: Tally, accounts: dict[Kind, dict[str, Any]], rewards: dict[str, Any]
+) -> Iterator[str]:
     for kind in Kind:
         if (MALFORMED, kind) in tally.earliest:
             position, detail = tally.earliest[MALFORMED, kind].items[0]
@@ -101,7 +103,7 @@ def _warnings(tally: Tally, accounts: dict[Kind, dict[str, Any]], main: Kind) ->
             f"{tally.failures.total():,} of {tally.calls.total():,} reward calls failed. "
             f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}"
         )
-    for name, about in statistics.describe_each(tally).items():
+    for name, about in rewards.items():
         if tally.group_sizes and not about["scored"] and not about["failures"]:
             yield f"The reward {name} gave no rollout a score."
     if count := tally.counts[Count.IDS_WITH_SEVERAL_TEXTS]:
@@ -114,6 +116,7 @@ def _warnings(tally: Tally, accounts: dict[Kind, dict[str, Any]], main: Kind) ->
     if kept_groups < target:
         total = tally.group_sizes.total()
         yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
+    main = tally.kind_written()
     if not accounts[main]["kept"]:
         # When no prompt is left, the rollouts only follow from that.
         lost = accounts[Kind.PROMPT]["rejected"]

@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from rollsift.transforms.core import sizes
 from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats.parking import Parker
 from rollsift.transforms.formats.storage import Place
-from rollsift.transforms.step import run_step, watched
+from rollsift.transforms.step import run_step
 
 TempDir = str | os.PathLike[str] | Place | None
 
@@ -97,7 +98,7 @@ def spread(
     """The tasks that `plan` makes of a single element, dealt out to the workers."""
 
     def numbered(element: Any) -> list[tuple[int, Any]]:
-        with watched():
+        with MONITOR.watching():
             return list(enumerate(plan(element)))
 
     # Reshuffle's random keys would deal a few large tasks unevenly.

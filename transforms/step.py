@@ -54,9 +54,6 @@ def each(function: Callable[[Any], Outcome | Iterable[Outcome]]) -> Callable[[],
     return partial(_Each, function)
 
 
-watched = MONITOR.watching
-
-
 class _StepFn(beam.DoFn):
     def __init__(self, make_step: Callable[[], Step]) -> None:
         self._make_step = make_step
@@ -81,7 +78,7 @@ class _StepFn(beam.DoFn):
     def _parts(self, run: Callable[[Step], Iterable[Outcome]]) -> Iterator[tuple[str, Any]]:
         assert self._step
         try:
-            with watched():
+            with MONITOR.watching():
                 for outcome in run(self._step):
                     MONITOR.check()
                     yield from (("rejected", batch) for batch in outcome.rejected)

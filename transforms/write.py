@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 
 from rollsift.transforms.core import columns
+from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats import shards
@@ -16,7 +17,7 @@ from rollsift.transforms.manifest import build_manifest
 from rollsift.transforms.rewards.budget import check_budget
 from rollsift.transforms.rows import Rows, Stage, as_rows
 from rollsift.transforms.shuffle import gather, park, spread
-from rollsift.transforms.step import each, run_step, watched
+from rollsift.transforms.step import each, run_step
 
 _LEDGERS_AT_ONCE = 4
 
@@ -65,7 +66,7 @@ class WriteShards(Stage):
             return shards.plan_shards(tally, settings)
 
         def commit(tally: Tally) -> dict[str, Any]:
-            with watched():
+            with MONITOR.watching():
                 manifest = build_manifest(tally, config)
                 folder.commit([path for path, _ in tally.all_of(shards.WRITTEN)], manifest)
             return manifest

@@ -69,6 +69,10 @@ class Tally:
                     mine[key] = mine[key] + value if key in mine else value
         return self
 
+    def kind_written(self) -> Kind:
+        """The kind of row in data/."""
+        return Kind.ROLLOUT if Kind.ROLLOUT in self.read else Kind.PROMPT
+
     def numbering(self, kind: Kind) -> Numbering:
         return Numbering(count for of, count in self.ranges if of == kind)
 

@@ -29,7 +29,7 @@ class Publisher:
     """Holds what only the whole run can tell: the rows' numbers, and the types of CSV columns."""
 
     def __init__(self, tally: Tally) -> None:
-        self.kind = Kind.ROLLOUT if Kind.ROLLOUT in tally.read else Kind.PROMPT
+        self.kind = tally.kind_written()
         self._numbering = {kind: tally.numbering(kind) for kind in Kind}
         self._paths = {
             kind: [f.path for f in sorted(tally.inputs) if f.kind == kind] for kind in Kind

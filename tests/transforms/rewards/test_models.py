@@ -17,6 +17,12 @@ from tests.support import by_response, column, write_jsonl
 from tests.transforms.rewards.calls import setup_for
 
 SIGLIP, MINILM = "google/siglip-base-patch16-224", "cross-encoder/ms-marco-MiniLM-L6-v2"
+TINY = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
 
 
 def drawing(colour):
@@ -37,14 +43,8 @@ def write_video(path, frames):
 
 def save_decoder(folder, tokenizer, kind=transformers.LlamaForSequenceClassification):
     torch.manual_seed(0)
-    sizes = {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-    }
     config = transformers.LlamaConfig(
-        vocab_size=9, num_labels=1, max_position_embeddings=32, initializer_range=0.5, **sizes
+        vocab_size=9, num_labels=1, max_position_embeddings=32, initializer_range=0.5, **TINY
     )
     model = kind(config).eval()
     model.save_pretrained(folder)
@@ -80,21 +80,15 @@ def test_a_decoder_scores_a_padded_batch_as_it_scores_each_chat_alone(
 
 def test_clip_scores_images_and_videos_and_loses_only_unreadable_rows(tmp_path, tokenizer):
     torch.manual_seed(0)
-    sizes = {
-        "hidden_size": 16,
-        "intermediate_size": 16,
-        "num_hidden_layers": 1,
-        "num_attention_heads": 2,
-    }
     text = {
-        **sizes,
+        **TINY,
         "vocab_size": 9,
         "max_position_embeddings": 8,
         "eos_token_id": 1,
         "bos_token_id": 2,
     }
     config = transformers.CLIPConfig(
-        text_config=text, vision_config={**sizes, "image_size": 32, "patch_size": 16}
+        text_config=text, vision_config={**TINY, "image_size": 32, "patch_size": 16}
     )
     model = transformers.CLIPModel(config).eval()
     pictures = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
