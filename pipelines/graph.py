@@ -18,11 +18,13 @@ from rollsift.transforms import (
     WriteShards,
 )
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.export import ExportPrompts, ExportRollouts
 from rollsift.transforms.formats.output_folder import OutputFolder
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile, entries_of
 from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.rewards.tokenizer import load_tokenizer
+from rollsift.transforms.survey import SurveyRollouts
 
 
 class Built(NamedTuple):
@@ -48,7 +50,10 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
             | GroupRolloutsByPrompt(job.group, temp_dir=work)
             | score
             | ComputeAdvantages(job.advantages, temp_dir=work)
+            | SurveyRollouts()
+            | ExportRollouts(job.export)
             | DropUniformGroups(job.filter, temp_dir=work)
+            | ExportPrompts(job.export)
             | SelectTopBottomK(job.select)
         )
     rows | write

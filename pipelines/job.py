@@ -13,6 +13,7 @@ from rollsift.transforms import (
     SelectSettings,
     WriteSettings,
 )
+from rollsift.transforms.core.export_settings import ExportSettings
 from rollsift.transforms.core.options import Flag, flag
 from rollsift.transforms.core.redaction import SECRET_NAME, redact
 
@@ -38,6 +39,7 @@ STAGES: dict[str, type] = {
     "filter": FilterSettings,
     "select": SelectSettings,
     "write": WriteSettings,
+    "export": ExportSettings,
 }
 _STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "write")}
 
@@ -54,6 +56,7 @@ class Job:
     filter: FilterSettings
     select: SelectSettings
     write: WriteSettings
+    export: ExportSettings
 
     def config(self) -> dict[str, Any]:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""

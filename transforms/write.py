@@ -6,14 +6,18 @@ from functools import partial
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
 from rollsift.transforms.core import columns
+from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats import shards
 from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
 from rollsift.transforms.manifest import build_manifest
+from rollsift.transforms.reporting.page import render
+from rollsift.transforms.reporting.surveys import survey_ledger
 from rollsift.transforms.rewards.budget import check_budget
 from rollsift.transforms.rows import Rows, Stage, as_rows
 from rollsift.transforms.shuffle import gather, park, spread
@@ -52,7 +56,7 @@ class WriteShards(Stage):
         tallies = [parked, *rows.accounts.tallies]
         listed = settings.rejects == "rows"
         for lane, stages, survey in (
-            (REJECTS, rows.accounts.rejected, partial(shards.survey_rejects, listed=listed)),
+            (REJECTS, rows.accounts.rejected, partial(_survey_rejects, listed=listed)),
             (GROUPS, (*rows.accounts.groups, kept_groups), shards.survey_groups),
         ):
             for number, batches in enumerate(stages):
@@ -68,10 +72,20 @@ class WriteShards(Stage):
         def commit(tally: Tally) -> dict[str, Any]:
             with MONITOR.watching():
                 manifest = build_manifest(tally, config)
-                folder.commit([path for path, _ in tally.all_of(shards.WRITTEN)], manifest)
+                folder.commit(
+                    [path for path, _ in tally.all_of(shards.WRITTEN)],
+                    manifest,
+                    render(tally, manifest),
+                )
             return manifest
 
         total = gather(tallies, "Wait")
         write = each(partial(shards.write_shard, folder=folder.work))
         written = run_step(spread(total, "Shards", plan), "Write", write).tally
         return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
+
+
+def _survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
+    outcome = shards.survey_rejects(batch, listed)
+    outcome.tally.add(survey_ledger(batch))
+    return outcome

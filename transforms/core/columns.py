@@ -33,6 +33,7 @@ GROUP_ROW = WORKING + "group_row"  # the group's statistics from before the sele
 REWARD_VECTOR = WORKING + "reward_vector"
 UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"
+DRAW_ORDER = WORKING + "draw_order"  # the order in which prompts are taken
 SORT_KEY = WORKING + "sort_key"
 ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score
 

@@ -22,7 +22,11 @@ class Reason(StrEnum):
     NO_RESPONSE = "no_response", "read", "the response is missing"
     BAD_SCORE = "bad_score", "read", "a bounded score is not a finite number"
     SCORE_OUT_OF_RANGE = "score_out_of_range", "read", "outside a quality bound"
-    DUPLICATE_PROMPT = "duplicate_prompt", "group", "an earlier prompt has the same key"
+    DUPLICATE_PROMPT = "duplicate_prompt", "prompt", "an earlier prompt has the same key"
+    TOO_LONG = "too_long", "prompt", "longer than --max_prompt_length"
+    ENCODE_FAILED = "encode_failed", "prompt", "the tokenizer refused it"
+    NOT_NEEDED = "not_needed", "prompt", "enough prompts came before it"
+    GENERATION_FAILED = "generation_failed", "sample", "the generator gave no response"
     NO_PROMPT = "no_prompt", "group", "its prompt is absent or was not kept"
     NO_ROLLOUTS = "no_rollouts", "group", "no rollout belongs to it"
     WRONG_GROUP_SIZE = "wrong_group_size", "group", "its group is not of --group_size"
@@ -37,4 +41,4 @@ class Reason(StrEnum):
 
 
 # There can be tens of millions of these, and nothing to say about any of them.
-ONLY_COUNTED = (Reason.NO_ROLLOUTS,)
+ONLY_COUNTED = (Reason.NOT_NEEDED, Reason.NO_ROLLOUTS)

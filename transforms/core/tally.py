@@ -54,6 +54,7 @@ class Tally:
     times: Counter[tuple[str, int]] = field(default_factory=Counter)  # by reward and bin
     moments: dict[Hashable, Moments] = field(default_factory=dict)
     earliest: dict[Hashable, Earliest] = field(default_factory=dict)
+    figures: dict[Hashable, Any] = field(default_factory=dict)  # for the report
     facts: set[tuple[str, Any]] = field(default_factory=set)
     parked: list[Any] = field(default_factory=list)
 

@@ -13,7 +13,7 @@ from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.storage import Place
 
 FORMAT_VERSION = 1
-MANIFEST = "manifest.json"
+MANIFEST, REPORT = "manifest.json", "report.html"
 DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
 _TEMPORARY = "_tmp"
 
@@ -85,10 +85,12 @@ class OutputFolder:
                     "Choose another --output"
                 )
 
-    def commit(self, paths: list[str], manifest: dict[str, Any]) -> None:
+    def commit(self, paths: list[str], manifest: dict[str, Any], report: str) -> None:
         """Swaps the staged files in. A cluster may repeat this from any point."""
         with (self.work / MANIFEST).create() as file:
             file.write(json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n")
+        with (self.work / REPORT).create() as file:
+            file.write(report.encode())
         if (self.root / MANIFEST).exists():
             (self.root / MANIFEST).remove()
         new = set(paths)
@@ -96,7 +98,7 @@ class OutputFolder:
             for old in (self.root / part).children():
                 if _OUR_SHARD.fullmatch(old.name) and f"{part}/{old.name}" not in new:
                     old.remove()
-        for path in paths:
+        for path in (*paths, REPORT):
             if (self.work / path).exists() or not (self.root / path).exists():
                 (self.work / path).move_to(self.root / path)
         (self.work / MANIFEST).move_to(self.root / MANIFEST)

@@ -69,7 +69,7 @@ class Publisher:
         if not (position[:-1] < position[1:]).all():
             batch = batch.take(np.lexsort((item.to_numpy(), position)))
         file, row = positions.file_and_row(batch[columns.POSITION].to_numpy())
-        paths = self._paths[kind]
+        paths = self._paths[kind] or self._paths[Kind.PROMPT]  # from which rollouts were generated
         unknown = file >= len(paths)
         ids = (
             positions.rollout_ids(batch)

@@ -1,4 +1,4 @@
-"""Turns a file's records into prompts or rollouts, and applies the quality bounds."""
+"""Turns a file's records into prompts or rollouts."""
 
 from collections.abc import Iterator
 
@@ -10,9 +10,9 @@ from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, kinds, sizes, tokens
 from rollsift.transforms.core.columns import PROMPT, RESPONSE
 from rollsift.transforms.core.ledger import Outcome, Sieve
-from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.schemas import as_text
+from rollsift.transforms.formats.bounds import apply_bounds
 from rollsift.transforms.formats.layout import Layout, holds_several, out_of_step
 from rollsift.transforms.formats.reader import Reader
 
@@ -127,9 +127,11 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
         sieve.reject(blank, Reason.EMPTY_PROMPT)
     if layout.kind == Kind.ROLLOUT:
         sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE)
-    _apply_bounds(sieve, layout)
+    moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
+    scores = apply_bounds(sieve, layout, moved)
 
     outcome = sieve.outcome()
+    outcome.tally.add(scores)
     kept = _name_main_fields(outcome.kept, layout.kind)
     if reader.strips_prompts and layout.kind == Kind.PROMPT:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
@@ -203,20 +205,3 @@ def _as_ids(values: pa.Array) -> pa.Array:
     if kinds.is_number(values.type):
         return as_text(values)
     return pc.if_else(pc.equal(values, ""), None, values) if kinds.is_text(values.type) else values
-
-
-def _apply_bounds(sieve: Sieve, layout: Layout) -> None:
-    moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
-    scores = {}
-    for path in dict.fromkeys(bound.path for bound in layout.bounds):
-        stored = fields.follow(sieve.batch, moved.get(path, path))
-        scores[path] = as_floats(stored)
-        bad = ~np.isfinite(scores[path])
-        if bad.any():
-            shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
-            detail = pc.binary_join_element_wise(f"{'.'.join(path)} is '", shown, "'", "")
-            sieve.reject(bad, Reason.BAD_SCORE, detail)
-    for path, limit, is_least in layout.bounds:
-        outside = scores[path] < limit if is_least else scores[path] > limit
-        detail = f"{'.'.join(path)} is {'below' if is_least else 'above'} {limit}"
-        sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)

@@ -66,7 +66,8 @@ def input_order(batch: pa.RecordBatch) -> np.ndarray:
 
 def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
     if not is_grouped(batch.schema):
-        return input_order(batch)
+        drawn = columns.DRAW_ORDER in batch.schema.names
+        return batch[columns.DRAW_ORDER].to_numpy() if drawn else input_order(batch)
     groups = Groups(batch)
     return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
 

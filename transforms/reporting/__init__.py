@@ -1,0 +1,1 @@
+"""report.html: the aggregates that a run gathers for it, and the page."""
