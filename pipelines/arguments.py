@@ -12,8 +12,11 @@ from rollsift.pipelines.job import PROMPTS, RUN, STAGES, Job, flags_of
 from rollsift.transforms.core.options import Flag, check
 
 _COMMANDS = {
-    RUN: ("--rollouts SRC [--prompts SRC]", "score, filter and select rollouts"),
-    PROMPTS: ("--prompts SRC", "filter prompts alone"),
+    RUN: (
+        "(--rollouts SRC [--prompts SRC] | --prompts SRC --generator SPEC)",
+        "score, filter and select rollouts, or make them first",
+    ),
+    PROMPTS: ("--prompts SRC", "filter, sample and encode prompts alone"),
 }
 _BEAM = "Beam's own flags (--runner, --direct_num_workers, ...) go to Beam. Hyphens work too."
 _ENDS = {"top_k", "bottom_k"}
@@ -45,10 +48,14 @@ def _build_parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--config", metavar="FILE", help="these flags in YAML; the command line wins"
         )
+        added = set()
         for stage, flags in flags_of(command).items():
             section = sub.add_argument_group(stage, STAGES[stage].__doc__)
             defaults = STAGES[stage]()
             for name, flag in flags.items():
+                if name in added:  # several stages may share a flag
+                    continue
+                added.add(name)
                 default = getattr(defaults, name)
                 shown = (
                     f" (default: {default})"

@@ -1,28 +1,36 @@
 """The pipeline. Building it checks everything that can be checked before any work."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import apache_beam as beam
 
 from rollsift.errors import UserError
-from rollsift.pipelines.job import Job
+from rollsift.pipelines.job import RUN, Job
 from rollsift.transforms import (
     ComputeAdvantages,
     DropUniformGroups,
+    EncodePrompts,
+    GenerateRollouts,
     GroupRolloutsByPrompt,
+    PromptSettings,
     ReadKoalaPrompts,
     ReadRollouts,
+    Rows,
     ScoreRollouts,
     SelectTopBottomK,
     WriteShards,
 )
+from rollsift.transforms.core.drawing import own_group_keys
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.encode import ArrangePrompts
 from rollsift.transforms.export import ExportPrompts, ExportRollouts
 from rollsift.transforms.formats.output_folder import OutputFolder
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile, entries_of
 from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.refill import SampleInRounds
 from rollsift.transforms.rewards.tokenizer import load_tokenizer
 from rollsift.transforms.survey import SurveyRollouts
 
@@ -42,13 +50,18 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
     reads = _reads(job, write.folder)
     score = ScoreRollouts(job.score, device=job.select.device)
     score.plan.store = saved
-    sides = tuple(pipeline | read for read in reads)
-    rows = sides if len(sides) > 1 else sides[0]
-    if job.files.rollouts:
+    if job.generate.generator:
+        rows = _generated(pipeline | reads[0], job, score, saved, work)
+    elif job.files.rollouts:
+        sides = pipeline | reads[-1]
+        if job.files.prompts:
+            sides = pipeline | reads[0] | EncodePrompts(job.encode, temp_dir=work), sides
+        rows = sides | GroupRolloutsByPrompt(job.group, temp_dir=work) | score
+    else:
+        rows = pipeline | reads[0] | EncodePrompts(job.encode, temp_dir=work)
+    if job.command == RUN:
         rows = (
             rows
-            | GroupRolloutsByPrompt(job.group, temp_dir=work)
-            | score
             | ComputeAdvantages(job.advantages, temp_dir=work)
             | SurveyRollouts()
             | ExportRollouts(job.export)
@@ -60,6 +73,24 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
     return Built(write.folder, saved, [f for r in reads for f in r.plan.files], score.plan.code())
 
 
+def _generated(
+    prompts: Rows, job: Job, score: ScoreRollouts, saved: SavedWork, work: Place
+) -> Rows:
+    generate = GenerateRollouts(job.generate, group_size=job.group.group_size, temp_dir=work)
+    generate.generator.store = saved
+    how = replace(job.encode, tokenizer=job.generate.policy_tokenizer)
+    encode = partial(EncodePrompts, as_chat=not job.generate.raw_prompts, temp_dir=work)
+    if not how.num_prompts and not job.filter.target_groups:
+        return prompts | encode(how) | generate | score
+    # Prompts that would share a group go first, so that they use up no place.
+    prompts = prompts | ArrangePrompts(own_group_keys, None, work)
+    if not job.filter.target_groups:
+        return prompts | encode(how) | generate | score
+    only_order = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
+    prompts = prompts | encode(how if how.num_prompts else only_order)
+    return prompts | SampleInRounds(generate.generator, how, score, job.filter, work)
+
+
 def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollouts]:
     named = ((ReadKoalaPrompts, job.files.prompts), (ReadRollouts, job.files.rollouts))
     sources = [(read, source) for read, source in named if source]
@@ -67,8 +98,8 @@ def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollou
         Place.of(entry) for _, source in sources for entry in entries_of(source)
     )
     settings = job.read
-    if job.score.tokenizer and settings.pad_token_id is None:
-        settings = replace(settings, pad_token_id=load_tokenizer(job.score.tokenizer).pad_token_id)
+    if job.encode.tokenizer and settings.pad_token_id is None:
+        settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
     reads = [read(source, settings, joined=len(sources) > 1) for read, source in sources]
     files = [file for read in reads for file in read.plan.files]
     output.check_not_a_source(file.place for file in files)

@@ -7,14 +7,16 @@ from typing import Any
 from rollsift.transforms import (
     AdvantageSettings,
     FilterSettings,
+    GenerateSettings,
     GroupSettings,
+    PromptSettings,
     ReadSettings,
     ScoreSettings,
     SelectSettings,
     WriteSettings,
 )
 from rollsift.transforms.core.export_settings import ExportSettings
-from rollsift.transforms.core.options import Flag, flag
+from rollsift.transforms.core.options import Flag, check, flag
 from rollsift.transforms.core.redaction import SECRET_NAME, redact
 
 RUN, PROMPTS = "run", "prompts"
@@ -33,6 +35,8 @@ class Files:
 STAGES: dict[str, type] = {
     "files": Files,
     "read": ReadSettings,
+    "encode": PromptSettings,
+    "generate": GenerateSettings,
     "group": GroupSettings,
     "score": ScoreSettings,
     "advantages": AdvantageSettings,
@@ -41,7 +45,7 @@ STAGES: dict[str, type] = {
     "write": WriteSettings,
     "export": ExportSettings,
 }
-_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "write")}
+_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "write")}
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,8 @@ class Job:
     beam_flags: list[str]
     files: Files
     read: ReadSettings
+    encode: PromptSettings
+    generate: GenerateSettings
     group: GroupSettings
     score: ScoreSettings
     advantages: AdvantageSettings
@@ -57,6 +63,29 @@ class Job:
     select: SelectSettings
     write: WriteSettings
     export: ExportSettings
+
+    def check_sources(self) -> None:
+        files, generator = self.files, self.generate.generator
+        if self.command == PROMPTS:
+            check(files.prompts, "rollsift prompts needs --prompts")
+        elif generator:
+            check(not files.rollouts, "--generator makes the rollouts; give it or --rollouts")
+            check(files.prompts, "--generator needs --prompts")
+            check(not self.group.group_by, "with --generator a prompt is a group: drop --group_by")
+            check(not self.encode.keep_response, "--keep_response leaves --generator no turn")
+        else:
+            check(files.rollouts, "rollsift run needs --rollouts, or --prompts and --generator")
+            for stage, source in (("encode", "prompts"), ("generate", "generator")):
+                idle = [] if self.config()[source] else self._set_for_only(stage)
+                check(not idle, f"--{idle and idle[0]} needs --{source}")
+        check(files.output, f"rollsift {self.command} needs --output")
+
+    def _set_for_only(self, stage: str) -> list[str]:
+        """The flags that were given, and that no other stage has."""
+        flags = flags_of(self.command)
+        own = flags.pop(stage).keys() - set().union(*flags.values())
+        given, usual = getattr(self, stage), STAGES[stage]()
+        return sorted(name for name in own if getattr(given, name) != getattr(usual, name))
 
     def config(self) -> dict[str, Any]:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""

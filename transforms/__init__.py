@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from rollsift.transforms.core.prompt_settings import GenerateSettings, PromptSettings
 from rollsift.transforms.core.settings import (
     AdvantageSettings,
     FilterSettings,
@@ -15,7 +16,9 @@ from rollsift.transforms.core.settings import (
 
 if TYPE_CHECKING:
     from rollsift.transforms.advantages import ComputeAdvantages
+    from rollsift.transforms.encode import EncodePrompts
     from rollsift.transforms.filter_groups import DropUniformGroups
+    from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
     from rollsift.transforms.rows import Rows
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "ComputeAdvantages": "advantages",
     "DropUniformGroups": "filter_groups",
+    "EncodePrompts": "encode",
+    "GenerateRollouts": "generate",
     "GroupRolloutsByPrompt": "group",
     "ReadKoalaPrompts": "read",
     "ReadRollouts": "read",
@@ -39,9 +44,13 @@ __all__ = [
     "AdvantageSettings",
     "ComputeAdvantages",
     "DropUniformGroups",
+    "EncodePrompts",
     "FilterSettings",
+    "GenerateRollouts",
+    "GenerateSettings",
     "GroupRolloutsByPrompt",
     "GroupSettings",
+    "PromptSettings",
     "ReadKoalaPrompts",
     "ReadRollouts",
     "ReadSettings",

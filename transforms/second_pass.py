@@ -1,8 +1,9 @@
-"""For a stage that must know something about the whole run before it can treat any group."""
+"""For a stage that must know something about the whole run before it can treat any row."""
 
 from collections.abc import Callable
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core.grouping import group_hashes
@@ -23,17 +24,24 @@ def second_pass(
     folder: Place,
     learn: Callable[[Tally], T],
     function: Callable[[pa.RecordBatch, T], Outcome],
+    key: Callable[[pa.RecordBatch], np.ndarray] = group_hashes,
 ) -> Rows:
-    """Parks the groups until every tally is in, so that no runner has to hold them."""
+    """Parks the rows until every tally is in, so that no runner has to hold them.
+
+    Rows with one key then come in one batch.
+    """
 
     def plan(tally: Tally) -> list[tuple[Span, T]]:
         learned = learn(tally)
-        return [(span, learned) for (span,) in buckets([Parked(tally, _LANE)])]
+        parked = Parked(tally, _LANE)
+        if key != group_hashes:  # which no widening of a column can change
+            parked = parked.rekeyed(key, folder)
+        return [(span, learned) for (span,) in buckets([parked])]
 
     def treat(task: tuple[Span, T]) -> Outcome:
         return function(task[0].load_sorted(), task[1])
 
     schema = rehearse(rows, lambda batch: function(batch, learn(Tally())))
-    parked, _ = park(rows.kept, "Park", folder, _LANE, group_hashes)
+    parked, _ = park(rows.kept, "Park", folder, _LANE, key)
     tasks = spread(gather([parked, *rows.accounts.tallies], "Wait"), "Buckets", plan)
     return advance(rows.accounts, run_step(tasks, "Resume", each(treat)), schema)

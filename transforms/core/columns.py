@@ -9,6 +9,10 @@ import pyarrow as pa
 
 PROMPT = "prompt"
 RESPONSE = "response"
+PROMPT_IDS = "prompt_ids"
+PROMPT_LENGTH = "prompt_length"
+RESPONSE_IDS = "response_ids"
+FINISH_REASON = "finish_reason"
 RESPONSE_LENGTH = "response_length"
 ROLLOUT_ID = "rollout_id"
 GROUP_ID = "group_id"
@@ -33,6 +37,7 @@ GROUP_ROW = WORKING + "group_row"  # the group's statistics from before the sele
 REWARD_VECTOR = WORKING + "reward_vector"
 UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"
+TRUNCATED = WORKING + "truncated"  # the prompt's ids are only a part of it
 DRAW_ORDER = WORKING + "draw_order"  # the order in which prompts are taken
 SORT_KEY = WORKING + "sort_key"
 ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score

@@ -30,6 +30,12 @@ def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
     return field(default=default, metadata=metadata)
 
 
+def same_as(owner: Any, name: str) -> Any:
+    """A setting that another stage has too. One flag sets both."""
+    theirs = owner.__dataclass_fields__[name]
+    return field(default=theirs.default, metadata=theirs.metadata)
+
+
 def number(text: str) -> float:
     try:
         value = float(text)
@@ -101,7 +107,7 @@ def byte_size(text: str) -> int:
     return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1))
 
 
-def check(holds: bool, message: str) -> None:
+def check(holds: object, message: str) -> None:
     if not holds:
         raise UserError(message)
 

@@ -132,7 +132,9 @@ class ScoreSettings:
         parse=key_and_value,
         collect=dict,
     )
-    tokenizer: str | None = flag(None, "NAME", "decodes token ids, and counts a response's tokens")
+    tokenizer: str | None = flag(
+        None, "NAME", "the policy's: encodes prompts, and decodes and counts responses"
+    )
     format_pattern: str = flag(
         r"<think>(?!.*<think>)(?:(?!</think>).)*</think>(?!.*</think>)\s*\S.*",
         "REGEX",
@@ -154,7 +156,7 @@ class ScoreSettings:
     )
     overlong_factor: float = flag(1, "X", "the size of the penalty at the limit", parse=number)
     http_concurrency: int = flag(
-        8, "N", "requests at once from a machine to a reward server", parse=integer
+        8, "N", "requests at once from a machine to a server", parse=integer
     )
     timeout: float = flag(300, "SECONDS", "the limit on one reward call", parse=number)
     num_processes: int | None = flag(
@@ -174,7 +176,7 @@ class ScoreSettings:
         parse=word_or("reject", number),
     )
     max_failure_rate: float = flag(
-        0.25, "X", "fail the run when a larger share of the reward calls fails", parse=number
+        0.25, "X", "fail the run when a larger share of the calls fails", parse=number
     )
     num_examine: int = flag(0, "N", "show N scored samples of each data source", parse=integer)
 
@@ -280,8 +282,8 @@ class SelectSettings:
     )
     top_k: int | None = flag(None, "N", "keep the N highest, in place of --k", parse=integer)
     bottom_k: int | None = flag(None, "N", "keep the N lowest, in place of --k", parse=integer)
-    device: str = flag("auto", "auto|cpu|cuda", "where the selection and reward models run")
-    seed: int = flag(42, "N", "decides between equal advantages", parse=integer)
+    device: str = flag("auto", "auto|cpu|cuda", "where the selection and models run")
+    seed: int = flag(42, "N", "for shuffling, sampling, and ties between advantages", parse=integer)
 
     def __post_init__(self) -> None:
         check_choice("device", self.device, DEVICES)

@@ -1,13 +1,17 @@
-"""What an unfinished run leaves for its next attempt: what the job was, and its scores."""
+"""What an unfinished run leaves for its next attempt: what the job was, and its results."""
 
 import json
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from rollsift.transforms.formats.storage import Place
 
-_JOB, _GAVE_UP, _SCORES = "job.json", "gave-up.json", ".scores.parquet"
+_JOB, _GAVE_UP = "job.json", "gave-up.json"
 
 
 @dataclass(frozen=True)
@@ -23,16 +27,20 @@ class SavedWork:
         self._write(_JOB, json.dumps(job).encode())
 
     def discard(self) -> None:
-        # Scores without their job are never used, so a kill in between mixes nothing.
+        # Results without their job are never used, so a kill in between mixes nothing.
         for place in (self.folder / _JOB, self.folder):
             if place.exists():
                 place.remove()
 
-    def saved_files(self) -> list[Callable[[], IO[bytes]]]:
-        return [file.open for file in self.folder.children() if file.name.endswith(_SCORES)]
+    def saved_files(self, kind: str = "") -> dict[str, Callable[[], IO[bytes]]]:
+        """How to open each file of results, by its name."""
+        files = self.folder.children()
+        return {file.name: file.open for file in files if file.name.endswith(f"{kind}.parquet")}
 
-    def save(self, name: str, content: bytes) -> None:
-        self._write(name + _SCORES, content)
+    def save(self, kind: str, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        self._write(f"{uuid.uuid4().hex}.{kind}.parquet", sink.getvalue().to_pybytes())
 
     def give_up(self) -> None:
         """Notes that the failure budget ended this attempt."""

@@ -12,7 +12,7 @@ from rollsift.transforms.rewards.results import Failure, Result
 
 FAILURE, BUDGET = "first failure", "failure budget"
 OVER_BUDGET = "reward calls failed, and --max_failure_rate is"
-_LEAST_FAILURES = 20
+LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
 
@@ -27,7 +27,7 @@ def check_budget(tally: Tally) -> None:
         by_reward[reward] += count
     # A reward that never works takes every rollout with it, however many others do work.
     broken = rate < 1 and any(by_reward[name] == tally.calls[name] for name in by_reward)
-    if broken or (failed > rate * calls and failed >= _LEAST_FAILURES):
+    if broken or (failed > rate * calls and failed >= LEAST_FAILURES):
         raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(tally))
 
 
@@ -79,7 +79,7 @@ class EarlyBudget:
                     self._failures[reward, result.failure.sort] += 1
                     self._examples.setdefault((reward, result.failure.sort), result.failure)
             failed = self._failures.total()
-            if failed < _LEAST_FAILURES or failed <= self._rate * (self._calls + self._in_flight):
+            if failed < LEAST_FAILURES or failed <= self._rate * (self._calls + self._in_flight):
                 return
             if (calls_in_run and failed > self._rate * calls_in_run) or self._is_plain():
                 key, count = self._failures.most_common(1)[0]

@@ -7,7 +7,6 @@ cuts its buckets. Reading and grouping are quick, and are done again.
 import contextlib
 import json
 import threading
-import uuid
 from collections.abc import Callable
 from typing import IO, Protocol
 
@@ -20,6 +19,7 @@ from rollsift.transforms.core import columns
 from rollsift.transforms.rewards.results import Failure, Result
 
 SECONDS_BETWEEN_SAVES = 20.0
+_KIND = "scores"
 _SCHEMA = pa.schema(
     {
         "reward": pa.string(),
@@ -34,9 +34,9 @@ _SCHEMA = pa.schema(
 
 
 class Store(Protocol):
-    def saved_files(self) -> list[Callable[[], IO[bytes]]]: ...
+    def saved_files(self, kind: str) -> dict[str, Callable[[], IO[bytes]]]: ...
 
-    def save(self, name: str, content: bytes) -> None: ...
+    def save(self, kind: str, table: pa.Table) -> None: ...
 
     def retries_failures(self) -> bool: ...
 
@@ -91,9 +91,7 @@ class Journal:
             [json.dumps(result.entries) if result.entries else None for result in results],
             [json.dumps(result.failure) if result.failure else None for result in results],
         ]
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.table(values, schema=_SCHEMA), sink, compression="zstd")
-        self._store.save(uuid.uuid4().hex, sink.getvalue().to_pybytes())
+        self._store.save(_KIND, pa.table(values, schema=_SCHEMA))
 
 
 def _places(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +128,7 @@ class _Earlier:
 
 def _load(store: Store) -> dict[str, _Earlier]:
     tables = [_SCHEMA.empty_table()]
-    for open_file in store.saved_files():
+    for open_file in store.saved_files(_KIND).values():
         # A file that a kill cut short only means that its calls are made again.
         with open_file() as file, contextlib.suppress(pa.ArrowInvalid):
             tables.append(pq.ParquetFile(pa.py_buffer(file.read())).read(use_threads=False))

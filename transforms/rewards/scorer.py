@@ -89,7 +89,7 @@ class Scorer:
             if journal:
                 journal.add(reward.name, batch, rows, results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
-            budget.observe(reward.name, calls, run_size and int(run_size) * called)
+            budget.observe(reward.name, calls, int(run_size or 0) * called)
 
         job = Job(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
         pool.submit(job)

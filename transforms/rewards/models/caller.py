@@ -35,7 +35,7 @@ def make_caller(reward: Reward, setup: Setup) -> Caller:
     scorer = kind(reward.target, config, **options)
     if not setup.check_only:
         device = f"cuda:{setup.seat}" if setup.device == "cuda" else "cpu"
-        scorer.model = _load_weights(kind.LOADER, reward.target, device)
+        scorer.model = load_weights(kind.LOADER, reward.target, device)
     return Caller(
         Needs(kind.FIELDS, Takes.SIMILAR_LENGTHS, kwargs=tuple(options)), _Batcher(scorer)
     )
@@ -46,15 +46,13 @@ def _is_dual(config: Any) -> bool:
     return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
 
 
-def _load_weights(loader: Any, name: str, device: str) -> Any:
+def load_weights(loader: Any, name: str, device: str) -> Any:
     precision = torch.float32 if device == "cpu" else "auto"
     model, report = loader.from_pretrained(
         name, dtype=precision, trust_remote_code=False, output_loading_info=True
     )
     if missing := sorted(report["missing_keys"]):
-        raise UserError(
-            f"{name} lacks the weights {', '.join(missing[:3])}, so its scores are noise"
-        )
+        raise UserError(f"{name} lacks the weights {', '.join(missing[:3])}, so it gives noise")
     return model.to(device).eval()
 
 
@@ -74,7 +72,7 @@ class _Batcher:
             with torch.inference_mode():
                 scores = _or_error(self._scorer.score, [items[i] for i in batch])
             if isinstance(scores, Exception):
-                if not _is_out_of_memory(scores):
+                if not is_out_of_memory(scores):
                     raise scores
                 if len(batch) > 1:
                     self._room = len(batch) // 2 * largest
@@ -93,6 +91,6 @@ def _or_error(function: Callable[[Any], Any], argument: Any) -> Any:
         return error.with_traceback(None)  # whose frames would hold on to the tensors
 
 
-def _is_out_of_memory(error: Exception) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     on_the_cpu = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
     return on_the_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)

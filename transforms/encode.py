@@ -1,0 +1,94 @@
+"""Chooses prompts, and encodes them."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.transforms.core import drawing, keys
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.positions import Numbering
+from rollsift.transforms.core.prompt_settings import PromptSettings
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.formats.parking import Parked, buckets
+from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.generation.prompts import check_tokenizer, encode_prompts
+from rollsift.transforms.rows import Rows, Stage, advance, apply, as_rows, rehearse
+from rollsift.transforms.second_pass import second_pass
+from rollsift.transforms.shuffle import TempDir, gather, park, temp_folder
+from rollsift.transforms.step import each, run_step
+
+_LANE = "prompts"
+
+
+class EncodePrompts(Stage):
+    """Dedupes and shuffles prompts, takes so many valid ones, and adds `prompt_ids`.
+
+    With `as_chat`, plain text is encoded as a user's turn, which is how a generator takes it.
+    """
+
+    def __init__(
+        self,
+        settings: PromptSettings | None = None,
+        *,
+        as_chat: bool = False,
+        temp_dir: TempDir = None,
+    ) -> None:
+        super().__init__()
+        self._settings = settings or PromptSettings()
+        check_tokenizer(self._settings)
+        self._as_chat, self._temp_dir = as_chat, temp_dir
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        settings, rows = self._settings, as_rows(rows, kind=Kind.PROMPT)
+        encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
+        if settings.dedupe or settings.shuffle:
+            rows = rows | ArrangePrompts(
+                drawing.text_keys if settings.dedupe else None,
+                settings.seed if settings.shuffle else None,
+                temp_folder(self._temp_dir),
+            )
+        if not settings.num_prompts:
+            return apply(rows, "Encode", encode) if settings.tokenizer else rows
+        wanted, attempts = settings.num_prompts, settings.attempts(settings.num_prompts)
+
+        def take(tally: Tally) -> Iterator[Outcome]:
+            draw = drawing.Draw(wanted, attempts)
+            for (span,) in buckets([Parked(tally, _LANE)]):
+                batch, before = span.load_sorted(), draw.tried
+                yield from draw.take(batch, encode)
+                yield Outcome(rejected=drawing.not_needed(batch[draw.tried - before :]).rejected)
+            draw.check_enough()
+
+        rows = apply(rows, "Shortlist", Outcome, partial(drawing.Shortlist, attempts))
+        parked, _ = park(rows.kept, "Park", temp_folder(self._temp_dir), _LANE, drawing.draw_order)
+        taken = run_step(gather([parked], "Wait"), "Take", each(take))
+        return advance(rows.accounts, taken, rehearse(rows, encode))
+
+
+class ArrangePrompts(Stage):
+    """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed."""
+
+    def __init__(
+        self, key: Callable[[pa.RecordBatch], pa.Array] | None, seed: int | None, folder: Place
+    ) -> None:
+        super().__init__()
+        self._key, self._seed, self._folder = key, seed, folder
+
+    def expand(self, rows: Rows) -> Rows:
+        key, seed = self._key, self._seed
+
+        def arrange(batch: pa.RecordBatch, numbering: Numbering) -> Outcome:
+            batch = numbering.settle(batch)
+            batch = batch if seed is None else drawing.shuffled(batch, seed)
+            return drawing.drop_duplicates(batch, key(batch)) if key else Outcome(batch)
+
+        return second_pass(
+            rows,
+            self._folder,
+            lambda tally: tally.numbering(Kind.PROMPT),
+            arrange,
+            (lambda batch: keys.hashes_of(key(batch))) if key else drawing.draw_order,
+        )

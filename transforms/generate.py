@@ -1,0 +1,63 @@
+"""Generates rollouts."""
+
+from collections.abc import Iterator
+
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.transforms.core import drawing
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.prompt_settings import GenerateSettings
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.encode import ArrangePrompts
+from rollsift.transforms.formats.parking import Parked, Span, cut
+from rollsift.transforms.generation.generator import ACTIVITY, Generator
+from rollsift.transforms.rows import Accounts, Rows, Stage, advance, as_rows, rehearse
+from rollsift.transforms.shuffle import TempDir, gather, park, spread, temp_folder
+from rollsift.transforms.step import each, run_step
+
+_LANE = "prompts"
+_TASK = 1 << 18  # bytes of prompts; generating for them takes minutes
+
+
+class GenerateRollouts(Stage):
+    """Makes a group of rollouts for each prompt, ready for ScoreRollouts.
+
+    With a `group_size`, a group in which a generation failed is rejected whole.
+    """
+
+    def __init__(
+        self, settings: GenerateSettings, *, group_size: int | None = None, temp_dir: TempDir = None
+    ) -> None:
+        super().__init__()
+        self.generator = Generator(settings, group_size)
+        self._folder = temp_folder(temp_dir)
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        def plan(tally: Tally) -> list[Span]:
+            parked = Parked(tally, _LANE)
+            spans = [parked.span(*keys) for keys in cut([parked], parked.bytes // _TASK + 1)]
+            MONITOR.expect(ACTIVITY, len(spans))
+            return spans
+
+        rows = as_rows(rows, kind=Kind.PROMPT)
+        rows = rows | ArrangePrompts(drawing.own_group_keys, None, self._folder)
+        parked, _ = park(rows.kept, "Park", self._folder, _LANE, drawing.draw_order)
+        tasks = spread(gather([parked], "Wait"), "Prompts", plan)
+        return generate(tasks, "Generate", self.generator, rows, rows.accounts)
+
+
+def generate(
+    tasks: beam.PCollection, label: str, generator: Generator, like: Rows, accounts: Accounts
+) -> Rows:
+    """A task is prompts with the columns of `like`, parked or not, or records to pass on."""
+
+    def treat(task: Span | pa.RecordBatch | Outcome) -> Outcome | Iterator[Outcome]:
+        if isinstance(task, Outcome):
+            return task
+        return generator.rollouts(task.load_sorted() if isinstance(task, Span) else task)
+
+    schema = rehearse(like, lambda no_rows: next(generator.rollouts(no_rows)))
+    return advance(accounts, run_step(tasks, label, each(treat)), schema)

@@ -1,0 +1,1 @@
+"""From prompts to rollouts: encoding, the generators, and the rounds of dynamic sampling."""

@@ -1,0 +1,66 @@
+"""Encodes a batch of prompts."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core.chat import is_templated
+from rollsift.transforms.core.encoding import Encoder
+from rollsift.transforms.core.grouping import prompts_of
+from rollsift.transforms.core.ledger import Outcome, Sieve
+from rollsift.transforms.core.options import check
+from rollsift.transforms.core.prompt_settings import PromptSettings
+from rollsift.transforms.core.reasons import Kind, Reason
+from rollsift.transforms.rewards.tokenizer import LOCK, load_tokenizer
+
+IDS = pa.list_(pa.int64())
+_AT_ONCE = 1024
+
+
+def check_tokenizer(settings: PromptSettings) -> None:
+    for name in ("max_prompt_length", "keep_response"):
+        check(settings.tokenizer or not getattr(settings, name), f"--{name} needs --tokenizer")
+    if settings.tokenizer:
+        load_tokenizer(settings.tokenizer)
+
+
+def prompts_and_tools(batch: pa.RecordBatch, as_chat: bool) -> tuple[list[Any], list[Any]]:
+    """With `as_chat`, plain text becomes a user's turn."""
+    stored, tools = prompts_of(batch), fields.lookup(batch, "tools")
+    prompts = stored.to_pylist()
+    if as_chat and kinds.is_text(stored.type):
+        for row in np.flatnonzero(~is_templated(stored)):
+            prompts[row] = [{"role": "user", "content": prompts[row]}]
+    return prompts, [None] * len(prompts) if tools is None else tools.to_pylist()
+
+
+def encode_prompts(batch: pa.RecordBatch, settings: PromptSettings, as_chat: bool) -> Outcome:
+    if not settings.tokenizer:
+        return Outcome(batch)
+    tokenizer = load_tokenizer(settings.tokenizer)
+    check(
+        tokenizer.chat_template or not kinds.is_messages(prompts_of(batch).type),
+        f"the prompts are messages, and {settings.tokenizer} has no chat template to encode them",
+    )
+    encoder = Encoder(
+        tokenizer, settings.max_prompt_length, settings.truncation, settings.keep_response
+    )
+    parts, whole, errors = [pa.array([], IDS)], [], []
+    for start in range(0, batch.num_rows, _AT_ONCE):
+        some = batch[start : start + _AT_ONCE]
+        with LOCK:
+            encoded = encoder.encode(*prompts_and_tools(some, as_chat and tokenizer.chat_template))
+        parts.append(pa.array([ids and encoder.fit(ids) for ids, _ in encoded], IDS))
+        whole += [len(ids or ()) for ids, _ in encoded]
+        errors += [error for _, error in encoded]
+    ids, detail = pa.concat_arrays(parts), pa.array(errors, pa.string())
+    lengths = kinds.lengths_of(ids)
+    batch = columns.put(columns.put(batch, columns.PROMPT_IDS, ids), columns.PROMPT_LENGTH, lengths)
+    sieve = Sieve(columns.put(batch, columns.TRUNCATED, lengths < whole), Kind.PROMPT)
+    sieve.reject(columns.to_numpy(detail.is_valid()), Reason.ENCODE_FAILED, detail)
+    if ids.null_count:
+        counts = pa.array([f"{count} tokens" for count in whole])
+        sieve.reject(columns.to_numpy(ids.is_null()), Reason.TOO_LONG, counts)
+    return sieve.outcome()

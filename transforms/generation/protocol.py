@@ -1,0 +1,33 @@
+"""What every generator takes and gives."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+STOP, LENGTH = "stop", "length"
+
+
+class Request(NamedTuple):
+    """The rollouts that one prompt still lacks."""
+
+    row: int
+    prompt: Any  # text, messages or token ids
+    tools: Any
+    seeds: dict[int, int]  # for each rollout, by its place in the group
+
+
+class Sample(NamedTuple):
+    """A response, or else why there is none."""
+
+    text: str | None = None
+    ids: list[int] | None = None
+    length: int | None = None
+    finish_reason: str | None = None
+    error: str | None = None
+
+
+Samples = dict[tuple[int, int], Sample]  # by row, and place in the group
+
+
+class Backend(Protocol):
+    def generate(self, requests: list[Request]) -> Iterator[Samples]:
+        """Gives every rollout once, as soon as it is made, and comes back at short intervals."""
