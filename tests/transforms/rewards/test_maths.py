@@ -36,6 +36,9 @@ def records(folder):
     "response",
     [
         "42",
+        "32 plus 10 is 42.",
+        "6 times 7 is equal to **42**.",
+        "Take 8 away. So 50 minus 8 equals 42.",
         r"\boxed{42}",
         r"$\boxed 42$",
         r"\fbox{42}",
@@ -169,6 +172,11 @@ def test_offering_alternatives_earns_nothing(response):
         r"\boxed{\text{not } 42}",
         r"\boxed{42 \text{ is wrong}}",
         r"\boxed{42\text{i}}",
+        "42 plus 10 is 52.",
+        "32 plus 10 is not 42.",
+        "32 plus 10 is 42 or 43.",
+        "30 plus 10 is less than 42.",
+        "32 plus 10 is 42 and 3 times 4 is 12.",
     ],
 )
 def test_the_gold_appearing_in_a_response_is_not_enough(response):

@@ -33,6 +33,8 @@ _VALUE = re.compile(
 )
 _COUNTED = re.compile(r"(\S*\d\$?) ([A-Za-z][A-Za-z /'.-]*+)")
 _CONCLUDING = re.compile(r"\W*+(?:so|thus|therefore|hence|in total|in conclusion)\b", re.IGNORECASE)
+_IS = re.compile(r" (?:is equal to|is|equals) ")
+_UNSURE = re.compile(rf"\b(?:{HEDGE}|not|no|never|if|suppose|wrong|incorrect|false)\b|n't|\?", re.I)
 _LONGEST_SENTENCE = 400
 
 
@@ -72,13 +74,21 @@ def conclusion(text: str, after_reasoning: bool) -> str | None:
         return text
     sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
     if len(sentences) == 1:
-        return statement(text, "label")[0]
+        return (text.endswith(".") and _result(sentences[0])) or statement(text, "label")[0]
     # Without a full stop the response may have been cut off in the middle of its working.
     if text.rstrip("*").endswith(".") and sentences:
         last = sentences[-1]
         if after_reasoning or _CONCLUDING.match(last):
-            return _only_value(_EMPHASIS.sub("", last))
+            return _only_value(_EMPHASIS.sub("", last)) or _result(last)
     return None
+
+
+def _result(sentence: str) -> str | None:
+    """Read `23 plus 10 is 33`, in which the values before the verb are the question's."""
+    if len(sentence) > _LONGEST_SENTENCE or _UNSURE.search(sentence):
+        return None
+    _, *said = _IS.split(_EMPHASIS.sub("", sentence))
+    return _only_value(said[0]) if len(said) == 1 and _VALUE.match(said[0]) else None
 
 
 def _second_guesses(commentary: str) -> bool:

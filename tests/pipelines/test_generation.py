@@ -1,0 +1,162 @@
+"""From prompts alone to a training batch, through the command."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.pipelines.test_resuming import EAGER
+from tests.support import ROOT, column, write_jsonl
+from tests.transforms.generation.openai_server import serve
+
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@pytest.fixture
+def server():
+    with serve() as running:
+        yield running
+
+
+def job(folder, server, prompts):
+    file = write_jsonl(folder / "p.jsonl", [{"prompt": p, "answer": "it is 1"} for p in prompts])
+    how = ["--generator", server.address, "--num_generations", "2", "--reward", "exact_match"]
+    return ["run", "--prompts", str(file), *how]
+
+
+def every_third_mixed(count):
+    return [f"{'flat' if number % 3 else 'mixed'} {number}" for number in range(count)]
+
+
+def test_generated_rollouts_are_scored_and_all_accounted_for(rollsift, tmp_path, server):
+    run = rollsift(*job(tmp_path, server, ["mixed", "flat", "mixed", "refuse"]))
+    assert [(r["rollout_id"], r["reward"]) for r in run.data] == [("0-1-0", 0), ("0-1-1", 1)]
+    assert run.manifest["prompts"] == {"read": 4, "kept": 3, "rejected": {"duplicate_prompt": 1}}
+    rejected = {"generation_failed": 2, "uniform_group": 2}
+    assert run.manifest["rollouts"] == {"read": 6, "kept": 2, "rejected": rejected}
+    failed = [r for r in run.rejects if r["reason"] == "generation_failed"]
+    assert {(r["source_file"], r["source_row"]) for r in failed} == {(f"{tmp_path}/p.jsonl", 4)}
+    assert Counter(column(run.groups, "reason")) == dict.fromkeys([None, *rejected], 1)
+    assert "2 of 6 rollouts could not be generated" in run.err
+
+
+def test_rounds_refill_to_exactly_the_target_with_fresh_prompts(rollsift, tmp_path, server):
+    prompts = every_third_mixed(100)
+    flags = ["--target_groups", 6, "--max_rounds", 4, "--keep_order"]
+    run = rollsift(*job(tmp_path, server, [prompts[0], *prompts]), *flags)
+    assert column(run.data, "prompt")[::2] == prompts[:18:3]
+    first, *later = rounds = run.manifest["rounds"]
+    assert first == {"number": 1, "prompts": 6, "rollouts": 12, "kept": 2}
+    assert later
+    used = sum(column(rounds, "prompts"))
+    assert used < 30
+    assert server.given == dict.fromkeys(prompts[:used], 2)
+    assert run.manifest["prompts"]["rejected"] == {"duplicate_prompt": 1, "not_needed": 100 - used}
+    assert run.manifest["rollouts"]["read"] == 2 * used
+    assert "Round 2" in run.out
+
+
+def test_falling_short_of_the_target_is_a_warning(rollsift, tmp_path, server, tokenizer):
+    prompts = ["one two three four five", *every_third_mixed(30)]
+    flags = ["--target_groups", 6, "--max_rounds", 1, "--tokenizer", tokenizer]
+    run = rollsift(*job(tmp_path, server, prompts), *flags, "--max_prompt_length", 5)
+    assert "--target_groups is 6, but only 2 of 6 groups passed" in run.err
+    assert run.manifest["prompts"]["rejected"] == {"too_long": 1, "not_needed": 24}
+
+
+def test_a_generator_that_makes_nothing_fails_the_run(rollsift, tmp_path, server):
+    run = rollsift(*job(tmp_path, server, ["refuse"]), status=1)
+    assert "2 of 2 rollouts could not be generated" in run.err
+
+
+@pytest.mark.slow
+def test_rounds_follow_the_shuffle_within_the_prompts_taken(rollsift, tmp_path, server):
+    flags = job(tmp_path, server, every_third_mixed(90))
+    order = column(rollsift("prompts", *flags[1:3], "--shuffle").data, "prompt")
+    run = rollsift(*flags, "--shuffle", "--num_prompts", 40, "--target_groups", 5, "--keep_order")
+    assert column(run.data, "prompt")[::2] == [p for p in order if "mixed" in p][:5]
+    assert server.given.keys() <= set(order[:40])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--target_groups", 2, "--max_rounds", 2]])
+def test_no_prompts_give_an_empty_output_and_no_request(rollsift, tmp_path, server, flags):
+    run = rollsift(*job(tmp_path, server, [" "]), *flags)
+    assert (run.data, server.requests) == ([], [])
+    assert "empty_prompt" in run.err
+
+
+@pytest.mark.slow
+def test_a_truncated_prompt_is_sent_as_its_ids(rollsift, tmp_path, server, tokenizer):
+    flags = ["--tokenizer", tokenizer, "--max_prompt_length", 3, "--truncation", "left"]
+    rollsift(*job(tmp_path, server, ["one two"]), *flags)
+    assert column(server.requests, "prompt") == [[4, 1, 8]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--target_groups", "20"]])
+def test_what_was_generated_before_a_kill_is_not_asked_for_again(rollsift, tmp_path, server, flags):
+    prompts, out = every_third_mixed(70), tmp_path / "out"
+    flags = [*job(tmp_path, server, prompts), *flags]
+    expected = rollsift(*flags).data
+    server.given.clear()
+    server.hold = lambda asked: asked == prompts[40]
+    process = subprocess.Popen([sys.executable, "-c", EAGER, *flags, "--output", str(out)])
+    while prompts[45] not in server.given:
+        assert process.poll() is None
+        time.sleep(0.05)
+    time.sleep(3)
+    process.kill()
+    process.wait()
+    paid = set(server.given)
+    server.hold = lambda asked: False
+    server.requests.clear()
+    assert rollsift(*flags, output=out).data == expected
+    asked_again = {request["messages"][0]["content"] for request in server.requests}
+    assert prompts[40] in asked_again
+    assert not asked_again & paid
+
+
+def real_job(generator, *flags):
+    questions = ROOT / "examples/questions.jsonl"
+    how = ["--num_generations", 4, "--max_new_tokens", 20, "--temperature", 0.7, "--reward", "math"]
+    return ["run", "--prompts", questions, "--generator", generator, *how, "--k", "all", *flags]
+
+
+@pytest.mark.slow
+def test_a_real_chat_model_is_sampled_until_exactly_n_groups_are_mixed(rollsift):
+    run = rollsift(*real_job(CHAT_MODEL, "--target_groups", 3))
+    rewards = {}
+    for row in run.data:
+        rewards.setdefault(row["prompt"], set()).add(row["reward"])
+        assert row["reward"] == 0 or row["answer"] in row["response"]
+    assert list(rewards.values()) == [{0, 1}] * 3
+
+
+@pytest.mark.slow
+def test_the_server_of_transformers_gives_whole_groups(rollsift):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    program = Path(sys.executable).with_name("transformers")
+    command = [program, "serve", CHAT_MODEL, "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, env={**os.environ, "OMP_NUM_THREADS": "1"}) as process:
+        try:
+            while True:
+                assert process.poll() is None
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.2)
+            flags = ["--generator_model", CHAT_MODEL, "--num_prompts", 2, "--keep_uniform"]
+            run = rollsift(*real_job(f"http://127.0.0.1:{port}", *flags))
+        finally:
+            process.kill()
+    assert run.manifest["rollouts"] == {"read": 8, "kept": 8, "rejected": {}}
+    assert all(0 < length <= 20 for length in column(run.data, "response_length"))
+    assert set(column(run.data, "finish_reason")) <= {"stop", "length"}
+    assert len(set(column(run.data, "response"))) > 2
