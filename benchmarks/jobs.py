@@ -1,16 +1,14 @@
-"""Runs the two main jobs beside polars, DuckDB and a row-per-element Beam pipeline."""
+"""Runs the two main jobs beside polars and DuckDB, at their full size and at a tenth of it."""
 
 import argparse
-import os
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 
 import duckdb
 
 from benchmarks import data
-from benchmarks.measure import Usage, measure
+from benchmarks.measure import Usage, measure, rollsift, scratch
 from benchmarks.peers import PEERS
 
 _BOUNDS = [str(data.MIN_CLARITY), str(data.MIN_AESTHETIC)]
@@ -26,11 +24,11 @@ _COMPARED = {
 
 
 def commands(job: str, source: Path, out: Path) -> dict[str, list[str]]:
-    ours = [sys.executable, "-m", "rollsift", *_ROLLSIFT[job], str(source), "--output", str(out)]
+    ours = rollsift(*_ROLLSIFT[job], source, "--output", out)
     peer = [sys.executable, str(Path(__file__).with_name("peers.py"))]
     return {
-        "rollsift": ours,
-        "rollsift --rejects counts": [*ours, "--rejects", "counts"],
+        "rollsift": [*ours, "--rejects", "counts"],
+        "rollsift, listing the rejects": ours,
         **{tool: [*peer, tool, job, str(source), str(out / "data"), *_BOUNDS] for tool in PEERS},
     }
 
@@ -48,8 +46,7 @@ def count(query: str) -> int:
 
 
 def settle(source: Path) -> None:
-    """No tool should pay for the last one's writes, or for the input having left the cache."""
-    os.sync()
+    """No tool should pay for the input having left the cache."""
     for path in source.iterdir():
         with path.open("rb") as file:
             while file.read(1 << 20):
@@ -63,6 +60,9 @@ def run_job(job: str, source: Path, repeats: int) -> None:
         for tool, command in commands(job, source, out).items():
             settle(source)
             usage.setdefault(tool, []).append(measure(command))
+            if not usage[tool][-1].finished:
+                shutil.rmtree(out)
+                continue
             load_rows(job, out, "theirs")
             if tool == "rollsift":
                 load_rows(job, out, "ours")
@@ -74,27 +74,31 @@ def run_job(job: str, source: Path, repeats: int) -> None:
                 raise SystemExit(f"{tool} and rollsift differ in {different:,} rows of {job}")
             shutil.rmtree(out)
     size = sum(file.stat().st_size for file in source.iterdir())
-    print(f"\n{job}: {size / 1e9:.2f} GB in; every tool kept the same {count('ours'):,} rows\n")
+    print(
+        f"\n{job}: {size / 1e9:.2f} GB in; all that finished kept the same {count('ours'):,} rows\n"
+    )
     print("| Tool | Seconds | Time / rollsift's | Peak memory, GB |\n|---|---|---|---|")
     best = {tool: min(run.seconds for run in runs) for tool, runs in usage.items()}
     for tool, runs in usage.items():
         ratio, peak = best[tool] / best["rollsift"], max(run.peak_bytes for run in runs) / 1e9
-        print(f"| {tool} | {best[tool]:.1f} | {ratio:.2f} | {peak:.2f} |", flush=True)
+        time = f"{best[tool]:.1f} | {ratio:.2f}" if runs[0].finished else "out of memory | "
+        print(f"| {tool} | {time} | {peak:.2f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--csv_gb", type=float, default=3.0)
-    parser.add_argument("--rollouts", type=int, default=2_000_000)
+    parser.add_argument("--csv_gb", type=float, default=5.0)
+    parser.add_argument("--rollouts", type=int, default=20_000_000)
     parser.add_argument("--repeats", type=int, default=2, help="the best time of each is shown")
     arguments = parser.parse_args()
     for job, write, size in (
         ("csv", data.write_koala, int(arguments.csv_gb * 1e9)),
         ("rollouts", data.write_rollouts, arguments.rollouts),
     ):
-        with tempfile.TemporaryDirectory(prefix="rollsift-benchmark-") as folder:
-            write(Path(folder, "in"), size)
-            run_job(job, Path(folder, "in"), arguments.repeats)
+        for share in (10, 1):
+            with scratch() as folder:
+                write(folder / "in", size // share)
+                run_job(job, folder / "in", arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -3,16 +3,10 @@
 Each imports only its own tool, and writes zstd at level 1, as rollsift does.
 """
 
-import csv
-import glob
 import os
-import statistics
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any
 
 K, EPSILON = 2, 1e-4
-_SCORES = ("clarity_score", "aesthetic_score", "motion_score", "video_training_suitability_score")
 
 
 def with_polars(job: str, source: str, out: str, clarity: float, aesthetic: float) -> None:
@@ -52,49 +46,7 @@ def with_duckdb(job: str, source: str, out: str, clarity: float, aesthetic: floa
     duckdb.sql(f"COPY ({query}) TO '{out}/kept.parquet' ({form})")
 
 
-def with_beam_rows(job: str, source: str, out: str, clarity: float, aesthetic: float) -> None:
-    """One dict for each row, on the runner and the threads that rollsift uses."""
-    import apache_beam as beam
-    import pyarrow as pa
-    from apache_beam.runners.portability.fn_api_runner import worker_handlers
-
-    worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0  # it loses rows otherwise; see transforms/step.py
-
-    def read_csv(path: str) -> Iterator[dict[str, Any]]:
-        with open(path, newline="") as file:
-            yield from csv.DictReader(file)
-
-    def within_bounds(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
-        if float(row["clarity_score"]) >= clarity and float(row["aesthetic_score"]) >= aesthetic:
-            yield {**row, "prompt": row["caption"].strip(), **{n: float(row[n]) for n in _SCORES}}
-
-    def select(_: str, group: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-        rows = sorted(group, key=lambda row: row["score"])
-        scores = [row["score"] for row in rows]
-        if scores[0] < scores[-1]:
-            mean = statistics.fmean(scores)
-            std = statistics.fmean([(score - mean) ** 2 for score in scores]) ** 0.5
-            for row in rows[:K] + rows[K:][-K:]:
-                yield {**row, "advantage": (row["score"] - mean) / (std + EPSILON)}
-
-    flags = [f"--direct_num_workers={os.cpu_count()}", "--direct_running_mode=multi_threading"]
-    with beam.Pipeline("FnApiRunner", argv=flags) as pipeline:
-        if job == "csv":
-            texts, numbers = ("videoID", "url", "timestamp", "prompt"), _SCORES
-            files = pipeline | beam.Create(sorted(glob.glob(f"{source}/*.csv")))
-            rows = files | beam.FlatMap(read_csv) | beam.FlatMap(within_bounds)
-        else:
-            texts, numbers = ("prompt", "response"), ("score", "advantage")
-            rows = pipeline | beam.io.ReadFromParquet(f"{source}/*.parquet")
-            rows = rows | beam.GroupBy(lambda row: row["prompt"]) | beam.FlatMapTuple(select)
-        kinds = dict.fromkeys(texts, pa.string()) | dict.fromkeys(numbers, pa.float64())
-        schema = pa.schema(kinds | ({"uid": pa.int64()} if job == "rollouts" else {}))
-        rows | beam.io.WriteToParquet(
-            f"{out}/kept", schema, codec="zstd", file_name_suffix=".parquet"
-        )
-
-
-PEERS = {"polars": with_polars, "duckdb": with_duckdb, "beam-rows": with_beam_rows}
+PEERS = {"polars": with_polars, "duckdb": with_duckdb}
 
 if __name__ == "__main__":
     tool, job, source, out, *bounds = sys.argv[1:]

@@ -1,3 +1,5 @@
+"""Each benchmark checks its own results, and is run here at a size that measures nothing."""
+
 import subprocess
 import sys
 
@@ -7,10 +9,16 @@ from tests.support import ROOT
 
 
 @pytest.mark.slow
-def test_every_tool_of_the_benchmark_keeps_the_same_rows():
-    small = ["--csv_gb", "0.01", "--rollouts", "4000", "--repeats", "1"]
-    done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.jobs", *small], cwd=ROOT, capture_output=True, text=True
-    )
+@pytest.mark.parametrize(
+    ("command", "lines"),
+    [
+        ("jobs --csv_gb 0.01 --rollouts 4000 --repeats 1", 4 * 6),
+        ("scoring --scale 0.003", 7),
+        ("shapes --scale 0.003", 7),
+    ],
+)
+def test_a_benchmark_runs_and_fills_its_table(command, lines):
+    words = [sys.executable, "-m", *f"benchmarks.{command}".split()]
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("every tool kept the same") == 2
+    assert sum(line.startswith("|") for line in done.stdout.splitlines()) == lines
