@@ -8,18 +8,28 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from rollsift.errors import UserError
+from rollsift.errors import RunError, UserError
+from rollsift.transforms.core.export_settings import EXPORTS
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.storage import Place
 
 FORMAT_VERSION = 1
 MANIFEST, REPORT = "manifest.json", "report.html"
 DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
-_TEMPORARY = "_tmp"
+_EXPORT, _TEMPORARY = "export", "_tmp"
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
 _OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
 _OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
+_OUR_REPORT, _REPORT_HEAD = b'<meta name="generator" content="rollsift">', 500
+
+
+def export_part(name: str) -> str:
+    return f"{_EXPORT}/{name}"
+
+
+# A folder of another name under export/ is the user's, even if it is a copy of one of ours.
+_WITH_SHARDS = (*PARTS, *map(export_part, EXPORTS))
 
 
 def shard_path(part: str, number: int, extension: str) -> str:
@@ -59,9 +69,7 @@ class OutputFolder:
                 raise UserError(f"the output {self.root} cannot be a folder: {nearest} is a file")
             if not os.access(nearest, os.W_OK | os.X_OK):
                 raise UserError(f"the output {self.root} cannot be written: no access to {nearest}")
-        for folder in (self.root / name for name in (*PARTS, _TEMPORARY)):
-            if folder.exists() and not folder.is_folder():
-                raise UserError(f"{folder} is a file, where the output needs a folder")
+        self._check_folders(*PARTS, _TEMPORARY)
         if not (self.root / MANIFEST).exists():
             return
         if read_manifest(self.root) is None:
@@ -75,9 +83,30 @@ class OutputFolder:
                 "or choose another --output"
             )
 
+    def check_exportable(self, name: str) -> None:
+        self._check_folders(_EXPORT, export_part(name))
+
+    def _check_folders(self, *names: str) -> None:
+        for folder in (self.root / name for name in names):
+            if folder.exists() and not folder.is_folder():
+                raise UserError(f"{folder} is a file, where the output needs a folder")
+
+    def may_write_report(self) -> bool:
+        """Not over a file that rollsift did not write."""
+        report = self.root / REPORT
+        if report.is_folder() or (report.is_local and os.path.islink(report.path)):
+            return False
+        try:
+            with report.open() as file:
+                return _OUR_REPORT in file.read(_REPORT_HEAD)
+        except FileNotFoundError:
+            return True
+        except PermissionError:
+            return False
+
     def check_not_a_source(self, sources: Iterable[Place]) -> None:
         root = self.root.identity
-        inside = tuple(f"{root}/{name}/" for name in (*PARTS, _TEMPORARY))
+        inside = tuple(f"{root}/{name}/" for name in (*PARTS, _EXPORT, _TEMPORARY))
         for source in sources:
             if source.identity == root or source.identity.startswith(inside):
                 raise UserError(
@@ -87,22 +116,37 @@ class OutputFolder:
 
     def commit(self, paths: list[str], manifest: dict[str, Any], report: str) -> None:
         """Swaps the staged files in. A cluster may repeat this from any point."""
-        with (self.work / MANIFEST).create() as file:
-            file.write(json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n")
-        with (self.work / REPORT).create() as file:
-            file.write(report.encode())
-        if (self.root / MANIFEST).exists():
-            (self.root / MANIFEST).remove()
-        new = set(paths)
-        for part in PARTS:
-            for old in (self.root / part).children():
-                if _OUR_SHARD.fullmatch(old.name) and f"{part}/{old.name}" not in new:
-                    old.remove()
-        for path in (*paths, REPORT):
-            if (self.work / path).exists() or not (self.root / path).exists():
+        self.root.fs.invalidate_cache()  # an earlier try may have run on another worker
+        staged = [path for path in paths if (self.work / path).exists()]
+        text = json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n"
+        final = self.root / MANIFEST
+        # Files are moved only once the old manifest is gone, so beside it they are the old run's.
+        beside_another = final.exists() and final.read() != text
+        for path in sorted(set(paths).difference(staged)):
+            if beside_another or not (self.root / path).exists():
+                raise RunError(f"{self.work / path} is gone. Was the folder changed meanwhile?")
+        # A try that got as far as the manifest is not undone: someone may be reading the run.
+        if staged or not final.exists():
+            self._stage(MANIFEST, text)
+            if self.may_write_report():
+                self._stage(REPORT, report.encode(errors="replace"))
+                staged.append(REPORT)
+            if final.exists():
+                final.remove()
+            self._remove_shards(spared=set(paths))
+            for path in (*staged, MANIFEST):
                 (self.work / path).move_to(self.root / path)
-        (self.work / MANIFEST).move_to(self.root / MANIFEST)
         self.finish()
+
+    def _stage(self, name: str, content: bytes) -> None:
+        with (self.work / name).create() as file:
+            file.write(content)
+
+    def _remove_shards(self, spared: set[str]) -> None:
+        for part in _WITH_SHARDS if (self.root / _EXPORT).is_folder() else PARTS:
+            for old in (self.root / part).children():
+                if _OUR_SHARD.fullmatch(old.name) and f"{part}/{old.name}" not in spared:
+                    old.remove()
 
     def finish(self) -> None:
         SavedWork(self.saved).discard()
@@ -118,8 +162,7 @@ class OutputFolder:
             with contextlib.suppress(FileNotFoundError):
                 work.remove()
         if self.root.is_local:
-            for folder in [self.root / name for name in (_TEMPORARY, *PARTS)] + [
-                self.root
-            ] * also_root:
+            folders = [self.root / name for name in (_TEMPORARY, *_WITH_SHARDS, _EXPORT)]
+            for folder in folders + [self.root] * also_root:
                 with contextlib.suppress(OSError):  # it is not there, or not empty
                     os.rmdir(folder.path)
