@@ -20,6 +20,7 @@ def summarise(manifest: Manifest, output: str, seconds: float) -> str:
     lines = list(_samples(manifest))
     for kind in ("prompt", "rollout"):
         lines += _funnel(manifest, kind)
+    lines += map(_round, manifest["rounds"])
     if manifest["groups"]["total"]:
         lines += _figures(manifest)
     lines += _written(manifest, output.rstrip("/"), seconds)
@@ -42,11 +43,13 @@ def _samples(manifest: Manifest) -> Iterator[str]:
 
 def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
     files = [file for file in manifest["inputs"] if file["kind"] == kind]
-    if not files:
+    generated = kind == "rollout" and manifest["config"].get("generator")
+    if not files and not generated:
         return
     account = manifest[f"{kind}s"]
     width = len(f"{account['read']:,}") + 3
-    yield f"{kind.capitalize()}s, from {_count(len(files), 'file')}"
+    origin = "generated" if generated else f"from {_count(len(files), 'file')}"
+    yield f"{kind.capitalize()}s, {origin}"
     taken = manifest["fields"][f"{kind}s"].items()
     if taken:
         yield "  columns: " + ", ".join(f"{field} = {' or '.join(names)}" for field, names in taken)
@@ -58,6 +61,11 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
         yield f"{-count:>{width},}  {reason.stage:6}  {name:18}  {reason.meaning}"
     yield f"{account['kept']:>{width},}  kept"
     yield ""
+
+
+def _round(about: dict[str, int]) -> str:
+    made = f"{_count(about['prompts'], 'prompt')}, {_count(about['rollouts'], 'rollout')}"
+    return f"Round {about['number']:<4} {made}, {_count(about['kept'], 'group')} kept"
 
 
 def _figures(manifest: Manifest) -> Iterator[str]:
@@ -107,9 +115,22 @@ def _duration(seconds: float) -> str:
 
 def _written(manifest: Manifest, output: str, seconds: float) -> Iterator[str]:
     yield f"Wrote {output} in {seconds:.1f} s"
-    for key in ("shards", "reject_files", "group_files"):
-        if files := manifest[key]:
-            folder = files[0]["path"].partition("/")[0] + "/"
-            rows = sum(file["rows"] for file in files)
-            yield f"  {folder:9} {_count(rows, 'row')} in {_count(len(files), 'file')}"
+    parts = [(manifest[key], "") for key in ("shards", "reject_files", "group_files")]
+    parts += [(about["files"], _choice(about)) for about in manifest["exports"].values()]
+    folders = {files[0]["path"].rpartition("/")[0] + "/": (files, n) for files, n in parts if files}
+    width = max(9, *(len(folder) + 1 for folder in folders))
+    for folder, (files, note) in folders.items():
+        rows = sum(file["rows"] for file in files)
+        yield f"  {folder:{width}} {_count(rows, 'row')} in {_count(len(files), 'file')}{note}"
+    if manifest["report"]:
+        yield f"  {manifest['report']}"
     yield "  manifest.json"
+
+
+def _choice(export: dict[str, Any]) -> str:
+    headings = {"labels": "labels", "left_out": f"{export['unit']} left out"}
+    return "".join(
+        f"; {heading}: " + ", ".join(f"{count:,} {name}" for name, count in export[key].items())
+        for key, heading in headings.items()
+        if export.get(key)
+    )

@@ -1,5 +1,6 @@
 """What the tests share: ways to write inputs, run the command, and read an output folder."""
 
+import contextlib
 import json
 import textwrap
 from dataclasses import dataclass
@@ -28,6 +29,17 @@ def write_parquet(path, rows, **options):
 def write_reward(folder, source, name="reward.py"):
     (folder / name).write_text(textwrap.dedent(source))
     return folder / name
+
+
+@contextlib.contextmanager
+def datasets_offline(folder):
+    """`datasets`, with its cache in the folder, and without its call home on every load."""
+    import datasets
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(datasets.config, "HF_DATASETS_CACHE", str(folder / "datasets"))
+        patch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+        yield datasets
 
 
 def scored(**groups):
@@ -74,6 +86,11 @@ class Run:
     @property
     def groups(self):
         return self.rows("groups")
+
+    def dataset(self, export, **options):
+        with datasets_offline(self.folder.parent) as datasets:
+            folder = str(self.folder / "export" / export)
+            return datasets.load_dataset(folder, split="train", **options)
 
     @property
     def manifest(self):

@@ -11,28 +11,32 @@ from rollsift.transforms.core.moments import Moments
 from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.selection import DEVICE
 from rollsift.transforms.core.tally import Count, Tally
-from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS
+from rollsift.transforms.exports.accounts import describe_exports, export_warnings
+from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS, REPORT
 from rollsift.transforms.formats.plan import MALFORMED, RANGES, SPLIT
-from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, WRITTEN
+from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, files_written
 from rollsift.transforms.rewards import statistics
 from rollsift.transforms.rewards.budget import commonest_failure
 
 
-def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
+def build_manifest(
+    tally: Tally, config: Mapping[str, Any], with_report: bool = True
+) -> dict[str, Any]:
     filtering.check_metric_was_seen(tally)
-    files = {
-        part: [
-            {"path": path, "rows": rows}
-            for path, rows in sorted(tally.all_of(WRITTEN))
-            if path.startswith(part)
-        ]
-        for part in (DATA, REJECTS, GROUPS)
-    }
+    files = {part: files_written(tally, part) for part in (DATA, REJECTS, GROUPS)}
     written = sum(shard["rows"] for shard in files[DATA])
     main = tally.kind_written()
     kept = {Kind.PROMPT: tally.counts[Count.PROMPTS_JOINED], Kind.ROLLOUT: 0, main: written}
     accounts = {kind: _account(tally, kind, kept[kind]) for kind in Kind}
     groups, rewards = tally.group_sizes.total(), statistics.describe_each(tally)
+    exports = describe_exports(tally)
+    warnings = [
+        *_warnings(tally, accounts, rewards),
+        *sorted(tally.all_of("warning")),
+        *export_warnings(tally, exports),
+    ]
+    if not with_report:
+        warnings.append(f"No report was written, because the folder's {REPORT} is not rollsift's.")
     return {
         "format_version": FORMAT_VERSION,
         "config": dict(config),
@@ -44,6 +48,7 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
         "device": "cuda" if "cuda" in tally.all_of(DEVICE) else "cpu",
         "prompts": accounts[Kind.PROMPT],
         "rollouts": accounts[Kind.ROLLOUT],
+        "rounds": [each._asdict() for each in sorted(tally.all_of("round"))],
         "groups": {
             "total": groups,
             "kept": tally.counts[Count.GROUPS_KEPT],
@@ -56,10 +61,12 @@ def build_manifest(tally: Tally, config: Mapping[str, Any]) -> dict[str, Any]:
         "filter_metric": min(tally.all_of(filtering.METRIC), default=None),
         "advantage": {"kept_mean": tally.moments.get(KEPT_ADVANTAGE, Moments()).mean()},
         "samples": statistics.describe_samples(tally),
-        "warnings": list(_warnings(tally, accounts, rewards)),
+        "warnings": warnings,
         "shards": files[DATA],
         "reject_files": files[REJECTS],
         "group_files": files[GROUPS],
+        "exports": exports,
+        "report": REPORT if with_report else None,
     }
 
 

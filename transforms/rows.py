@@ -29,6 +29,7 @@ class Accounts(NamedTuple):
     rejected: tuple[beam.PCollection, ...] = ()
     groups: tuple[beam.PCollection, ...] = ()
     tallies: tuple[beam.PCollection, ...] = ()
+    offered: tuple[beam.PCollection, ...] = ()  # the rows that the exports choose from
 
     def plus(self, other: "Accounts") -> "Accounts":
         return Accounts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))

@@ -13,6 +13,8 @@ from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.export import park_exports
+from rollsift.transforms.exports.accounts import exported, publish
 from rollsift.transforms.formats import shards
 from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
 from rollsift.transforms.manifest import build_manifest
@@ -27,7 +29,7 @@ _LEDGERS_AT_ONCE = 4
 
 
 class WriteShards(Stage):
-    """Writes data/, rejects/ and groups/, checks the accounts, and commits the manifest.
+    """Writes the folder's files and its report, checks the accounts, and commits the manifest.
 
     Returns a PCollection that holds the manifest, in which `config` is recorded.
     """
@@ -54,6 +56,7 @@ class WriteShards(Stage):
             rows.kept, "Park data", folder.work, DATA, order, shards.survey_kept
         )
         tallies = [parked, *rows.accounts.tallies]
+        tallies += park_exports(rows, folder, config, settings.keep_order)
         listed = settings.rejects == "rows"
         for lane, stages, survey in (
             (REJECTS, rows.accounts.rejected, partial(_survey_rejects, listed=listed)),
@@ -67,11 +70,11 @@ class WriteShards(Stage):
 
         def plan(tally: Tally) -> list[shards.Shard]:
             check_budget(tally)
-            return shards.plan_shards(tally, settings)
+            return shards.plan_shards(tally, settings, dict.fromkeys(exported(tally), publish))
 
         def commit(tally: Tally) -> dict[str, Any]:
             with MONITOR.watching():
-                manifest = build_manifest(tally, config)
+                manifest = build_manifest(tally, config, folder.may_write_report())
                 folder.commit(
                     [path for path, _ in tally.all_of(shards.WRITTEN)],
                     manifest,

@@ -90,8 +90,8 @@ def test_without_a_reward_the_error_lists_the_columns_that_could_be_one(run):
 
 def test_a_finished_run_is_replaced_only_on_request_and_other_files_stay(run, tmp_path):
     out = tmp_path / "out"
-    run(scored(a=[1, 0], b=[1, 0]), "--num_shards", 3, output=out)
-    for name in ("notes.txt", "data/mine.parquet"):
+    run(scored(a=[1, 0], b=[1, 0]), "--num_shards", 3, "--export", "dpo", output=out)
+    for name in ("notes.txt", "data/mine.parquet", "report.html"):
         (out / name).write_text("mine")
     assert "--overwrite" in run(scored(c=[1, 0]), output=out, status=2).err
     result = run(scored(c=[1, 0]), "--overwrite", "--output_format", "jsonl", output=out)
@@ -100,7 +100,10 @@ def test_a_finished_run_is_replaced_only_on_request_and_other_files_stay(run, tm
         "mine.parquet",
         "rollsift-00000.jsonl",
     ]
-    assert (out / "notes.txt").read_text() == "mine"
+    assert (out / "notes.txt").read_text() == (out / "report.html").read_text() == "mine"
+    assert not (out / "export").exists()
+    assert "No report was written" in result.err
+    assert "report.html" not in result.out
 
 
 def test_the_old_run_stays_when_the_new_one_fails(run, reward, tmp_path):

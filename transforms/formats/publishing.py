@@ -54,7 +54,7 @@ class Publisher:
             )
             ids = [columns.ROLLOUT_ID, *([columns.GROUP_ID] if is_grouped(batch.schema) else [])]
         names = ids + [name for name in columns.visible(batch.schema) if name not in ids]
-        return pa.RecordBatch.from_arrays([_storable(batch[name]) for name in names], names)
+        return pa.RecordBatch.from_arrays([storable(batch[name]) for name in names], names)
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         present = [Kind(name) for name in pc.unique(batch[ledger.KIND]).to_pylist()]
@@ -93,7 +93,7 @@ class Publisher:
         return batch.select(columns.visible(batch.schema))
 
 
-def _storable(values: pa.Array) -> pa.Array:
+def storable(values: pa.Array) -> pa.Array:
     """Parquet has no object without fields, so `{}` is written as that text."""
     kind = schemas.map_leaves(values.type, lambda t: pa.string() if t == pa.struct([]) else t)
     return schemas.widen(values, kind)

@@ -1,7 +1,7 @@
 """Lays the parked rows out in output files, and writes them."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -20,19 +20,20 @@ from rollsift.transforms.core.reasons import ONLY_COUNTED
 from rollsift.transforms.core.segments import Groups
 from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Count, Tally
-from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, shard_path
+from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, export_part, shard_path
 from rollsift.transforms.formats.parking import Parked, Span, cut
 from rollsift.transforms.formats.publishing import SOURCE_FILE, Publisher, is_grouped, survey_types
 from rollsift.transforms.formats.storage import Place
 
 WRITTEN, KEPT_ADVANTAGE = "written", "kept advantage"
 _FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, SOURCE_FILE)
+Publish = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class Shard(NamedTuple):
     path: str
     spans: list[Span]
-    publish: Callable[[pa.RecordBatch], pa.RecordBatch]
+    publish: Publish
 
 
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
@@ -72,15 +73,19 @@ def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
     return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
 
 
-def plan_shards(tally: Tally, settings: WriteSettings) -> list[Shard]:
+def plan_shards(
+    tally: Tally, settings: WriteSettings, exports: Mapping[str, Publish]
+) -> list[Shard]:
+    """Each export's rows are parked in the lane of its name."""
     publisher = Publisher(tally)
     data = Parked(tally, DATA)
-    parts = [
+    parts: list[tuple[str, Parked, Publish]] = [
         (DATA, data, publisher.data),
         (REJECTS, Parked(tally, REJECTS, ledger.LEDGER), publisher.rejects),
     ]
     if is_grouped(data.schema):
         parts.append((GROUPS, Parked(tally, GROUPS, ledger.GROUPS), publisher.groups))
+    parts += [(export_part(name), Parked(tally, name), how) for name, how in exports.items()]
     shards = []
     for part, parked, publish in parts:
         count = max(1, -(-parked.bytes // sizes.SHARD))
@@ -111,6 +116,11 @@ def write_shard(shard: Shard, folder: Place) -> Outcome:
     with (folder / shard.path).create() as file:
         _WRITERS[shard.path.rpartition(".")[2]](file, batches())
     return Outcome(tally=Tally(facts={(WRITTEN, (shard.path, rows))}))
+
+
+def files_written(tally: Tally, part: str) -> list[dict[str, Any]]:
+    written = sorted(tally.all_of(WRITTEN))
+    return [{"path": path, "rows": rows} for path, rows in written if path.startswith(f"{part}/")]
 
 
 def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:

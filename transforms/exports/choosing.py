@@ -1,0 +1,107 @@
+"""What an export is given, and what it gives back."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, selection
+from rollsift.transforms.core.export_settings import ExportSettings
+from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.segments import Groups
+
+LEFT_OUT, WARNING, LABEL = "left out", "warning", "label"
+FAILED = "reward_failed"
+RIGHT_OR_WRONG = (-1, 0, 1)
+_ROUNDING = 1e-12  # 0.7 + 0.1 is not quite 0.8
+
+
+@dataclass(frozen=True)
+class Context:
+    """The exports' own settings, and those of other stages that bear on them."""
+
+    settings: ExportSettings
+    tokenizer: str | None = None
+    filter_metric: str | None = None
+    seed: int = 0
+    keep_order: bool = False
+    scored_by_model: bool = False
+
+
+def reaches(values: np.ndarray, least: np.ndarray | float) -> np.ndarray:
+    return values >= least - _ROUNDING * np.abs(least)
+
+
+class Candidates:
+    """A batch of whole groups, and the notes that an export takes about it."""
+
+    def __init__(self, batch: pa.RecordBatch, context: Context) -> None:
+        self.batch, self.context, self.groups = batch, context, Groups(batch)
+        self.notes: Counter[tuple[str, str]] = Counter()
+        status = columns.ours(batch, columns.REWARD_STATUS).cast(pa.string())
+        # The number that --on_failure stands in for a score says nothing about the answer.
+        self.failed = columns.to_mask(pc.not_equal(status, "ok"))
+        # Nor does the overlong penalty make a right answer wrong.
+        penalised = columns.UNPENALISED in batch.schema.names
+        plain = as_floats(batch[columns.UNPENALISED if penalised else columns.REWARD])
+        self.score = np.where(self.failed, np.nan, plain)
+        self.lots = selection._tie_breakers(batch, context.seed)
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The best and the worst row of each group that has a score."""
+        total, groups = as_floats(self.batch[columns.REWARD]), self.groups
+        order = np.lexsort((self.lots, total, self.score, groups.of_row))  # NaN comes last
+        scored = groups.stats(self.score).size
+        self.note(LEFT_OUT, FAILED, scored == 0)
+        starts = groups.starts[scored > 0]
+        return order[starts + scored[scored > 0] - 1], order[starts]
+
+    def good(self, setting: str) -> np.ndarray:
+        """The rows that reach the threshold of this name. Raises if it is needed and not set."""
+        if (least := getattr(self.context.settings, setting)) is not None:
+            return reaches(self.score, least)
+        if why := self._why_not_right_or_wrong():
+            raise UserError(
+                f"--export {setting.partition('_')[0]} needs --{setting} X, the least reward of a "
+                f"good rollout: only rewards of 0/1 or -1/1 have a default, and {why}"
+            )
+        return self.score > 0
+
+    def _why_not_right_or_wrong(self) -> str | None:
+        if self.context.scored_by_model:
+            return "a model gives other scores"
+        weights = columns.reward_weights(self.batch.schema)
+        weighted = [name for name, weight in weights.items() if weight]
+        if len(weighted) == 1 and abs(weights[weighted[0]]) != 1:
+            return f"the reward {weighted[0]} has the weight {weights[weighted[0]]:g}"
+        odd = np.flatnonzero(~self.failed & ~np.isin(self.score, RIGHT_OR_WRONG))
+        if not len(odd):
+            return None
+        rollout = self.batch[columns.ROLLOUT_ID][odd[0]].as_py()
+        called = any(columns.marked(field, columns.CALLED) for field in self.batch.schema)
+        saved = ". Add the flag and run again; the scores so far are saved" * called
+        return f"rollout {rollout} has {float(self.score[odd[0]])}{saved}"
+
+    def note(self, sort: str, what: str, mask: np.ndarray) -> None:
+        """Counts rows for the manifest. A warning has {} in place of its count."""
+        self.notes[sort, what] += int(mask.sum())
+
+    def without(self, rows: np.ndarray, mask: np.ndarray, reason: str) -> np.ndarray:
+        self.note(LEFT_OUT, reason, mask)
+        return rows[~mask]
+
+
+class Chosen(NamedTuple):
+    rows: np.ndarray  # of the batch, one for each exported row
+    columns: dict[str, pa.Array]
+
+
+class Export(NamedTuple):
+    choose: Callable[[Candidates], Chosen]
+    of_groups: bool = True  # a row for each group, and not for each rollout
+    after_filter: bool = False
