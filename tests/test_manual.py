@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, Run
+from tests.support import ROOT, Run, datasets_offline
 from tests.transforms.rewards.reward_server import serve
 
 
@@ -45,6 +45,23 @@ def test_an_example_of_a_reward_gives_the_mean_that_it_states(rollsift, tmp_path
     assert manifest["rollouts"]["kept"]
     for mean in re.findall(r"# mean reward (\S+)", command):
         assert manifest["reward"]["mean"] == pytest.approx(float(mean), abs=5e-5)
+
+
+@pytest.mark.parametrize(
+    ("command", "source"),
+    [
+        pytest.param(command, source, id=re.search(r"out/(\w+)", command)[1])
+        for command, source in zip(
+            *(blocks("recipes.md", k) for k in ("sh", "python")), strict=True
+        )
+    ],
+)
+def test_a_recipe_prints_what_it_states(rollsift, tmp_path, capfd, command, source):
+    _, *words, _, output = shlex.split(command.replace("\\\n", ""))
+    assert rollsift(*words, output=tmp_path / output).manifest["warnings"] == []
+    with datasets_offline(tmp_path):
+        exec(source, {})
+    assert capfd.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", source) != []
 
 
 @pytest.mark.slow
