@@ -10,14 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, selection
+from rollsift.transforms.core import columns, kinds, selection
 from rollsift.transforms.core.export_settings import ExportSettings
 from rollsift.transforms.core.numeric import as_floats
+from rollsift.transforms.core.reasons import Reason
 from rollsift.transforms.core.segments import Groups
 
 LEFT_OUT, WARNING, LABEL = "left out", "warning", "label"
 FAILED = "reward_failed"
 RIGHT_OR_WRONG = (-1, 0, 1)
+_FAILURES = [reason.value for reason in Reason if reason.stage == "score"]
 _ROUNDING = 1e-12  # 0.7 + 0.1 is not quite 0.8
 
 
@@ -43,14 +45,23 @@ class Candidates:
     def __init__(self, batch: pa.RecordBatch, context: Context) -> None:
         self.batch, self.context, self.groups = batch, context, Groups(batch)
         self.notes: Counter[tuple[str, str]] = Counter()
-        status = columns.ours(batch, columns.REWARD_STATUS).cast(pa.string())
+        self._called = any(columns.marked(field, columns.CALLED) for field in batch.schema)
         # The number that --on_failure stands in for a score says nothing about the answer.
-        self.failed = columns.to_mask(pc.not_equal(status, "ok"))
+        self.failed = self._failures()
         # Nor does the overlong penalty make a right answer wrong.
         penalised = columns.UNPENALISED in batch.schema.names
         plain = as_floats(batch[columns.UNPENALISED if penalised else columns.REWARD])
         self.score = np.where(self.failed, np.nan, plain)
         self.lots = selection._tie_breakers(batch, context.seed)
+
+    def _failures(self) -> np.ndarray:
+        """Stored scores may be an earlier run's, and then its failures count too."""
+        failed = np.zeros(self.batch.num_rows, bool)
+        for field, status in zip(self.batch.schema, self.batch.columns, strict=True):
+            counts = columns.marked(field, columns.OURS) or not self._called
+            if counts and field.name.endswith(columns.REWARD_STATUS) and kinds.is_text(field.type):
+                failed |= columns.to_mask(pc.is_in(status, pa.array(_FAILURES, field.type)))
+        return failed
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The best and the worst row of each group that has a score."""
@@ -83,8 +94,7 @@ class Candidates:
         if not len(odd):
             return None
         rollout = self.batch[columns.ROLLOUT_ID][odd[0]].as_py()
-        called = any(columns.marked(field, columns.CALLED) for field in self.batch.schema)
-        saved = ". Add the flag and run again; the scores so far are saved" * called
+        saved = ". Add the flag and run again; the scores so far are saved" * self._called
         return f"rollout {rollout} has {float(self.score[odd[0]])}{saved}"
 
     def note(self, sort: str, what: str, mask: np.ndarray) -> None:

@@ -79,8 +79,8 @@ def _checked(values: pa.Array, name: str, candidates: Candidates) -> pa.Array:
         names = values.type.value_type.names
         check(
             "role" in names and bool({"content", "tool_calls"} & set(names)),
-            f"the {name}s are lists of {{{', '.join(names)}}}, and --export needs text, or messages "
-            f"of {{role, content}}. Name another column with --{name}_field",
+            f"the {name}s are lists of {{{', '.join(names)}}}, and --export needs text, or "
+            f"messages of {{role, content}}. Name another column with --{name}_field",
         )
         return values
     if kinds.is_token_ids(values.type):

@@ -65,6 +65,14 @@ def test_a_failed_rollout_is_neither_a_wrong_answer_nor_a_right_one(stand_in):
     assert pass_rates(verl) == [1, 0.5, None]
 
 
+@pytest.mark.parametrize("on_failure", ["reject", 0])
+def test_the_stored_scores_of_an_earlier_run_bring_its_failures(on_failure):
+    rows = scored(a=[1, 0, 0])
+    for row, status in zip(rows, ("ok", "reward_timeout", "ok"), strict=True):
+        row["reward_status"] = status
+    assert list(labels(export("kto", scored_batch(rows, on_failure=on_failure)))) == ["a0", "a2"]
+
+
 def test_the_overlong_penalty_only_chooses_between_equals():
     lengths = {"a0": 200, "a1": 5, "b0": 90, "b1": 5, "b2": 99}
     rows = [{**r, "response_length": lengths[r["response"]]} for r in scored(a=[1, 0], b=[1, 1, 1])]
