@@ -18,10 +18,6 @@ _TEMPLATED = (
     "prompts that have been through a chat template, to which a trainer will apply it again: {}. "
     "Export from rollouts that hold the prompt as it was before"
 )
-_FLATTENED = (
-    "rows with a message whose parts have become JSON text, since other messages hold plain "
-    "text: {}. Give every message a list of parts"
-)
 
 
 class Turns(NamedTuple):
@@ -53,8 +49,6 @@ def prompt_turns(candidates: Candidates, rows: np.ndarray, stored: pa.Array | No
     turns = turns.only(~(last & turns.said_by("assistant")))
     if kinds.is_text((content := turns.part("content")).type):
         candidates.note(WARNING, _TEMPLATED, turns.how_many(chat.is_templated(content)) > 0)
-        parts = columns.to_mask(pc.match_substring_regex(content, r'^\[\{.*"type":"\w+".*\}\]$'))
-        candidates.note(WARNING, _FLATTENED, turns.how_many(parts) > 0)
     return turns
 
 

@@ -59,9 +59,6 @@ def test_a_prompt_of_parts_joins_a_response_of_text():
     prompt = [user([{"type": "image"}, {"type": "text", "text": "q"}])]
     (row,) = export("sft", pair(prompt, "yes", "no")).rows
     assert list(map(json.loads, row["messages"])) == [*prompt, assistant("yes")]
-    assert "have become JSON text: 1" in export(
-        "sft", pair([SYSTEM, *prompt], "yes", "no")
-    ).warnings.replace(", since other messages hold plain text", "")
 
 
 def test_tools_are_json_text_with_only_their_own_parameters():
