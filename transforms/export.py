@@ -71,6 +71,7 @@ def park_exports(
             seed=config.get("seed", 0),
             keep_order=keep_order,
             scored_by_model=any(map(_MODEL.match, config.get("reward", ()))),
+            asked_as_chat=bool(config.get("generator")) and not config.get("raw_prompts"),
         )
         for name in names:
             folder.check_exportable(name)

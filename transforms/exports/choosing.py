@@ -33,6 +33,7 @@ class Context:
     seed: int = 0
     keep_order: bool = False
     scored_by_model: bool = False
+    asked_as_chat: bool = False  # a generator took a text prompt as the user's turn
 
 
 def reaches(values: np.ndarray, least: np.ndarray | float) -> np.ndarray:

@@ -61,7 +61,8 @@ def prompts_and_completions(candidates: Candidates, *sides: np.ndarray) -> list[
     """The prompts of the first rows, then the responses of each: all text, or all messages."""
     batch = candidates.batch
     responses = [_responses(candidates, rows) for rows in sides]
-    if not any(kinds.is_messages(batch[name].type) for name in (columns.PROMPT, columns.RESPONSE)):
+    stored = (kinds.is_messages(batch[name].type) for name in (columns.PROMPT, columns.RESPONSE))
+    if not any(stored) and not candidates.context.asked_as_chat:
         return [_prompts(candidates, sides[0], with_markers=True), *responses]
     prompt = prompt_turns(candidates, sides[0])
     return [_joined([prompt]), *(_joined(_reply_turns(each, prompt)) for each in responses)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rollsift.transforms.core import columns, fields, schemas
+from rollsift.transforms.core import columns, fields
 from rollsift.transforms.core.export_settings import EXPORTS, ExportSettings
 from rollsift.transforms.core.grouping import group_rollouts
 from rollsift.transforms.core.settings import GroupSettings, ScoreSettings
@@ -28,7 +28,7 @@ def assistant(text):
 
 
 def scored_batch(rows, group_by=(), **score):
-    batch = pa.RecordBatch.from_struct_array(schemas.from_objects(rows))
+    batch = pa.RecordBatch.from_struct_array(pa.array(rows))
     for name, working in fields.CARRIED.items():
         if path := fields.find_any(batch.schema, fields.USUAL_NAMES[name]):
             batch = columns.put(batch, working, fields.follow(batch, path))

@@ -39,6 +39,15 @@ def test_messages_on_either_side_make_messages_of_both(prompt, good, expected):
     assert export("sft", rows).rows == [{"messages": [*expected, assistant("yes")]}]
 
 
+def test_text_that_a_generator_took_as_a_chat_is_exported_as_one():
+    (row,) = export("dpo", pair("q", "yes", "no"), {"asked_as_chat": True}).rows
+    assert row == {
+        "prompt": [user("q")],
+        "chosen": [assistant("yes")],
+        "rejected": [assistant("no")],
+    }
+
+
 def test_a_response_keeps_its_turns_and_no_turn_gets_the_keys_of_another():
     def calling(**arguments):
         call = {"role": "assistant", "tool_calls": [{"name": "f", "arguments": arguments}]}
