@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 MANIFEST, REPORT = "manifest.json", "report.html"
 DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
 _EXPORT, _TEMPORARY = "export", "_tmp"
+_TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
 _OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
@@ -121,7 +122,8 @@ class OutputFolder:
         text = json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n"
         final = self.root / MANIFEST
         # Files are moved only once the old manifest is gone, so beside it they are the old run's.
-        beside_another = final.exists() and final.read() != text
+        found, ours = read_manifest(self.root), json.loads(text)
+        beside_another = found and any(found.get(key) != ours.get(key) for key in _TELLS_RUNS_APART)
         for path in sorted(set(paths).difference(staged)):
             if beside_another or not (self.root / path).exists():
                 raise RunError(f"{self.work / path} is gone. Was the folder changed meanwhile?")
