@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from huggingface_hub import snapshot_download
 
 from tests.pipelines.test_resuming import EAGER
 from tests.support import ROOT, column, write_jsonl
@@ -67,6 +68,11 @@ def test_falling_short_of_the_target_is_a_warning(rollsift, tmp_path, server, to
     run = rollsift(*job(tmp_path, server, prompts), *flags, "--max_prompt_length", 5)
     assert "--target_groups is 6, but only 2 of 6 groups passed" in run.err
     assert run.manifest["prompts"]["rejected"] == {"too_long": 1, "not_needed": 24}
+
+
+def test_a_server_that_does_not_sample_is_pointed_out(rollsift, tmp_path, server):
+    run = rollsift(*job(tmp_path, server, ["flat 1", "flat 2"]))
+    assert "In 2 of 2 groups every response is the same text" in run.err
 
 
 def test_a_generator_that_makes_nothing_fails_the_run(rollsift, tmp_path, server):
@@ -139,11 +145,19 @@ def test_a_real_chat_model_is_sampled_until_exactly_n_groups_are_mixed(rollsift)
 
 
 @pytest.mark.slow
-def test_the_server_of_transformers_gives_whole_groups(rollsift):
+def test_the_server_of_transformers_gives_whole_groups(rollsift, tmp_path):
+    """It gives one choice at a time, and samples only if the model's own settings say so."""
+    model = tmp_path / "model"
+    model.mkdir()
+    stored = snapshot_download(CHAT_MODEL, allow_patterns=["*.json", "model.safetensors"])
+    for file in Path(stored).glob("*.*"):
+        if file.name != "generation_config.json":
+            (model / file.name).symlink_to(file)
+    (model / "generation_config.json").write_text('{"do_sample": true, "eos_token_id": 2}')
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     program = Path(sys.executable).with_name("transformers")
-    command = [program, "serve", CHAT_MODEL, "--host", "127.0.0.1", "--port", str(port)]
+    command = [program, "serve", model, "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(command, env={**os.environ, "OMP_NUM_THREADS": "1"}) as process:
         try:
             while True:
@@ -152,7 +166,7 @@ def test_the_server_of_transformers_gives_whole_groups(rollsift):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.2)
-            flags = ["--generator_model", CHAT_MODEL, "--num_prompts", 2, "--keep_uniform"]
+            flags = ["--generator_model", model, "--num_prompts", 2, "--keep_uniform"]
             run = rollsift(*real_job(f"http://127.0.0.1:{port}", *flags))
         finally:
             process.kill()

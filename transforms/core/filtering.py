@@ -20,7 +20,7 @@ _PLAINLY_ABSENT = 200
 
 def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
     groups = Groups(batch)
-    name, metric = _metric(batch, settings.filter_metric)
+    name, metric = metric_of(batch, settings.filter_metric)
     stats = groups.stats(np.where(np.isfinite(metric), metric, np.nan))
     sieve = Sieve(batch)
 
@@ -58,16 +58,16 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
     return outcome
 
 
-def _metric(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]:
+def metric_of(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]:
     returned = entries.in_schema(batch.schema)
     if name is None:
         if fields.find(batch.schema, DEFAULT_METRIC):
-            return _metric(batch, DEFAULT_METRIC)
-        total = _metric(batch, columns.REWARD)[1]
+            return metric_of(batch, DEFAULT_METRIC)
+        total = metric_of(batch, columns.REWARD)[1]
         if all(key != DEFAULT_METRIC for _, key in returned):
             return columns.REWARD, total
         # Row by row, so that it does not matter which rows share a batch with one that has it.
-        own = _metric(batch, DEFAULT_METRIC)[1]
+        own = metric_of(batch, DEFAULT_METRIC)[1]
         return columns.REWARD, np.where(np.isnan(own), total, own)
     if name == columns.REWARD:
         held_in = columns.UNPENALISED if columns.UNPENALISED in batch.schema.names else name

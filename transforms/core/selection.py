@@ -26,7 +26,7 @@ def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
         from rollsift.transforms.core import kernel
 
         device = kernel.choose_device(settings.device)
-        ties = _tie_breakers(batch, settings.seed)
+        ties = tie_breakers(batch, settings.seed)
         chosen = kernel.select(groups.of_row, advantage, ties, settings.ends, device)
         sieve.reject(~chosen, Reason.NOT_SELECTED)
         facts.add((DEVICE, device))
@@ -37,7 +37,7 @@ def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
     return outcome
 
 
-def _tie_breakers(batch: pa.RecordBatch, seed: int) -> np.ndarray:
+def tie_breakers(batch: pa.RecordBatch, seed: int) -> np.ndarray:
     """A hash of the seed and of the numbers that make up the rollout id."""
     hashed = keys.mix(np.array([seed % 2**64], np.uint64))
     for name in (columns.POSITION, columns.ITEM):

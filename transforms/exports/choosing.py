@@ -53,7 +53,7 @@ class Candidates:
         penalised = columns.UNPENALISED in batch.schema.names
         plain = as_floats(batch[columns.UNPENALISED if penalised else columns.REWARD])
         self.score = np.where(self.failed, np.nan, plain)
-        self.lots = selection._tie_breakers(batch, context.seed)
+        self.lots = selection.tie_breakers(batch, context.seed)
 
     def _failures(self) -> np.ndarray:
         """Stored scores may be an earlier run's, and then its failures count too."""

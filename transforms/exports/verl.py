@@ -55,7 +55,7 @@ def _joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
 
 def _pass_rates(candidates: Candidates) -> pa.Array:
     """Full marks pass, so that part of a program's tests, or a bonus for the format, does not."""
-    name, metric = filtering._metric(candidates.batch, candidates.context.filter_metric)
+    name, metric = filtering.metric_of(candidates.batch, candidates.context.filter_metric)
     known, groups = np.isfinite(metric) & ~candidates.failed, candidates.groups
     graded = groups.stats(np.where(known & ~np.isin(metric, RIGHT_OR_WRONG), 1.0, np.nan)).size > 0
     meaning = f"pass_rate is the share of rollouts with {name} of at least 1"

@@ -1,5 +1,6 @@
 """Makes groups of what a generator gave, and accounts for what it did not give."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -29,7 +30,8 @@ _COLUMNS = {
 }  # in the order of a Sample's fields
 _FIRST_FAILURE = "first failed generation"
 _CUT_OFF, _UNCOUNTED = "responses cut off", "responses without a length"
-_MANY = 0.1
+_ALIKE = "groups of one text"
+_MANY, _NEARLY_ALL = 0.1, 0.9
 
 
 def as_groups(
@@ -56,6 +58,9 @@ def as_groups(
     tally.counts[Count.PROMPTS_JOINED] = prompts.num_rows
     tally.figures[_CUT_OFF] = sum(sample.finish_reason == LENGTH for sample in ordered)
     tally.figures[_UNCOUNTED] = sum(s.length is None and not s.error for s in ordered)
+    if settings.temperature and settings.num_generations > 1:
+        texts = {(row, s.text) for (row, _), s in samples.items() if s.text is not None}
+        tally.figures[_ALIKE] = list(Counter(row for row, _ in texts).values()).count(1)
     failures = batch.filter(failed).select([columns.POSITION, columns.ITEM, _ERROR]).to_pylist()
     if failures:
         tally.earliest[_FIRST_FAILURE] = Earliest(1, [min(tuple(f.values()) for f in failures)])
@@ -85,3 +90,9 @@ def generation_warnings(tally: Tally) -> Iterator[str]:
         yield f"{cut:,} of {made:,} responses were cut off. --max_new_tokens allows longer ones."
     if count := tally.figures.get(_UNCOUNTED):
         yield f"The server did not count the tokens of {count:,} responses. --tokenizer does."
+    prompts = tally.counts[Count.PROMPTS_JOINED]
+    if (alike := tally.figures.get(_ALIKE, 0)) > max(1, _NEARLY_ALL * prompts):
+        yield (
+            f"In {alike:,} of {prompts:,} groups every response is the same text. Does the "
+            "generator sample? Some servers do only if the model's generation_config says so."
+        )
