@@ -79,3 +79,8 @@ class Tally:
 
     def all_of(self, fact: str) -> list[Any]:
         return [value for name, value in self.facts if name == fact]
+
+    def figures_of(self, subject: str) -> dict[tuple[Any, ...], Any]:
+        """The figures whose keys begin with `subject`, in the order of the rest of their keys."""
+        keys = sorted(k for k in self.figures if isinstance(k, tuple) and k[0] == subject)
+        return {key[1:]: self.figures[key] for key in keys}

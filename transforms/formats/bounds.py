@@ -1,4 +1,4 @@
-"""Applies the quality bounds."""
+"""Applies the quality bounds, and keeps for the report what they were applied to."""
 
 from collections.abc import Mapping
 
@@ -7,12 +7,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.transforms.core import fields
+from rollsift.transforms.core.histogram import Histogram
 from rollsift.transforms.core.ledger import Sieve
 from rollsift.transforms.core.numeric import as_floats
-from rollsift.transforms.core.reasons import Reason
+from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.schemas import as_text
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats.layout import Layout
+
+QUALITY = "quality score"  # with the score's name: its histogram
+OUTSIDE = "outside a bound"  # with the name, the limit and whether it is the least: a count
 
 
 def apply_bounds(sieve: Sieve, layout: Layout, moved: Mapping[fields.Path, fields.Path]) -> Tally:
@@ -26,8 +30,24 @@ def apply_bounds(sieve: Sieve, layout: Layout, moved: Mapping[fields.Path, field
             shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
             detail = pc.binary_join_element_wise(f"{'.'.join(path)} is '", shown, "'", "")
             sieve.reject(bad, Reason.BAD_SCORE, detail)
+    tally = Tally()
     for path, limit, is_least in layout.bounds:
         outside = scores[path] < limit if is_least else scores[path] > limit
         detail = f"{'.'.join(path)} is {'below' if is_least else 'above'} {limit}"
         sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)
-    return Tally()
+        count = np.count_nonzero(outside & np.isfinite(scores[path]))
+        tally.figures[OUTSIDE, _name(path), limit, is_least] = int(count)
+    if layout.kind == Kind.PROMPT:
+        # These are shown without a bound too, which helps to choose one.
+        for name in ("clarity", "aesthetic"):
+            found = fields.find_any(sieve.batch.schema, fields.USUAL_NAMES[name])
+            if found and found not in scores:
+                scores[found] = as_floats(fields.follow(sieve.batch, found))
+    for path, values in scores.items():
+        tally.figures[QUALITY, _name(path)] = Histogram.of(values)
+    return tally
+
+
+def _name(path: fields.Path) -> str:
+    """The same for files that spell the column differently."""
+    return fields.normalise(".".join(path))

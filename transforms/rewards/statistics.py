@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollsift.transforms.core import columns, keys, positions, schemas
+from rollsift.transforms.core import columns, positions, schemas
+from rollsift.transforms.core.by_source import BySource, rank_sources
 from rollsift.transforms.core.moments import Moments
 from rollsift.transforms.core.segments import Groups, Stats, top_means
 from rollsift.transforms.core.tally import Earliest, Tally
@@ -17,28 +18,27 @@ from rollsift.transforms.rewards.spec import Reward
 _TOP_PERCENTS = (10, 25, 50, 100)
 _REWARD, _MEAN, _TOP_MEAN, _SLOWEST, _SAMPLES = "reward", "mean", "top mean", "slowest", "samples"
 _SLOWEST_SHOWN = 5
+_MOST_SOURCES = 1000
 _STEP = 1.02  # times are counted in bins this far apart, so a percentile is within 1%
 _LONGEST_SAMPLE = 2000
 
 
-def _sources_of(batch: pa.RecordBatch) -> tuple[np.ndarray, list[str]]:
-    texts = schemas.as_text(columns.optional(batch, columns.DATA_SOURCE)).fill_null("")
-    codes, names = keys.codes_of(keys.key_of(texts))
-    return codes, [name.decode() for name in names.to_pylist()]
-
-
 def record_each(tally: Tally, batch: pa.RecordBatch, scored: list[tuple[Reward, Scores]]) -> None:
-    codes, sources = _sources_of(batch)
+    ranks, sources = rank_sources(columns.optional(batch, columns.DATA_SOURCE))
     groups = Groups(batch)
     # Means are taken within groups first, so that where batches are cut changes no bit.
     cells, cell = np.arange(len(groups)), groups.of_row
     if len(sources) > 1:
-        cells, cell = np.unique(groups.of_row * len(sources) + codes, return_inverse=True)
+        cells, cell = np.unique(ranks * len(groups) + groups.of_row, return_inverse=True)
+    names = sources[:_MOST_SOURCES].to_pylist()
+    starts = cells.searchsorted(np.arange(len(names) + 1) * len(groups)).tolist()
     for place, (reward, scores) in enumerate(scored):
         tally.facts.add((_REWARD, (place, reward.name, str(reward), reward.weight)))
         stats = Stats(scores.values, cell, len(cells))
-        for code, source in enumerate(sources):
-            tally.moments[_MEAN, reward.name, source] = stats.moments(cells % len(sources) == code)
+        each = {name: stats.moments(slice(*starts[n : n + 2])) for n, name in enumerate(names)}
+        tally.figures[_MEAN, reward.name] = BySource(_MOST_SOURCES, each)
+        whole = each[names[0]] if len(names) == 1 else stats.moments()
+        tally.moments[_MEAN, reward.name] = whole
         if reward.is_called:
             _record_calls(tally, batch, reward.name, scores)
 
@@ -52,7 +52,8 @@ def _record_calls(tally: Tally, batch: pa.RecordBatch, name: str, scores: Scores
         tally.failures[key] += 1
         tally.earliest.setdefault((FAILURE, key), Earliest(1, [(int(position[row]), failure)]))
     bins = np.round(np.log(np.maximum(scores.seconds, 1e-7)) / np.log(_STEP)).astype(np.int64)
-    tally.times.update((name, step) for step in bins.tolist())
+    steps, counts = (part.tolist() for part in np.unique(bins, return_counts=True))
+    tally.times.update({(name, step): count for step, count in zip(steps, counts, strict=True)})
     slowest = np.argsort(-scores.seconds)[:_SLOWEST_SHOWN]
     ids = positions.rollout_ids(batch.take(slowest)).to_pylist()
     items = list(zip((-scores.seconds[slowest]).tolist(), ids, strict=True))
@@ -71,8 +72,8 @@ def record_total(tally: Tally, kept: pa.RecordBatch) -> None:
 def record_samples(tally: Tally, kept: pa.RecordBatch, count: int) -> None:
     position, item = (kept[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
     order = np.lexsort((item, position))
-    codes, sources = _sources_of(kept)
-    for code, source in enumerate(sources):
+    codes, sources = rank_sources(columns.optional(kept, columns.DATA_SOURCE))
+    for code, source in enumerate(sources.to_pylist()):
         samples = [
             (int(position[row]), int(item[row]), _sample(kept[row : row + 1], source))
             for row in order[codes[order] == code][:count].tolist()
@@ -104,12 +105,11 @@ def describe_total(tally: Tally) -> dict[str, Any]:
 def describe_each(tally: Tally) -> dict[str, Any]:
     described = {}
     for _, name, spec, weight in sorted(tally.all_of(_REWARD)):
-        found = ((key, moments) for key, moments in tally.moments.items() if isinstance(key, tuple))
-        means = {key[2]: m for key, m in found if key[:2] == (_MEAN, name) and m.count}
+        means = {s: m for s, m in tally.figures[_MEAN, name].figures.items() if m.count}
         failures: Counter[str] = Counter()
         for (of, reason, _), count in sorted(tally.failures.items()):
             failures[reason] += count * (of == name)
-        whole = sum(means.values(), Moments())
+        whole = tally.moments[_MEAN, name]
         described[name] = {
             "spec": spec,
             "weight": weight,
@@ -121,6 +121,8 @@ def describe_each(tally: Tally) -> dict[str, Any]:
             "failures": dict(+failures),
             "seconds": _describe_time(tally, name) if tally.calls[name] else None,
         }
+        if unlisted := whole.count - sum(moments.count for moments in means.values()):
+            described[name]["scored_in_unlisted_sources"] = unlisted
     return described
 
 

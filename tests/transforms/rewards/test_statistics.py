@@ -38,3 +38,16 @@ def test_times_failures_and_means_add_up_over_batches():
         {"rollout_id": ids[-1], "seconds": 1},
         {"rollout_id": ids[-2], "seconds": 0.999},
     ]
+
+
+def test_only_the_first_thousand_sources_are_listed_and_the_mean_is_of_all():
+    tally = Tally()
+    for numbers in (range(0, 1200, 2), range(1, 1200, 2)):
+        rows = [{"group_id": str(n // 4), "data_source": f"{n:04}"} for n in numbers]
+        batch = adopt(pa.RecordBatch.from_pylist(rows), None, ["group_id"]).kept
+        scores = Scores(np.array(numbers, float))
+        statistics.record_each(part := Tally(), batch, [(Reward("r", Form.COLUMN, "r"), scores)])
+        tally.add(part)
+    about = statistics.describe_each(tally)["r"]
+    assert about["by_data_source"] == {f"{n:04}": {"scored": 1, "mean": n} for n in range(1000)}
+    assert (about["mean"], about["scored_in_unlisted_sources"]) == (599.5, 200)
