@@ -15,6 +15,9 @@ from rollsift.transforms.exports.accounts import describe_exports, export_warnin
 from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS, REPORT
 from rollsift.transforms.formats.plan import MALFORMED, RANGES, SPLIT
 from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, files_written
+from rollsift.transforms.generation.rollouts import generation_warnings
+from rollsift.transforms.generation.rounds import ROUND
+from rollsift.transforms.reporting.repeats import repeat_warnings
 from rollsift.transforms.rewards import statistics
 from rollsift.transforms.rewards.budget import commonest_failure
 
@@ -33,6 +36,7 @@ def build_manifest(
     warnings = [
         *_warnings(tally, accounts, rewards),
         *sorted(tally.all_of("warning")),
+        *repeat_warnings(tally, config),
         *export_warnings(tally, exports),
     ]
     if not with_report:
@@ -48,7 +52,7 @@ def build_manifest(
         "device": "cuda" if "cuda" in tally.all_of(DEVICE) else "cpu",
         "prompts": accounts[Kind.PROMPT],
         "rollouts": accounts[Kind.ROLLOUT],
-        "rounds": [each._asdict() for each in sorted(tally.all_of("round"))],
+        "rounds": [each._asdict() for each in sorted(tally.all_of(ROUND))],
         "groups": {
             "total": groups,
             "kept": tally.counts[Count.GROUPS_KEPT],
@@ -104,6 +108,7 @@ def _warnings(
             count = tally.rejected[kind, Reason.MALFORMED_ROW]
             first = f"row {row:,} of {path}: {detail[:200]}"
             yield f"Malformed {kind} rows: {count:,}. The first is {first}"
+    yield from generation_warnings(tally)
     if tally.failures:
         reward, failure, count = commonest_failure(tally)
         yield (

@@ -17,9 +17,10 @@ from rollsift.transforms.export import park_exports
 from rollsift.transforms.exports.accounts import exported, publish
 from rollsift.transforms.formats import shards
 from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
+from rollsift.transforms.generation.rollouts import check_generation
 from rollsift.transforms.manifest import build_manifest
 from rollsift.transforms.reporting.page import render
-from rollsift.transforms.reporting.surveys import survey_ledger
+from rollsift.transforms.reporting.surveys import survey_kept_prompts, survey_ledger
 from rollsift.transforms.rewards.budget import check_budget
 from rollsift.transforms.rows import Rows, Stage, as_rows
 from rollsift.transforms.shuffle import gather, park, spread
@@ -52,9 +53,7 @@ class WriteShards(Stage):
         rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE], kind=None)
 
         order = partial(shards.data_order, keep_order=settings.keep_order)
-        parked, kept_groups = park(
-            rows.kept, "Park data", folder.work, DATA, order, shards.survey_kept
-        )
+        parked, kept_groups = park(rows.kept, "Park data", folder.work, DATA, order, _survey_kept)
         tallies = [parked, *rows.accounts.tallies]
         tallies += park_exports(rows, folder, config, settings.keep_order)
         listed = settings.rejects == "rows"
@@ -69,6 +68,7 @@ class WriteShards(Stage):
                 )
 
         def plan(tally: Tally) -> list[shards.Shard]:
+            check_generation(tally)
             check_budget(tally)
             return shards.plan_shards(tally, settings, dict.fromkeys(exported(tally), publish))
 
@@ -86,6 +86,12 @@ class WriteShards(Stage):
         write = each(partial(shards.write_shard, folder=folder.work))
         written = run_step(spread(total, "Shards", plan), "Write", write).tally
         return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
+
+
+def _survey_kept(batch: pa.RecordBatch) -> Outcome:
+    outcome = shards.survey_kept(batch)
+    outcome.tally.add(survey_kept_prompts(batch))
+    return outcome
 
 
 def _survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:

@@ -1,0 +1,19 @@
+from tests.support import write_jsonl
+
+ROWS = [
+    {"prompt_id": n, "prompt": f"q{n % 3}", "response": "r", "answer": int(n == 7), "score": k}
+    for n in range(300)
+    for k in (0, 1)
+]
+
+
+def test_the_summary_tells_of_repeated_prompts_and_of_two_golds(rollsift, tmp_path):
+    run = rollsift("run", "--rollouts", write_jsonl(tmp_path / "in.jsonl", ROWS))
+    assert "in more than one group: 3 of 3 distinct, up to 100 times" in run.err
+    assert "different ground truths: 1 of 3 distinct" in run.err
+
+
+def test_the_summary_and_the_report_tell_of_repeats_in_a_prompt_file(rollsift, tmp_path):
+    run = rollsift("prompts", "--prompts", write_jsonl(tmp_path / "in.jsonl", ROWS[::2]))
+    assert "kept more than once: 3 of 3 distinct, up to 100 times" in run.err
+    assert "The first prompts that were kept" in (run.folder / "report.html").read_text()
