@@ -1,5 +1,7 @@
 import json
+from itertools import groupby
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -41,6 +43,30 @@ def test_the_kernel_agrees_with_sorting_each_group(rows, top, bottom, device):
         ranked = sorted((i for i, row in enumerate(rows) if row[0] == group), key=rows.__getitem__)
         expected |= {*ranked[:bottom], *ranked[::-1][:top]}
     assert chosen(*zip(*rows, strict=True), top, bottom, device) == sorted(expected)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("kind", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_scores_of_every_type_rank_from_minus_infinity_to_nan(kind, device):
+    limits, inf = torch.finfo(kind), float("inf")
+    least = limits.tiny * limits.eps
+    rising = [-inf, limits.min, -1, -least, 0, least, 1, limits.max, inf, -float("nan")]
+    score = torch.tensor(rising, dtype=kind, device=device)
+    group, tie = torch.zeros(10, dtype=torch.int64, device=device), -torch.arange(10, device=device)
+    for top in range(11):
+        kept = top_bottom_mask(group, score, tie, top, 0)
+        assert kept.tolist() == [False] * (10 - top) + [True] * top
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_batch_large_enough_for_a_radix_sort_is_ranked_like_a_small_one(device):
+    rng = np.random.default_rng(0)
+    group, tie = rng.integers(0, 3000, 50_000), rng.integers(-(2**63), 2**63, 50_000)
+    score = rng.choice([-2.5, -1e-9, -0.0, 0.0, 1e-9, 3.0], 50_000)
+    order = np.lexsort((tie, score, group)).tolist()
+    ranked = [list(rows) for _, rows in groupby(order, group.__getitem__)]
+    expected = sorted({row for rows in ranked for row in rows[:3] + rows[-2:]})
+    assert chosen(group, score, tie, 2, 3, device) == expected
 
 
 @needs_shared

@@ -1,0 +1,161 @@
+"""Times the prompt dataset, the tracker and the selection beside the loops that they replace.
+
+Times are CPU seconds on one thread, the best of the repeats.
+"""
+
+import argparse
+import csv
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks import data
+from benchmarks.measure import measure
+from rollsift.trainer import PromptDataset, PromptTracker, select_top_bottom
+from rollsift.transforms.core.kernel import top_bottom_mask
+
+_BOUNDS = {"min_clarity": data.MIN_CLARITY, "min_aesthetic": data.MIN_AESTHETIC}
+_BATCH, _K, _PROMPT_TOKENS = 32, 2, 64
+_STREAM = (
+    "import sys; from rollsift.trainer import PromptDataset; "
+    f"sum(map(len, PromptDataset(sys.argv[1:], batch_size={_BATCH}, shuffle=True, **{_BOUNDS})))"
+)
+Work = Callable[[], Any]
+
+
+def race(repeats: int, *works: Work) -> list[tuple[float, Any]]:
+    """Each one's time and result. They take turns, so that a busy spell slows them alike."""
+    best: list[tuple[float, Any]] = [(np.inf, None)] * len(works)
+    for _ in range(repeats):
+        for number, work in enumerate(works):
+            began = time.process_time()
+            result = work()
+            best[number] = min(best[number][0], time.process_time() - began), result
+    return best
+
+
+def dict_reader(files: list[Path]) -> list[str]:
+    kept = []
+    for path in files:
+        with path.open(newline="", encoding="utf-8") as file:
+            for row in csv.DictReader(file):
+                if (
+                    float(row["clarity_score"]) >= data.MIN_CLARITY
+                    and float(row["aesthetic_score"]) >= data.MIN_AESTHETIC
+                    and row["caption"].strip()
+                ):
+                    kept.append(row["videoID"])
+    return kept
+
+
+def streamed(files: list[Path], **how: Any) -> list[str]:
+    dataset = PromptDataset(files, batch_size=_BATCH, **_BOUNDS, **how)
+    return [row["videoID"] for rows in dataset for row in rows]
+
+
+def prompts(size: int, repeats: int) -> None:
+    with tempfile.TemporaryDirectory() as temporary:
+        data.write_koala(Path(temporary, "koala"), size, shards=4)
+        files = sorted(Path(temporary, "koala").iterdir())
+        ways = {
+            "csv.DictReader": partial(dict_reader, files),
+            "PromptDataset": partial(streamed, files),
+            "PromptDataset, shuffled": partial(streamed, files, shuffle=True),
+        }
+        results = race(repeats, *ways.values())
+        slow, expected = results[0]
+        if not expected or any(sorted(ids) != sorted(expected) for _, ids in results):
+            raise SystemExit("the dataset and csv.DictReader kept different rows")
+        print(f"\nprompts: {size / 1e9:.2f} GB in; all kept the same {len(expected):,} rows\n")
+        print("| Reader | Seconds | MB a second | Times as fast |\n|---|---|---|---|")
+        for name, (seconds, _) in zip(ways, results, strict=True):
+            print(f"| {name} | {seconds:.2f} | {size / 1e6 / seconds:.0f} | {slow / seconds:.1f} |")
+        print("\n| GB read, shuffled | Peak memory with torch, GB |\n|---|---|")
+        for some in (files[:1], files[:2], files):
+            peak = measure([sys.executable, "-c", _STREAM, *map(str, some)]).peak_bytes
+            print(f"| {size * len(some) / len(files) / 1e9:.2f} | {peak / 1e9:.2f} |")
+
+
+def track(names: list[str], rewards: np.ndarray, step: int) -> None:
+    tracker = PromptTracker()
+    for start in range(0, len(names), step):
+        tracker.update(names[start : start + step], rewards[start : start + step])
+
+
+def tracker(groups: int, repeats: int) -> None:
+    print("\ntracker: microseconds for each reward\n")
+    print("| Rewards | One update | Updates of 1,024, never cleared |\n|---|---|---|")
+    rng = np.random.default_rng(0)
+    for count in (groups * data.GROUP_SIZE * times // 4 for times in (1, 4, 16)):
+        names = [f"prompt {n}" for n in rng.permutation(count) // data.GROUP_SIZE]
+        works = (partial(track, names, rng.random(count), step) for step in (count, 1024))
+        each = (f"{seconds / count * 1e6:.2f}" for seconds, _ in race(repeats, *works))
+        print(f"| {count:,} | {' | '.join(each)} |")
+
+
+def one_mask_for_each_group(group: torch.Tensor, score: torch.Tensor) -> torch.Tensor:
+    kept = torch.zeros_like(group, dtype=torch.bool)
+    for number in range(int(group.max()) + 1):
+        rows = (group == number).nonzero().flatten()
+        ranked = rows[score[rows].argsort()]
+        kept[ranked[:_K]] = kept[ranked[-_K:]] = True
+    return kept
+
+
+def selection(groups: int, repeats: int) -> None:
+    torch.manual_seed(0)
+    count = groups * data.GROUP_SIZE
+    group, tie = torch.randperm(count) // data.GROUP_SIZE, torch.randint(2**62, (count,))
+    score = torch.randn(count, dtype=torch.float64)
+    ids = torch.randint(50_000, (groups, _PROMPT_TOKENS))[group]
+    batch = {"prompt_ids": ids, "advantages": score, "row": torch.arange(count)}
+    ways = {
+        "a loop with one mask for each group": lambda: one_mask_for_each_group(group, score),
+        "the kernel": lambda: top_bottom_mask(group, score, tie, _K, _K),
+        f"select_top_bottom, which also groups rows of {_PROMPT_TOKENS} ids": lambda: (
+            torch.zeros(count).index_fill(0, select_top_bottom(batch, _K)["row"], 1).bool()
+        ),
+    }
+    results = race(repeats, *ways.values())
+    slow, expected = results[0]
+    if not all(torch.equal(kept, expected) for _, kept in results):
+        raise SystemExit("the kernel and the loop kept different rows")
+    print(f"\nselection: {groups:,} groups; all kept the same {int(expected.sum()):,} rows\n")
+    print("| Way | Seconds | Rollouts a second | Times as fast |\n|---|---|---|---|")
+    for name, (seconds, _) in zip(ways, results, strict=True):
+        print(f"| {name} | {seconds:.3f} | {count / seconds:,.0f} | {slow / seconds:.0f} |")
+    if not torch.cuda.is_available():
+        print("\nCUDA: not measured, because there is no GPU")
+        return
+    on_gpu = [tensor.cuda() for tensor in (group, score, tie)]
+    if not torch.equal(top_bottom_mask(*on_gpu, _K, _K).cpu(), expected):  # also warms it up
+        raise SystemExit("CUDA and the CPU kept different rows")
+    began, calls = time.perf_counter(), 20 * repeats
+    for _ in range(calls):
+        top_bottom_mask(*on_gpu, _K, _K)
+    torch.cuda.synchronize()
+    rate = calls * count / (time.perf_counter() - began)
+    print(f"\nCUDA: {rate:,.0f} rollouts a second on {torch.cuda.get_device_name()}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--csv_gb", type=float, default=1.0)
+    parser.add_argument("--groups", type=int, default=20_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    flags = parser.parse_args()
+    torch.set_num_threads(1)
+    prompts(int(flags.csv_gb * 1e9), flags.repeats)
+    tracker(flags.groups, flags.repeats)
+    selection(flags.groups, flags.repeats)
+
+
+if __name__ == "__main__":
+    main()

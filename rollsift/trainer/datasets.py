@@ -1,0 +1,220 @@
+"""Streams of prompts, and of groups of rollouts, for a torch DataLoader."""
+
+import pickle
+import warnings
+from collections.abc import Iterator
+from itertools import chain, count, groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+import torch.distributed as dist
+from torch.utils.data import IterableDataset, get_worker_info
+
+from rollsift.errors import UserError
+from rollsift.trainer import dealing
+from rollsift.trainer.dealing import Seat, Units
+from rollsift.transforms.core import columns, ledger
+from rollsift.transforms.core.options import check
+from rollsift.transforms.core.reasons import Kind, Reason
+from rollsift.transforms.core.segments import Groups
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats.plan import FileRange, SourcePlan, read_range
+from rollsift.transforms.formats.sources import Source
+
+Row = dict[str, Any]
+_KEPT = "kept"
+_COUNTED = (_KEPT, *Reason)
+
+
+class _Dataset(IterableDataset[list[Row]]):
+    _unit: str
+
+    def __init__(
+        self,
+        plan: SourcePlan,
+        size: int,
+        buffer: int | None,
+        seed: int,
+        endless: bool,
+        rank: int | None,
+        world_size: int | None,
+    ) -> None:
+        check(size >= 1, f"a batch holds at least one {self._unit}, not {size}")
+        check(buffer is None or buffer >= 0, f"shuffle_buffer must be at least 0, not {buffer}")
+        check((rank is None) == (world_size is None), "give both rank and world_size, or neither")
+        self._given = None if rank is None or world_size is None else (rank, world_size)
+        if self._given:
+            check(rank in range(self._given[1]), f"there is no rank {rank} among {world_size}")
+        self._inherited = (0, 1)
+        self._plan, self._size, self._buffer = plan, size, buffer
+        self._seed, self._endless = seed, endless
+        # Shared, because a loader's workers are other processes and may outlive an epoch.
+        self._epoch = torch.zeros(1, dtype=torch.int64, device="cpu").share_memory_()
+        self._counts = torch.zeros(len(_COUNTED), dtype=torch.int64, device="cpu").share_memory_()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the order of the next pass. Every rank must give the same number."""
+        check(epoch >= 0, f"an epoch is at least 0, not {epoch}")
+        self._epoch[0] = epoch
+
+    def __iter__(self) -> Iterator[list[Row]]:
+        worker = get_worker_info()
+        seat = Seat(*self._rank(), *((worker.id, worker.num_workers) if worker else (0, 1)))
+        # An object store's client does not survive a fork, and a copy opens its own.
+        plan = pickle.loads(pickle.dumps(self._plan)) if worker else self._plan
+        first = int(self._epoch)
+        epochs = count(first) if self._endless else [first]
+        stream = chain.from_iterable(self._one_epoch(plan, epoch, seat) for epoch in epochs)
+        return map(pa.RecordBatch.to_pylist, dealing.deal(stream, self._size, seat, self._unit))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker has no process group to ask."""
+        return self.__dict__ | {"_inherited": self._rank()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._epoch.share_memory_()
+        self._counts.share_memory_()
+
+    def _rank(self) -> tuple[int, int]:
+        if not self._given and dist.is_available() and dist.is_initialized():
+            return dist.get_rank(), dist.get_world_size()
+        return self._given or self._inherited
+
+    def _one_epoch(self, plan: SourcePlan, epoch: int, seat: Seat) -> Iterator[Units]:
+        pieces, counts = self._pieces(plan.ranges), dict.fromkeys(_COUNTED, 0)
+        rng = np.random.default_rng([self._seed % 2**64, epoch])
+        if self._buffer is not None:
+            pieces = [pieces[index] for index in rng.permutation(len(pieces))]
+
+        def read(parts: list[FileRange]) -> Iterator[pa.RecordBatch]:
+            for part in parts:
+                for outcome in read_range(part):
+                    for rejected in outcome.rejected:
+                        reason, detail = (
+                            rejected[name][0].as_py() for name in (ledger.REASON, ledger.DETAIL)
+                        )
+                        if not counts[reason]:
+                            self._note(str(plan.files[part.rank]), reason, detail, seat)
+                        counts[reason] += rejected.num_rows
+                    kept = outcome.kept.num_rows if outcome.kept is not None else 0
+                    counts[_KEPT] += kept
+                    if not seat.worker:
+                        self._counts.numpy()[:] = list(counts.values())
+                    if kept:
+                        yield outcome.kept.select(columns.visible(outcome.kept.schema))
+
+        stream = chain.from_iterable(self._units(read(piece)) for piece in pieces)
+        yield from dealing.shuffled(stream, self._buffer, rng) if self._buffer else stream
+        if not counts[_KEPT]:
+            lost = ", ".join(f"{n:,} {reason}" for reason, n in counts.items() if n)
+            others = f" and {len(plan.files) - 1:,} more files" * (len(plan.files) > 1)
+            raise UserError(
+                f"there is no {self._unit} to train on in {plan.files[0]}{others}"
+                + (f". Rejected: {lost}" if lost else "")
+            )
+
+    def _pieces(self, ranges: list[FileRange]) -> list[list[FileRange]]:
+        """What can be read in any order."""
+        raise NotImplementedError
+
+    def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
+        raise NotImplementedError
+
+    def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
+        """Sees the first row of an epoch that is rejected for each reason."""
+        raise NotImplementedError
+
+
+class PromptDataset(_Dataset):
+    """Yields lists of rows from prompt files or an output folder, so load it with batch_size=None.
+
+    `reading` are the fields of ReadSettings, such as `min_clarity`. Each row reaches one rank in
+    an epoch, and all ranks get the same number of batches.
+    """
+
+    _unit = "prompt"
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        batch_size: int,
+        shuffle: bool = False,
+        shuffle_buffer: int = 10_000,
+        seed: int = 42,
+        endless: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **reading: Any,
+    ) -> None:
+        plan = SourcePlan(source, Kind.PROMPT, ReadSettings(**reading), joined=False)
+        buffer = shuffle_buffer if shuffle else None
+        super().__init__(plan, batch_size, buffer, seed, endless, rank, world_size)
+
+    @property
+    def counts(self) -> dict[str, Any]:
+        """The rows of the latest epoch so far, over all ranks, as a manifest has them."""
+        kept, *lost = self._counts.tolist()
+        rejected = {reason.value: n for reason, n in zip(Reason, lost, strict=True) if n}
+        return {"read": kept + sum(lost), _KEPT: kept, "rejected": rejected}
+
+    def _pieces(self, ranges: list[FileRange]) -> list[list[FileRange]]:
+        return [[part] for part in ranges]
+
+    def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
+        return (Units(batch, np.ones(batch.num_rows, np.int64)) for batch in batches)
+
+    def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
+        if reason == Reason.MALFORMED_ROW and not seat.rank and not seat.worker:
+            message = f"Malformed rows are skipped. The first is in {file}: {(detail or '')[:200]}"
+            warnings.warn(message, stacklevel=1)
+
+
+class RolloutDataset(_Dataset):
+    """Yields lists of rows from a run's output, in whole groups. Otherwise like PromptDataset."""
+
+    _unit = "group"
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        groups_per_batch: int,
+        shuffle: bool = False,
+        shuffle_buffer: int = 256,
+        seed: int = 42,
+        endless: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        plan = SourcePlan(source, Kind.ROLLOUT, ReadSettings(), joined=False)
+        for name in (columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE) if plan.ranges else ():
+            check(
+                name in plan.schema.names,
+                f"{plan.files[0]} has no column {name}. RolloutDataset reads what `rollsift run` "
+                "wrote; give it that --output folder",
+            )
+        buffer = shuffle_buffer if shuffle else None
+        super().__init__(plan, groups_per_batch, buffer, seed, endless, rank, world_size)
+
+    def _pieces(self, ranges: list[FileRange]) -> list[list[FileRange]]:
+        """A group lies in one file, and may span its ranges."""
+        return [list(parts) for _, parts in groupby(ranges, lambda part: part.rank)]
+
+    def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
+        last = None  # the next batch may continue it
+        for batch in batches:
+            rows = dealing.concatenate([last.rows, batch]) if last else batch
+            ids = columns.put(rows.select([]), columns.GROUP_ID, rows[columns.GROUP_ID])
+            units = Units(rows, Groups(ids).sizes)
+            last = units.part(len(units) - 1, len(units))
+            yield units.part(0, len(units) - 1)
+        if last:
+            yield last
+
+    def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
+        cause = f"{reason}: {detail[:200]}" if detail else reason
+        raise UserError(f"{file} has a row that cannot be trained on ({cause})")

@@ -1,0 +1,25 @@
+"""Makes a loader endless."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import TypeVar
+
+from rollsift.transforms.core.options import check
+
+T = TypeVar("T")
+
+
+def endless(loader: Iterable[T], first_epoch: int = 0) -> Iterator[T]:
+    """Goes through the loader again and again, and tells each new epoch to whatever shuffles it."""
+    batches = getattr(loader, "batch_sampler", None)
+    parts = [loader, batches, getattr(batches, "sampler", None)]
+    parts += [getattr(loader, name, None) for name in ("dataset", "sampler")]
+    setters = {id(part): tell for part in parts if (tell := getattr(part, "set_epoch", None))}
+    for epoch in count(first_epoch):
+        for set_epoch in setters.values():
+            set_epoch(epoch)
+        gave = False
+        for item in loader:
+            gave = True
+            yield item
+        check(gave, f"the loader gave nothing in epoch {epoch}: it is empty, or a spent iterator")

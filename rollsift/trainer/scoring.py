@@ -1,0 +1,180 @@
+"""The pipeline's reward processes, on lists."""
+
+import functools
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.trainer.identities import identities
+from rollsift.transforms.core import columns, entries, kinds, ledger, schemas, tokens
+from rollsift.transforms.core.adoption import adopt
+from rollsift.transforms.core.ledger import Outcome, Sieve
+from rollsift.transforms.core.options import check, check_choice
+from rollsift.transforms.core.reasons import Kind, Reason
+from rollsift.transforms.core.settings import DEVICES, ScoreSettings
+from rollsift.transforms.rewards import pools
+from rollsift.transforms.rewards.results import plain
+from rollsift.transforms.rewards.score_plan import ScorePlan
+from rollsift.transforms.rewards.scorer import Scorer
+
+Reward = str | Callable[..., Any]
+_OK = "ok"
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each list has an entry for every response, in their order."""
+
+    rewards: list[float | None]  # None for a failure
+    statuses: list[str]  # "ok", or the reason for the failure
+    details: list[str | None]  # what went wrong, where the reward is None
+    columns: dict[str, list[Any]]  # reward_NAME, and what the rewards returned beside a score
+
+
+class ScoringPool:
+    """Keeps its processes from one call to the next. `settings` are the fields of ScoreSettings."""
+
+    def __init__(
+        self, reward: Reward | Sequence[Reward], *, device: str = "auto", **settings: Any
+    ) -> None:
+        check(
+            not any(f"{pools.__package__}.worker" in word for word in sys.orig_argv),
+            "importing it starts a ScoringPool. Put that under `if __name__ == '__main__':`",
+        )
+        check_choice("device", device, DEVICES)
+        rewards = [reward] if isinstance(reward, str) or callable(reward) else reward
+        check(bool(rewards), "a ScoringPool needs a reward")
+        specs = [each if isinstance(each, str) else _spec_of(each) for each in rewards]
+        self._plan = ScorePlan(ScoreSettings(reward=specs, **settings), device)
+        self._running, self._lock = False, threading.RLock()
+
+    def score(
+        self,
+        responses: Any,
+        *,
+        prompts: Any = None,
+        ground_truths: Any = None,
+        data_sources: Any = None,
+        extra_infos: Any = None,
+        **more: Any,
+    ) -> Scores:
+        """`more` are further columns, each with a value for every response."""
+        named = {
+            columns.RESPONSE: responses,
+            columns.PROMPT: prompts,
+            "ground_truth": ground_truths,
+            "data_source": data_sources,
+            "extra_info": extra_infos,
+        }
+        given = {name: values for name, values in named.items() if values is not None}
+        check(not given.keys() & more.keys(), f"{', '.join(given.keys() & more)} is given twice")
+        batch, order = _as_batch(given | more)
+        sieve = Sieve(batch)
+        sieve.reject(columns.to_numpy(batch[columns.RESPONSE].is_null()), Reason.NO_RESPONSE)
+        outcome = sieve.outcome()
+        if outcome.kept.num_rows:
+            outcome = self._run(outcome.kept).after(outcome)
+        return _as_scores(batch, outcome, order)
+
+    def close(self) -> None:
+        """Ends the processes. A later call would start new ones."""
+        self._leave(abandon=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _run(self, batch: pa.RecordBatch) -> Outcome:
+        self._plan.rewards(batch)  # a missing column is no reason to lose the processes
+        with self._lock:
+            if not self._running:
+                # The seats of an earlier start may still be held by a loader's forked workers.
+                self._plan.run = uuid.uuid4().hex
+                pools.join(self._plan.run, self._plan.start_pools)
+                self._running = True
+            scorer = Scorer(self._plan)
+            try:
+                (outcome,) = (*scorer.add(batch), *scorer.flush())
+            except BaseException:
+                scorer.close()
+                self._leave(abandon=True)
+                raise
+            return outcome
+
+    def _leave(self, abandon: bool) -> None:
+        with self._lock:
+            if self._running:
+                self._running = False
+                pools.leave(self._plan.run, abandon)
+
+
+def _spec_of(function: Any) -> str:
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    name = getattr(function, "__qualname__", "")
+    found = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), module)
+    where = getattr(module, "__name__", None)
+    if where == "__main__":
+        where = getattr(getattr(module, "__spec__", None), "name", None)
+        where = where or getattr(module, "__file__", None)
+    check(
+        found == function and where not in (None, "<stdin>"),
+        f"a reward runs in other processes, which cannot import {name or repr(function)}. "
+        "Define it at the top level of a file, and pass its arguments as reward_kwargs",
+    )
+    return f"{where}:{name}"
+
+
+def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
+    """The rows with each prompt's adjacent, and where each of them came from."""
+    for name, values in lists.items():
+        is_list = hasattr(values, "__len__") and not isinstance(values, str | bytes | dict)
+        check(is_list, f"the {name}s are a list, with one for each rollout")
+        count = len(lists[columns.RESPONSE])
+        check(len(values) == count, f"there are {count:,} responses and {len(values):,} {name}s")
+    keys = identities(lists[columns.PROMPT]) if columns.PROMPT in lists else range(count)
+    numbers: dict[int, int] = {}
+    group = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    batch = pa.record_batch({name: schemas.from_python(plain(v)) for name, v in lists.items()})
+    said = batch[columns.RESPONSE].type
+    check(
+        not kinds.is_list(said) or not kinds.is_text(said.value_type),
+        "a response is text, messages or token ids, and these are lists of text. Flatten them",
+    )
+    order = np.argsort(group, kind="stable")
+    batch = columns.put(batch, columns.GROUP_ID, pa.array(group).cast(pa.string())).take(order)
+    return tokens.with_response_length(adopt(batch, Kind.ROLLOUT, ()).kept, None), order
+
+
+def _as_scores(batch: pa.RecordBatch, outcome: Outcome, order: np.ndarray) -> Scores:
+    positions = batch[columns.POSITION].to_numpy()
+
+    def fill(values: list[Any], part: pa.RecordBatch, name: str) -> list[Any]:
+        rows = order[positions.searchsorted(part[columns.POSITION].to_numpy())]
+        for row, value in zip(rows, part[name].to_pylist(), strict=True):
+            values[row] = value
+        return values
+
+    kept = entries.publish(outcome.kept)
+    added = {
+        name: fill([None] * len(order), kept, name)
+        for name in columns.visible(kept.schema)
+        if columns.is_ours(kept.schema, name) and not columns.is_ours(batch.schema, name)
+    }
+    scores = Scores(
+        added.pop(columns.REWARD, [None] * len(order)),
+        added.pop(columns.REWARD_STATUS, [_OK] * len(order)),
+        [None] * len(order),
+        added,
+    )
+    for rejected in outcome.rejected:
+        fill(scores.statuses, rejected, ledger.REASON)
+        fill(scores.details, rejected, ledger.DETAIL)
+    return scores

@@ -1,0 +1,89 @@
+"""The top/bottom-k kernel on a trainer's batch."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import keys
+from rollsift.transforms.core.kernel import top_bottom_mask
+from rollsift.transforms.core.options import check
+from rollsift.transforms.core.settings import SelectSettings
+
+
+def select_top_bottom(
+    batch: Mapping[str, Any],
+    k: int | Literal["all"] | None = None,
+    *,
+    top_k: int | None = None,
+    bottom_k: int | None = None,
+    group_by: str = "prompt_ids",
+    rank_by: str = "advantages",
+    num_groups: int | None = None,
+    group_size: int | None = None,
+    seed: int = 42,
+) -> dict[str, Any]:
+    """Keeps each group's k highest and k lowest rollouts, in their order.
+
+    Equal rows of `group_by` are a group, ranked by the first column of `rank_by`; a NaN there is
+    never kept. Tensors with a row for each rollout are cut, and other entries pass through.
+    """
+    ends = SelectSettings(k=k, top_k=top_k, bottom_k=bottom_k).ends
+    ids, score = _tensor(batch, group_by), _tensor(batch, rank_by).detach()
+    count = len(score)
+    check(len(ids) == count, f"{group_by} has {len(ids):,} rows, and {rank_by} has {count:,}")
+    check(not ids.is_floating_point(), f"{group_by} holds {ids.dtype}, and not whole numbers")
+    group = _number_groups(ids.to(score.device))
+    sizes = torch.bincount(group)
+    check(num_groups in (None, len(sizes)), f"there are {len(sizes):,} groups, not {num_groups}")
+    if group_size is not None and len(odd := sizes[sizes != group_size]):
+        raise UserError(
+            f"{len(odd):,} of {len(sizes):,} groups are not of size {group_size}: one has "
+            f"{int(odd[0])} rollouts. Equal rows of {group_by} are one group"
+        )
+    if not count:
+        return dict(batch)
+    score = score.reshape(count, -1)[:, 0]
+    rows = (~score.isnan()).nonzero().flatten()
+    if ends:
+        tie = _scattered(count, seed, score.device)
+        top, bottom = (min(end, count) for end in ends)
+        rows = rows[top_bottom_mask(group[rows], score[rows], tie[rows], top, bottom)]
+    return {
+        name: value[rows.to(value.device)] if _is_rows(value) and len(value) == count else value
+        for name, value in batch.items()
+    }
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.ndim > 0
+
+
+def _tensor(batch: Mapping[str, Any], name: str) -> torch.Tensor:
+    tensors = ", ".join(str(key) for key, value in batch.items() if _is_rows(value)) or "none"
+    check(_is_rows(batch.get(name)), f"the batch has no tensor {name!r}. It has: {tensors}")
+    return batch[name]
+
+
+def _number_groups(ids: torch.Tensor) -> torch.Tensor:
+    """By a hash of each row, because sorting whole rows is many times slower."""
+    if ids.ndim == 1:
+        return ids.unique(return_inverse=True)[1]
+    ids = ids.flatten(1)
+    hashes = (ids * _scattered(ids.shape[1], 0, ids.device)).sum(1)
+    distinct, group = hashes.unique(return_inverse=True)
+    member = torch.empty_like(distinct).scatter_(
+        0, group, torch.arange(len(ids), device=ids.device)
+    )
+    if torch.equal(ids.index_select(0, member[group]), ids):
+        return group
+    return ids.unique(dim=0, return_inverse=True)[1]
+
+
+def _scattered(count: int, seed: int, device: torch.device) -> torch.Tensor:
+    """Distinct numbers that look random, and are the same on every device."""
+    start = keys.mix(np.array([seed % 2**64], np.uint64)) + np.uint64(1)
+    numbers = keys.mix(start + np.arange(count, dtype=np.uint64))
+    return torch.from_numpy(numbers.view(np.int64)).to(device)

@@ -1,0 +1,181 @@
+"""A row's prompt and response as token ids. Stored ids win over text."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, fields
+from rollsift.transforms.core.encoding import Encoded, Encoder, as_tools, as_turns
+from rollsift.transforms.core.options import check
+from rollsift.transforms.rewards.inputs import _ID_COLUMNS
+from rollsift.transforms.rewards.tokenizer import load_tokenizer
+
+Row = Mapping[str, Any]
+PROMPT_IDS, PROMPT_LENGTH = "prompt_ids", "prompt_length"
+_ATTENTION, _FINISH = "attention_mask", "finish_reason"
+_NO_TOKENIZER = "it has no token ids, and no tokenizer was given"
+
+
+class Response(NamedTuple):
+    ids: list[int]
+    mask: list[int]  # 1 where the policy chose the token
+
+
+def check_rows(rows: Any) -> None:
+    check(
+        isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows),
+        "a batch is a list of rows, each a dict. rollsift's datasets make the batches themselves, "
+        "so their DataLoader needs batch_size=None",
+    )
+
+
+def prompt_of(row: Row) -> Any:
+    return next((row[n] for n in fields.USUAL_NAMES["prompt"] if row.get(n) is not None), None)
+
+
+class Tokens:
+    """`tokenizer` is one, or its name or folder, or None if every row has its ids."""
+
+    def __init__(self, tokenizer: Any, pad: int | None = None) -> None:
+        if isinstance(tokenizer, str | os.PathLike):
+            tokenizer = load_tokenizer(os.fspath(tokenizer))
+        self.tokenizer = tokenizer
+        self._end = getattr(tokenizer, "eos_token_id", None)
+        self._pad = getattr(tokenizer, "pad_token_id", None) if pad is None else pad
+        self.filler = next((token for token in (self._pad, self._end) if token is not None), 0)
+
+    def prompts(self, rows: Sequence[Row]) -> list[Encoded]:
+        """Without their padding. Neighbours with the same prompt, as in a group, share the work."""
+        found: dict[int, Encoded] = {}
+        asked: list[tuple[Any, Any]] = []
+        index = {}
+        for number, row in enumerate(rows):
+            prompt = prompt_of(row)
+            if ids := _as_ids(row.get(PROMPT_IDS)) or _as_ids(prompt):
+                bare = self._without_left_padding(ids, row)
+                found[number] = Encoded(bare) if bare else Encoded(None, "it is only padding")
+            elif prompt is None:
+                found[number] = Encoded(None, f"the row has none, only {', '.join(row)}")
+            elif self.tokenizer is None:
+                found[number] = Encoded(None, _NO_TOKENIZER)
+            else:
+                if not asked or asked[-1] != (prompt, row.get("tools")):
+                    asked.append((prompt, row.get("tools")))
+                index[number] = len(asked) - 1
+        if asked:
+            made = Encoder(self.tokenizer).encode(*zip(*asked, strict=True))
+            found |= {number: made[place] for number, place in index.items()}
+        return [found[number] for number in range(len(rows))]
+
+    def _without_left_padding(self, ids: list[int], row: Row) -> list[int]:
+        length, attended = row.get(PROMPT_LENGTH), _as_list(row.get(_ATTENTION))
+        if isinstance(length, Integral) and 0 < int(length) <= len(ids):
+            return ids[-int(length) :]
+        if attended and len(attended) == len(ids) + len(_stored_response(row) or ()):
+            return [token for token, real in zip(ids, attended, strict=False) if real]
+        return ids[next((i for i, token in enumerate(ids) if token != self._pad), len(ids)) :]
+
+    def response(self, row: Row) -> Response:
+        stored, said = _stored_response(row), row.get(columns.RESPONSE)
+        if stored is not None:
+            ids = stored[: self._valid_length(stored, row)]
+            made, widths = Response(ids, [1] * len(ids)), {len(stored), len(ids)}
+        else:
+            check(said is not None, "the row has none")
+            check(self.tokenizer is not None, _NO_TOKENIZER)
+            made = self._from_text(said, row) if isinstance(said, str) else self._from_turns(row)
+            # A mask that was made for the text alone has no place for the end token.
+            widths = {len(made.ids), len(made.ids) - (made.ids[-1:] == [self._end])}
+        mask = _as_list(row.get("response_mask"))
+        if mask is None:
+            return made
+        check(
+            len(mask) in widths,
+            f"its response_mask has {len(mask):,} entries for {max(widths):,} tokens"
+            + ". Store the response_ids that the mask was made for" * (stored is None),
+        )
+        mask = [*mask, *(mask[-1:] or [1])][: len(made.ids)]
+        return Response(made.ids, [int(bool(chosen)) for chosen in mask])
+
+    def _valid_length(self, ids: list[int], row: Row) -> int:
+        length, attended = row.get(columns.RESPONSE_LENGTH), _as_list(row.get(_ATTENTION))
+        if isinstance(length, Integral | float) and 0 <= float(length) < len(ids):
+            return int(length)
+        if attended:
+            return sum(map(bool, attended[-len(ids) :]))
+        if row.get(_FINISH) is not None and length is not None:
+            return len(ids)
+        # A run that did not know the pad id has counted the padding. Labels are padded with -100.
+        length = len(ids)
+        while length and (ids[length - 1] == self._pad or ids[length - 1] < 0):
+            length -= 1
+        return length + (ids[length : length + 1] == [self._end])
+
+    def _from_text(self, text: str, row: Row) -> Response:
+        ids = self._encode(text)
+        if self._end is not None and row.get(_FINISH) != "length" and ids[-1:] != [self._end]:
+            ids.append(self._end)
+        return Response(ids, [1] * len(ids))
+
+    def _from_turns(self, row: Row) -> Response:
+        ids: list[int] = []
+        mask: list[int] = []
+        for text, chosen in self._stretches(row):
+            more = self._encode(text)
+            # What a template puts after the end token, such as a line break, was not sampled.
+            own = len(more) - more[::-1].index(self._end) if self._end in more else len(more)
+            ids += more
+            mask += [int(chosen and place < own) for place in range(len(more))]
+        check(any(mask), "its messages have no assistant turn")
+        length = len(mask) - mask[::-1].index(1)
+        return Response(ids[:length], mask[:length])
+
+    def _stretches(self, row: Row) -> Iterator[tuple[str, bool]]:
+        """The text that follows the prompt, and for each stretch whether the assistant wrote it."""
+        prompt = prompt_of(row)
+        if isinstance(prompt, str) or _as_ids(prompt):
+            prompt = [{"role": "user", "content": prompt if isinstance(prompt, str) else "."}]
+        history = as_turns(prompt)
+        turns = history + as_turns(row[columns.RESPONSE], keep_response=True)
+
+        def render(count: int, asking: bool) -> str:
+            try:
+                return self.tokenizer.apply_chat_template(
+                    turns[:count],
+                    tools=as_tools(row.get("tools")),
+                    tokenize=False,
+                    add_generation_prompt=asking,
+                )
+            except Exception as error:  # a template may raise anything
+                raise UserError(" ".join(str(error).split())[:500]) from None
+
+        so_far = render(len(history), True)
+        for place in range(len(history), len(turns)):
+            for chosen in (False, True) if turns[place]["role"] == "assistant" else ():
+                text = render(place + chosen, asking=not chosen)
+                check(
+                    text.startswith(so_far),
+                    "the chat template rewrites earlier turns, so the tokens that the policy saw "
+                    "are unknown. Store response_ids and response_mask",
+                )
+                yield text[len(so_far) :], chosen
+                so_far = text
+
+    def _encode(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _stored_response(row: Row) -> list[int] | None:
+    return next((ids for name in _ID_COLUMNS if (ids := _as_ids(row.get(name))) is not None), None)
+
+
+def _as_list(value: Any) -> list[Any] | None:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple) else None
+
+
+def _as_ids(value: Any) -> list[int] | None:
+    items = _as_list(value)
+    return items if not items or isinstance(items[0], Integral) else None
