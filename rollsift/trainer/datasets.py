@@ -18,7 +18,6 @@ from rollsift.trainer.dealing import Seat, Units
 from rollsift.transforms.core import columns, ledger
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.reasons import Kind, Reason
-from rollsift.transforms.core.segments import Groups
 from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.formats.plan import FileRange, SourcePlan, read_range
 from rollsift.transforms.formats.sources import Source
@@ -67,7 +66,7 @@ class _Dataset(IterableDataset[list[Row]]):
         first = int(self._epoch)
         epochs = count(first) if self._endless else [first]
         stream = chain.from_iterable(self._one_epoch(plan, epoch, seat) for epoch in epochs)
-        return map(pa.RecordBatch.to_pylist, dealing.deal(stream, self._size, seat, self._unit))
+        return map(pa.Table.to_pylist, dealing.deal(stream, self._size, seat, self._unit))
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker has no process group to ask."""
@@ -165,7 +164,7 @@ class PromptDataset(_Dataset):
         return [[part] for part in ranges]
 
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
-        return (Units(batch, np.ones(batch.num_rows, np.int64)) for batch in batches)
+        return (Units(pa.table(batch), np.ones(batch.num_rows, np.int64)) for batch in batches)
 
     def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
         if reason == Reason.MALFORMED_ROW and not seat.rank and not seat.worker:
@@ -205,15 +204,7 @@ class RolloutDataset(_Dataset):
         return [list(parts) for _, parts in groupby(ranges, lambda part: part.rank)]
 
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
-        last = None  # the next batch may continue it
-        for batch in batches:
-            rows = dealing.concatenate([last.rows, batch]) if last else batch
-            ids = columns.put(rows.select([]), columns.GROUP_ID, rows[columns.GROUP_ID])
-            units = Units(rows, Groups(ids).sizes)
-            last = units.part(len(units) - 1, len(units))
-            yield units.part(0, len(units) - 1)
-        if last:
-            yield last
+        return dealing.in_groups(batches)
 
     def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
         cause = f"{reason}: {detail[:200]}" if detail else reason

@@ -13,20 +13,21 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import kinds, schemas
+from rollsift.transforms.core import columns, kinds, schemas
+from rollsift.transforms.core.segments import Groups
 
 
 class Units:
     """Rows, in runs that are never parted: a prompt alone, or a group's rollouts."""
 
-    def __init__(self, rows: pa.RecordBatch, sizes: np.ndarray) -> None:
+    def __init__(self, rows: pa.Table, sizes: np.ndarray) -> None:
         self.rows, self.sizes = rows, sizes
         self._edges = np.append(0, np.cumsum(sizes))
 
     def __len__(self) -> int:
         return len(self.sizes)
 
-    def rows_of(self, start: int, end: int) -> pa.RecordBatch:
+    def rows_of(self, start: int, end: int) -> pa.Table:
         return self.rows.slice(self._edges[start], self._edges[end] - self._edges[start])
 
     def part(self, start: int, end: int) -> "Units":
@@ -44,36 +45,49 @@ class Seat(NamedTuple):
     workers: int
 
 
-def concatenate(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    """A column of JSON Lines may appear, or change its type, in any block."""
-    if len(batches) == 1:
-        return batches[0]
-    schema = batches[0].schema
-    if any(batch.schema != schema for batch in batches):
-        schema = schemas.unify(batch.schema for batch in batches)
-    return pa.concat_batches([schemas.conform(batch, schema) for batch in batches])
-
-
 def _joined(parts: Sequence[Units]) -> Units:
-    return Units(concatenate([p.rows for p in parts]), np.concatenate([p.sizes for p in parts]))
+    """Copies nothing, unless a column of JSON Lines has appeared or changed its type."""
+    tables = [part.rows for part in parts]
+    if any(table.schema != tables[0].schema for table in tables):
+        schema = schemas.unify(table.schema for table in tables)
+        batches = (schemas.conform(b, schema) for table in tables for b in table.to_batches())
+        tables = [pa.Table.from_batches(batches, schema)]
+    return Units(pa.concat_tables(tables), np.concatenate([part.sizes for part in parts]))
+
+
+def in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[Units]:
+    """Of rows in which each group's are adjacent."""
+    last = None  # the next batch may continue it
+    for batch in batches:
+        ids = batch[columns.GROUP_ID]
+        sizes = Groups(columns.put(batch.select([]), columns.GROUP_ID, ids)).sizes
+        units = Units(pa.table(batch), sizes)
+        if last and last.rows[columns.GROUP_ID][0].as_py() == ids[0].as_py():
+            units = Units(_joined([last, units]).rows, np.append(last.sizes + sizes[0], sizes[1:]))
+        elif last:
+            yield last
+        last = units.part(len(units) - 1, len(units))
+        yield units.part(0, len(units) - 1)
+    if last:
+        yield last
 
 
 def shuffled(stream: Iterable[Units], buffer: int, rng: np.random.Generator) -> Iterator[Units]:
-    """Mixes twice the buffer at a time, and holds the buffer back for the next round."""
+    """Fills the buffer, and empties it in a random order."""
     held: list[Units] = []
     count = 0
     for units in stream:
         held.append(units)
         count += len(units)
-        if count >= 2 * buffer:
-            pool, order = _joined(held), rng.permutation(count)
-            held, count = [pool.take(order[:buffer])], buffer
-            yield pool.take(order[buffer:])
+        if ready := count // buffer * buffer:
+            pool, starts = _joined(held), range(0, ready, buffer)
+            held, count = [pool.part(ready, count)], count - ready
+            yield pool.take(np.concatenate([at + rng.permutation(buffer) for at in starts]))
     if count:
         yield _joined(held).take(rng.permutation(count))
 
 
-def deal(stream: Iterable[Units], size: int, seat: Seat, name: str) -> Iterator[pa.RecordBatch]:
+def deal(stream: Iterable[Units], size: int, seat: Seat, name: str) -> Iterator[pa.Table]:
     """This seat's batches. In a step each rank takes one, and its workers take steps in turn."""
     step = 0
     for pool, cuts in _steps(stream, size, seat.ranks, name):
