@@ -12,6 +12,8 @@ from rollsift.transforms.core.kernel import top_bottom_mask
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.settings import SelectSettings
 
+_IDS_AT_ONCE = 1 << 17
+
 
 def select_top_bottom(
     batch: Mapping[str, Any],
@@ -72,12 +74,15 @@ def _number_groups(ids: torch.Tensor) -> torch.Tensor:
     if ids.ndim == 1:
         return ids.unique(return_inverse=True)[1]
     ids = ids.flatten(1)
-    hashes = (ids * _scattered(ids.shape[1], 0, ids.device)).sum(1)
+    # On the CPU, temporaries that fit the cache are several times faster.
+    step = 1 + (_IDS_AT_ONCE // max(1, ids.shape[1]) if ids.is_cpu else len(ids))
+    weights, parts = _scattered(ids.shape[1], 0, ids.device), ids.split(step)
+    hashes = torch.cat([(part * weights).sum(1) for part in parts])
     distinct, group = hashes.unique(return_inverse=True)
-    member = torch.empty_like(distinct).scatter_(
-        0, group, torch.arange(len(ids), device=ids.device)
-    )
-    if torch.equal(ids.index_select(0, member[group]), ids):
+    rows = torch.arange(len(ids), device=ids.device)
+    members = ids[torch.empty_like(distinct).scatter_(0, group, rows)]
+    pairs = zip(parts, group.split(step), strict=True)
+    if all(torch.equal(part, members.index_select(0, its)) for part, its in pairs):
         return group
     return ids.unique(dim=0, return_inverse=True)[1]
 

@@ -1,0 +1,104 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from rollsift.errors import RunError, UserError
+from rollsift.trainer import ScoringPool
+from tests.support import write_reward
+from tests.trainer.rewards import obey, rank_in_group
+from tests.trainer.running import run_python
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with ScoringPool(obey, timeout=1, num_processes=1) as made:
+        yield made
+
+
+def test_a_failure_is_not_a_zero_and_costs_no_other_rollout(pool):
+    responses = ["-1", "hang", "0", "words", "die", "nan", None, "2"]
+    scores = pool.score(responses, prompts=list("abababab"))
+    assert scores.rewards == [-1, None, 0, None, None, None, None, 2]
+    assert scores.statuses == [
+        *("ok", "reward_timeout", "ok", "reward_error"),
+        *("reward_crash", "reward_invalid", "no_response", "ok"),
+    ]
+    assert "could not convert string to float: 'words'" in scores.details[3]
+    assert scores.columns["reward_obey"] == scores.rewards
+
+
+def test_the_process_stays_between_calls_and_ends_with_the_pool(pool):
+    (pid,) = {pool.score([text]).columns["pid"][0] for text in "12"}
+    pool.close()
+    assert not psutil.pid_exists(pid)
+
+
+@pytest.mark.slow
+def test_a_loaders_forked_workers_do_not_keep_the_pool_from_closing(pool):
+    (pid,) = pool.score(["1"]).columns["pid"]
+    with ThreadPoolExecutor(1) as thread:
+        workers = iter(DataLoader(range(9), num_workers=1))
+        try:
+            thread.submit(pool.close).result(timeout=20)
+        finally:
+            del workers
+    assert not psutil.pid_exists(pid)
+
+
+def test_a_broken_reward_raises_and_the_pool_can_go_on(pool):
+    with pytest.raises(RunError, match="could not convert"):
+        pool.score(["words"] * 200)
+    assert pool.score(["5"]).rewards == [5]
+
+
+def test_no_responses_have_no_scores(pool):
+    assert pool.score([]).rewards == []
+
+
+@pytest.mark.parametrize(
+    ("responses", "more", "message"),
+    [
+        ("12", {}, "responses are a list"),
+        (["1", "2"], {"ground_truths": ["1"]}, "2 responses and 1 ground_truths"),
+        ([["1", "2"]], {}, "Flatten them"),
+        (["1"], {"prompts": ["a"], "prompt": ["b"]}, "prompt is given twice"),
+    ],
+)
+def test_lists_that_do_not_fit_are_refused(pool, responses, more, message):
+    with pytest.raises(UserError, match=message):
+        pool.score(responses, **more)
+
+
+def test_a_batch_function_gets_whole_groups_and_the_other_columns():
+    with ScoringPool([rank_in_group, "b=column:bonus"], reward_weights=[1, 100]) as pool:
+        scores = pool.score(
+            list("vwxyz"), prompts=list("abaab"), level=[10, 20, 30, 40, 50], bonus=[0, 0, 0, 0, 1]
+        )
+    assert scores.rewards == [10, 20, 31, 42, 151]
+
+
+def test_token_ids_are_decoded_and_a_failure_can_be_given_a_score(tokenizer):
+    with ScoringPool("exact_match", tokenizer=tokenizer, on_failure=-1) as pool:
+        ids = torch.tensor([[3, 1, 0], [4, 4, 1], [3, 1, 0]])
+        scores = pool.score(ids, ground_truths=["one", "two", ""])
+    assert (scores.rewards, scores.statuses) == ([1, 0, -1], ["ok", "ok", "reward_error"])
+
+
+def test_a_function_that_cannot_be_imported_is_refused():
+    with pytest.raises(UserError, match=r"cannot import .*<lambda>.*top level"):
+        ScoringPool(lambda solution_str, ground_truth: 1)
+
+
+@pytest.mark.slow
+def test_a_script_without_a_guard_is_told_so_and_does_not_start_itself_for_ever(tmp_path):
+    source = """
+        from rollsift.trainer import ScoringPool
+        def one(solution_str, ground_truth):
+            return 1
+        ScoringPool(one)
+    """
+    done = run_python(write_reward(tmp_path, source, "train.py"), cwd=tmp_path, status=1)
+    assert "if __name__ == '__main__'" in done.stderr

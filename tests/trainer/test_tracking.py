@@ -1,0 +1,105 @@
+import json
+import statistics
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rollsift.errors import UserError
+from rollsift.trainer import PromptTracker
+from tests.support import SHARED, needs_shared
+
+
+@needs_shared
+def test_the_tracker_gives_the_numbers_of_flow_grpo():
+    for case in json.loads((SHARED / "golden/advantages.json").read_text()):
+        tracker = PromptTracker(global_std=case["global_std"])
+        found = tracker.update(case["prompts"], case["rewards"])
+        np.testing.assert_allclose(found, case["advantages"], rtol=0, atol=1e-7)
+        assert tracker.mean_group_size == pytest.approx(case["mean_group_size"])
+        assert tracker.prompts_seen == case["prompts_seen"]
+        for percent, mean in case.get("top_means", {}).items():
+            assert tracker.top_mean(int(percent)) == pytest.approx(mean, rel=1e-12)
+
+
+_ROWS = st.tuples(st.sampled_from("abcd"), st.sampled_from([None, -3, 0.1, 0.5, 1, 40]))
+
+
+@given(calls=st.lists(st.lists(_ROWS, max_size=8), max_size=5), global_std=st.booleans())
+def test_an_update_is_measured_against_all_earlier_rewards(calls, global_std):
+    tracker, history = PromptTracker(global_std=global_std), {}
+    for call in calls:
+        valid = [(prompt, reward) for prompt, reward in call if reward is not None]
+        for prompt, reward in valid:
+            history.setdefault(prompt, []).append(reward)
+        expected = [
+            0
+            if reward is None
+            else (reward - statistics.mean(history[prompt]))
+            / (statistics.pstdev([r for _, r in valid] if global_std else history[prompt]) + 1e-4)
+            for prompt, reward in call
+        ]
+        found = tracker.update([prompt for prompt, _ in call], [reward for _, reward in call])
+        assert found.tolist() == pytest.approx(expected, abs=1e-8)
+    assert tracker.mean_group_size == pytest.approx(np.mean([*map(len, history.values())] or 0))
+    assert tracker.top_mean(0) == pytest.approx(np.mean([*map(max, history.values())] or 0))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "first"),
+    [("flow_grpo", 1.731651), ("verl", 1.499997), ("rloo", 1.0), ("dr_grpo", 0.75)],
+)
+def test_each_estimator_holds_over_two_updates(estimator, first):
+    tracker = PromptTracker(estimator)
+    tracker.update(["a"] * 3, [0, 0, 0])
+    assert tracker.update(["a"], [1]) == pytest.approx([first], abs=1e-6)
+
+
+def test_equal_rewards_have_advantages_of_exactly_zero():
+    tracker = PromptTracker()
+    for count in (3, 7, 1):
+        assert tracker.update(["a"] * count, [0.1] * count).tolist() == [0] * count
+
+
+def test_clear_forgets_the_rewards_and_not_the_prompts():
+    tracker = PromptTracker("dr_grpo")
+    tracker.update(["a", "b"], [100, 100])
+    tracker.clear()
+    assert tracker.update(["a", "a", "c"], [[1, 0], [3, 8], [5, 5]]).tolist() == [
+        [-1, -4],
+        [1, 4],
+        [0, 0],
+    ]
+    assert (tracker.prompts_seen, tracker.mean_group_size, tracker.top_mean(100)) == (3, 1.5, 3.5)
+
+
+def test_tensors_give_a_tensor_and_an_infinity_spoils_nothing():
+    ids = torch.tensor([[1, 2], [2, 1], [1, 2], [1, 2]])
+    rewards = torch.tensor([1, 5, 3, float("inf")], dtype=torch.bfloat16, requires_grad=True)
+    found = PromptTracker("dr_grpo").update(ids, rewards)
+    assert (found.tolist(), found.dtype) == ([-1, 0, 1, 0], torch.bfloat16)
+
+
+def test_prompts_are_the_same_only_if_their_values_are():
+    tracker = PromptTracker()
+    turns = [[{"role": "user", "content": "a"}], [{"content": "a", "role": "user"}]]
+    tracker.update(["7", 7, np.int64(7), [7], torch.tensor([7]), "[7]", *turns], [0] * 8)
+    assert tracker.prompts_seen == 5
+
+
+@pytest.mark.parametrize(
+    ("rewards", "message"),
+    [
+        ([1], "2 prompts have 1 rewards"),
+        ([[1], [1, 2]], "vectors of one length"),
+        ([[1, 2], [1, 2]], "had 1 values and now has 2"),
+    ],
+)
+def test_a_bad_update_is_refused_and_changes_nothing(rewards, message):
+    tracker = PromptTracker()
+    tracker.update(["a"], [1])
+    with pytest.raises(UserError, match=message):
+        tracker.update(["a", "b"], rewards)
+    assert (tracker.prompts_seen, tracker.mean_group_size) == (1, 1)
