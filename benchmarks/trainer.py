@@ -1,6 +1,7 @@
 """Times the prompt dataset, the tracker and the selection beside the loops that they replace.
 
-Times are CPU seconds on one thread, the best of the repeats.
+Times are the best of the repeats. The dataset reads on several cores, so it has both clock and CPU
+time; the others have CPU time, on one thread.
 """
 
 import argparse
@@ -11,7 +12,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,14 +31,21 @@ _STREAM = (
 Work = Callable[[], Any]
 
 
-def race(repeats: int, *works: Work) -> list[tuple[float, Any]]:
-    """Each one's time and result. They take turns, so that a busy spell slows them alike."""
-    best: list[tuple[float, Any]] = [(np.inf, None)] * len(works)
+class Timed(NamedTuple):
+    cpu: float = np.inf
+    clock: float = np.inf
+    result: Any = None
+
+
+def race(repeats: int, *works: Work) -> list[Timed]:
+    """They take turns, so that a busy spell slows them alike."""
+    best = [Timed()] * len(works)
     for _ in range(repeats):
         for number, work in enumerate(works):
-            began = time.process_time()
+            cpu, clock = time.process_time(), time.perf_counter()
             result = work()
-            best[number] = min(best[number][0], time.process_time() - began), result
+            cpu, clock = time.process_time() - cpu, time.perf_counter() - clock
+            best[number] = Timed(min(cpu, best[number].cpu), min(clock, best[number].clock), result)
     return best
 
 
@@ -70,13 +78,15 @@ def prompts(size: int, repeats: int) -> None:
             "PromptDataset, shuffled": partial(streamed, files, shuffle=True),
         }
         results = race(repeats, *ways.values())
-        slow, expected = results[0]
-        if not expected or any(sorted(ids) != sorted(expected) for _, ids in results):
+        slow, expected = results[0], sorted(results[0].result)
+        if not expected or any(sorted(timed.result) != expected for timed in results):
             raise SystemExit("the dataset and csv.DictReader kept different rows")
         print(f"\nprompts: {size / 1e9:.2f} GB in; all kept the same {len(expected):,} rows\n")
-        print("| Reader | Seconds | MB a second | Times as fast |\n|---|---|---|---|")
-        for name, (seconds, _) in zip(ways, results, strict=True):
-            print(f"| {name} | {seconds:.2f} | {size / 1e6 / seconds:.0f} | {slow / seconds:.1f} |")
+        print("| Reader | Seconds | Times as fast | CPU seconds | Times as fast, by CPU |")
+        print("|---|---|---|---|---|")
+        for name, (cpu, clock, _) in zip(ways, results, strict=True):
+            ratios = f"{slow.clock / clock:.1f}", f"{slow.cpu / cpu:.1f}"
+            print(f"| {name} | {clock:.2f} | {ratios[0]} | {cpu:.2f} | {ratios[1]} |")
         print("\n| GB read, shuffled | Peak memory with torch, GB |\n|---|---|")
         for some in (files[:1], files[:2], files):
             peak = measure([sys.executable, "-c", _STREAM, *map(str, some)]).peak_bytes
@@ -96,7 +106,7 @@ def tracker(groups: int, repeats: int) -> None:
     for count in (groups * data.GROUP_SIZE * times // 4 for times in (1, 4, 16)):
         names = [f"prompt {n}" for n in rng.permutation(count) // data.GROUP_SIZE]
         works = (partial(track, names, rng.random(count), step) for step in (count, 1024))
-        each = (f"{seconds / count * 1e6:.2f}" for seconds, _ in race(repeats, *works))
+        each = (f"{timed.cpu / count * 1e6:.2f}" for timed in race(repeats, *works))
         print(f"| {count:,} | {' | '.join(each)} |")
 
 
@@ -124,12 +134,12 @@ def selection(groups: int, repeats: int) -> None:
         ),
     }
     results = race(repeats, *ways.values())
-    slow, expected = results[0]
-    if not all(torch.equal(kept, expected) for _, kept in results):
+    slow, _, expected = results[0]
+    if not all(torch.equal(timed.result, expected) for timed in results):
         raise SystemExit("the kernel and the loop kept different rows")
     print(f"\nselection: {groups:,} groups; all kept the same {int(expected.sum()):,} rows\n")
     print("| Way | Seconds | Rollouts a second | Times as fast |\n|---|---|---|---|")
-    for name, (seconds, _) in zip(ways, results, strict=True):
+    for name, (seconds, *_) in zip(ways, results, strict=True):
         print(f"| {name} | {seconds:.3f} | {count / seconds:,.0f} | {slow / seconds:.0f} |")
     if not torch.cuda.is_available():
         print("\nCUDA: not measured, because there is no GPU")

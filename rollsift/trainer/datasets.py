@@ -2,8 +2,9 @@
 
 import pickle
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, groupby
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from torch.utils.data import IterableDataset, get_worker_info
 from rollsift.errors import UserError
 from rollsift.trainer import dealing
 from rollsift.trainer.dealing import Seat, Units
+from rollsift.trainer.reading import read_in_order
 from rollsift.transforms.core import columns, ledger
+from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.settings import ReadSettings
-from rollsift.transforms.formats.plan import FileRange, SourcePlan, read_range
+from rollsift.transforms.formats.plan import FileRange, SourcePlan
 from rollsift.transforms.formats.sources import Source
 
 Row = dict[str, Any]
@@ -40,7 +43,8 @@ class _Dataset(IterableDataset[list[Row]]):
         rank: int | None,
         world_size: int | None,
     ) -> None:
-        check(size >= 1, f"a batch holds at least one {self._unit}, not {size}")
+        whole = isinstance(size, Integral) and size >= 1
+        check(whole, f"a batch holds a whole number of {self._unit}s, at least 1, not {size!r}")
         check(buffer is None or buffer >= 0, f"shuffle_buffer must be at least 0, not {buffer}")
         check((rank is None) == (world_size is None), "give both rank and world_size, or neither")
         self._given = None if rank is None or world_size is None else (rank, world_size)
@@ -88,24 +92,23 @@ class _Dataset(IterableDataset[list[Row]]):
         if self._buffer is not None:
             pieces = [pieces[index] for index in rng.permutation(len(pieces))]
 
-        def read(parts: list[FileRange]) -> Iterator[pa.RecordBatch]:
-            for part in parts:
-                for outcome in read_range(part):
-                    for rejected in outcome.rejected:
-                        reason, detail = (
-                            rejected[name][0].as_py() for name in (ledger.REASON, ledger.DETAIL)
-                        )
-                        if not counts[reason]:
-                            self._note(str(plan.files[part.rank]), reason, detail, seat)
-                        counts[reason] += rejected.num_rows
-                    kept = outcome.kept.num_rows if outcome.kept is not None else 0
-                    counts[_KEPT] += kept
-                    if not seat.worker:
-                        self._counts.numpy()[:] = list(counts.values())
-                    if kept:
-                        yield outcome.kept.select(columns.visible(outcome.kept.schema))
+        def kept(outcomes: Iterable[tuple[int, Outcome]]) -> Iterator[pa.RecordBatch]:
+            for file, outcome in outcomes:
+                for rejected in outcome.rejected:
+                    reason = rejected[ledger.REASON][0].as_py()
+                    if not counts[reason]:
+                        detail = rejected[ledger.DETAIL][0].as_py()
+                        self._note(str(plan.files[file]), reason, detail, seat)
+                    counts[reason] += rejected.num_rows
+                rows = outcome.kept.num_rows if outcome.kept is not None else 0
+                counts[_KEPT] += rows
+                if not seat.worker:
+                    self._counts.numpy()[:] = list(counts.values())
+                if rows:
+                    yield outcome.kept.select(columns.visible(outcome.kept.schema))
 
-        stream = chain.from_iterable(self._units(read(piece)) for piece in pieces)
+        by_file = groupby(read_in_order(chain.from_iterable(pieces)), lambda found: found[0])
+        stream = chain.from_iterable(self._units(kept(outcomes)) for _, outcomes in by_file)
         yield from dealing.shuffled(stream, self._buffer, rng) if self._buffer else stream
         if not counts[_KEPT]:
             lost = ", ".join(f"{n:,} {reason}" for reason, n in counts.items() if n)

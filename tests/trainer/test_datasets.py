@@ -1,5 +1,6 @@
 import copy
 import csv
+import gzip
 import pickle
 from collections import Counter
 from itertools import chain, groupby, islice
@@ -12,8 +13,9 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, DistributedSampler
 
 from rollsift.errors import UserError
-from rollsift.trainer import PromptDataset, RolloutDataset, dealing, endless
+from rollsift.trainer import PromptDataset, RolloutDataset, dealing, endless, reading
 from rollsift.transforms.core import sizes
+from rollsift.transforms.formats.plan import read_range
 from tests.support import ROOT, SHARED, column, needs_shared, scored, write_jsonl, write_parquet
 from tests.trainer.running import run_python
 
@@ -89,7 +91,8 @@ def test_bounds_that_keep_nothing_are_an_error_and_no_endless_wait(tmp_path, for
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"batch_size": 0}, "at least one prompt"),
+        ({"batch_size": 0}, "prompts, at least 1, not 0"),
+        ({"batch_size": 8 / 2}, "whole number"),
         ({"rank": 0}, "both rank and world_size"),
         ({"rank": 2, "world_size": 2}, "no rank 2 among 2"),
         ({"min_clarity": 1}, "no clarity column"),
@@ -132,11 +135,27 @@ def test_an_endless_dataset_has_full_batches_and_each_row_once_in_each_epoch(tmp
 
 
 @pytest.mark.usefixtures("small_pieces")
-def test_a_file_is_read_only_as_far_as_it_is_needed(tmp_path):
-    source = numbered(tmp_path / "p.jsonl", 5000)
-    dataset = PromptDataset(source, batch_size=4, shuffle=True, shuffle_buffer=100)
-    next(iter(dataset))
-    assert 100 <= dataset.counts["read"] < 200
+@pytest.mark.parametrize("cores", [1, 3])
+def test_files_are_read_in_order_and_only_a_little_ahead(tmp_path, monkeypatch, cores):
+    for number in range(4):
+        path = numbered(tmp_path / f"{number}.jsonl", 300, 300 * number)
+        if number != 2:  # a compressed file cannot be cut into ranges
+            path.with_suffix(".jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+            path.unlink()
+    read = []
+
+    def watched(part):
+        for outcome in read_range(part):
+            read.append(outcome.tally.read.total())
+            yield outcome
+
+    monkeypatch.setattr(reading, "read_range", watched)
+    monkeypatch.setattr(reading.machine, "cores", lambda: cores)
+    given = []
+    for rows in PromptDataset(tmp_path, batch_size=10):
+        given += column(rows, "n")
+        assert sum(read) - len(given) < 120 * cores
+    assert given == list(range(1200))
 
 
 @pytest.mark.usefixtures("small_pieces")
@@ -219,8 +238,8 @@ def test_a_damaged_output_is_an_error_and_not_a_smaller_group(tmp_path):
 def test_real_captions_are_those_that_the_csv_module_keeps():
     path = SHARED / "data/captions/openvid.csv"
     with path.open(newline="", encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if float(row["aesthetic score"]) >= 6]
-    found = list(chain(*PromptDataset(path, batch_size=8, min_aesthetic=6)))
+        rows = [row for row in csv.DictReader(file) if float(row["aesthetic score"]) >= 6.5]
+    found = list(chain(*PromptDataset(path, batch_size=8, min_aesthetic=6.5)))
     assert column(found, "prompt") == [row["text"].strip() for row in rows]
     assert 0 < len(rows) < 100
 

@@ -1,0 +1,45 @@
+"""Reads several ranges of a source at once, and gives their rows in order."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from rollsift.transforms.core import sizes
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.formats.plan import FileRange, read_range
+from rollsift.transforms.rewards import machine
+
+_MOST_THREADS = 4
+
+
+class _Reading:
+    def __init__(self, part: FileRange) -> None:
+        self.file, self.finished = part.rank, False
+        self.ready: deque[Outcome] = deque()
+        self._outcomes = read_range(part)
+
+    def fill(self) -> None:
+        """Stops at a range's usual size, because a compressed file is one range however large."""
+        held = 0
+        for outcome in self._outcomes:
+            self.ready.append(outcome)
+            held += sum(b.nbytes for b in (outcome.kept, *outcome.rejected) if b is not None)
+            if held >= sizes.RANGE:
+                return
+        self.finished = True
+
+
+def read_in_order(parts: Iterable[FileRange]) -> Iterator[tuple[int, Outcome]]:
+    """With the rank of its file. No thread runs while the caller does, who may fork a loader."""
+    waiting, threads = map(_Reading, parts), min(_MOST_THREADS, machine.cores())
+    begun: list[_Reading] = []
+    while begun := [*begun, *islice(waiting, threads - len(begun))]:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(_Reading.fill, [reading for reading in begun if not reading.ready]))
+        while begun:
+            while begun[0].ready:
+                yield begun[0].file, begun[0].ready.popleft()
+            if not begun[0].finished:
+                break
+            del begun[0]
