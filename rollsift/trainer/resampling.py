@@ -6,7 +6,8 @@ from itertools import chain, islice
 from typing import Any
 
 from rollsift.errors import RunError
-from rollsift.trainer.tokenizing import PROMPT_IDS, PROMPT_LENGTH, Row, Tokens, check_rows
+from rollsift.trainer.tokenizing import Row, Tokens, check_rows
+from rollsift.transforms.core.columns import PROMPT_IDS, PROMPT_LENGTH
 from rollsift.transforms.core.encoding import Encoder
 from rollsift.transforms.core.options import check_at_least
 from rollsift.transforms.core.reasons import Reason

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields
+from rollsift.transforms.core.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
 from rollsift.transforms.core.encoding import Encoded, Encoder, as_tools, as_turns
 from rollsift.transforms.core.options import check
-from rollsift.transforms.rewards.inputs import _ID_COLUMNS
+from rollsift.transforms.rewards.inputs import ID_COLUMNS
 from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
 Row = Mapping[str, Any]
-PROMPT_IDS, PROMPT_LENGTH = "prompt_ids", "prompt_length"
-_ATTENTION, _FINISH = "attention_mask", "finish_reason"
+_ATTENTION = "attention_mask"
 _NO_TOKENIZER = "it has no token ids, and no tokenizer was given"
 
 
@@ -105,7 +105,7 @@ class Tokens:
             return int(length)
         if attended:
             return sum(map(bool, attended[-len(ids) :]))
-        if row.get(_FINISH) is not None and length is not None:
+        if row.get(FINISH_REASON) is not None and length is not None:
             return len(ids)
         # A run that did not know the pad id has counted the padding. Labels are padded with -100.
         length = len(ids)
@@ -115,7 +115,7 @@ class Tokens:
 
     def _from_text(self, text: str, row: Row) -> Response:
         ids = self._encode(text)
-        if self._end is not None and row.get(_FINISH) != "length" and ids[-1:] != [self._end]:
+        if self._end is not None and row.get(FINISH_REASON) != "length" and ids[-1:] != [self._end]:
             ids.append(self._end)
         return Response(ids, [1] * len(ids))
 
@@ -168,7 +168,7 @@ class Tokens:
 
 
 def _stored_response(row: Row) -> list[int] | None:
-    return next((ids for name in _ID_COLUMNS if (ids := _as_ids(row.get(name))) is not None), None)
+    return next((ids for name in ID_COLUMNS if (ids := _as_ids(row.get(name))) is not None), None)
 
 
 def _as_list(value: Any) -> list[Any] | None:

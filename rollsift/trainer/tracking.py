@@ -9,7 +9,7 @@ import torch
 from rollsift.errors import UserError
 from rollsift.trainer.identities import identities
 from rollsift.transforms.core import columns
-from rollsift.transforms.core.advantages import _estimate, _Series
+from rollsift.transforms.core.advantages import Series, estimate
 from rollsift.transforms.core.estimators import ESTIMATORS
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.segments import Groups, Stats, top_means
@@ -92,8 +92,8 @@ class PromptTracker:
         std = None
         if self._global_std:
             std = Stats(flat, cell % width, width).std(self._estimator.ddof)
-        series = _Series(columns.ADVANTAGE, flat, cell, stats, width)
-        advantages = _estimate(series, self._estimator, std)
+        series = Series(columns.ADVANTAGE, flat, cell, stats, width)
+        advantages = estimate(series, self._estimator, std)
         return np.where(np.isnan(flat), 0.0, advantages).reshape(given.shape)
 
     def _merge(self, stats: Stats, cells: np.ndarray) -> None:

@@ -18,7 +18,7 @@ from rollsift.transforms.core.settings import AdvantageSettings
 RunMoments = Mapping[Hashable, Moments]
 
 
-class _Series(NamedTuple):
+class Series(NamedTuple):
     """Rewards that are normalised together. A cell is one position of one group."""
 
     column: str  # where the advantages go
@@ -56,7 +56,7 @@ def add_advantages(
         if run is not None and (summed or settings.global_std):
             whole = (run.get(series.run_key(p), Moments()) for p in range(series.width))
             std = np.array([moments.std(estimator.ddof) for moments in whole])
-        values = _estimate(series, estimator, std)
+        values = estimate(series, estimator, std)
         written = np.clip(values, -limit, limit)
         if series.column == columns.ADVANTAGES:
             written = kinds.make_lists(
@@ -68,7 +68,7 @@ def add_advantages(
     return Outcome(batch)
 
 
-def _estimate(series: _Series, estimator: Estimator, run_std: np.ndarray | None) -> np.ndarray:
+def estimate(series: Series, estimator: Estimator, run_std: np.ndarray | None) -> np.ndarray:
     stats, cell = series.stats, series.cell
     distance = series.values - stats.mean[cell]
     if estimator.leave_one_out:
@@ -79,11 +79,11 @@ def _estimate(series: _Series, estimator: Estimator, run_std: np.ndarray | None)
     return distance / (std + estimator.epsilon)
 
 
-def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[_Series]:
+def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[Series]:
     groups = Groups(batch)
 
-    def series(column: str, values: np.ndarray) -> _Series:
-        return _Series(column, values, groups.of_row, groups.stats(values))
+    def series(column: str, values: np.ndarray) -> Series:
+        return Series(column, values, groups.of_row, groups.stats(values))
 
     total = as_floats(fields.require(batch, columns.REWARD, "the advantages"))
     if not np.isfinite(total).all():
@@ -98,7 +98,7 @@ def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[_Series
         # Each part sums to 0 in every group, so the run's mean is the group's, and is 0.
         weighted = [(weights[name], part) for name, part in parts.items()]
         weighted = weighted or [(1.0, series(columns.ADVANTAGE, total))]
-        total = np.sum([w * np.nan_to_num(_estimate(p, estimator, None)) for w, p in weighted], 0)
+        total = np.sum([w * np.nan_to_num(estimate(p, estimator, None)) for w, p in weighted], 0)
     yield series(columns.ADVANTAGE, total)
     if several:
         yield from parts.values()
@@ -110,4 +110,4 @@ def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[_Series
         width = int(position.max(initial=0)) + 1
         values, cell = as_floats(vectors.flatten()), groups.of_row[row] * width + position
         stats = Stats(values, cell, len(groups) * width)
-        yield _Series(columns.ADVANTAGES, values, cell, stats, width)
+        yield Series(columns.ADVANTAGES, values, cell, stats, width)

@@ -1,23 +1,7 @@
-"""The top/bottom-k kernel: the same torch code, and the same choice, on CUDA and on the CPU."""
+"""The top/bottom-k kernel on tensors, with the same choice on CUDA and on the CPU."""
 
 import numpy as np
 import torch
-
-from rollsift.errors import UserError
-
-
-def choose_device(wanted: str) -> str:
-    if wanted == "cpu":
-        return wanted
-    if torch.cuda.is_available():
-        return "cuda"
-    if wanted == "cuda":
-        raise UserError("--device cuda was given, but torch finds no GPU here. Use --device cpu")
-    return "cpu"
-
-
-def count_devices(device: str) -> int:
-    return torch.cuda.device_count() if device == "cuda" else 1
 
 
 def top_bottom_mask(

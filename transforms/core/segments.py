@@ -41,6 +41,16 @@ class Groups:
         position, item = (self._batch[name].to_numpy()[self.starts] for name in names)
         return position, item
 
+    def order_by(self, *keys: np.ndarray) -> np.ndarray:
+        """The rows, with each group's sorted by the keys, the last key first."""
+        order = np.arange(len(self.of_row))
+        # Groups of one size make a matrix, and many short sorts are quicker than a long one.
+        for size in np.unique(self.sizes[self.sizes > 1]).tolist():
+            starts = self.starts[self.sizes == size, None]
+            rows = starts + np.arange(size)
+            order[rows] = starts + np.lexsort([key[rows] for key in keys])
+        return order
+
     def stats(self, values: np.ndarray) -> "Stats":
         return Stats(values, self.of_row, len(self))
 
@@ -72,7 +82,7 @@ class Stats:
 
 def top_means(values: np.ndarray, groups: Groups, percents: tuple[int, ...]) -> list[np.ndarray]:
     """For each p, each group's mean of the values at or above its (100 - p)th percentile."""
-    ordered = values[np.lexsort((values, groups.of_row))]
+    ordered = values[groups.order_by(values)]
     means = []
     for percent in percents:
         # The first value at or above an interpolated percentile, found without rounding.

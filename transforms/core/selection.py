@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core import columns, fields, keys
+from rollsift.transforms.core.devices import choose_device
 from rollsift.transforms.core.ledger import Outcome, Sieve, group_rows
 from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.core.reasons import Reason
@@ -22,12 +23,9 @@ def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
     sieve = Sieve(batch)
     facts = set()
     if batch.num_rows:
-        # Importing torch takes seconds, which a run that selects nothing is spared.
-        from rollsift.transforms.core import kernel
-
-        device = kernel.choose_device(settings.device)
+        device = choose_device(settings.device)
         ties = tie_breakers(batch, settings.seed)
-        chosen = kernel.select(groups.of_row, advantage, ties, settings.ends, device)
+        chosen = choose(groups, advantage, ties, settings.ends, device)
         sieve.reject(~chosen, Reason.NOT_SELECTED)
         facts.add((DEVICE, device))
     outcome = sieve.outcome()
@@ -35,6 +33,20 @@ def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
     outcome.kept = columns.put(outcome.kept, columns.GROUP_ROW, before)
     outcome.tally.facts = facts
     return outcome
+
+
+def choose(
+    groups: Groups, score: np.ndarray, tie: np.ndarray, ends: tuple[int, int], device: str
+) -> np.ndarray:
+    """On the CPU, NumPy makes the kernel's choice in less time than torch takes to load."""
+    if device != "cpu":
+        from rollsift.transforms.core import kernel
+
+        return kernel.select(groups.of_row, score, tie, ends, device)
+    top, bottom = (min(end, len(score)) for end in ends)
+    rank = np.empty(len(score), np.int64)
+    rank[groups.order_by(tie, score)] = np.arange(len(score)) - groups.starts[groups.of_row]
+    return (rank < bottom) | (rank >= groups.sizes[groups.of_row] - top)
 
 
 def tie_breakers(batch: pa.RecordBatch, seed: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import kernel
+from rollsift.transforms.core.devices import choose_device
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.prompt_settings import GenerateSettings
 from rollsift.transforms.generation.protocol import LENGTH, STOP, Request, Sample, Samples
@@ -45,7 +45,7 @@ class LocalModel:
     def __init__(self, settings: GenerateSettings) -> None:
         assert settings.generator
         transformers.logging.disable_progress_bar()
-        self._settings, self._device = settings, kernel.choose_device(settings.device)
+        self._settings, self._device = settings, choose_device(settings.device)
         self._tokenizer = load_tokenizer(settings.tokenizer or settings.generator)
         loader = transformers.AutoModelForCausalLM
         self._model = model = load_weights(loader, settings.generator, self._device)

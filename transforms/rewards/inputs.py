@@ -15,7 +15,7 @@ from rollsift.transforms.rewards.spec import Reward
 _COLUMN, _EVERY_COLUMN = "column ", "every column"
 _FROM_THE_PROMPT = {"prompt", "prompt_text", "query", "messages"}
 _FROM_THE_RESPONSE = {"response", "completion", "query", "messages"}
-_ID_COLUMNS = (columns.RESPONSE, "response_ids", "completion_ids", "response_token_ids")
+ID_COLUMNS = (columns.RESPONSE, "response_ids", "completion_ids", "response_token_ids")
 Turns = list[dict[str, Any]]
 
 
@@ -55,7 +55,7 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
 
 def stored_ids(batch: pa.RecordBatch) -> list[pa.Array]:
     """The columns that hold the responses' token ids."""
-    found = (fields.lookup(batch, name) for name in _ID_COLUMNS)
+    found = (fields.lookup(batch, name) for name in ID_COLUMNS)
     return [ids for ids in found if ids is not None and kinds.is_token_ids(ids.type)]
 
 

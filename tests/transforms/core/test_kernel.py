@@ -2,12 +2,15 @@ import json
 from itertools import groupby
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rollsift.transforms.core import columns, selection
 from rollsift.transforms.core.kernel import top_bottom_mask
+from rollsift.transforms.core.segments import Groups
 from tests.support import SHARED, needs_shared
 
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
@@ -67,6 +70,17 @@ def test_a_batch_large_enough_for_a_radix_sort_is_ranked_like_a_small_one(device
     ranked = [list(rows) for _, rows in groupby(order, group.__getitem__)]
     expected = sorted({row for rows in ranked for row in rows[:3] + rows[-2:]})
     assert chosen(group, score, tie, 2, 3, device) == expected
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("ends", [(2, 2), (0, 3), (1, 0), (10**30, 0)])
+def test_the_pipeline_chooses_what_the_kernel_does(ends, device):
+    rng = np.random.default_rng(0)
+    group = np.sort(rng.integers(0, 1000, 5000))
+    score, tie = rng.choice([-2.5, -0.0, 0.0, 1e-9, np.nan], 5000), rng.integers(-3, 3, 5000)
+    groups = Groups(columns.put(pa.record_batch({"g": group}), columns.GROUP_ID, group))
+    found = np.flatnonzero(selection.choose(groups, score, tie, ends, device)).tolist()
+    assert found == chosen(group, score, tie, *(min(end, 5000) for end in ends), "cpu")
 
 
 @needs_shared
