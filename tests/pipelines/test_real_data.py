@@ -16,6 +16,7 @@ from tests.support import (
     write_parquet,
     write_reward,
 )
+from tests.transforms.formats.reading import read, read_prompts
 
 pytestmark = needs_shared
 DATA = SHARED / "data"
@@ -43,6 +44,44 @@ def test_a_verl_dump_needs_no_flag(rollsift):
     run = rollsift("run", "--rollouts", DATA / "verl/2.jsonl")
     assert (len(run.groups), sum(column(run.groups, "kept")), len(run.data)) == (64, 63, 252)
     assert "mean -0.42 over the kept rows (0 with --k all)" in run.out
+
+
+def test_batch_results_join_their_requests(rollsift, tmp_path):
+    requests, results = (
+        [json.loads(line) for line in (DATA / f"batch/{name}.jsonl").read_text().splitlines()]
+        for name in ("requests", "results")
+    )
+    data = rollsift(
+        *("run", "--prompts", DATA / "batch/requests.jsonl"),
+        *("--rollouts", DATA / "batch/results.jsonl", "--reward", "format"),
+    ).data
+    assert {row["custom_id"]: row["prompt"] for row in data} == {
+        row["custom_id"]: row["body"]["messages"] for row in requests
+    }
+    assert {row["custom_id"]: row["response"] for row in data} == {
+        row["custom_id"]: row["response"]["body"]["choices"][0]["message"]["content"]
+        for row in results
+    }
+
+
+def test_prompts_in_verls_format_and_in_plain_lines_come_through_unchanged():
+    chats, lines = DATA / "verl/test.parquet", DATA / "captions/ocr_prompts.txt"
+    assert read_prompts(chats).rows == pq.read_table(chats).to_pylist()
+    assert read_prompts(lines)["prompt"] == [
+        line.strip() for line in lines.read_text().splitlines()
+    ]
+
+
+@pytest.mark.parametrize("codec", ["cp1252", "utf-16"])
+def test_gsm8k_as_a_spreadsheet_saves_it_gives_the_same_rows(tmp_path, codec):
+    lines = (DATA / "gsm8k/rollouts-1.jsonl").read_text().split("\n")[:-1]
+    rows = [json.loads(line) for line in lines]
+    rows = [row for row in rows if str(row).encode(codec, "ignore").decode(codec) == str(row)]
+    with (tmp_path / "a.csv").open("w", newline="", encoding=codec) as file:
+        csv.writer(file, delimiter=";").writerows([["GSM8K"], rows[0], *map(dict.values, rows)])
+    wanted = [{"prompt": row.pop("question")} | row for row in rows]
+    assert len(wanted) > 800
+    assert read(tmp_path / "a.csv").rows == wanted
 
 
 def test_openvid_captions_are_filtered_on_a_column_with_a_space(rollsift):

@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 from rollsift.transforms import GroupRolloutsByPrompt, GroupSettings, ReadKoalaPrompts, ReadRollouts
+from rollsift.transforms.formats.parking import Span
 from tests.support import by_response, write_jsonl
 from tests.transforms.beam import run, through
+from tests.transforms.formats.reading import set_sizes
 
 
 def partition(rows):
@@ -24,6 +28,7 @@ def rollouts(*keys):
             [{"prompt_id": "7", "prompt": "x"}, {"prompt_id": "7"}, {"prompt_id": "007"}],
             ["ab", "c"],
         ),
+        ([{"videos": ["1.mp4"]}, {"videos": ["2.mp4"]}, {"videos": ["1.mp4"]}], ["ac", "b"]),
         ([{"step": 1}, {"step": 2}, {"step": 1}], ["ac", "b"]),
         ([{"prompt": "p "}, {}, {}], ["a", "bc"]),
     ],
@@ -60,3 +65,22 @@ def test_a_join_brings_the_first_prompts_columns_and_never_multiplies(tmp_path, 
     assert by_response(seen.kept, "n") == {"a": 0, "b": 1, "c": 0}
     assert partition(seen.kept) == expected
     assert seen.reasons() == ["duplicate_prompt", "no_prompt", "no_rollouts"]
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_group_over_the_limit_is_refused_before_it_is_loaded(
+    rollsift, tmp_path, monkeypatch, joined
+):
+    prompts = [{"prompt_id": str(n), "prompt": "p" * 1000} for n in range(50)]
+    rows = [
+        ({"prompt_id": row["prompt_id"]} if joined else row) | {"response": "r", "score": 1}
+        for row in [*prompts[1:], *[prompts[0]] * 2000]
+    ]
+    job = ["run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows)]
+    job += ["--prompts", write_jsonl(tmp_path / "p.jsonl", prompts)] * joined
+    loaded, load = [], Span.load
+    monkeypatch.setattr(Span, "load", lambda span: loaded.append(load(span)) or loaded[-1])
+    set_sizes(monkeypatch, LARGEST_GROUP=1 << 20)
+    error = rollsift(*job, status=2).err
+    assert int(re.search(r"row (\d+) of \S+r.jsonl, take about [23] MB", error)[1]) >= 50
+    assert sum(map(len, loaded)) < 20

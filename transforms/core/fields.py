@@ -14,7 +14,7 @@ Path = tuple[str, ...]  # a column's name, then the names that lead into its nes
 USUAL_NAMES = {
     "prompt": (
         *("prompt", "prompts", "caption", "question", "problem", "input", "instruction"),
-        *("prompt_ids", "messages", "text"),
+        *("prompt_ids", "messages", "text", "body.messages", "body.prompt"),
     ),
     "response": (
         *("response", "completion", "output", "generation", "response_ids"),
@@ -38,6 +38,9 @@ CARRIED = {
     "data_source": columns.DATA_SOURCE,
     "extra_info": columns.EXTRA_INFO,
 }
+
+# What a multimodal prompt refers to, as verl and ms-swift name it.
+MEDIA = ("images", "videos", "audios")
 
 
 def normalise(name: str) -> str:
@@ -72,10 +75,13 @@ def find_any(schema: pa.Schema, names: Iterable[str], taken: Collection[Path] = 
 
 
 def follow(batch: pa.RecordBatch, path: Path) -> pa.Array:
-    array = columns.optional(batch, path[0])
-    for name in path[1:]:
+    return reach(columns.optional(batch, path[0]), path[1:])
+
+
+def reach(array: pa.Array, path: Path) -> pa.Array:
+    for name in path:
         if not pa.types.is_struct(array.type) or array.type.get_field_index(name) < 0:
-            return pa.nulls(batch.num_rows)
+            return pa.nulls(len(array))
         array = pc.struct_field(array, array.type.get_field_index(name))
     return array
 

@@ -96,9 +96,7 @@ def _id_column(schema: pa.Schema) -> set[str]:
 
 def _fill_gaps(own: pa.Array, other: pa.Array) -> pa.Array:
     """A rollout's own value stands. The prompt's fills in, unless either would become JSON."""
-    kind = schemas.widest([own.type, other.type])
     nested = pa.types.is_nested(own.type) or pa.types.is_nested(other.type)
     if nested and own.type != pa.null() and kinds.describe(own.type) != kinds.describe(other.type):
         return own
-    own = schemas.widen(own, kind)
-    return pc.coalesce(own, schemas.widen(other, kind)) if own.null_count else own
+    return schemas.coalesce([own, other])

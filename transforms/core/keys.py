@@ -35,13 +35,15 @@ def key_of(array: pa.Array) -> pa.Array:
 
 
 def survive_widening(narrow: pa.DataType, wide: pa.DataType) -> bool:
-    """Whether values keep their keys. A list that becomes text does not, nor does true as 1."""
+    """Whether values keep their keys. A list that becomes text does not, nor text as a part."""
     if narrow in (wide, pa.null()):
         return True
     if kinds.is_list(wide):
-        return survive_widening(narrow.value_type, wide.value_type)
+        return kinds.is_list(narrow) and survive_widening(narrow.value_type, wide.value_type)
     if pa.types.is_struct(wide):
-        return all(survive_widening(field.type, wide.field(field.name).type) for field in narrow)
+        return pa.types.is_struct(narrow) and all(
+            survive_widening(field.type, wide.field(field.name).type) for field in narrow
+        )
     if pa.types.is_boolean(narrow):
         return kinds.is_text(wide)
     return not pa.types.is_nested(narrow) and kinds.is_bytes(narrow) == kinds.is_bytes(wide)

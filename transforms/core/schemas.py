@@ -1,13 +1,15 @@
 """One schema for batches that differ. Types only widen, so that no value is lost."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.transforms.core import columns
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, parts, sizes
+from rollsift.transforms.core.fields import Path
 from rollsift.transforms.core.kinds import (
     is_bytes,
     is_list,
@@ -20,10 +22,27 @@ from rollsift.transforms.core.kinds import (
 # An object with more keys is a table, such as one of log-probabilities by token. A field for each
 # key would take room and time in every row, so it becomes JSON text.
 _MOST_KEYS = 256
+EXACT_IN_A_FLOAT = 2**53
 
 
 def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    return pa.schema(_unify_fields([list(schema) for schema in schemas]))
+    unified = []
+    for name, seen in _by_name([list(schema) for schema in schemas]).items():
+        marks = {key: value for field in seen for key, value in (field.metadata or {}).items()}
+        kinds = [field.type for field in seen]
+        if name.startswith(columns.ENTRY):
+            kinds = _counting_booleans(kinds)
+        unified.append(pa.field(name, widest(kinds, marks), metadata=marks or None))
+    check_width([field.name for field in unified])
+    return pa.schema(unified)
+
+
+def check_width(names: Sequence[str]) -> None:
+    if len(names) > sizes.MOST_COLUMNS:
+        raise UserError(
+            f"the rows have over {sizes.MOST_COLUMNS:,} different columns, such as "
+            f"{names[-1][:80]!r}. Move keys that vary from row to row into one object"
+        )
 
 
 def extend(planned: pa.Schema, found: pa.Schema) -> pa.Schema:
@@ -31,39 +50,112 @@ def extend(planned: pa.Schema, found: pa.Schema) -> pa.Schema:
     return unify([planned, unify([planned, found])])
 
 
-def _unify_fields(lists: Sequence[Sequence[pa.Field]]) -> list[pa.Field]:
+def _by_name(lists: Sequence[Sequence[pa.Field]]) -> dict[str, list[pa.Field]]:
     by_name: dict[str, list[pa.Field]] = {}
     for fields in lists:
         for field in fields:
             by_name.setdefault(field.name, []).append(field)
     # Sorting the columns that only some batches have makes the order the same for any batches.
     everywhere = [name for name, seen in by_name.items() if len(seen) == len(lists)]
-    unified = []
-    for name in everywhere + sorted(by_name.keys() - everywhere):
-        marks = {key: value for f in by_name[name] for key, value in (f.metadata or {}).items()}
-        kind = widest([field.type for field in by_name[name]])
-        unified.append(pa.field(name, kind, metadata=marks or None))
-    return unified
+    return {name: by_name[name] for name in everywhere + sorted(by_name.keys() - everywhere)}
 
 
-def widest(kinds: Sequence[pa.DataType]) -> pa.DataType:
-    """The type that holds values of all these types; text when nothing else does."""
+def _counting_booleans(kinds: list[pa.DataType]) -> list[pa.DataType]:
+    """What a reward returns as True here and as 0.5 there is a number."""
+    others = [kind for kind in kinds if kind not in (pa.bool_(), pa.null())]
+    if others and pa.bool_() in kinds and all(map(is_number, others)):
+        return [*others, pa.int64()]
+    return kinds
+
+
+def widest(
+    kinds: Sequence[pa.DataType], marks: Collection[bytes] = (), path: Path = ()
+) -> pa.DataType:
+    """The type that holds values of all these types; text when nothing else does.
+
+    No step on the way may lose what a later one would show, or the result would depend on which
+    values met first. So true does not become 1, nor a large integer a float.
+    """
     kinds = [kind for kind in kinds if not pa.types.is_null(kind)]
     if not kinds:
         return pa.null()
     if all(kind == kinds[0] for kind in kinds):
         return kinds[0]
+    if path[-1:] == (parts.CONTENT,) and _needs_parts(kinds):
+        items = [kind.value_type if is_list(kind) else kind for kind in kinds]
+        items = [k if pa.types.is_struct(k) else parts.TEXT_PART for k in items if k != pa.null()]
+        return pa.list_(widest(items, marks, path))
     if all(map(is_list, kinds)):
-        return pa.list_(widest([kind.value_type for kind in kinds]))
+        return pa.list_(widest([kind.value_type for kind in kinds], marks, path))
     if all(map(pa.types.is_struct, kinds)):
-        fields = _unify_fields([list(kind) for kind in kinds])
+        fields = [
+            (name, widest([field.type for field in seen], marks, (*path, name)))
+            for name, seen in _by_name([list(kind) for kind in kinds]).items()
+        ]
         return pa.struct(fields) if len(fields) <= _MOST_KEYS else pa.string()
     if any(map(is_bytes, kinds)) and not any(map(pa.types.is_nested, kinds)):
         return pa.large_binary()
-    if all(map(is_number, kinds)) and pa.uint64() not in kinds:
-        whole = all(pa.types.is_integer(kind) or pa.types.is_boolean(kind) for kind in kinds)
-        return pa.int64() if whole else pa.float64()
+    if all(map(is_number, kinds)) and not {pa.uint64(), pa.bool_()} & set(kinds):
+        if all(map(pa.types.is_integer, kinds)):
+            return pa.int64()
+        if _large_at(path) not in marks:
+            return pa.float64()
     return pa.string()
+
+
+def _needs_parts(kinds: Sequence[pa.DataType]) -> bool:
+    """Whether content of these types is of several forms: text, an object, or a list of either."""
+    lists = set(map(is_list, kinds))
+    items = [kind.value_type if is_list(kind) else kind for kind in kinds]
+    objects = {pa.types.is_struct(kind) for kind in items if kind != pa.null()}
+    return len(lists) > 1 or len(objects) > 1
+
+
+def _large_at(path: Path) -> bytes:
+    return b"rollsift:large_integer:" + ".".join(path).encode()
+
+
+def noting_large_integers(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Marks where there are integers that a float would round, so that `unify` avoids floats."""
+    for index, (field, values) in enumerate(zip(batch.schema, batch.columns, strict=True)):
+        marks = {
+            _large_at(path): b""
+            for path, leaf in leaves(values)
+            if leaf.type == pa.int64() and largest(leaf) > EXACT_IN_A_FLOAT
+        }
+        if marks:
+            batch = batch.set_column(
+                index, field.with_metadata((field.metadata or {}) | marks), values
+            )
+    return batch
+
+
+def leaves(array: pa.Array, path: Path = ()) -> Iterator[tuple[Path, pa.Array]]:
+    """The plain values inside an array, and the names that lead to them."""
+    if is_list(array.type):
+        yield from leaves(array.flatten(), path)
+    elif pa.types.is_struct(array.type):
+        for name, values in zip(array.type.names, array.flatten(), strict=True):
+            yield from leaves(values, (*path, name))
+    else:
+        yield path, array
+
+
+def largest(numbers: pa.Array) -> float:
+    """In magnitude."""
+    return max(abs(end or 0) for end in pc.min_max(numbers).as_py().values())
+
+
+def coalesce(arrays: Sequence[pa.Array]) -> pa.Array:
+    """For each row, the first value that is not null, in a type that holds them all."""
+    if len(arrays) == 1:
+        return arrays[0]
+    noted = (noting_large_integers(pa.record_batch({"values": array})).schema for array in arrays)
+    kind = unify(noted).types[0]
+    filled = [widen(array, kind) for array in arrays if array.null_count < len(array)]
+    if len(filled) > 1 and filled[0].null_count:
+        return pc.coalesce(*filled)
+    return filled[0] if filled else pa.nulls(len(arrays[0]), kind)
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
@@ -82,12 +174,14 @@ def widen(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_text(kind) or (is_bytes(kind) and not is_bytes(array.type)):
         return as_text(array).cast(kind)
     if is_list(kind):
+        array = array if is_list(array.type) else parts.lists_of_one(array)
         items = widen(array.flatten(), kind.value_type)
         return make_lists(items, lengths_of(array), array.is_null()).cast(kind)
     if pa.types.is_struct(kind):
+        array = array if pa.types.is_struct(array.type) else parts.text_parts(as_text(array))
         have = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
-        parts = [widen(have.get(f.name, pa.nulls(len(array))), f.type) for f in kind]
-        return pa.StructArray.from_arrays(parts, fields=list(kind), mask=array.is_null())
+        inner = [widen(have.get(f.name, pa.nulls(len(array))), f.type) for f in kind]
+        return pa.StructArray.from_arrays(inner, fields=list(kind), mask=array.is_null())
     return array.cast(kind, safe=False)
 
 
@@ -147,30 +241,67 @@ def _canonical(value: Any) -> Any:
 
 
 def from_python(values: Sequence[Any]) -> pa.Array:
-    """Like `pa.array`, but takes any mix of plain values, widening as `widest` does."""
+    """What a reward returned. Like `pa.array`, but takes any mix of plain values."""
+    if set(map(type, values)) - {type(None)} in ({bool, int}, {bool, float}, {bool, int, float}):
+        values = [int(value) if isinstance(value, bool) else value for value in values]
+    return _from_values(values)
+
+
+def from_rows(rows: Sequence[dict[str, Any]]) -> pa.RecordBatch:
+    """Widens as `unify` does."""
+    names = _keys_of(rows)
+    check_width(names)
+    if not names:
+        return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct([])))
+    arrays = [_from_values([row.get(name) for row in rows]) for name in names]
+    return noting_large_integers(pa.RecordBatch.from_arrays(arrays, names))
+
+
+def _keys_of(objects: Sequence[dict[str, Any] | None]) -> list[str]:
+    return list(dict.fromkeys(name for value in objects if value for name in value))
+
+
+def _from_values(values: Sequence[Any]) -> pa.Array:
     seen = set(map(type, values)) - {type(None)}
-    if seen == {dict} and len(set().union(*filter(None, values))) <= _MOST_KEYS:
-        return from_objects(values)
+    if seen == {dict} and len(names := _keys_of(values)) <= _MOST_KEYS:
+        return _from_objects(values, names)
     if seen == {list}:
-        items = from_python([item for value in values if value for item in value])
+        items = _from_values([item for value in values if value for item in value])
         lengths = pa.array([len(value or ()) for value in values]).to_numpy()
         return make_lists(items, lengths, pa.array([value is None for value in values]))
-    fits = int not in seen or all(abs(v) < 2**63 for v in values if type(v) is int)
-    if fits and len(seen) <= 1 and dict not in seen:
+    most = max(abs(v) for v in values if type(v) is int) if int in seen else 0
+    if most < 2**63 and len(seen) <= 1 and dict not in seen:
         return pa.array(values)
-    if fits and seen <= {bool, int, float}:
-        number: type = float if float in seen else int
-        return pa.array([value if value is None else number(value) for value in values])
+    if most <= EXACT_IN_A_FLOAT and seen == {int, float}:
+        return pa.array(values, pa.float64())
     return pa.array([_text_of(value) for value in values], pa.string())
 
 
-def from_objects(values: Sequence[dict[str, Any] | None]) -> pa.Array:
-    names = list(dict.fromkeys(name for value in values if value for name in value))
+def _from_objects(values: Sequence[dict[str, Any] | None], names: list[str]) -> pa.Array:
     if not names:
         return pa.array(values, pa.struct([]))
-    parts = [from_python([v.get(name) if v else None for v in values]) for name in names]
+    arrays = []
+    for name in names:
+        found = [value.get(name) if value else None for value in values]
+        arrays.append(_from_values(_in_one_form(found) if name == parts.CONTENT else found))
     missing = pa.array([value is None for value in values])
-    return pa.StructArray.from_arrays(parts, names=names, mask=missing)
+    return pa.StructArray.from_arrays(arrays, names=names, mask=missing)
+
+
+def _in_one_form(contents: list[Any]) -> list[Any]:
+    """As `widest` and `widen` do it for arrays."""
+    lists = [c if c is None or isinstance(c, list) else [c] for c in contents]
+    were_lists = {isinstance(c, list) for c in contents if c is not None}
+    objects = {isinstance(item, dict) for c in lists for item in c or () if item is not None}
+    if len(were_lists) < 2 and len(objects) < 2:
+        return contents
+    return [c and list(map(_as_part, c)) for c in lists]
+
+
+def _as_part(item: Any) -> Any:
+    return (
+        item if item is None or isinstance(item, dict) else {"type": "text", "text": _text_of(item)}
+    )
 
 
 def _text_of(value: Any) -> str | None:

@@ -10,5 +10,9 @@ BUCKET = 64 * MB  # loaded from the temporary files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
 SHARD = 128 * MB  # of Arrow data in one output file
 
+# Limits, which docs/inputs.md states.
 LONGEST_LINE = 256 * MB
 LONGEST_QUOTED_ROW = 16 * MB  # a CSV quote that stays open for longer was never closed
+DEEPEST = 30  # Arrow's own limit is 64 levels, and Parquet spends two on a list
+MOST_COLUMNS = 2000
+LARGEST_GROUP = 1800 * MB  # with the rest of its bucket, it must fit Arrow's 2 GB to a column

@@ -17,19 +17,26 @@ class Unfinished(Exception):
     """More of the file is needed to tell where the record ends."""
 
 
+def unquote(field: bytes) -> bytes:
+    return field[1:-1].replace(b'""', b'"') if field.startswith(b'"') else field
+
+
 class Grammar:
     """Its methods take data that ends with a line feed."""
 
-    def __init__(self, delimiter: bytes) -> None:
-        self.delimiter = delimiter
+    def __init__(self, delimiter: bytes, padded: bool = False) -> None:
+        """`padded` says that a space after a delimiter belongs to it."""
+        self.delimiter, self.padded = delimiter, padded
+        mark = re.escape(delimiter)
+        gap = mark + b" ?+" * padded
         inside = rb'[^"]*+(?:""[^"]*+)*+'
-        field = rb'(?:"%b"|(?!")[^%b\r\n]*+)' % (inside, delimiter)
+        field = rb'(?:"%b"|(?!")[^%b\r\n]*+)' % (inside, mark)
         # The second way to end: inside a quote that the data leaves open.
-        rest = rb'(?:%b%b)*+(?:\r\n?|\n|(?P<open>%b"%b\Z))' % (delimiter, field, delimiter, inside)
+        rest = rb'(?:%b%b)*+(?:\r\n?|\n|(?P<open>%b"%b\Z))' % (gap, field, gap, inside)
         tail = rb'%b(?:"%b|(?P<still>\Z))' % (inside, rest)
-        self._field = re.compile(field + rb"[%b\r\n]" % delimiter)
+        self._field = re.compile(rb"(%b)(?:%b|[\r\n])" % (field, gap))
         self._record = re.compile(
-            rb'"%b|(?!")[^%b\r\n]*+%b' % (tail, delimiter, rest.replace(b"open", b"opened"))
+            rb'"%b|(?!")[^%b\r\n]*+%b' % (tail, mark, rest.replace(b"open", b"opened"))
         )
         self._tail = re.compile(tail)
 
@@ -53,7 +60,7 @@ class Grammar:
 
     def fields(self, record: bytes) -> Iterator[bytes]:
         """The fields, still quoted, of a record whose quotes are in order."""
-        return (found[0][:-1] for found in self._field.finditer(record.rstrip(b"\r\n") + b"\n"))
+        return (found[1] for found in self._field.finditer(record.rstrip(b"\r\n") + b"\n"))
 
     def sure_start(self, data: bytes, final: bool) -> int:
         """An offset at which a record starts, given only that the data starts with a line.

@@ -1,43 +1,71 @@
 """CSV and TSV. Every column is read as text; the writer gives it a type once all are seen."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 import pyarrow as pa
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, sizes
+from rollsift.transforms.core import columns, schemas, sizes
+from rollsift.transforms.core.fields import Path
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats import csv_cleaning
 from rollsift.transforms.formats.csv_columns import cut_columns
-from rollsift.transforms.formats.csv_grammar import Grammar, Unfinished
-from rollsift.transforms.formats.reader import Block, complaint, distinct_names, encoding_fault
+from rollsift.transforms.formats.csv_dialect import find_dialect
+from rollsift.transforms.formats.csv_grammar import Unfinished, unquote
+from rollsift.transforms.formats.layout import names_in_use
+from rollsift.transforms.formats.reader import Block, complaint, encoding_fault
 from rollsift.transforms.formats.sources import SourceFile
-from rollsift.transforms.formats.text_reader import TextReader
+from rollsift.transforms.formats.text_reader import PEEK, TextReader
 
 T = TypeVar("T")
-_GRAMMARS = {".csv": Grammar(b","), ".tsv": Grammar(b"\t")}
+_DELIMITERS = {".csv": b",", ".tsv": b"\t"}
 _BAD_QUOTE = "a quote that is not closed, or is followed by more text"
 
 
 class CsvReader(TextReader):
     strips_prompts = True
 
-    def __init__(self, file: SourceFile, encoding: str) -> None:
-        super().__init__(file, encoding)
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        super().__init__(file, settings)
+        dialect = find_dialect(self._head(), _DELIMITERS[file.format], names_in_use(settings))
+        self._grammar = dialect.grammar
+        if dialect.titles:
+            title = self.recoded(dialect.titles[0]).decode(errors="replace").strip()
+            self.warnings.append(f"the lines above the header were skipped, from {title[:80]!r} on")
+        if self._grammar.padded:
+            self.warnings.append("the space after each delimiter was not taken as part of a value")
+        self.first += dialect.start
         header = self._look_ahead(self.first, self._header)
         self.first += len(header)
-        header = header.lstrip(b"\r\n")
+        header = self.recoded(header.lstrip(b"\r\n"))
         if fault := encoding_fault(header):
             raise UserError(f"the header of {file} has {complaint(fault, header[:200])}")
-        names = [_unquote(name).strip() for name in self._grammar.fields(header)] if header else []
+        cells = self._grammar.fields(header) if header else ()
+        self._names = [unquote(cell).decode().strip() for cell in cells]
+        schemas.check_width(self._names)
         marks = {columns.UNTYPED: b""}
         self.schema = pa.schema(
-            pa.field(n, pa.string(), metadata=marks) for n in distinct_names(names)
+            pa.field(n, pa.string(), metadata=marks) for n in self.distinct_names(self._names)
         )
+        self._decimal_commas: list[str] = []
+        if self._names:
+            rows = self._parse(self.recoded(self._head()), final=True)[0].batch
+            semicolons = self._grammar.delimiter == b";"
+            self._decimal_commas = csv_cleaning.columns_with_decimal_commas(rows, semicolons)
 
-    @property
-    def _grammar(self) -> Grammar:
-        return _GRAMMARS[self.file.format]
+    def _head(self) -> bytes:
+        """The next lines, enough to tell the file's habits from."""
+        head = b""
+        for lines in self.lines(self.first):
+            head += lines
+            if len(head) >= PEEK // 2 and head.count(b"\n") > 1:
+                break
+        return head
+
+    def hold_text(self, paths: Collection[Path]) -> None:
+        self._decimal_commas = [name for name in self._decimal_commas if (name,) not in paths]
 
     def _header(self, data: bytes, final: bool) -> bytes:
         start = len(data) - len(data.lstrip(b"\r\n"))
@@ -67,28 +95,36 @@ class CsvReader(TextReader):
         return decide(bytes(data), True)
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
-        rest = b""
+        rest = data = b""
         for data in self.owned(start, end, block_bytes):
             block, rest = self._parse(rest + data, final=False)
-            yield block
+            yield self._cleaned(block, data)
         if rest:
-            yield self._parse(rest, final=True)[0]
+            yield self._cleaned(self._parse(rest, final=True)[0], data)
+
+    def _cleaned(self, block: Block, lines: bytes) -> Block:
+        block = csv_cleaning.without_non_rows(block, self._names, str(self.file))
+        block = csv_cleaning.with_decimal_points(block, self._decimal_commas)
+        return self.noting_a_cut(block, lines)
 
     def _parse(self, data: bytes, final: bool) -> tuple[Block, bytes]:
         """The whole records, and what is left over."""
-        if not final and len(data) <= sizes.LONGEST_QUOTED_ROW and (found := self._cut(data)):
+        plain = not final and not self._grammar.padded and len(data) <= sizes.LONGEST_QUOTED_ROW
+        if plain and (found := self._cut(data)):
             return Block(found[0], {}), data[found[1] :]
         good: list[bytes] = []
         malformed: dict[int, str] = {}
+        blank = b" \t\r\n" + self._grammar.delimiter
         start = 0
         with contextlib.suppress(Unfinished):
             while start < len(data):
                 end, in_order = self._grammar.step(data, start, final)
                 record, start = data[start:end], end
-                if not record.rstrip(b"\r\n"):
-                    continue
                 fields = list(self._grammar.fields(record)) if in_order else []
-                if fault := self._fault(record, len(fields)):
+                fault = self._fault(record, len(fields))
+                if not record.rstrip(blank if fault else b"\r\n"):
+                    continue
+                if fault:
                     malformed[len(good) + len(malformed)] = complaint(fault, record)
                 else:
                     good.append(self._grammar.delimiter.join(map(_quote_stray_quotes, fields)))
@@ -110,7 +146,3 @@ class CsvReader(TextReader):
 
 def _quote_stray_quotes(field: bytes) -> bytes:
     return b'"%b"' % field.replace(b'"', b'""') if field.find(b'"') > 0 else field
-
-
-def _unquote(field: bytes) -> str:
-    return (field[1:-1].replace(b'""', b'"') if field.startswith(b'"') else field).decode()

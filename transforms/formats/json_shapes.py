@@ -4,6 +4,7 @@ One value of another shape would turn its whole column into JSON text. In a colu
 depends on, that value's row is malformed instead.
 """
 
+from collections import Counter
 from typing import Any
 
 from rollsift.transforms.core.fields import Path
@@ -40,6 +41,17 @@ def _shape_of_list(items: list[Any]) -> Shape:
     inner = {_shape_of_list(item) for item in items if item is not None}
     fullest = max(inner, key=len)
     return (LIST, *fullest) if all(agree(shape, fullest) for shape in inner) else (LIST, _MIXED)
+
+
+def tells(shape: Shape) -> bool:
+    """Not so a null, or an empty list."""
+    return bool(shape) and shape[-1] != LIST
+
+
+def usual(seen: Counter[Shape]) -> Shape:
+    """Text, if nothing tells: left open, the shape would be settled anew in each block."""
+    ranked = (shape for shape, _ in seen.most_common() if tells(shape))
+    return next(ranked, (*max(seen, key=len, default=()), _TEXT))
 
 
 def agree(one: Shape, other: Shape) -> bool:

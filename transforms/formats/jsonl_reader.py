@@ -1,53 +1,74 @@
-"""JSON Lines. A block's schema is the sample's, widened where its rows need that."""
+"""JSON Lines, or a JSON array. A block's schema is the sample's, widened where it needs that."""
 
 import contextlib
 import json
 import re
+from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
-from rollsift.transforms.core import columns, schemas
+from rollsift.errors import UserError
+from rollsift.transforms.core import columns, schemas, sizes
 from rollsift.transforms.core.fields import Path
-from rollsift.transforms.formats import json_shapes
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats import json_shapes, json_stream
 from rollsift.transforms.formats.json_shapes import LIST, OBJECT, Shape
 from rollsift.transforms.formats.reader import Block, complaint, encoding_fault
 from rollsift.transforms.formats.sources import SourceFile
-from rollsift.transforms.formats.text_reader import TextReader
+from rollsift.transforms.formats.text_reader import PEEK, TextReader
 
-_DEEPEST = 30  # Arrow's own limit is 64 levels, and Parquet spends two on a list
+_FURTHEST_LOOK = 16 * sizes.MB  # for a first prompt and response
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+# pandas writes NaN for whatever is missing, be it a number, a text or a list.
+_DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else float(word))
 
 
 class JsonLinesReader(TextReader):
-    def __init__(self, file: SourceFile, encoding: str) -> None:
-        super().__init__(file, encoding)
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        super().__init__(file, settings)
         self._shapes: dict[Path, Shape] = {}
+        head = next(super()._decoded(self.first, file.size + PEEK, PEEK), b"")
+        self._rewritten = json_stream.needs_rewriting(head)
+        self._seekable &= not self._rewritten
+
+    def _decoded(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        chunks = super()._decoded(start, end, size)
+        return json_stream.as_lines(chunks, str(self.file)) if self._rewritten else chunks
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for data in self.owned(start, end, block_bytes):
-            yield self._parse_as_planned(data) or self._parse_line_by_line(data)
+            block = self._parse_as_planned(data) or self._parse_line_by_line(data)
+            yield self.noting_a_cut(block, data)
 
-    def hold_shapes(self, paths: Collection[Path], size: int) -> bool:
+    def hold_shapes(self, paths: Collection[Path], size: int) -> int:
         seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
-        for line in next(self.lines(self.first, size=size), b"").split(b"\n"):
-            with contextlib.suppress(ValueError):
-                row = self._row(line)
-                for path, shapes in seen.items():
-                    shapes[json_shapes.shape_at(row, path)] += 1
+        blocks = records = looked = 0
+        for data in self.owned(0, self.ranges()[-1][1], size):
+            for line in _lines(data):
+                records += 1
+                with contextlib.suppress(ValueError):
+                    row = self._row(line)
+                    for path, shapes in seen.items():
+                        shapes[json_shapes.shape_at(row, path)] += 1
+            blocks, looked = blocks + 1, looked + len(data)
+            if looked >= _FURTHEST_LOOK or all(
+                any(map(json_shapes.tells, s)) for s in seen.values()
+            ):
+                break
         mixed = False
         for path, shapes in seen.items():
-            # A shape that ends in a list is that of an empty one, and tells little.
-            ranked = (shape for shape, _ in shapes.most_common() if shape and shape[-1] != LIST)
-            self._shapes[path] = usual = next(ranked, ())
+            self._shapes[path] = usual = json_shapes.usual(shapes)
             mixed |= any(not json_shapes.agree(shape, usual) for shape in shapes)
-        if mixed:
-            self.schema = pa.schema([])
-        return mixed
+        if not mixed and blocks == 1:
+            return 0
+        self.schema = pa.schema([])
+        return records
 
     def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
         self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
@@ -66,24 +87,40 @@ class JsonLinesReader(TextReader):
             table.validate(full=True)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return None
-        return Block(columns.one_batch(table), {}) if table.num_rows == len(ends) else None
+        batch = columns.one_batch(table)
+        if batch.num_rows != len(ends):
+            return None
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            for _, leaf in schemas.leaves(values):
+                if leaf.type != pa.float64():
+                    continue
+                if schemas.largest(leaf) >= schemas.EXACT_IN_A_FLOAT:
+                    return None  # perhaps an integer, which Arrow has rounded
+                if pc.any(missing := pc.is_nan(leaf)).as_py():
+                    if values.type != leaf.type:
+                        return None
+                    batch = columns.replace(batch, name, pc.if_else(missing, None, leaf))
+        return Block(batch, {})
 
     def _parse_line_by_line(self, data: bytes) -> Block:
         rows: list[dict[str, Any]] = []
         malformed: dict[int, str] = {}
-        for index, line in enumerate(line for line in data.split(b"\n") if line.strip()):
+        for index, line in enumerate(_lines(data)):
             try:
                 rows.append(self._row(line))
             except ValueError as fault:
                 malformed[index] = complaint(str(fault), line)
-        found = pa.RecordBatch.from_struct_array(schemas.from_objects(rows))
-        schema = schemas.extend(self.schema, found.schema) if self.schema else found.schema
+        try:
+            found = schemas.from_rows(rows)
+            schema = schemas.extend(self.schema, found.schema) if self.schema else found.schema
+        except UserError as error:
+            raise UserError(f"in {self.file}, {error}") from None
         return Block(schemas.conform(found, schema), malformed)
 
     def _row(self, line: bytes) -> dict[str, Any]:
         try:
-            row = json.loads(line.decode())
-            if line.count(b"[") + line.count(b"{") > _DEEPEST and _depth(row) > _DEEPEST:
+            row = _DECODER.decode(line.decode())
+            if line.count(b"[") + line.count(b"{") > sizes.DEEPEST and _depth(row) > sizes.DEEPEST:
                 raise RecursionError
             if _SURROGATE.search(line):
                 json.dumps(row, ensure_ascii=False).encode()
@@ -94,7 +131,7 @@ class JsonLinesReader(TextReader):
         except json.JSONDecodeError as error:
             raise ValueError(f"not JSON at column {error.colno} ({error.msg})") from None
         except RecursionError:
-            raise ValueError(f"nested more than {_DEEPEST} deep") from None
+            raise ValueError(f"nested more than {sizes.DEEPEST} deep") from None
         if not isinstance(row, dict):
             raise ValueError("not a JSON object")
         for path, usual in self._shapes.items():
@@ -104,6 +141,12 @@ class JsonLinesReader(TextReader):
                 name = ".".join(path)
                 raise ValueError(f"{name!r} holds {found} where the other rows hold {others}")
         return row
+
+
+def _lines(data: bytes) -> Iterator[bytes]:
+    """Files that were concatenated keep their byte-order marks."""
+    lines = (line.removeprefix(BOM_UTF8) for line in data.split(b"\n"))
+    return (line for line in lines if line.strip())
 
 
 def _depth(value: Any) -> int:

@@ -1,6 +1,8 @@
 """Decides which column of a file serves which field."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from rollsift.transforms.core import columns, fields, kinds
 from rollsift.transforms.core.fields import USUAL_NAMES, Path
 from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats import batch_results
 
 _SCORES = ("clarity", "aesthetic")
 _SHARED_BY_A_JOIN = ("prompt", *fields.CARRIED)
@@ -32,6 +35,15 @@ class Layout:
     absent: dict[str, str]  # for each flag that a join's other side has to satisfy, the complaint
     pad: int | None
     split: tuple[str, ...] = ()  # lists that hold one item for each response
+    batch_results: bool = False  # the responses are the choices in the object at their path
+    spelling: Mapping[str, str] = field(default_factory=dict)  # of columns, by earlier files
+
+
+def names_in_use(settings: ReadSettings) -> set[str]:
+    """Every name under which the run might look for a column."""
+    flagged = (getattr(settings, f"{name}_field") for name in USUAL_NAMES)
+    names = chain(*USUAL_NAMES.values(), filter(None, flagged), settings.min, settings.max)
+    return set(map(fields.normalise, names))
 
 
 def find_layout(
@@ -75,6 +87,12 @@ def find_layout(
         paths["response"] = messages
     if kind == Kind.ROLLOUT:
         need("response")
+    results = paths.get("response") == (batch_results.ANSWER,) and batch_results.are_results(schema)
+    if results and not joined and "prompt" not in paths:
+        raise UserError(
+            f"{file} holds the results of a batch job, which have no prompts. "
+            "Give the job's request file as --prompts"
+        )
     if not (joined and kind == Kind.ROLLOUT and "prompt_id" in paths):
         need("prompt")
     if "prompt" not in flagged:
@@ -91,7 +109,16 @@ def find_layout(
                     raise UserError(f"{file} has {fields.no_column(schema, column, flag)}")
                 bounds.append(Bound(path, limit, flag == "--min"))
     in_use = {n: p for n, p in paths.items() if n not in _SCORES or p in (b.path for b in bounds)}
-    return Layout(kind, joined, in_use, tuple(bounds), last_turn, absent, settings.pad_token_id)
+    return Layout(
+        kind,
+        joined,
+        in_use,
+        tuple(bounds),
+        last_turn,
+        absent,
+        settings.pad_token_id,
+        batch_results=results,
+    )
 
 
 def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -> None:
@@ -101,6 +128,10 @@ def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -
         raise UserError(
             f"{file} has both 'instruction' and 'input'. Choose the prompt with --prompt_field"
         )
+
+
+def is_chat(kind: pa.DataType) -> bool:
+    return kinds.is_messages(kind) and {"role", "content"} <= set(kind.value_type.names)
 
 
 def holds_several(kind: pa.DataType) -> bool:
@@ -116,10 +147,12 @@ def parallel_lists(sample: pa.RecordBatch, layout: Layout) -> dict[str, bool]:
     if not holds_several(responses.type):
         return {}
     never = [layout.paths.get(name) for name in ("prompt", "response", "ground_truth")]
-    never += [fields.find(sample.schema, name) for name in ("tools", "images")]
+    never += [fields.find(sample.schema, name) for name in ("tools", *fields.MEDIA)]
     verdicts = {}
     for name, values in zip(sample.schema.names, sample.columns, strict=True):
-        if kinds.is_list(values.type) and (name,) not in never:
+        # open-r1 has a chat of two turns beside, mostly, two generations.
+        chat = fields.normalise(name) == "messages" and is_chat(values.type)
+        if kinds.is_list(values.type) and (name,) not in never and not chat:
             verdicts[name] = not out_of_step(values, responses).any()
     return verdicts
 

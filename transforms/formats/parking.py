@@ -37,6 +37,7 @@ class Run(NamedTuple):
     first: np.ndarray  # each chunk's least key
     last: np.ndarray
     offsets: np.ndarray  # of the chunks, and of the file's end
+    rows: int = 0
 
 
 class Span(NamedTuple):
@@ -118,7 +119,7 @@ def _write(rows: pa.RecordBatch, folder: Place, lane: str) -> Run:
     keys = rows[columns.SORT_KEY].to_numpy()
     last = keys[np.minimum(starts + step, len(keys)) - 1]
     schema = rows.schema.serialize().to_pybytes()
-    return Run(lane, place, schema, keys[starts], last, np.cumsum([0, *lengths]))
+    return Run(lane, place, schema, keys[starts], last, np.cumsum([0, *lengths]), len(rows))
 
 
 def _schemas_of(lane: str) -> str:
@@ -143,6 +144,34 @@ class Parked:
         self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
         self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
         self._one_copy: dict[bytes, bytes] = {}
+        self._gain = 0
+
+    def to_be_joined_with(self, other: "Parked") -> None:
+        """Each row will gain one of the other lane's, and so counts for more when keys are cut."""
+        self._gain = other.bytes // max(1, sum(run.rows for run in other.runs))
+
+    def chunks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least key of each chunk, and the memory that the chunk will take."""
+        first = [run.first for run in self.runs]
+        lengths = [np.diff(r.offsets) + self._gain * r.rows // len(r.first) for r in self.runs]
+        none = np.zeros(0, np.uint64)
+        return np.concatenate([none, *first]), np.concatenate([none.astype(np.int64), *lengths])
+
+    def heaviest(self) -> tuple[int, int]:
+        """The key with the most bytes, and about how many, from the index alone."""
+        first, lengths = self.chunks()
+        if not len(first):
+            return 0, 0
+        keys, which = np.unique(first, return_inverse=True)
+        totals = np.bincount(which, lengths)
+        return int(keys[totals.argmax()]), int(totals.max())
+
+    def one_row_with(self, key: int) -> pa.RecordBatch:
+        """Loads one chunk, which must start with the key."""
+        run = next(run for run in self.runs if np.uint64(key) in run.first)
+        at = int(run.first.searchsorted(np.uint64(key)))
+        stretch = (run.place, run.schema, int(run.offsets[at]), int(run.offsets[at + 1]))
+        return Span(key, key, self.schema, [stretch]).load_unsorted()[:1]
 
     def rekeyed(self, key: Callable[[pa.RecordBatch], np.ndarray], folder: Place) -> "Parked":
         """Parks again the runs whose keys changed when other runs widened a column."""
@@ -172,12 +201,11 @@ class Parked:
 
 def cut(lanes: Sequence[Parked], parts: int) -> list[tuple[int, int]]:
     """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
-    runs = [run for lane in lanes for run in lane.runs]
     lows = [0] * parts
-    if runs:
-        first = np.concatenate([run.first for run in runs])
+    if any(lane.runs for lane in lanes):
+        first, lengths = map(np.concatenate, zip(*(lane.chunks() for lane in lanes), strict=True))
         order = np.argsort(first, kind="stable")
-        lengths = np.concatenate([np.diff(run.offsets) for run in runs])[order]
+        lengths = lengths[order]
         at = np.cumsum(lengths).searchsorted(lengths.sum() * np.arange(1, parts) / parts, "right")
         lows = [0, *first[order][at].tolist()]
     return list(zip(lows, [*(low - 1 for low in lows[1:]), _LAST_KEY], strict=True))
@@ -185,7 +213,7 @@ def cut(lanes: Sequence[Parked], parts: int) -> list[tuple[int, int]]:
 
 def buckets(lanes: Sequence[Parked]) -> list[list[Span]]:
     """Work for many workers: each bucket has the same keys of every lane, and fits in memory."""
-    total = sum(lane.bytes for lane in lanes)
+    total = sum(int(lane.chunks()[1].sum()) for lane in lanes)
     size = min(sizes.BUCKET, max(sizes.SMALL_BUCKET, total // _ENOUGH_BUCKETS))
     keys = cut(lanes, max(1, -(-total // size)))
     return [[lane.span(low, high) for lane in lanes] for low, high in keys if low <= high]

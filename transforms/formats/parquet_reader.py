@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +11,8 @@ import pyarrow.parquet as pq
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import schemas, sizes
-from rollsift.transforms.formats.reader import Block, Reader, distinct_names
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats.reader import Block, Reader
 from rollsift.transforms.formats.sources import SourceFile
 
 _FIRST_ROWS = 32
@@ -18,18 +20,24 @@ _MOST_ROWS = 1 << 16
 
 
 class ParquetReader(Reader):
-    def __init__(self, file: SourceFile, encoding: str) -> None:
-        super().__init__(file, encoding)
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        super().__init__(file, settings)
         self._cuts = [0, 0]
         self._row_bytes = 1
         if not file.size:
             return
         with self._open() as parquet:
             stored = parquet.schema_arrow
+            for field in stored:
+                if 1 + _depth(field.type) > sizes.DEEPEST:
+                    raise UserError(
+                        f"in {file}, {field.name!r} is nested more than {sizes.DEEPEST} deep"
+                    )
             types = [schemas.map_leaves(kind, _plain) for kind in stored.types]
-            self.schema = pa.schema(zip(distinct_names(stored.names), types, strict=True))
+            self.schema = pa.schema(zip(self.distinct_names(stored.names), types, strict=True))
             # The footer's sizes are of encoded data, in which a repeated prompt takes no room.
-            for first in _batches(parquet, range(parquet.num_row_groups), lambda _: _FIRST_ROWS):
+            groups = range(parquet.num_row_groups)
+            for first in _batches(parquet, groups, partial(self._rows, sizes.BLOCK, _FIRST_ROWS)):
                 self._row_bytes += self._as_planned(first).nbytes // max(1, first.num_rows)
                 break
             filled = 0
@@ -47,16 +55,22 @@ class ParquetReader(Reader):
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         if start == end:
             return
-
-        def rows(group: pq.RowGroupMetaData) -> int:
-            row_bytes = max(self._row_bytes, group.total_byte_size // max(1, group.num_rows))
-            return min(_MOST_ROWS, max(1, block_bytes // row_bytes))
-
+        rows = partial(self._rows, block_bytes, _MOST_ROWS)
         with self._open() as parquet:
             for batch in map(self._as_planned, _batches(parquet, range(start, end), rows)):
                 if faults := _faults(batch):
                     batch = batch.take(np.delete(np.arange(batch.num_rows), list(faults)))
                 yield Block(batch, faults)
+
+    def _rows(self, block_bytes: int, most: int, group: pq.RowGroupMetaData) -> int:
+        """How many rows of a row group to read at once."""
+        stored = group.total_byte_size // max(1, group.num_rows)
+        if stored > sizes.LONGEST_LINE:
+            raise UserError(
+                f"{self.file} has rows of over {sizes.LONGEST_LINE // sizes.MB} MB, "
+                "the limit for a row"
+            )
+        return min(most, max(1, block_bytes // max(self._row_bytes, stored)))
 
     def _as_planned(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         arrays = [
@@ -96,6 +110,11 @@ def _faults(batch: pa.RecordBatch, start: int = 0) -> dict[int, str]:
         low, high = map(batch.take, np.array_split(np.arange(batch.num_rows), 2))
         return _faults(low, start) | _faults(high, start + low.num_rows)
     return {}
+
+
+def _depth(kind: pa.DataType) -> int:
+    inner = (_depth(kind.field(index).type) for index in range(kind.num_fields))
+    return 1 + max(inner, default=0) if pa.types.is_nested(kind) else 0
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:

@@ -4,11 +4,11 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, kinds, positions, schemas, sizes
@@ -20,6 +20,7 @@ from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.core.tally import Earliest, InputFile, Tally
+from rollsift.transforms.formats import batch_results
 from rollsift.transforms.formats.csv_reader import CsvReader
 from rollsift.transforms.formats.jsonl_reader import JsonLinesReader
 from rollsift.transforms.formats.layout import Layout, find_layout, parallel_lists
@@ -32,17 +33,20 @@ from rollsift.transforms.formats.txt_reader import TxtReader
 READERS: dict[str, type[Reader]] = {
     ".csv": CsvReader,
     ".tsv": CsvReader,
+    ".json": JsonLinesReader,
     ".jsonl": JsonLinesReader,
     ".parquet": ParquetReader,
     ".txt": TxtReader,
 }
 MALFORMED, SPLIT = "first malformed row", "split with the responses"
-RANGES = "ranges planned"
+RANGES, WARNING = "ranges planned", "warning"
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
 _MOST_DATA_SOURCES = 100
-_USUAL_OBJECTS = [n.split(".")[0] for n in chain(*fields.USUAL_NAMES.values()) if "." in n]
+_SEVERAL = ("responses", "completions", "generations", "response_ids", "prompt_ids")
+_LIST_AS_TEXT, _CHAT_AS_TEXT = r"(?s)^\[.*\]$", r"""^\[\{["'](role|content)["']:"""
+_AS_WRITTEN = (PROMPT, RESPONSE, *fields.CARRIED)
 
 
 class FileRange(NamedTuple):
@@ -82,7 +86,9 @@ class SourcePlan:
             heads = [head for head in pool.map(look, range(len(self.files))) if head]
         lists = {name for head in heads for name in head.parallel}
         self._split = sorted(lists - _unequal_lists(heads))
-        layouts = [_settle(head, self._split) for head in heads]
+        spellings: dict[str, str] = {}
+        layouts = [_settle(head, self._split, spellings) for head in heads]
+        self._warnings = _warnings(heads)
         self.schema = _common_schema(heads, layouts, kind)
         # Flags whose column none of the files has.
         self.absent = {
@@ -114,6 +120,7 @@ class SourcePlan:
         tally.read[self.kind] = 0
         tally.inputs = {InputFile(self.kind, i, str(f), f.size) for i, f in enumerate(self.files)}
         tally.facts = {(SPLIT, name) for name in self._split}
+        tally.facts |= {(WARNING, text) for text in self._warnings}
         tally.facts.add((RANGES, (self.kind, len(self.ranges))))
         return Outcome(columns.empty_batch(self.schema), tally=tally)
 
@@ -122,20 +129,25 @@ def _look_at(
     rank: int, file: SourceFile, size: int, kind: Kind, settings: ReadSettings, joined: bool
 ) -> _Head | None:
     try:
-        reader = READERS[file.format](file, settings.encoding)
+        reader = READERS[file.format](file, settings)
         sample = reader.sample(size)
         if not sample.num_rows and not sample.num_columns:
             return None
         # One odd row would make text of an object, and so hide the field in it.
-        parents = [path for name in _USUAL_OBJECTS if (path := fields.find(sample.schema, name))]
-        if parents and reader.hold_shapes(parents, size):
-            sample = reader.sample(size)
+        parents = _parents_of_fields(sample.schema)
+        if parents and (records := reader.hold_shapes(parents, size)):
+            sample = reader.sample(size, records)
         layout = find_layout(str(file), sample.schema, kind, settings, joined)
         main = [path for name, path in layout.paths.items() if name in (PROMPT, RESPONSE)]
-        if reader.hold_shapes(main, size):
+        if layout.batch_results:
+            reader = READERS[file.format](file, settings)
+            reader.hold_containers(batch_results.CHOICES, batch_results.OBJECTS)
             sample = reader.sample(size)
+        elif records := reader.hold_shapes(main, size):
+            sample = reader.sample(size, records)
     except OSError as error:
         raise UserError(redact(f"cannot read {file}: {error.strerror or error}")) from None
+    reader.warnings += _lists_as_text(sample, layout)
     first = sample.take(np.arange(min(1, sample.num_rows)))
     has_numbers = {}
     for name, values in zip(sample.schema.names, sample.columns, strict=True):
@@ -151,11 +163,53 @@ def _look_at(
     return _Head(rank, reader, layout, first, parallel_lists(sample, layout), has_numbers, named)
 
 
-def _settle(head: _Head, split: list[str]) -> Layout:
-    """Splits a file's lists as the whole source does, and has its reader insist on that nesting."""
+def _lists_as_text(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
+    """Saving a table as CSV turns its lists into text, which would pass for a prompt."""
+    for name in sorted({PROMPT, RESPONSE} & layout.paths.keys()):
+        values = fields.follow(sample, layout.paths[name])[:_ROWS_TO_TELL_PROSE]
+        several = fields.normalise(layout.paths[name][-1]) in _SEVERAL
+        pattern = _LIST_AS_TEXT if several else _CHAT_AS_TEXT
+        if kinds.is_text(values.type) and pc.all(pc.match_substring_regex(values, pattern)).as_py():
+            yield f"each {name} looks like a list, but is stored as text and was read as one text"
+
+
+def _parents_of_fields(schema: pa.Schema) -> list[fields.Path]:
+    names = ["reward_model"]
+    if "custom_id" in schema.names:  # the requests of a batch job, or its results
+        names += ["body", batch_results.ANSWER]
+    found = (fields.find(schema, name) for name in names)
+    return [path for path in found if path and schema.field(path[0]).type != pa.null()]
+
+
+def _warnings(heads: list[_Head]) -> list[str]:
+    """One for all the files that it is true of."""
+    files: dict[str, list[SourceFile]] = {}
+    for head in heads:
+        for text in head.reader.warnings:
+            files.setdefault(text, []).append(head.reader.file)
+    return [
+        f"{first}{f' and {len(more):,} more' if more else ''}: {text}."
+        for text, (first, *more) in files.items()
+    ]
+
+
+def _settle(head: _Head, split: list[str], spellings: dict[str, str]) -> Layout:
+    """Splits a file's lists as the whole source does, and has its reader insist on that nesting.
+
+    `spellings` gathers how the first file that has a column spells its name.
+    """
+    spelled: dict[str, list[str]] = {}
+    for name in head.sample.schema.names:
+        spelled.setdefault(fields.normalise(name), []).append(name)
+    spelling = {
+        name: spellings.setdefault(plain, name)
+        for plain, (name, *twins) in spelled.items()
+        if not twins and plain not in (PROMPT, RESPONSE)
+    }
     known = {field.name for field in head.sample.schema if field.type != pa.null()}
     names = tuple(name for name in split if name in head.parallel or name not in known)
-    layout = dataclasses.replace(head.layout, split=names)
+    layout = dataclasses.replace(head.layout, split=names, spelling=spelling)
+    head.reader.hold_text([layout.paths[name] for name in _AS_WRITTEN if name in layout.paths])
     paths = [*layout.paths.values(), *(bound.path for bound in layout.bounds)]
     head.reader.hold_containers(
         lists=[(name,) for name in names if name in head.parallel],
@@ -218,6 +272,8 @@ def _placed(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.Re
 def read_range(part: FileRange) -> Iterator[Outcome]:
     kind, before = part.layout.kind, 0
     for block in part.reader.read(part.start, part.end, sizes.BLOCK):
+        if block.warnings:
+            yield Outcome(tally=Tally(facts={(WARNING, text) for text in block.warnings}))
         if block.malformed:
             yield _note_first_malformed(_reject_malformed(block.malformed, part, before), kind)
         placed = _placed(block.batch, part.number, before + 1 + block.good_indexes())

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.errors import UserError
+from rollsift.transforms.core import schemas
 from rollsift.transforms.core.columns import empty_batch
 from rollsift.transforms.core.fields import Path
+from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.formats.sources import SourceFile
 
 _LONGEST_QUOTE = 10_000
@@ -21,6 +23,7 @@ class Block(NamedTuple):
 
     batch: pa.RecordBatch  # the good ones
     malformed: dict[int, str]  # what is wrong with the others, by their index among all
+    warnings: Collection[str] = ()
 
     @property
     def records(self) -> int:
@@ -35,9 +38,10 @@ class Reader(ABC):
 
     strips_prompts = False
 
-    def __init__(self, file: SourceFile, encoding: str) -> None:
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         self.file = file
         self.schema = pa.schema([])
+        self.warnings: list[str] = []  # about how the whole file is read
 
     @abstractmethod
     def ranges(self) -> list[tuple[int, int]]:
@@ -46,23 +50,45 @@ class Reader(ABC):
     @abstractmethod
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]: ...
 
-    def sample(self, size: int) -> pa.RecordBatch:
-        """The first good rows."""
+    def distinct_names(self, names: Iterable[str]) -> list[str]:
+        """Unnamed and repeated columns get a name each, so that none is lost."""
+        taken: list[str] = []
+        for number, given in enumerate(names, 1):
+            name = given or f"column_{number}"
+            while name in taken:
+                name = f"{name}_{number}"
+            if given and name != given:
+                self.warnings.append(f"a further column {given!r} was named {name!r}")
+            taken.append(name)
+        return taken
+
+    def sample(self, size: int, records: int = 1) -> pa.RecordBatch:
+        """The first good rows: a block of them, or as many blocks as hold that many records."""
+        good: list[pa.RecordBatch] = []
         malformed: list[str] = []
         for block in self.read(0, self.ranges()[-1][1], size):
-            if block.batch.num_rows:
-                self.schema = block.batch.schema
-                return block.batch
+            good += [block.batch] if block.batch.num_rows else []
             malformed += block.malformed.values()
-            if len(malformed) >= _HOPELESS:
+            records -= block.records
+            if records <= 0 and (good or len(malformed) >= _HOPELESS):
                 break
+        if good:
+            self.schema = schemas.extend(good[0].schema, schemas.unify(b.schema for b in good))
+            return pa.concat_batches([schemas.conform(batch, self.schema) for batch in good])
         if malformed:
             raise UserError(f"{self.file} has no readable row. Row 1: {malformed[0][:400]}")
         return empty_batch(self.schema)
 
-    def hold_shapes(self, paths: Collection[Path], size: int) -> bool:
-        """Makes a row malformed if one of these columns has an unusual shape. True if any has."""
-        return False
+    def hold_shapes(self, paths: Collection[Path], size: int) -> int:
+        """Makes a row malformed if one of these columns has an unusual shape.
+
+        Returns the number of records to sample again, if the last sample does not show the shapes.
+        """
+        return 0
+
+    def hold_text(self, paths: Collection[Path]) -> None:
+        """Leaves these columns as they are written, even if they look like numbers."""
+        return None
 
     def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
         """Makes a row malformed if it has anything else where a list or an object belongs."""
@@ -80,14 +106,3 @@ def encoding_fault(record: bytes) -> str | None:
     except UnicodeDecodeError:
         return "bytes that are not text in this encoding (see --encoding)"
     return None
-
-
-def distinct_names(names: Iterable[str]) -> list[str]:
-    """Unnamed and repeated columns get a name each, so that none is lost."""
-    taken: list[str] = []
-    for number, name in enumerate(names, 1):
-        name = name or f"column_{number}"
-        while name in taken:
-            name = f"{name}_{number}"
-        taken.append(name)
-    return taken

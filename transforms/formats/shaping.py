@@ -1,19 +1,20 @@
 """Turns a file's records into prompts or rollouts."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, fields, kinds, sizes, tokens
+from rollsift.transforms.core import columns, fields, kinds, parts, schemas, sizes, tokens
 from rollsift.transforms.core.columns import PROMPT, RESPONSE
 from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.schemas import as_text
+from rollsift.transforms.formats import batch_results
 from rollsift.transforms.formats.bounds import apply_bounds
-from rollsift.transforms.formats.layout import Layout, holds_several, out_of_step
+from rollsift.transforms.formats.layout import Layout, holds_several, is_chat, out_of_step
 from rollsift.transforms.formats.reader import Reader
 
 _FAULT, _PROMPT, _RESPONSE = (columns.WORKING + name for name in ("fault", PROMPT, RESPONSE))
@@ -23,23 +24,29 @@ _MAIN = {PROMPT: _PROMPT, RESPONSE: _RESPONSE}
 def shape(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Iterator[Outcome]:
     """The batch has its positions, and is cut up if its rows turn into many more."""
     batch = _set_main_fields_apart(batch, layout)
+    split = layout.split
+    if layout.batch_results:
+        batch, split = batch_results.unpack(batch, _RESPONSE)
     if layout.last_turn:
         batch = _take_last_turn(batch, layout, reader)
     if layout.kind == Kind.PROMPT or not holds_several(batch[_RESPONSE].type):
         yield _sift(batch, layout, reader)
         return
-    most = int(kinds.lengths_of(batch[_RESPONSE]).max(initial=1))
-    repeated = columns.without(batch, _RESPONSE, *layout.split).nbytes * most
-    step = max(1, batch.num_rows * sizes.BLOCK // max(repeated, sizes.BLOCK))
-    for start in range(0, max(1, batch.num_rows), step):
-        yield _sift(_one_row_for_each_response(batch[start : start + step], layout), layout, reader)
+    # A row without responses stays, once, to be counted.
+    counts = np.maximum(kinds.lengths_of(batch[_RESPONSE]), 1)
+    row, item = kinds.places_of(counts)
+    repeated = columns.without(batch, _RESPONSE, *split).nbytes * int(counts.max(initial=1))
+    step = max(1, len(row) * sizes.BLOCK // max(repeated, sizes.BLOCK))
+    for start in range(0, max(1, len(row)), step):
+        some = slice(start, start + step)
+        yield _sift(_one_row_for_each_response(batch, split, row[some], item[some]), layout, reader)
 
 
 def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
     """Gives the prompt and the response working names, so that the layout's paths still hold."""
     source = batch
     for name, working in _MAIN.items():
-        if name not in layout.paths:
+        if name not in layout.paths or (layout.batch_results and name == RESPONSE):
             continue
         path = layout.paths[name]
         values = fields.follow(source, path)
@@ -53,9 +60,10 @@ def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBa
     return batch
 
 
-def _name_main_fields(batch: pa.RecordBatch, kind: Kind) -> pa.RecordBatch:
-    ours = (PROMPT, RESPONSE) if kind == Kind.ROLLOUT else (PROMPT,)
-    names = {_MAIN[name]: name for name in ours}
+def _name_main_fields(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    ours = (PROMPT, RESPONSE) if layout.kind == Kind.ROLLOUT else (PROMPT,)
+    names = {old: new for old, new in layout.spelling.items() if new not in batch.schema.names}
+    names |= {_MAIN[name]: name for name in ours}
     names |= {name: columns.free_name(name, batch.schema.names) for name in ours}
     schema = pa.schema(f.with_name(names.get(f.name, f.name)) for f in batch.schema)
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
@@ -63,9 +71,9 @@ def _name_main_fields(batch: pa.RecordBatch, kind: Kind) -> pa.RecordBatch:
 
 def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa.RecordBatch:
     messages = batch[_RESPONSE]
-    if not kinds.is_messages(messages.type) or not {"role", "content"} <= set(
-        messages.type.value_type.names
-    ):
+    if messages.type in (pa.null(), pa.list_(pa.null())):
+        return columns.replace(batch, _RESPONSE, pa.nulls(batch.num_rows))
+    if not is_chat(messages.type):
         raise UserError(
             f"{reader.file} has no response column, and its messages are not lists of "
             "{role, content}. Name the response with --response_field"
@@ -74,7 +82,9 @@ def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa
     last = turns.take(pa.array(np.cumsum(lengths) - 1, mask=lengths == 0))
     answered = columns.to_mask(pc.equal(as_text(pc.struct_field(last, "role")), "assistant"))
     rows = pa.array(np.arange(len(last)), mask=~answered)
-    batch = columns.replace(batch, _RESPONSE, pc.struct_field(last, "content").take(rows))
+    text, other = parts.joined_text(pc.struct_field(last, parts.CONTENT).take(rows))
+    faults = pc.if_else(other, "the last turn has a part that is not text", None)
+    batch = columns.put(columns.replace(batch, _RESPONSE, text), _FAULT, faults)
     if layout.paths.get(PROMPT) != layout.paths[RESPONSE]:
         return batch
     row, place = kinds.places_of(lengths)
@@ -84,14 +94,16 @@ def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa
     )
 
 
-def _one_row_for_each_response(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+def _one_row_for_each_response(
+    batch: pa.RecordBatch, split: Collection[str], row: np.ndarray, item: np.ndarray
+) -> pa.RecordBatch:
+    if len(row):
+        batch, row = batch[row[0] : row[-1] + 1], row - row[0]
     responses = batch[_RESPONSE]
-    # A row without responses stays, once, to be counted.
-    row, item = kinds.places_of(np.maximum(kinds.lengths_of(responses), 1))
     faults = np.full(batch.num_rows, None, object)
     arrays = []
     for name, values in zip(batch.schema.names, batch.columns, strict=True):
-        if name != _RESPONSE and name not in layout.split:
+        if name != _RESPONSE and name not in split:
             arrays.append(values.take(row))
             continue
         faults[out_of_step(values, responses)] = (
@@ -115,7 +127,8 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
         if name in layout.paths:
             batch = columns.replace(batch, working, _checked(batch[working], name, layout, reader))
     batch, taken = _carry_fields(batch, layout)
-    sieve = Sieve(columns.without(batch, _FAULT), layout.kind)
+    rows = schemas.noting_large_integers(columns.without(batch, _FAULT, batch_results.FAILURE))
+    sieve = Sieve(rows, layout.kind)
     if _FAULT in batch.schema.names:
         sieve.reject(
             columns.to_numpy(batch[_FAULT].is_valid()), Reason.MALFORMED_ROW, batch[_FAULT]
@@ -126,13 +139,14 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
             blank &= columns.to_numpy(columns.optional(batch, columns.PROMPT_ID).is_null())
         sieve.reject(blank, Reason.EMPTY_PROMPT)
     if layout.kind == Kind.ROLLOUT:
-        sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE)
+        why = batch[batch_results.FAILURE] if layout.batch_results else None
+        sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE, why)
     moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
     scores = apply_bounds(sieve, layout, moved)
 
     outcome = sieve.outcome()
     outcome.tally.add(scores)
-    kept = _name_main_fields(outcome.kept, layout.kind)
+    kept = _name_main_fields(outcome.kept, layout)
     if reader.strips_prompts and layout.kind == Kind.PROMPT:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
     if layout.pad is not None and PROMPT in layout.paths and kinds.is_token_ids(kept[PROMPT].type):
@@ -143,14 +157,14 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
         kept = tokens.with_response_length(kept, layout.pad)
     outcome.kept = kept
     outcome.tally.read[layout.kind] = batch.num_rows
-    outcome.tally.taken = {(layout.kind, name, ".".join(path)) for name, path in taken.items()}
+    outcome.tally.taken = {(layout.kind, name, ".".join(path)) for name, path in taken}
     return outcome
 
 
 def _checked(values: pa.Array, name: str, layout: Layout, reader: Reader) -> pa.Array:
     kind = values.type
     if kinds.is_number(kind):
-        return as_text(values)
+        return _numbers_as_text(values)
     inner = kind.value_type if kinds.is_list(kind) else kind
     if (
         kinds.is_text(kind)
@@ -175,33 +189,48 @@ def _blank(prompts: pa.Array) -> np.ndarray:
 
 def _carry_fields(
     batch: pa.RecordBatch, layout: Layout
-) -> tuple[pa.RecordBatch, dict[str, fields.Path]]:
-    """Copies the fields that later stages need to working columns."""
-    paths = dict(layout.paths)
-    theirs = pa.schema(f for f in batch.schema if not columns.marked(f, columns.ORIGINAL_NAME))
+) -> tuple[pa.RecordBatch, list[tuple[str, fields.Path]]]:
+    """Copies the fields that later stages need to working columns. Says which were taken."""
+    taken = list(layout.paths.items())
     for name, working in fields.CARRIED.items():
-        # A column of JSON Lines may first appear beyond the sample.
-        path = paths.get(name) or fields.find_any(theirs, fields.USUAL_NAMES[name], paths.values())
-        if path is None:
+        paths = [layout.paths[name]] if name in layout.paths else _late(batch.schema, name, layout)
+        if not paths:
             continue
-        paths[name] = path
-        values = fields.follow(batch, path)
+        found = [fields.follow(batch, path) for path in paths]
         if name == "prompt_id":
-            values = _as_ids(values)
-        batch = columns.put(batch, working, values)
-        index = batch.schema.get_field_index(path[0])
-        if name in ("prompt_id", "ground_truth") and len(path) == 1 and index >= 0:
-            # These stay as they were written, so their text is not given a type.
-            marks = {columns.IS_ID: b""} if name == "prompt_id" else None
-            field = pa.field(path[0], batch.column(index).type, metadata=marks)
-            batch = batch.set_column(index, field, batch.column(index))
-    return batch, paths
+            found = list(map(_as_ids, found))
+        batch = columns.put(batch, working, schemas.coalesce(found))
+        lacking = np.ones(batch.num_rows, bool)
+        for path, values in zip(paths, found, strict=True):
+            if (lacking & (present := columns.to_numpy(values.is_valid()))).any():
+                taken.append((name, path))
+            lacking &= ~present
+            index = batch.schema.get_field_index(path[0])
+            if name in ("prompt_id", "ground_truth") and len(path) == 1 and index >= 0:
+                # These stay as they were written, so their text is not given a type.
+                marks = {columns.IS_ID: b""} if name == "prompt_id" else None
+                field = pa.field(path[0], batch.column(index).type, metadata=marks)
+                batch = batch.set_column(index, field, batch.column(index))
+    return batch, taken
+
+
+def _late(schema: pa.Schema, name: str, layout: Layout) -> list[fields.Path]:
+    """Columns of JSON Lines may first appear beyond the sample. Each row takes the first it has."""
+    theirs = [field for field in schema if not columns.marked(field, columns.ORIGINAL_NAME)]
+    theirs.sort(key=lambda field: field.name)
+    paths = (fields.find([field], usual) for usual in fields.USUAL_NAMES[name] for field in theirs)
+    return [path for path in paths if path and path not in layout.paths.values()]
 
 
 def _as_ids(values: pa.Array) -> pa.Array:
-    """Text, which no other file's floats can round. CSV has "" for no id, and pandas NaN."""
+    """Text, which no other file's floats can round. CSV has "" for no id."""
+    if kinds.is_number(values.type):
+        return _numbers_as_text(values)
+    return pc.if_else(pc.equal(values, ""), None, values) if kinds.is_text(values.type) else values
+
+
+def _numbers_as_text(values: pa.Array) -> pa.Array:
+    """NaN is how pandas says that there is none."""
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
-    if kinds.is_number(values.type):
-        return as_text(values)
-    return pc.if_else(pc.equal(values, ""), None, values) if kinds.is_text(values.type) else values
+    return as_text(values)

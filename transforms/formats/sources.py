@@ -20,6 +20,7 @@ _FORMATS = {
     Kind.ROLLOUT: (".csv", ".tsv", ".jsonl", ".parquet"),
     Kind.PROMPT: (".csv", ".tsv", ".jsonl", ".parquet", ".txt"),
 }
+_ONLY_IF_NAMED = ".json"  # in a folder, these are mostly settings and metrics
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,8 @@ def _expand(entry: str, kind: Kind) -> list[Place]:
     if not files:
         raise UserError(
             f"{redact(entry)} holds no {kind} files ({_known(kind)}), and no finished run. "
-            "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them"
+            "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them, "
+            "and 'FOLDER/*.json' takes .json files"
         )
     # A glob with ** matches a folder and also the files in it.
     return sorted(files, key=lambda file: file.path) if len(matches) > 1 else files
@@ -112,8 +114,10 @@ def _known(kind: Kind) -> str:
 
 def _describe(place: Place, kind: Kind) -> SourceFile:
     extension, compression = _extensions(place)
-    if extension not in _FORMATS[kind] or (compression and extension == ".parquet"):
-        raise UserError(f"{place} has no extension that {kind}s are read from ({_known(kind)})")
+    known = extension in (*_FORMATS[kind], _ONLY_IF_NAMED)
+    if not known or (compression and extension == ".parquet"):
+        formats = f"{_ONLY_IF_NAMED}, {_known(kind)}"
+        raise UserError(f"{place} has no extension that {kind}s are read from ({formats})")
     size = os.path.getsize(place.path) if place.is_local else place.fs.size(place.path)
     if size is None:
         raise UserError(f"the server does not tell the size of {place}. Download it first")

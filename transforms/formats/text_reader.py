@@ -8,34 +8,49 @@ import pyarrow as pa
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import sizes
-from rollsift.transforms.formats.reader import Reader
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats import encodings
+from rollsift.transforms.formats.reader import Block, Reader
 from rollsift.transforms.formats.sources import SourceFile
 
 PEEK = 1 << 16
+_HEAD = 1 << 18  # from which the encoding is told
 _TO_THE_END = 1 << 62
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 # A lone surrogate is not valid UTF-8 either, so only the row that holds the bad bytes is lost.
 _SPOIL = "rollsift.spoil"
 codecs.register_error(_SPOIL, lambda error: ("\udc80", error.end))
 
 
+class _Unended(bytes):
+    """A last line that had no line feed of its own."""
+
+
 class TextReader(Reader):
     """Offsets count UTF-8 bytes. Only a file that is stored that way is split into ranges."""
 
-    def __init__(self, file: SourceFile, encoding: str) -> None:
-        super().__init__(file, encoding)
-        head = next(self._stored(0, _TO_THE_END, 4), b"")
-        marked = (name for mark, name in _MARKS.items() if head.startswith(mark))
-        self._encoding = next(marked, codecs.lookup(encoding).name)
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        super().__init__(file, settings)
+        head = next(self._stored(0, _TO_THE_END, _HEAD), b"")
+        if what := encodings.not_text(head):
+            raise UserError(f"{file} is {what}")
+        marked = encodings.marked(head)
+        self._encoding, self._western = marked or codecs.lookup(settings.encoding).name, False
+        if not marked:
+            self._check_encoding(head)
         self._seekable = self._encoding == "utf-8" and not file.compression
         self.first = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+
+    def _check_encoding(self, head: bytes) -> None:
+        if self._encoding == "utf-8":
+            self._encoding = encodings.unmarked_utf16(head) or "utf-8"
+            self._western = self._encoding == "utf-8" and encodings.shows_windows_1252(head)
+            if self._western:
+                self.warnings.append("not UTF-8, so read as Windows-1252. --encoding names another")
+        elif not self._encoding.startswith("utf") and encodings.shows_utf8(head):
+            self.warnings.append(
+                f"read as {self._encoding}, as --encoding says, but it looks UTF-8"
+            )
 
     def ranges(self) -> list[tuple[int, int]]:
         if not self._seekable:
@@ -46,7 +61,17 @@ class TextReader(Reader):
 
     def owned(self, start: int, end: int, size: int) -> Iterator[bytes]:
         """The lines of the records that belong to a range."""
-        return self.lines(self._boundary(start), self._boundary(end), size)
+        return map(self.recoded, self.lines(self._boundary(start), self._boundary(end), size))
+
+    def recoded(self, lines: bytes) -> bytes:
+        return type(lines)(encodings.from_windows_1252(lines)) if self._western else lines
+
+    def noting_a_cut(self, block: Block, lines: bytes) -> Block:
+        """`lines` are the last that went into the block."""
+        if not (isinstance(lines, _Unended) and block.malformed):
+            return block
+        cut = f"{self.file}: it ends in the middle of a row, so it may be cut off."
+        return block._replace(warnings={*block.warnings, cut})
 
     def _boundary(self, offset: int) -> int:
         if offset <= self.first:
@@ -63,21 +88,22 @@ class TextReader(Reader):
     def lines(self, start: int, end: int = _TO_THE_END, size: int = PEEK) -> Iterator[bytes]:
         """Blocks of about `size` bytes that each end with a line feed."""
         held: list[bytes] = []
-        offset = start
+        offset, length = start, 0
         for chunk in self._decoded(start, end, size):
             cut = chunk.rfind(b"\n") + 1
+            if length + (chunk.find(b"\n") if cut else len(chunk)) > sizes.LONGEST_LINE:
+                raise UserError(
+                    f"{self.file} has a line of over {sizes.LONGEST_LINE // sizes.MB} MB, the "
+                    f"limit for a row, near byte {offset:,}. Is it a {self.file.format} file?"
+                )
             if cut:
                 block = b"".join([*held, memoryview(chunk)[:cut]])
-                held, offset = [], offset + len(block)
+                held, offset, length = [], offset + len(block), 0
                 yield block
             held.append(chunk[cut:])
-            if not cut and sum(map(len, held)) > sizes.LONGEST_LINE:
-                raise UserError(
-                    f"{self.file} has a line of over {sizes.LONGEST_LINE // sizes.MB} MB, "
-                    f"near byte {offset:,}. Is it a {self.file.format} file?"
-                )
-        if any(held):
-            yield b"".join([*held, b"\n"])
+            length += len(chunk) - cut
+        if length:
+            yield _Unended(b"".join([*held, b"\n"]))
 
     def _decoded(self, start: int, end: int, size: int) -> Iterator[bytes]:
         if self._seekable:

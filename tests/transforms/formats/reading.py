@@ -26,6 +26,10 @@ class Read(NamedTuple):
     def reasons(self):
         return [(row["source_row"], row["reason"]) for row in self.rejects]
 
+    @property
+    def warnings(self):
+        return "\n".join(sorted(self.tally.all_of("warning")))
+
     def __getitem__(self, name):
         return (self.written if name in self.written.schema.names else self.batch)[name].to_pylist()
 

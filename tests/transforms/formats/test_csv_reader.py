@@ -7,6 +7,7 @@ import pytest
 
 from rollsift.errors import UserError
 from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.formats.csv_reader import CsvReader
 from rollsift.transforms.formats.sources import list_files
 from tests.support import write_jsonl, write_parquet
@@ -17,7 +18,7 @@ PIECES = ["a", "é猫", " ", ",", "\t", '"', '""', "\n", "\r\n", "\n7,b,c\n", '"
 
 def records(path, block=1 << 20):
     """Each record's fields, or None for a malformed one."""
-    reader = CsvReader(list_files(path, Kind.PROMPT)[0], "utf-8")
+    reader = CsvReader(list_files(path, Kind.PROMPT)[0], ReadSettings())
     found = []
     for start, end in reader.ranges():
         for part in reader.read(start, end, block):
@@ -40,7 +41,9 @@ def by_the_rules(text, width):
             found.append(None)
             lines = lines[1:]
             continue
-        found += [row if len(row) == width else None] if row else []
+        text = "".join(lines[: reader.line_num]) if len(row) != width else "".join(row)
+        blank = not text.strip(",\r\n" * (len(row) != width))
+        found += [] if blank else [row if len(row) == width else None]
         lines = lines[reader.line_num :]
     return found
 
@@ -62,7 +65,8 @@ def test_any_ranges_give_the_rows_that_pythons_csv_wrote(tmp_path, monkeypatch, 
     path = tmp_path / f"a.{'ct'[tabs]}sv{suffix}"
     put(path, compressed(data, codec) if codec else data)
     set_sizes(monkeypatch, RANGE=rng.randrange(5, 120))
-    assert records(path, rng.choice([3, 40, 1000])) == rows
+    filled = [row for row in rows if width == 1 or "".join(row).strip(" \t")]
+    assert records(path, rng.choice([3, 40, 1000])) == filled
 
 
 @pytest.mark.parametrize("seed", range(120))
@@ -114,6 +118,7 @@ def test_an_empty_or_header_only_file_has_no_rows(tmp_path, content):
 def test_unnamed_and_repeated_columns_all_come_through(tmp_path):
     found = read_prompts(put(tmp_path / "a.csv", ",caption,x,x\n0,cat,a,b\n"))
     assert found.rows == [{"column_1": 0, "prompt": "cat", "x": "a", "x_4": "b"}]
+    assert "a further column 'x' was named 'x_4'" in found.warnings
 
 
 @pytest.mark.parametrize(

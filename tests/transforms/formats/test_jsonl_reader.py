@@ -1,4 +1,6 @@
+import itertools
 import json
+import math
 import random
 
 import pytest
@@ -6,7 +8,7 @@ import pytest
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns
 from tests.support import write_jsonl
-from tests.transforms.formats.reading import put, read, read_prompts, set_sizes
+from tests.transforms.formats.reading import compressed, put, read, read_prompts, set_sizes
 
 BROKEN = [
     *('{"prompt": "cut', "[1]", "null", "words", '{"prompt": "a"}{"prompt": "b"}', '{"prompt":'),
@@ -64,9 +66,112 @@ def test_a_broken_line_costs_one_row(tmp_path, any_blocks, line):
     assert (found["prompt"], found.reasons) == (["x", "y"], [(2, "malformed_row")])
 
 
-def test_indented_json_is_an_error(tmp_path):
-    with pytest.raises(UserError, match="has no readable row"):
-        read_prompts(put(tmp_path / "a.jsonl", json.dumps([{"prompt": "a"}], indent=2)))
+@pytest.mark.parametrize("seed", range(40))
+def test_an_array_or_indented_objects_are_read_as_lines_are(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    pieces = ["\\", '"', "[", "]", "{", "}", ",", "\n", " ", "é", "\\\\"]
+    rows = [
+        {"prompt": "p" + "".join(rng.choices(pieces, k=5)), "x": [{"y": [n, 1]}]} for n in range(9)
+    ]
+    text = rng.choice(
+        [
+            json.dumps(rows),
+            json.dumps(rows, indent=2, ensure_ascii=False).replace("\n", "\r\n"),
+            json.dumps(rows[:4]) + "\n" + json.dumps(rows[4:]),
+            "".join(json.dumps(row, indent=1) for row in rows),
+            "\r".join(map(json.dumps, rows)),
+            "\n".join(map(json.dumps, rows)),
+        ]
+    )
+    data = text.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16"]))
+    name = rng.choice(["a.json", "a.jsonl", "a.json.gz"])
+    set_sizes(monkeypatch, RANGE=50, BLOCK=rng.choice([1, 7, 9999]))
+    found = read_prompts(put(tmp_path / name, compressed(data, "gzip") if "gz" in name else data))
+    assert (found.rows, found.rejects) == (rows, [])
+
+
+def test_an_odd_item_of_an_array_costs_one_row_and_a_cut_off_array_is_an_error(tmp_path):
+    text = '[{"prompt": "a"}, 7, {"prompt": "line\nbreak"}, {"prompt": "b"},]'
+    found = read_prompts(put(tmp_path / "a.json", text))
+    assert (found["prompt"], [row for row, _ in found.reasons]) == (["a", "b"], [2, 3])
+    assert read_prompts(put(tmp_path / "a.json", "[]\n")).rows == []
+    with pytest.raises(UserError, match=r"a\.json ends inside its JSON"):
+        read_prompts(put(tmp_path / "a.json", text[:-5]))
+
+
+def test_a_folder_leaves_out_its_json_files_and_says_how_to_take_them(tmp_path):
+    put(tmp_path / "a.json", '[{"prompt": "a"}]')
+    with pytest.raises(UserError, match=r"\*\.json' takes"):
+        read_prompts(tmp_path)
+    assert read_prompts(tmp_path / "*.json")["prompt"] == ["a"]
+
+
+def test_nan_is_a_missing_value_of_any_type(tmp_path, any_blocks):
+    row = {"prompt": "p", "response": "r", "score": 0.5, "images": ["a.png"], "m": {"x": 0.5}}
+    rows = [row, *(row | {name: math.nan} for name in ("score", "images", "response"))]
+    found = read(write_jsonl(tmp_path / "a.jsonl", [*rows, row | {"m": {"x": math.nan}}]))
+    assert found.rows == [
+        row,
+        row | {"score": None},
+        row | {"images": None},
+        row | {"m": {"x": None}},
+    ]
+    assert found.reasons == [(4, "no_response")]
+
+
+MIXES = [
+    ([True, 1, "x"], ["true", "1", "x"]),
+    ([False, 0.5], ["false", "0.5"]),
+    ([2**53 + 1, 0.5, 3], [str(2**53 + 1), "0.5", "3"]),
+    ([[-(2**60) - 1], [0.5]], [[str(-(2**60) - 1)], ["0.5"]]),
+    ([2**53, 0.5], [2.0**53, 0.5]),
+    ([2**60 + 1, 3], [2**60 + 1, 3]),
+    ([{"a": 2**60, "b": 1}, {"a": 1, "b": 0.5}], [{"a": 2**60, "b": 1.0}, {"a": 1, "b": 0.5}]),
+]
+
+
+@pytest.mark.parametrize(("values", "written"), MIXES)
+def test_a_mix_loses_nothing_in_any_order_and_any_blocks(tmp_path, any_blocks, values, written):
+    for order in itertools.permutations(range(len(values))):
+        rows = [{"prompt": "p", "answer": values[n]} for n in order]
+        apart = [write_jsonl(tmp_path / f"{n}.jsonl", [row]) for n, row in enumerate(rows)]
+        for source in (write_jsonl(tmp_path / "a.jsonl", rows), apart):
+            found, wanted = read_prompts(source), repr([written[n] for n in order])
+            assert repr(found["answer"]) == repr(found[columns.GROUND_TRUTH]) == wanted
+
+
+def test_text_beside_parts_becomes_one_text_part_in_any_order(tmp_path, any_blocks):
+    def text(words):
+        return [{"type": "text", "text": words}]
+
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+    forms = [("hi", text("hi")), ([image, *text("what?")],) * 2, ([], []), (["a"], text("a"))]
+    for order in itertools.permutations(forms):
+        given, wanted = (
+            [{"prompt": [{"role": "user", "content": content}]} for content in contents]
+            for contents in zip(*order, strict=True)
+        )
+        assert without_nulls(read_prompts(write_jsonl(tmp_path / "a.jsonl", given)).rows) == wanted
+
+
+def test_the_first_response_after_a_head_of_nulls_sets_the_shape(tmp_path, any_blocks):
+    pairs = [(None, None), ([], []), (["a", "b"], [1, 0]), ("c", [1]), (["d"], [2])]
+    rows = [{"prompt": "p", "response": response, "score": score} for response, score in pairs]
+    found = read(write_jsonl(tmp_path / "a.jsonl", rows))
+    assert (found["response"], found["score"]) == (["a", "b", "d"], [1, 0, 2])
+    assert found.reasons == [(1, "no_response"), (2, "no_response"), (4, "malformed_row")]
+
+
+def test_of_usual_names_that_appear_late_each_row_takes_the_first_it_has(tmp_path, any_blocks):
+    late = [{}, {"solution": "s"}, {"answer": "a"}, {"solution": "t", "answer": "b"}]
+    found = read_prompts(write_jsonl(tmp_path / "a.jsonl", [{"prompt": "p"} | x for x in late]))
+    assert found[columns.GROUND_TRUTH] == [None, "s", "a", "b"]
+
+
+def test_ever_new_columns_are_refused(tmp_path):
+    rows = [{"prompt": "p", f"key {number}": 1} for number in range(2001)]
+    with pytest.raises(UserError, match=r"a\.jsonl, the rows have over 2,000 different columns"):
+        read_prompts(write_jsonl(tmp_path / "a.jsonl", rows))
 
 
 @pytest.mark.parametrize(

@@ -50,14 +50,14 @@ def test_no_rows_still_give_a_bucket_with_their_columns(tmp_path):
     assert span.load_sorted() == pa.record_batch({"x": pa.array([], pa.int8())})
 
 
-def test_a_group_stays_whole_when_a_late_row_turns_its_prompt_into_text(
+def test_a_group_stays_whole_when_a_late_row_turns_its_text_into_parts(
     rollsift, tmp_path, monkeypatch
 ):
     def rollout(content):
         return {"prompt": [{"role": "user", "content": content}], "response": "r", "score": 1}
 
-    parts = [rollout([{"type": "text", "text": f"q{number}"}]) for number in range(20)]
-    path = write_jsonl(tmp_path / "a.jsonl", [*parts, *parts, rollout("plain")])
+    texts = [rollout(f"q{number}") for number in range(20)]
+    path = write_jsonl(tmp_path / "a.jsonl", [*texts, *texts, rollout([{"type": "image"}])])
     set_sizes(monkeypatch, SAMPLE=1, BLOCK=path.stat().st_size * 2 // 3, RUN=1, BUCKET=4000)
     run = rollsift("run", "--rollouts", path, "--k", "all")
     assert sorted(group["size"] for group in run.groups) == [1] + [2] * 20

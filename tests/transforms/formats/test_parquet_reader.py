@@ -93,3 +93,16 @@ def test_text_that_is_not_utf8_costs_its_row_alone(tmp_path):
     for values in (text, pa.ListArray.from_arrays([0, 1, 2, 3], text)):
         found = read(write_columns(tmp_path / "a.parquet", x=values))
         assert (found["response"], found.reasons) == (["a", "c"], [(2, "malformed_row")])
+
+
+def test_nesting_and_rows_beyond_the_limits_are_refused_from_the_footer(tmp_path, monkeypatch):
+    def nested(depth):
+        return [nested(depth - 1)] if depth else 1
+
+    row = {"prompt": "p", "response": "r", "x": nested(29)}
+    assert read(write_parquet(tmp_path / "a.parquet", [row])).rows == [row]
+    with pytest.raises(UserError, match="'x' is nested more than 30 deep"):
+        read(write_parquet(tmp_path / "a.parquet", [row | {"x": nested(30)}]))
+    set_sizes(monkeypatch, LONGEST_LINE=1 << 20)
+    with pytest.raises(UserError, match="rows of over 1 MB"):
+        read(write_parquet(tmp_path / "a.parquet", [row | {"response": "r" * (2 << 20)}]))

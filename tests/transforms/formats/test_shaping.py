@@ -5,6 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollsift.transforms.core import columns
+from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.settings import ReadSettings
+from rollsift.transforms.formats.plan import SourcePlan, read_range
 from tests.support import write_jsonl, write_parquet
 from tests.transforms.formats.reading import put, read, read_prompts, set_sizes
 
@@ -116,6 +119,33 @@ def test_the_last_turn_of_messages_is_the_response(file):
     found = read(file(*({"messages": chat} for chat in chats)))
     assert found.rows == [{"prompt": [USER, ANSWER, USER], "response": "a"}]
     assert found.reasons == [(2, "no_response"), *((row, "empty_prompt") for row in (3, 4, 5))]
+
+
+def test_a_last_turn_of_text_parts_is_text(tmp_path, any_blocks):
+    texts = [{"type": "text", "text": text} for text in "bc"]
+    contents = ["a", texts, [{"type": "image", "image": "x.png"}]]
+    rows = [{"messages": [USER, ANSWER | {"content": content}]} for content in contents]
+    found = read(write_jsonl(tmp_path / "a.jsonl", [*rows, {"messages": None}]))
+    assert found["response"] == ["a", "bc"]
+    assert found.reasons == [(3, "malformed_row"), (4, "empty_prompt")]
+
+
+def test_one_row_of_many_responses_is_cut_into_batches(file, monkeypatch):
+    set_sizes(monkeypatch, BLOCK=10_000)
+    row = {"prompt": "p" * 1000, "responses": list(map(str, range(100))), "n": list(range(100))}
+    path = file(row)
+    (part,) = SourcePlan(path, Kind.ROLLOUT, ReadSettings(), False).ranges
+    assert max(len(outcome.kept or ()) for outcome in read_range(part)) <= 10
+    assert (read(path)["response"], read(path)["n"]) == (row["responses"], row["n"])
+
+
+def test_files_that_spell_a_column_differently_fill_one_column(tmp_path):
+    put(tmp_path / "a.csv", "caption,motion_score\na,1\n")
+    put(tmp_path / "b.csv", "Motion Score ,CAPTION\n2,b\n")
+    assert read_prompts(tmp_path, min={"motion_score": 1}).rows == [
+        {"prompt": "a", "motion_score": 1},
+        {"prompt": "b", "motion_score": 2},
+    ]
 
 
 def test_messages_beside_a_prompt_give_their_last_turn_and_stay(file):

@@ -20,11 +20,80 @@ def test_a_byte_order_mark_gives_the_encoding(tmp_path, monkeypatch, extension, 
 
 
 @pytest.mark.parametrize("extension", TEXTS)
-def test_another_encoding_needs_its_flag(tmp_path, extension):
+def test_windows_1252_is_read_with_a_warning_that_its_flag_ends(tmp_path, extension):
     path = put(tmp_path / f"a.{extension}", TEXTS[extension].encode("cp1252"))
-    assert read_prompts(path, encoding="cp1252")["prompt"] == ["café", "naïve"]
+    named, guessed = read_prompts(path, encoding="cp1252"), read_prompts(path)
+    assert named["prompt"] == guessed["prompt"] == ["café", "naïve"]
+    assert named.warnings == ""
+    assert f"a.{extension}: not UTF-8, so read as Windows-1252" in guessed.warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "codec"),
+    [("盒子里的猫 in a box", "gbk"), ("кот на крыше", "cp1251"), ("ネコのイラスト", "shift_jis")],
+)
+def test_other_scripts_are_not_taken_for_windows_1252(tmp_path, text, codec):
+    path = put(tmp_path / "a.txt", text.encode(codec))
     with pytest.raises(UserError, match="--encoding"):
         read_prompts(path)
+    assert read_prompts(path, encoding=codec)["prompt"] == [text]
+
+
+@pytest.mark.parametrize("data", [b"caf\xc3\xa9\nna\xefve\n", b"cafe\nna\xc3"])
+def test_damaged_utf8_is_not_taken_for_windows_1252(tmp_path, data):
+    found = read_prompts(put(tmp_path / "a.txt", data))
+    assert (found.reasons, found.warnings) == ([(2, "malformed_row")], "")
+
+
+def test_utf8_far_into_a_windows_1252_file_is_not_garbled(tmp_path):
+    data = b"caf\xe9\n" + b"#" * 300_000 + "\nnaïve\n".encode()
+    assert read_prompts(put(tmp_path / "a.txt", data))["prompt"] == ["café", "naïve"]
+
+
+def test_a_flag_that_would_garble_utf8_is_warned_of(tmp_path):
+    found = read_prompts(put(tmp_path / "a.txt", "café"), encoding="cp1252")
+    assert "but it looks UTF-8" in found.warnings
+
+
+@pytest.mark.parametrize("extension", TEXTS)
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
+def test_utf16_needs_no_mark(tmp_path, extension, codec):
+    path = put(tmp_path / f"a.{extension}", TEXTS[extension].encode(codec))
+    assert read_prompts(path)["prompt"] == ["café", "naïve"]
+
+
+@pytest.mark.parametrize("extension", TEXTS)
+def test_concatenated_files_lose_their_marks(tmp_path, any_blocks, extension):
+    path = put(tmp_path / f"a.{extension}", ("\ufeff" + TEXTS[extension]) * 2)
+    assert read_prompts(path)["prompt"] == ["café", "naïve"] * 2
+
+
+@pytest.mark.parametrize(
+    ("data", "advice"),
+    [
+        (compressed(b"cat\n", "gzip"), "Add .gz"),
+        (compressed(b"cat\n", "zstd"), "Add .zst"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 5\n", "git lfs pull"),
+    ],
+)
+def test_a_file_that_is_something_else_is_named_for_what_it_is(tmp_path, data, advice):
+    with pytest.raises(UserError, match=advice):
+        read_prompts(put(tmp_path / "a.txt", data))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "caption,x\ncat,1\ndo"),
+        ("a.csv", 'x,caption\n1,cat\n2,"do'),
+        ("a.jsonl", '{"caption": "cat"}\n{"caption": "do'),
+    ],
+)
+def test_a_cut_off_last_line_costs_one_row_and_is_warned_of(tmp_path, any_blocks, name, text):
+    found = read_prompts(put(tmp_path / name, text))
+    assert (found["prompt"], found.reasons) == (["cat"], [(2, "malformed_row")])
+    assert "may be cut off" in found.warnings
+    assert read_prompts(put(tmp_path / name, text + "\n")).warnings == ""
 
 
 def test_bytes_outside_the_encoding_cost_their_row_alone(tmp_path):
