@@ -64,3 +64,13 @@ def places_of(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def make_lists(items: pa.Array, lengths: np.ndarray, missing: pa.Array | None = None) -> pa.Array:
     offsets = pa.array(np.append(0, np.cumsum(lengths)), pa.int32())
     return pa.ListArray.from_arrays(offsets, items, mask=missing)
+
+
+def with_items(lists: pa.Array, items: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The same lists around other items. Arrow's cast breaks items that have a null-typed field."""
+    lengths, missing = lengths_of(lists), lists.is_null()
+    if pa.types.is_large_list(kind):
+        offsets = np.append(0, np.cumsum(lengths))
+        return pa.LargeListArray.from_arrays(offsets, items, kind, mask=missing)
+    made = make_lists(items, lengths, missing)
+    return made if made.type == kind else made.cast(kind)

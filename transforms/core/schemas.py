@@ -15,8 +15,8 @@ from rollsift.transforms.core.kinds import (
     is_list,
     is_number,
     is_text,
-    lengths_of,
     make_lists,
+    with_items,
 )
 
 # An object with more keys is a table, such as one of log-probabilities by token. A field for each
@@ -81,17 +81,14 @@ def widest(
         return pa.null()
     if all(kind == kinds[0] for kind in kinds):
         return kinds[0]
-    if path[-1:] == (parts.CONTENT,) and _needs_parts(kinds):
-        items = [kind.value_type if is_list(kind) else kind for kind in kinds]
-        items = [k if pa.types.is_struct(k) else parts.TEXT_PART for k in items if k != pa.null()]
-        return pa.list_(widest(items, marks, path))
     if all(map(is_list, kinds)):
         return pa.list_(widest([kind.value_type for kind in kinds], marks, path))
     if all(map(pa.types.is_struct, kinds)):
-        fields = [
-            (name, widest([field.type for field in seen], marks, (*path, name)))
-            for name, seen in _by_name([list(kind) for kind in kinds]).items()
-        ]
+        fields = []
+        for name, seen in _by_name([list(kind) for kind in kinds]).items():
+            inner = [field.type for field in seen if field.type != pa.null()]
+            inner = _as_parts(inner) if name == parts.CONTENT else inner
+            fields.append((name, widest(inner, marks, (*path, name))))
         return pa.struct(fields) if len(fields) <= _MOST_KEYS else pa.string()
     if any(map(is_bytes, kinds)) and not any(map(pa.types.is_nested, kinds)):
         return pa.large_binary()
@@ -103,12 +100,13 @@ def widest(
     return pa.string()
 
 
-def _needs_parts(kinds: Sequence[pa.DataType]) -> bool:
-    """Whether content of these types is of several forms: text, an object, or a list of either."""
-    lists = set(map(is_list, kinds))
+def _as_parts(kinds: list[pa.DataType]) -> list[pa.DataType]:
+    """Content of several forms (text, an object, a list of either) becomes lists of parts."""
     items = [kind.value_type if is_list(kind) else kind for kind in kinds]
-    objects = {pa.types.is_struct(kind) for kind in items if kind != pa.null()}
-    return len(lists) > 1 or len(objects) > 1
+    items = [kind for kind in items if kind != pa.null()]
+    if len(set(map(is_list, kinds))) < 2 and len(set(map(pa.types.is_struct, items))) < 2:
+        return kinds
+    return [pa.list_(kind if pa.types.is_struct(kind) else parts.TEXT_PART) for kind in items]
 
 
 def _large_at(path: Path) -> bytes:
@@ -176,7 +174,7 @@ def widen(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_list(kind):
         array = array if is_list(array.type) else parts.lists_of_one(array)
         items = widen(array.flatten(), kind.value_type)
-        return make_lists(items, lengths_of(array), array.is_null()).cast(kind)
+        return with_items(array, items, kind)
     if pa.types.is_struct(kind):
         array = array if pa.types.is_struct(array.type) else parts.text_parts(as_text(array))
         have = dict(zip((field.name for field in array.type), array.flatten(), strict=True))

@@ -51,7 +51,8 @@ class CsvReader(TextReader):
         )
         self._decimal_commas: list[str] = []
         if self._names:
-            rows = self._parse(self.recoded(self._head()), final=True)[0].batch
+            block = self._parse(self.recoded(self._head()), final=True)[0]
+            rows = self._cleaned(block, b"").batch
             semicolons = self._grammar.delimiter == b";"
             self._decimal_commas = csv_cleaning.columns_with_decimal_commas(rows, semicolons)
 

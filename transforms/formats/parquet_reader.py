@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import schemas, sizes
+from rollsift.transforms.core import kinds, schemas, sizes
 from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.formats.reader import Block, Reader
 from rollsift.transforms.formats.sources import SourceFile
@@ -73,9 +73,7 @@ class ParquetReader(Reader):
         return min(most, max(1, block_bytes // max(self._row_bytes, stored)))
 
     def _as_planned(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = [
-            array.cast(kind) for array, kind in zip(batch.columns, self.schema.types, strict=True)
-        ]
+        arrays = list(map(_cast, batch.columns, self.schema.types))
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     @contextlib.contextmanager
@@ -110,6 +108,17 @@ def _faults(batch: pa.RecordBatch, start: int = 0) -> dict[int, str]:
         low, high = map(batch.take, np.array_split(np.arange(batch.num_rows), 2))
         return _faults(low, start) | _faults(high, start + low.num_rows)
     return {}
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type == kind:
+        return array
+    if kinds.is_list(kind):
+        return kinds.with_items(array, _cast(array.flatten(), kind.value_type), kind)
+    if pa.types.is_struct(kind):
+        inner = list(map(_cast, array.flatten(), (field.type for field in kind)))
+        return pa.StructArray.from_arrays(inner, fields=list(kind), mask=array.is_null())
+    return array.cast(kind)
 
 
 def _depth(kind: pa.DataType) -> int:

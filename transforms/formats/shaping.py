@@ -216,9 +216,13 @@ def _carry_fields(
 
 def _late(schema: pa.Schema, name: str, layout: Layout) -> list[fields.Path]:
     """Columns of JSON Lines may first appear beyond the sample. Each row takes the first it has."""
-    theirs = [field for field in schema if not columns.marked(field, columns.ORIGINAL_NAME)]
-    theirs.sort(key=lambda field: field.name)
-    paths = (fields.find([field], usual) for usual in fields.USUAL_NAMES[name] for field in theirs)
+    usual = fields.USUAL_NAMES[name]
+    starts = tuple(fields.normalise(each).partition(".")[0] for each in usual)
+    alike = [
+        schema.field(n) for n in sorted(schema.names) if fields.normalise(n).startswith(starts)
+    ]
+    theirs = [field for field in alike if not columns.marked(field, columns.ORIGINAL_NAME)]
+    paths = (fields.find([field], each) for each in usual for field in theirs)
     return [path for path in paths if path and path not in layout.paths.values()]
 
 

@@ -99,6 +99,7 @@ def test_a_damaged_file_gives_the_same_in_ranges_as_whole(tmp_path, monkeypatch,
         ('caption, x\n"cat", "0.5"\ndog, 2\n', "the space after each delimiter"),
         ('caption, x\ncat, 0.5\n"dog","2"\n', "the space after each delimiter"),
         ("caption;x\ncat;0,5\ndog;2\n", "Commas in the column 'x' were read as decimal points"),
+        ("caption;x\ncat;0,5\n" + "caption;x\n" * 3 + "dog;2\n", "read as decimal points"),
         ('caption,x\ncat,"0,5"\ndog,2\n', "read as decimal points"),
     ],
 )

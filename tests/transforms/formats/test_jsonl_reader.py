@@ -140,6 +140,41 @@ def test_a_mix_loses_nothing_in_any_order_and_any_blocks(tmp_path, any_blocks, v
             assert repr(found["answer"]) == repr(found[columns.GROUND_TRUTH]) == wanted
 
 
+def comparable(value, in_text=False):
+    """Inside JSON text, a number may have become text first, where it was mixed with some."""
+    if isinstance(value, str) and value.startswith(("[", "{")):
+        inner = comparable(json.loads(value), in_text=True)
+        return inner if in_text else ("text", inner)
+    if isinstance(value, dict):
+        return {key: comparable(item, in_text) for key, item in value.items()}
+    if isinstance(value, list):
+        return [comparable(item, in_text) for item in value]
+    return json.dumps(value).strip('"' * in_text)
+
+
+def anything(rng, depth=0):
+    form = rng.choice(["plain", "plain", "list", "object"] if depth < 3 else ["plain"])
+    if form == "list":
+        return [anything(rng, depth + 1) for _ in range(rng.randrange(3))]
+    if form == "object":
+        return {key: anything(rng, depth + 1) for key in rng.sample(["a", "b"], rng.randrange(3))}
+    return rng.choice([None, None, True, 1, 0.5, 2.0, 2**60 + 1, math.nan, "x"])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_values_of_any_types_come_out_the_same_in_any_blocks(tmp_path, monkeypatch, seed):
+    rng = random.Random(seed)
+    rows = [
+        {"prompt": [{"role": "user", "content": anything(rng, 1)}], "x": anything(rng)}
+        | {"y": [anything(rng, 2)], "z": {"a": anything(rng, 3)}}
+        for _ in range(4)
+    ]
+    path = write_jsonl(tmp_path / "a.jsonl", rows)
+    whole = read_prompts(path).rows
+    set_sizes(monkeypatch, SAMPLE=1, BLOCK=rng.choice([1, 250]))
+    assert comparable(read_prompts(path).rows) == comparable(whole)
+
+
 def test_text_beside_parts_becomes_one_text_part_in_any_order(tmp_path, any_blocks):
     def text(words):
         return [{"type": "text", "text": words}]

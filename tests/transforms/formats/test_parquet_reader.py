@@ -106,3 +106,15 @@ def test_nesting_and_rows_beyond_the_limits_are_refused_from_the_footer(tmp_path
     set_sizes(monkeypatch, LONGEST_LINE=1 << 20)
     with pytest.raises(UserError, match="rows of over 1 MB"):
         read(write_parquet(tmp_path / "a.parquet", [row | {"response": "r" * (2 << 20)}]))
+
+
+@pytest.mark.parametrize("lists", [pa.list_, pa.large_list])
+@pytest.mark.parametrize("role", [pa.string(), pa.dictionary(pa.int32(), pa.string())])
+def test_messages_with_a_key_that_is_always_null_are_read_and_widened(tmp_path, lists, role):
+    turn = {"role": "user", "content": "q", "tool_calls": None}
+    kind = lists(pa.struct({"role": role, "content": pa.string(), "tool_calls": pa.null()}))
+    pq.write_table(pa.table({"prompt": pa.array([[turn] * 3], kind)}), tmp_path / "a.parquet")
+    assert read_prompts(tmp_path)["prompt"] == [[turn] * 3]
+    write_parquet(tmp_path / "b.parquet", [{"prompt": [turn | {"name": "n"}]}])
+    wanted = [[turn | {"name": None}] * 3, [turn | {"name": "n"}]]
+    assert read_prompts(tmp_path)["prompt"] == wanted
