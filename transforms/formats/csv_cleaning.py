@@ -58,7 +58,8 @@ def without_non_rows(block: Block, header: Sequence[str], file: str) -> Block:
 def columns_with_decimal_commas(head: pa.RecordBatch, semicolons: bool) -> list[str]:
     """The columns of numbers, if this file writes a half as 0,5.
 
-    1,234 could be a thousand, and so proves nothing. Semicolons do, unless there is a 0.5.
+    Two of three signs must say so: semicolons, a number like 0,5 (1,234 could be a thousand), and
+    no number like 0.5.
     """
     numeric, commas, points = [], False, False
     for name, values in zip(head.schema.names, head.columns, strict=True):
@@ -68,7 +69,7 @@ def columns_with_decimal_commas(head: pa.RecordBatch, semicolons: bool) -> list[
             numeric.append(name)
             commas |= (with_comma & ~_match(values, _THOUSANDS % ",")).any()
             points |= (number & _match(values, r"\.") & ~_match(values, _THOUSANDS % r"\.")).any()
-    return numeric if commas or (semicolons and not points) else []
+    return numeric if sum((semicolons, commas, not points)) >= 2 else []
 
 
 def with_decimal_points(block: Block, names: Collection[str]) -> Block:

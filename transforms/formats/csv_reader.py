@@ -50,7 +50,7 @@ class CsvReader(TextReader):
             pa.field(n, pa.string(), metadata=marks) for n in self.distinct_names(self._names)
         )
         self._decimal_commas: list[str] = []
-        if self._names:
+        if self._names and self._grammar.delimiter != b",":  # there, "3,7" is more likely a pair
             block = self._parse(self.recoded(self._head()), final=True)[0]
             rows = self._cleaned(block, b"").batch
             semicolons = self._grammar.delimiter == b";"

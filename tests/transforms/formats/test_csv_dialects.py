@@ -100,7 +100,7 @@ def test_a_damaged_file_gives_the_same_in_ranges_as_whole(tmp_path, monkeypatch,
         ('caption, x\ncat, 0.5\n"dog","2"\n', "the space after each delimiter"),
         ("caption;x\ncat;0,5\ndog;2\n", "Commas in the column 'x' were read as decimal points"),
         ("caption;x\ncat;0,5\n" + "caption;x\n" * 3 + "dog;2\n", "read as decimal points"),
-        ('caption,x\ncat,"0,5"\ndog,2\n', "read as decimal points"),
+        ("caption\tx\ncat\t0,5\ndog\t2\n", "read as decimal points"),
     ],
 )
 def test_whatever_was_skipped_or_guessed_is_warned_of(tmp_path, any_blocks, text, warning):
@@ -162,6 +162,8 @@ def test_skipped_rows_do_not_move_a_malformed_rows_number(tmp_path, any_blocks):
         (";", ["4,512"], [4.512]),
         (";", ["1,234", "0.5"], ["1,234", "0.5"]),
         ("\t", ["1,234"], ["1,234"]),
+        ("\t", ["3,7", "0.5"], ["3,7", "0.5"]),
+        (",", ['"1920,1080"'], ["1920,1080"]),
         (";", ["a", "b", "1,5"], ["a", "b", "1,5"]),
     ],
 )
