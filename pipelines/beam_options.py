@@ -1,4 +1,4 @@
-"""Checks the flags that go to Beam, and chooses the local runner's defaults."""
+"""Checks the flags that go to Beam, and chooses each runner's defaults."""
 
 import argparse
 import difflib
@@ -6,19 +6,30 @@ import os
 from collections.abc import Collection
 
 from apache_beam.options.pipeline_options import (
+    DebugOptions,
     DirectOptions,
+    GoogleCloudOptions,
     PipelineOptions,
+    PortableOptions,
     StandardOptions,
+    TestOptions,
     _BeamArgumentParser,
 )
 
 from rollsift.errors import UserError
+from rollsift.pipelines import dataflow, flink
+from rollsift.transforms.cluster import DATAFLOW, FLINK, Workers, runner_name
 from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.rewards.machine import cores
 
 # DirectRunner first tries to download Prism. This is the same engine without that.
 LOCAL_RUNNER = "FnApiRunner"
 _LOCAL_NAMES = {"direct", "directrunner", "switchingdirectrunner", "fnapi", "fnapirunner"}
+# Beam learns of these only from the job server, when it submits the job.
+_OF_FLINKS_JOB_SERVER = (
+    *("--flink_conf_dir", "--execution_mode_for_batch"),
+    *("--number_of_execution_retries", "--execution_retry_delay"),
+)
 
 
 def beam_options(flags: list[str], our_flags: Collection[str]) -> PipelineOptions:
@@ -39,6 +50,39 @@ def beam_options(flags: list[str], our_flags: Collection[str]) -> PipelineOption
     return options
 
 
+def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collection[str]) -> None:
+    """Names all that the runner lacks at once, before Beam is asked to do anything."""
+    runner, portable = runner_name(options), options.view_as(PortableOptions)
+    lacks: list[str] = []
+    if runner == DATAFLOW:
+        lacks += dataflow.lacks(options, urls)
+    if runner == FLINK:
+        lacks += flink.lacks(options)
+    if runner == "portable" and not portable.job_endpoint:
+        lacks.append("--job_endpoint HOST:PORT")
+    if lacks:
+        listed = "".join(f"\n  {redact(lack)}" for lack in lacks)
+        raise UserError(f"--runner {options.view_as(StandardOptions).runner} needs:{listed}")
+    if runner == FLINK:
+        flink.choose_defaults(options, {flag.partition("=")[0] for flag in flags})
+    if runner == DATAFLOW:
+        dataflow.stage(options, urls)
+    elif Workers.of(options).are_remote or runner == FLINK:
+        # This list would be the only file that workers fetch from the launcher's disk.
+        options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+
+
+def is_dry_run(options: PipelineOptions) -> bool:
+    return runner_name(options) == DATAFLOW and bool(options.view_as(TestOptions).dry_run)
+
+
+def saved_as(options: PipelineOptions) -> str | None:
+    """Where Beam will write the job, if it is asked to do that instead of running it."""
+    if runner_name(options) == DATAFLOW:
+        return options.view_as(GoogleCloudOptions).template_location
+    return None if is_local(options) else options.view_as(PortableOptions).output_executable_path
+
+
 def is_local(options: PipelineOptions) -> bool:
     return options.view_as(StandardOptions).runner == LOCAL_RUNNER
 
@@ -50,6 +94,8 @@ def _checked(flags: list[str], our_flags: Collection[str]) -> list[str]:
     )
     for kind in PipelineOptions.__subclasses__():
         kind._add_argparse_args(parser)
+    for name in _OF_FLINKS_JOB_SERVER:
+        parser.add_argument(name)
     actions = parser._option_string_actions
     checked = []
     for flag in flags:

@@ -62,6 +62,8 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
             from rollsift.pipelines.launch import launch  # Beam takes a second to import
 
             manifest = launch(job, stderr)
+        if manifest is None:
+            return 0
         with contextlib.suppress(BrokenPipeError):
             summary = summarise(manifest, redact(job.files.output), time.monotonic() - began)
             encoding = sys.stdout.encoding
@@ -70,6 +72,9 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
         say("interrupted; the same command goes on from here")
         return _INTERRUPTED
     except Exception as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # and the job goes on elsewhere
+            say(str(error))
+            return _INTERRUPTED
         if _debugging():
             traceback.print_exc(file=stderr)
         if isinstance(error, UserError | RunError | OSError):

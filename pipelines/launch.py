@@ -2,48 +2,71 @@
 
 import contextlib
 import json
-import re
 import threading
+import time
+from collections.abc import Callable
 from typing import Any, TextIO
 
 import apache_beam as beam
 import psutil
+from apache_beam.options.pipeline_options import PipelineOptions
 
 from rollsift.errors import RunError, UserError
 from rollsift.pipelines import graph
-from rollsift.pipelines.beam_options import beam_options, is_local
+from rollsift.pipelines.beam_options import (
+    beam_options,
+    is_dry_run,
+    is_local,
+    prepare_for_cluster,
+    saved_as,
+)
+from rollsift.pipelines.failures import explain
 from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.pipelines.lease import Lease
 from rollsift.pipelines.progress import Progress
 from rollsift.pipelines.resuming import describe, resume_or_begin
+from rollsift.pipelines.submission import Submission
+from rollsift.transforms.cluster import Workers
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.options import check
+from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.formats.output_folder import OutputFolder, read_manifest
 from rollsift.transforms.formats.saved_work import SavedWork
+from rollsift.transforms.formats.sources import entries_of
+from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.rewards import pools
 from rollsift.transforms.rewards.budget import OVER_BUDGET
+from rollsift.transforms.rewards.spec import models_of, servers_of
 
 _POLL = 0.1
 _TIME_TO_STOP = 5.0
-# A worker in another process reports an exception as the text of its traceback.
-_REPORTED = re.compile(r".*rollsift\.errors\.(UserError|RunError): (.*?) \[while running", re.S)
 
 
-def launch(job: Job, stderr: TextIO) -> dict[str, Any]:
-    """Returns the manifest."""
-    options = beam_options(job.beam_flags, job.config())
-    source = "prompts" if job.command == PROMPTS else "rollouts"
-    for name in (source, "output"):
-        check(getattr(job.files, name), f"rollsift {job.command} needs --{name}")
-    if job.select.device == "cuda" and is_local(options):
-        from rollsift.transforms.core.kernel import choose_device
+class LeftRunning(RunError):
+    """The launcher stops watching a job that goes on, so nothing may be cleaned up."""
 
-        choose_device(job.select.device)
+    def __init__(self, job: Submission, cause: BaseException) -> None:
+        interrupted = isinstance(cause, KeyboardInterrupt)
+        why = "interrupted" if interrupted else f"lost sight of the job ({_one_line(cause)})"
+        super().__init__(
+            f"{why}, but {job} {'goes' if job.id else 'may go'} on, and writes the manifest when "
+            "it is done. To stop it, cancel it there"
+        )
+
+
+def launch(job: Job, stderr: TextIO) -> dict[str, Any] | None:
+    """Returns the manifest, or None if Beam's flags ask for the job to be built and not run."""
+    options = _checked_options(job)
     MONITOR.reset()
     try:
         pipeline = beam.Pipeline(options=options)
     except (ValueError, ImportError) as error:
         raise UserError(f"Beam refuses its flags: {error}") from None
+    if is_dry_run(options):
+        graph.build(pipeline, job)
+        pipeline.run()
+        print("rollsift: the job can be built; a dry run submits nothing", file=stderr)
+        return None
     if manifest := _finish_cleaning_up(job):
         return manifest
     built = graph.build(pipeline, job)
@@ -55,19 +78,52 @@ def launch(job: Job, stderr: TextIO) -> dict[str, Any]:
             dead.remove()
         if resume_or_begin(saved, describe(job, built.files, built.reward_code)):
             print("rollsift: resuming, with the scores that were saved", file=stderr)
-        _run(pipeline, Progress(stderr), lease, is_local(options))
-    except BaseException as error:
+        if path := saved_as(options):
+            pipeline.run().wait_until_finish()
+            folder.clean_up()
+            print(f"rollsift: wrote the job to {redact(path)}, and did not run it", file=stderr)
+            return None
+        if submission := Submission.planned(options):
+            _submit(pipeline, submission, folder.work, lease, stderr)
+        else:
+            _run(pipeline, Progress(stderr), lease, is_local(options))
+    except LeftRunning:
+        raise
+    except BaseException as raised:
+        failure = explain(raised)
         if not saved.saved_files():
             saved.discard()
-        elif isinstance(error, RunError) and OVER_BUDGET in str(error):
+        elif isinstance(failure, RunError) and OVER_BUDGET in str(failure):
             saved.give_up()
         folder.clean_up(also_root=not existed)
-        raise
+        if failure is raised:
+            raise
+        raise failure from raised
     folder.clean_up()
     manifest = read_manifest(folder.root)
     if manifest is None:
         raise RunError(f"the pipeline ended, but {folder.root} has no manifest")
     return manifest
+
+
+def _checked_options(job: Job) -> PipelineOptions:
+    options = beam_options(job.beam_flags, job.config())
+    source = "prompts" if job.command == PROMPTS else "rollouts"
+    for name in (source, "output"):
+        check(getattr(job.files, name), f"rollsift {job.command} needs --{name}")
+    files = [
+        *(("--prompts", entry) for entry in entries_of(job.files.prompts or [])),
+        *(("--rollouts", entry) for entry in entries_of(job.files.rollouts or [])),
+        ("--output", job.files.output),
+    ]
+    prepare_for_cluster(options, job.beam_flags, [url for _, url in files])
+    workers = Workers.of(options)
+    workers.check_reach(files, models_of(job.score), servers_of(job.score))
+    if job.select.device == "cuda" and not workers.are_remote:
+        from rollsift.transforms.core.kernel import choose_device
+
+        choose_device(job.select.device)
+    return options
 
 
 def _finish_cleaning_up(job: Job) -> dict[str, Any] | None:
@@ -85,30 +141,68 @@ def _finish_cleaning_up(job: Job) -> dict[str, Any] | None:
     return manifest
 
 
-def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease, local: bool) -> None:
-    """The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure."""
+def _submit(
+    pipeline: beam.Pipeline, job: Submission, work: Place, lease: Lease, stderr: TextIO
+) -> None:
+    """Watches a job that does not need this process, and leaves it alone until it has ended."""
+    job.note_in(work)
+    try:
+        result = pipeline.run()
+    except KeyboardInterrupt as error:
+        raise LeftRunning(job, error) from error
+    try:
+        ended = _in_background(result.wait_until_finish)
+        while not job.id and not ended.is_set():
+            job = job.identified(result)
+            time.sleep(0 if job.id else 5 * _POLL)
+        if job.id:
+            job.note_in(work)
+            print(f"rollsift: submitted {redact(str(job))}", file=stderr)
+        progress = Progress(stderr)
+        with progress:
+            while not ended.wait(_POLL):
+                progress.show()
+                lease.renew()
+    except (KeyboardInterrupt, OSError) as error:
+        raise LeftRunning(job, error) from error
+    if MONITOR.failure:
+        # Beam reports a broken connection to the cluster as it does a failed job.
+        if job.id and job.is_running() is not False:
+            raise LeftRunning(job, MONITOR.failure) from MONITOR.failure
+        MONITOR.failure.add_note(job.first_failure() or "")
+        raise MONITOR.failure
+
+
+def _in_background(wait: Callable[[], object]) -> threading.Event:
+    """The event is set when `wait` has ended. A failure goes to the monitor."""
     ended = threading.Event()
-    others = set(psutil.Process().children())
-    # The local runner does all its work in `run`. The others submit the job there, and start a
-    # job server, which they can do only from the main thread.
-    submitted = None if local else pipeline.run()
 
     def work() -> None:
         try:
-            (submitted or pipeline.run()).wait_until_finish()
+            wait()
         except BaseException as error:
             MONITOR.fail(error)
         finally:
             ended.set()
 
     threading.Thread(target=work, name="rollsift-pipeline", daemon=True).start()
+    return ended
+
+
+def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease, local: bool) -> None:
+    """The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure."""
+    others = set(psutil.Process().children())
+    # The local runner does all its work in `run`. The others submit the job there, and start a
+    # job server, which they can do only from the main thread.
+    submitted = None if local else pipeline.run()
+    ended = _in_background(lambda: (submitted or pipeline.run()).wait_until_finish())
     try:
         with progress:
             while not ended.wait(_POLL) and not MONITOR.failure:
                 progress.show()
                 lease.renew()
         if MONITOR.failure:
-            raise _explain(MONITOR.failure)
+            raise MONITOR.failure
     except BaseException:
         MONITOR.stopping.set()
         if submitted and not ended.is_set():
@@ -134,8 +228,6 @@ def _end_children(spared: set[psutil.Process]) -> None:
             psutil.wait_procs([p for p in theirs if p not in workers], _TIME_TO_STOP)
 
 
-def _explain(error: BaseException) -> BaseException:
-    if reported := _REPORTED.match(str(error)):
-        kind, message = reported.groups()
-        return (UserError if kind == "UserError" else RunError)(message)
-    return error
+def _one_line(error: BaseException) -> str:
+    details = error.details() if hasattr(error, "details") else explain(error)
+    return str(details).strip().partition("\n")[0]

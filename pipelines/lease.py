@@ -14,6 +14,7 @@ import psutil
 import xxhash
 
 from rollsift.errors import UserError
+from rollsift.pipelines.submission import check_ended
 from rollsift.transforms.formats.output_folder import OutputFolder
 from rollsift.transforms.formats.storage import Place
 
@@ -53,6 +54,7 @@ class Lease:
                 for found in (_NAME.fullmatch(file.name) for file in work.children()):
                     if found and (holder := _live_holder(found)):
                         raise UserError(f"{self._folder.root} is in use by {holder}")
+            check_ended(work)
 
 
 def _live_holder(lease: re.Match[str]) -> str | None:

@@ -5,13 +5,16 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.transforms.accelerator import run_step_on
+from rollsift.transforms.cluster import Workers
 from rollsift.transforms.core import columns
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.options import check_choice
 from rollsift.transforms.core.settings import DEVICES, ScoreSettings
 from rollsift.transforms.rewards.score_plan import ScorePlan
 from rollsift.transforms.rewards.scorer import Scorer
-from rollsift.transforms.rows import Rows, Stage, apply, as_rows
+from rollsift.transforms.rewards.spec import models_of, servers_of
+from rollsift.transforms.rows import Rows, Stage, advance, as_rows, rehearse
 
 
 class ScoreRollouts(Stage):
@@ -30,4 +33,13 @@ class ScoreRollouts(Stage):
             return next(Scorer(self.plan).add(no_rows))
 
         rows = as_rows(rows, [columns.GROUP_ID])
-        return apply(rows, "Score", rehearsal, partial(Scorer, self.plan))
+        plan, workers = self.plan, Workers.of(rows.kept.pipeline)
+        if workers.are_remote:
+            workers.check_reach(models=models_of(plan.settings), servers=servers_of(plan.settings))
+            plan.send_away(workers.have)
+        else:
+            plan.check_this_machine()
+        schema = rehearse(rows, rehearsal)
+        device = plan.device if plan.has_model() else "cpu"
+        outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan))
+        return advance(rows.accounts, outputs, schema)

@@ -12,6 +12,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from rollsift.transforms.cluster import Workers
 from rollsift.transforms.core import sizes
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
@@ -43,6 +44,7 @@ def park(
 
     `share` is the number of such steps that divide one run's memory between them.
     """
+    Workers.of(batches.pipeline).check_reach(files=[("the temp_dir or output", folder)])
     outputs = run_step(batches, label, partial(_Park, folder, lane, key, survey, share))
     return outputs.tally, outputs.groups
 

@@ -9,6 +9,8 @@ import pyarrow as pa
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.transforms.window import GlobalWindows
 
+import rollsift
+from rollsift.errors import RunError
 from rollsift.transforms import coder  # noqa: F401 (registers itself)
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
@@ -58,8 +60,14 @@ class _StepFn(beam.DoFn):
     def __init__(self, make_step: Callable[[], Step]) -> None:
         self._make_step = make_step
         self._step: Step | None = None
+        self._launched_by = rollsift.__version__
 
     def start_bundle(self) -> None:
+        if self._launched_by != rollsift.__version__:
+            raise RunError(
+                f"the job was launched by rollsift {self._launched_by}, and a worker has "
+                f"{rollsift.__version__}. Install the same version on both"
+            )
         self.teardown()
         self._step = self._make_step()
 
@@ -93,8 +101,11 @@ class _StepFn(beam.DoFn):
             raise
 
 
-def run_step(elements: beam.PCollection, label: str, make_step: Callable[[], Step]) -> Outputs:
-    tagged = elements | label >> beam.ParDo(_StepFn(make_step)).with_outputs(*Outputs._fields)
+def run_step(
+    elements: beam.PCollection, label: str, make_step: Callable[[], Step], **resource_hints: str
+) -> Outputs:
+    step = beam.ParDo(_StepFn(make_step)).with_resource_hints(**resource_hints)
+    tagged = elements | label >> step.with_outputs(*Outputs._fields)
     outputs = Outputs(*(tagged[name] for name in Outputs._fields))
     for batches in (outputs.kept, outputs.rejected, outputs.groups):
         batches.element_type = pa.RecordBatch

@@ -4,10 +4,12 @@ from functools import partial
 
 import apache_beam as beam
 
+from rollsift.transforms.accelerator import run_step_on
 from rollsift.transforms.core import columns
 from rollsift.transforms.core.selection import select_rollouts
 from rollsift.transforms.core.settings import SelectSettings
-from rollsift.transforms.rows import Rows, Stage, apply, as_rows
+from rollsift.transforms.rows import Rows, Stage, advance, as_rows, rehearse
+from rollsift.transforms.step import each
 
 
 class SelectTopBottomK(Stage):
@@ -19,4 +21,9 @@ class SelectTopBottomK(Stage):
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE])
-        return apply(rows, "Select", partial(select_rollouts, settings=self._settings))
+        select = partial(select_rollouts, settings=self._settings)
+        schema = rehearse(rows, select)
+        device = self._settings.device if self._settings.ends else "cpu"
+        return advance(
+            rows.accounts, run_step_on(device, rows.kept, "Select", each(select)), schema
+        )

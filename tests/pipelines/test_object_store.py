@@ -2,50 +2,22 @@
 
 import io
 import json
-import threading
 
-import fsspec
 import pyarrow.parquet as pq
 import pytest
 
 from rollsift.pipelines.cli import main
 from rollsift.transforms.core import sizes
+from tests.pipelines.s3_server import serve
 from tests.support import column, scored, write_parquet, write_reward
 
 pytestmark = pytest.mark.slow
 
 
-class Flaky:
-    """Answers every fifth request with "slow down" for as long as `failures` lasts."""
-
-    def __init__(self, app):
-        self.app, self.failures, self.requests = app, 0, []
-
-    def __call__(self, environ, start_response):
-        self.requests.append((environ["PATH_INFO"], environ.get("HTTP_RANGE")))
-        if self.failures <= 0 or len(self.requests) % 5:
-            return self.app(environ, start_response)
-        self.failures -= 1
-        start_response("503 Slow Down", [("Content-Type", "application/xml")])
-        return [b"<Error><Code>SlowDown</Code><Message>Reduce your request rate</Message></Error>"]
-
-
 @pytest.fixture
 def store(monkeypatch):
-    from moto.server import DomainDispatcherApplication, create_backend_app
-    from werkzeug.serving import make_server
-
-    app = Flaky(DomainDispatcherApplication(create_backend_app))
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    options = {"key": "test", "secret": "test", "endpoint_url": f"http://127.0.0.1:{server.port}"}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
-    app.bucket = f"s3://bucket{server.port}"
-    app.fs = fsspec.filesystem("s3", skip_instance_cache=True, use_listings_cache=False)
-    app.fs.mkdir(app.bucket)
-    yield app
-    server.shutdown()
+    with serve(monkeypatch) as server:
+        yield server
 
 
 def run(store, *flags):

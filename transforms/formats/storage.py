@@ -1,12 +1,16 @@
 """Files and folders on any fsspec file system."""
 
+import contextlib
+import io
 import os
 import posixpath
+import uuid
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
+from fsspec.spec import AbstractBufferedFile
 
 from rollsift.errors import UserError
 from rollsift.transforms.core.redaction import redact
@@ -52,6 +56,7 @@ class Place:
         return f"{hash(self.fs)}:{self.path.rstrip('/')}"
 
     def exists(self) -> bool:
+        self.fs.invalidate_cache(self.path)  # another machine may have written or removed it
         return self.fs.exists(self.path)
 
     def version(self) -> str:
@@ -75,8 +80,9 @@ class Place:
         return self.fs.open(self.path, "rb")
 
     def create(self) -> IO[bytes]:
+        """The file appears when it is closed, and not at all if its `with` block raises."""
         self.make_parent()
-        return self.fs.open(self.path, "wb")
+        return cast(IO[bytes], _NewFile(self))
 
     def make_parent(self) -> None:
         self.fs.makedirs(posixpath.dirname(self.path), exist_ok=True)
@@ -93,3 +99,45 @@ class Place:
             os.remove(self.path)  # fsspec would take a name with [ or * for a glob
         else:
             self.fs.rm(self.path, recursive=True)
+
+
+class _NewFile(io.BufferedIOBase):
+    """A cluster may run a task twice at once, and the try that it stops must spoil nothing."""
+
+    def __init__(self, place: Place) -> None:
+        self._place, self._draft = place, None
+        if place.is_local:
+            self._draft = posixpath.join(posixpath.dirname(place.path), f".{uuid.uuid4().hex}")
+        self._file = place.fs.open(self._draft or place.path, "wb")
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        return self._file.write(data)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._file.close()
+            if self._draft:
+                os.replace(self._draft, self._place.path)
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            return self.close()
+        super().close()
+        with contextlib.suppress(OSError):  # the first error is the one to report
+            if isinstance(self._file, AbstractBufferedFile):  # closing it would upload it
+                self._file.closed = True
+                self._file.discard()
+            self._file.close()
+        if self._draft:
+            with contextlib.suppress(OSError):
+                os.remove(self._draft)
+
+    def __del__(self) -> None:
+        """A file that nobody closed is not finished."""

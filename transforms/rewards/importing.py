@@ -20,6 +20,13 @@ _LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.
 _IMPORT = re.compile(rb"^\s*(?:from\s+(\w+)|import\s+([\w., ]+))", re.M)
 
 
+def is_library(path: str) -> bool:
+    """Whether it is Python's own, or was installed there by a package manager."""
+    return path.startswith(_LIBRARIES) or bool(
+        {"site-packages", "dist-packages"} & set(Path(path).parts)
+    )
+
+
 def import_object(target: str) -> Any:
     where, _, name = target.rpartition(":")
     module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
@@ -115,6 +122,6 @@ def own_code(target: str) -> tuple[tuple[str, str], ...]:
     for name, module in list(sys.modules.items()):
         path = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(path, str) and name.partition(".")[0] != "rollsift":
-            paths.update([path] if name == where or not path.startswith(_LIBRARIES) else [])
+            paths.update([path] if name == where or not is_library(path) else [])
     files = sorted({Path(str(path)).absolute() for path in paths if os.path.isfile(str(path))})
     return tuple((str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files)

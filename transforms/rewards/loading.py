@@ -2,11 +2,13 @@
 
 import importlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rollsift.errors import UserError
 from rollsift.transforms.rewards.importing import own_code
 from rollsift.transforms.rewards.protocol import Caller, Setup
 from rollsift.transforms.rewards.results import failure_of
+from rollsift.transforms.rewards.shipping import homes_of_imports
 from rollsift.transforms.rewards.spec import Form, Reward
 
 # Each has `make_caller`, and is imported only for a reward of its form.
@@ -19,12 +21,15 @@ _MODULES = {
 
 
 def load(reward: Reward, setup: Setup) -> Caller:
+    if setup.shipped and reward.form == Form.FUNCTION:
+        reward = replace(reward, target=setup.shipped.target(reward.target))
     try:
         module = importlib.import_module(f"{__package__}.{_MODULES[reward.form]}")
         caller = module.make_caller(reward, setup)
         if reward.form != Form.FUNCTION or not setup.check_only:
             return caller
-        return caller._replace(needs=caller.needs._replace(code=own_code(reward.target)))
+        code, homes = own_code(reward.target), homes_of_imports(reward.target)
+        return caller._replace(needs=caller.needs._replace(code=code, homes=homes))
     except UserError:
         raise
     except BaseException as error:

@@ -1,5 +1,6 @@
 """The pools of this process, which all its Beam workers share."""
 
+import shutil
 import threading
 from collections.abc import Callable
 
@@ -28,6 +29,8 @@ class Pools:
     def close(self, abandon: bool) -> None:
         for pool in set(self.of.values()):
             pool.close(Cancelled() if abandon else None)
+            if pool.setup.shipped:
+                shutil.rmtree(pool.setup.shipped.folder, ignore_errors=True)
         if self.journal:
             self.journal.close()
 

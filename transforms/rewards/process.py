@@ -51,7 +51,7 @@ class RewardProcess:
         if isinstance(reply, Mishap):
             raise cannot_load(self._setup.rewards, reply.failure.detail)
         if isinstance(reply, UserError):
-            raise reply
+            raise UserError(self._as_at_home(str(reply)))
         return reply
 
     def run(self, reward: int, fields: dict[str, list[Any]]) -> tuple[list[Result], Mishap | None]:
@@ -65,7 +65,17 @@ class RewardProcess:
             while True:
                 results += map(Result.unpack, marshal.load(saved))
         self.calls += len(results)
+        if self._setup.shipped:
+            results = [self._renamed(result) if result.failure else result for result in results]
+            mishap = mishap and self._renamed(mishap)
         return results, mishap
+
+    def _renamed(self, failed: Any) -> Any:
+        return failed._replace(failure=Failure(*map(self._as_at_home, failed.failure)))
+
+    def _as_at_home(self, text: str) -> str:
+        """Names the user's files as the user knows them, whichever worker has a copy."""
+        return self._setup.shipped.as_at_home(text) if self._setup.shipped else text
 
     def _ask(self, message: Any) -> Any:
         with contextlib.suppress(BrokenPipeError):  # the reply says why

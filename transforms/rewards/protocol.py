@@ -7,6 +7,7 @@ from typing import IO, Any, NamedTuple
 
 from rollsift.transforms.core.settings import ScoreSettings
 from rollsift.transforms.rewards.results import Failure
+from rollsift.transforms.rewards.shipping import Unpacked
 from rollsift.transforms.rewards.spec import Reward
 
 # The stamp is shared memory: which call of the chunk is running, and since when.
@@ -22,6 +23,7 @@ class Setup(NamedTuple):
     device: str = "cpu"
     seat: int = 0  # which of the machine's processes this is
     check_only: bool = False  # nothing will be called, so what is slow to load is left out
+    shipped: Unpacked | None = None  # the user's code, on a worker that was sent it
 
 
 class Takes(Enum):
@@ -38,6 +40,7 @@ class Needs(NamedTuple):
     required: tuple[str, ...] = ()  # columns without which a call is pointless
     kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
     code: tuple[tuple[str, str], ...] = ()  # the path and hash of each file of the user's
+    homes: tuple[tuple[str, str], ...] = ()  # the user's top-level modules, and their folders
 
 
 class Caller(NamedTuple):

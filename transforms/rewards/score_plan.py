@@ -3,7 +3,9 @@
 import functools
 import os
 import sys
+import tempfile
 import uuid
+from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +15,7 @@ from rollsift.transforms.core import columns, fields, schemas, sizes
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.settings import ScoreSettings
 from rollsift.transforms.rewards import data_sources, machine, scores
-from rollsift.transforms.rewards.importing import check_neighbours_differ
+from rollsift.transforms.rewards.importing import check_neighbours_differ, is_library
 from rollsift.transforms.rewards.inputs import check_needs
 from rollsift.transforms.rewards.journal import Store
 from rollsift.transforms.rewards.pool import Pool
@@ -21,6 +23,7 @@ from rollsift.transforms.rewards.pools import Pools
 from rollsift.transforms.rewards.process import check_loadable
 from rollsift.transforms.rewards.programs.grader import check_sandbox
 from rollsift.transforms.rewards.protocol import Needs, Setup
+from rollsift.transforms.rewards.shipping import Parcel, pack
 from rollsift.transforms.rewards.spec import Form, Reward, parse_rewards
 from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
@@ -34,11 +37,13 @@ class ScorePlan:
     """Raises if a reward cannot be parsed or loaded."""
 
     def __init__(self, settings: ScoreSettings, device: str) -> None:
-        self.settings, self._device = settings, device
+        self.settings, self.device = settings, device
         self.store: Store | None = None  # set, by the command, to save results
         self.run = uuid.uuid4().hex
         self._path = tuple(os.path.abspath(folder) for folder in (*sys.path, os.curdir))
         self._needs: dict[Reward, Needs] = {}
+        self._runs_programs = self._is_sent = False
+        self._parcel: Parcel | None = None
         if settings.tokenizer:
             load_tokenizer(settings.tokenizer)
         self._rewards = (
@@ -53,7 +58,29 @@ class ScorePlan:
             check_needs(batch, reward, needs, bool(self.settings.tokenizer))
             if reward.is_built_in("auto"):
                 self._check_data_sources(batch)
+        if batch.num_rows or not self._is_sent:  # the launcher rehearses on no rows
+            self.check_this_machine()
         return self._rewards
+
+    def check_this_machine(self) -> None:
+        if self._runs_programs and not self.settings.unsafe_no_sandbox:
+            _check_sandbox_once()
+
+    def has_model(self) -> bool:
+        return any(reward.form == Form.MODEL for reward in self._rewards)
+
+    def send_away(self, is_on_workers: Callable[[str], bool]) -> None:
+        """Prepares the plan for other machines: packs the user's code, unless they have it."""
+        if self._is_sent:
+            return
+        self._is_sent = True
+        homes = {name: home for needs in self._needs.values() for name, home in needs.homes}
+        named = {reward.target.rpartition(":")[0] for reward in self._rewards}
+        files = [file for file in self.code() if file in named or not is_library(file)]
+        if all(map(is_on_workers, files)):
+            self._path = tuple(filter(is_on_workers, (*homes.values(), *self._path)))
+        else:
+            self._parcel = pack(files, homes, self._path)
 
     def needs(self, reward: Reward) -> Needs:
         return self._needs[reward]
@@ -88,8 +115,7 @@ class ScorePlan:
             f"--timeout ({settings.timeout:g}) must be above --code_timeout "
             f"({settings.code_timeout:g}), or a slow program would not count as wrong",
         )
-        if not settings.unsafe_no_sandbox:
-            _check_sandbox_once()
+        self._runs_programs = True
 
     def _check_data_sources(self, batch: pa.RecordBatch) -> None:
         if fields.is_blank(batch):
@@ -113,16 +139,23 @@ class ScorePlan:
             if lane[0].form == Form.MODEL:
                 from rollsift.transforms.core import kernel
 
-                device = kernel.choose_device(self._device)
+                device = kernel.choose_device(self.device)
                 size = kernel.count_devices(device)
             runs_code = any(reward.is_built_in("code", "auto") for reward in lane)
             least = _LEAST_MEMORY_FOR_CODE if runs_code else _LEAST_MEMORY
             memory = settings.reward_memory or max(least, machine.memory() // (2 * size))
-            pool = Pool(
-                Setup(lane, settings, self._path, memory, device), size, f"{self.run}-{number}"
-            )
-            pools.update(dict.fromkeys(lane, pool))
+            setup = self._with_code(Setup(lane, settings, self._path, memory, device))
+            pools.update(dict.fromkeys(lane, Pool(setup, size, f"{self.run}-{number}")))
         return Pools(pools, settings.max_failure_rate, self.store)
+
+    def _with_code(self, setup: Setup) -> Setup:
+        if not self._parcel:
+            return setup
+        if not any(reward.form == Form.FUNCTION for reward in setup.rewards):
+            return setup._replace(path=())
+        shipped = self._parcel.unpack(os.path.realpath(tempfile.mkdtemp(prefix="rollsift-code-")))
+        path = tuple(shipped.folder + folder for folder in self._parcel.path)
+        return setup._replace(path=path, shipped=shipped)
 
 
 def _lanes(rewards: list[Reward]) -> list[tuple[Reward, ...]]:

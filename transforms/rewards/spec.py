@@ -65,6 +65,22 @@ def parse_rewards(specs: Sequence[str], settings: ScoreSettings) -> list[Reward]
     return [replace(reward, kwargs=shared | own.get(reward.name, {})) for reward in rewards]
 
 
+def models_of(settings: ScoreSettings) -> list[tuple[str, str]]:
+    """What the workers load by a name or from a folder, and what each is to the user."""
+    found = [("--tokenizer", settings.tokenizer)] if settings.tokenizer else []
+    for reward in parse_rewards(settings.reward, settings) if settings.reward else ():
+        if reward.form == Form.MODEL:
+            found.append(("the reward model", reward.target))
+            if root := reward.kwargs.get("media_root"):
+                found.append(("the media_root", str(root)))
+    return found
+
+
+def servers_of(settings: ScoreSettings) -> list[tuple[str, str]]:
+    rewards = parse_rewards(settings.reward, settings) if settings.reward else ()
+    return [("the reward server", r.target) for r in rewards if r.form == Form.SERVER]
+
+
 def _parse(spec: str, weight: float) -> Reward:
     named = re.match(r"([\w-]+)=", spec)
     # A folder may be called step=3.

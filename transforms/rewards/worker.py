@@ -53,6 +53,8 @@ def _serve(setup: Setup, tasks: IO[bytes], replies: IO[bytes], results: int, sta
         os.dup2(nothing.fileno(), 0)
     del sys.argv[1:]
     sys.path += [folder for folder in setup.path if folder not in sys.path]
+    if setup.shipped:
+        sys.meta_path.insert(0, setup.shipped)
     try:
         callers = [load(reward, setup) for reward in setup.rewards]
     except UserError as error:

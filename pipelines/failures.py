@@ -1,0 +1,38 @@
+"""Finds the cause in what a runner reports: a Python traceback, often inside a Java one."""
+
+import re
+
+from rollsift.errors import RunError, UserError
+
+_OURS = re.compile(r".*rollsift\.errors\.(UserError|RunError): (.*?) \[while running", re.S)
+_PYTHON = re.compile(r'^  File ".*\n(?:[ \t].*\n|\n)*([\w.]+(?::.*)?)$', re.M)
+_JAVA = re.compile(r"^Caused by: (.*)", re.M)
+_FAILED = re.compile(r"(?:Pipeline \S+ failed in state|Dataflow pipeline failed. State:) (\w+)")
+_MORE = "ROLLSIFT_DEBUG=1 shows more"
+
+
+def explain(error: BaseException) -> BaseException:
+    """A note on the error is the report of an earlier failure, which counts for more."""
+    if isinstance(error, UserError | RunError):
+        return error
+    earlier = "".join(getattr(error, "__notes__", ()))
+    text = f"{error}\n{earlier}"
+    if ours := _OURS.match(text):
+        kind, message = ours.groups()
+        return (UserError if kind == "UserError" else RunError)(message)
+    if "Unable to fetch remote job server jar" in text:
+        return UserError(
+            f"{text.partition(chr(10))[0]}. Name a copy with --flink_job_server_jar; "
+            "deploy/flink/run.sh in rollsift's source makes one"
+        )
+    if "Service failed to start up" in text:
+        return RunError(f"Beam's job server did not start. Check Java and the jar ({_MORE})")
+    if not (failed := _FAILED.match(text)):
+        return error
+    if failed[1] == "CANCELLED":
+        return RunError("the job was cancelled; the same command goes on from here")
+    report = earlier or text[failed.end() :].removeprefix(", Error").lstrip(": \n")
+    cause = (_PYTHON.findall(text) or _JAVA.findall(report) or [report.partition("\n")[0]])[-1]
+    if "No module named 'rollsift" in cause:
+        return RunError(f"the workers lack rollsift, or have another version: {cause}")
+    return RunError(f"the job failed: {cause} ({_MORE})")
