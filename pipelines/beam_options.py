@@ -5,6 +5,7 @@ import difflib
 import os
 from collections.abc import Collection
 
+import grpc  # type: ignore[import-untyped]
 from apache_beam.options.pipeline_options import (
     DebugOptions,
     DirectOptions,
@@ -18,13 +19,14 @@ from apache_beam.options.pipeline_options import (
 
 from rollsift.errors import UserError
 from rollsift.pipelines import dataflow, flink
-from rollsift.transforms.cluster import DATAFLOW, FLINK, Workers, runner_name
+from rollsift.transforms.cluster import DATAFLOW, FLINK, runner_name
 from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.rewards.machine import cores
 
 # DirectRunner first tries to download Prism. This is the same engine without that.
 LOCAL_RUNNER = "FnApiRunner"
 _LOCAL_NAMES = {"direct", "directrunner", "switchingdirectrunner", "fnapi", "fnapirunner"}
+_TIME_TO_ANSWER, _LONGER_THAN_ANY_JOB = 20, 100 * 24 * 3600
 # Beam learns of these only from the job server, when it submits the job.
 _OF_FLINKS_JOB_SERVER = (
     *("--flink_conf_dir", "--execution_mode_for_batch"),
@@ -52,6 +54,9 @@ def beam_options(flags: list[str], our_flags: Collection[str]) -> PipelineOption
 
 def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collection[str]) -> None:
     """Names all that the runner lacks at once, before Beam is asked to do anything."""
+    if is_local(options):
+        return
+    given = {flag.partition("=")[0] for flag in flags}
     runner, portable = runner_name(options), options.view_as(PortableOptions)
     lacks: list[str] = []
     if runner == DATAFLOW:
@@ -60,16 +65,32 @@ def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collec
         lacks += flink.lacks(options)
     if runner == "portable" and not portable.job_endpoint:
         lacks.append("--job_endpoint HOST:PORT")
+    if runner != DATAFLOW and (endpoint := portable.job_endpoint) and not _answers(endpoint):
+        lacks.append(f"a --job_endpoint that answers, not {endpoint}")
     if lacks:
         listed = "".join(f"\n  {redact(lack)}" for lack in lacks)
         raise UserError(f"--runner {options.view_as(StandardOptions).runner} needs:{listed}")
     if runner == FLINK:
-        flink.choose_defaults(options, {flag.partition("=")[0] for flag in flags})
+        flink.choose_defaults(options, given)
     if runner == DATAFLOW:
         dataflow.stage(options, urls)
-    elif Workers.of(options).are_remote or runner == FLINK:
-        # This list would be the only file that workers fetch from the launcher's disk.
-        options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+        return
+    # This list would be the only file that workers fetch from the launcher's disk.
+    options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+    # Beam also puts this limit, five minutes, on the call that follows a Prism job to its end.
+    if "--job_server_timeout" not in given:
+        portable.job_server_timeout = _LONGER_THAN_ANY_JOB
+
+
+def _answers(endpoint: str) -> bool:
+    if endpoint == "embed":
+        return True
+    with grpc.insecure_channel(endpoint) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(_TIME_TO_ANSWER)
+        except grpc.FutureTimeoutError:
+            return False
+    return True
 
 
 def is_dry_run(options: PipelineOptions) -> bool:

@@ -26,13 +26,13 @@ def lacks(options: PipelineOptions, urls: Collection[str]) -> Iterator[str]:
         yield "--project PROJECT"
     if not cloud.region:
         yield "--region REGION"
-    if cloud.project and cloud.region:  # without a region, this would run gcloud
-        yield from validator.validate_cloud_options(cloud)
-    # Beam takes either location for both, and a local one only with an endpoint on this machine.
+    # Beam takes either location for both, and checks nothing for an endpoint on this machine.
     locations = [name for name in ("temp_location", "staging_location") if getattr(cloud, name)]
     if not locations:
         yield "--temp_location gs://BUCKET/FOLDER"
     if not urlsplit(cloud.dataflow_endpoint or "").netloc.startswith("localhost"):
+        if cloud.project and cloud.region:  # without a region, this would run gcloud
+            yield from validator.validate_cloud_options(cloud)
         for name in locations:
             if validator.validate_gcs_path(cloud, name):
                 yield f"--{name} as gs://BUCKET/FOLDER, not {getattr(cloud, name)}"

@@ -15,6 +15,8 @@ def explain(error: BaseException) -> BaseException:
     """A note on the error is the report of an earlier failure, which counts for more."""
     if isinstance(error, UserError | RunError):
         return error
+    if hasattr(error, "details"):  # as gRPC's errors have
+        return RunError(f"Beam's job service failed: {error.details()}")
     earlier = "".join(getattr(error, "__notes__", ()))
     text = f"{error}\n{earlier}"
     if ours := _OURS.match(text):

@@ -47,7 +47,7 @@ class LeftRunning(RunError):
 
     def __init__(self, job: Submission, cause: BaseException) -> None:
         interrupted = isinstance(cause, KeyboardInterrupt)
-        why = "interrupted" if interrupted else f"lost sight of the job ({_one_line(cause)})"
+        why = "interrupted" if interrupted else f"lost sight of the job ({explain(cause)})"
         super().__init__(
             f"{why}, but {job} {'goes' if job.id else 'may go'} on, and writes the manifest when "
             "it is done. To stop it, cancel it there"
@@ -226,8 +226,3 @@ def _end_children(spared: set[psutil.Process]) -> None:
             for worker in workers:
                 worker.kill()
             psutil.wait_procs([p for p in theirs if p not in workers], _TIME_TO_STOP)
-
-
-def _one_line(error: BaseException) -> str:
-    details = error.details() if hasattr(error, "details") else explain(error)
-    return str(details).strip().partition("\n")[0]

@@ -20,7 +20,8 @@ def run_step_on(
     if device != "cuda" or Workers.of(elements.pipeline).runner != DATAFLOW:
         return run_step(elements, label, make_step)
     gpu = elements.pipeline.options.view_as(ClusterOptions).gpu_type or _USUAL_GPU
-    hint = gpu if ":" in gpu else f"type:{gpu};count:1;install-nvidia-driver"
+    # The latest driver, because torch's usual build has a recent CUDA.
+    hint = gpu if ":" in gpu else f"type:{gpu};count:1;install-nvidia-driver:latest"
     # Fused steps share their hints, so the neighbours on both sides are kept apart.
     arrived = elements | f"{label}/To GPU" >> beam.Reshuffle()
     outputs = run_step(arrived, label, make_step, accelerator=hint)

@@ -65,7 +65,8 @@ class Workers:
 
     def have(self, path: str) -> bool:
         """Whether --on_workers covers this absolute path."""
-        folders = (Place.of(entry).path for entry in self._theirs if entry != "localhost")
+        named = (entry.removeprefix("file://") for entry in self._theirs if entry != "localhost")
+        folders = (os.path.abspath(os.path.expanduser(entry)) for entry in named)
         return any(os.path.commonpath([path, folder]) == folder for folder in folders)
 
     def check_reach(

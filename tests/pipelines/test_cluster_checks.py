@@ -73,6 +73,16 @@ def test_all_that_flink_lacks_is_named_at_once(rollsift, flink):
     assert ("no.jar" in jar, "'nil'" in java, "refused" in master) == (True, True, True)
 
 
+def test_a_job_service_must_answer_and_is_then_followed_for_days(rollsift, flink, monkeypatch):
+    monkeypatch.setattr("rollsift.pipelines.beam_options._TIME_TO_ANSWER", 0.1)
+    stop(flink)
+    flags = f"--runner PortableRunner --job_endpoint 127.0.0.1:{flink.server_port}"
+    assert "a --job_endpoint that answers" in refusal(rollsift, f"r.jsonl {flags}")
+    options = beam_options(["--runner=PrismRunner"], ())
+    prepare_for_cluster(options, [], ())
+    assert options.get_all_options()["job_server_timeout"] > 7 * 24 * 3600
+
+
 def test_every_local_path_is_named_at_once(rollsift, tmp_path):
     rewards = "--reward model:./rm --reward http://localhost:1/x --tokenizer /models/t"
     cluster = "--runner PortableRunner --job_endpoint embed --device cuda"

@@ -44,6 +44,7 @@ def command(python, folder, *flags, checkout=False):
 
 def template(python, folder, *flags, **options):
     """Returns the request, and the graph. Nothing is sent to the endpoint."""
+    (folder / "staging").mkdir()
     offline = ["--no_auth", "--dataflow_endpoint=http://localhost:1"]
     offline += [f"--{name}_location={folder / name}" for name in ("template", "temp", "staging")]
     assert "did not run it" in command(python, folder, *offline, *flags, **options)
@@ -95,7 +96,9 @@ def test_the_selection_gets_a_gpu_and_the_scoring_carries_its_code(python, tmp_p
     reward = write_reward(code, "def f(solution_str): return 40 + int(solution_str[1])")
     _, graph = template(python, folder, "--device=cuda", f"--reward={reward}:f")
     select = "SelectTopBottomK/Select/ParDo(_StepFn)"
-    assert accelerators(graph) == {select: "type:nvidia-tesla-t4;count:1;install-nvidia-driver"}
+    assert accelerators(graph) == {
+        select: "type:nvidia-tesla-t4;count:1;install-nvidia-driver:latest"
+    }
     (scoring,) = (step for step in steps(graph) if step.unique_name.startswith("ScoreRollouts"))
     assert select not in fused_with(graph, scoring.unique_name)
     assert any("DropUniformGroups" in name for name in fused_with(graph, scoring.unique_name))
@@ -127,6 +130,6 @@ def test_a_reward_model_gets_the_gpu_that_was_named(python, tmp_path):
 
 
 def test_a_dry_run_passes_beams_checks_and_writes_nothing(python, tmp_path):
-    flags = ("--dry_run", "--temp_location=gs://my-bucket/tmp", "--device=cuda")
+    flags = ("--dry_run=true", "--temp_location=gs://my-bucket/tmp", "--device=cuda")
     assert "submits nothing" in command(python, tmp_path, *flags)
     assert not (tmp_path / "out").exists()

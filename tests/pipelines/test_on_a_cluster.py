@@ -43,6 +43,7 @@ REWARD = """
 
     def f(solution_str):
         from graders import strict
+        print("more than a pipe holds" * 100)
         return strict.grade(solution_str) + lengths.bonus(solution_str)
 
     def broken(solution_str):

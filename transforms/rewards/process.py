@@ -37,6 +37,7 @@ class RewardProcess:
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _START, *map(str, theirs), home],
             stdin=subprocess.PIPE,
+            stdout=setup.prints_to,
             stderr=subprocess.STDOUT,  # the command hides its own, which is full of Beam's noise
             pass_fds=theirs,
             start_new_session=True,  # Ctrl-C is for the pool to handle; it is no reward's failure

@@ -24,6 +24,7 @@ class Setup(NamedTuple):
     seat: int = 0  # which of the machine's processes this is
     check_only: bool = False  # nothing will be called, so what is slow to load is left out
     shipped: Unpacked | None = None  # the user's code, on a worker that was sent it
+    prints_to: int = 1  # the descriptor that gets all its output
 
 
 class Takes(Enum):

@@ -144,11 +144,13 @@ class ScorePlan:
             runs_code = any(reward.is_built_in("code", "auto") for reward in lane)
             least = _LEAST_MEMORY_FOR_CODE if runs_code else _LEAST_MEMORY
             memory = settings.reward_memory or max(least, machine.memory() // (2 * size))
-            setup = self._with_code(Setup(lane, settings, self._path, memory, device))
+            setup = self._for_this_machine(Setup(lane, settings, self._path, memory, device))
             pools.update(dict.fromkeys(lane, Pool(setup, size, f"{self.run}-{number}")))
         return Pools(pools, settings.max_failure_rate, self.store)
 
-    def _with_code(self, setup: Setup) -> Setup:
+    def _for_this_machine(self, setup: Setup) -> Setup:
+        if self._is_sent:  # Beam's worker pool never reads standard output, which would fill up
+            setup = setup._replace(prints_to=2)
         if not self._parcel:
             return setup
         if not any(reward.form == Form.FUNCTION for reward in setup.rewards):
