@@ -11,12 +11,16 @@ _FAILED = re.compile(r"(?:Pipeline \S+ failed in state|Dataflow pipeline failed.
 _MORE = "ROLLSIFT_DEBUG=1 shows more"
 
 
+def says_ended(error: BaseException) -> bool:
+    return bool(_FAILED.match(str(error)))
+
+
 def explain(error: BaseException) -> BaseException:
     """A note on the error is the report of an earlier failure, which counts for more."""
     if isinstance(error, UserError | RunError):
         return error
-    if hasattr(error, "details"):  # as gRPC's errors have
-        return RunError(f"Beam's job service failed: {error.details()}")
+    if callable(details := getattr(error, "details", None)):  # as gRPC's errors have
+        return RunError(f"Beam's job service failed: {details()}")
     earlier = "".join(getattr(error, "__notes__", ()))
     text = f"{error}\n{earlier}"
     if ours := _OURS.match(text):

@@ -20,13 +20,13 @@ from rollsift.pipelines.beam_options import (
     prepare_for_cluster,
     saved_as,
 )
-from rollsift.pipelines.failures import explain
+from rollsift.pipelines.failures import explain, says_ended
 from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.pipelines.lease import Lease
 from rollsift.pipelines.progress import Progress
 from rollsift.pipelines.resuming import describe, resume_or_begin
 from rollsift.pipelines.submission import Submission
-from rollsift.transforms.cluster import Workers
+from rollsift.transforms.cluster import FLINK, Workers
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.redaction import redact
@@ -166,8 +166,9 @@ def _submit(
     except (KeyboardInterrupt, OSError) as error:
         raise LeftRunning(job, error) from error
     if MONITOR.failure:
-        # Beam reports a broken connection to the cluster as it does a failed job.
-        if job.id and job.is_running() is not False:
+        # Flink's job server reports a broken connection to the cluster as a failed job.
+        in_doubt = job.kind == FLINK or not says_ended(MONITOR.failure)
+        if job.id and in_doubt and job.is_running() is not False:
             raise LeftRunning(job, MONITOR.failure) from MONITOR.failure
         MONITOR.failure.add_note(job.first_failure() or "")
         raise MONITOR.failure

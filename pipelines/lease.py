@@ -43,10 +43,11 @@ class Lease:
         me = psutil.Process()
         old, name = self._file, f"lease-{_machine()}-{me.pid}-{int(me.create_time())}-{int(now)}"
         self._file, self._renewed = self._folder.work / name, now
-        self._file.create().close()
-        if old:
-            with contextlib.suppress(FileNotFoundError):  # the commit has cleaned up
-                old.remove()
+        if not old:
+            return self._file.create().close()
+        with contextlib.suppress(FileNotFoundError):  # the commit has cleaned up
+            self._file.create().close()
+            old.remove()
 
     def check_no_other(self) -> None:
         for work in self._folder.work_of_others():

@@ -107,9 +107,10 @@ def test_the_selection_gets_a_gpu_and_the_scoring_carries_its_code(python, tmp_p
     worker = """if True:
         import sys, pyarrow as pa
         from apache_beam.internal import pickler
-        from apache_beam.portability.api.beam_runner_api_pb2 import ParDoPayload
+        from apache_beam.portability.api import beam_runner_api_pb2 as protos
         from rollsift.transforms.core.adoption import adopt
-        step, *_ = pickler.loads(ParDoPayload.FromString(sys.stdin.buffer.read()).do_fn.payload)
+        sent = protos.ParDoPayload.FromString(sys.stdin.buffer.read())
+        step, *_ = pickler.loads(sent.do_fn.payload)
         rows = pa.record_batch({"group_id": ["g"], "response": ["a2"]})
         step.start_bundle()
         made = [*step.process(adopt(rows, None, ["group_id"]).kept), *step.finish_bundle()]

@@ -283,6 +283,7 @@ def test_the_script_runs_the_example_on_flink_with_the_rows_of_the_local_run(
     rollsift, tmp_path, monkeypatch
 ):
     flags = ("--output", tmp_path / "flink", "--on_workers", tmp_path)
+    flags += ("--number_of_execution_retries", 0)
     with running(SCRIPT, *flags, env=environment(**ports()), stderr=subprocess.PIPE) as script:
         said = script.communicate(timeout=1200)[1].decode()
     assert script.returncode == 0, said
