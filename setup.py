@@ -21,7 +21,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11",
-    packages=["rollsift", *(f"rollsift.{name}" for name in NESTED)],
+    packages=["rollsift", "rollsift.trainer", *(f"rollsift.{name}" for name in NESTED)],
     package_dir={
         "rollsift": "rollsift",
         "rollsift.pipelines": "pipelines",

@@ -4,6 +4,7 @@ import argparse
 import difflib
 import os
 from collections.abc import Collection
+from typing import Any
 
 import grpc  # type: ignore[import-untyped]
 from apache_beam.options.pipeline_options import (
@@ -34,8 +35,17 @@ _OF_FLINKS_JOB_SERVER = (
 )
 
 
+class _Options(PipelineOptions):
+    def view_as(self, cls: type) -> Any:
+        """Beam asks several times for each step, and would parse all the flags every time."""
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views or views[cls]._all_options is not self._all_options:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def beam_options(flags: list[str], our_flags: Collection[str]) -> PipelineOptions:
-    options = PipelineOptions(_checked(flags, our_flags))
+    options = _Options(_checked(flags, our_flags))
     standard = options.view_as(StandardOptions)
     if (standard.runner or LOCAL_RUNNER).lower() in _LOCAL_NAMES:
         standard.runner = LOCAL_RUNNER

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -59,7 +60,8 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
     try:
         job = parse_job(argv)
         with _terminate_as_interrupt():
-            from rollsift.pipelines.launch import launch  # Beam takes a second to import
+            with _without_collecting():
+                from rollsift.pipelines.launch import launch  # Beam takes a second to import
 
             manifest = launch(job, stderr)
         if manifest is None:
@@ -86,6 +88,16 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
     for warning in manifest["warnings"]:
         say(f"warning: {warning}")
     return 0
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make many objects and no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 @contextlib.contextmanager

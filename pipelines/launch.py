@@ -27,8 +27,8 @@ from rollsift.pipelines.progress import Progress
 from rollsift.pipelines.resuming import describe, resume_or_begin
 from rollsift.pipelines.submission import Submission
 from rollsift.transforms.cluster import FLINK, Workers
+from rollsift.transforms.core.devices import choose_device
 from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.options import check
 from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.formats.output_folder import OutputFolder, read_manifest
 from rollsift.transforms.formats.saved_work import SavedWork
@@ -77,7 +77,7 @@ def launch(job: Job, stderr: TextIO) -> dict[str, Any] | None:
         for dead in folder.work_of_others():
             dead.remove()
         if resume_or_begin(saved, describe(job, built.files, built.reward_code)):
-            print("rollsift: resuming, with the scores that were saved", file=stderr)
+            print("rollsift: resuming, with the results that were saved", file=stderr)
         if path := saved_as(options):
             pipeline.run().wait_until_finish()
             folder.clean_up()
@@ -108,9 +108,7 @@ def launch(job: Job, stderr: TextIO) -> dict[str, Any] | None:
 
 def _checked_options(job: Job) -> PipelineOptions:
     options = beam_options(job.beam_flags, job.config())
-    source = "prompts" if job.command == PROMPTS else "rollouts"
-    for name in (source, "output"):
-        check(getattr(job.files, name), f"rollsift {job.command} needs --{name}")
+    job.check_sources()
     files = [
         *(("--prompts", entry) for entry in entries_of(job.files.prompts or [])),
         *(("--rollouts", entry) for entry in entries_of(job.files.rollouts or [])),
@@ -118,10 +116,15 @@ def _checked_options(job: Job) -> PipelineOptions:
     ]
     prepare_for_cluster(options, job.beam_flags, [url for _, url in files])
     workers = Workers.of(options)
-    workers.check_reach(files, models_of(job.score), servers_of(job.score))
+    models, servers = models_of(job.score), servers_of(job.score)
+    if job.command == PROMPTS and job.encode.tokenizer:
+        models.append(("--tokenizer", job.encode.tokenizer))
+    if job.generate.generator:
+        (servers if job.generate.is_server else models).append(
+            ("--generator", job.generate.generator)
+        )
+    workers.check_reach(files, models, servers)
     if job.select.device == "cuda" and not workers.are_remote:
-        from rollsift.transforms.core.kernel import choose_device
-
         choose_device(job.select.device)
     return options
 

@@ -10,10 +10,11 @@ from rollsift.pipelines.job import Job
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile
 
-# These cannot change a result. The files that the sources name are compared one by one.
+# These cannot change a score or a rollout. The files that the sources name are compared one by one.
 _FREE = {
     *("num_processes", "http_concurrency", "device", "max_failure_rate", "num_examine"),
     *("overwrite", "output", "prompts", "rollouts"),
+    *("export", "sft_min_reward", "dpo_min_margin", "kto_threshold"),
 }
 _MOST_SHOWN = 5
 
@@ -40,7 +41,7 @@ def resume_or_begin(saved: SavedWork, job: dict[str, Any]) -> bool:
             more = len(changes) - _MOST_SHOWN
             shown = "; ".join(changes[:_MOST_SHOWN]) + (f"; and {more:,} more" if more > 0 else "")
             raise UserError(
-                f"the output folder holds the scores of an unfinished run, and since then {shown}. "
+                f"the output folder holds the work of an unfinished run, and since then {shown}. "
                 "Undo that to resume it, or give --overwrite to start afresh"
             )
         if not afresh:

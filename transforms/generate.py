@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.transforms.accelerator import run_step_on
 from rollsift.transforms.core import drawing
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
@@ -16,7 +17,7 @@ from rollsift.transforms.formats.parking import Parked, Span, cut
 from rollsift.transforms.generation.generator import ACTIVITY, Generator
 from rollsift.transforms.rows import Accounts, Rows, Stage, advance, as_rows, rehearse
 from rollsift.transforms.shuffle import TempDir, gather, park, spread, temp_folder
-from rollsift.transforms.step import each, run_step
+from rollsift.transforms.step import each
 
 _LANE = "prompts"
 _TASK = 1 << 18  # bytes of prompts; generating for them takes minutes
@@ -60,4 +61,5 @@ def generate(
         return generator.rollouts(task.load_sorted() if isinstance(task, Span) else task)
 
     schema = rehearse(like, lambda no_rows: next(generator.rollouts(no_rows)))
-    return advance(accounts, run_step(tasks, label, each(treat)), schema)
+    device = "cpu" if generator.settings.is_server else generator.settings.device
+    return advance(accounts, run_step_on(device, tasks, label, each(treat)), schema)

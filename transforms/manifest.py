@@ -13,7 +13,7 @@ from rollsift.transforms.core.selection import DEVICE
 from rollsift.transforms.core.tally import Count, Tally
 from rollsift.transforms.exports.accounts import describe_exports, export_warnings
 from rollsift.transforms.formats.output_folder import DATA, FORMAT_VERSION, GROUPS, REJECTS, REPORT
-from rollsift.transforms.formats.plan import MALFORMED, RANGES, SPLIT
+from rollsift.transforms.formats.plan import MALFORMED, RANGES, SPLIT, WARNING
 from rollsift.transforms.formats.shards import KEPT_ADVANTAGE, files_written
 from rollsift.transforms.generation.rollouts import generation_warnings
 from rollsift.transforms.generation.rounds import ROUND
@@ -35,7 +35,7 @@ def build_manifest(
     exports = describe_exports(tally)
     warnings = [
         *_warnings(tally, accounts, rewards),
-        *sorted(tally.all_of("warning")),
+        *sorted(tally.all_of(WARNING)),
         *repeat_warnings(tally, config),
         *export_warnings(tally, exports),
     ]

@@ -8,12 +8,14 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.transforms.window import GlobalWindows
+from apache_beam.typehints.decorators import IOTypeHints
 
 import rollsift
 from rollsift.errors import RunError
 from rollsift.transforms import coder  # noqa: F401 (registers itself)
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.tally import Tally
 
 # With threads, the local runner flushes each output once a second without locking out the thread
 # that writes to it, and loses what is written meanwhile. A batch job needs no such flush.
@@ -62,6 +64,17 @@ class _StepFn(beam.DoFn):
         self._step: Step | None = None
         self._launched_by = rollsift.__version__
 
+    def __dir__(self) -> list[str]:
+        """Beam searches every method for state and timers, a dozen times for each step."""
+        return ["process"]
+
+    def default_type_hints(self) -> IOTypeHints:
+        """Beam reads annotations slowly, and `run_step` gives the types."""
+        return IOTypeHints.empty()
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return beam.typehints.Any
+
     def start_bundle(self) -> None:
         if self._launched_by != rollsift.__version__:
             raise RunError(
@@ -69,7 +82,7 @@ class _StepFn(beam.DoFn):
                 f"{rollsift.__version__}. Install the same version on both"
             )
         self.teardown()
-        self._step = self._make_step()
+        self._step, self._tally = self._make_step(), Tally()
 
     def process(self, element: Any) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.add(element)):
@@ -78,6 +91,9 @@ class _StepFn(beam.DoFn):
     def finish_bundle(self) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.flush()):
             yield beam.pvalue.TaggedOutput(tag, GlobalWindows.windowed_value(value))
+        # One for the bundle, because the local runner holds every tally in memory.
+        if any(vars(self._tally).values()):
+            yield beam.pvalue.TaggedOutput("tally", GlobalWindows.windowed_value(self._tally))
 
     def teardown(self) -> None:
         if self._step:
@@ -91,8 +107,7 @@ class _StepFn(beam.DoFn):
                     MONITOR.check()
                     yield from (("rejected", batch) for batch in outcome.rejected)
                     yield from (("groups", batch) for batch in outcome.groups)
-                    if any(vars(outcome.tally).values()):
-                        yield "tally", outcome.tally
+                    self._tally.add(outcome.tally)
                     if outcome.kept is not None:
                         beam.metrics.Metrics.counter("rollsift", "rows_out").inc(len(outcome.kept))
                         yield "kept", outcome.kept

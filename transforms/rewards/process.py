@@ -89,7 +89,9 @@ class RewardProcess:
     def kill(self) -> None:
         """Any thread may call this."""
         assert self._process.stdin
-        self._process.stdin.close()
+        # A trainer's forked loader workers hold the pipe too, so closing it is not enough.
+        with contextlib.suppress(BrokenPipeError, ValueError), self._process.stdin as pipe:
+            pipe.write(b".")
 
     def close(self) -> None:
         """Gives the reward a moment to flush its own files, and waits until nothing is left."""

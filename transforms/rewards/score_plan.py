@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, schemas, sizes
+from rollsift.transforms.core.devices import choose_device, count_gpus
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.settings import ScoreSettings
 from rollsift.transforms.rewards import data_sources, machine, scores
@@ -137,10 +138,8 @@ class ScorePlan:
             if lane[0].form == Form.SERVER:
                 size = settings.http_concurrency
             if lane[0].form == Form.MODEL:
-                from rollsift.transforms.core import kernel
-
-                device = kernel.choose_device(self.device)
-                size = kernel.count_devices(device)
+                device = choose_device(self.device)
+                size = count_gpus() if device == "cuda" else 1
             runs_code = any(reward.is_built_in("code", "auto") for reward in lane)
             least = _LEAST_MEMORY_FOR_CODE if runs_code else _LEAST_MEMORY
             memory = settings.reward_memory or max(least, machine.memory() // (2 * size))
