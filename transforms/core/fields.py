@@ -1,6 +1,7 @@
 """Finds columns by the names that users give them."""
 
 import difflib
+import functools
 from collections.abc import Collection, Iterable
 
 import pyarrow as pa
@@ -43,6 +44,7 @@ CARRIED = {
 MEDIA = ("images", "videos", "audios")
 
 
+@functools.lru_cache(4096)
 def normalise(name: str) -> str:
     return name.strip().lower().replace(" ", "_").replace("-", "_")
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 _QUOTE, _LF, _CR = b'"\n\r'
+_CACHED = 1 << 19  # bytes; a mask of the whole block would not fit the processor's cache
 
 
 def cut_columns(data: bytes, delimiter: int, width: int) -> tuple[list[pa.Array], int] | None:
@@ -17,7 +18,9 @@ def cut_columns(data: bytes, delimiter: int, width: int) -> tuple[list[pa.Array]
     None if a quote is out of place, a record has another width, or the text is not UTF-8.
     """
     codes = np.frombuffer(data, np.uint8)
-    quotes = np.flatnonzero(codes == _QUOTE)
+    quotes = np.concatenate(
+        [np.flatnonzero(codes[at : at + _CACHED] == _QUOTE) + at for at in range(0, len(codes), _CACHED)]
+    )
     beside = codes[np.concatenate((quotes[0::2] - 1, quotes[1::2] + 1))]
     if not ((beside == delimiter) | (beside == _QUOTE) | (beside == _LF) | (beside == _CR)).all():
         return None

@@ -5,7 +5,8 @@ into spans of a known size, whatever the input's; loading a span reads its stret
 """
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,17 +50,17 @@ class Span(NamedTuple):
     stretches: list[tuple[Place, bytes, int, int]]
 
     def load(self) -> pa.Table:
-        batches = []
+        batches, ends = [], np.array([self.low, self.high], np.uint64)
+        known: dict[bytes, tuple[pa.Schema, bool]] = {}
         for place, stored, start, end in self.stretches:
-            schema = _read_schema(stored)
-            same = schema.equals(self.schema, check_metadata=True)
-            for message in pa.ipc.MessageReader.open_stream(pa.py_buffer(place.read(start, end))):
+            if stored not in known:
+                schema = _read_schema(stored)
+                known[stored] = schema, schema.equals(self.schema, check_metadata=True)
+            schema, same = known[stored]
+            for message in pa.ipc.MessageReader.open_stream(place.view(start, end)):
                 chunk = pa.ipc.read_record_batch(message, schema)
                 keys = chunk[columns.SORT_KEY].to_numpy()
-                low, high = (
-                    keys.searchsorted(np.uint64(self.low)),
-                    keys.searchsorted(np.uint64(self.high), "right"),
-                )
+                low, high = keys.searchsorted(ends[0]), keys.searchsorted(ends[1], "right")
                 if low < high:
                     batches.append(
                         chunk[low:high] if same else schemas.conform(chunk[low:high], self.schema)
@@ -71,10 +72,22 @@ class Span(NamedTuple):
 
     def load_sorted(self, then_by: str | None = None) -> pa.RecordBatch:
         """Rows that tie and were parked together stay together, in their order."""
-        batch = columns.one_batch(self.load())
+        table = self.load()
+        if in_order := _end_to_end(table.to_batches()):
+            table = pa.Table.from_batches(in_order)
+        batch = columns.one_batch(table)
         if then_by in batch.schema.names and (ties := batch[then_by].to_numpy()).any():
             batch = batch.take(np.lexsort((ties, batch[columns.SORT_KEY].to_numpy())))
         return columns.without(_sorted(batch), columns.SORT_KEY)
+
+
+def _end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
+    """The batches in an order in which their keys rise, if there is one: no row need then move."""
+    keyed = sorted(((b[columns.SORT_KEY].to_numpy(), b) for b in batches), key=lambda p: p[0][0])
+    rises = all(one[-1] < other[0] for (one, _), (other, _) in pairwise(keyed)) and all(
+        (keys[:-1] <= keys[1:]).all() for keys, _ in keyed
+    )
+    return [batch for _, batch in keyed] if rises else None
 
 
 def _sorted(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -101,25 +114,40 @@ class Parker:
         seen = {batch.schema.serialize().to_pybytes() for batch in self._batches}
         tally = Tally(facts={(_schemas_of(self._lane), schema) for schema in seen})
         schema = _unify(seen)
-        rows = pa.concat_batches([schemas.conform(batch, schema) for batch in self._batches])
+        batches = [schemas.conform(batch, schema) for batch in self._batches if batch.num_rows]
         self._batches, self._bytes = [], 0
-        if rows.num_rows:
-            tally.parked.append(_write(rows, self._folder, self._lane))
+        if batches:
+            tally.parked.append(_write(batches, self._folder, self._lane))
         return tally
 
 
-def _write(rows: pa.RecordBatch, folder: Place, lane: str) -> Run:
-    rows = _sorted(rows)
+def _write(batches: list[pa.RecordBatch], folder: Place, lane: str) -> Run:
+    """Empties the list, so that the rows are not held twice."""
+    schema = batches[0].schema.serialize().to_pybytes()
+    keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
     # A retried bundle writes new files, and the index names only those of the try that counts.
     place = folder / f"{lane}-{uuid.uuid4().hex}.arrow"
-    step = -(-rows.num_rows // _CHUNKS)
-    starts = np.arange(0, rows.num_rows, step)
+    rows, lengths = [], []
     with place.create() as file:
-        lengths = [file.write(memoryview(rows[i : i + step].serialize())) for i in starts.tolist()]
-    keys = rows[columns.SORT_KEY].to_numpy()
-    last = keys[np.minimum(starts + step, len(keys)) - 1]
-    schema = rows.schema.serialize().to_pybytes()
-    return Run(lane, place, schema, keys[starts], last, np.cumsum([0, *lengths]), len(rows))
+        for chunk in _sorted_chunks(batches, keys):
+            rows.append(len(chunk))
+            lengths.append(file.write(memoryview(chunk.serialize())))
+    keys.sort()
+    ends = np.cumsum(rows)
+    first, last = keys[ends - rows], keys[ends - 1]
+    return Run(lane, place, schema, first, last, np.cumsum([0, *lengths]), len(keys))
+
+
+def _sorted_chunks(batches: list[pa.RecordBatch], keys: np.ndarray) -> Iterator[pa.RecordBatch]:
+    step = -(-len(keys) // _CHUNKS)
+    parts: Iterable[pa.RecordBatch] | None = _end_to_end(batches)
+    if parts is None:
+        rows, order = pa.concat_batches(batches), np.argsort(keys, kind="stable")
+        batches.clear()
+        # A few chunks at a time stay in the cache until they are written.
+        parts = map(rows.take, np.split(order, range(8 * step, len(order), 8 * step)))
+    for part in parts:
+        yield from (part[start : start + step] for start in range(0, len(part), step))
 
 
 def _schemas_of(lane: str) -> str:
@@ -183,7 +211,7 @@ class Parked:
             keys = key(rows)
             if (keys != rows[columns.SORT_KEY].to_numpy()).any():
                 self.runs[index] = _write(
-                    columns.put(rows, columns.SORT_KEY, keys), folder, run.lane
+                    [columns.put(rows, columns.SORT_KEY, keys)], folder, run.lane
                 )
         return self
 

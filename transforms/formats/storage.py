@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import IO, Any, cast
 
 import fsspec
+import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
@@ -89,6 +90,14 @@ class Place:
 
     def read(self, start: int | None = None, end: int | None = None) -> bytes:
         return self.fs.cat_file(self.path, start=start, end=end)
+
+    def view(self, start: int, end: int) -> pa.Buffer:
+        """Like `read`, but a local file is mapped and not copied."""
+        if not self.is_local:
+            return pa.py_buffer(self.read(start, end))
+        with pa.memory_map(self.path) as file:
+            file.seek(start)
+            return file.read_buffer(end - start)
 
     def move_to(self, target: "Place") -> None:
         target.make_parent()
