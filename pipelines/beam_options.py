@@ -17,6 +17,7 @@ from apache_beam.options.pipeline_options import (
     TestOptions,
     _BeamArgumentParser,
 )
+from apache_beam.runners import create_runner
 
 from rollsift.errors import UserError
 from rollsift.pipelines import dataflow, flink
@@ -71,6 +72,11 @@ def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collec
     lacks: list[str] = []
     if runner == DATAFLOW:
         lacks += dataflow.lacks(options, urls)
+    else:
+        try:
+            create_runner(options.view_as(StandardOptions).runner)
+        except (ValueError, ImportError) as error:
+            raise UserError(f"Beam refuses its flags: {error}") from None
     if runner == FLINK:
         lacks += flink.lacks(options)
     if runner == "portable" and not portable.job_endpoint:

@@ -35,7 +35,7 @@ def explain(error: BaseException) -> BaseException:
         return RunError(f"Beam's job server did not start. Check Java and the jar ({_MORE})")
     if not (failed := _FAILED.match(text)):
         return error
-    if failed[1] == "CANCELLED":
+    if failed[1] == "CANCELLED" or "JobCancellationException" in text:
         return RunError("the job was cancelled; the same command goes on from here")
     report = earlier or text[failed.end() :].removeprefix(", Error").lstrip(": \n")
     cause = (_PYTHON.findall(text) or _JAVA.findall(report) or [report.partition("\n")[0]])[-1]

@@ -89,7 +89,7 @@ class Workers:
             "--on_workers localhost."
         ] * bool(addresses)
         if advice:
-            listed = "".join(f"\n  {redact(item)}" for item in (*paths, *addresses))
+            listed = "".join(f"\n  {redact(item)}" for item in (*paths[:10], *addresses))
             raise UserError(
                 f"the cluster's workers cannot reach what is only on this machine:{listed}\n"
                 + " ".join(advice)

@@ -167,6 +167,7 @@ DATAFLOW = "Dataflow pipeline failed. State: FAILED, Error:\n"
             "the workers lack rollsift",
         ),
         ("Pipeline j failed in state CANCELLED: unknown error", RunError, "the job was cancelled"),
+        (f"{FLINK}flink.JobCancellationException: Job was", RunError, "the job was cancelled"),
     ],
 )
 def test_a_runners_report_is_cut_down_to_its_cause(report, kind, message):

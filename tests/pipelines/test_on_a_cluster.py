@@ -110,6 +110,10 @@ class Cluster:
         for worker in found:
             worker.kill()
 
+    def has_its_slots(self):
+        with contextlib.suppress(OSError):  # Flink answers 503 until it has a leader
+            return self.flink("overview")["slots-total"] == 2
+
     def flink(self, what):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://{self.master}/{what}") as reply:
@@ -152,7 +156,7 @@ def cluster(tmp_path_factory):
         }
         made = Cluster(flags, master, pool, code, gate)
         until(lambda: all(map(listens, [prism, *chosen.values()])))
-        until(lambda: made.flink("overview")["slots-total"] == 2)
+        until(made.has_its_slots)
         yield made
     for folder in HOME.glob(f"conf-{chosen['FLINK_REST_PORT']}-*"):
         shutil.rmtree(folder)
