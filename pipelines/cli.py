@@ -23,6 +23,7 @@ _INTERRUPTED = 130
 
 def command() -> NoReturn:
     """The entry point of the process."""
+    gc.set_threshold(10_000, 20, 20)  # by default it searches a bucket's results over and over
     status = _run(sys.argv[1:], _divert_stderr())
     atexit._run_exitfuncs()  # by which Beam stops a job server that it started
     # Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
+from rollsift.transforms.cluster import Workers
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.settings import ReadSettings
@@ -29,6 +30,8 @@ class _Read(Stage):
         self.plan = SourcePlan(source, self.kind, settings or ReadSettings(), joined)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Rows:
+        files = [("the source", file.place) for file in self.plan.files]
+        Workers.of(begin.pipeline).check_reach(files)
         tasks = [*self.plan.ranges, self.plan.opening()]
         dealt = spread(begin | beam.Impulse(), "Ranges", lambda _: tasks)
         return advance(Accounts(), run_step(dealt, "Read", each(_read)), self.plan.schema)

@@ -19,7 +19,10 @@ def cut_columns(data: bytes, delimiter: int, width: int) -> tuple[list[pa.Array]
     """
     codes = np.frombuffer(data, np.uint8)
     quotes = np.concatenate(
-        [np.flatnonzero(codes[at : at + _CACHED] == _QUOTE) + at for at in range(0, len(codes), _CACHED)]
+        [
+            np.flatnonzero(codes[at : at + _CACHED] == _QUOTE) + at
+            for at in range(0, len(codes), _CACHED)
+        ]
     )
     beside = codes[np.concatenate((quotes[0::2] - 1, quotes[1::2] + 1))]
     if not ((beside == delimiter) | (beside == _QUOTE) | (beside == _LF) | (beside == _CR)).all():

@@ -91,7 +91,9 @@ class Inputs:
         return self._made[name]
 
     def _stored(self, name: str) -> list[Any]:
-        return columns.optional(self._batch, name).take(self._rows).to_pylist()
+        values = columns.optional(self._batch, name).take(self._rows)
+        # NumPy's way is several times as fast, and for text gives the same.
+        return (columns.to_numpy(values) if kinds.is_text(values.type) else values).tolist()
 
     def _holds(self, name: str, test: Callable[[pa.DataType], bool]) -> bool:
         return name in self._batch.schema.names and test(self._batch[name].type)

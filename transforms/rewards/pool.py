@@ -12,11 +12,12 @@ from rollsift.transforms.rewards.machine import Seat
 from rollsift.transforms.rewards.process import RewardProcess
 from rollsift.transforms.rewards.protocol import Mishap, Setup, Takes
 from rollsift.transforms.rewards.results import Result
+from rollsift.transforms.rewards.tray import MOST_SINGLE_CALLS
 
 # Portions grow until they take so many seconds, or have so many rows: long enough to hide a round
 # trip, and short enough to share the work evenly.
 _PORTIONS = {
-    Takes.ONE_ROLLOUT: (0.05, 2048),
+    Takes.ONE_ROLLOUT: (0.05, MOST_SINGLE_CALLS),
     Takes.WHOLE_GROUPS: (0.5, 256),
     Takes.SIMILAR_LENGTHS: (10.0, 2048),
 }

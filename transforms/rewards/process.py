@@ -1,13 +1,10 @@
 """The pool's handle on one reward process."""
 
 import contextlib
-import io
-import marshal
 import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from typing import Any
 
 import rollsift
@@ -16,6 +13,7 @@ from rollsift.transforms.core.reasons import Reason
 from rollsift.transforms.rewards.loading import cannot_load
 from rollsift.transforms.rewards.protocol import IDLE, Mishap, Needs, Setup, send
 from rollsift.transforms.rewards.results import Failure, Result
+from rollsift.transforms.rewards.tray import Tray
 
 _TIME_TO_EXIT = 1.0
 # A fork would inherit held locks, and multiprocessing's spawn would import Beam again.
@@ -30,9 +28,9 @@ class RewardProcess:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.calls = 0
-        self._results = _shared_file()
+        self._tray = Tray()
         (tasks_in, tasks_out), (replies_in, replies_out) = os.pipe(), os.pipe()
-        theirs = (tasks_in, replies_out, self._results)
+        theirs = (tasks_in, replies_out, self._tray.fd)
         home = os.path.dirname(os.path.dirname(rollsift.__file__))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _START, *map(str, theirs), home],
@@ -58,13 +56,7 @@ class RewardProcess:
     def run(self, reward: int, fields: dict[str, list[Any]]) -> tuple[list[Result], Mishap | None]:
         """The results of the first so many rows, and what befell the next call, if anything."""
         mishap = self._ask((reward, fields))
-        saved = io.BytesIO(os.pread(self._results, os.fstat(self._results).st_size, 0))
-        os.ftruncate(self._results, 0)
-        os.lseek(self._results, 0, os.SEEK_SET)
-        results: list[Result] = []
-        with contextlib.suppress(EOFError):
-            while True:
-                results += map(Result.unpack, marshal.load(saved))
+        results = self._tray.take_all()
         self.calls += len(results)
         if self._setup.shipped:
             results = [self._renamed(result) if result.failure else result for result in results]
@@ -102,14 +94,7 @@ class RewardProcess:
         self.kill()
         self._process.wait()
         self._replies.close()
-        os.close(self._results)
-
-
-def _shared_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("rollsift-results")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
+        self._tray.close()
 
 
 def check_loadable(setup: Setup) -> list[Needs]:

@@ -26,10 +26,10 @@ class Scores:
 
 def from_calls(results: dict[int, Result]) -> Scores:
     ordered = [results[row] for row in range(len(results))]
-    scores = Scores(np.array([result.score for result in ordered], np.float64))
-    scores.failures = {row: result.failure for row, result in enumerate(ordered) if result.failure}
-    scores.seconds = np.array([result.seconds for result in ordered], np.float64)
-    keys = {key for result in ordered if result.entries for key in result.entries}
+    values, entries, failures, seconds = zip(*ordered, strict=True) if ordered else [()] * 4
+    scores = Scores(np.array(values, np.float64), seconds=np.array(seconds, np.float64))
+    scores.failures = {row: failure for row, failure in enumerate(failures) if failure}
+    keys = set().union(*filter(None, entries))
     for key in keys:
         scores.entries[key] = schemas.from_python([(r.entries or {}).get(key) for r in ordered])
     return scores

@@ -1,6 +1,5 @@
 """A reward process. It forks at once: the child calls the rewards, and the parent watches it."""
 
-import marshal
 import mmap
 import os
 import pickle
@@ -8,6 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable
+from itertools import repeat
 from typing import IO, Any
 
 from rollsift.errors import UserError
@@ -24,8 +24,17 @@ from rollsift.transforms.rewards.protocol import (
     Takes,
     send,
 )
-from rollsift.transforms.rewards.results import Failure, Result, failure_of, one_for_each, result_of
+from rollsift.transforms.rewards.results import (
+    LARGEST_SCORE,
+    Failure,
+    Result,
+    failure_of,
+    one_for_each,
+    result_of,
+)
+from rollsift.transforms.rewards.tray import Tray
 
+_PLAIN = (float, int, bool)
 _TURN = 0.25  # seconds; the rest of a chunk then goes back, for any free worker to take
 
 
@@ -45,10 +54,10 @@ def main() -> None:
                 send(replies, mishap)
             os._exit(0)
         supervisor.tie_to_parent()
-        _serve(setup, tasks, replies, results_fd, stamp)
+        _serve(setup, tasks, replies, Tray(results_fd), stamp)
 
 
-def _serve(setup: Setup, tasks: IO[bytes], replies: IO[bytes], results: int, stamp: Any) -> None:
+def _serve(setup: Setup, tasks: IO[bytes], replies: IO[bytes], tray: Tray, stamp: Any) -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
     del sys.argv[1:]
@@ -69,26 +78,26 @@ def _serve(setup: Setup, tasks: IO[bytes], replies: IO[bytes], results: int, sta
             return
         caller = callers[reward]
         serve = _call_each if caller.needs.takes == Takes.ONE_ROLLOUT else _call_once
-        mishap = serve(caller, fields, results, stamp)
+        mishap = serve(caller, fields, tray, stamp)
         stamp[CALL] = IDLE
         send(replies, mishap)
 
 
-def _call_each(caller: Caller, fields: dict[str, list[Any]], results: int, stamp: Any) -> None:
-    began = time.monotonic()
-    for index, row in enumerate(zip(*fields.values(), strict=True)):
-        if index and time.monotonic() - began > _TURN:
+def _call_each(caller: Caller, fields: dict[str, list[Any]], tray: Tray, stamp: Any) -> None:
+    end, call = time.monotonic() + _TURN, caller.call
+    rows = map(dict, map(zip, repeat(list(fields)), zip(*fields.values(), strict=True)))
+    for index, row in enumerate(rows):
+        value, failure, seconds = _guarded(call, row, stamp, index)
+        if type(value) in _PLAIN and abs(value) <= LARGEST_SCORE:
+            tray.put_score(index, value, seconds)
+        else:
+            tray.put(index, [Result(failure=failure) if failure else result_of(value)], seconds)
+        if stamp[STARTED] + seconds > end:
             break
-        value, failure, seconds = _guarded(
-            caller.call, dict(zip(fields, row, strict=True)), stamp, index
-        )
-        result = Result(failure=failure) if failure else result_of(value)
-        # Each result is saved at once, so that a kill loses none, and wakes nobody.
-        os.write(results, marshal.dumps([result.pack(seconds)]))
 
 
 def _call_once(
-    caller: Caller, fields: dict[str, list[Any]], results: int, stamp: Any
+    caller: Caller, fields: dict[str, list[Any]], tray: Tray, stamp: Any
 ) -> Mishap | None:
     rollouts = len(next(iter(fields.values())))
     values, failure, seconds = _guarded(
@@ -96,9 +105,7 @@ def _call_once(
     )
     if failure:
         return Mishap(0, failure, seconds, fatal=False)
-    os.write(
-        results, marshal.dumps([result_of(value).pack(seconds / rollouts) for value in values])
-    )
+    tray.put(0, list(map(result_of, values)), seconds / rollouts)
     return None
 
 
