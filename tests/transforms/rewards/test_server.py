@@ -6,7 +6,7 @@ import pytest
 from rollsift.errors import UserError
 from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.rewards.budget import commonest_failure
-from rollsift.transforms.rewards.server import ServerError, _Retry, _Server
+from rollsift.transforms.core.json_server import JsonServer, ServerError, _Retry
 from tests.support import scored, write_jsonl
 from tests.transforms.rewards.calls import rewards_of, score_rows
 from tests.transforms.rewards.reward_server import serve
@@ -133,7 +133,7 @@ def test_only_the_first_request_waits_for_a_server_that_is_not_there(monkeypatch
     monkeypatch.setattr(_Retry, "sleep", lambda *_: waits.append(1))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        absent = _Server(f"http://127.0.0.1:{deaf.getsockname()[1]}", {})
+        absent = JsonServer(f"http://127.0.0.1:{deaf.getsockname()[1]}", "reward", "KEY", {})
         for _ in range(3):
             with pytest.raises(ServerError, match="gave no reply"):
                 absent.post({})
