@@ -61,8 +61,8 @@ class Tokens:
             elif self.tokenizer is None:
                 found[number] = Encoded(None, _NO_TOKENIZER)
             else:
-                if not asked or asked[-1] != (prompt, row.get("tools")):
-                    asked.append((prompt, row.get("tools")))
+                if not asked or asked[-1] != (prompt, _tools_of(row)):
+                    asked.append((prompt, _tools_of(row)))
                 index[number] = len(asked) - 1
         if asked:
             made = Encoder(self.tokenizer).encode(*zip(*asked, strict=True))
@@ -144,7 +144,7 @@ class Tokens:
             try:
                 return self.tokenizer.apply_chat_template(
                     turns[:count],
-                    tools=as_tools(row.get("tools")),
+                    tools=as_tools(_tools_of(row)),
                     tokenize=False,
                     add_generation_prompt=asking,
                 )
@@ -165,6 +165,11 @@ class Tokens:
 
     def _encode(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _tools_of(row: Row) -> Any:
+    body = row.get("body")  # of a batch job's request
+    return row.get("tools", body.get("tools") if isinstance(body, Mapping) else None)
 
 
 def _stored_response(row: Row) -> list[int] | None:

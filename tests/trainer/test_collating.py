@@ -229,3 +229,10 @@ def test_a_long_prompt_is_cut_if_that_is_asked_for(tokenizer):
 def test_running_out_says_how_many_were_valid_tried_and_failed(tokenizer, spare, message):
     with pytest.raises(RunError, match=message):
         Resampler([LONG] * spare, tokenizer, 2, max_resample_rounds=2)([LONG, {"prompt": "one"}])
+
+
+def test_the_tools_of_a_batch_request_reach_the_chat_template(tokenizer):
+    policy = AutoTokenizer.from_pretrained(tokenizer)
+    policy.chat_template = "{% for tool in tools or [] %}{{ tool.name }} {% endfor %}user"
+    row = {"prompt": chat("user one"), "body": {"tools": [{"name": "two"}]}}
+    assert PromptCollator(policy, 2)([row])["input_ids"].tolist() == [[4, 7]]

@@ -69,6 +69,15 @@ def test_every_unit_is_dealt_whole_and_once_and_ranks_get_as_many_batches(
         assert sum(len(batch) != size for batch in share) <= min(size, 2)
 
 
+def test_a_guessed_encoding_is_a_warning_at_the_callers_line(tmp_path):
+    path = tmp_path / "old.csv"
+    path.write_bytes("caption\na café by the sea\n".encode("cp1252"))
+    with pytest.warns(UserWarning, match="old.csv: not UTF-8, so read as Windows-1252") as caught:
+        dataset = PromptDataset(path, batch_size=1)
+    assert [warning.filename for warning in caught] == [__file__]
+    assert list(dataset) == [[{"prompt": "a café by the sea"}]]
+
+
 def test_bounds_apply_and_every_row_is_counted(tmp_path):
     path = tmp_path / "koala.csv"
     path.write_text(
