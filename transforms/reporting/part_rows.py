@@ -35,7 +35,7 @@ def funnels(run: Run) -> Iterator[Html]:
         more = len(rounds) - _MOST_ROUNDS
         yield card(
             "Rounds of sampling",
-            table(("Round", "Prompts#", "Rollouts#", "Kept#"), rows),
+            table(("Round", "Prompts#", "Rollouts#", "Groups that passed#"), rows),
             note(f"manifest.json has {more:,} more.") if more > 0 else None,
             wide=True,
         )

@@ -71,7 +71,8 @@ def _repeated(run: Run, found: Repeats) -> Content:
         shown = repeated[:_REPEATS_SHOWN]
         rows = ((_where(run, found.low_at[n]), f"{found.copies[n]:,}") for n in shown)
         yield table(("The prompt at", "Groups#" if grouped else "Copies#"), rows)
-    if sizes := run.tally.group_sizes:
+    sizes = run.tally.group_sizes
+    if sizes and not run.manifest["config"].get("generator"):  # which drops the copies
         yield note(
             "Without ids, copies make one large group. "
             f"The commonest size is {usual_size(run.tally):,}, and the largest {max(sizes):,}."

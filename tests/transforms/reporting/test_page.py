@@ -57,7 +57,7 @@ def test_rounds_are_listed_and_generated_rollouts_point_to_their_prompts():
     tally.inputs = {InputFile(Kind.PROMPT, 0, "/p/prompts.txt", 1)}
     rounds = [{"number": 1, "prompts": 500, "rollouts": 4000, "kept": 310}]
     page = words(sound(render(tally, build_manifest(tally, {}) | {"rounds": rounds})))
-    assert "Round Prompts Rollouts Kept 1 500 4,000 310" in page
+    assert "Round Prompts Rollouts Groups that passed 1 500 4,000 310" in page
     assert "generated 2 100%" in page
     assert "prompts.txt, row 2, sample 0" in page
 
