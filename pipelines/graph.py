@@ -19,9 +19,11 @@ from rollsift.transforms import (
     ReadRollouts,
     Rows,
     ScoreRollouts,
+    ScoreSettings,
     SelectTopBottomK,
     WriteShards,
 )
+from rollsift.transforms.core import columns
 from rollsift.transforms.core.drawing import own_group_keys
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.encode import ArrangePrompts
@@ -48,7 +50,7 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
     write = WriteShards(job.files.output, job.write, config=job.config())
     work, saved = write.folder.work, SavedWork(write.folder.saved, job.score.max_failure_rate)
     reads = _reads(job, write.folder)
-    score = ScoreRollouts(job.score, device=job.select.device)
+    score = ScoreRollouts(_scoring(job, reads[0]), device=job.select.device)
     score.plan.store = saved
     if job.generate.generator:
         rows = _generated(pipeline | reads[0], job, score, saved, work)
@@ -71,6 +73,17 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
         )
     rows | write
     return Built(write.folder, saved, [f for r in reads for f in r.plan.files], score.plan.code())
+
+
+def _scoring(job: Job, read: ReadKoalaPrompts | ReadRollouts) -> ScoreSettings:
+    """A score that is stored with a prompt says nothing about a response that is yet to be made."""
+    if job.score.reward or not job.generate.generator:
+        return job.score
+    if columns.DATA_SOURCE not in read.plan.schema.names:
+        raise UserError(
+            "--generator needs --reward, as math or FILE.py:FUNCTION, or prompts with a data source"
+        )
+    return replace(job.score, reward=("auto",))
 
 
 def _generated(

@@ -69,6 +69,7 @@ class SampleInRounds(Stage):
 class _Draws:
     def __init__(self, generator: Generator, encode: PromptSettings, target: int) -> None:
         self._generate, self._encode, self._target = generator.settings, encode, target
+        self._task = max(_TASK, generator.first_slice)
 
     def encode(self, prompts: pa.RecordBatch) -> Outcome:
         if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
@@ -76,6 +77,7 @@ class _Draws:
         return encode_prompts(prompts, self._encode, not self._generate.raw_prompts)
 
     def tasks(self, state: Tally, number: int) -> list[pa.RecordBatch | Outcome]:
+        rounds.check_metric(state)
         done = rounds.rounds_so_far(state, self._generate.num_generations)
         wanted = rounds.next_size(done, self._target, number == self._generate.max_rounds)
         draw = drawing.Draw(wanted, self._encode.attempts(wanted))
@@ -91,7 +93,7 @@ class _Draws:
         # Even with no prompts, one batch has to carry the columns to the output.
         valid = valid or [self.encode(Parked(state, _PROMPTS).span(1, 0).load_sorted()).kept]
         drawn = pa.concat_batches(valid)
-        parts = np.array_split(np.arange(drawn.num_rows), drawn.num_rows // _TASK + 1)
+        parts = np.array_split(np.arange(drawn.num_rows), drawn.num_rows // self._task + 1)
         MONITOR.expect(ACTIVITY, round(MONITOR.done[ACTIVITY]) + len(parts))
         return [
             *map(drawn.take, parts),

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
+from rollsift.errors import UserError
+from rollsift.trainer import RolloutCollator, RolloutDataset
 from tests.pipelines.test_resuming import EAGER
 from tests.support import ROOT, column, write_jsonl
 from tests.transforms.generation.openai_server import serve
@@ -73,6 +75,42 @@ def test_falling_short_of_the_target_is_a_warning(rollsift, tmp_path, server, to
 def test_a_server_that_does_not_sample_is_pointed_out(rollsift, tmp_path, server):
     run = rollsift(*job(tmp_path, server, ["flat 1", "flat 2"]))
     assert "In 2 of 2 groups every response is the same text" in run.err
+
+
+def test_a_score_stored_with_the_prompts_is_not_the_default_reward(rollsift, tmp_path, server):
+    file = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "mixed", "score": 3}])
+    run = rollsift("run", "--prompts", file, "--generator", server.address, status=2)
+    assert "--generator needs --reward" in run.err
+    assert not server.requests
+
+
+def test_a_trainer_gets_the_new_rollout_whatever_came_with_its_prompt(
+    rollsift, tmp_path, server, tokenizer
+):
+    stale = {"prompt_ids": [9], "attention_mask": [1], "response_mask": [0], "metric_for_dapo": 1}
+    row = {"prompt": "one mixed", "data_source": "openai/gsm8k", "answer": "1", "score": 3}
+    file = write_jsonl(tmp_path / "p.jsonl", [row | stale])
+    server.say = lambda asked, number: f"#### {number}"
+    how = ["--generator", server.address, "--num_generations", 2]
+    run = rollsift("run", "--prompts", file, *how, output=tmp_path / "out")
+    assert {name: run.data[0][f"input_{name}"] for name in stale} == stale
+    (rows,) = RolloutDataset(tmp_path / "out", groups_per_batch=1)
+    batch = RolloutCollator(tokenizer)(rows)
+    assert batch["prompt_ids"].tolist() == [[7, 3, 2, 1, 8]] * 2  # user one <unk> <eos> assistant
+    assert batch["response_mask"].tolist() == [[1, 1]] * 2
+    assert batch["scores"].tolist() == [0, 1]
+    assert "one large group" not in (tmp_path / "out/report.html").read_text()
+
+    other = write_jsonl(tmp_path / "other.jsonl", run.data)
+    with pytest.raises(UserError, match="only some of these runs"):
+        RolloutDataset([tmp_path / "out", other], groups_per_batch=1)
+
+
+def test_a_mistyped_metric_ends_the_rounds_early(rollsift, tmp_path, server):
+    flags = ["--target_groups", 200, "--max_rounds", 2, "--filter_metric", "acc"]
+    run = rollsift(*job(tmp_path, server, every_third_mixed(220)), *flags, status=2)
+    assert "no rollout has a number for the filter's metric, 'acc'" in run.err
+    assert len(server.requests) == 200
 
 
 def test_a_generator_that_makes_nothing_fails_the_run(rollsift, tmp_path, server):

@@ -4,9 +4,11 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from rollsift.errors import UserError
 from rollsift.transforms.core.options import check, check_at_least, check_choice
 
 TRUNCATIONS = ("delete", "left", "right")
+TOOLS = ("tools", "body.tools")  # the second in the requests of a batch job
 
 
 class Encoded(NamedTuple):
@@ -98,9 +100,16 @@ def as_turns(messages: Any, keep_response: bool = False) -> list[dict[str, Any]]
 def as_tools(tools: Any) -> list[Any] | None:
     """Data sets often store them as JSON text, whole or one by one."""
     if isinstance(tools, str):
-        tools = json.loads(tools) if tools.strip() else None
-    parsed = (json.loads(t) if isinstance(t, str) else _without_nulls(t) for t in tools or ())
-    return list(parsed) or None
+        tools = _parsed(tools) if tools.strip() else None
+    check(not tools or isinstance(tools, list | tuple), "its tools are not a list")
+    return [_parsed(t) if isinstance(t, str) else _without_nulls(t) for t in tools or ()] or None
+
+
+def _parsed(tools: str) -> Any:
+    try:
+        return json.loads(tools)
+    except ValueError:
+        raise UserError(f"its tools are not JSON: {tools[:80]!r}") from None
 
 
 def _without_nulls(value: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core import columns, fields, kinds, schemas
-from rollsift.transforms.core.encoding import as_tools
+from rollsift.transforms.core.encoding import TOOLS, as_tools
 
 IMAGES = "images"
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
@@ -16,7 +16,7 @@ _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 def attachments(batch: pa.RecordBatch, rows: np.ndarray) -> dict[str, pa.Array]:
     """As TRL reads them."""
     found = {}
-    if (tools := _lookup(batch, "tools")) is not None:
+    if (tools := _lookup(batch, *TOOLS)) is not None:
         found["tools"] = _tools_as_json(tools.take(rows))
     if (images := images_of(batch, rows)) is not None:
         found[IMAGES] = images

@@ -50,23 +50,20 @@ class Generator:
             load_tokenizer(settings.policy_tokenizer)
         self.settings, self._group_size = settings, group_size
         self.store: journal.Store | None = None  # set, by the command, to save rollouts
+        # A slice waits for its slowest request, so it holds several for each connection.
+        self.first_slice = max(_FIRST_SLICE, 4 * settings.http_concurrency * settings.is_server)
         self._run = uuid.uuid4().hex
 
     def rollouts(self, prompts: pa.RecordBatch) -> Iterator[Outcome]:
         """The prompts have settled positions, and keys that no other prompt of the run has."""
-        images = fields.lookup(prompts, "images")
-        check(
-            images is None or pa.null() in (images.type, getattr(images.type, "value_type", None)),
-            "the prompts have an images column, which --generator would not show to the model. "
-            "A server takes images as image_url parts of the messages",
-        )
-        start, size = 0, _FIRST_SLICE
+        _check_no_media(prompts)
+        start, size = 0, self.first_slice
         while not start or start < prompts.num_rows:
             encoded = self._encoded(prompts[start : start + size])
             share = min(size, prompts.num_rows - start) / max(1, prompts.num_rows)
             samples = self._samples(encoded.kept, share) if encoded.kept.num_rows else {}
             yield as_groups(encoded.kept, samples, self.settings, self._group_size).after(encoded)
-            start, size = start + size, min(2 * size, _LARGEST_SLICE)
+            start, size = start + size, max(size, min(2 * size, _LARGEST_SLICE))
 
     def _encoded(self, prompts: pa.RecordBatch) -> Outcome:
         if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
@@ -126,3 +123,14 @@ class Generator:
 
     def _archive(self) -> Archive | None:
         return _ARCHIVES.setdefault(self._run, Archive(self.store)) if self.store else None
+
+
+def _check_no_media(prompts: pa.RecordBatch) -> None:
+    for name in (*fields.MEDIA, "image"):
+        media = fields.lookup(prompts, name)
+        check(
+            media is None or pa.null() in (media.type, getattr(media.type, "value_type", None)),
+            f"the prompts have a column {name}, which --generator would not show to the model. "
+            "A server takes images as image_url parts of the messages. If the model needs only "
+            "the text, rename the column",
+        )

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rollsift.transforms.core import columns, fields, kinds
 from rollsift.transforms.core.chat import is_templated
-from rollsift.transforms.core.encoding import Encoder
+from rollsift.transforms.core.encoding import TOOLS, Encoder
 from rollsift.transforms.core.grouping import prompts_of
 from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.options import check
@@ -28,12 +28,12 @@ def check_tokenizer(settings: PromptSettings) -> None:
 
 def prompts_and_tools(batch: pa.RecordBatch, as_chat: bool) -> tuple[list[Any], list[Any]]:
     """With `as_chat`, plain text becomes a user's turn."""
-    stored, tools = prompts_of(batch), fields.lookup(batch, "tools")
+    stored, tools = prompts_of(batch), fields.find_any(batch.schema, TOOLS)
     prompts = stored.to_pylist()
     if as_chat and kinds.is_text(stored.type):
         for row in np.flatnonzero(~is_templated(stored)):
             prompts[row] = [{"role": "user", "content": prompts[row]}]
-    return prompts, [None] * len(prompts) if tools is None else tools.to_pylist()
+    return prompts, fields.follow(batch, tools).to_pylist() if tools else [None] * len(prompts)
 
 
 def encode_prompts(batch: pa.RecordBatch, settings: PromptSettings, as_chat: bool) -> Outcome:

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.errors import RunError
-from rollsift.transforms.core import columns
+from rollsift.transforms.core import columns, fields
 from rollsift.transforms.core.drawing import draw_order
+from rollsift.transforms.core.filtering import DEFAULT_METRIC
 from rollsift.transforms.core.grouping import group_rollouts
 from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.prompt_settings import GenerateSettings
@@ -19,6 +20,7 @@ from rollsift.transforms.core.tally import Count, Earliest, Tally
 from rollsift.transforms.generation.prompts import IDS
 from rollsift.transforms.generation.protocol import LENGTH, Samples
 from rollsift.transforms.rewards.budget import BUDGET, LEAST_FAILURES
+from rollsift.transforms.rewards.inputs import ID_COLUMNS
 
 _ERROR = columns.WORKING + "error"
 _COLUMNS = {
@@ -28,6 +30,11 @@ _COLUMNS = {
     columns.FINISH_REASON: pa.string(),
     _ERROR: pa.string(),
 }  # in the order of a Sample's fields
+# Later stages and the trainer would take these for facts about the new rollout.
+_STALE = {
+    *(columns.PROMPT_IDS, columns.PROMPT_LENGTH, "attention_mask", "response_mask"),
+    *(*ID_COLUMNS, DEFAULT_METRIC),
+}
 _FIRST_FAILURE = "first failed generation"
 _CUT_OFF, _UNCOUNTED = "responses cut off", "responses without a length"
 _ALIKE = "groups of one text"
@@ -39,7 +46,7 @@ def as_groups(
 ) -> Outcome:
     rows, items = np.divmod(np.arange(len(samples)), settings.num_generations)
     ordered = [samples[key] for key in zip(rows.tolist(), items.tolist(), strict=True)]
-    batch = columns.put(prompts.take(rows), columns.ITEM, items.astype(np.int32))
+    batch = columns.put(_set_aside(prompts).take(rows), columns.ITEM, items.astype(np.int32))
     for index, (name, kind) in enumerate(_COLUMNS.items()):
         batch = columns.put(batch, name, pa.array([sample[index] for sample in ordered], kind))
     # Failed rollouts are grouped too: a group that they cut down to one did not arrive as one.
@@ -65,6 +72,14 @@ def as_groups(
     if failures:
         tally.earliest[_FIRST_FAILURE] = Earliest(1, [min(tuple(f.values()) for f in failures)])
     return outcome
+
+
+def _set_aside(prompts: pa.RecordBatch) -> pa.RecordBatch:
+    for index, field in enumerate(prompts.schema):
+        if fields.normalise(field.name) in _STALE and not columns.marked(field, columns.OURS):
+            aside = field.with_name(columns.free_name(field.name, prompts.schema.names))
+            prompts = prompts.set_column(index, aside, prompts.column(index))
+    return prompts
 
 
 def _failures(tally: Tally) -> tuple[int, str]:

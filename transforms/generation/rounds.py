@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rollsift.transforms.core.filtering import filter_groups
+from rollsift.transforms.core.filtering import check_metric_was_seen, filter_groups
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.segments import Groups
 from rollsift.transforms.core.settings import FilterSettings
-from rollsift.transforms.core.tally import Tally
+from rollsift.transforms.core.tally import Count, Tally
 
 ROUND, _DRAWN, _PASSED = "round", "drawn in a round", "passed in a round"
 _LARGEST_ROUND = 10  # times the target, so that a model that solves nothing has a bounded cost
+_PLAINLY_ABSENT = 200  # groups without the filter's metric, and none with it
 
 
 class Round(NamedTuple):
@@ -38,8 +39,16 @@ def note_draw(number: int, prompts: int, last: int) -> Outcome:
 
 def count_passing(batch: pa.RecordBatch, settings: FilterSettings, number: int) -> Outcome:
     """Drops nothing: a std over the run, the exports and the report need every group."""
-    passed = len(Groups(filter_groups(batch, settings).kept))
-    return Outcome(batch, tally=Tally(figures={(_PASSED, number): passed}))
+    filtered = filter_groups(batch, settings)
+    tally = Tally(counts=filtered.tally.counts, facts=filtered.tally.facts)
+    tally.figures[_PASSED, number] = len(Groups(filtered.kept))
+    return Outcome(batch, tally=tally)
+
+
+def check_metric(tally: Tally) -> None:
+    """With a mistyped metric no group passes, and every round would be paid for."""
+    if tally.counts[Count.GROUPS_WITHOUT_METRIC] >= _PLAINLY_ABSENT:
+        check_metric_was_seen(tally)
 
 
 def rounds_so_far(tally: Tally, group_size: int) -> list[Round]:

@@ -70,6 +70,11 @@ def test_a_prompt_of_parts_joins_a_response_of_text():
     assert list(map(json.loads, row["messages"])) == [*prompt, assistant("yes")]
 
 
+def test_the_tools_of_a_batch_request_are_exported():
+    (row,) = export("sft", pair("p", "yes", "no", body={"tools": [{"type": "function"}]})).rows
+    assert row["tools"] == '[{"type": "function"}]'
+
+
 def test_tools_are_json_text_with_only_their_own_parameters():
     tools = [{"type": "function", "parameters": {name: {"type": "string"}}} for name in "ab"]
     for stored in (tools, json.dumps(tools), list(map(json.dumps, tools))):

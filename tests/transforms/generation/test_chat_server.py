@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from rollsift.errors import RunError, UserError
@@ -117,8 +119,14 @@ def test_one_of_several_models_has_to_be_named(server):
     assert column(server.requests, "model") == ["large"]
 
 
+@pytest.mark.parametrize("media", [{"image": "a.png"}, {"videos": ["a.mp4"]}])
+def test_other_media_that_the_model_would_not_see_are_refused(server, media):
+    with pytest.raises(UserError, match=f"a column {next(iter(media))}, which"):
+        generate(server.address, [{"prompt": "q", **media}])
+
+
 def test_images_that_the_model_would_not_see_are_refused(server):
-    with pytest.raises(UserError, match="images column"):
+    with pytest.raises(UserError, match="a column images"):
         generate(server.address, [{"prompt": "a", "images": ["cat.png"]}])
 
 
@@ -137,3 +145,24 @@ def test_reasoning_and_tool_calls_that_the_server_parsed_out_are_not_lost():
     assert _text_of({"content": None, "tool_calls": [{"function": {"name": "f"}}]}) == (
         '{"name": "f"}'
     )
+
+
+def test_the_tools_of_a_batch_request_are_sent(server):
+    generate(server.address, [{"prompt": "q", "body": {"tools": [{"type": "function"}]}}])
+    assert server.requests[0]["tools"] == [{"type": "function"}]
+
+
+@pytest.mark.parametrize(
+    ("tools", "said"), [(True, "are not a list"), ("saw, axe", "are not JSON: 'saw, axe'")]
+)
+def test_tools_that_cannot_be_sent_fail_their_rollouts_with_the_cause(server, tools, said):
+    _, (lost,) = generate(server.address, [{"prompt": "q", "tools": tools}], num_generations=1)
+    assert (lost["reason"], lost["detail"]) == ("generation_failed", f"its tools {said}")
+
+
+def test_a_high_concurrency_is_reached(server):
+    server.socket.listen(64)
+    give_up = time.monotonic() + 10
+    server.hold = lambda asked: server.most_busy < 40 and time.monotonic() < give_up
+    generate(server.address, [f"q{n}" for n in range(40)], http_concurrency=40)
+    assert server.most_busy == 40
