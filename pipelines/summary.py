@@ -65,7 +65,7 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
 
 def _round(about: dict[str, int]) -> str:
     made = f"{_count(about['prompts'], 'prompt')}, {_count(about['rollouts'], 'rollout')}"
-    return f"Round {about['number']:<4} {made}, {_count(about['kept'], 'group')} kept"
+    return f"Round {about['number']:<4} {made}, {_count(about['kept'], 'group')} passed"
 
 
 def _figures(manifest: Manifest) -> Iterator[str]:

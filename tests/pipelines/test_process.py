@@ -47,7 +47,8 @@ def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
     sections = [
         line[:-1] for line in done.stdout.splitlines() if line.endswith(":") and line[0] != " "
     ]
-    assert sections[2:] == "read encode generate group score advantages filter select write export".split()
+    stages = "read encode generate group score advantages filter select write export"
+    assert " ".join(sections[2:]) == stages
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"apache_beam", "torch", "pyarrow", "numpy"}

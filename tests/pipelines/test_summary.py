@@ -24,8 +24,8 @@ def test_generated_rollouts_have_a_funnel_and_a_line_for_each_round():
         "   8  read",
         "   8  kept",
         "",
-        "Round 2    40 prompts, 320 rollouts, 11 groups kept",
-        "Round 10   1 prompt, 8 rollouts, 1 group kept",
+        "Round 2    40 prompts, 320 rollouts, 11 groups passed",
+        "Round 10   1 prompt, 8 rollouts, 1 group passed",
     ]
     assert lines[6].startswith("Groups")
 

@@ -15,7 +15,7 @@ from rollsift.transforms.core.tally import Count, Earliest, Tally
 DEFAULT_METRIC = "metric_for_dapo"
 METRIC, PASSED = "filter metric", "groups that passed"
 # So many groups without a single value mean a mistyped name, not a sparse metric.
-_PLAINLY_ABSENT = 200
+PLAINLY_ABSENT = 200
 
 
 def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
@@ -48,7 +48,7 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
     tally.facts.add((METRIC, name))
     tally.counts[Count.GROUPS_WITH_METRIC] = int((stats.size > 0).sum())
     tally.counts[Count.GROUPS_WITHOUT_METRIC] = int((stats.size == 0).sum())
-    if len(groups) >= _PLAINLY_ABSENT:
+    if len(groups) >= PLAINLY_ABSENT:
         check_metric_was_seen(tally)
     if settings.target_groups:
         passed = sieve.alive[groups.starts]

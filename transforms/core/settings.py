@@ -107,7 +107,7 @@ class ScoreSettings:
         (),
         "[NAME=]SPEC",
         f"{REWARD_FORMS}; repeatable "
-        "(default: a stored rm_scores, reward or score column, else auto)",
+        "(default: a stored rm_scores, reward or score column of the rollouts, else auto)",
         collect=tuple,
     )
     reward_weights: Sequence[float] = flag(

@@ -82,7 +82,9 @@ class SourcePlan:
         def look(rank: int) -> _Head | None:
             return _look_at(rank, self.files[rank], size, kind, settings, joined)
 
-        with ThreadPoolExecutor(8) as pool:
+        # On small local files, threads would only take turns with the interpreter.
+        waits = any(not file.place.is_local or file.size > size for file in self.files)
+        with ThreadPoolExecutor(8 if waits else 1) as pool:
             heads = [head for head in pool.map(look, range(len(self.files))) if head]
         lists = {name for head in heads for name in head.parallel}
         self._split = sorted(lists - _unequal_lists(heads))

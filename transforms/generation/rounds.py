@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from rollsift.transforms.core.filtering import check_metric_was_seen, filter_groups
+from rollsift.transforms.core.filtering import PLAINLY_ABSENT, check_metric_was_seen, filter_groups
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.segments import Groups
 from rollsift.transforms.core.settings import FilterSettings
@@ -13,7 +13,6 @@ from rollsift.transforms.core.tally import Count, Tally
 
 ROUND, _DRAWN, _PASSED = "round", "drawn in a round", "passed in a round"
 _LARGEST_ROUND = 10  # times the target, so that a model that solves nothing has a bounded cost
-_PLAINLY_ABSENT = 200  # groups without the filter's metric, and none with it
 
 
 class Round(NamedTuple):
@@ -47,7 +46,7 @@ def count_passing(batch: pa.RecordBatch, settings: FilterSettings, number: int) 
 
 def check_metric(tally: Tally) -> None:
     """With a mistyped metric no group passes, and every round would be paid for."""
-    if tally.counts[Count.GROUPS_WITHOUT_METRIC] >= _PLAINLY_ABSENT:
+    if tally.counts[Count.GROUPS_WITHOUT_METRIC] >= PLAINLY_ABSENT:
         check_metric_was_seen(tally)
 
 

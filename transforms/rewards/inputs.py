@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core.encoding import as_turns
 from rollsift.transforms.core.numeric import as_floats
 from rollsift.transforms.rewards import tokenizer
 from rollsift.transforms.rewards.protocol import Needs
@@ -145,7 +146,11 @@ class Inputs:
         stored = self._stored(columns.PROMPT)
         if self._holds(columns.PROMPT, kinds.is_token_ids):
             return self._decode(stored)
-        return list(map(_turns, stored)) if self._holds(columns.PROMPT, kinds.is_list) else stored
+        if not self._holds(columns.PROMPT, kinds.is_list):
+            return stored
+        # A generator is not shown a reference answer that ends the prompt, so neither is a reward.
+        generated = columns.is_ours(self._batch.schema, columns.FINISH_REASON)
+        return list(map(as_turns if generated else _turns, stored))
 
     def _prompt_text(self) -> list[Any]:
         if not self._holds(columns.PROMPT, kinds.is_messages):

@@ -3,11 +3,14 @@ import time
 import pytest
 
 from rollsift.errors import RunError, UserError
+from rollsift.transforms import GenerateSettings
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.generation.chat_server import _text_of
+from rollsift.transforms.generation.generator import Generator
+from rollsift.transforms.rewards.inputs import Inputs
 from tests.support import column
-from tests.transforms.generation.generating import generate
+from tests.transforms.generation.generating import generate, placed
 from tests.transforms.generation.openai_server import serve
 
 
@@ -166,3 +169,11 @@ def test_a_high_concurrency_is_reached(server):
     server.hold = lambda asked: server.most_busy < 40 and time.monotonic() < give_up
     generate(server.address, [f"q{n}" for n in range(40)], http_concurrency=40)
     assert server.most_busy == 40
+
+
+def test_a_reward_does_not_see_the_stored_answer_either(server):
+    turns = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "gold"}]
+    generator = Generator(GenerateSettings(generator=server.address))
+    (made,) = generator.rollouts(placed([turns]))
+    (messages,) = Inputs(made.kept, [0], None)["messages"]
+    assert column(messages, "content") == ["q", "it is 0"]

@@ -4,9 +4,9 @@ import socket
 import pytest
 
 from rollsift.errors import UserError
+from rollsift.transforms.core.json_server import JsonServer, ServerError, _Retry
 from rollsift.transforms.core.redaction import redact
 from rollsift.transforms.rewards.budget import commonest_failure
-from rollsift.transforms.core.json_server import JsonServer, ServerError, _Retry
 from tests.support import scored, write_jsonl
 from tests.transforms.rewards.calls import rewards_of, score_rows
 from tests.transforms.rewards.reward_server import serve
