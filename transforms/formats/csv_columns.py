@@ -56,8 +56,7 @@ def _field_bounds(
     offsets, outside = _gather(data, cuts[0::2], cuts[1::2])
     codes = np.frombuffer(outside, np.uint8, offsets[-1])
     marks = np.flatnonzero((codes == delimiter) | (codes == _LF) | (codes == _CR))
-    stretch = offsets.searchsorted(marks, "right") - 1
-    ends = marks + (cuts[0::2] - offsets[:-1])[stretch]
+    ends = marks + np.repeat(cuts[0::2] - offsets[:-1], np.diff(marks.searchsorted(offsets)))
     starts = np.append(0, ends + 1)[:-1]
     ends_line = codes[marks] != delimiter
     # An empty line is no record, and neither is the gap in a CR LF.
@@ -69,9 +68,12 @@ def _field_bounds(
 
 
 def _text(data: bytes, starts: np.ndarray, ends: np.ndarray, left_out: np.ndarray) -> pa.Array:
-    pieces = np.sort(np.append(starts, left_out + 1), kind="stable")
-    offsets, values = _gather(data, pieces, np.sort(np.append(ends, left_out), kind="stable"))
-    offsets = offsets[np.append(pieces.searchsorted(starts), len(pieces))]
+    if len(left_out):
+        pieces = np.sort(np.append(starts, left_out + 1), kind="stable")
+        offsets, values = _gather(data, pieces, np.sort(np.append(ends, left_out), kind="stable"))
+        offsets = offsets[np.append(pieces.searchsorted(starts), len(pieces))]
+    else:
+        offsets, values = _gather(data, starts, ends)
     text = pa.Array.from_buffers(pa.binary(), len(starts), [None, pa.py_buffer(offsets), values])
     return text.cast(pa.string())
 

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
+from typing import IO
 
 import pyarrow as pa
 
@@ -97,7 +98,8 @@ class TextReader(Reader):
                     f"limit for a row, near byte {offset:,}. Is it a {self.file.format} file?"
                 )
             if cut:
-                block = b"".join([*held, memoryview(chunk)[:cut]])
+                is_whole = not length and cut == len(chunk)
+                block = chunk if is_whole else b"".join([*held, memoryview(chunk)[:cut]])
                 held, offset, length = [], offset + len(block), 0
                 yield block
             held.append(chunk[cut:])
@@ -123,12 +125,16 @@ class TextReader(Reader):
 
     def _stored(self, start: int, end: int, size: int) -> Iterator[bytes]:
         compression = self.file.compression if self.file.size else None
+        looks_ahead = size > sizes.SAMPLE and self.file.place.is_local and not compression
         with self.file.place.open() as raw:
             if start:
                 raw.seek(start)
             stream = pa.CompressedInputStream(raw, compression) if compression else raw
             try:
-                while start < end and (chunk := stream.read(min(size, end - start))):
+                while start < end:
+                    ahead = _to_line_end(raw, size) if looks_ahead else size
+                    if not (chunk := stream.read(min(ahead, end - start))):
+                        break
                     start += len(chunk)
                     yield chunk
             except OSError as error:
@@ -138,3 +144,12 @@ class TextReader(Reader):
                     f"{self.file} is cut off or is not {compression} data, "
                     f"after {start:,} unpacked bytes: {error}"
                 ) from None
+
+
+def _to_line_end(file: IO[bytes], size: int) -> int:
+    """A little more than `size`. A block that ends with a line need not be copied."""
+    start = file.tell()
+    file.seek(start + size)
+    size += len(file.readline(PEEK))
+    file.seek(start)
+    return size
