@@ -79,6 +79,7 @@ def parse_job(argv: Sequence[str]) -> Job:
     parsed, beam_flags = _build_parser().parse_known_args(_respell(argv, valued) or ["--help"])
     given = vars(parsed)
     command = given.pop("command")
+    check(argv[0] == command, f"the command comes first: rollsift {command} [flags]")
     stages = flags_of(command)
     known = {name for flags in stages.values() for name in flags}
 

@@ -26,6 +26,7 @@ from rollsift.transforms import (
 from rollsift.transforms.core import columns
 from rollsift.transforms.core.drawing import own_group_keys
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.encode import ArrangePrompts
 from rollsift.transforms.export import ExportPrompts, ExportRollouts
 from rollsift.transforms.formats.output_folder import OutputFolder
@@ -33,7 +34,6 @@ from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile, entries_of
 from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.refill import SampleInRounds
-from rollsift.transforms.rewards.tokenizer import load_tokenizer
 from rollsift.transforms.survey import SurveyRollouts
 
 

@@ -9,6 +9,9 @@ from rollsift.pipelines.cli import main
 from rollsift.transforms.rewards.programs.grader import check_sandbox
 from tests.support import Run
 
+# The tests already share the cores, and torch's threads spin while they wait for one.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,11 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no ../shared")
 needs_sandbox = pytest.mark.usefixtures("_sandbox")
+
+
+def blocks(page, language):
+    """The examples on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
 def write_jsonl(path, rows):

@@ -7,12 +7,8 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, Run, datasets_offline
+from tests.support import ROOT, Run, blocks, datasets_offline
 from tests.transforms.rewards.reward_server import serve
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
 def marks(command):

@@ -10,8 +10,8 @@ from rollsift.transforms.core import columns, fields
 from rollsift.transforms.core.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
 from rollsift.transforms.core.encoding import Encoded, Encoder, as_tools, as_turns
 from rollsift.transforms.core.options import check
+from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.rewards.inputs import ID_COLUMNS
-from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
 Row = Mapping[str, Any]
 _ATTENTION = "attention_mask"

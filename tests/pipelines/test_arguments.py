@@ -104,3 +104,8 @@ def test_a_mistake_in_the_config_file_is_named_without_any_secret(tmp_path, text
     with pytest.raises(UserError, match=message) as refusal:
         parse_job(["run", "--config", str(tmp_path / "job.yaml")])
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_flag_before_the_command_is_told_where_to_go():
+    with pytest.raises(UserError, match="the command comes first: rollsift prompts"):
+        parse_job(["--output=out", "prompts", "--prompts=p.csv"])

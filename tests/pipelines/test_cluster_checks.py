@@ -97,6 +97,13 @@ def test_every_local_path_is_named_at_once(rollsift, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("generator", ["./policy", "http://localhost:1"])
+def test_a_generator_that_only_this_machine_has_is_refused(rollsift, generator):
+    cluster = ["--runner", "PortableRunner", "--job_endpoint", "embed"]
+    run = rollsift("run", "--prompts", "s3://b/p.csv", "--generator", generator, *cluster, status=2)
+    assert f"  --generator {generator}\n" in run.err
+
+
 @pytest.mark.parametrize(
     ("given", "expected"), [("", ("1.20", 6)), ("--flink_version=2.0 --parallelism=3", ("2.0", 3))]
 )

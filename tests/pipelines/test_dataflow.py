@@ -33,7 +33,8 @@ def python(tmp_path_factory):
 
 def command(python, folder, *flags, checkout=False):
     write_jsonl(folder / "r.jsonl", scored(a=[0, 1]))
-    job = ["run", "--rollouts=r.jsonl", "--output=out", f"--on_workers={folder}", *CLOUD, *flags]
+    source = [] if "--prompts=p.jsonl" in flags else ["--rollouts=r.jsonl"]
+    job = ["run", *source, "--output=out", f"--on_workers={folder}", *CLOUD, *flags]
     env = {**os.environ, "PYTHONPATH": str(ROOT) if checkout else ""}
     done = subprocess.run(
         [python, "-m", "rollsift", *job], cwd=folder, env=env, capture_output=True, text=True
@@ -128,6 +129,19 @@ def test_a_reward_model_gets_the_gpu_that_was_named(python, tmp_path):
     assert (name.split("/")[0], hint.split(";")[0]) == ("ScoreRollouts", "type:nvidia-l4")
     stages = {name.split("/")[0] for name in fused_with(graph, name)}
     assert not stages & {"GroupRolloutsByPrompt", "ComputeAdvantages"}
+
+
+def test_every_round_generates_on_a_gpu_and_scores_off_it(python, tmp_path):
+    (tmp_path / "p.jsonl").write_text('{"prompt": "1 + 1", "answer": "2"}\n')
+    job = ["--prompts=p.jsonl", "--generator=distilbert/distilgpt2", "--reward=math"]
+    rounds = ["--target_groups=1", "--max_rounds=2", "--device=cuda", "--k=all"]
+    _, graph = template(python, tmp_path, *job, *rounds)
+    hinted = sorted(accelerators(graph))
+    assert [name.split("/")[1:3] for name in hinted] == [
+        ["Round 1", "Generate"],
+        ["Round 2", "Generate"],
+    ]
+    assert not any("/Score/" in name for name in fused_with(graph, hinted[0]))
 
 
 def test_a_dry_run_passes_beams_checks_and_writes_nothing(python, tmp_path):

@@ -1,6 +1,7 @@
 """From prompts alone to a training batch, through the command."""
 
 import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -10,11 +11,12 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
+from transformers import AutoTokenizer
 
 from rollsift.errors import UserError
 from rollsift.trainer import RolloutCollator, RolloutDataset
 from tests.pipelines.test_resuming import EAGER
-from tests.support import ROOT, column, write_jsonl
+from tests.support import ROOT, blocks, column, write_jsonl
 from tests.transforms.generation.openai_server import serve
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -166,17 +168,24 @@ def test_what_was_generated_before_a_kill_is_not_asked_for_again(rollsift, tmp_p
     assert not asked_again & paid
 
 
-def real_job(generator, *flags):
-    questions = ROOT / "examples/questions.jsonl"
-    how = ["--num_generations", 4, "--max_new_tokens", 20, "--temperature", 0.7, "--reward", "math"]
-    return ["run", "--prompts", questions, "--generator", generator, *how, "--k", "all", *flags]
+def documented(name):
+    """The manual's command that writes out/NAME, without that."""
+    (command,) = (c for c in blocks("prompts.md", "sh") if c.endswith(f"out/{name}\n"))
+    return shlex.split(command.replace("\\\n", "").replace("examples/", f"{ROOT}/examples/"))[1:-2]
+
+
+@pytest.mark.slow
+def test_a_real_tokenizer_encodes_the_manuals_sample(rollsift):
+    rows = rollsift(*documented("sample")).data
+    tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
+    assert len(rows) == 10
+    assert tokenizer.batch_decode(column(rows, "prompt_ids")) == column(rows, "prompt")
 
 
 @pytest.mark.slow
 def test_a_real_chat_model_is_sampled_until_exactly_n_groups_are_mixed(rollsift):
-    run = rollsift(*real_job(CHAT_MODEL, "--target_groups", 3))
     rewards = {}
-    for row in run.data:
+    for row in rollsift(*documented("batch")).data:
         rewards.setdefault(row["prompt"], set()).add(row["reward"])
         assert row["reward"] == 0 or row["answer"] in row["response"]
     assert list(rewards.values()) == [{0, 1}] * 3
@@ -205,7 +214,7 @@ def test_the_server_of_transformers_gives_whole_groups(rollsift, tmp_path):
                         break
                 time.sleep(0.2)
             flags = ["--generator_model", model, "--num_prompts", 2, "--keep_uniform"]
-            run = rollsift(*real_job(f"http://127.0.0.1:{port}", *flags))
+            run = rollsift(*documented("batch"), "--generator", f"http://127.0.0.1:{port}", *flags)
         finally:
             process.kill()
     assert run.manifest["rollouts"] == {"read": 8, "kept": 8, "rejected": {}}

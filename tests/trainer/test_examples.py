@@ -7,8 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support import ROOT
-from tests.test_manual import blocks
+from tests.support import ROOT, blocks
 from tests.trainer.running import run_python
 
 pytestmark = pytest.mark.slow

@@ -7,10 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.transforms.core import chat, columns, grouping, keys, kinds, schemas
+from rollsift.transforms.core import chat, columns, grouping, keys, kinds, schemas, tokenizer
 from rollsift.transforms.core.options import check
 from rollsift.transforms.exports.choosing import WARNING, Candidates
-from rollsift.transforms.rewards import tokenizer
 from rollsift.transforms.rewards.inputs import Inputs
 
 _PLAIN = pa.struct({"role": pa.string(), "content": pa.string()})

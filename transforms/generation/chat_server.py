@@ -11,8 +11,8 @@ from rollsift.transforms.core.encoding import as_tools, as_turns
 from rollsift.transforms.core.json_server import JsonServer, ServerError
 from rollsift.transforms.core.prompt_settings import GenerateSettings
 from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.core.tokenizer import LOCK, load_tokenizer
 from rollsift.transforms.generation.protocol import Request, Sample, Samples
-from rollsift.transforms.rewards.tokenizer import LOCK, load_tokenizer
 
 KEY = "OPENAI_API_KEY"
 _POLL = 0.05

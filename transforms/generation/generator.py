@@ -14,13 +14,13 @@ from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.prompt_settings import GenerateSettings, PromptSettings
+from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.generation import chat_server
 from rollsift.transforms.generation.archive import Archive
 from rollsift.transforms.generation.prompts import encode_prompts, prompts_and_tools
 from rollsift.transforms.generation.protocol import Backend, Request, Samples
 from rollsift.transforms.generation.rollouts import as_groups
 from rollsift.transforms.rewards import journal
-from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
 ACTIVITY = "sampling"
 # The first slices are small, so that a broken reward shows before much has been paid for.

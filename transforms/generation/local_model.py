@@ -13,9 +13,9 @@ from rollsift.errors import UserError
 from rollsift.transforms.core.devices import choose_device
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.prompt_settings import GenerateSettings
+from rollsift.transforms.core.tokenizer import LOCK, load_tokenizer
 from rollsift.transforms.generation.protocol import LENGTH, STOP, Request, Sample, Samples
 from rollsift.transforms.rewards.models.caller import is_out_of_memory, load_weights
-from rollsift.transforms.rewards.tokenizer import LOCK, load_tokenizer
 
 # The most rows, and the most tokens, in a first batch. Running out of memory halves them.
 _ROOM = {"cpu": (32, 1 << 15), "cuda": (256, 1 << 19)}

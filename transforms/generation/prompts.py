@@ -13,7 +13,7 @@ from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.prompt_settings import PromptSettings
 from rollsift.transforms.core.reasons import Kind, Reason
-from rollsift.transforms.rewards.tokenizer import LOCK, load_tokenizer
+from rollsift.transforms.core.tokenizer import LOCK, load_tokenizer
 
 IDS = pa.list_(pa.int64())
 _AT_ONCE = 1024

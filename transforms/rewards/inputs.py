@@ -6,10 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core import columns, fields, kinds, tokenizer
 from rollsift.transforms.core.encoding import as_turns
 from rollsift.transforms.core.numeric import as_floats
-from rollsift.transforms.rewards import tokenizer
 from rollsift.transforms.rewards.protocol import Needs
 from rollsift.transforms.rewards.spec import Reward
 

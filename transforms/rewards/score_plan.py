@@ -15,6 +15,7 @@ from rollsift.transforms.core import columns, fields, schemas, sizes
 from rollsift.transforms.core.devices import choose_device, count_gpus
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.settings import ScoreSettings
+from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.rewards import data_sources, machine, scores
 from rollsift.transforms.rewards.importing import check_neighbours_differ, is_library
 from rollsift.transforms.rewards.inputs import check_needs
@@ -26,7 +27,6 @@ from rollsift.transforms.rewards.programs.grader import check_sandbox
 from rollsift.transforms.rewards.protocol import Needs, Setup
 from rollsift.transforms.rewards.shipping import Parcel, pack
 from rollsift.transforms.rewards.spec import Form, Reward, parse_rewards
-from rollsift.transforms.rewards.tokenizer import load_tokenizer
 
 _LEAST_MEMORY = 512 * sizes.MB
 # Above the sandbox's own limit, at which a greedy program is wrong rather than a failed reward.
