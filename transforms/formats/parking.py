@@ -50,7 +50,7 @@ class Span(NamedTuple):
     stretches: list[tuple[Place, bytes, int, int]]
 
     def load(self) -> pa.Table:
-        batches, ends = [], np.array([self.low, self.high], np.uint64)
+        batches = []
         known: dict[bytes, tuple[pa.Schema, bool]] = {}
         for place, stored, start, end in self.stretches:
             if stored not in known:
@@ -60,7 +60,8 @@ class Span(NamedTuple):
             for message in pa.ipc.MessageReader.open_stream(place.view(start, end)):
                 chunk = pa.ipc.read_record_batch(message, schema)
                 keys = chunk[columns.SORT_KEY].to_numpy()
-                low, high = keys.searchsorted(ends[0]), keys.searchsorted(ends[1], "right")
+                low = keys.searchsorted(np.uint64(self.low))
+                high = keys.searchsorted(np.uint64(self.high), "right")
                 if low < high:
                     batches.append(
                         chunk[low:high] if same else schemas.conform(chunk[low:high], self.schema)
