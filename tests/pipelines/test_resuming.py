@@ -4,11 +4,12 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from rollsift.transforms.formats.output_folder import OutputFolder
-from tests.support import Run, write_jsonl, write_reward
+from tests.support import Run, scored, write_jsonl, write_reward
 
 # The command, saving ten times a second, in small buckets.
 EAGER = (
@@ -197,3 +198,19 @@ def test_kills_at_twenty_seeded_moments_lose_and_double_nothing(rollsift, job):
         # Rows are parked for the writer only once a worker has scored all of its own.
         if "data/" in sign:
             assert not job.calls()
+
+
+def test_a_lease_that_is_renewed_during_the_clean_up_does_not_fail_the_run(
+    rollsift, tmp_path, monkeypatch
+):
+    rmdir, renewed = os.rmdir, []
+
+    def renew_first(path, **how):
+        if not renewed and Path(path).match("_tmp/rollsift-" + "?" * 32):
+            renewed.append(Path(path, "lease").touch())
+        rmdir(path, **how)
+
+    monkeypatch.setattr(os, "rmdir", renew_first)
+    rollouts = write_jsonl(tmp_path / "r.jsonl", scored(a=[0, 1]))
+    assert len(rollsift("run", "--rollouts", rollouts).data) == 2
+    assert renewed

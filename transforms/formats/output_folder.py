@@ -1,6 +1,7 @@
 """The output folder: what may be written there, and the commit that makes a run complete."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -161,8 +162,13 @@ class OutputFolder:
     def clean_up(self, also_root: bool = False) -> None:
         """Removes this run's temporary files, and those of runs that were killed."""
         for work in (*self.work_of_others(), self.work):
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 work.remove()
+            except OSError as error:
+                # Removing takes seconds, in which the launcher may renew its lease there. It
+                # cleans up once more when the pipeline has ended.
+                if not isinstance(error, FileNotFoundError) and error.errno != errno.ENOTEMPTY:
+                    raise
         if self.root.is_local:
             folders = [self.root / name for name in (_TEMPORARY, *_WITH_SHARDS, _EXPORT)]
             for folder in folders + [self.root] * also_root:
