@@ -6,7 +6,7 @@ BLOCK = 8 * MB  # parsed at once
 RANGE = 64 * MB  # of a file, read by one worker
 SAMPLE = 1 * MB  # from the head of a file, to plan the run
 RUN = 64 * MB  # gathered before it is parked in a temporary file
-BUCKET = 64 * MB  # loaded from the temporary files at once
+BUCKET = 40 * MB  # loaded from the temporary files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
 SHARD = 128 * MB  # of Arrow data in one output file
 
