@@ -140,6 +140,8 @@ def _warnings(
         if not rejected:
             yield f"Nothing was kept: the {kind} files have no rows."
             return
-        reason = Reason(max(rejected, key=rejected.get))
-        most = f"Most {kind}s ({rejected[reason]:,}) were {reason}: {reason.meaning}."
+        # Prompts that were never tried say nothing about why the others failed.
+        reason = Reason(max(rejected, key=lambda name: (name != Reason.NOT_NEEDED, rejected[name])))
+        tried = " that were tried" * (Reason.NOT_NEEDED in rejected)
+        most = f"Most {kind}s{tried} ({rejected[reason]:,}) were {reason}: {reason.meaning}."
         yield f"Nothing was kept. {most}"

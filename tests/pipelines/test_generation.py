@@ -115,6 +115,12 @@ def test_a_mistyped_metric_ends_the_rounds_early(rollsift, tmp_path, server):
     assert len(server.requests) == 200
 
 
+def test_rounds_without_a_valid_prompt_name_the_cause(rollsift, tmp_path, server, tokenizer):
+    flags = ["--target_groups", 1, "--max_rounds", 1, "--tokenizer", tokenizer]
+    run = rollsift(*job(tmp_path, server, every_third_mixed(30)), *flags, "--max_prompt_length", 1)
+    assert "Most prompts that were tried (11) were too_long" in run.err
+
+
 def test_a_generator_that_makes_nothing_fails_the_run(rollsift, tmp_path, server):
     run = rollsift(*job(tmp_path, server, ["refuse"]), status=1)
     assert "2 of 2 rollouts could not be generated" in run.err
