@@ -93,10 +93,9 @@ def _generated(
     generate.generator.store = saved
     how = replace(job.encode, tokenizer=job.generate.policy_tokenizer)
     encode = partial(EncodePrompts, as_chat=not job.generate.raw_prompts, temp_dir=work)
-    if not how.num_prompts and not job.filter.target_groups:
-        return prompts | encode(how) | generate | score
-    # Prompts that would share a group go first, so that they use up no place.
-    prompts = prompts | ArrangePrompts(own_group_keys, None, work)
+    if how.num_prompts or job.filter.target_groups:
+        # Prompts that would share a group go first, so that they use up no place.
+        prompts = prompts | ArrangePrompts(own_group_keys, None, work)
     if not job.filter.target_groups:
         return prompts | encode(how) | generate | score
     only_order = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)

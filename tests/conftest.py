@@ -7,7 +7,7 @@ import pytest
 from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
 from rollsift.transforms.rewards.programs.grader import check_sandbox
-from tests.support import Run
+from tests.support import Run, write_jsonl
 
 # The tests already share the cores, and torch's threads spin while they wait for one.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -40,6 +40,16 @@ def rollsift(tmp_path, capfd):
         return result
 
     return run
+
+
+@pytest.fixture
+def run(rollsift, tmp_path):
+    def on(rows, *flags, **expected):
+        return rollsift(
+            "run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows), *flags, **expected
+        )
+
+    return on
 
 
 @pytest.fixture(scope="session")

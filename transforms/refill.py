@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from rollsift.transforms.core import columns, drawing
+from rollsift.transforms.core import drawing
 from rollsift.transforms.core.grouping import group_hashes
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
@@ -18,7 +18,7 @@ from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.generate import generate
 from rollsift.transforms.generation import rounds
 from rollsift.transforms.generation.generator import ACTIVITY, Generator
-from rollsift.transforms.generation.prompts import check_tokenizer, encode_prompts
+from rollsift.transforms.generation.prompts import check_tokenizer
 from rollsift.transforms.rows import Rows, Stage, advance, planned_schema, rehearse
 from rollsift.transforms.shuffle import gather, park, spread
 from rollsift.transforms.step import each, run_step
@@ -70,11 +70,7 @@ class _Draws:
     def __init__(self, generator: Generator, encode: PromptSettings, target: int) -> None:
         self._generate, self._encode, self._target = generator.settings, encode, target
         self._task = max(_TASK, generator.first_slice)
-
-    def encode(self, prompts: pa.RecordBatch) -> Outcome:
-        if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
-            return Outcome(prompts)
-        return encode_prompts(prompts, self._encode, not self._generate.raw_prompts)
+        self.encode = partial(generator.encoded, how=encode)
 
     def tasks(self, state: Tally, number: int) -> list[pa.RecordBatch | Outcome]:
         rounds.check_metric(state)

@@ -89,6 +89,6 @@ def _number_groups(ids: torch.Tensor) -> torch.Tensor:
 
 def _scattered(count: int, seed: int, device: torch.device) -> torch.Tensor:
     """Distinct numbers that look random, and are the same on every device."""
-    start = keys.mix(np.array([seed % 2**64], np.uint64)) + np.uint64(1)
+    start = keys.of_seed(seed) + np.uint64(1)
     numbers = keys.mix(start + np.arange(count, dtype=np.uint64))
     return torch.from_numpy(numbers.view(np.int64)).to(device)

@@ -7,17 +7,7 @@ import torch
 from rollsift.pipelines.arguments import parse_job
 from rollsift.transforms.core import sizes
 from rollsift.transforms.formats.storage import Place
-from tests.support import ROOT, by_response, column, scored, write_jsonl, write_reward
-
-
-@pytest.fixture
-def run(rollsift, tmp_path):
-    def on(rows, *flags, **expected):
-        return rollsift(
-            "run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows), *flags, **expected
-        )
-
-    return on
+from tests.support import ROOT, by_response, column, scored, write_reward
 
 
 @pytest.fixture

@@ -24,16 +24,6 @@ from tests.transforms.exports.batches import assistant, user
 ALL = ("--export", ",".join(EXPORTS))
 
 
-@pytest.fixture
-def run(rollsift, tmp_path):
-    def on(rows, *flags, **expected):
-        return rollsift(
-            "run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows), *flags, **expected
-        )
-
-    return on
-
-
 def test_exports_ignore_the_selection_and_only_verl_follows_the_filter(run):
     rows = scored(a=[0, 1, 0], b=[1, 1], c=[0, 0], d=[1, 0])
     result = run(rows, *ALL, "--bottom_k", 1, "--target_groups", 1, "--keep_order")

@@ -42,7 +42,7 @@ def drop_duplicates(batch: pa.RecordBatch, key: pa.Array) -> Outcome:
 def shuffled(batch: pa.RecordBatch, seed: int) -> pa.RecordBatch:
     """Scatters the settled positions one to one, so that no two prompts tie."""
     order = batch[columns.POSITION].to_numpy()
-    for salt in keys.mix(keys.mix(np.array([seed % 2**64], np.uint64)) + np.arange(3, dtype="u8")):
+    for salt in keys.mix(keys.of_seed(seed) + np.arange(3, dtype="u8")):
         order = (order ^ salt) * np.uint64(0xBF58476D1CE4E5B9) & _63_BITS
         order ^= order >> np.uint64(31)
     return columns.put(batch, columns.DRAW_ORDER, order)

@@ -89,3 +89,8 @@ def mix(values: np.ndarray) -> np.ndarray:
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return values ^ (values >> np.uint64(31))
+
+
+def of_seed(seed: int) -> np.ndarray:
+    """One scattered uint64, in an array, whose sums wrap around without a warning."""
+    return mix(np.array([seed % 2**64], np.uint64))

@@ -51,7 +51,7 @@ def choose(
 
 def tie_breakers(batch: pa.RecordBatch, seed: int) -> np.ndarray:
     """A hash of the seed and of the numbers that make up the rollout id."""
-    hashed = keys.mix(np.array([seed % 2**64], np.uint64))
+    hashed = keys.of_seed(seed)
     for name in (columns.POSITION, columns.ITEM):
         hashed = keys.mix(hashed + batch[name].to_numpy().astype(np.uint64))
     return hashed.view(np.int64)

@@ -67,7 +67,7 @@ class Candidates:
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The best and the worst row of each group that has a score."""
         total, groups = as_floats(self.batch[columns.REWARD]), self.groups
-        order = np.lexsort((self.lots, total, self.score, groups.of_row))  # NaN comes last
+        order = groups.order_by(self.lots, total, self.score)  # NaN comes last
         scored = groups.stats(self.score).size
         self.note(LEFT_OUT, FAILED, scored == 0)
         starts = groups.starts[scored > 0]

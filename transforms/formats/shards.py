@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rollsift.transforms.core import columns, kinds, ledger, schemas, sizes
+from rollsift.transforms.core.drawing import draw_order
 from rollsift.transforms.core.grouping import group_hashes
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.moments import Moments
@@ -67,8 +68,7 @@ def input_order(batch: pa.RecordBatch) -> np.ndarray:
 
 def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
     if not is_grouped(batch.schema):
-        drawn = columns.DRAW_ORDER in batch.schema.names
-        return batch[columns.DRAW_ORDER].to_numpy() if drawn else input_order(batch)
+        return draw_order(batch)
     groups = Groups(batch)
     return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
 

@@ -59,16 +59,17 @@ class Generator:
         _check_no_media(prompts)
         start, size = 0, self.first_slice
         while not start or start < prompts.num_rows:
-            encoded = self._encoded(prompts[start : start + size])
+            encoded = self.encoded(prompts[start : start + size])
             share = min(size, prompts.num_rows - start) / max(1, prompts.num_rows)
             samples = self._samples(encoded.kept, share) if encoded.kept.num_rows else {}
             yield as_groups(encoded.kept, samples, self.settings, self._group_size).after(encoded)
             start, size = start + size, max(size, min(2 * size, _LARGEST_SLICE))
 
-    def _encoded(self, prompts: pa.RecordBatch) -> Outcome:
+    def encoded(self, prompts: pa.RecordBatch, how: PromptSettings | None = None) -> Outcome:
+        """As the policy will see them, unless an earlier stage has encoded them."""
         if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
             return Outcome(prompts)
-        how = PromptSettings(tokenizer=self.settings.policy_tokenizer)
+        how = how or PromptSettings(tokenizer=self.settings.policy_tokenizer)
         return encode_prompts(prompts, how, not self.settings.raw_prompts)
 
     def _samples(self, prompts: pa.RecordBatch, share: float) -> Samples:
@@ -100,7 +101,7 @@ class Generator:
         as_ids = columns.to_mask(columns.optional(batch, columns.TRUNCATED).cast(pa.bool_()))
         for row in np.flatnonzero(as_ids | (not settings.is_server)).tolist():
             prompts[row] = batch[columns.PROMPT_IDS][row].as_py()
-        seed = keys.mix(np.array([settings.seed % 2**64], np.uint64))
+        seed = keys.of_seed(settings.seed)
         of_prompt = keys.mix(seed + batch[columns.POSITION].to_numpy())
         seeds = keys.mix(of_prompt[:, None] + np.arange(settings.num_generations, dtype=np.uint64))
         requests = []
