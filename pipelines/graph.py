@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import apache_beam as beam
+import pyarrow as pa
 
 from rollsift.errors import UserError
 from rollsift.pipelines.job import RUN, Job
@@ -23,17 +24,22 @@ from rollsift.transforms import (
     SelectTopBottomK,
     WriteShards,
 )
-from rollsift.transforms.core import columns
+from rollsift.transforms.core import columns, fields
 from rollsift.transforms.core.drawing import own_group_keys
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.stand_ins import TEXTS
 from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.encode import ArrangePrompts
 from rollsift.transforms.export import ExportPrompts, ExportRollouts
 from rollsift.transforms.formats.output_folder import OutputFolder
+from rollsift.transforms.formats.plan import SourcePlan
+from rollsift.transforms.formats.rereading import is_worth_rereading
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile, entries_of
 from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.late_text import FetchText, LeaveText
 from rollsift.transforms.refill import SampleInRounds
+from rollsift.transforms.rewards.spec import Form
 from rollsift.transforms.survey import SurveyRollouts
 
 
@@ -52,10 +58,13 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
     reads = _reads(job, write.folder)
     score = ScoreRollouts(_scoring(job, reads[0]), device=job.select.device)
     score.plan.store = saved
+    late = False
     if job.generate.generator:
         rows = _generated(pipeline | reads[0], job, score, saved, work)
     elif job.files.rollouts:
         sides = pipeline | reads[-1]
+        if late := _can_leave_text(job, reads[-1].plan, score):
+            sides |= LeaveText(job.group)
         if job.files.prompts:
             sides = pipeline | reads[0] | EncodePrompts(job.encode, temp_dir=work), sides
         rows = sides | GroupRolloutsByPrompt(job.group, temp_dir=work) | score
@@ -71,8 +80,22 @@ def build(pipeline: beam.Pipeline, job: Job) -> Built:
             | ExportPrompts(job.export)
             | SelectTopBottomK(job.select)
         )
+    if late:
+        rows |= FetchText(reads[-1].plan, job.write.keep_order, work)
     rows | write
     return Built(write.folder, saved, [f for r in reads for f in r.plan.files], score.plan.code())
+
+
+def _can_leave_text(job: Job, source: SourcePlan, score: ScoreRollouts) -> bool:
+    if job.files.prompts or job.export.export or job.score.num_examine:
+        return False
+    if not is_worth_rereading(source):
+        return False
+    rewards = score.plan.rewards(columns.empty_batch(source.schema))
+    if any(reward.form not in (Form.COLUMN, Form.VECTOR) for reward in rewards):
+        return False
+    named = [job.filter.filter_metric or "", *(reward.target for reward in rewards)]
+    return not fields.find_any(pa.schema(map(source.schema.field, TEXTS)), named)
 
 
 def _scoring(job: Job, read: ReadKoalaPrompts | ReadRollouts) -> ScoreSettings:

@@ -39,6 +39,10 @@ UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"
 TRUNCATED = WORKING + "truncated"  # the prompt's ids are only a part of it
 DRAW_ORDER = WORKING + "draw_order"  # the order in which prompts are taken
+WRITE_ORDER = WORKING + "write_order"  # marks rows whose groups are no longer adjacent
+GROUP_DIGEST = WORKING + "group_digest"  # these three stand in for the text; see stand_ins.py
+PROMPT_DIGEST = WORKING + "prompt_digest"
+RESPONSE_BYTES = WORKING + "response_bytes"
 SORT_KEY = WORKING + "sort_key"
 ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score
 

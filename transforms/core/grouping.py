@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.transforms.core import columns, fields, keys, positions
+from rollsift.transforms.core import columns, fields, keys, kinds, positions
 from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.reasons import Reason
 from rollsift.transforms.core.segments import Groups
@@ -13,12 +13,16 @@ from rollsift.transforms.core.tally import Count
 
 
 def prompts_of(batch: pa.RecordBatch) -> pa.Array:
-    if columns.BARE_PROMPT in batch.schema.names:
-        return batch[columns.BARE_PROMPT]
+    """In the form in which they are compared."""
+    for name in (columns.PROMPT_DIGEST, columns.BARE_PROMPT):
+        if name in batch.schema.names:
+            return batch[name]
     return fields.require(batch, columns.PROMPT, "grouping")
 
 
 def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
+    if columns.GROUP_DIGEST in batch.schema.names:
+        return batch[columns.GROUP_DIGEST]
     if settings.group_by:
         named = [fields.require(batch, name, "--group_by") for name in settings.group_by]
         return keys.composite(batch.num_rows, [(str(i), part) for i, part in enumerate(named)])
@@ -44,7 +48,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     codes, distinct = keys.codes_of(group_keys(batch, settings))
     position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
     order = np.lexsort((item, position, codes))
-    batch = batch.take(order)
+    batch = columns.without(batch, columns.GROUP_DIGEST).take(order)
     batch = columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
     ids = keys.ids_of(distinct).take(codes[order])
     batch = columns.put(batch, columns.GROUP_ID, ids, {columns.RUN_SIZE: str(run_size)})
@@ -71,7 +75,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
 
 def _count_varied(values: pa.Array, groups: Groups) -> int:
     """How many groups hold more than one value."""
-    key = keys.key_of(values)
+    key = values if kinds.is_bytes(values.type) else keys.key_of(values)
     differs = columns.to_mask(pc.not_equal(key[1:], key[:-1]))
     same_group = groups.of_row[1:] == groups.of_row[:-1]
     return len(np.unique(groups.of_row[1:][differs & same_group]))

@@ -11,6 +11,7 @@ from rollsift.transforms.core import kinds
 from rollsift.transforms.core.schemas import as_text
 
 _KEY = pa.large_binary()
+_DIGEST = pa.binary(16)  # stands for a key, and is no longer than it takes to tell keys apart
 
 # No UTF-8 text holds these bytes, so no text can be mistaken for structure.
 _EMPTY, _OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0xFA, 0x100))
@@ -69,18 +70,34 @@ def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
 
 
 def hashes_of(keys: pa.Array) -> np.ndarray:
+    if keys.type == _DIGEST:
+        return np.frombuffer(_bytes_of(keys), np.uint64)[::2].copy()
     values = keys.cast(_KEY).fill_null(_NULL).to_numpy(zero_copy_only=False)
     return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
 
 
+def digests_of(keys: pa.Array) -> pa.Array:
+    if keys.type == _DIGEST:
+        return keys
+    values = keys.fill_null(_NULL).to_numpy(zero_copy_only=False)
+    joined = b"".join(map(xxhash.xxh3_128_digest, values))
+    return pa.Array.from_buffers(_DIGEST, len(keys), [None, pa.py_buffer(joined)])
+
+
 def ids_of(keys: pa.Array) -> pa.Array:
-    values = keys.to_numpy(zero_copy_only=False)
-    return pa.array(list(map(xxhash.xxh3_128_hexdigest, values)), pa.string())
+    digits = _bytes_of(digests_of(keys)).hex().encode()
+    ends = np.arange(len(keys) + 1, dtype=np.int32) * (2 * _DIGEST.byte_width)
+    return pa.StringArray.from_buffers(len(keys), pa.py_buffer(ends), pa.py_buffer(digits))
+
+
+def _bytes_of(digests: pa.Array) -> memoryview:
+    width = _DIGEST.byte_width
+    return memoryview(digests.buffers()[1] or b"")[width * digests.offset :][: width * len(digests)]
 
 
 def codes_of(keys: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """A number for each key, and the distinct keys that these numbers point to."""
-    encoded = pc.dictionary_encode(keys.fill_null(_NULL))
+    encoded = pc.dictionary_encode(keys.fill_null(_NULL) if keys.null_count else keys)
     return encoded.indices.to_numpy(), encoded.dictionary
 
 

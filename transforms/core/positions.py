@@ -39,10 +39,17 @@ class Numbering:
     def __init__(self, counts: Iterable[RangeCount]) -> None:
         bases: list[int] = []
         before: dict[int, int] = {}
+        self._rows: list[int] = []
         for _, file, rows in sorted(counts):
             bases.append(file << _ROW_BITS | before.get(file, 0))
             before[file] = before.get(file, 0) + rows
+            self._rows.append(rows)
         self._bases = np.array(bases, np.uint64)
+
+    def ends_of(self, range_number: int) -> tuple[int, int]:
+        """The position before the range's first row, and that of its last."""
+        base = int(self._bases[range_number])
+        return base, base + self._rows[range_number]
 
     def settle(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         settled = self.settle_positions(batch[columns.POSITION].to_numpy())
@@ -62,7 +69,10 @@ class Numbering:
 def with_positions(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Places a batch that no reader made, by its content, so that a retry places it the same."""
     start = 1 << 62 | xxhash.xxh3_64_intdigest(batch.serialize()) >> 3
-    positions = np.uint64(start) + np.arange(batch.num_rows, dtype=np.uint64)
+    return placed(batch, np.uint64(start) + np.arange(batch.num_rows, dtype=np.uint64))
+
+
+def placed(batch: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
     batch = columns.put(batch, columns.POSITION, positions)
     return columns.put(batch, columns.ITEM, np.zeros(batch.num_rows, np.int32))
 

@@ -19,6 +19,7 @@ from rollsift.transforms.formats.storage import Place
 
 _CHUNKS = 256  # in a run: the least that is read from it
 _ENOUGH_BUCKETS = 32
+_WORKING_BYTES = 100  # that the stages add to a row, which is most of a narrow one
 _LAST_KEY = 2**64 - 1
 _KEY_FIELD = pa.field(columns.SORT_KEY, pa.uint64())
 _NO_COLUMNS = pa.schema(
@@ -71,14 +72,15 @@ class Span(NamedTuple):
     def load_unsorted(self) -> pa.RecordBatch:
         return columns.without(columns.one_batch(self.load()), columns.SORT_KEY)
 
-    def load_sorted(self, then_by: str | None = None) -> pa.RecordBatch:
+    def load_sorted(self, then_by: Sequence[str] = ()) -> pa.RecordBatch:
         """Rows that tie and were parked together stay together, in their order."""
         table = self.load()
         if in_order := _end_to_end(table.to_batches()):
             table = pa.Table.from_batches(in_order)
         batch = columns.one_batch(table)
-        if then_by in batch.schema.names and (ties := batch[then_by].to_numpy()).any():
-            batch = batch.take(np.lexsort((ties, batch[columns.SORT_KEY].to_numpy())))
+        ties = [batch[name].to_numpy() for name in reversed(then_by) if name in batch.schema.names]
+        if ties := [tie for tie in ties if tie.any()]:
+            batch = batch.take(np.lexsort((*ties, batch[columns.SORT_KEY].to_numpy())))
         return columns.without(_sorted(batch), columns.SORT_KEY)
 
 
@@ -173,11 +175,11 @@ class Parked:
         self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
         self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
         self._one_copy: dict[bytes, bytes] = {}
-        self._gain = 0
+        self._gain = _WORKING_BYTES
 
     def to_be_joined_with(self, other: "Parked") -> None:
         """Each row will gain one of the other lane's, and so counts for more when keys are cut."""
-        self._gain = other.bytes // max(1, sum(run.rows for run in other.runs))
+        self._gain += other.bytes // max(1, sum(run.rows for run in other.runs))
 
     def chunks(self) -> tuple[np.ndarray, np.ndarray]:
         """The least key of each chunk, and the memory that the chunk will take."""
@@ -240,9 +242,12 @@ def cut(lanes: Sequence[Parked], parts: int) -> list[tuple[int, int]]:
     return list(zip(lows, [*(low - 1 for low in lows[1:]), _LAST_KEY], strict=True))
 
 
-def buckets(lanes: Sequence[Parked]) -> list[list[Span]]:
-    """Work for many workers: each bucket has the same keys of every lane, and fits in memory."""
+def bucket_keys(lanes: Sequence[Parked]) -> list[tuple[int, int]]:
     total = sum(int(lane.chunks()[1].sum()) for lane in lanes)
     size = min(sizes.BUCKET, max(sizes.SMALL_BUCKET, total // _ENOUGH_BUCKETS))
-    keys = cut(lanes, max(1, -(-total // size)))
-    return [[lane.span(low, high) for lane in lanes] for low, high in keys if low <= high]
+    return [(low, high) for low, high in cut(lanes, max(1, -(-total // size))) if low <= high]
+
+
+def buckets(lanes: Sequence[Parked]) -> list[list[Span]]:
+    """Work for many workers: each bucket has the same keys of every lane, and fits in memory."""
+    return [[lane.span(low, high) for lane in lanes] for low, high in bucket_keys(lanes)]

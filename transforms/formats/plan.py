@@ -68,6 +68,7 @@ class _Head(NamedTuple):
     parallel: dict[str, bool]
     has_numbers: dict[str, bool]  # for each column that has values
     data_sources: list[str]
+    surplus_of_text: int
 
 
 class SourcePlan:
@@ -92,6 +93,8 @@ class SourcePlan:
         layouts = [_settle(head, self._split, spellings) for head in heads]
         self._warnings = _warnings(heads)
         self.schema = _common_schema(heads, layouts, kind)
+        # By how many bytes the prompt and the response outweigh the rest of a row.
+        self.surplus_of_text = sum(head.surplus_of_text for head in heads) // max(1, len(heads))
         # Flags whose column none of the files has.
         self.absent = {
             flag: complaint
@@ -162,7 +165,10 @@ def _look_at(
         if pa.types.is_nested(sources.type)
         else schemas.as_text(sources).unique().drop_null().to_pylist()
     )
-    return _Head(rank, reader, layout, first, parallel_lists(sample, layout), has_numbers, named)
+    text = sum(fields.follow(sample, path).nbytes for path in set(main))
+    surplus = (2 * text - sample.nbytes) // max(1, sample.num_rows)
+    parallel = parallel_lists(sample, layout)
+    return _Head(rank, reader, layout, first, parallel, has_numbers, named, surplus)
 
 
 def _lists_as_text(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
@@ -267,8 +273,7 @@ def _unequal_lists(heads: list[_Head]) -> set[str]:
 
 
 def _placed(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:
-    batch = columns.put(batch, columns.POSITION, positions.provisional(range_number, rows))
-    return columns.put(batch, columns.ITEM, np.zeros(len(rows), np.int32))
+    return positions.placed(batch, positions.provisional(range_number, rows))
 
 
 def read_range(part: FileRange) -> Iterator[Outcome]:

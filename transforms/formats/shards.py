@@ -28,6 +28,7 @@ from rollsift.transforms.formats.storage import Place
 
 WRITTEN, KEPT_ADVANTAGE = "written", "kept advantage"
 _FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, SOURCE_FILE)
+_GROUP_AND_ROW = (columns.FIRST_POSITION, columns.FIRST_ITEM, columns.POSITION, columns.ITEM)
 Publish = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
@@ -38,12 +39,18 @@ class Shard(NamedTuple):
 
 
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
-    outcome = Outcome(batch, tally=survey_types(batch))
+    if _is_scattered(batch.schema):  # and was surveyed before that
+        return Outcome(batch)
+    outcome = Outcome(columns.without(batch, columns.GROUP_ROW), tally=survey_types(batch))
     if is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
         advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))
         outcome.tally.moments[KEPT_ADVANTAGE] = Moments.of(advantages[np.isfinite(advantages)])
     return outcome
+
+
+def _is_scattered(schema: pa.Schema) -> bool:
+    return columns.WRITE_ORDER in schema.names
 
 
 def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
@@ -67,6 +74,8 @@ def input_order(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
+    if _is_scattered(batch.schema):
+        return batch[columns.WRITE_ORDER].to_numpy()
     if not is_grouped(batch.schema):
         return draw_order(batch)
     groups = Groups(batch)
@@ -108,7 +117,8 @@ def write_shard(shard: Shard, folder: Place) -> Outcome:
         nonlocal rows
         for span in shard.spans:
             MONITOR.check()
-            batch = shard.publish(span.load_sorted(then_by=columns.FIRST_ITEM))
+            then_by = _GROUP_AND_ROW if _is_scattered(span.schema) else [columns.FIRST_ITEM]
+            batch = shard.publish(span.load_sorted(then_by))
             rows += batch.num_rows
             yield batch
             MONITOR.advance("writing", 1)

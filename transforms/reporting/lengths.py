@@ -82,7 +82,9 @@ def record_lengths(tally: Tally, scored: Scored) -> None:
         usable = (given >= 0) & (given <= _LONGEST)
         record("tokens", np.floor(given), usable)
         rest = ~usable
-    if columns.RESPONSE in scored.batch.schema.names:
+    if columns.RESPONSE_BYTES in scored.batch.schema.names:
+        record("bytes", scored.batch[columns.RESPONSE_BYTES].to_numpy(), rest)
+    elif columns.RESPONSE in scored.batch.schema.names:
         responses = scored.batch[columns.RESPONSE]
         # Token ids always have a response_length, unless the file's own is unusable.
         if texts.unit_of(responses.type) == "bytes":

@@ -114,6 +114,7 @@ def groups(run: Run) -> Iterator[Html]:
 
 
 def _sample(run: Run, sample: Sample, labels: Sequence[str]) -> Html:
+    sample = samples.with_texts(sample, run.tally)
     golds = {rollout.gold for rollout in sample.rollouts}
 
     def fact(label: str, value: str) -> Content:

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core import columns, fields, keys
+from rollsift.transforms.core.grouping import prompts_of
 from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.reporting import texts
@@ -82,8 +83,9 @@ def record_repeats(
     tally: Tally, batch: pa.RecordBatch, kind: Kind, rows: np.ndarray | None = None
 ) -> None:
     """`rows` are those that stand for their groups."""
-    name = columns.BARE_PROMPT if columns.BARE_PROMPT in batch.schema.names else columns.PROMPT
-    prompts, has_golds = columns.optional(batch, name), columns.GROUND_TRUTH in batch.schema.names
+    if columns.PROMPT not in batch.schema.names:
+        return
+    prompts, has_golds = prompts_of(batch), columns.GROUND_TRUTH in batch.schema.names
     limit = _MANY if has_golds or kind == Kind.ROLLOUT else _FEW
     rows = np.arange(len(prompts)) if rows is None else rows
     if prompts.null_count:

@@ -15,6 +15,7 @@ from rollsift.transforms.reporting.texts import excerpt
 
 REJECTED, MIXED, UNIFORM, GOLDS, PROMPTS = "rejected", "mixed", "uniform", "golds", "prompts"
 OPPOSED, SPLIT, AGREEMENT = "opposed", "split verdicts", "agreement"
+_TEXTS = "texts that were fetched"
 _LONG, _SHORT = 1400, 200  # characters
 _MOST_COMPARED = 4
 
@@ -156,3 +157,29 @@ def _sample(scored: Scored, *rows: int) -> Sample:
         float(scored.reward[start : start + size].mean()),
         tuple(rollout(int(row)) for row in rows),
     )
+
+
+def positions_shown(tally: Tally) -> np.ndarray:
+    """Of the rollouts in the samples so far."""
+    lists = (figure.items for figure in tally.figures.values() if isinstance(figure, Earliest))
+    found = (item[-1] for items in lists for item in items if isinstance(item[-1], Sample))
+    return np.array([each.position for sample in found for each in sample.rollouts], np.uint64)
+
+
+def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Tally:
+    """For samples that were taken from rows without their text."""
+    tally = Tally()
+    for row in np.flatnonzero(np.isin(batch[columns.POSITION].to_numpy(), shown)).tolist():
+        place = tuple(batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
+        texts = (excerpt(batch[name], row, _LONG) for name in (columns.PROMPT, columns.RESPONSE))
+        tally.facts.add((_TEXTS, (place, tuple(texts))))
+    return tally
+
+
+def with_texts(sample: Sample, tally: Tally) -> Sample:
+    if not (fetched := dict(tally.all_of(_TEXTS))):
+        return sample
+    texts = [fetched[each.position, each.item] for each in sample.rollouts]
+    pairs = zip(sample.rollouts, texts, strict=True)
+    rollouts = tuple(each._replace(response=response) for each, (_, response) in pairs)
+    return sample._replace(prompt=texts[0][0], rollouts=rollouts)

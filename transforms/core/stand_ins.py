@@ -1,0 +1,29 @@
+"""What the stages need of a prompt and a response, when the text itself stays in its file."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.transforms.core import columns, keys, kinds
+from rollsift.transforms.core.grouping import group_keys
+from rollsift.transforms.core.ledger import Outcome
+from rollsift.transforms.core.settings import GroupSettings
+
+TEXTS = (columns.PROMPT, columns.RESPONSE)
+
+
+def can_stand_in(schema: pa.Schema) -> bool:
+    prompt, response = (schema.field(name).type for name in TEXTS)
+    return kinds.is_text(response) and (kinds.is_text(prompt) or kinds.is_messages(prompt))
+
+
+def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
+    """The two columns stay, empty, so that they keep their place and their names."""
+    prompts, groups = keys.key_of(batch[columns.PROMPT]), group_keys(batch, settings)
+    digests = keys.digests_of(groups)
+    batch = columns.put(batch, columns.GROUP_DIGEST, digests)
+    digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
+    batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
+    batch = columns.put(batch, columns.RESPONSE_BYTES, pc.binary_length(batch[columns.RESPONSE]))
+    for name in TEXTS:
+        batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
+    return Outcome(batch)
