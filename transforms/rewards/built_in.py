@@ -27,7 +27,7 @@ def _code(setup: Setup) -> Caller:
         return grader.grade(
             row["response"],
             row["ground_truth"],
-            prompt=row["prompt_text"],
+            prompt=row["prompt"],
             test=row.get("column test") or row.get("column test_list"),
             entry_point=row.get("column entry_point"),
             code_timeout=setup.settings.code_timeout,
@@ -35,7 +35,7 @@ def _code(setup: Setup) -> Caller:
         )
 
     columns = ("column test", "column test_list", "column entry_point")
-    fields = ("response", "ground_truth", "prompt_text", *columns)
+    fields = ("response", "ground_truth", "prompt", *columns)
     return Caller(Needs(fields, required=("test|test_list|ground_truth",)), call)
 
 

@@ -83,6 +83,29 @@ def test_a_slow_program_is_wrong_and_a_row_without_tests_is_a_failure():
         score_rows(rows, **settings, timeout=1)
 
 
+STUB = 'def double(x):\n    """Twice x."""\n'
+
+
+@pytest.mark.parametrize("content", [str, lambda text: [{"type": "text", "text": text}]])
+@pytest.mark.parametrize(
+    "turns",
+    [
+        {"system": "Complete the function.", "user": STUB},
+        {"user": f"Complete this:\n```python\n{STUB}```", "assistant": "Here is its body:"},
+    ],
+)
+def test_a_body_continues_the_function_in_any_turn_of_a_chat(turns, content):
+    prompt = [{"role": role, "content": content(text)} for role, text in turns.items()]
+    rows = [{"prompt": prompt, "response": "    return 2 * x", "test": "assert double(2) == 4"}]
+    assert rewards_of(rows, reward="code", unsafe_no_sandbox=True) == [1]
+
+
+def test_a_chat_template_does_not_hide_the_function_that_a_body_continues(tokenizer):
+    prompt = [{"role": "user", "content": STUB}]
+    rows = [{"prompt": prompt, "response": "    return 2 * x", "test": "assert double(2) == 4"}]
+    assert rewards_of(rows, reward="code", unsafe_no_sandbox=True, tokenizer=tokenizer) == [1]
+
+
 def test_without_a_sandbox_code_is_refused(rollsift, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr("rollsift.transforms.rewards.score_plan._check_sandbox_once", check_sandbox)

@@ -18,11 +18,8 @@ _READS_INPUT = re.compile(r"\binput\b|stdin|\bopen\(0|\bos\.read\(0")
 
 def stub_of(prompt: Any) -> str:
     """The Python that a prompt (text or messages) asks to have completed; empty if it is prose."""
-    if isinstance(prompt, list | tuple) and prompt and isinstance(prompt[-1], Mapping):
-        prompt = prompt[-1].get("content")
-    if not isinstance(prompt, str):
-        return ""
-    for text in (prompt, *reversed(_fenced_blocks(prompt))):
+    turns = _texts_of(prompt)[::-1]
+    for text in (t for turn in turns for t in (turn, *reversed(_fenced_blocks(turn)))):
         text = text.rstrip() + "\n"
         # A signature without a docstring needs a body to be Python.
         for source in (text, text + "    pass\n", text + "        pass\n"):
@@ -30,6 +27,15 @@ def stub_of(prompt: Any) -> str:
             if tree and tree.body and isinstance(tree.body[-1], syntax.Definition):
                 return source
     return ""
+
+
+def _texts_of(prompt: Any) -> list[str]:
+    """One for each message, or each part of one: joined, prose would spoil the Python beside it."""
+    if isinstance(prompt, Mapping):
+        return _texts_of(prompt.get("content") or prompt.get("text"))
+    if isinstance(prompt, list):
+        return [text for item in prompt for text in _texts_of(item)]
+    return [prompt] if isinstance(prompt, str) else []
 
 
 def program_of(response: str, stub: str, wanted: Collection[str]) -> list[str]:
