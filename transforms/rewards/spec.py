@@ -99,7 +99,9 @@ def _parse_source(spec: str) -> tuple[Form, str, str]:
         return Form.SERVER, spec, "http"
     for form, prefix in _PREFIXES.items():
         if spec.startswith(prefix) and (target := spec.removeprefix(prefix)):
-            return form, target, "rm" if form == Form.MODEL else target
+            if form == Form.MODEL:  # after the prefix, no shell expands a ~
+                return form, os.path.expanduser(target), "rm"
+            return form, target, target
     module, _, name = spec.rpartition(":")
     if module.endswith(".py") and name:
         path = os.path.abspath(os.path.expanduser(module))

@@ -233,3 +233,8 @@ def test_a_folder_that_is_missing_is_not_looked_for_on_the_hub(tmp_path):
     setup = setup_for(f"model:{tmp_path / 'gone'}")
     with pytest.raises(UserError, match="gone does not exist"):
         load(setup.rewards[0], setup)
+
+
+def test_a_models_folder_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert setup_for("model:~/rm").rewards[0].target == str(tmp_path / "rm")
