@@ -5,10 +5,16 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rollsift.transforms.core.settings import ScoreSettings
 from rollsift.transforms.rewards import data_sources, exact_match
-from rollsift.transforms.rewards.protocol import Caller, Needs, Setup
+from rollsift.transforms.rewards.protocol import COLUMN, Caller, Needs, Setup
 from rollsift.transforms.rewards.spec import Reward
+
+_TESTS = "test|test_list|ground_truth"
+
+
+def _against_the_gold(grade: Callable[[str, Any], float]) -> Caller:
+    needs = Needs(("response", "ground_truth"), required=("ground_truth",))
+    return Caller(needs, lambda row: grade(row["response"], row["ground_truth"]))
 
 
 def _math(setup: Setup) -> Caller:
@@ -16,32 +22,27 @@ def _math(setup: Setup) -> Caller:
 
     if not setup.check_only:
         grader.warm_up()
-    needs = Needs(("response", "ground_truth"), required=("ground_truth",))
-    return Caller(needs, lambda row: grader.grade(row["response"], row["ground_truth"]))
+    return _against_the_gold(grader.grade)
 
 
 def _code(setup: Setup) -> Caller:
     from rollsift.transforms.rewards.programs import grader
+
+    test, test_list, entry_point = (COLUMN + n for n in ("test", "test_list", "entry_point"))
 
     def call(row: dict[str, Any]) -> float:
         return grader.grade(
             row["response"],
             row["ground_truth"],
             prompt=row["prompt"],
-            test=row.get("column test") or row.get("column test_list"),
-            entry_point=row.get("column entry_point"),
+            test=row.get(test) or row.get(test_list),
+            entry_point=row.get(entry_point),
             code_timeout=setup.settings.code_timeout,
             sandbox=not setup.settings.unsafe_no_sandbox,
         )
 
-    columns = ("column test", "column test_list", "column entry_point")
-    fields = ("response", "ground_truth", "prompt", *columns)
-    return Caller(Needs(fields, required=("test|test_list|ground_truth",)), call)
-
-
-def _exact_match(setup: Setup) -> Caller:
-    needs = Needs(("response", "ground_truth"), required=("ground_truth",))
-    return Caller(needs, lambda row: exact_match.grade(row["response"], row["ground_truth"]))
+    fields = ("response", "ground_truth", "prompt", test, test_list, entry_point)
+    return Caller(Needs(fields, required=(_TESTS,)), call)
 
 
 def _format(setup: Setup) -> Caller:
@@ -53,7 +54,8 @@ def _format(setup: Setup) -> Caller:
 
 def _auto(setup: Setup) -> Caller:
     callers = {name: make(setup) for name, make in _MAKERS.items() if name != "auto"}
-    choose = functools.cache(lambda source: chosen_for(source, setup.settings))
+    chosen = setup.settings.source_reward
+    choose = functools.cache(lambda source: data_sources.built_in_for(source, chosen))
 
     def call(row: dict[str, Any]) -> dict[str, Any]:
         score = callers[choose(row["data_source"])].call(row)
@@ -61,21 +63,14 @@ def _auto(setup: Setup) -> Caller:
         return {"score": 2 * score - 1 if signed else score, "acc": score == 1}
 
     fields = {field for caller in callers.values() for field in caller.needs.fields}
-    required = ("data_source", "test|test_list|ground_truth")
-    return Caller(Needs(("data_source", *sorted(fields)), required=required), call)
+    return Caller(Needs(("data_source", *sorted(fields)), required=("data_source", _TESTS)), call)
 
 
-def chosen_for(source: object, settings: ScoreSettings) -> str:
-    name = data_sources.built_in_for(source, settings.source_reward)
-    if name is None:
-        raise ValueError(data_sources.unknown(source))
-    return name
-
-
+# One for each of BUILT_IN_REWARDS, which the settings need without importing any reward.
 _MAKERS: dict[str, Callable[[Setup], Caller]] = {
     "math": _math,
     "code": _code,
-    "exact_match": _exact_match,
+    "exact_match": lambda _: _against_the_gold(exact_match.grade),
     "format": _format,
     "auto": _auto,
 }

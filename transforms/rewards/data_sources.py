@@ -18,11 +18,9 @@ _FAMILIES = {
 }
 
 
-def built_in_for(source: object, chosen: Mapping[str, str]) -> str | None:
+def built_in_for(source: object, chosen: Mapping[str, str]) -> str:
     """`chosen` holds the user's own patterns, which come first and match the whole name."""
-    if source is None:
-        return None
-    for pattern, name in chosen.items():
+    for pattern, name in chosen.items() if source is not None else ():
         if pattern == source or fnmatchcase(str(source), pattern):
             return name
     text = str(source).lower()
@@ -30,17 +28,13 @@ def built_in_for(source: object, chosen: Mapping[str, str]) -> str | None:
     for name, patterns in _FAMILIES.items():
         if any(fnmatchcase(ending, pattern) for ending in endings for pattern in patterns):
             return name
-    return None
+    known = "; ".join(f"{', '.join(patterns)} ({name})" for name, patterns in _FAMILIES.items())
+    raise ValueError(
+        f"no built-in reward is known for the data source {source!r}. Choose one for all rows with "
+        f"--reward, or for this source with --source_reward SOURCE=BUILT_IN. Known: {known}"
+    )
 
 
 def scores_minus_one(source: object) -> bool:
     """verl gives a wrong answer -1 for these sources, and 0 for the others."""
     return str(source).startswith(("math_dapo", "aime"))
-
-
-def unknown(source: object) -> str:
-    known = "; ".join(f"{', '.join(patterns)} ({name})" for name, patterns in _FAMILIES.items())
-    return (
-        f"no built-in reward is known for the data source {source!r}. Choose one for all rows with "
-        f"--reward, or for this source with --source_reward SOURCE=BUILT_IN. Known: {known}"
-    )

@@ -14,6 +14,9 @@ from rollsift.transforms.rewards.spec import Reward
 CALL, STARTED = 0, 1
 IDLE, LOADING = -1, -2
 
+# Fields that stand for the input's own columns: COLUMN followed by a name, and all of them.
+COLUMN, EVERY_COLUMN = "column ", "every column"
+
 
 class Setup(NamedTuple):
     rewards: tuple[Reward, ...]
@@ -38,7 +41,7 @@ class Needs(NamedTuple):
 
     fields: tuple[str, ...]
     takes: Takes = Takes.ONE_ROLLOUT
-    required: tuple[str, ...] = ()  # columns without which a call is pointless
+    required: tuple[str, ...] = ()  # columns without which a call is pointless; "a|b" is either
     kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
     code: tuple[tuple[str, str], ...] = ()  # the path and hash of each file of the user's
     homes: tuple[tuple[str, str], ...] = ()  # the user's top-level modules, and their folders

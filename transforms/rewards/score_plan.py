@@ -96,6 +96,10 @@ class ScorePlan:
         for lane in _lanes(rewards):
             setup = Setup(lane, self.settings, self._path, machine.memory(), check_only=True)
             self._needs.update(zip(lane, check_loadable(setup), strict=True))
+        self._check_kwargs(rewards)
+        return rewards
+
+    def _check_kwargs(self, rewards: list[Reward]) -> None:
         accepted = {name for needs in self._needs.values() for name in needs.kwargs}
         for reward in rewards:
             own = self.settings.reward_kwargs.get(reward.name)
@@ -107,7 +111,6 @@ class ScorePlan:
                 accepted.add(reward.name)
         unused = [name for name in self.settings.reward_kwargs if name not in accepted]
         check(not unused, f"no reward takes {', '.join(map(repr, unused))} of --reward_kwargs")
-        return rewards
 
     def _check_code(self) -> None:
         settings = self.settings
@@ -124,9 +127,10 @@ class ScorePlan:
         # A row without a source is one failed rollout. A source without a reward stops the run.
         found = pc.unique(schemas.as_text(batch[columns.DATA_SOURCE])).drop_null().to_pylist()
         for source in (*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found):
-            name = data_sources.built_in_for(source, self.settings.source_reward)
-            if name is None:
-                raise UserError(data_sources.unknown(source))
+            try:
+                name = data_sources.built_in_for(source, self.settings.source_reward)
+            except ValueError as unknown:
+                raise UserError(str(unknown)) from None
             if name == "code":
                 self._check_code()
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from rollsift.errors import UserError
 from rollsift.transforms.rewards.importing import import_object
-from rollsift.transforms.rewards.protocol import Caller, Needs, Setup, Takes
+from rollsift.transforms.rewards.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Setup, Takes
 from rollsift.transforms.rewards.results import NotScores, one_for_each, plain
 from rollsift.transforms.rewards.spec import Reward
 
@@ -222,17 +222,15 @@ def _trl(function: _Function) -> Caller | None:
     known = {*_COMPLETIONS, *_TRL, *_TRL_HOOKS, *function.accepted}
     own = [name for name in function.names if name not in known]
     required = [n for n in own if function.signature.parameters[n].default is Parameter.empty]
-    columns = ["every column"] if function.takes_any else []
+    columns = [EVERY_COLUMN] if function.takes_any else []
     forms = ["response", "completion"] if taken_as else []
-    fields = (*forms, *given.values(), *columns, *(f"column {n}" for n in own))
+    fields = (*forms, *given.values(), *columns, *(COLUMN + n for n in own))
     wants = _completions_wanted(function, taken_as) if taken_as else None
 
     def attempt(values: dict[str, Any], completions: list[Any]) -> list[Any]:
         logs: dict[str, Any] = {}
         hooks = (None, lambda name, items: logs.update({name: plain(items)}), lambda *_, **__: None)
-        keywords = {
-            k.removeprefix("column "): v for k, v in values.items() if k.startswith("column ")
-        }
+        keywords = {k.removeprefix(COLUMN): v for k, v in values.items() if k.startswith(COLUMN)}
         keywords |= {name: values[field] for name, field in given.items()}
         keywords |= {
             n: hook for n, hook in zip(_TRL_HOOKS, hooks, strict=True) if function.takes(n)

@@ -128,11 +128,21 @@ def test_without_a_sandbox_code_is_refused(rollsift, tmp_path, monkeypatch):
         ),
         ("code", "codecontests codeparrot/apps codeforces BAAI/TACO math-ai/humaneval"),
         ("exact_match", "searchR1_nq searchR1_2wikimultihopqa"),
-        (None, "aftermath claimed snapps tacoma ultrachat"),
     ],
 )
 def test_auto_knows_families_of_data_sources(built_in, sources):
     assert {built_in_for(source, {}) for source in sources.split()} == {built_in}
+
+
+@pytest.mark.parametrize("source", ["aftermath", "claimed", "snapps", "tacoma", "ultrachat"])
+def test_auto_takes_no_part_of_a_word_for_a_family(source):
+    with pytest.raises(ValueError, match="no built-in reward is known"):
+        built_in_for(source, {})
+
+
+def test_a_row_without_a_data_source_fails_alone_whatever_the_patterns():
+    rows = [{"response": "7", "answer": "7", "data_source": source} for source in ("a", None)]
+    assert rewards_of(rows, source_reward={"*": "exact_match"}) == [1, "reward_error"]
 
 
 def test_auto_is_the_default_and_its_means_are_given_by_source(rollsift, tmp_path):
