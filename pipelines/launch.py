@@ -35,7 +35,7 @@ from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import entries_of
 from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.rewards import pools
-from rollsift.transforms.rewards.budget import OVER_BUDGET
+from rollsift.transforms.rewards.budget import is_over_budget
 from rollsift.transforms.rewards.spec import models_of, servers_of
 
 _POLL = 0.1
@@ -93,7 +93,7 @@ def launch(job: Job, stderr: TextIO) -> dict[str, Any] | None:
         failure = explain(raised)
         if not saved.saved_files():
             saved.discard()
-        elif isinstance(failure, RunError) and OVER_BUDGET in str(failure):
+        elif is_over_budget(failure):
             saved.give_up()
         folder.clean_up(also_root=not existed)
         if failure is raised:

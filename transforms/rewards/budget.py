@@ -11,7 +11,7 @@ from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.rewards.results import Failure, Result
 
 FAILURE, BUDGET = "first failure", "failure budget"
-OVER_BUDGET = "reward calls failed, and --max_failure_rate is"
+_OVER_BUDGET = "reward calls failed, and --max_failure_rate is"
 LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
@@ -37,6 +37,11 @@ def commonest_failure(tally: Tally) -> tuple[str, Failure, int]:
     return key[0], tally.earliest[FAILURE, key].items[0][-1], count
 
 
+def is_over_budget(error: BaseException) -> bool:
+    """Told by the message, because an error comes back from Beam's workers only as text."""
+    return isinstance(error, RunError) and _OVER_BUDGET in str(error)
+
+
 def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:
     advice = (
         " If the calls are only slow, raise --timeout."
@@ -44,7 +49,7 @@ def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: 
         else ""
     )
     return RunError(
-        f"{share} {OVER_BUDGET} {rate:g}.{advice}\n"
+        f"{share} {_OVER_BUDGET} {rate:g}.{advice}\n"
         f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}\n"
         f"{failure.trace}".rstrip()
     )
