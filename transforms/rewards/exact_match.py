@@ -35,9 +35,8 @@ def grade(solution_str: str, ground_truth: Any) -> float:
 
 
 def _accepted(gold: Any) -> list[str]:
-    if isinstance(gold, str) and gold.startswith(
-        ('["', '{"')
-    ):  # from CSV, or a column of mixed types
+    # CSV, or a column of mixed types, holds a list as text.
+    if isinstance(gold, str) and gold.startswith(('["', '{"')):
         with contextlib.suppress(ValueError):
             gold = json.loads(gold)
     if isinstance(gold, Mapping):

@@ -9,7 +9,7 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -115,13 +115,18 @@ def _neighbours_imported(file: Path) -> dict[str, Path]:
     return found
 
 
+def imported_files() -> Iterator[tuple[str, str]]:
+    """The name and file of each module in this process, but for rollsift's own."""
+    for name, module in list(sys.modules.items()):
+        path = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(path, str) and name.partition(".")[0] != "rollsift" and os.path.isfile(path):
+            yield name, path
+
+
 def own_code(target: str) -> tuple[tuple[str, str], ...]:
     """The path and hash of the function's file, and of all imported code that is no library's."""
     where = target.rpartition(":")[0]
     paths = {where, *_neighbours_imported(Path(where)).values()} if where.endswith(".py") else set()
-    for name, module in list(sys.modules.items()):
-        path = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(path, str) and name.partition(".")[0] != "rollsift":
-            paths.update([path] if name == where or not is_library(path) else [])
+    paths |= {path for name, path in imported_files() if name == where or not is_library(path)}
     files = sorted({Path(str(path)).absolute() for path in paths if os.path.isfile(str(path))})
     return tuple((str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files)

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import os
-import sys
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.machinery import ModuleSpec, PathFinder
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import sizes
-from rollsift.transforms.rewards.importing import is_library
+from rollsift.transforms.rewards.importing import imported_files, is_library
 
 _LARGEST_DATA_FILE = 1 * sizes.MB
 _LARGEST_PARCEL = 16 * sizes.MB
@@ -52,16 +51,13 @@ class Parcel(NamedTuple):
 def homes_of_imports(target: str) -> tuple[tuple[str, str], ...]:
     """Each top-level module of the user's that this process has imported, and its folder."""
     homes, named_file = {}, Path(target.rpartition(":")[0])
-    for name, module in list(sys.modules.items()):
-        path = getattr(module, "__dict__", {}).get("__file__")
+    for name, path in imported_files():
         top, *rest = name.split(".")
-        if isinstance(path, str) and top != "rollsift" and os.path.isfile(path):
-            file = Path(os.path.abspath(path))
-            own = file.parent if file.stem == "__init__" else file.with_suffix("")
-            if own.parts[-1 - len(rest) :] == (top, *rest) and (
-                file == named_file or not is_library(path)
-            ):
-                homes[top] = str(own.parents[len(rest)])
+        file = Path(os.path.abspath(path))
+        own = file.parent if file.stem == "__init__" else file.with_suffix("")
+        is_users = file == named_file or not is_library(path)
+        if is_users and own.parts[-1 - len(rest) :] == (top, *rest):
+            homes[top] = str(own.parents[len(rest)])
     return tuple(homes.items())
 
 

@@ -47,6 +47,8 @@ class Reward:
 
 
 def parse_rewards(specs: Sequence[str], settings: ScoreSettings) -> list[Reward]:
+    if not specs:  # the rewards are then chosen from the rows
+        return []
     weights = settings.reward_weights or [1.0] * len(specs)
     rewards = [_parse(spec, weight) for spec, weight in zip(specs, weights, strict=True)]
     if settings.overlong_limit:
@@ -68,7 +70,7 @@ def parse_rewards(specs: Sequence[str], settings: ScoreSettings) -> list[Reward]
 def models_of(settings: ScoreSettings) -> list[tuple[str, str]]:
     """What the workers load by a name or from a folder, and what each is to the user."""
     found = [("--tokenizer", settings.tokenizer)] if settings.tokenizer else []
-    for reward in parse_rewards(settings.reward, settings) if settings.reward else ():
+    for reward in parse_rewards(settings.reward, settings):
         if reward.form == Form.MODEL:
             found.append(("the reward model", reward.target))
             if root := reward.kwargs.get("media_root"):
@@ -77,7 +79,7 @@ def models_of(settings: ScoreSettings) -> list[tuple[str, str]]:
 
 
 def servers_of(settings: ScoreSettings) -> list[tuple[str, str]]:
-    rewards = parse_rewards(settings.reward, settings) if settings.reward else ()
+    rewards = parse_rewards(settings.reward, settings)
     return [("the reward server", r.target) for r in rewards if r.form == Form.SERVER]
 
 

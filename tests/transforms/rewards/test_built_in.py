@@ -79,8 +79,12 @@ def test_a_slow_program_is_wrong_and_a_row_without_tests_is_a_failure():
     rows.append({"response": rows[0]["response"]})
     settings = {"reward": "code", "code_timeout": 1, "unsafe_no_sandbox": True}
     assert rewards_of(rows, **settings) == [1, 0.5, 0, "reward_error"]
-    with pytest.raises(UserError, match="must be above --code_timeout"):
-        score_rows(rows, **settings, timeout=1)
+
+
+@pytest.mark.parametrize("seconds", [0, -1, 300, float("nan"), float("inf")])
+def test_a_code_timeout_must_lie_between_nothing_and_the_timeout(seconds):
+    with pytest.raises(UserError, match="--code_timeout"):
+        score_rows([{"response": "", "test": "assert f()"}], reward="code", code_timeout=seconds)
 
 
 STUB = 'def double(x):\n    """Twice x."""\n'

@@ -427,12 +427,6 @@ def test_missing_or_unreadable_tests_are_a_failure_whatever_the_response(respons
         grade(response, **row)
 
 
-@pytest.mark.parametrize("seconds", [0, -1, float("nan"), float("inf")])
-def test_a_timeout_that_bounds_nothing_is_refused(seconds):
-    with pytest.raises(UserError, match="--code_timeout"):
-        grade_add(ADD, code_timeout=seconds)
-
-
 def crossed(value):
     return wire.decode(json.loads(json.dumps(wire.encode(value, id))), str)
 

@@ -30,8 +30,7 @@ def make_caller(reward: Reward, setup: Setup) -> Caller:
             f"{reward.target} is a {', '.join(config.architectures or [config.model_type])}. A "
             "reward model is a sequence classifier, or a CLIP-style model of texts and images"
         )
-    offered = reward.kwargs
-    options = {name: offered[name] for name in kind.OPTIONS if name in offered}
+    options = {name: reward.kwargs[name] for name in kind.OPTIONS if name in reward.kwargs}
     scorer = kind(reward.target, config, **options)
     if not setup.check_only:
         device = f"cuda:{setup.seat}" if setup.device == "cuda" else "cpu"

@@ -5,7 +5,6 @@ tests, and only the judge reports to this process.
 """
 
 import contextlib
-import math
 from typing import Any
 
 from rollsift.errors import UserError
@@ -28,8 +27,6 @@ def grade(
 
     Raises `UnreadableTests` or `HarnessError` when the fault is not the program's.
     """
-    if not 0 < code_timeout < math.inf:
-        raise UserError(f"--code_timeout must be a positive number of seconds, not {code_timeout}")
     stub = response.stub_of(prompt)
     suite = suites.read_suite(ground_truth, test, entry_point, stub)
     sources = response.program_of(solution_str or "", stub, suite.names)

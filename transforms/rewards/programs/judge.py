@@ -6,7 +6,7 @@ import builtins
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from .remote import Crash, Program, Unsendable
@@ -16,11 +16,12 @@ _TOLERANCE = 1e-6
 
 def verdict(program: Program, job: dict[str, Any]) -> dict[str, Any]:
     """How many tests `passed`, or the `failure` that kept them from being run."""
-    run: Callable[[Program, list[str], list[str], Any], int] = _run_assertions
-    if job["kind"] != "assertions":
-        run = _run_calls if job["kind"] == "calls" else _run_stdio
     try:
-        passed = run(program, job["sources"], job["names"], job["tests"])
+        if job["kind"] == "stdio":
+            passed = _run_stdio(program, job["sources"], job["tests"])
+        else:
+            run = _run_calls if job["kind"] == "calls" else _run_assertions
+            passed = run(program, job["sources"], job["names"], job["tests"])
     except Crash:
         return {"passed": 0}
     except (Unsendable, ImportError) as error:
@@ -99,7 +100,7 @@ def _same_value(got: Any, expected: Any) -> bool:
     return bool(got == expected)
 
 
-def _run_stdio(program: Program, sources: list[str], names: list[str], tests: list[Any]) -> int:
+def _run_stdio(program: Program, sources: list[str], tests: list[Any]) -> int:
     program.start_script(sources)
     return sum(_same_output(program.run_script(stdin), stdout) for stdin, stdout in tests)
 
