@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.transforms.core import columns, fields, kinds, parts, schemas
+from rollsift.transforms.core.columns import FINISH_REASON
 from rollsift.transforms.core.fields import Path
 
 ANSWER = "response"
@@ -12,7 +13,6 @@ OBJECTS: list[Path] = [(ANSWER,), (ANSWER, "body")]
 CHOICES: list[Path] = [(ANSWER, "body", "choices"), (ANSWER, "choices")]  # older vLLM has no body
 FAILURE = columns.WORKING + "failure"
 _TEXTS: list[Path] = [("message", parts.CONTENT), ("text",)]  # of a chat, and of a completion
-_FINISH = "finish_reason"
 _LONGEST_FAILURE = 1000
 
 
@@ -34,8 +34,8 @@ def unpack(batch: pa.RecordBatch, response: str) -> tuple[pa.RecordBatch, tuple[
     texts = (parts.joined_text(fields.reach(items, path))[0] for path in _TEXTS)
     lists = {
         response: schemas.as_text(schemas.coalesce(list(texts))),
-        _FINISH: fields.reach(items, (_FINISH,)),
-        "choice": _without(items, [*_TEXTS, (_FINISH,)]),
+        FINISH_REASON: fields.reach(items, (FINISH_REASON,)),
+        "choice": _without(items, [*_TEXTS, (FINISH_REASON,)]),
     }
     batch = columns.put(batch, FAILURE, _failures(batch))
     if ANSWER in batch.schema.names:

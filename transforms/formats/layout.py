@@ -1,6 +1,6 @@
 """Decides which column of a file serves which field."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -10,13 +10,14 @@ import pyarrow as pa
 
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, kinds
+from rollsift.transforms.core.columns import PROMPT, RESPONSE
 from rollsift.transforms.core.fields import USUAL_NAMES, Path
 from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.formats import batch_results
 
 _SCORES = ("clarity", "aesthetic")
-_SHARED_BY_A_JOIN = ("prompt", *fields.CARRIED)
+_SHARED_BY_A_JOIN = (PROMPT, *fields.CARRIED)
 
 
 class Bound(NamedTuple):
@@ -50,8 +51,42 @@ def find_layout(
     file: str, schema: pa.Schema, kind: Kind, settings: ReadSettings, joined: bool
 ) -> Layout:
     bounded = kind == Kind.PROMPT or not joined
-    wanted = [name for name in USUAL_NAMES if name != "response" or kind == Kind.ROLLOUT]
+    wanted = [name for name in USUAL_NAMES if name != RESPONSE or kind == Kind.ROLLOUT]
     wanted = [name for name in wanted if bounded or name not in _SCORES]
+    paths, absent = _flagged(file, schema, wanted, settings, joined)
+    flagged = set(paths)
+    for name in wanted:
+        path = fields.find_any(schema, USUAL_NAMES[name], paths.values())
+        if path and name not in paths:
+            paths[name] = path
+
+    messages = fields.find(schema, "messages")
+    last_turn = kind == Kind.ROLLOUT and RESPONSE not in paths and messages is not None
+    if last_turn and messages:
+        paths[RESPONSE] = messages
+    if kind == Kind.ROLLOUT:
+        _need(file, schema, paths, RESPONSE)
+    results = paths.get(RESPONSE) == (batch_results.ANSWER,) and batch_results.are_results(schema)
+    if results and not joined and PROMPT not in paths:
+        raise UserError(
+            f"{file} holds the results of a batch job, which have no prompts. "
+            "Give the job's request file as --prompts"
+        )
+    if not (joined and kind == Kind.ROLLOUT and "prompt_id" in paths):
+        _need(file, schema, paths, PROMPT)
+    if PROMPT not in flagged:
+        _check_one_candidate(file, schema, paths)
+
+    bounds = tuple(_bounds(file, schema, paths, settings)) if bounded else ()
+    in_use = {n: p for n, p in paths.items() if n not in _SCORES or p in (b.path for b in bounds)}
+    pad = settings.pad_token_id
+    return Layout(kind, joined, in_use, bounds, last_turn, absent, pad, batch_results=results)
+
+
+def _flagged(
+    file: str, schema: pa.Schema, wanted: list[str], settings: ReadSettings, joined: bool
+) -> tuple[dict[str, Path], dict[str, str]]:
+    """The columns that flags name, and the complaints about those that the file lacks."""
     paths: dict[str, Path] = {}
     absent: dict[str, str] = {}
     for name in wanted:
@@ -67,64 +102,36 @@ def find_layout(
             raise UserError(f"{flag} names {column!r}, which another flag has taken already")
         else:
             paths[name] = path
-    flagged = set(paths)
-    for name in wanted:
-        path = fields.find_any(schema, USUAL_NAMES[name], paths.values())
-        if path and name not in paths:
-            paths[name] = path
+    return paths, absent
 
-    def need(name: str) -> Path:
-        if name not in paths:
-            raise UserError(
-                f"{file} has no {name} column. Name it with --{name}_field. "
-                f"The columns are: {', '.join(schema.names)}"
-            )
-        return paths[name]
 
-    messages = fields.find(schema, "messages")
-    last_turn = kind == Kind.ROLLOUT and "response" not in paths and messages is not None
-    if last_turn and messages:
-        paths["response"] = messages
-    if kind == Kind.ROLLOUT:
-        need("response")
-    results = paths.get("response") == (batch_results.ANSWER,) and batch_results.are_results(schema)
-    if results and not joined and "prompt" not in paths:
+def _need(file: str, schema: pa.Schema, paths: dict[str, Path], name: str) -> Path:
+    if name not in paths:
         raise UserError(
-            f"{file} holds the results of a batch job, which have no prompts. "
-            "Give the job's request file as --prompts"
+            f"{file} has no {name} column. Name it with --{name}_field. "
+            f"The columns are: {', '.join(schema.names)}"
         )
-    if not (joined and kind == Kind.ROLLOUT and "prompt_id" in paths):
-        need("prompt")
-    if "prompt" not in flagged:
-        _check_one_candidate(file, schema, paths)
+    return paths[name]
 
-    bounds = []
-    if bounded:
-        least = {name: getattr(settings, f"min_{name}") for name in _SCORES}
-        bounds = [Bound(need(name), x, True) for name, x in least.items() if x is not None]
-        for flag, limits in (("--min", settings.min), ("--max", settings.max)):
-            for column, limit in limits.items():
-                path = fields.find(schema, column)
-                if path is None:
-                    raise UserError(f"{file} has {fields.no_column(schema, column, flag)}")
-                bounds.append(Bound(path, limit, flag == "--min"))
-    in_use = {n: p for n, p in paths.items() if n not in _SCORES or p in (b.path for b in bounds)}
-    return Layout(
-        kind,
-        joined,
-        in_use,
-        tuple(bounds),
-        last_turn,
-        absent,
-        settings.pad_token_id,
-        batch_results=results,
-    )
+
+def _bounds(
+    file: str, schema: pa.Schema, paths: dict[str, Path], settings: ReadSettings
+) -> Iterator[Bound]:
+    for name in _SCORES:
+        if (least := getattr(settings, f"min_{name}")) is not None:
+            yield Bound(_need(file, schema, paths, name), least, True)
+    for flag, limits in (("--min", settings.min), ("--max", settings.max)):
+        for column, limit in limits.items():
+            path = fields.find(schema, column)
+            if path is None:
+                raise UserError(f"{file} has {fields.no_column(schema, column, flag)}")
+            yield Bound(path, limit, flag == "--min")
 
 
 def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -> None:
-    others = [path for name, path in paths.items() if name != "prompt"]
+    others = [path for name, path in paths.items() if name != PROMPT]
     both = [fields.find_any(schema, [name], others) for name in ("instruction", "input")]
-    if all(both) and paths.get("prompt") in both:
+    if all(both) and paths.get(PROMPT) in both:
         raise UserError(
             f"{file} has both 'instruction' and 'input'. Choose the prompt with --prompt_field"
         )
@@ -141,12 +148,12 @@ def holds_several(kind: pa.DataType) -> bool:
 
 def parallel_lists(sample: pa.RecordBatch, layout: Layout) -> dict[str, bool]:
     """For each list that might be split with the responses, whether it is as long in every row."""
-    if "response" not in layout.paths:
+    if RESPONSE not in layout.paths:
         return {}
-    responses = fields.follow(sample, layout.paths["response"])
+    responses = fields.follow(sample, layout.paths[RESPONSE])
     if not holds_several(responses.type):
         return {}
-    never = [layout.paths.get(name) for name in ("prompt", "response", "ground_truth")]
+    never = [layout.paths.get(name) for name in (PROMPT, RESPONSE, "ground_truth")]
     never += [fields.find(sample.schema, name) for name in ("tools", *fields.MEDIA)]
     verdicts = {}
     for name, values in zip(sample.schema.names, sample.columns, strict=True):

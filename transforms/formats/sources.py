@@ -16,10 +16,8 @@ Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _HIDDEN = ("_", ".")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
-_FORMATS = {
-    Kind.ROLLOUT: (".csv", ".tsv", ".jsonl", ".parquet"),
-    Kind.PROMPT: (".csv", ".tsv", ".jsonl", ".parquet", ".txt"),
-}
+_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")  # plan.py has a reader for each extension
+_FORMATS = {Kind.ROLLOUT: _TABLES, Kind.PROMPT: (*_TABLES, ".txt")}
 _ONLY_IF_NAMED = ".json"  # in a folder, these are mostly settings and metrics
 
 
@@ -37,10 +35,9 @@ class SourceFile:
 def entries_of(source: Source) -> list[str]:
     if isinstance(source, str | os.PathLike):
         source = os.fspath(source)
-        whole = "," not in source or os.path.exists(source)
-        return (
-            [source] if whole else [entry.strip() for entry in source.split(",") if entry.strip()]
-        )
+        if "," not in source or os.path.exists(source):
+            return [source]
+        return [entry.strip() for entry in source.split(",") if entry.strip()]
     return [os.fspath(entry) for entry in source]
 
 
