@@ -102,13 +102,12 @@ def _failures(run: Run) -> Content:
     yield note(f"{count(tally.failures.total(), 'score')} failed. {fate}")
     commonest = sorted(tally.failures.items(), key=lambda item: (-item[1], item[0]))
     for key, failed in commonest[:_FAILURES_SHOWN]:
-        rate = f" ({share(failed, tally.calls[key[0]])})" if tally.calls[key[0]] else ""
-        yield el("h4", f"{failed:,}{rate} ", el("code", key[1]), f" in {name(key[0])}")
-        for position, failure in (
-            tally.earliest[FAILURE, key].items if (FAILURE, key) in tally.earliest else ()
-        ):
-            yield el("p.where", f"first at {run.place(Kind.ROLLOUT, position)}")
-            yield el("div.text", failure.detail)
+        reward, reason, _ = key
+        position, failure = tally.earliest[FAILURE, key].items[0]
+        rate = share(failed, tally.calls[reward])
+        yield el("h4", f"{failed:,} ({rate}) ", el("code", reason), f" in {name(reward)}")
+        yield el("p.where", f"first at {run.place(Kind.ROLLOUT, position)}")
+        yield el("div.text", failure.detail)
     if rest := sum(failed for _, failed in commonest[_FAILURES_SHOWN:]):
         yield note(f"{rest:,} more failed in other ways.")
 

@@ -29,7 +29,7 @@ def funnels(run: Run) -> Iterator[Html]:
         account = run.manifest[f"{kind}s"]
         if kind in run.tally.read or account["read"] or kind == run.kind:
             yield card(f"{kind.capitalize()}s", _funnel(run, kind), wide=True)
-    if rounds := run.manifest.get("rounds"):
+    if rounds := run.manifest["rounds"]:
         keys = ("number", "prompts", "rollouts", "kept")
         rows = ([f"{done[key]:,}" for key in keys] for done in rounds[:_MOST_ROUNDS])
         more = len(rounds) - _MOST_ROUNDS

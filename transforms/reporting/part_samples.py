@@ -44,9 +44,8 @@ def disagreements(run: Run) -> Iterator[Html]:
                 said += f"{first:,} pass only with {a}, and {second:,} only with {b}. "
                 shown = run.samples((samples.SPLIT, *pair))
         worst = (_sample(run, item[-1], ["Response"]) for item in shown)
-        said += "They disagree most on these; each reward's own advantage is in brackets." * bool(
-            shown
-        )
+        if shown:
+            said += "They disagree most on these; each reward's own advantage is in brackets."
         yield card(f"{a} against {b}", note(said), worst, wide=True)
 
 
