@@ -189,10 +189,6 @@ def test_a_near_miss_is_wrong(answer, gold):
     assert grade(box(answer), gold) == 0.0
 
 
-def test_several_boxes_in_a_row_are_one_list():
-    assert grade(r"The roots are $\boxed{2}$ and $\boxed{-5}$.", "-5, 2") == 1.0
-
-
 def test_integers_too_long_for_int_are_compared_exactly():
     assert grade(box("1" + "0" * 5000), "10^{5000}") == 1.0
     assert grade(box("1" + "0" * 4999 + "1"), 10**5000) == 0.0
@@ -318,14 +314,6 @@ def test_order_matters_in_a_tuple_and_not_in_a_set(order):
     listed = ", ".join(map(str, order))
     assert grade(box(rf"\{{{listed}\}}"), r"\{-3, 1, 5, 200\}") == 1.0
     assert grade(box(f"({listed})"), "(-3, 1, 5, 200)") == float(order == sorted(order))
-
-
-@quick
-@given(
-    st.lists(st.sampled_from([r"\boxed{", "}", "8", "#### ", "\n", " or ", "<think>"])).map("".join)
-)
-def test_nothing_in_the_reasoning_changes_the_grade(reasoning):
-    assert grade(f"<think>{reasoning}</think>#### 7", 7) == 1.0
 
 
 @needs_shared

@@ -1,6 +1,8 @@
 """Which answer the `math` reward takes from a response. The verdicts are model-labelled."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rollsift.transforms.rewards.maths.grader import grade
 
@@ -162,3 +164,15 @@ def test_the_gold_appearing_in_a_response_is_not_enough(response):
 )
 def test_a_response_that_degenerates_into_repetition_is_wrong(opening, piece):
     assert grade(opening + piece * (20_000 // len(piece)) + "}", "42") == 0.0
+
+
+def test_several_boxes_in_a_row_are_one_list():
+    assert grade(r"The roots are $\boxed{2}$ and $\boxed{-5}$.", "-5, 2") == 1.0
+
+
+@settings(max_examples=50)
+@given(
+    st.lists(st.sampled_from([r"\boxed{", "}", "8", "#### ", "\n", " or ", "<think>"])).map("".join)
+)
+def test_nothing_in_the_reasoning_changes_the_grade(reasoning):
+    assert grade(f"<think>{reasoning}</think>#### 7", 7) == 1.0
