@@ -79,8 +79,35 @@ def test_a_slow_program_is_wrong_and_a_row_without_tests_is_a_failure():
     rows.append({"response": rows[0]["response"]})
     settings = {"reward": "code", "code_timeout": 1, "unsafe_no_sandbox": True}
     assert rewards_of(rows, **settings) == [1, 0.5, 0, "reward_error"]
-    with pytest.raises(UserError, match="must be above --code_timeout"):
-        score_rows(rows, **settings, timeout=1)
+
+
+@pytest.mark.parametrize("seconds", [0, -1, 300, float("nan"), float("inf")])
+def test_a_code_timeout_must_lie_between_nothing_and_the_timeout(seconds):
+    with pytest.raises(UserError, match="--code_timeout"):
+        score_rows([{"response": "", "test": "assert f()"}], reward="code", code_timeout=seconds)
+
+
+STUB = 'def double(x):\n    """Twice x."""\n'
+
+
+@pytest.mark.parametrize("content", [str, lambda text: [{"type": "text", "text": text}]])
+@pytest.mark.parametrize(
+    "turns",
+    [
+        {"system": "Complete the function.", "user": STUB},
+        {"user": f"Complete this:\n```python\n{STUB}```", "assistant": "Here is its body:"},
+    ],
+)
+def test_a_body_continues_the_function_in_any_turn_of_a_chat(turns, content):
+    prompt = [{"role": role, "content": content(text)} for role, text in turns.items()]
+    rows = [{"prompt": prompt, "response": "    return 2 * x", "test": "assert double(2) == 4"}]
+    assert rewards_of(rows, reward="code", unsafe_no_sandbox=True) == [1]
+
+
+def test_a_chat_template_does_not_hide_the_function_that_a_body_continues(tokenizer):
+    prompt = [{"role": "user", "content": STUB}]
+    rows = [{"prompt": prompt, "response": "    return 2 * x", "test": "assert double(2) == 4"}]
+    assert rewards_of(rows, reward="code", unsafe_no_sandbox=True, tokenizer=tokenizer) == [1]
 
 
 def test_without_a_sandbox_code_is_refused(rollsift, tmp_path, monkeypatch):
@@ -105,11 +132,21 @@ def test_without_a_sandbox_code_is_refused(rollsift, tmp_path, monkeypatch):
         ),
         ("code", "codecontests codeparrot/apps codeforces BAAI/TACO math-ai/humaneval"),
         ("exact_match", "searchR1_nq searchR1_2wikimultihopqa"),
-        (None, "aftermath claimed snapps tacoma ultrachat"),
     ],
 )
 def test_auto_knows_families_of_data_sources(built_in, sources):
     assert {built_in_for(source, {}) for source in sources.split()} == {built_in}
+
+
+@pytest.mark.parametrize("source", ["aftermath", "claimed", "snapps", "tacoma", "ultrachat"])
+def test_auto_takes_no_part_of_a_word_for_a_family(source):
+    with pytest.raises(ValueError, match="no built-in reward is known"):
+        built_in_for(source, {})
+
+
+def test_a_row_without_a_data_source_fails_alone_whatever_the_patterns():
+    rows = [{"response": "7", "answer": "7", "data_source": source} for source in ("a", None)]
+    assert rewards_of(rows, source_reward={"*": "exact_match"}) == [1, "reward_error"]
 
 
 def test_auto_is_the_default_and_its_means_are_given_by_source(rollsift, tmp_path):
