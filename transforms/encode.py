@@ -91,4 +91,5 @@ class ArrangePrompts(Stage):
             lambda tally: tally.numbering(Kind.PROMPT),
             arrange,
             (lambda batch: keys.hashes_of(key(batch))) if key else drawing.draw_order,
+            rekey=bool(key),
         )

@@ -25,16 +25,18 @@ def second_pass(
     learn: Callable[[Tally], T],
     function: Callable[[pa.RecordBatch, T], Outcome],
     key: Callable[[pa.RecordBatch], np.ndarray] = group_hashes,
+    rekey: bool = False,
 ) -> Rows:
     """Parks the rows until every tally is in, so that no runner has to hold them.
 
-    Rows with one key then come in one batch.
+    Rows with one key then come in one batch. `rekey` is for a key that is made of input columns,
+    and so may change when a later file widens one.
     """
 
     def plan(tally: Tally) -> list[tuple[Span, T]]:
         learned = learn(tally)
         parked = Parked(tally, _LANE)
-        if key != group_hashes:  # which no widening of a column can change
+        if rekey:
             parked = parked.rekeyed(key, folder)
         return [(span, learned) for (span,) in buckets([parked])]
 
