@@ -12,7 +12,6 @@ from rollsift.transforms import (
     ComputeAdvantages,
     DropUniformGroups,
     EncodePrompts,
-    GenerateRollouts,
     GroupRolloutsByPrompt,
     PromptSettings,
     ReadKoalaPrompts,
@@ -33,6 +32,8 @@ from rollsift.transforms.formats.output_folder import OutputFolder
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile, entries_of
 from rollsift.transforms.formats.storage import Place
+from rollsift.transforms.generate import GenerateGroups
+from rollsift.transforms.generation.generator import Generator
 from rollsift.transforms.refill import SampleInRounds
 from rollsift.transforms.survey import SurveyRollouts
 
@@ -89,18 +90,20 @@ def _scoring(job: Job, read: ReadKoalaPrompts | ReadRollouts) -> ScoreSettings:
 def _generated(
     prompts: Rows, job: Job, score: ScoreRollouts, saved: SavedWork, work: Place
 ) -> Rows:
-    generate = GenerateRollouts(job.generate, group_size=job.group.group_size, temp_dir=work)
-    generate.generator.store = saved
+    generator = Generator(job.generate, job.group.group_size, saved)
     how = replace(job.encode, tokenizer=job.generate.policy_tokenizer)
     encode = partial(EncodePrompts, as_chat=not job.generate.raw_prompts, temp_dir=work)
-    if how.num_prompts or job.filter.target_groups:
-        # Prompts that would share a group go first, so that they use up no place.
-        prompts = prompts | ArrangePrompts(own_group_keys, None, work)
-    if not job.filter.target_groups:
-        return prompts | encode(how) | generate | score
-    only_order = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
-    prompts = prompts | encode(how if how.num_prompts else only_order)
-    return prompts | SampleInRounds(generate.generator, how, score, job.filter, work)
+    # Where prompts are counted, those that would share a group go first, and use up no place.
+    distinct = ArrangePrompts(work, own_group_keys)
+    if job.filter.target_groups:
+        only_order = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
+        prompts = prompts | distinct | encode(how if how.num_prompts else only_order)
+        return prompts | SampleInRounds(generator, how, score, job.filter, work)
+    if how.num_prompts:
+        prompts = prompts | distinct | encode(how)
+    else:
+        prompts = prompts | encode(how) | distinct
+    return prompts | GenerateGroups(generator, work) | score
 
 
 def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollouts]:

@@ -46,9 +46,9 @@ class EncodePrompts(Stage):
         encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
         if settings.dedupe or settings.shuffle:
             rows = rows | ArrangePrompts(
+                temp_folder(self._temp_dir),
                 drawing.text_keys if settings.dedupe else None,
                 settings.seed if settings.shuffle else None,
-                temp_folder(self._temp_dir),
             )
         if not settings.num_prompts:
             return apply(rows, "Encode", encode) if settings.tokenizer else rows
@@ -72,7 +72,10 @@ class ArrangePrompts(Stage):
     """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed."""
 
     def __init__(
-        self, key: Callable[[pa.RecordBatch], pa.Array] | None, seed: int | None, folder: Place
+        self,
+        folder: Place,
+        key: Callable[[pa.RecordBatch], pa.Array] | None,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
         self._key, self._seed, self._folder = key, seed, folder

@@ -14,6 +14,7 @@ from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.encode import ArrangePrompts
 from rollsift.transforms.formats.parking import Parked, Span, cut
+from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.generation.generator import ACTIVITY, Generator
 from rollsift.transforms.rows import Accounts, Rows, Stage, advance, as_rows, rehearse
 from rollsift.transforms.shuffle import TempDir, gather, park, spread, temp_folder
@@ -33,21 +34,33 @@ class GenerateRollouts(Stage):
         self, settings: GenerateSettings, *, group_size: int | None = None, temp_dir: TempDir = None
     ) -> None:
         super().__init__()
-        self.generator = Generator(settings, group_size)
-        self._folder = temp_folder(temp_dir)
+        self._generator, self._folder = Generator(settings, group_size), temp_folder(temp_dir)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        return (
+            as_rows(rows, kind=Kind.PROMPT)
+            | ArrangePrompts(self._folder, drawing.own_group_keys)
+            | GenerateGroups(self._generator, self._folder)
+        )
+
+
+class GenerateGroups(Stage):
+    """Takes arranged prompts, no two of which would share a group."""
+
+    def __init__(self, generator: Generator, folder: Place) -> None:
+        super().__init__()
+        self._generator, self._folder = generator, folder
+
+    def expand(self, rows: Rows) -> Rows:
         def plan(tally: Tally) -> list[Span]:
             parked = Parked(tally, _LANE)
             spans = [parked.span(*keys) for keys in cut([parked], parked.bytes // _TASK + 1)]
             MONITOR.expect(ACTIVITY, len(spans))
             return spans
 
-        rows = as_rows(rows, kind=Kind.PROMPT)
-        rows = rows | ArrangePrompts(drawing.own_group_keys, None, self._folder)
         parked, _ = park(rows.kept, "Park", self._folder, _LANE, drawing.draw_order)
         tasks = spread(gather([parked], "Wait"), "Prompts", plan)
-        return generate(tasks, "Generate", self.generator, rows, rows.accounts)
+        return generate(tasks, "Generate", self._generator, rows, rows.accounts)
 
 
 def generate(

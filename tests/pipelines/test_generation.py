@@ -50,6 +50,11 @@ def test_generated_rollouts_are_scored_and_all_accounted_for(rollsift, tmp_path,
     assert "2 of 6 rollouts could not be generated" in run.err
 
 
+def test_prompts_that_would_share_a_group_count_as_one(rollsift, tmp_path, server):
+    rollsift(*job(tmp_path, server, ["a", "a", "b", "c"]), "--num_prompts", 2)
+    assert server.given == {"a": 2, "b": 2}
+
+
 def test_rounds_refill_to_exactly_the_target_with_fresh_prompts(rollsift, tmp_path, server):
     prompts = every_third_mixed(100)
     flags = ["--target_groups", 6, "--max_rounds", 4, "--keep_order"]

@@ -33,7 +33,12 @@ _ARCHIVES: dict[str, Archive] = {}
 class Generator:
     """Raises if the generator cannot be used, as far as that shows without loading or asking it."""
 
-    def __init__(self, settings: GenerateSettings, group_size: int | None = None) -> None:
+    def __init__(
+        self,
+        settings: GenerateSettings,
+        group_size: int | None = None,
+        store: journal.Store | None = None,
+    ) -> None:
         if not settings.generator:
             raise UserError("there is no --generator")
         check(
@@ -48,8 +53,7 @@ class Generator:
             check_model(settings.generator)
         if settings.policy_tokenizer:
             load_tokenizer(settings.policy_tokenizer)
-        self.settings, self._group_size = settings, group_size
-        self.store: journal.Store | None = None  # set, by the command, to save rollouts
+        self.settings, self._group_size, self._store = settings, group_size, store
         # A slice waits for its slowest request, so it holds several for each connection.
         self.first_slice = max(_FIRST_SLICE, 4 * settings.http_concurrency * settings.is_server)
         self._run = uuid.uuid4().hex
@@ -123,7 +127,7 @@ class Generator:
             return _BACKENDS[self._run]
 
     def _archive(self) -> Archive | None:
-        return _ARCHIVES.setdefault(self._run, Archive(self.store)) if self.store else None
+        return _ARCHIVES.setdefault(self._run, Archive(self._store)) if self._store else None
 
 
 def _check_no_media(prompts: pa.RecordBatch) -> None:

@@ -16,8 +16,7 @@ def placed(rows, first=1):
 
 def generate(generator, rows, first=1, store=None, group_size=None, **settings):
     """The kept rollouts, and the rejected ones."""
-    made = Generator(GenerateSettings(generator=generator, **settings), group_size)
-    made.store = store
+    made = Generator(GenerateSettings(generator=generator, **settings), group_size, store)
     outcomes = list(made.rollouts(placed(rows, first)))
     kept = [row for outcome in outcomes for row in outcome.kept.to_pylist()]
     return kept, [row for o in outcomes for batch in o.rejected for row in batch.to_pylist()]
