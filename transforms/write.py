@@ -13,7 +13,6 @@ from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
 from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Tally
-from rollsift.transforms.export import park_exports
 from rollsift.transforms.exports.accounts import exported, publish
 from rollsift.transforms.formats import shards
 from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
@@ -55,7 +54,6 @@ class WriteShards(Stage):
         order = partial(shards.data_order, keep_order=settings.keep_order)
         parked, kept_groups = park(rows.kept, "Park data", folder.work, DATA, order, _survey_kept)
         tallies = [parked, *rows.accounts.tallies]
-        tallies += park_exports(rows, folder, config, settings.keep_order)
         listed = settings.rejects == "rows"
         for lane, stages, survey in (
             (REJECTS, rows.accounts.rejected, partial(_survey_rejects, listed=listed)),

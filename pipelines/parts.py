@@ -1,0 +1,83 @@
+"""Sets up the parts of a pipeline that need more than one stage's settings."""
+
+from dataclasses import replace
+
+from rollsift.errors import UserError
+from rollsift.pipelines.job import Job
+from rollsift.transforms import (
+    ReadKoalaPrompts,
+    ReadRollouts,
+    ScoreRollouts,
+    ScoreSettings,
+    WriteShards,
+)
+from rollsift.transforms.core import columns
+from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.tokenizer import load_tokenizer
+from rollsift.transforms.exports.choosing import Context
+from rollsift.transforms.formats.output_folder import OutputFolder
+from rollsift.transforms.formats.saved_work import SavedWork
+from rollsift.transforms.formats.sources import entries_of
+from rollsift.transforms.formats.storage import Place
+
+
+class Parts:
+    """Also tells the launcher where the job works, and what its results depend on."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self.write = WriteShards(job.files.output, job.write, config=job.config())
+        self.folder = self.write.folder
+        self.saved = SavedWork(self.folder.saved, job.score.max_failure_rate)
+        reads = _reads(job, self.folder)
+        self.read_prompts = reads[0] if job.files.prompts else None
+        self.read_rollouts = reads[-1] if job.files.rollouts else None
+        self.files = [file for read in reads for file in read.plan.files]
+        self.folder.check_not_a_source(file.place for file in self.files)
+        MONITOR.expect("reading", sum(file.size for file in self.files))
+        self.score = ScoreRollouts(_scoring(job, reads[0]), device=job.select.device)
+        self.score.plan.store = self.saved
+
+    @property
+    def reward_code(self) -> dict[str, str]:
+        """Complete only once the graph is built, which chooses the default reward."""
+        return self.score.plan.code()
+
+    def export_context(self) -> Context:
+        job = self._job
+        return Context(
+            job.export,
+            tokenizer=job.score.tokenizer,
+            filter_metric=job.filter.filter_metric,
+            seed=job.select.seed,
+            keep_order=job.write.keep_order,
+            scored_by_model=self.score.plan.has_model(),
+            asked_as_chat=bool(job.generate.generator) and not job.generate.raw_prompts,
+        )
+
+
+def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollouts]:
+    named = ((ReadKoalaPrompts, job.files.prompts), (ReadRollouts, job.files.rollouts))
+    sources = [(read, source) for read, source in named if source]
+    output.check_not_a_source(
+        Place.of(entry) for _, source in sources for entry in entries_of(source)
+    )
+    settings = job.read
+    if job.encode.tokenizer and settings.pad_token_id is None:
+        settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
+    reads = [read(source, settings, joined=len(sources) > 1) for read, source in sources]
+    for flag, complaint in reads[0].plan.absent.items():
+        if all(flag in read.plan.absent for read in reads):
+            raise UserError(complaint)
+    return reads
+
+
+def _scoring(job: Job, read: ReadKoalaPrompts | ReadRollouts) -> ScoreSettings:
+    """A score that is stored with a prompt says nothing about a response that is yet to be made."""
+    if job.score.reward or not job.generate.generator:
+        return job.score
+    if columns.DATA_SOURCE not in read.plan.schema.names:
+        raise UserError(
+            "--generator needs --reward, as math or FILE.py:FUNCTION, or prompts with a data source"
+        )
+    return replace(job.score, reward=("auto",))
