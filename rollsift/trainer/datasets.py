@@ -19,9 +19,10 @@ from rollsift.trainer import dealing
 from rollsift.trainer.dealing import Seat, Units
 from rollsift.trainer.reading import read_in_order
 from rollsift.transforms.core import columns, kinds, ledger
-from rollsift.transforms.core.chat import is_templated
+from rollsift.transforms.core.chat import as_user_turns
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.options import check
+from rollsift.transforms.core.prompt_settings import GenerateSettings
 from rollsift.transforms.core.reasons import Kind, Reason
 from rollsift.transforms.core.settings import ReadSettings
 from rollsift.transforms.formats.output_folder import read_manifest
@@ -220,10 +221,10 @@ class RolloutDataset(_Dataset):
         self._as_chat = as_chat.pop()
 
     def _rows(self, batch: pa.Table) -> list[Row]:
-        rows, prompts = batch.to_pylist(), batch[columns.PROMPT]
-        if self._as_chat and kinds.is_text(prompts.type):
-            for row in np.flatnonzero(~is_templated(prompts.combine_chunks())):
-                rows[row][columns.PROMPT] = [{"role": "user", "content": prompts[row].as_py()}]
+        rows = batch.to_pylist()
+        if self._as_chat:
+            asked = as_user_turns(batch[columns.PROMPT].combine_chunks())
+            rows = [row | {columns.PROMPT: prompt} for row, prompt in zip(rows, asked, strict=True)]
         return rows
 
     def _pieces(self, ranges: list[FileRange]) -> list[list[FileRange]]:
@@ -242,5 +243,5 @@ def _asked_as_chat(shard: Place) -> bool:
     """Whether a server took the prompts as a user's turns, and no ids of them were written."""
     run = Place(shard.fs, posixpath.dirname(posixpath.dirname(shard.path)))
     config = (read_manifest(run) or {}).get("config", {})
-    is_server = (config.get("generator") or "").startswith(("http://", "https://"))
+    is_server = GenerateSettings(generator=config.get("generator")).is_server
     return is_server and not config.get("tokenizer") and not config.get("raw_prompts")

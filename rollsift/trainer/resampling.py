@@ -8,8 +8,8 @@ from typing import Any
 from rollsift.errors import RunError
 from rollsift.trainer.tokenizing import Row, Tokens, check_rows
 from rollsift.transforms.core.columns import PROMPT_IDS, PROMPT_LENGTH
-from rollsift.transforms.core.encoding import Encoder
-from rollsift.transforms.core.options import check_at_least
+from rollsift.transforms.core.encoding import fit
+from rollsift.transforms.core.prompt_settings import PromptSettings
 from rollsift.transforms.core.reasons import Reason
 
 
@@ -25,25 +25,27 @@ class Resampler:
         truncation: str = "delete",
         max_resample_rounds: int = 10,
     ) -> None:
-        check_at_least(0, max_resample_rounds=max_resample_rounds)
+        self._how = PromptSettings(
+            max_prompt_length=max_prompt_length,
+            truncation=truncation,
+            max_resample_rounds=max_resample_rounds,
+        )
         self._tokens = Tokens(tokenizer)
-        self._encoder = Encoder(self._tokens.tokenizer, max_prompt_length, truncation)
         self._backup = chain.from_iterable(
             [item] if isinstance(item, Mapping) else item for item in backup
         )
-        self._rounds = max_resample_rounds
         self.rejected: Counter[str] = Counter()
 
     def __call__(self, batch: Sequence[Row]) -> list[dict[str, Any]]:
         """As many valid rows, as copies with `prompt_ids` and `prompt_length`."""
         valid: dict[int, dict[str, Any]] = {}
         failed: Counter[str] = Counter()
-        budget, cause = len(batch) * (self._rounds + 1), ""
+        budget, cause = len(batch) * (self._how.max_resample_rounds + 1), ""
         rows, gaps = batch, list(range(len(batch)))
         while rows:
             check_rows(rows)
             for gap, row, (ids, error) in zip(gaps, rows, self._tokens.prompts(rows), strict=False):
-                if ids and (fitted := self._encoder.fit(ids)):
+                if ids and (fitted := fit(ids, self._how.max_prompt_length, self._how.truncation)):
                     valid[gap] = {**row, PROMPT_IDS: list(fitted), PROMPT_LENGTH: len(fitted)}
                     continue
                 reason = (Reason.TOO_LONG if ids else Reason.ENCODE_FAILED).value

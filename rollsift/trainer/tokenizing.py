@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields
 from rollsift.transforms.core.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
-from rollsift.transforms.core.encoding import Encoded, Encoder, as_tools, as_turns
+from rollsift.transforms.core.encoding import Encoded, as_turns, brief, encode, templated
 from rollsift.transforms.core.options import check
 from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.rewards.inputs import ID_COLUMNS
@@ -41,7 +41,7 @@ class Tokens:
     def __init__(self, tokenizer: Any, pad: int | None = None) -> None:
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = load_tokenizer(os.fspath(tokenizer))
-        self.tokenizer = tokenizer
+        self._tokenizer = tokenizer
         self._end = getattr(tokenizer, "eos_token_id", None)
         self._pad = getattr(tokenizer, "pad_token_id", None) if pad is None else pad
         self.filler = next((token for token in (self._pad, self._end) if token is not None), 0)
@@ -58,14 +58,15 @@ class Tokens:
                 found[number] = Encoded(bare) if bare else Encoded(None, "it is only padding")
             elif prompt is None:
                 found[number] = Encoded(None, f"the row has none, only {', '.join(row)}")
-            elif self.tokenizer is None:
+            elif self._tokenizer is None:
                 found[number] = Encoded(None, _NO_TOKENIZER)
             else:
                 if not asked or asked[-1] != (prompt, _tools_of(row)):
                     asked.append((prompt, _tools_of(row)))
                 index[number] = len(asked) - 1
         if asked:
-            made = Encoder(self.tokenizer).encode(*zip(*asked, strict=True))
+            prompts, tools = zip(*asked, strict=True)
+            made = encode(self._tokenizer, prompts, tools)
             found |= {number: made[place] for number, place in index.items()}
         return [found[number] for number in range(len(rows))]
 
@@ -84,7 +85,7 @@ class Tokens:
             made, widths = Response(ids, [1] * len(ids)), {len(stored), len(ids)}
         else:
             check(said is not None, "the row has none")
-            check(self.tokenizer is not None, _NO_TOKENIZER)
+            check(self._tokenizer is not None, _NO_TOKENIZER)
             made = self._from_text(said, row) if isinstance(said, str) else self._from_turns(row)
             # A mask that was made for the text alone has no place for the end token.
             widths = {len(made.ids), len(made.ids) - (made.ids[-1:] == [self._end])}
@@ -142,14 +143,9 @@ class Tokens:
 
         def render(count: int, asking: bool) -> str:
             try:
-                return self.tokenizer.apply_chat_template(
-                    turns[:count],
-                    tools=as_tools(_tools_of(row)),
-                    tokenize=False,
-                    add_generation_prompt=asking,
-                )
+                return templated(self._tokenizer, turns[:count], _tools_of(row), asking)
             except Exception as error:  # a template may raise anything
-                raise UserError(" ".join(str(error).split())[:500]) from None
+                raise UserError(brief(error)) from None
 
         so_far = render(len(history), True)
         for place in range(len(history), len(turns)):
@@ -164,7 +160,7 @@ class Tokens:
                 so_far = text
 
     def _encode(self, text: str) -> list[int]:
-        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+        return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
 
 
 def _tools_of(row: Row) -> Any:

@@ -1,10 +1,12 @@
 """Tells plain text from text that has been through a chat template."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.transforms.core import columns
+from rollsift.transforms.core import columns, kinds
 
 # A role's marker. Decoding without special tokens, as verl's dumps do, leaves the role on a line.
 _TEMPLATED = (
@@ -16,3 +18,11 @@ _TEMPLATED = (
 
 def is_templated(texts: pa.Array) -> np.ndarray:
     return columns.to_mask(pc.match_substring_regex(texts, _TEMPLATED))
+
+
+def as_user_turns(prompts: pa.Array) -> list[Any]:
+    """Plain text becomes a chat of one turn, and any other prompt stays as it is."""
+    asked = prompts.to_pylist()
+    for row in np.flatnonzero(~is_templated(prompts)) if kinds.is_text(prompts.type) else ():
+        asked[row] = [{"role": "user", "content": asked[row]}]
+    return asked

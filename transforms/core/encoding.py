@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from rollsift.errors import UserError
-from rollsift.transforms.core.options import check, check_at_least, check_choice
+from rollsift.transforms.core.options import check
 
 TRUNCATIONS = ("delete", "left", "right")
 TOOLS = ("tools", "body.tools")  # the second in the requests of a batch job
@@ -18,71 +18,58 @@ class Encoded(NamedTuple):
     error: str | None = None
 
 
-class Encoder:
-    """A prompt is text, messages or token ids."""
+def encode(
+    tokenizer: Any, prompts: Sequence[Any], tools: Sequence[Any], keep_response: bool = False
+) -> list[Encoded]:
+    """A prompt is text, messages or token ids. One that cannot be encoded costs no other."""
+    results = [Encoded(None)] * len(prompts)
+    texts: dict[bool, dict[int, str]] = {True: {}, False: {}}  # by whether BOS is to be added
+    bos = tokenizer.bos_token
+    for row, prompt in enumerate(prompts):
+        if isinstance(prompt, str):
+            texts[not (bos and prompt.startswith(bos))][row] = prompt
+        elif prompt and all(type(item) is int for item in prompt):
+            results[row] = Encoded(list(prompt))
+        else:
+            try:
+                turns = as_turns(prompt, keep_response)
+                asking = turns[-1]["role"] != "assistant"
+                texts[False][row] = templated(tokenizer, turns, tools[row], asking)
+            except Exception as error:  # a template may raise anything
+                results[row] = Encoded(None, brief(error))
+    for special, by_row in texts.items():
+        for row, result in zip(by_row, _ids(tokenizer, [*by_row.values()], special), strict=True):
+            results[row] = result
+    return results
 
-    def __init__(
-        self,
-        tokenizer: Any,
-        max_length: int | None = None,
-        truncation: str = "delete",
-        keep_response: bool = False,
-    ) -> None:
-        check_choice("truncation", truncation, TRUNCATIONS)
-        check_at_least(1, max_prompt_length=max_length)
-        self._tokenizer, self._keep_response = tokenizer, keep_response
-        self._max_length, self._truncation = max_length, truncation
 
-    def encode(self, prompts: Sequence[Any], tools: Sequence[Any] | None = None) -> list[Encoded]:
-        """One prompt that cannot be encoded costs no other."""
-        results = [Encoded(None)] * len(prompts)
-        texts: dict[bool, dict[int, str]] = {True: {}, False: {}}  # by whether BOS is to be added
-        bos = self._tokenizer.bos_token
-        for row, prompt in enumerate(prompts):
-            if isinstance(prompt, str):
-                texts[not (bos and prompt.startswith(bos))][row] = prompt
-            elif prompt and all(type(item) is int for item in prompt):
-                results[row] = Encoded(list(prompt))
-            else:
-                try:
-                    texts[False][row] = self._render(prompt, tools[row] if tools else None)
-                except Exception as error:  # a template may raise anything
-                    results[row] = _failed(error)
-        for special, by_row in texts.items():
-            for row, result in zip(by_row, self._ids([*by_row.values()], special), strict=True):
-                results[row] = result
-        return results
-
-    def fit(self, ids: list[int]) -> list[int] | None:
-        """None if they are too many, and may not be cut."""
-        limit = self._max_length
-        if limit is None or len(ids) <= limit:
-            return ids
-        if self._truncation == "delete":
-            return None
-        return ids[-limit:] if self._truncation == "left" else ids[:limit]
-
-    def _render(self, messages: Any, tools: Any) -> str:
-        turns = as_turns(messages, self._keep_response)
-        return self._tokenizer.apply_chat_template(
-            turns,
-            tools=as_tools(tools),
-            tokenize=False,
-            add_generation_prompt=turns[-1]["role"] != "assistant",
+def _ids(tokenizer: Any, texts: list[str], special: bool) -> list[Encoded]:
+    if not texts:
+        return []
+    try:
+        made = tokenizer(
+            texts, add_special_tokens=special, return_attention_mask=False, verbose=False
         )
+    except Exception as error:
+        if len(texts) == 1:
+            return [Encoded(None, brief(error))]
+        return [result for text in texts for result in _ids(tokenizer, [text], special)]
+    return [Encoded(ids) if ids else Encoded(None, "no tokens") for ids in made["input_ids"]]
 
-    def _ids(self, texts: list[str], special: bool) -> list[Encoded]:
-        if not texts:
-            return []
-        try:
-            made = self._tokenizer(
-                texts, add_special_tokens=special, return_attention_mask=False, verbose=False
-            )
-        except Exception as error:
-            if len(texts) == 1:
-                return [_failed(error)]
-            return [result for text in texts for result in self._ids([text], special)]
-        return [Encoded(ids) if ids else Encoded(None, "no tokens") for ids in made["input_ids"]]
+
+def fit(ids: list[int], limit: int | None, truncation: str) -> list[int] | None:
+    """None if they are too many, and may not be cut."""
+    if limit is None or len(ids) <= limit:
+        return ids
+    if truncation == "delete":
+        return None
+    return ids[-limit:] if truncation == "left" else ids[:limit]
+
+
+def templated(tokenizer: Any, turns: list[dict[str, Any]], tools: Any, asking: bool) -> str:
+    return tokenizer.apply_chat_template(
+        turns, tools=as_tools(tools), tokenize=False, add_generation_prompt=asking
+    )
 
 
 def as_turns(messages: Any, keep_response: bool = False) -> list[dict[str, Any]]:
@@ -119,5 +106,6 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
 
 
-def _failed(error: Exception) -> Encoded:
-    return Encoded(None, " ".join(str(error).split())[:500] or type(error).__name__)
+def brief(error: Exception) -> str:
+    """As the detail of a rejected row."""
+    return " ".join(str(error).split())[:500] or type(error).__name__

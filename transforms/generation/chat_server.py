@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from rollsift.errors import RunError, UserError
-from rollsift.transforms.core.encoding import as_tools, as_turns
+from rollsift.transforms.core.encoding import as_tools, as_turns, brief
 from rollsift.transforms.core.json_server import JsonServer, ServerError
 from rollsift.transforms.core.prompt_settings import GenerateSettings
 from rollsift.transforms.core.redaction import redact
@@ -19,7 +19,6 @@ _POLL = 0.05
 _SECONDS, _SECONDS_FOR_A_TOKEN = 300, 0.5  # how long a reply may take
 _REFUSED, _HOPELESS = (400, 422), (401, 403, 404, 405)
 _GONE = 20  # requests in a row that got no reply, or the server's own error
-_LONGEST_COMPLAINT = 500
 # Servers refuse what they do not know. These are left out one after the other, until one answers.
 _OPTIONAL = ("return_token_ids", "logprobs", "seed", "n")
 
@@ -44,7 +43,7 @@ class ChatServer:
             names = [str(model["id"]) for model in self._server.get(f"{self._root}/models")["data"]]
         except ServerError as error:
             if error.status in (None, 401, 403):
-                raise RunError(f"the generator {_brief(error)}") from None
+                raise RunError(f"the generator {brief(error)}") from None
             return None
         except (LookupError, TypeError):
             return None
@@ -80,10 +79,10 @@ class ChatServer:
             except ServerError as error:
                 self._unanswered += error.status not in _REFUSED
                 if error.status in _HOPELESS or self._unanswered >= _GONE:
-                    raise RunError(f"the generator {_brief(error)}") from None
-                samples = [Sample(error=_brief(error))] * len(items)
+                    raise RunError(f"the generator {brief(error)}") from None
+                samples = [Sample(error=brief(error))] * len(items)
             except ValueError as error:  # messages or tools that cannot be sent
-                samples = [Sample(error=_brief(error))] * len(items)
+                samples = [Sample(error=brief(error))] * len(items)
             made.append({(request.row, i): s for i, s in zip(items, samples, strict=False)})
             items = items[len(samples) :]
 
@@ -151,7 +150,3 @@ def _text_of(message: dict[str, Any]) -> str:
         text = f"<think>{thought}</think>{text}"
     calls = [json.dumps(call["function"]) for call in message.get("tool_calls") or ()]
     return "\n".join([text, *calls] if text else calls)
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:_LONGEST_COMPLAINT]

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core import columns, fields, kinds
-from rollsift.transforms.core.chat import is_templated
-from rollsift.transforms.core.encoding import TOOLS, Encoder
+from rollsift.transforms.core.chat import as_user_turns
+from rollsift.transforms.core.encoding import TOOLS, encode, fit
 from rollsift.transforms.core.grouping import prompts_of
 from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.options import check
@@ -27,12 +26,8 @@ def check_tokenizer(settings: PromptSettings) -> None:
 
 
 def prompts_and_tools(batch: pa.RecordBatch, as_chat: bool) -> tuple[list[Any], list[Any]]:
-    """With `as_chat`, plain text becomes a user's turn."""
     stored, tools = prompts_of(batch), fields.find_any(batch.schema, TOOLS)
-    prompts = stored.to_pylist()
-    if as_chat and kinds.is_text(stored.type):
-        for row in np.flatnonzero(~is_templated(stored)):
-            prompts[row] = [{"role": "user", "content": prompts[row]}]
+    prompts = as_user_turns(stored) if as_chat else stored.to_pylist()
     return prompts, fields.follow(batch, tools).to_pylist() if tools else [None] * len(prompts)
 
 
@@ -44,15 +39,14 @@ def encode_prompts(batch: pa.RecordBatch, settings: PromptSettings, as_chat: boo
         tokenizer.chat_template or not kinds.is_messages(prompts_of(batch).type),
         f"the prompts are messages, and {settings.tokenizer} has no chat template to encode them",
     )
-    encoder = Encoder(
-        tokenizer, settings.max_prompt_length, settings.truncation, settings.keep_response
-    )
+    as_chat = as_chat and tokenizer.chat_template
+    limit, truncation = settings.max_prompt_length, settings.truncation
     parts, whole, errors = [pa.array([], IDS)], [], []
     for start in range(0, batch.num_rows, _AT_ONCE):
-        some = batch[start : start + _AT_ONCE]
+        prompts, tools = prompts_and_tools(batch[start : start + _AT_ONCE], as_chat)
         with LOCK:
-            encoded = encoder.encode(*prompts_and_tools(some, as_chat and tokenizer.chat_template))
-        parts.append(pa.array([ids and encoder.fit(ids) for ids, _ in encoded], IDS))
+            encoded = encode(tokenizer, prompts, tools, settings.keep_response)
+        parts.append(pa.array([ids and fit(ids, limit, truncation) for ids, _ in encoded], IDS))
         whole += [len(ids or ()) for ids, _ in encoded]
         errors += [error for _, error in encoded]
     ids, detail = pa.concat_arrays(parts), pa.array(errors, pa.string())
