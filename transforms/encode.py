@@ -52,17 +52,17 @@ class EncodePrompts(Stage):
             )
         if not settings.num_prompts:
             return apply(rows, "Encode", encode) if settings.tokenizer else rows
-        wanted, attempts = settings.num_prompts, settings.attempts(settings.num_prompts)
+        new_draw = partial(drawing.Draw, settings.num_prompts, settings.max_resample_rounds)
 
         def take(tally: Tally) -> Iterator[Outcome]:
-            draw = drawing.Draw(wanted, attempts)
+            draw = new_draw()
             for (span,) in buckets([Parked(tally, _LANE)]):
                 batch, before = span.load_sorted(), draw.tried
                 yield from draw.take(batch, encode)
                 yield Outcome(rejected=drawing.not_needed(batch[draw.tried - before :]).rejected)
             draw.check_enough()
 
-        rows = apply(rows, "Shortlist", Outcome, partial(drawing.Shortlist, attempts))
+        rows = apply(rows, "Shortlist", Outcome, partial(drawing.Shortlist, new_draw().limit))
         parked, _ = park(rows.kept, "Park", temp_folder(self._temp_dir), _LANE, drawing.draw_order)
         taken = run_step(gather([parked], "Wait"), "Take", each(take))
         return advance(rows.accounts, taken, rehearse(rows, encode))

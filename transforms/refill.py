@@ -76,13 +76,13 @@ class _Draws:
         rounds.check_metric(state)
         done = rounds.rounds_so_far(state, self._generate.num_generations)
         wanted = rounds.next_size(done, self._target, number == self._generate.max_rounds)
-        draw = drawing.Draw(wanted, self._encode.attempts(wanted))
+        draw = drawing.Draw(wanted, self._encode.max_resample_rounds)
         valid, records = [], Outcome()
         for span in _untried(state) if wanted else ():
             for outcome in draw.take(span.load_sorted(), self.encode):
                 valid.append(outcome.kept)
                 records = Outcome().after(outcome).after(records)
-            if draw.is_over:
+            if not draw.room:
                 break
         if not draw.tried and number > 1:
             return []

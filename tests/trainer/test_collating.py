@@ -222,8 +222,8 @@ def test_a_long_prompt_is_cut_if_that_is_asked_for(tokenizer):
 @pytest.mark.parametrize(
     ("spare", "message"),
     [
-        (1, "backup ran out with 1 of 2 prompts valid: 3 were tried, and 2 failed .2 too_long"),
-        (99, "budget ran out .* 6 were tried, and 5 failed.*Raise max_resample_rounds"),
+        (1, "backup ran out: 1 valid of 3 tried, 2 failed .2 too_long.. Give a longer backup"),
+        (99, "attempts ran out: 1 valid of 6 tried, 5 failed.*Raise max_resample_rounds"),
     ],
 )
 def test_running_out_says_how_many_were_valid_tried_and_failed(tokenizer, spare, message):

@@ -82,44 +82,55 @@ class Shortlist:
         pass
 
 
-class Draw:
-    """Takes prompts until so many have passed a check. It looks at no prompt beyond those."""
+class Attempts:
+    """The budget for finding so many valid prompts, in a run and in a trainer."""
 
-    def __init__(self, wanted: int, attempts: int) -> None:
-        self.wanted, self._attempts = wanted, attempts
-        self.valid = self.tried = 0
-        self.last = -1  # the place in the order of the last one tried
-        self._failed: Counter[str] = Counter()
+    def __init__(self, wanted: int, rounds: int) -> None:
+        self.wanted, self.limit = wanted, wanted * (rounds + 1)
+        self.valid = 0
+        self.failed: Counter[str] = Counter()
 
     @property
-    def is_over(self) -> bool:
-        return self.valid == self.wanted or self.tried == self._attempts
+    def tried(self) -> int:
+        return self.valid + self.failed.total()
+
+    @property
+    def room(self) -> int:
+        """How many prompts to try next."""
+        return min(self.wanted - self.valid, self.limit - self.tried)
+
+    def shortfall(self, source: str, remedy: str, dashes: str = "--") -> str:
+        """`remedy` is for a `source` that ran out before the attempts did."""
+        failed = ", ".join(f"{count:,} {why}" for why, count in sorted(self.failed.items()))
+        if self.tried == self.limit:
+            source, remedy = "attempts", f"Raise {dashes}max_resample_rounds"
+        if Reason.TOO_LONG in self.failed:
+            remedy += f", or raise {dashes}max_prompt_length, or give {dashes}truncation"
+        return (
+            f"the {source} ran out: {self.valid:,} valid of {self.tried:,} tried, "
+            f"{self.failed.total():,} failed{failed and f' ({failed})'}. {remedy}"
+        )
+
+
+class Draw(Attempts):
+    """Takes prompts until so many have passed a check. It looks at no prompt beyond those."""
+
+    last = -1  # the place in the order of the last one tried
 
     def take(
         self, batch: pa.RecordBatch, check: Callable[[pa.RecordBatch], Outcome]
     ) -> Iterator[Outcome]:
         """Batches come in the order of the draw, and so do their rows."""
-        while batch.num_rows and not self.is_over:
-            size = min(self.wanted - self.valid, self._attempts - self.tried, _AT_ONCE)
+        while batch.num_rows and (size := min(self.room, _AT_ONCE)):
             tried, batch = batch[:size], batch[size:]
             outcome = check(tried)
-            self.tried += tried.num_rows
             self.valid += outcome.kept.num_rows
             self.last = int(draw_order(tried)[-1])
             for rejected in outcome.rejected:
-                self._failed[rejected[REASON][0].as_py()] += rejected.num_rows
+                self.failed[rejected[REASON][0].as_py()] += rejected.num_rows
             yield outcome
 
     def check_enough(self) -> None:
-        if self.valid == self.wanted:
-            return
-        failed = ", ".join(f"{count:,} {why}" for why, count in sorted(self._failed.items()))
-        spent = self.tried == self._attempts
-        advice = ["Raise --max_resample_rounds" if spent else "Lower --num_prompts"]
-        if Reason.TOO_LONG in self._failed:
-            advice += ["raise --max_prompt_length", "give --truncation"]
-        raise RunError(
-            f"--num_prompts is {self.wanted:,}, but {'the attempts' if spent else 'the prompts'} "
-            f"ran out: {self.valid:,} valid of {self.tried:,} tried, "
-            f"{self._failed.total():,} failed{failed and f' ({failed})'}. {', or '.join(advice)}"
-        )
+        if self.valid < self.wanted:
+            why = self.shortfall("prompts", "Lower --num_prompts")
+            raise RunError(f"--num_prompts is {self.wanted:,}, but {why}")

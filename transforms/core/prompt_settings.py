@@ -44,9 +44,6 @@ class PromptSettings:
             "--truncation needs --max_prompt_length",
         )
 
-    def attempts(self, wanted: int) -> int:
-        return wanted * (self.max_resample_rounds + 1)
-
 
 @dataclass(frozen=True, kw_only=True)
 class GenerateSettings:

@@ -90,7 +90,7 @@ def test_messages_need_a_chat_template(tokenizer, tmp_path):
 
 def draw(tokenizer, prompts, wanted, **settings):
     how = PromptSettings(tokenizer=tokenizer, max_prompt_length=1, **settings)
-    taking, seen = drawing.Draw(wanted, how.attempts(wanted)), []
+    taking, seen = drawing.Draw(wanted, how.max_resample_rounds), []
 
     def check(batch):
         seen.extend(batch["prompt"].to_pylist())
