@@ -15,7 +15,7 @@ from rollsift.transforms.core.options import check
 
 
 class PromptCollator:
-    """Pads prompts on the left, and cuts them, to exactly `max_length` tokens.
+    """Pads prompts on the left, and cuts them, to exactly `max_prompt_length` tokens.
 
     `truncation` is the side that is cut: by default a chat's left, which keeps the cue to answer,
     and plain text's right.
@@ -24,14 +24,14 @@ class PromptCollator:
     def __init__(
         self,
         tokenizer: Any,
-        max_length: int,
+        max_prompt_length: int,
         *,
         truncation: str | None = None,
         pad_token_id: int | None = None,
     ) -> None:
-        _check_lengths(truncation, max_length=max_length)
+        _check_lengths(truncation, max_prompt_length=max_prompt_length)
         self._tokens = Tokens(tokenizer, pad_token_id)
-        self._length, self._truncation = max_length, truncation
+        self._length, self._truncation = max_prompt_length, truncation
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, Any]:
         ids, mask, cut = _prompts(rows, self._tokens, self._length, self._truncation)

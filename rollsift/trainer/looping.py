@@ -9,7 +9,7 @@ from rollsift.transforms.core.options import check
 T = TypeVar("T")
 
 
-def endless(loader: Iterable[T], first_epoch: int = 0) -> Iterator[T]:
+def endless(loader: Iterable[T], *, first_epoch: int = 0) -> Iterator[T]:
     """Goes through the loader again and again, and tells each new epoch to whatever shuffles it."""
     batches = getattr(loader, "batch_sampler", None)
     parts = [loader, batches, getattr(batches, "sampler", None)]
