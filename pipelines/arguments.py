@@ -1,13 +1,12 @@
 """Reads a job from the command line and from a --config file."""
 
 import argparse
-import io
-import json
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from rollsift import __version__
 from rollsift.errors import UserError
+from rollsift.pipelines.config_file import read_config
 from rollsift.pipelines.job import PROMPTS, RUN, STAGES, Job, flags_of
 from rollsift.transforms.core.options import Flag, check
 
@@ -53,23 +52,21 @@ def _build_parser() -> argparse.ArgumentParser:
             section = sub.add_argument_group(stage, STAGES[stage].__doc__)
             defaults = STAGES[stage]()
             for name, flag in flags.items():
-                if name in added:  # several stages may share a flag
-                    continue
-                added.add(name)
-                default = getattr(defaults, name)
-                shown = (
-                    f" (default: {default})"
-                    if default not in (None, "", (), {})
-                    and flag.metavar
-                    and "default" not in flag.help
-                    else ""
-                )
-                names = [f"--{spelling}" for spelling in (name, flag.alias) if spelling]
-                how: dict[str, Any] = {"action": "append", "metavar": flag.metavar}
-                if not flag.metavar:
-                    how = {"action": "append_const", "const": "true"}
-                section.add_argument(*names, help=flag.help + shown, **how)
+                if name not in added:  # several stages may share a flag
+                    added.add(name)
+                    _add_flag(section, name, flag, getattr(defaults, name))
     return parser
+
+
+def _add_flag(section: Any, name: str, flag: Flag, default: Any) -> None:
+    """Every flag gathers texts, so that the command line and --config are parsed alike."""
+    names = [f"--{spelling}" for spelling in (name, flag.alias) if spelling]
+    if not flag.metavar:
+        section.add_argument(*names, help=flag.help, action="append_const", const="true")
+        return
+    unsaid = default not in (None, "", (), {}) and "default" not in flag.help
+    text = f"{flag.help} (default: {default})" if unsaid else flag.help
+    section.add_argument(*names, help=text, action="append", metavar=flag.metavar)
 
 
 def parse_job(argv: Sequence[str]) -> Job:
@@ -85,7 +82,7 @@ def parse_job(argv: Sequence[str]) -> Job:
 
     if "config" in given:
         stored = {
-            aliases.get(name, name): v for name, v in _read_config(given.pop("config")).items()
+            aliases.get(name, name): v for name, v in read_config(given.pop("config")).items()
         }
         # --k and the two ends are one choice, which the command line makes whole.
         replaced = _ENDS if "k" in given else {"k"} if _ENDS & given.keys() else set()
@@ -134,41 +131,3 @@ def _value(name: str, flag: Flag, texts: list[str]) -> Any:
             shown = "" if flag.secret else f", not {text!r}"
             raise UserError(f"--{name} takes {wanted}{shown}") from None
     return flag.collect(values) if flag.collect else values[-1]
-
-
-def _flag_name(key: object) -> str:
-    return str(key).lstrip("-").replace("-", "_")
-
-
-def _read_config(path: str) -> dict[str, list[str]]:
-    """Each setting as the texts that the command line would give."""
-    import yaml
-
-    try:
-        with open(path, "rb") as file:
-            text = io.BytesIO(file.read())  # of a stream, errors quote no line, so no secret
-        stored = yaml.safe_load(text) or {}
-        text.seek(0)
-        tree = yaml.compose(text)
-    except OSError as error:
-        raise UserError(f"cannot read --config {path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError) as error:  # the second for a date such as 2024-13-01
-        cause = " ".join(str(error).replace('in "<file>", ', "at ").split())
-        raise UserError(f"--config {path} is not YAML: {cause}") from None
-    check(isinstance(stored, dict), f"--config {path} must hold lines such as 'k: 2'")
-    # YAML itself lets the last one win, though a flag such as --reward adds up when repeated.
-    names = [_flag_name(key.value) for key, _ in tree.value] if tree and stored else []
-    for name in names:
-        check(names.count(name) == 1, f"--config {path} sets {name} twice; several go in a [list]")
-
-    def texts(value: Any) -> list[str]:
-        if isinstance(value, dict):
-            return [f"{key}={item}" for key, item in value.items()]
-        if isinstance(value, list):
-            return [text for item in value for text in texts(item)]
-        return [str(value).lower() if isinstance(value, bool) else str(value)]
-
-    named = {_flag_name(name): value for name, value in stored.items()}
-    if isinstance(named.get("reward_kwargs"), dict):
-        named["reward_kwargs"] = json.dumps(named["reward_kwargs"], default=str)
-    return {name: texts(value) for name, value in named.items() if value not in (None, [], {})}

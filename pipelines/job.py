@@ -32,22 +32,6 @@ class Files:
     output: str = flag("", "DIR", "the output folder")
 
 
-STAGES: dict[str, type] = {
-    "files": Files,
-    "read": ReadSettings,
-    "encode": PromptSettings,
-    "generate": GenerateSettings,
-    "group": GroupSettings,
-    "score": ScoreSettings,
-    "advantages": AdvantageSettings,
-    "filter": FilterSettings,
-    "select": SelectSettings,
-    "write": WriteSettings,
-    "export": ExportSettings,
-}
-_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "write")}
-
-
 @dataclass(frozen=True)
 class Job:
     command: str
@@ -75,17 +59,17 @@ class Job:
             check(not self.encode.keep_response, "--keep_response leaves --generator no turn")
         else:
             check(files.rollouts, "rollsift run needs --rollouts, or --prompts and --generator")
-            for stage, source in (("encode", "prompts"), ("generate", "generator")):
-                idle = [] if self.config()[source] else self._set_for_only(stage)
-                check(not idle, f"--{idle and idle[0]} needs --{source}")
+            if not files.prompts:
+                self._check_unset("encode", needs="--prompts")
+            self._check_unset("generate", needs="--generator")
         check(files.output, f"rollsift {self.command} needs --output")
 
-    def _set_for_only(self, stage: str) -> list[str]:
-        """The flags that were given, and that no other stage has."""
+    def _check_unset(self, stage: str, needs: str) -> None:
+        """Refuses the flags of a stage that does not run, unless another stage has them too."""
         flags = flags_of(self.command)
-        own = flags.pop(stage).keys() - set().union(*flags.values())
         given, usual = getattr(self, stage), STAGES[stage]()
-        return sorted(name for name in own if getattr(given, name) != getattr(usual, name))
+        for name in sorted(flags.pop(stage).keys() - set().union(*flags.values())):
+            check(getattr(given, name) == getattr(usual, name), f"--{name} needs {needs}")
 
     def config(self) -> dict[str, Any]:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""
@@ -94,6 +78,14 @@ class Job:
             name: getattr(getattr(self, stage), name) for stage, flags in stages for name in flags
         }
         return {name: _without_secrets(value) for name, value in config.items()}
+
+
+STAGES: dict[str, Any] = {
+    field.name: field.type
+    for field in dataclasses.fields(Job)
+    if dataclasses.is_dataclass(field.type)
+}
+_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "write")}
 
 
 def _without_secrets(value: Any, secret: bool = False) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from rollsift import __version__
 from rollsift.errors import UserError
-from rollsift.pipelines.job import Job
+from rollsift.pipelines.job import RUN, Job, flags_of
 from rollsift.transforms.formats.saved_work import SavedWork
 from rollsift.transforms.formats.sources import SourceFile
 
@@ -14,7 +14,7 @@ from rollsift.transforms.formats.sources import SourceFile
 _FREE = {
     *("num_processes", "http_concurrency", "device", "max_failure_rate", "num_examine"),
     *("overwrite", "output", "prompts", "rollouts"),
-    *("export", "sft_min_reward", "dpo_min_margin", "kto_threshold"),
+    *flags_of(RUN)["export"],
 }
 _MOST_SHOWN = 5
 
