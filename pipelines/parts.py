@@ -5,6 +5,7 @@ from dataclasses import replace
 from rollsift.errors import UserError
 from rollsift.pipelines.job import Job
 from rollsift.transforms import (
+    GenerateSettings,
     ReadKoalaPrompts,
     ReadRollouts,
     ScoreRollouts,
@@ -52,7 +53,7 @@ class Parts:
             seed=job.select.seed,
             keep_order=job.write.keep_order,
             scored_by_model=self.score.plan.has_model(),
-            asked_as_chat=bool(job.generate.generator) and not job.generate.raw_prompts,
+            asked_as_chat=_asks_as_chat(job.generate),
         )
 
 
@@ -81,3 +82,10 @@ def _scoring(job: Job, read: ReadKoalaPrompts | ReadRollouts) -> ScoreSettings:
             "--generator needs --reward, as math or FILE.py:FUNCTION, or prompts with a data source"
         )
     return replace(job.score, reward=("auto",))
+
+
+def _asks_as_chat(how: GenerateSettings) -> bool:
+    """A local model without a chat template continues the text as it is."""
+    if not how.generator or how.raw_prompts:
+        return False
+    return how.is_server or bool(load_tokenizer(how.tokenizer or how.generator).chat_template)

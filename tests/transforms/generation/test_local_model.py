@@ -1,3 +1,4 @@
+import shutil
 from collections import Counter
 
 import pytest
@@ -6,7 +7,7 @@ import transformers
 
 from rollsift.errors import UserError
 from rollsift.transforms.generation import local_model
-from tests.support import column
+from tests.support import column, write_jsonl
 from tests.transforms.generation.generating import generate
 
 EOS, CONTEXT = 1, 16
@@ -100,3 +101,15 @@ def test_what_is_no_causal_model_is_refused(tmp_path):
 def test_a_gpu_generates_what_the_cpu_does(policy):
     on = [by_id(generate(policy[0], PROMPTS, device=device)[0]) for device in ("cpu", "cuda")]
     assert on[0] == on[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asked", ["one", [{"role": "user", "content": "one"}]])
+def test_a_prompt_is_exported_as_the_model_was_asked_it(policy, rollsift, tmp_path, asked):
+    folder = shutil.copytree(policy[0], tmp_path / "policy")
+    if isinstance(asked, str):
+        (folder / "chat_template.jinja").unlink()
+    file = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "one", "score": 1}])
+    how = ["--generator", folder, "--num_generations", 1, "--reward", "column:score"]
+    run = rollsift("run", "--prompts", file, *how, "--export", "kto")
+    assert column(run.rows("export/kto"), "prompt") == [asked]
