@@ -28,16 +28,15 @@ from rollsift.transforms.survey import SurveyRollouts
 def build(pipeline: beam.Pipeline, job: Job) -> Parts:
     parts = Parts(job)
     work = parts.folder.work
-    prompts = pipeline | parts.read_prompts if parts.read_prompts else None
     if job.command == PROMPTS:
-        prompts | EncodePrompts(job.encode, temp_dir=work) | parts.write
+        pipeline | parts.read_prompts | EncodePrompts(job.encode, temp_dir=work) | parts.write
         return parts
     if job.generate.generator:
-        scored = _generate_and_score(prompts, job, parts)
+        scored = _generate_and_score(pipeline | parts.read_prompts, job, parts)
     else:
         rows = pipeline | parts.read_rollouts
-        if prompts:
-            rows = prompts | EncodePrompts(job.encode, temp_dir=work), rows
+        if parts.read_prompts:
+            rows = pipeline | parts.read_prompts | EncodePrompts(job.encode, temp_dir=work), rows
         scored = rows | GroupRolloutsByPrompt(job.group, temp_dir=work) | parts.score
     exports = parts.export_context()
     (
