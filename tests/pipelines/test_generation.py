@@ -113,6 +113,16 @@ def test_a_trainer_gets_the_new_rollout_whatever_came_with_its_prompt(
         RolloutDataset([tmp_path / "out", other], groups_per_batch=1)
 
 
+def test_an_earlier_runs_scores_are_not_taken_for_the_new_rollouts(run, rollsift, server):
+    rows = [{"prompt": "p", "response": "r", "answer": "r", "reward_scale": 2, "a": 1, "b": [3]}]
+    first = run(rows, "--reward=column:a", "--reward=vector:b", "--on_failure", 0)
+    how = ["--generator", server.address, "--num_generations", 1, "--reward", "exact_match"]
+    (row,) = rollsift("run", "--prompts", first.folder, *how).data
+    scores = {name for name in row if name.startswith(("reward", "advantage"))}
+    assert scores == {"reward_scale", "reward", "reward_exact_match", "advantage"}
+    assert (row["input_reward_a"], row["input_reward_status"]) == (1, "ok")
+
+
 def test_a_mistyped_metric_ends_the_rounds_early(rollsift, tmp_path, server):
     flags = ["--target_groups", 200, "--max_rounds", 2, "--filter_metric", "acc"]
     run = rollsift(*job(tmp_path, server, every_third_mixed(220)), *flags, status=2)

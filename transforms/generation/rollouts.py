@@ -75,11 +75,21 @@ def as_groups(
 
 
 def _set_aside(prompts: pa.RecordBatch) -> pa.RecordBatch:
+    scores = _earlier_scores(prompts.schema.names)
     for index, field in enumerate(prompts.schema):
-        if fields.normalise(field.name) in _STALE and not columns.marked(field, columns.OURS):
+        stale = field.name in scores or fields.normalise(field.name) in _STALE
+        if stale and not columns.marked(field, columns.OURS):
             aside = field.with_name(columns.free_name(field.name, prompts.schema.names))
             prompts = prompts.set_column(index, aside, prompts.column(index))
     return prompts
+
+
+def _earlier_scores(names: list[str]) -> list[str]:
+    """A run writes them after `reward`, which tells them from an input's `reward_model`."""
+    if not {columns.ROLLOUT_ID, columns.REWARD} <= set(names):
+        return []
+    ours = (columns.reward_column(""), columns.ADVANTAGE)
+    return [name for name in names[names.index(columns.REWARD) :] if name.startswith(ours)]
 
 
 def _failures(tally: Tally) -> tuple[int, str]:
