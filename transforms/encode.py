@@ -46,23 +46,23 @@ class EncodePrompts(Stage):
         encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
         if settings.dedupe or settings.shuffle:
             rows = rows | ArrangePrompts(
+                temp_folder(self._temp_dir),
                 drawing.text_keys if settings.dedupe else None,
                 settings.seed if settings.shuffle else None,
-                temp_folder(self._temp_dir),
             )
         if not settings.num_prompts:
             return apply(rows, "Encode", encode) if settings.tokenizer else rows
-        wanted, attempts = settings.num_prompts, settings.attempts(settings.num_prompts)
+        new_draw = partial(drawing.Draw, settings.num_prompts, settings.max_resample_rounds)
 
         def take(tally: Tally) -> Iterator[Outcome]:
-            draw = drawing.Draw(wanted, attempts)
+            draw = new_draw()
             for (span,) in buckets([Parked(tally, _LANE)]):
                 batch, before = span.load_sorted(), draw.tried
                 yield from draw.take(batch, encode)
                 yield Outcome(rejected=drawing.not_needed(batch[draw.tried - before :]).rejected)
             draw.check_enough()
 
-        rows = apply(rows, "Shortlist", Outcome, partial(drawing.Shortlist, attempts))
+        rows = apply(rows, "Shortlist", Outcome, partial(drawing.Shortlist, new_draw().limit))
         parked, _ = park(rows.kept, "Park", temp_folder(self._temp_dir), _LANE, drawing.draw_order)
         taken = run_step(gather([parked], "Wait"), "Take", each(take))
         return advance(rows.accounts, taken, rehearse(rows, encode))
@@ -72,7 +72,10 @@ class ArrangePrompts(Stage):
     """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed."""
 
     def __init__(
-        self, key: Callable[[pa.RecordBatch], pa.Array] | None, seed: int | None, folder: Place
+        self,
+        folder: Place,
+        key: Callable[[pa.RecordBatch], pa.Array] | None,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
         self._key, self._seed, self._folder = key, seed, folder
@@ -91,4 +94,5 @@ class ArrangePrompts(Stage):
             lambda tally: tally.numbering(Kind.PROMPT),
             arrange,
             (lambda batch: keys.hashes_of(key(batch))) if key else drawing.draw_order,
+            rekey=bool(key),
         )

@@ -50,6 +50,11 @@ def test_generated_rollouts_are_scored_and_all_accounted_for(rollsift, tmp_path,
     assert "2 of 6 rollouts could not be generated" in run.err
 
 
+def test_prompts_that_would_share_a_group_count_as_one(rollsift, tmp_path, server):
+    rollsift(*job(tmp_path, server, ["a", "a", "b", "c"]), "--num_prompts", 2)
+    assert server.given == {"a": 2, "b": 2}
+
+
 def test_rounds_refill_to_exactly_the_target_with_fresh_prompts(rollsift, tmp_path, server):
     prompts = every_third_mixed(100)
     flags = ["--target_groups", 6, "--max_rounds", 4, "--keep_order"]
@@ -106,6 +111,16 @@ def test_a_trainer_gets_the_new_rollout_whatever_came_with_its_prompt(
     other = write_jsonl(tmp_path / "other.jsonl", run.data)
     with pytest.raises(UserError, match="only some of these runs"):
         RolloutDataset([tmp_path / "out", other], groups_per_batch=1)
+
+
+def test_an_earlier_runs_scores_are_not_taken_for_the_new_rollouts(run, rollsift, server):
+    rows = [{"prompt": "p", "response": "r", "answer": "r", "reward_scale": 2, "a": 1, "b": [3]}]
+    first = run(rows, "--reward=column:a", "--reward=vector:b", "--on_failure", 0)
+    how = ["--generator", server.address, "--num_generations", 1, "--reward", "exact_match"]
+    (row,) = rollsift("run", "--prompts", first.folder, *how).data
+    scores = {name for name in row if name.startswith(("reward", "advantage"))}
+    assert scores == {"reward_scale", "reward", "reward_exact_match", "advantage"}
+    assert (row["input_reward_a"], row["input_reward_status"]) == (1, "ok")
 
 
 def test_a_mistyped_metric_ends_the_rounds_early(rollsift, tmp_path, server):

@@ -9,6 +9,7 @@ from rollsift.transforms.core.ledger import Outcome, Sieve
 from rollsift.transforms.core.reasons import Reason
 from rollsift.transforms.core.segments import Groups
 from rollsift.transforms.core.settings import GroupSettings
+from rollsift.transforms.core.sorting import order_by
 from rollsift.transforms.core.tally import Count
 
 
@@ -47,9 +48,12 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     """The batch must hold every rollout of its groups."""
     codes, distinct = keys.codes_of(group_keys(batch, settings))
     position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
-    order = np.lexsort((item, position, codes))
+    order = order_by(codes, position, item)
     batch = columns.without(batch, columns.GROUP_DIGEST).take(order)
-    batch = columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
+    # Where no stage reads the text, none reads these ids either, and the writer makes them anew.
+    unread = columns.PROMPT_DIGEST in batch.schema.names
+    ids = pa.nulls(batch.num_rows) if unread else positions.rollout_ids(batch)
+    batch = columns.put(batch, columns.ROLLOUT_ID, ids)
     ids = keys.ids_of(distinct).take(codes[order])
     batch = columns.put(batch, columns.GROUP_ID, ids, {columns.RUN_SIZE: str(run_size)})
 

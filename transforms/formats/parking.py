@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from rollsift.transforms.core import columns, schemas, sizes
 from rollsift.transforms.core.keys import survive_widening
+from rollsift.transforms.core.sorting import order_by
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats.storage import Place
 
@@ -78,10 +79,10 @@ class Span(NamedTuple):
         if in_order := _end_to_end(table.to_batches()):
             table = pa.Table.from_batches(in_order)
         batch = columns.one_batch(table)
-        ties = [batch[name].to_numpy() for name in reversed(then_by) if name in batch.schema.names]
-        if ties := [tie for tie in ties if tie.any()]:
-            batch = batch.take(np.lexsort((*ties, batch[columns.SORT_KEY].to_numpy())))
-        return columns.without(_sorted(batch), columns.SORT_KEY)
+        names = [name for name in (columns.SORT_KEY, *then_by) if name in batch.schema.names]
+        order = order_by(*(batch[name].to_numpy() for name in names))
+        batch = columns.without(batch, columns.SORT_KEY)
+        return batch if (order[:-1] < order[1:]).all() else batch.take(order)
 
 
 def _end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
@@ -91,11 +92,6 @@ def _end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
         (keys[:-1] <= keys[1:]).all() for keys, _ in keyed
     )
     return [batch for _, batch in keyed] if rises else None
-
-
-def _sorted(batch: pa.RecordBatch) -> pa.RecordBatch:
-    keys = batch[columns.SORT_KEY].to_numpy()
-    return batch if (keys[:-1] <= keys[1:]).all() else batch.take(np.argsort(keys, kind="stable"))
 
 
 class Parker:
@@ -145,7 +141,7 @@ def _sorted_chunks(batches: list[pa.RecordBatch], keys: np.ndarray) -> Iterator[
     step = -(-len(keys) // _CHUNKS)
     parts: Iterable[pa.RecordBatch] | None = _end_to_end(batches)
     if parts is None:
-        rows, order = pa.concat_batches(batches), np.argsort(keys, kind="stable")
+        rows, order = pa.concat_batches(batches), order_by(keys)
         batches.clear()
         # A few chunks at a time stay in the cache until they are written.
         parts = map(rows.take, np.split(order, range(8 * step, len(order), 8 * step)))

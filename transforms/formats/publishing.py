@@ -1,11 +1,11 @@
 """Gives rows the columns that users see."""
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.transforms.core import columns, entries, kinds, ledger, numeric, positions, schemas
 from rollsift.transforms.core.reasons import Kind
+from rollsift.transforms.core.sorting import order_by
 from rollsift.transforms.core.tally import Tally
 
 SOURCE_FILE = "source_file"
@@ -67,7 +67,7 @@ class Publisher:
         batch = self._numbering[kind].settle(batch)
         position, item = batch[columns.POSITION].to_numpy(), batch[columns.ITEM].fill_null(0)
         if not (position[:-1] < position[1:]).all():
-            batch = batch.take(np.lexsort((item.to_numpy(), position)))
+            batch = batch.take(order_by(position, item.to_numpy()))
         file, row = positions.file_and_row(batch[columns.POSITION].to_numpy())
         paths = self._paths[kind] or self._paths[Kind.PROMPT]  # from which rollouts were generated
         unknown = file >= len(paths)

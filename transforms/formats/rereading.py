@@ -58,6 +58,8 @@ def reread(errand: Errand) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
     """For each block, its kept rows with their text, and all the rollouts that were read again."""
     part, last, spans = errand.part, errand.before, deque(errand.spans)
     rows = spans.popleft().load_sorted()
+    nothing = columns.empty_batch(_found_schema(part))
+    yield _filled(rows[:0], nothing, errand), nothing  # the writer needs the columns in any case
     blocks = part.reader.read(part.start, part.end, sizes.BLOCK)
     while len(rows) or spans or (errand.shown > last).any():
         if (block := next(blocks, None)) is None:
@@ -78,8 +80,12 @@ def reread(errand: Errand) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
     MONITOR.advance("fetching", part.bytes)
 
 
+def _found_schema(part: FileRange) -> pa.Schema:
+    return pa.schema(map(part.schema.field, (columns.POSITION, columns.ITEM, *TEXTS)))
+
+
 def _shaped(records: pa.RecordBatch, part: FileRange) -> pa.RecordBatch:
-    schema = pa.schema(map(part.schema.field, (columns.POSITION, columns.ITEM, *TEXTS)))
+    schema = _found_schema(part)
     made = (schemas.conform(each.kept, schema) for each in shape(records, part.layout, part.reader))
     return columns.one_batch(pa.Table.from_batches(made, schema))
 

@@ -102,7 +102,9 @@ def record_repeats(
             near = upper <= distinct[limit - 1]
             rows, upper, is_sample = rows[near], upper[near], True
     # With other images, or at another step of training, the same text is another prompt.
-    beside = [(n, f.name) for n in ("images", "step") for f in batch.schema if fields.find([f], n)]
+    beside = [
+        (n, f.name) for n in (*fields.MEDIA, "step") for f in batch.schema if fields.find([f], n)
+    ]
     key = keys.key_of(prompts.take(rows))
     hashes = keys.hashes_of(keys.extend(key, [(n, batch[own].take(rows)) for n, own in beside]))
     if upper is not None:

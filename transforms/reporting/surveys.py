@@ -74,8 +74,8 @@ def _record_repeated_prompts(tally: Tally, batch: pa.RecordBatch) -> None:
 
 
 def _record_prompt_lengths(tally: Tally, batch: pa.RecordBatch) -> None:
-    if columns.is_ours(batch.schema, "prompt_length"):
-        unit, lengths = "tokens", as_floats(batch["prompt_length"])
+    if columns.is_ours(batch.schema, columns.PROMPT_LENGTH):
+        unit, lengths = "tokens", as_floats(batch[columns.PROMPT_LENGTH])
     else:
         prompts = batch[columns.PROMPT]
         unit, lengths = texts.unit_of(prompts.type), texts.lengths(prompts)

@@ -18,13 +18,14 @@ Scored = list[tuple[Reward, Scores]]
 def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> Outcome:
     rejects = settings.on_failure == "reject"
     # A rollout's status is the failure of the first of its rewards that had one.
-    status, detail = np.full((2, batch.num_rows), None, object)
+    status, detail = np.empty((2, batch.num_rows), object)
+    failed = np.zeros(batch.num_rows, bool)
     for reward, scores in reversed(scored):
         for row, failure in scores.failures.items():
             status[row], detail[row] = str(failure.reason), f"{reward.name}: {failure.detail}"
+        failed[list(scores.failures)] = True
         if not rejects:
             scores.values[list(scores.failures)] = settings.on_failure
-    failed = status.astype(bool)
     weighted = np.array([reward.weight * scores.values for reward, scores in scored])
     unpenalised = weighted[[reward.form != Form.PENALTY for reward, _ in scored]]
     applies = ~np.isnan(unpenalised).all(axis=0)
