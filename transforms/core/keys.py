@@ -30,6 +30,8 @@ def key_of(array: pa.Array) -> pa.Array:
         parts = zip((field.name for field in array.type), array.flatten(), strict=True)
         opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))
         return pc.if_else(array.is_null(), None, _concatenate(opened, _CLOSE))
+    if array.type == _DIGEST and not array.null_count:
+        return ids_of(array).cast(_KEY)
     if kinds.is_bytes(array.type):
         return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _KEY)
     return as_text(array).cast(_KEY)

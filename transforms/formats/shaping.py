@@ -184,13 +184,6 @@ def _blank(prompts: pa.Array) -> np.ndarray:
     if kinds.is_list(prompts.type):
         return kinds.lengths_of(prompts) == 0
     text = as_text(prompts)
-    # Most often the first characters settle it, and the rest need not be read.
-    if not text.null_count and not _is_space(pc.utf8_slice_codeunits(text, 0, 1)).any():
-        return np.zeros(len(text), bool)
-    return _is_space(text)
-
-
-def _is_space(text: pa.Array) -> np.ndarray:
     return columns.to_numpy(pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True))
 
 
