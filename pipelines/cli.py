@@ -2,9 +2,11 @@
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import io
 import os
+import platform
 import signal
 import sys
 import threading
@@ -17,17 +19,28 @@ from rollsift.errors import RunError, UserError
 from rollsift.pipelines.arguments import parse_job
 from rollsift.pipelines.summary import printable, summarise
 from rollsift.transforms.core.redaction import redact
+from rollsift.transforms.core.sizes import MB
 
 _INTERRUPTED = 130
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def command() -> NoReturn:
     """The entry point of the process."""
-    gc.set_threshold(10_000, 20, 20)  # by default it searches a bucket's results over and over
+    _tune_memory()
     status = _run(sys.argv[1:], _divert_stderr())
     atexit._run_exitfuncs()  # by which Beam stops a job server that it started
     # Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up.
     os._exit(status)
+
+
+def _tune_memory() -> None:
+    gc.set_threshold(10_000, 20, 20)  # by default it searches a bucket's results over and over
+    # glibc would give each block's memory back, and the kernel clear it again for the next.
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 32 * MB)
+        mallopt(_M_TRIM_THRESHOLD, 128 * MB)
 
 
 def main(argv: Sequence[str]) -> int:

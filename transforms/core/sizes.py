@@ -2,8 +2,8 @@
 
 MB = 1 << 20
 
-BLOCK = 8 * MB  # parsed at once
-RANGE = 64 * MB  # of a file, read by one worker
+BLOCK = 15 * MB  # parsed at once; from LONGEST_QUOTED_ROW on, CSV would be parsed row by row
+RANGE = 60 * MB  # of a file, read by one worker
 SAMPLE = 1 * MB  # from the head of a file, to plan the run
 RUN = 64 * MB  # gathered before it is parked in a temporary file
 BUCKET = 40 * MB  # loaded from the temporary files at once
