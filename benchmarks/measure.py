@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -31,24 +32,39 @@ def scratch() -> Iterator[Path]:
         yield Path(folder)
 
 
+def seconds_of(command: list[str]) -> float:
+    """Does not watch the memory, which would take time from a command that uses every core."""
+    with _running(command) as process:
+        began = time.perf_counter()
+        process.wait()
+        return time.perf_counter() - began
+
+
 def measure(command: list[str]) -> Usage:
-    os.sync()  # no command should pay for the last one's writes
-    with tempfile.TemporaryFile() as log:
+    most = _MOST_MEMORY * psutil.virtual_memory().total
+    with _running(command) as process:
         began, peak, scanned = time.perf_counter(), 0, 0.0
-        process = psutil.Popen(command, stdout=log, stderr=log)
-        while process.poll() is None:
+        while process.poll() is None and peak <= most:
             with contextlib.suppress(psutil.Error):
                 if time.perf_counter() - scanned > _SCAN:
-                    scanned = time.perf_counter()
-                    family = [process, *process.children(recursive=True)]
+                    scanned, head = time.perf_counter(), psutil.Process(process.pid)
+                    family = [head, *head.children(recursive=True)]
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            if peak > _MOST_MEMORY * psutil.virtual_memory().total:
-                process.kill()
-                process.wait()
-                return Usage(time.perf_counter() - began, peak, finished=False)
             time.sleep(_POLL)
-        seconds = time.perf_counter() - began
-        if process.returncode:
-            log.seek(0)
-            raise SystemExit(f"{' '.join(command)} failed:\n{log.read().decode()[-2000:]}")
-    return Usage(seconds, peak)
+        return Usage(time.perf_counter() - began, peak, finished=peak <= most)
+
+
+@contextlib.contextmanager
+def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    os.sync()  # no command should pay for the last one's writes
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+    ):
+        try:
+            yield process
+            if process.returncode:
+                log.seek(0)
+                raise SystemExit(f"{' '.join(command)} failed:\n{log.read().decode()[-2000:]}")
+        finally:
+            process.kill()

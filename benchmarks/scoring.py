@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.data import GROUP_SIZE
-from benchmarks.measure import measure, rollsift, scratch
+from benchmarks.measure import rollsift, scratch, seconds_of
 from rollsift.transforms.rewards.machine import cores
 
 _REWARDS = Path(__file__).with_name("rewards.py")
@@ -28,17 +28,15 @@ def write(folder: Path, rollouts: int) -> Path:
 def score(folder: Path, rollouts: int, reward: str, *flags: object) -> tuple[float, dict[str, int]]:
     """The seconds, and the failures."""
     how = ["--reward", f"{_REWARDS}:{reward}", "--output", folder / "out", "--overwrite", *flags]
-    usage = measure(rollsift("run", "--rollouts", write(folder, rollouts), *how))
+    seconds = seconds_of(rollsift("run", "--rollouts", write(folder, rollouts), *how))
     about = json.loads((folder / "out/manifest.json").read_text())["rewards"][reward]
     if about["scored"] + sum(about["failures"].values()) != rollouts:
         raise SystemExit(f"{reward} did not see all {rollouts:,} rollouts")
-    return usage.seconds, about["failures"]
+    return seconds, about["failures"]
 
 
 def peer(folder: Path, rollouts: int, how: str, reward: str) -> float:
-    return measure(
-        [sys.executable, str(_REWARDS), how, reward, str(write(folder, rollouts))]
-    ).seconds
+    return seconds_of([sys.executable, str(_REWARDS), how, reward, str(write(folder, rollouts))])
 
 
 def main() -> None:
@@ -101,7 +99,7 @@ def main() -> None:
 
         ours = min(score(folder, 100, "nothing")[0] for _ in range(3))
         imports = [sys.executable, "-c", "import apache_beam, torch"]
-        theirs = min(measure(imports).seconds for _ in range(3))
+        theirs = min(seconds_of(imports) for _ in range(3))
         show(
             "100 rollouts",
             ours,

@@ -38,7 +38,7 @@ from rollsift.transforms.rewards import pools
 from rollsift.transforms.rewards.budget import is_over_budget
 from rollsift.transforms.rewards.spec import models_of, servers_of
 
-_POLL = 0.1
+_POLL = 0.2
 _TIME_TO_STOP = 5.0
 
 
@@ -157,7 +157,7 @@ def _submit(
         ended = _in_background(result.wait_until_finish)
         while not job.id and not ended.is_set():
             job = job.identified(result)
-            time.sleep(0 if job.id else 5 * _POLL)
+            time.sleep(0 if job.id else 2 * _POLL)
         if job.id:
             job.note_in(work)
             print(f"rollsift: submitted {redact(str(job))}", file=stderr)

@@ -9,10 +9,9 @@ from rollsift.errors import UserError
 from rollsift.transforms.core import columns, fields, kinds, tokenizer
 from rollsift.transforms.core.encoding import as_turns
 from rollsift.transforms.core.numeric import as_floats
-from rollsift.transforms.rewards.protocol import Needs
+from rollsift.transforms.rewards.protocol import COLUMN, EVERY_COLUMN, Needs
 from rollsift.transforms.rewards.spec import Reward
 
-_COLUMN, _EVERY_COLUMN = "column ", "every column"
 _FROM_THE_PROMPT = {"prompt", "prompt_text", "query", "messages"}
 _FROM_THE_RESPONSE = {"response", "completion", "query", "messages"}
 ID_COLUMNS = (columns.RESPONSE, "response_ids", "completion_ids", "response_token_ids")
@@ -72,15 +71,15 @@ class Inputs:
         """A column that is not there is left out, so that its parameter keeps its default."""
         values: dict[str, list[Any]] = {}
         for name in names:
-            if name == _EVERY_COLUMN:
+            if name == EVERY_COLUMN:
                 schema = self._batch.schema
                 theirs = [
                     n for n in fields.input_names(schema) if not n.startswith(columns.WORKING)
                 ]
-                values |= self.all_of(_COLUMN + column for column in theirs)
-            elif not name.startswith(_COLUMN):
+                values |= self.all_of(COLUMN + column for column in theirs)
+            elif not name.startswith(COLUMN):
                 values[name] = self[name]
-            elif (found := fields.lookup(self._batch, name.removeprefix(_COLUMN))) is not None:
+            elif (found := fields.lookup(self._batch, name.removeprefix(COLUMN))) is not None:
                 values[name] = found.take(self._rows).to_pylist()
         return values
 

@@ -17,11 +17,11 @@ from rollsift.transforms.rewards.tray import MOST_SINGLE_CALLS
 # Portions grow until they take so many seconds, or have so many rows: long enough to hide a round
 # trip, and short enough to share the work evenly.
 _PORTIONS = {
-    Takes.ONE_ROLLOUT: (0.05, MOST_SINGLE_CALLS),
+    Takes.ONE_ROLLOUT: (0.2, MOST_SINGLE_CALLS),
     Takes.WHOLE_GROUPS: (0.5, 256),
     Takes.SIMILAR_LENGTHS: (10.0, 2048),
 }
-_POLL, _IDLE = 0.05, 1.0
+_POLL, _IDLE = 0.2, 1.0  # a thread that wakes takes a core from a reward
 
 
 class Pool:

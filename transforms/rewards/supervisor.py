@@ -19,7 +19,7 @@ from rollsift.transforms.core.reasons import Reason
 from rollsift.transforms.rewards.protocol import CALL, IDLE, LOADING, STARTED, Mishap, Setup
 from rollsift.transforms.rewards.results import Failure
 
-_TICK = 0.02
+_TICK = 0.05
 _SCAN = 0.25  # listing descendants reads every process of the machine, so it is done rarely
 _TIME_TO_LOAD = 3600  # a model may have to be downloaded
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
