@@ -21,7 +21,7 @@ import psutil
 import pytest
 
 from tests.pipelines.s3_server import serve
-from tests.support import ROOT, Run, needs_sandbox, write_jsonl, write_reward
+from tests.support import ROOT, Run, needs_sandbox, write_jsonl, write_parquet, write_reward
 
 SCRIPT, HOME = ROOT / "deploy/flink/run.sh", ROOT / "build/flink"
 pytestmark = [
@@ -242,6 +242,20 @@ def test_a_job_keeps_its_folder_and_finishes_without_its_launcher(job, runner, s
         assert f"in use by {name}" in second.communicate(timeout=120)[1]
     job.open_the_gate()
     job.check_equals_a_local_run()
+
+
+@pytest.mark.parametrize("runner", ["flink", "prism"])
+def test_long_texts_with_stored_scores_are_fetched_from_the_store(job, runner, tmp_path, rollsift):
+    rows = [{"prompt": f"{n % 9}", "response": f"{n} " * 200, "score": n % 7} for n in range(90)]
+    source, fs = f"{job.store.bucket}/r.parquet", job.store.fs
+    fs.put(str(write_parquet(tmp_path / "r.parquet", rows)), source)
+    job.words = ["run", "--rollouts", source]
+    with job.launch(runner) as launcher:
+        assert launcher.wait() == 0, launcher.stderr.read()
+    fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
+    theirs, ours = Run(0, "", "", tmp_path / "theirs"), rollsift(*job.words)
+    assert len(theirs.data) == 36
+    assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
 
 
 def test_flink_restarts_a_killed_worker_and_gives_the_same_rows(job):

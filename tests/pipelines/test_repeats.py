@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import write_jsonl
 
 ROWS = [
@@ -17,3 +19,14 @@ def test_the_summary_and_the_report_tell_of_repeats_in_a_prompt_file(rollsift, t
     run = rollsift("prompts", "--prompts", write_jsonl(tmp_path / "in.jsonl", ROWS[::2]))
     assert "kept more than once: 3 of 3 distinct, up to 100 times" in run.err
     assert "The first prompts that were kept" in (run.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize("media", ["images", "videos", "audios"])
+def test_one_question_about_different_media_is_no_repeat(run, media):
+    rows = [
+        {"prompt": "What is this?", media: [f"{n // 2}.bin"], "response": "r", "score": n % 2}
+        for n in range(6)
+    ]
+    done = run(rows)
+    assert len(done.groups) == 3
+    assert "Repeated prompts" not in done.err
