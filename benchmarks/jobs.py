@@ -46,8 +46,8 @@ def count(query: str) -> int:
 
 
 def settle(source: Path) -> None:
-    """No tool should pay for the input having left the cache."""
-    for path in source.iterdir():
+    """No tool should pay for the input having left the cache, which keeps what is read twice."""
+    for path in [*source.iterdir()] * 2:
         with path.open("rb") as file:
             while file.read(1 << 20):
                 pass

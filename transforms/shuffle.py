@@ -42,7 +42,7 @@ def park(
 ) -> tuple[beam.PCollection, beam.PCollection]:
     """Parks what `survey` keeps of each batch. Returns the tallies, and the survey's group rows.
 
-    `share` is the number of such steps that divide one run's memory between them.
+    A step gathers one `share`-th of a run at a time, to leave memory for others.
     """
     Workers.of(batches.pipeline).check_reach(files=[("the temp_dir or output", folder)])
     outputs = run_step(batches, label, partial(_Park, folder, lane, key, survey, share))

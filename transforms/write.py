@@ -25,7 +25,8 @@ from rollsift.transforms.rows import Rows, Stage, as_rows
 from rollsift.transforms.shuffle import gather, park, spread
 from rollsift.transforms.step import each, run_step
 
-_LEDGERS_AT_ONCE = 4
+# These wait in memory beside a bucket, and beside each other.
+_SHARE_OF_DATA, _SHARE_OF_A_LEDGER = 2, 4
 
 
 class WriteShards(Stage):
@@ -52,7 +53,9 @@ class WriteShards(Stage):
         rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE], kind=None)
 
         order = partial(shards.data_order, keep_order=settings.keep_order)
-        parked, kept_groups = park(rows.kept, "Park data", folder.work, DATA, order, _survey_kept)
+        parked, kept_groups = park(
+            rows.kept, "Park data", folder.work, DATA, order, _survey_kept, _SHARE_OF_DATA
+        )
         tallies = [parked, *rows.accounts.tallies]
         listed = settings.rejects == "rows"
         for lane, stages, survey in (
@@ -62,7 +65,7 @@ class WriteShards(Stage):
             for number, batches in enumerate(stages):
                 where = (f"Park {lane} {number}", folder.work, lane)
                 tallies.append(
-                    park(batches, *where, shards.input_order, survey, _LEDGERS_AT_ONCE)[0]
+                    park(batches, *where, shards.input_order, survey, _SHARE_OF_A_LEDGER)[0]
                 )
 
         def plan(tally: Tally) -> list[shards.Shard]:

@@ -20,7 +20,7 @@ from rollsift.transforms.formats.storage import Place
 
 _CHUNKS = 256  # in a run: the least that is read from it
 _ENOUGH_BUCKETS = 32
-_WORKING_BYTES = 100  # that the stages add to a row, which is most of a narrow one
+_LEAST_ROW = 400  # bytes; about what the stages take to work on a row, however narrow it is
 _LAST_KEY = 2**64 - 1
 _KEY_FIELD = pa.field(columns.SORT_KEY, pa.uint64())
 _NO_COLUMNS = pa.schema(
@@ -171,16 +171,20 @@ class Parked:
         self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
         self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
         self._one_copy: dict[bytes, bytes] = {}
-        self._gain = _WORKING_BYTES
+        self._gain = 0
 
     def to_be_joined_with(self, other: "Parked") -> None:
         """Each row will gain one of the other lane's, and so counts for more when keys are cut."""
-        self._gain += other.bytes // max(1, sum(run.rows for run in other.runs))
+        self._gain = other.bytes // max(1, sum(run.rows for run in other.runs))
 
-    def chunks(self) -> tuple[np.ndarray, np.ndarray]:
+    def chunks(self, least_row: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The least key of each chunk, and the memory that the chunk will take."""
         first = [run.first for run in self.runs]
-        lengths = [np.diff(r.offsets) + self._gain * r.rows // len(r.first) for r in self.runs]
+        lengths = []
+        for run in self.runs:
+            rows = run.rows / len(run.first)
+            joined = np.diff(run.offsets) + int(self._gain * rows)
+            lengths.append(np.maximum(joined, int(least_row * rows)))
         none = np.zeros(0, np.uint64)
         return np.concatenate([none, *first]), np.concatenate([none.astype(np.int64), *lengths])
 
@@ -226,11 +230,12 @@ class Parked:
         return Span(low, high, self.schema, stretches)
 
 
-def cut(lanes: Sequence[Parked], parts: int) -> list[tuple[int, int]]:
+def cut(lanes: Sequence[Parked], parts: int, least_row: int = 0) -> list[tuple[int, int]]:
     """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
     lows = [0] * parts
     if any(lane.runs for lane in lanes):
-        first, lengths = map(np.concatenate, zip(*(lane.chunks() for lane in lanes), strict=True))
+        chunks = (lane.chunks(least_row) for lane in lanes)
+        first, lengths = map(np.concatenate, zip(*chunks, strict=True))
         order = np.argsort(first, kind="stable")
         lengths = lengths[order]
         at = np.cumsum(lengths).searchsorted(lengths.sum() * np.arange(1, parts) / parts, "right")
@@ -239,9 +244,10 @@ def cut(lanes: Sequence[Parked], parts: int) -> list[tuple[int, int]]:
 
 
 def bucket_keys(lanes: Sequence[Parked]) -> list[tuple[int, int]]:
-    total = sum(int(lane.chunks()[1].sum()) for lane in lanes)
+    total = sum(int(lane.chunks(_LEAST_ROW)[1].sum()) for lane in lanes)
     size = min(sizes.BUCKET, max(sizes.SMALL_BUCKET, total // _ENOUGH_BUCKETS))
-    return [(low, high) for low, high in cut(lanes, max(1, -(-total // size))) if low <= high]
+    keys = cut(lanes, max(1, -(-total // size)), _LEAST_ROW)
+    return [(low, high) for low, high in keys if low <= high]
 
 
 def buckets(lanes: Sequence[Parked]) -> list[list[Span]]:
