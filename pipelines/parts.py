@@ -12,9 +12,9 @@ from rollsift.transforms import (
     ScoreSettings,
     WriteShards,
 )
-from rollsift.transforms.core import columns, fields
+from rollsift.transforms.core import columns
 from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.stand_ins import TEXTS
+from rollsift.transforms.core.stand_ins import is_left_empty
 from rollsift.transforms.core.tokenizer import load_tokenizer
 from rollsift.transforms.exports.choosing import Context
 from rollsift.transforms.formats.output_folder import OutputFolder
@@ -55,7 +55,7 @@ class Parts:
         if any(reward.form not in (Form.COLUMN, Form.VECTOR) for reward in rewards):
             return False
         named = (job.filter.filter_metric, *(reward.target for reward in rewards))
-        return not any(fields.find(map(source.schema.field, TEXTS), name) for name in named if name)
+        return not any(is_left_empty(source.schema, name) for name in named if name)
 
     @property
     def reward_code(self) -> dict[str, str]:

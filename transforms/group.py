@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, positions, sizes
+from rollsift.transforms.core import columns
 from rollsift.transforms.core.grouping import group_keys, group_rollouts
 from rollsift.transforms.core.joining import join, join_keys, joins_by_id
 from rollsift.transforms.core.keys import hashes_of
@@ -21,7 +21,14 @@ from rollsift.transforms.core.settings import GroupSettings
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats.parking import Parked, Span, buckets
 from rollsift.transforms.rows import Accounts, Rows, Stage, advance, as_rows, planned_schema
-from rollsift.transforms.shuffle import TempDir, gather, park, spread, temp_folder
+from rollsift.transforms.shuffle import (
+    TempDir,
+    check_group_sizes,
+    gather,
+    park,
+    spread,
+    temp_folder,
+)
 from rollsift.transforms.step import each, run_step
 
 
@@ -98,7 +105,7 @@ class GroupRolloutsByPrompt(Stage):
             for prompts in waiting[1:]:
                 waiting[0].to_be_joined_with(prompts)
             for kind, parked in zip(lanes, waiting, strict=True):
-                _check_sizes(parked, kind, tally)
+                check_group_sizes(parked, kind, tally)
             return [_Bucket(spans, *whole) for spans in buckets(waiting)]
 
         def treat(bucket: _Bucket) -> Outcome:
@@ -116,19 +123,3 @@ class GroupRolloutsByPrompt(Stage):
             gather([*parked, *accounts.tallies], f"{label}/Wait"), f"{label}/Buckets", plan
         )
         return advance(accounts, run_step(tasks, label, each(treat)), schema)
-
-
-def _check_sizes(parked: Parked, kind: Kind, tally: Tally) -> None:
-    """Refuses a group that is too large before any of it is loaded."""
-    key, size = parked.heaviest()
-    if size <= sizes.LARGEST_GROUP:
-        return
-    found = tally.numbering(kind).settle(parked.one_row_with(key))
-    rank, row = (int(n[0]) for n in positions.file_and_row(found[columns.POSITION].to_numpy()))
-    paths = (file.path for file in tally.inputs if (file.kind, file.rank) == (kind, rank))
-    place = next((f", such as row {row:,} of {path}," for path in paths), "")
-    raise UserError(
-        f"the {kind}s that share one key{place} take about {size // sizes.MB:,} MB, and the limit "
-        f"for a group is {sizes.LARGEST_GROUP // sizes.MB:,} MB. Check that the prompt id, or "
-        "--group_by, tells the prompts apart"
-    )

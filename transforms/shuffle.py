@@ -12,12 +12,14 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from rollsift.errors import UserError
 from rollsift.transforms.cluster import Workers
-from rollsift.transforms.core import sizes
+from rollsift.transforms.core import columns, positions, sizes
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.tally import Tally
-from rollsift.transforms.formats.parking import Parker
+from rollsift.transforms.formats.parking import Parked, Parker
 from rollsift.transforms.formats.storage import Place
 from rollsift.transforms.step import run_step
 
@@ -109,4 +111,20 @@ def spread(
         | f"{label}/Plan" >> beam.FlatMap(numbered)
         | f"{label}/Deal" >> beam.GroupByKey()
         | f"{label}/Tasks" >> beam.FlatMapTuple(lambda _, tasks: tasks)
+    )
+
+
+def check_group_sizes(parked: Parked, kind: Kind, tally: Tally) -> None:
+    """Refuses a group that is too large before any of it is loaded."""
+    key, size = parked.heaviest()
+    if size <= sizes.LARGEST_GROUP:
+        return
+    found = tally.numbering(kind).settle(parked.one_row_with(key))
+    rank, row = (int(n[0]) for n in positions.file_and_row(found[columns.POSITION].to_numpy()))
+    paths = (file.path for file in tally.inputs if (file.kind, file.rank) == (kind, rank))
+    place = next((f", such as row {row:,} of {path}," for path in paths), "")
+    raise UserError(
+        f"the {kind}s that share one key{place} take about {size // sizes.MB:,} MB, and the limit "
+        f"for a group is {sizes.LARGEST_GROUP // sizes.MB:,} MB. Check that the prompt id, or "
+        "--group_by, tells the prompts apart"
     )

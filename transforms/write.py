@@ -11,18 +11,20 @@ import pyarrow as pa
 from rollsift.transforms.core import columns
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.monitor import MONITOR
+from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.settings import WriteSettings
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.exports.accounts import exported, publish
 from rollsift.transforms.formats import shards
 from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
+from rollsift.transforms.formats.parking import Parked
 from rollsift.transforms.generation.rollouts import check_generation
 from rollsift.transforms.manifest import build_manifest
 from rollsift.transforms.reporting.page import render
 from rollsift.transforms.reporting.surveys import survey_kept_prompts, survey_ledger
 from rollsift.transforms.rewards.budget import check_budget
 from rollsift.transforms.rows import Rows, Stage, as_rows
-from rollsift.transforms.shuffle import gather, park, spread
+from rollsift.transforms.shuffle import check_group_sizes, gather, park, spread
 from rollsift.transforms.step import each, run_step
 
 # These wait in memory beside a bucket, and beside each other.
@@ -71,6 +73,8 @@ class WriteShards(Stage):
         def plan(tally: Tally) -> list[shards.Shard]:
             check_generation(tally)
             check_budget(tally)
+            if shards.is_scattered((data := Parked(tally, DATA)).schema):
+                check_group_sizes(data, Kind.ROLLOUT, tally)  # only now do they have their text
             return shards.plan_shards(tally, settings, dict.fromkeys(exported(tally), publish))
 
         def commit(tally: Tally) -> dict[str, Any]:

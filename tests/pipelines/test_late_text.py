@@ -6,7 +6,9 @@ import random
 import pytest
 
 from rollsift.transforms import late_text
+from rollsift.transforms.core import sizes
 from rollsift.transforms.formats import rereading
+from rollsift.transforms.reporting import samples
 from tests.pipelines import test_properties as jobs
 from tests.support import column, scored, write_parquet, write_reward
 
@@ -19,9 +21,9 @@ def long(rows):
 
 @pytest.fixture
 def fetched(monkeypatch):
-    """The ranges that were read a second time."""
+    """The blocks that were read a second time."""
     errands = []
-    monkeypatch.setattr(rereading, "_shaped", spy(rereading._shaped, errands))
+    monkeypatch.setattr(rereading, "_fill", spy(rereading._fill, errands))
     return errands
 
 
@@ -91,6 +93,40 @@ def test_an_id_with_two_texts_is_still_noticed(both_ways, tmp_path):
     run = both_ways(write_parquet(tmp_path / "r.parquet", rows))
     assert column(run.data, "prompt") == ["a", "b"]
     assert "one prompt id has several prompt texts: 1" in run.err
+
+
+def test_a_prompt_with_many_responses_is_not_held_once_for_each(both_ways, tmp_path, monkeypatch):
+    rows = [{"prompt": f"{n}" * 5000, "responses": ["r"] * 50, "score": [n] * 50} for n in range(4)]
+    monkeypatch.setattr(sizes, "BLOCK", 50_000)
+    pieces = []
+    monkeypatch.setattr(samples, "record_texts", spy(samples.record_texts, pieces))
+    run = both_ways(write_parquet(tmp_path / "r.parquet", rows), "--k", "all", "--keep_uniform")
+    assert len(run.data) == 200
+    assert max(batch.nbytes for batch, _ in pieces) < 2 * sizes.BLOCK
+
+
+def test_a_group_too_large_to_write_is_refused(rollsift, fetched, tmp_path, monkeypatch):
+    rows = [{"prompt": "p", "response": "r" * 5000, "score": n} for n in range(100)]
+    monkeypatch.setattr(sizes, "LARGEST_GROUP", 400_000)
+    source = write_parquet(tmp_path / "r.parquet", rows)
+    run = rollsift("run", "--rollouts", source, "--k", "all", status=2)
+    assert fetched
+    assert f"share one key, such as row 1 of {source}" in run.err
+
+
+def test_a_large_integer_in_a_chat_is_not_rounded(both_ways, tmp_path):
+    for file, numbers in enumerate([[0.5], [1, 2**60 + 1]]):
+        chats = [[{"role": "user", "content": "q", "id": number}] for number in numbers]
+        rows = [{"prompt": chat, "response": PADDING, "score": 1} for chat in chats]
+        write_parquet(tmp_path / f"{file}.parquet", rows)
+    run = both_ways(tmp_path / "*.parquet", "--keep_order")
+    assert [row["prompt"][0]["id"] for row in run.data] == ["0.5", "1", "1152921504606846977"]
+
+
+def test_generated_images_do_not_tell_prompts_apart(both_ways, tmp_path):
+    rows = [{"prompt_id": n, "prompt": PADDING, "images": f"{n}.png", "score": 1} for n in range(2)]
+    run = both_ways(write_parquet(tmp_path / "r.parquet", rows), "--response_field", "images")
+    assert "in more than one group: 1 of 1 distinct" in run.err
 
 
 @pytest.mark.parametrize(

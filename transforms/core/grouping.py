@@ -31,13 +31,13 @@ def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
     key = by_id = keys.composite(batch.num_rows, [("id", ids)])
     if ids.null_count or not batch.num_rows:
         # Rollouts that lack an id are told apart by their prompts, not lumped together.
-        key = keys.extend(keys.key_of(prompts_of(batch)), _present(batch, *fields.MEDIA))
+        key = keys.extend(keys.key_of(prompts_of(batch)), present(batch, *fields.MEDIA))
         if ids.null_count < len(ids):
             key = pc.if_else(ids.is_null(), key, by_id)
-    return keys.extend(key, _present(batch, "step"))
+    return keys.extend(key, present(batch, "step"))
 
 
-def _present(batch: pa.RecordBatch, *names: str) -> list[tuple[str, pa.Array]]:
+def present(batch: pa.RecordBatch, *names: str) -> list[tuple[str, pa.Array]]:
     """Files may spell a name differently, and each then fills its own column."""
     # Generated images may be the response, under that name.
     others = [field for field in batch.schema if field.name != columns.RESPONSE]

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.transforms.core import columns, keys, kinds
+from rollsift.transforms.core import columns, fields, keys, kinds
 from rollsift.transforms.core.grouping import group_keys
 from rollsift.transforms.core.ledger import Outcome
 from rollsift.transforms.core.settings import GroupSettings
@@ -14,6 +14,12 @@ TEXTS = (columns.PROMPT, columns.RESPONSE)
 def can_stand_in(schema: pa.Schema) -> bool:
     prompt, response = (schema.field(name).type for name in TEXTS)
     return kinds.is_text(response) and (kinds.is_text(prompt) or kinds.is_messages(prompt))
+
+
+def is_left_empty(schema: pa.Schema, name: str) -> bool:
+    """Whether a flag that names this column would find nothing in it."""
+    empty = [*map(schema.field, TEXTS), pa.field(columns.ROLLOUT_ID, pa.null())]
+    return bool(fields.find(empty, name))
 
 
 def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:

@@ -55,53 +55,54 @@ def plan_errands(
 
 
 def reread(errand: Errand) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
-    """For each block, its kept rows with their text, and all the rollouts that were read again."""
+    """Piece by piece: kept rows with their text, and all the rollouts that were read for them."""
     part, last, spans = errand.part, errand.before, deque(errand.spans)
-    rows = spans.popleft().load_sorted()
-    nothing = columns.empty_batch(_found_schema(part))
-    yield _filled(rows[:0], nothing, errand), nothing  # the writer needs the columns in any case
+    rows = spans.popleft().load_sorted([columns.ITEM])
+    # These may be wider than was planned, if the first read met values that needed it.
+    schema = pa.schema(map(rows.schema.field, (columns.POSITION, columns.ITEM, *TEXTS)))
+    yield rows[:0], columns.empty_batch(schema)  # the writer needs the columns in any case
     blocks = part.reader.read(part.start, part.end, sizes.BLOCK)
     while len(rows) or spans or (errand.shown > last).any():
         if (block := next(blocks, None)) is None:
             raise _changed(part)
-        places = (last + 1 + block.good_indexes()).astype(np.uint64)
+        at = (last + 1 + block.good_indexes()).astype(np.uint64)
         last += block.records
         while spans and spans[0].low <= last:
-            rows = pa.concat_batches([rows, spans.popleft().load_sorted()])
-        positions = rows[columns.POSITION].to_numpy()
-        count = int(positions.searchsorted(np.uint64(last), "right"))
-        wanted = np.isin(places, np.append(positions[:count], errand.shown))
+            rows = pa.concat_batches([rows, spans.popleft().load_sorted([columns.ITEM])])
+        count = int(rows[columns.POSITION].to_numpy().searchsorted(np.uint64(last), "right"))
+        due, rows = rows[:count], rows[count:]
+        wanted = np.isin(at, np.append(due[columns.POSITION].to_numpy(), errand.shown))
         if count or wanted.any():
-            found = _shaped(placed(block.batch.filter(wanted), places[wanted]), part)
-            yield _filled(rows[:count], found, errand), found
-        rows = rows[count:]
+            records = placed(block.batch.filter(wanted), at[wanted])
+            yield from _fill(due, records, schema, errand)
     if part.reader.file.place.version() != errand.version:
         raise _changed(part)
     MONITOR.advance("fetching", part.bytes)
 
 
-def _found_schema(part: FileRange) -> pa.Schema:
-    return pa.schema(map(part.schema.field, (columns.POSITION, columns.ITEM, *TEXTS)))
+def _fill(
+    rows: pa.RecordBatch, records: pa.RecordBatch, schema: pa.Schema, errand: Errand
+) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+    """Records with lists of responses come in pieces, which together may not fit in memory."""
 
-
-def _shaped(records: pa.RecordBatch, part: FileRange) -> pa.RecordBatch:
-    schema = _found_schema(part)
-    made = (schemas.conform(each.kept, schema) for each in shape(records, part.layout, part.reader))
-    return columns.one_batch(pa.Table.from_batches(made, schema))
-
-
-def _filled(rows: pa.RecordBatch, found: pa.RecordBatch, errand: Errand) -> pa.RecordBatch:
     def places(batch: pa.RecordBatch) -> np.ndarray:
         row = batch[columns.POSITION].to_numpy() - np.uint64(errand.before)
         return row.astype(np.int64) << 31 | batch[columns.ITEM].to_numpy()
 
-    if not np.array_equal(places(rows), places(found)):
-        found = found.take(pc.index_in(places(rows), pa.array(places(found))))
-    if not pc.binary_length(found[columns.RESPONSE]).equals(rows[columns.RESPONSE_BYTES]):
+    for piece in shape(records, errand.part.layout, errand.part.reader):
+        found = schemas.conform(piece.kept, schema)
+        there, wanted = places(found), places(rows)
+        count = int(wanted.searchsorted(there.max(initial=0), "right"))
+        filled, rows, texts = rows[:count], rows[count:], found
+        if not np.array_equal(wanted[:count], there):
+            texts = found.take(pc.index_in(wanted[:count], pa.array(there)))
+        if not pc.binary_length(texts[columns.RESPONSE]).equals(filled[columns.RESPONSE_BYTES]):
+            raise _changed(errand.part)
+        for name in TEXTS:
+            filled = columns.replace(filled, name, texts[name])
+        yield filled, found
+    if len(rows):
         raise _changed(errand.part)
-    for name in TEXTS:
-        rows = columns.replace(rows, name, found[name])
-    return columns.without(rows, columns.RESPONSE_BYTES)
 
 
 def _changed(part: FileRange) -> RunError:

@@ -39,7 +39,7 @@ class Shard(NamedTuple):
 
 
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
-    if _is_scattered(batch.schema):  # and was surveyed before that
+    if is_scattered(batch.schema):  # and was surveyed before that
         return Outcome(batch)
     outcome = Outcome(columns.without(batch, columns.GROUP_ROW), tally=survey_types(batch))
     if is_grouped(batch.schema):
@@ -49,7 +49,7 @@ def survey_kept(batch: pa.RecordBatch) -> Outcome:
     return outcome
 
 
-def _is_scattered(schema: pa.Schema) -> bool:
+def is_scattered(schema: pa.Schema) -> bool:
     return columns.WRITE_ORDER in schema.names
 
 
@@ -74,7 +74,7 @@ def input_order(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
-    if _is_scattered(batch.schema):
+    if is_scattered(batch.schema):
         return batch[columns.WRITE_ORDER].to_numpy()
     if not is_grouped(batch.schema):
         return draw_order(batch)
@@ -117,7 +117,7 @@ def write_shard(shard: Shard, folder: Place) -> Outcome:
         nonlocal rows
         for span in shard.spans:
             MONITOR.check()
-            then_by = _GROUP_AND_ROW if _is_scattered(span.schema) else [columns.FIRST_ITEM]
+            then_by = _GROUP_AND_ROW if is_scattered(span.schema) else [columns.FIRST_ITEM]
             batch = shard.publish(span.load_sorted(then_by))
             rows += batch.num_rows
             yield batch

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.transforms.core import columns, fields, keys
-from rollsift.transforms.core.grouping import prompts_of
+from rollsift.transforms.core.grouping import present, prompts_of
 from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.reporting import texts
@@ -101,12 +101,9 @@ def record_repeats(
         if len(distinct) > limit:
             near = upper <= distinct[limit - 1]
             rows, upper, is_sample = rows[near], upper[near], True
-    # With other images, or at another step of training, the same text is another prompt.
-    beside = [
-        (n, f.name) for n in (*fields.MEDIA, "step") for f in batch.schema if fields.find([f], n)
-    ]
-    key = keys.key_of(prompts.take(rows))
-    hashes = keys.hashes_of(keys.extend(key, [(n, batch[own].take(rows)) for n, own in beside]))
+    # With other media, or at another step of training, the same text is another prompt.
+    beside = [(name, own.take(rows)) for name, own in present(batch, *fields.MEDIA, "step")]
+    hashes = keys.hashes_of(keys.extend(keys.key_of(prompts.take(rows)), beside))
     if upper is not None:
         hashes = upper << _HASH_BITS | hashes >> (np.uint64(64) - _HASH_BITS)
     low, high = np.full(len(rows), _NO_GOLD, np.uint32), np.zeros(len(rows), np.uint32)
