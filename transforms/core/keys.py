@@ -1,6 +1,7 @@
 """Keys that are equal exactly when values are, and hashes that are the same in every process."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -74,15 +75,20 @@ def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
 def hashes_of(keys: pa.Array) -> np.ndarray:
     if keys.type == _DIGEST:
         return np.frombuffer(_bytes_of(keys), np.uint64)[::2].copy()
-    values = keys.cast(_KEY).fill_null(_NULL).to_numpy(zero_copy_only=False)
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, values), np.uint64, len(values))
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, _each(keys)), np.uint64, len(keys))
+
+
+def _each(keys: pa.Array) -> Iterator[bytes]:
+    """A few at a time stay in the cache, and reuse their memory."""
+    keys = keys.cast(_KEY).fill_null(_NULL)
+    pieces = (keys[start : start + 1024] for start in range(0, len(keys), 1024))
+    return chain.from_iterable(piece.to_numpy(zero_copy_only=False) for piece in pieces)
 
 
 def digests_of(keys: pa.Array) -> pa.Array:
     if keys.type == _DIGEST:
         return keys
-    values = keys.fill_null(_NULL).to_numpy(zero_copy_only=False)
-    joined = b"".join(map(xxhash.xxh3_128_digest, values))
+    joined = b"".join(map(xxhash.xxh3_128_digest, _each(keys)))
     return pa.Array.from_buffers(_DIGEST, len(keys), [None, pa.py_buffer(joined)])
 
 

@@ -53,14 +53,16 @@ class ParquetReader(Reader):
         return list(pairwise(self._cuts))
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
-        if start == end:
-            return
-        rows = partial(self._rows, block_bytes, _MOST_ROWS)
-        with self._open() as parquet:
-            for batch in map(self._as_planned, _batches(parquet, range(start, end), rows)):
-                if faults := _faults(batch):
-                    batch = batch.take(np.delete(np.arange(batch.num_rows), list(faults)))
-                yield Block(batch, faults)
+        for batch in self.read_unchecked(start, end, block_bytes):
+            if faults := _faults(batch):
+                batch = batch.take(np.delete(np.arange(batch.num_rows), list(faults)))
+            yield Block(batch, faults)
+
+    def read_unchecked(self, start: int, end: int, block_bytes: int) -> Iterator[pa.RecordBatch]:
+        if start < end:
+            rows = partial(self._rows, block_bytes, _MOST_ROWS)
+            with self._open() as parquet:
+                yield from map(self._as_planned, _batches(parquet, range(start, end), rows))
 
     def _rows(self, block_bytes: int, most: int, group: pq.RowGroupMetaData) -> int:
         """How many rows of a row group to read at once."""

@@ -17,6 +17,7 @@ from rollsift.transforms.core.reasons import Kind
 from rollsift.transforms.core.stand_ins import TEXTS, can_stand_in
 from rollsift.transforms.core.tally import Tally
 from rollsift.transforms.formats.parking import Parked, Span, bucket_keys
+from rollsift.transforms.formats.parquet_reader import ParquetReader
 from rollsift.transforms.formats.plan import FileRange, SourcePlan
 from rollsift.transforms.formats.shaping import shape
 
@@ -61,19 +62,20 @@ def reread(errand: Errand) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
     # These may be wider than was planned, if the first read met values that needed it.
     schema = pa.schema(map(rows.schema.field, (columns.POSITION, columns.ITEM, *TEXTS)))
     yield rows[:0], columns.empty_batch(schema)  # the writer needs the columns in any case
-    blocks = part.reader.read(part.start, part.end, sizes.BLOCK)
+    assert isinstance(part.reader, ParquetReader)
+    blocks = part.reader.read_unchecked(part.start, part.end, sizes.BLOCK)
     while len(rows) or spans or (errand.shown > last).any():
         if (block := next(blocks, None)) is None:
             raise _changed(part)
-        at = (last + 1 + block.good_indexes()).astype(np.uint64)
-        last += block.records
+        at = np.arange(last + 1, last + 1 + len(block), dtype=np.uint64)
+        last += len(block)
         while spans and spans[0].low <= last:
             rows = pa.concat_batches([rows, spans.popleft().load_sorted([columns.ITEM])])
         count = int(rows[columns.POSITION].to_numpy().searchsorted(np.uint64(last), "right"))
         due, rows = rows[:count], rows[count:]
         wanted = np.isin(at, np.append(due[columns.POSITION].to_numpy(), errand.shown))
         if count or wanted.any():
-            records = placed(block.batch.filter(wanted), at[wanted])
+            records = placed(block.filter(wanted), at[wanted])
             yield from _fill(due, records, schema, errand)
     if part.reader.file.place.version() != errand.version:
         raise _changed(part)
