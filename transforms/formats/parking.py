@@ -244,9 +244,9 @@ def cut(lanes: Sequence[Parked], parts: int, least_row: int = 0) -> list[tuple[i
 
 
 def bucket_keys(lanes: Sequence[Parked]) -> list[tuple[int, int]]:
-    total = sum(int(lane.chunks(_LEAST_ROW)[1].sum()) for lane in lanes)
-    size = min(sizes.BUCKET, max(sizes.SMALL_BUCKET, total // _ENOUGH_BUCKETS))
-    keys = cut(lanes, max(1, -(-total // size)), _LEAST_ROW)
+    stored, needed = (sum(int(x.chunks(row)[1].sum()) for x in lanes) for row in (0, _LEAST_ROW))
+    to_share = min(_ENOUGH_BUCKETS, -(-stored // sizes.SMALL_BUCKET))
+    keys = cut(lanes, max(1, to_share, -(-needed // sizes.BUCKET)), _LEAST_ROW)
     return [(low, high) for low, high in keys if low <= high]
 
 
