@@ -49,18 +49,18 @@ def main() -> None:
         print(f"| {job} | {ours:.1f} | {against} | {theirs:.1f} | {ratio} |", flush=True)
 
     with scratch() as folder:
-        count = int(100_000 * scale)
-        ours, _ = score(folder, count, "one_ms")
-        # The difference of two lengths leaves the loop's start out of its rate.
-        short, long = (peer(folder, n, "loop", "one_ms") for n in (count // 100, count // 10))
-        best = (long - short) / 0.09 / cores()
-        show(
-            f"{count:,} calls of 1 ms",
-            ours,
-            "a loop's rate on every core",
-            best,
-            f"{best / ours:.0%} of its rate",
-        )
+        for count in (int(100_000 * scale), int(300_000 * scale)):
+            ours, _ = score(folder, count, "one_ms")
+            # The difference of two lengths leaves the loop's start out of its rate.
+            short, long = (peer(folder, n, "loop", "one_ms") for n in (count // 100, count // 10))
+            best = (long - short) / 0.09 / cores()
+            show(
+                f"{count:,} calls of 1 ms",
+                ours,
+                "a loop's rate on every core",
+                best,
+                f"{best / ours:.0%} of its rate",
+            )
 
         count = int(500_000 * scale)
         (ours, _), theirs = score(folder, count, "nothing"), peer(folder, count, "pool", "nothing")

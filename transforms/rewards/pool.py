@@ -134,7 +134,10 @@ class _Tender(threading.Thread):
                 return self._pool.give_back(job, rows, job.divide)
             if _is_to_blame(mishap, len(results), process):
                 job.record(rows[:1], [Result(failure=mishap.failure, seconds=mishap.seconds)])
-                rows = rows[1:]
+                # More such calls may follow, and one process must not be left with them all.
+                if rows := rows[1:]:
+                    self._portions[job.reward] = 1
+                    return self._pool.give_back(job, rows, job.put_back)
 
     def _resize(self, job: Job, rows: int, seconds: float) -> None:
         aim, most = _PORTIONS[job.takes]
