@@ -13,7 +13,7 @@ from tests.support import ROOT
     ("command", "lines"),
     [
         ("jobs --csv_gb 0.01 --rollouts 4000 --repeats 1", 4 * 6),
-        ("scoring --scale 0.003", 7),
+        ("scoring --scale 0.003", 8),
         ("shapes --scale 0.003", 7),
     ],
 )
