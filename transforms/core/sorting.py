@@ -5,11 +5,11 @@ import numpy as np
 
 def order_by(*keys: np.ndarray) -> np.ndarray:
     """The order of the rows by the first key, then by the next, and at last as they stand."""
-    order = None
     if (keys[0][:-1] < keys[0][1:]).all():
         return np.arange(len(keys[0]))
+    order = None
     for key in reversed(keys):
-        if len(key) and (key != key[0]).any():
+        if (key != key[0]).any():
             order = _order(key) if order is None else order[_order(key[order])]
     return np.arange(len(keys[0])) if order is None else order
 

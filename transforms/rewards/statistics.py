@@ -10,6 +10,7 @@ from rollsift.transforms.core import columns, positions, schemas
 from rollsift.transforms.core.by_source import BySource, rank_sources
 from rollsift.transforms.core.moments import Moments
 from rollsift.transforms.core.segments import Groups, Stats, top_means
+from rollsift.transforms.core.sorting import order_by
 from rollsift.transforms.core.tally import Earliest, Tally
 from rollsift.transforms.rewards.budget import FAILURE
 from rollsift.transforms.rewards.scores import Scores
@@ -71,7 +72,7 @@ def record_total(tally: Tally, kept: pa.RecordBatch) -> None:
 
 def record_samples(tally: Tally, kept: pa.RecordBatch, count: int) -> None:
     position, item = (kept[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
-    order = np.lexsort((item, position))
+    order = order_by(position, item)
     codes, sources = rank_sources(columns.optional(kept, columns.DATA_SOURCE))
     for code, source in enumerate(sources.to_pylist()):
         samples = [
