@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rollsift import __version__
 from rollsift.errors import UserError
 from rollsift.pipelines.job import RUN, Job, flags_of
 from rollsift.transforms.formats.saved_work import SavedWork
@@ -23,7 +22,7 @@ def describe(job: Job, files: list[SourceFile], code: Mapping[str, str]) -> dict
     flags = {f"--{name}": value for name, value in job.config().items() if name not in _FREE}
     described = {
         "overwrite": job.write.overwrite,
-        "flags": {"rollsift's version": __version__, **flags},
+        "flags": flags,
         "inputs": [[str(file), file.size, file.place.version()] for file in files],
         "code": code,
     }

@@ -1,3 +1,3 @@
 """Turns prompts and model rollouts into RL training data."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
