@@ -7,6 +7,10 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 NESTED = find_packages(str(ROOT), include=["pipelines*", "transforms*"])
+# A checkout also reaches those two through links, which a source archive does not hold.
+LIBRARY = find_packages(
+    str(ROOT), include=["rollsift*"], exclude=[f"rollsift.{name}" for name in NESTED]
+)
 
 
 def lines_of(name: str) -> list[str]:
@@ -21,7 +25,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11",
-    packages=["rollsift", "rollsift.trainer", *(f"rollsift.{name}" for name in NESTED)],
+    packages=[*LIBRARY, *(f"rollsift.{name}" for name in NESTED)],
     package_dir={
         "rollsift": "rollsift",
         "rollsift.pipelines": "pipelines",

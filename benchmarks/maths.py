@@ -22,9 +22,9 @@ import math_verify
 from math_verify import parser
 from sympy.core.cache import clear_cache
 
-from rollsift.transforms.rewards.maths import gold, handover
-from rollsift.transforms.rewards.maths.finding import final_answer
-from rollsift.transforms.rewards.maths.grader import grade
+from rollsift.rewards.maths import gold, handover
+from rollsift.rewards.maths.finding import final_answer
+from rollsift.rewards.maths.grader import grade
 
 
 class Row(NamedTuple):

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.data import GROUP_SIZE
 from benchmarks.measure import rollsift, scratch, seconds_of
-from rollsift.transforms.rewards.machine import cores
+from rollsift.machine import cores
 
 _REWARDS = Path(__file__).with_name("rewards.py")
 _TIMEOUT, _HANGS, _SLOW_CALL = 3, 0.01, 0.1

@@ -19,8 +19,8 @@ import torch
 
 from benchmarks import data
 from benchmarks.measure import measure
+from rollsift.groups.kernel import top_bottom_mask
 from rollsift.trainer import PromptDataset, PromptTracker, select_top_bottom
-from rollsift.transforms.core.kernel import top_bottom_mask
 
 _BOUNDS = {"min_clarity": data.MIN_CLARITY, "min_aesthetic": data.MIN_AESTHETIC}
 _BATCH, _K, _PROMPT_TOKENS = 32, 2, 64

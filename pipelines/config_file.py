@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from rollsift.errors import UserError
-from rollsift.transforms.core.options import check
+from rollsift.settings.flags import check
 
 
 def read_config(path: str) -> dict[str, list[str]]:

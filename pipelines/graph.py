@@ -5,6 +5,8 @@ from functools import partial
 
 import apache_beam as beam
 
+from rollsift.curation.sampling import own_group_keys
+from rollsift.generation.generator import Generator
 from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.pipelines.parts import Parts
 from rollsift.transforms import (
@@ -16,12 +18,10 @@ from rollsift.transforms import (
     Rows,
     SelectTopBottomK,
 )
-from rollsift.transforms.core.drawing import own_group_keys
 from rollsift.transforms.encode import ArrangePrompts
+from rollsift.transforms.engine.late_text import FetchText, LeaveText
 from rollsift.transforms.export import ExportPrompts, ExportRollouts
 from rollsift.transforms.generate import GenerateGroups
-from rollsift.transforms.generation.generator import Generator
-from rollsift.transforms.late_text import FetchText, LeaveText
 from rollsift.transforms.refill import SampleInRounds
 from rollsift.transforms.survey import SurveyRollouts
 

@@ -4,6 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from rollsift.redaction import SECRET_NAME, redact
+from rollsift.settings.flags import Flag, check, flag
+from rollsift.settings.output import ExportSettings
 from rollsift.transforms import (
     AdvantageSettings,
     FilterSettings,
@@ -15,9 +18,6 @@ from rollsift.transforms import (
     SelectSettings,
     WriteSettings,
 )
-from rollsift.transforms.core.export_settings import ExportSettings
-from rollsift.transforms.core.options import Flag, check, flag
-from rollsift.transforms.core.redaction import SECRET_NAME, redact
 
 RUN, PROMPTS = "run", "prompts"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"

@@ -12,31 +12,32 @@ import psutil
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from rollsift.errors import RunError, UserError
+from rollsift.machine import choose_device
+from rollsift.output.folder import OutputFolder
 from rollsift.pipelines import graph
-from rollsift.pipelines.beam_options import (
+from rollsift.pipelines.job import PROMPTS, Job
+from rollsift.pipelines.lease import Lease
+from rollsift.pipelines.progress import Progress
+from rollsift.pipelines.resuming import describe, resume_or_begin
+from rollsift.pipelines.runners.failures import explain, says_ended
+from rollsift.pipelines.runners.options import (
     beam_options,
     is_dry_run,
     is_local,
     prepare_for_cluster,
     saved_as,
 )
-from rollsift.pipelines.failures import explain, says_ended
-from rollsift.pipelines.job import PROMPTS, Job
-from rollsift.pipelines.lease import Lease
-from rollsift.pipelines.progress import Progress
-from rollsift.pipelines.resuming import describe, resume_or_begin
-from rollsift.pipelines.submission import Submission
-from rollsift.transforms.cluster import FLINK, Workers
-from rollsift.transforms.core.devices import choose_device
-from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.redaction import redact
-from rollsift.transforms.formats.output_folder import OutputFolder, read_manifest
-from rollsift.transforms.formats.saved_work import SavedWork
-from rollsift.transforms.formats.sources import entries_of
-from rollsift.transforms.formats.storage import Place
-from rollsift.transforms.rewards import pools
-from rollsift.transforms.rewards.budget import is_over_budget
-from rollsift.transforms.rewards.spec import models_of, servers_of
+from rollsift.pipelines.runners.submission import Submission
+from rollsift.readers.sources import entries_of
+from rollsift.redaction import redact
+from rollsift.rewards.budget import is_over_budget
+from rollsift.rewards.pool import shared
+from rollsift.rewards.reward import models_of, servers_of
+from rollsift.run_state import MONITOR
+from rollsift.storage.manifest_file import read_manifest
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.saved_work import SavedWork
+from rollsift.transforms.engine.cluster import FLINK, Workers
 
 _POLL = 0.2
 _TIME_TO_STOP = 5.0
@@ -145,7 +146,7 @@ def _finish_cleaning_up(job: Job) -> dict[str, Any] | None:
 
 
 def _submit(
-    pipeline: beam.Pipeline, job: Submission, work: Place, lease: Lease, stderr: TextIO
+    pipeline: beam.Pipeline, job: Submission, work: StoragePath, lease: Lease, stderr: TextIO
 ) -> None:
     """Watches a job that does not need this process, and leaves it alone until it has ended."""
     job.note_in(work)
@@ -213,7 +214,7 @@ def _run(pipeline: beam.Pipeline, progress: Progress, lease: Lease, local: bool)
             with contextlib.suppress(Exception):  # its job server may be gone already
                 submitted.cancel()
         with contextlib.suppress(OSError):  # saving the last scores, perhaps to a full disk
-            pools.stop_all()
+            shared.stop_all()
         _end_children(others)
         MONITOR.wait_until_idle(_TIME_TO_STOP)
         if ended.wait(_TIME_TO_STOP):

@@ -14,9 +14,9 @@ import psutil
 import xxhash
 
 from rollsift.errors import UserError
-from rollsift.pipelines.submission import check_ended
-from rollsift.transforms.formats.output_folder import OutputFolder
-from rollsift.transforms.formats.storage import Place
+from rollsift.output.folder import OutputFolder
+from rollsift.pipelines.runners.submission import check_ended
+from rollsift.storage.paths import StoragePath
 
 _RENEWAL, _EXPIRY = 20, 90  # seconds; they matter only between machines
 _NAME = re.compile(r"lease-(?P<machine>\w+)-(?P<pid>\d+)-(?P<born>\d+)-(?P<renewed>\d+)")
@@ -25,7 +25,7 @@ _NAME = re.compile(r"lease-(?P<machine>\w+)-(?P<pid>\d+)-(?P<born>\d+)-(?P<renew
 class Lease:
     def __init__(self, folder: OutputFolder) -> None:
         self._folder = folder
-        self._file: Place | None = None
+        self._file: StoragePath | None = None
         self._renewed = 0.0
 
     def take(self) -> None:

@@ -2,8 +2,20 @@
 
 from dataclasses import replace
 
+from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.data import columns
 from rollsift.errors import UserError
+from rollsift.groups.text_digests import is_left_empty
+from rollsift.output.exports.choosing import Context
+from rollsift.output.folder import OutputFolder
 from rollsift.pipelines.job import Job
+from rollsift.readers.plan import SourcePlan
+from rollsift.readers.rereading import is_worth_rereading
+from rollsift.readers.sources import entries_of
+from rollsift.rewards.reward import Form
+from rollsift.run_state import MONITOR
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.saved_work import SavedWork
 from rollsift.transforms import (
     GenerateSettings,
     ReadKoalaPrompts,
@@ -12,18 +24,6 @@ from rollsift.transforms import (
     ScoreSettings,
     WriteShards,
 )
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.stand_ins import is_left_empty
-from rollsift.transforms.core.tokenizer import load_tokenizer
-from rollsift.transforms.exports.choosing import Context
-from rollsift.transforms.formats.output_folder import OutputFolder
-from rollsift.transforms.formats.plan import SourcePlan
-from rollsift.transforms.formats.rereading import is_worth_rereading
-from rollsift.transforms.formats.saved_work import SavedWork
-from rollsift.transforms.formats.sources import entries_of
-from rollsift.transforms.formats.storage import Place
-from rollsift.transforms.rewards.spec import Form
 
 
 class Parts:
@@ -79,7 +79,7 @@ def _reads(job: Job, output: OutputFolder) -> list[ReadKoalaPrompts | ReadRollou
     named = ((ReadKoalaPrompts, job.files.prompts), (ReadRollouts, job.files.rollouts))
     sources = [(read, source) for read, source in named if source]
     output.check_not_a_source(
-        Place.of(entry) for _, source in sources for entry in entries_of(source)
+        StoragePath.of(entry) for _, source in sources for entry in entries_of(source)
     )
     settings = job.read
     if job.encode.tokenizer and settings.pad_token_id is None:

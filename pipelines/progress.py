@@ -3,7 +3,7 @@
 import time
 from typing import TextIO
 
-from rollsift.transforms.core.monitor import MONITOR
+from rollsift.run_state import MONITOR
 
 _CLEAR = "\r\x1b[K"
 _WIDTH = 24

@@ -6,8 +6,8 @@ from typing import Any
 
 from rollsift.errors import UserError
 from rollsift.pipelines.job import RUN, Job, flags_of
-from rollsift.transforms.formats.saved_work import SavedWork
-from rollsift.transforms.formats.sources import SourceFile
+from rollsift.readers.sources import SourceFile
+from rollsift.storage.saved_work import SavedWork
 
 # These cannot change a score or a rollout. The files that the sources name are compared one by one.
 _FREE = {

@@ -6,7 +6,7 @@ import pytest
 
 from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
-from rollsift.transforms.rewards.programs.grader import check_sandbox
+from rollsift.rewards.programs.grader import check_sandbox
 from tests.support import Run, write_jsonl
 
 # The tests already share the cores, and torch's threads spin while they wait for one.

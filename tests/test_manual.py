@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
+from tests.rewards.reward_server import serve
 from tests.support import ROOT, Run, blocks, datasets_offline
-from tests.transforms.rewards.reward_server import serve
 
 
 def marks(command):

@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from rollsift.transforms.core.prompt_settings import GenerateSettings, PromptSettings
-from rollsift.transforms.core.settings import (
+from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.settings.stages import (
     AdvantageSettings,
     FilterSettings,
     GroupSettings,
@@ -17,11 +17,11 @@ from rollsift.transforms.core.settings import (
 if TYPE_CHECKING:
     from rollsift.transforms.advantages import ComputeAdvantages
     from rollsift.transforms.encode import EncodePrompts
+    from rollsift.transforms.engine.rows import Rows
     from rollsift.transforms.filter_groups import DropUniformGroups
     from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
-    from rollsift.transforms.rows import Rows
     from rollsift.transforms.score import ScoreRollouts
     from rollsift.transforms.top_bottom_k import SelectTopBottomK
     from rollsift.transforms.write import WriteShards
@@ -35,7 +35,7 @@ _MODULES = {
     "GroupRolloutsByPrompt": "group",
     "ReadKoalaPrompts": "read",
     "ReadRollouts": "read",
-    "Rows": "rows",
+    "Rows": "engine.rows",
     "ScoreRollouts": "score",
     "SelectTopBottomK": "top_bottom_k",
     "WriteShards": "write",

@@ -4,12 +4,12 @@ from functools import partial
 
 import apache_beam as beam
 
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.advantages import add_advantages, measure, needs_whole_run
-from rollsift.transforms.core.settings import AdvantageSettings
-from rollsift.transforms.rows import Rows, Stage, apply, as_rows
-from rollsift.transforms.second_pass import second_pass
-from rollsift.transforms.shuffle import TempDir, temp_folder
+from rollsift.data import columns
+from rollsift.groups.advantages import add_advantages, measure, needs_whole_run
+from rollsift.settings.stages import AdvantageSettings
+from rollsift.transforms.engine.barrier import second_pass
+from rollsift.transforms.engine.rows import Rows, Stage, apply, as_rows
+from rollsift.transforms.engine.shuffle import TempDir, temp_folder
 
 
 class ComputeAdvantages(Stage):

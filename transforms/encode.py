@@ -6,19 +6,20 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
-from rollsift.transforms.core import drawing, keys
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.positions import Numbering
-from rollsift.transforms.core.prompt_settings import PromptSettings
-from rollsift.transforms.core.reasons import Kind
-from rollsift.transforms.core.tally import Tally
-from rollsift.transforms.formats.parking import Parked, buckets
-from rollsift.transforms.formats.storage import Place
-from rollsift.transforms.generation.prompts import check_tokenizer, encode_prompts
-from rollsift.transforms.rows import Rows, Stage, advance, apply, as_rows, rehearse
-from rollsift.transforms.second_pass import second_pass
-from rollsift.transforms.shuffle import TempDir, gather, park, temp_folder
-from rollsift.transforms.step import each, run_step
+from rollsift.curation import sampling
+from rollsift.curation.prompts import check_tokenizer, encode_prompts
+from rollsift.data import keys
+from rollsift.data.ledger import Outcome
+from rollsift.data.positions import Numbering
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
+from rollsift.settings.prompts import PromptSettings
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.spill import Spilled, buckets
+from rollsift.transforms.engine.barrier import second_pass
+from rollsift.transforms.engine.rows import Rows, Stage, advance, apply, as_rows, rehearse
+from rollsift.transforms.engine.shuffle import TempDir, gather, park, temp_folder
+from rollsift.transforms.engine.step import each, run_step
 
 _LANE = "prompts"
 
@@ -47,23 +48,23 @@ class EncodePrompts(Stage):
         if settings.dedupe or settings.shuffle:
             rows = rows | ArrangePrompts(
                 temp_folder(self._temp_dir),
-                drawing.text_keys if settings.dedupe else None,
+                sampling.text_keys if settings.dedupe else None,
                 settings.seed if settings.shuffle else None,
             )
         if not settings.num_prompts:
             return apply(rows, "Encode", encode) if settings.tokenizer else rows
-        new_draw = partial(drawing.Draw, settings.num_prompts, settings.max_resample_rounds)
+        new_draw = partial(sampling.Draw, settings.num_prompts, settings.max_resample_rounds)
 
         def take(tally: Tally) -> Iterator[Outcome]:
             draw = new_draw()
-            for (span,) in buckets([Parked(tally, _LANE)]):
+            for (span,) in buckets([Spilled(tally, _LANE)]):
                 batch, before = span.load_sorted(), draw.tried
                 yield from draw.take(batch, encode)
-                yield Outcome(rejected=drawing.not_needed(batch[draw.tried - before :]).rejected)
+                yield Outcome(rejected=sampling.not_needed(batch[draw.tried - before :]).rejected)
             draw.check_enough()
 
-        rows = apply(rows, "Shortlist", Outcome, partial(drawing.Shortlist, new_draw().limit))
-        parked, _ = park(rows.kept, "Park", temp_folder(self._temp_dir), _LANE, drawing.draw_order)
+        rows = apply(rows, "Shortlist", Outcome, partial(sampling.Shortlist, new_draw().limit))
+        parked, _ = park(rows.kept, "Park", temp_folder(self._temp_dir), _LANE, sampling.draw_order)
         taken = run_step(gather([parked], "Wait"), "Take", each(take))
         return advance(rows.accounts, taken, rehearse(rows, encode))
 
@@ -73,7 +74,7 @@ class ArrangePrompts(Stage):
 
     def __init__(
         self,
-        folder: Place,
+        folder: StoragePath,
         key: Callable[[pa.RecordBatch], pa.Array] | None,
         seed: int | None = None,
     ) -> None:
@@ -85,14 +86,14 @@ class ArrangePrompts(Stage):
 
         def arrange(batch: pa.RecordBatch, numbering: Numbering) -> Outcome:
             batch = numbering.settle(batch)
-            batch = batch if seed is None else drawing.shuffled(batch, seed)
-            return drawing.drop_duplicates(batch, key(batch)) if key else Outcome(batch)
+            batch = batch if seed is None else sampling.shuffled(batch, seed)
+            return sampling.drop_duplicates(batch, key(batch)) if key else Outcome(batch)
 
         return second_pass(
             rows,
             self._folder,
             lambda tally: tally.numbering(Kind.PROMPT),
             arrange,
-            (lambda batch: keys.hashes_of(key(batch))) if key else drawing.draw_order,
+            (lambda batch: keys.hashes_of(key(batch))) if key else sampling.draw_order,
             rekey=bool(key),
         )

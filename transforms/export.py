@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from rollsift.transforms.exports.accounts import export_batch, export_named, export_order
-from rollsift.transforms.exports.choosing import Context
-from rollsift.transforms.formats.output_folder import OutputFolder
-from rollsift.transforms.rows import Accounts, Rows, Stage, rehearse
-from rollsift.transforms.shuffle import park
+from rollsift.output.exports.accounts import export_batch, export_named, export_order
+from rollsift.output.exports.choosing import Context
+from rollsift.output.folder import OutputFolder
+from rollsift.transforms.engine.rows import Accounts, Rows, Stage, rehearse
+from rollsift.transforms.engine.shuffle import park
 
 
 class _Export(Stage):

@@ -4,12 +4,12 @@ from functools import partial
 
 import apache_beam as beam
 
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.filtering import drop_over_target, filter_groups, last_within_target
-from rollsift.transforms.core.settings import FilterSettings
-from rollsift.transforms.rows import Rows, Stage, apply, as_rows
-from rollsift.transforms.second_pass import second_pass
-from rollsift.transforms.shuffle import TempDir, temp_folder
+from rollsift.data import columns
+from rollsift.groups.filtering import drop_over_target, filter_groups, last_within_target
+from rollsift.settings.stages import FilterSettings
+from rollsift.transforms.engine.barrier import second_pass
+from rollsift.transforms.engine.rows import Rows, Stage, apply, as_rows
+from rollsift.transforms.engine.shuffle import TempDir, temp_folder
 
 
 class DropUniformGroups(Stage):

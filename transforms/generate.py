@@ -5,20 +5,20 @@ from collections.abc import Iterator
 import apache_beam as beam
 import pyarrow as pa
 
-from rollsift.transforms.accelerator import run_step_on
-from rollsift.transforms.core import drawing
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.prompt_settings import GenerateSettings
-from rollsift.transforms.core.reasons import Kind
-from rollsift.transforms.core.tally import Tally
+from rollsift.curation import sampling
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
+from rollsift.generation.generator import ACTIVITY, Generator
+from rollsift.run_state import MONITOR
+from rollsift.settings.prompts import GenerateSettings
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.spill import Span, Spilled, cut
 from rollsift.transforms.encode import ArrangePrompts
-from rollsift.transforms.formats.parking import Parked, Span, cut
-from rollsift.transforms.formats.storage import Place
-from rollsift.transforms.generation.generator import ACTIVITY, Generator
-from rollsift.transforms.rows import Accounts, Rows, Stage, advance, as_rows, rehearse
-from rollsift.transforms.shuffle import TempDir, gather, park, spread, temp_folder
-from rollsift.transforms.step import each
+from rollsift.transforms.engine.accelerator import run_step_on
+from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance, as_rows, rehearse
+from rollsift.transforms.engine.shuffle import TempDir, gather, park, spread, temp_folder
+from rollsift.transforms.engine.step import each
 
 _LANE = "prompts"
 _TASK = 1 << 18  # bytes of prompts; generating for them takes minutes
@@ -39,7 +39,7 @@ class GenerateRollouts(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         return (
             as_rows(rows, kind=Kind.PROMPT)
-            | ArrangePrompts(self._folder, drawing.own_group_keys)
+            | ArrangePrompts(self._folder, sampling.own_group_keys)
             | GenerateGroups(self._generator, self._folder)
         )
 
@@ -47,18 +47,18 @@ class GenerateRollouts(Stage):
 class GenerateGroups(Stage):
     """Takes arranged prompts, no two of which would share a group."""
 
-    def __init__(self, generator: Generator, folder: Place) -> None:
+    def __init__(self, generator: Generator, folder: StoragePath) -> None:
         super().__init__()
         self._generator, self._folder = generator, folder
 
     def expand(self, rows: Rows) -> Rows:
         def plan(tally: Tally) -> list[Span]:
-            parked = Parked(tally, _LANE)
+            parked = Spilled(tally, _LANE)
             spans = [parked.span(*keys) for keys in cut([parked], parked.bytes // _TASK + 1)]
             MONITOR.expect(ACTIVITY, len(spans))
             return spans
 
-        parked, _ = park(rows.kept, "Park", self._folder, _LANE, drawing.draw_order)
+        parked, _ = park(rows.kept, "Park", self._folder, _LANE, sampling.draw_order)
         tasks = spread(gather([parked], "Wait"), "Prompts", plan)
         return generate(tasks, "Generate", self._generator, rows, rows.accounts)
 

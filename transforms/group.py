@@ -8,20 +8,20 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from rollsift.data import columns
+from rollsift.data.keys import hashes_of
+from rollsift.data.ledger import Outcome
+from rollsift.data.positions import Numbering
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.grouping import group_keys, group_rollouts
-from rollsift.transforms.core.joining import join, join_keys, joins_by_id
-from rollsift.transforms.core.keys import hashes_of
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.positions import Numbering
-from rollsift.transforms.core.reasons import Kind
-from rollsift.transforms.core.settings import GroupSettings
-from rollsift.transforms.core.tally import Tally
-from rollsift.transforms.formats.parking import Parked, Span, buckets
-from rollsift.transforms.rows import Accounts, Rows, Stage, advance, as_rows, planned_schema
-from rollsift.transforms.shuffle import (
+from rollsift.groups.grouping import group_keys, group_rollouts
+from rollsift.groups.joining import join, join_keys, joins_by_id
+from rollsift.run_state import MONITOR
+from rollsift.settings.stages import GroupSettings
+from rollsift.storage.spill import Span, Spilled, buckets
+from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance, as_rows, planned_schema
+from rollsift.transforms.engine.shuffle import (
     TempDir,
     check_group_sizes,
     gather,
@@ -29,7 +29,7 @@ from rollsift.transforms.shuffle import (
     spread,
     temp_folder,
 )
-from rollsift.transforms.step import each, run_step
+from rollsift.transforms.engine.step import each, run_step
 
 
 class _Bucket(NamedTuple):
@@ -101,7 +101,7 @@ class GroupRolloutsByPrompt(Stage):
         def plan(tally: Tally) -> list[_Bucket]:
             MONITOR.expect("scoring", tally.read[Kind.ROLLOUT])
             whole = tally.numbering(Kind.ROLLOUT), tally.read[Kind.ROLLOUT]
-            waiting = [Parked(tally, lane).rekeyed(hashes, folder) for lane in lanes]
+            waiting = [Spilled(tally, lane).rekeyed(hashes, folder) for lane in lanes]
             for prompts in waiting[1:]:
                 waiting[0].to_be_joined_with(prompts)
             for kind, parked in zip(lanes, waiting, strict=True):

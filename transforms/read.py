@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import apache_beam as beam
 
-from rollsift.transforms.cluster import Workers
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.reasons import Kind
-from rollsift.transforms.core.settings import ReadSettings
-from rollsift.transforms.formats.plan import FileRange, SourcePlan, read_range
-from rollsift.transforms.formats.sources import Source
-from rollsift.transforms.rows import Accounts, Rows, Stage, advance
-from rollsift.transforms.shuffle import spread
-from rollsift.transforms.step import each, run_step
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.readers.plan import FileRange, SourcePlan, read_range
+from rollsift.readers.sources import Source
+from rollsift.settings.stages import ReadSettings
+from rollsift.transforms.engine.cluster import Workers
+from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance
+from rollsift.transforms.engine.shuffle import spread
+from rollsift.transforms.engine.step import each, run_step
 
 
 class _Read(Stage):

@@ -6,22 +6,22 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from rollsift.transforms.core import drawing
-from rollsift.transforms.core.grouping import group_hashes
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.prompt_settings import PromptSettings
-from rollsift.transforms.core.settings import FilterSettings
-from rollsift.transforms.core.tally import Tally
-from rollsift.transforms.formats.parking import Parked, Span, buckets
-from rollsift.transforms.formats.storage import Place
+from rollsift.curation import sampling
+from rollsift.curation.prompts import check_tokenizer
+from rollsift.data.ledger import Outcome
+from rollsift.data.tally import Tally
+from rollsift.generation import rounds
+from rollsift.generation.generator import ACTIVITY, Generator
+from rollsift.groups.grouping import group_hashes
+from rollsift.run_state import MONITOR
+from rollsift.settings.prompts import PromptSettings
+from rollsift.settings.stages import FilterSettings
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.spill import Span, Spilled, buckets
+from rollsift.transforms.engine.rows import Rows, Stage, advance, planned_schema, rehearse
+from rollsift.transforms.engine.shuffle import gather, park, spread
+from rollsift.transforms.engine.step import each, run_step
 from rollsift.transforms.generate import generate
-from rollsift.transforms.generation import rounds
-from rollsift.transforms.generation.generator import ACTIVITY, Generator
-from rollsift.transforms.generation.prompts import check_tokenizer
-from rollsift.transforms.rows import Rows, Stage, advance, planned_schema, rehearse
-from rollsift.transforms.shuffle import gather, park, spread
-from rollsift.transforms.step import each, run_step
 
 _PROMPTS, _SCORED = "prompts", "scored"
 _TASK = 128  # prompts
@@ -40,7 +40,7 @@ class SampleInRounds(Stage):
         encode: PromptSettings,
         score: Stage,
         passing: FilterSettings,
-        folder: Place,
+        folder: StoragePath,
     ) -> None:
         super().__init__()
         check_tokenizer(encode)
@@ -51,7 +51,7 @@ class SampleInRounds(Stage):
         generator, folder = self._generator, self._folder
         draws = _Draws(generator, self._encode, self._passing.target_groups or 0)
         rehearse(prompts, draws.encode)
-        waiting, _ = park(prompts.kept, "Park", folder, _PROMPTS, drawing.draw_order)
+        waiting, _ = park(prompts.kept, "Park", folder, _PROMPTS, sampling.draw_order)
         state, accounts = gather([waiting], "Wait"), prompts.accounts
         for number in range(1, generator.settings.max_rounds + 1):
             name = f"Round {number}"
@@ -76,7 +76,7 @@ class _Draws:
         rounds.check_metric(state)
         done = rounds.rounds_so_far(state, self._generate.num_generations)
         wanted = rounds.next_size(done, self._target, number == self._generate.max_rounds)
-        draw = drawing.Draw(wanted, self._encode.max_resample_rounds)
+        draw = sampling.Draw(wanted, self._encode.max_resample_rounds)
         valid, records = [], Outcome()
         for span in _untried(state) if wanted else ():
             for outcome in draw.take(span.load_sorted(), self.encode):
@@ -87,7 +87,7 @@ class _Draws:
         if not draw.tried and number > 1:
             return []
         # Even with no prompts, one batch has to carry the columns to the output.
-        valid = valid or [self.encode(Parked(state, _PROMPTS).span(1, 0).load_sorted()).kept]
+        valid = valid or [self.encode(Spilled(state, _PROMPTS).span(1, 0).load_sorted()).kept]
         drawn = pa.concat_batches(valid)
         parts = np.array_split(np.arange(drawn.num_rows), drawn.num_rows // self._task + 1)
         MONITOR.expect(ACTIVITY, round(MONITOR.done[ACTIVITY]) + len(parts))
@@ -99,14 +99,14 @@ class _Draws:
     def endings(self, state: Tally) -> Iterator[Callable[[], Outcome]]:
         done = rounds.rounds_so_far(state, self._generate.num_generations)
         yield partial(Outcome, tally=Tally(facts={(rounds.ROUND, one) for one in done}))
-        for (span,) in buckets([Parked(state, _SCORED)]):
+        for (span,) in buckets([Spilled(state, _SCORED)]):
             yield partial(_load, span)
         for span in _untried(state):
             yield partial(_count_unused, span)
 
 
 def _untried(state: Tally) -> list[Span]:
-    parked, first = Parked(state, _PROMPTS), rounds.first_untried(state)
+    parked, first = Spilled(state, _PROMPTS), rounds.first_untried(state)
     spans = (span for (span,) in buckets([parked]) if span.high >= first)
     return [parked.span(max(first, span.low), span.high) for span in spans]
 
@@ -116,4 +116,4 @@ def _load(span: Span) -> Outcome:
 
 
 def _count_unused(span: Span) -> Outcome:
-    return Outcome(rejected=drawing.not_needed(span.load_unsorted()).rejected)
+    return Outcome(rejected=sampling.not_needed(span.load_unsorted()).rejected)

@@ -5,16 +5,16 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
-from rollsift.transforms.accelerator import run_step_on
-from rollsift.transforms.cluster import Workers
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.options import check_choice
-from rollsift.transforms.core.settings import DEVICES, ScoreSettings
-from rollsift.transforms.rewards.score_plan import ScorePlan
-from rollsift.transforms.rewards.scorer import Scorer
-from rollsift.transforms.rewards.spec import models_of, servers_of
-from rollsift.transforms.rows import Rows, Stage, advance, as_rows, rehearse
+from rollsift.data import columns
+from rollsift.data.ledger import Outcome
+from rollsift.rewards.plan import ScorePlan
+from rollsift.rewards.reward import models_of, servers_of
+from rollsift.rewards.scoring import Scorer
+from rollsift.settings.flags import check_choice
+from rollsift.settings.stages import DEVICES, ScoreSettings
+from rollsift.transforms.engine.accelerator import run_step_on
+from rollsift.transforms.engine.cluster import Workers
+from rollsift.transforms.engine.rows import Rows, Stage, advance, as_rows, rehearse
 
 
 class ScoreRollouts(Stage):

@@ -1,7 +1,7 @@
 """Gathers the figures of the report."""
 
-from rollsift.transforms.reporting.surveys import survey_scored
-from rollsift.transforms.rows import Rows, Stage, apply
+from rollsift.report.surveys import survey_scored
+from rollsift.transforms.engine.rows import Rows, Stage, apply
 
 
 class SurveyRollouts(Stage):

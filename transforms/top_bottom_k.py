@@ -4,12 +4,12 @@ from functools import partial
 
 import apache_beam as beam
 
-from rollsift.transforms.accelerator import run_step_on
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.selection import select_rollouts
-from rollsift.transforms.core.settings import SelectSettings
-from rollsift.transforms.rows import Rows, Stage, advance, as_rows, rehearse
-from rollsift.transforms.step import each
+from rollsift.data import columns
+from rollsift.groups.selection import select_rollouts
+from rollsift.settings.stages import SelectSettings
+from rollsift.transforms.engine.accelerator import run_step_on
+from rollsift.transforms.engine.rows import Rows, Stage, advance, as_rows, rehearse
+from rollsift.transforms.engine.step import each
 
 
 class SelectTopBottomK(Stage):

@@ -8,24 +8,24 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.core.monitor import MONITOR
-from rollsift.transforms.core.reasons import Kind
-from rollsift.transforms.core.settings import WriteSettings
-from rollsift.transforms.core.tally import Tally
-from rollsift.transforms.exports.accounts import exported, publish
-from rollsift.transforms.formats import shards
-from rollsift.transforms.formats.output_folder import DATA, GROUPS, REJECTS, OutputFolder
-from rollsift.transforms.formats.parking import Parked
-from rollsift.transforms.generation.rollouts import check_generation
-from rollsift.transforms.manifest import build_manifest
-from rollsift.transforms.reporting.page import render
-from rollsift.transforms.reporting.surveys import survey_kept_prompts, survey_ledger
-from rollsift.transforms.rewards.budget import check_budget
-from rollsift.transforms.rows import Rows, Stage, as_rows
-from rollsift.transforms.shuffle import check_group_sizes, gather, park, spread
-from rollsift.transforms.step import each, run_step
+from rollsift.data import columns
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
+from rollsift.generation.rollouts import check_generation
+from rollsift.output import shards
+from rollsift.output.exports.accounts import exported, publish
+from rollsift.output.folder import DATA, GROUPS, REJECTS, OutputFolder
+from rollsift.output.manifest import build_manifest
+from rollsift.report.page import render
+from rollsift.report.surveys import survey_kept_prompts, survey_ledger
+from rollsift.rewards.budget import check_budget
+from rollsift.run_state import MONITOR
+from rollsift.settings.stages import WriteSettings
+from rollsift.storage.spill import Spilled
+from rollsift.transforms.engine.rows import Rows, Stage, as_rows
+from rollsift.transforms.engine.shuffle import check_group_sizes, gather, park, spread
+from rollsift.transforms.engine.step import each, run_step
 
 # These wait in memory beside a bucket, and beside each other.
 _SHARE_OF_DATA, _SHARE_OF_A_LEDGER = 2, 4
@@ -73,7 +73,7 @@ class WriteShards(Stage):
         def plan(tally: Tally) -> list[shards.Shard]:
             check_generation(tally)
             check_budget(tally)
-            if shards.is_scattered((data := Parked(tally, DATA)).schema):
+            if shards.is_scattered((data := Spilled(tally, DATA)).schema):
                 check_group_sizes(data, Kind.ROLLOUT, tally)  # only now do they have their text
             return shards.plan_shards(tally, settings, dict.fromkeys(exported(tally), publish))
 

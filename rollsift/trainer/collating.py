@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from rollsift.data import columns
+from rollsift.data.chat import is_templated
 from rollsift.errors import UserError
+from rollsift.settings.flags import check
 from rollsift.trainer.tokenizing import Row, Tokens, check_rows, prompt_of
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.chat import is_templated
-from rollsift.transforms.core.options import check
 
 
 class PromptCollator:

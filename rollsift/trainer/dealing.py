@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rollsift.data import arrow_types, columns, schemas
+from rollsift.data.segments import Groups
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, kinds, schemas
-from rollsift.transforms.core.segments import Groups
 
 
 class Units:
@@ -34,7 +34,7 @@ class Units:
         return Units(self.rows_of(start, end), self.sizes[start:end])
 
     def take(self, chosen: np.ndarray) -> "Units":
-        unit, place = kinds.places_of(self.sizes[chosen])
+        unit, place = arrow_types.places_of(self.sizes[chosen])
         return Units(self.rows.take(self._edges[chosen][unit] + place), self.sizes[chosen])
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 import xxhash
 
-from rollsift.transforms.rewards.results import plain
+from rollsift.rewards.results import plain
 
 
 def identities(prompts: Any) -> list[int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import TypeVar
 
-from rollsift.transforms.core.options import check
+from rollsift.settings.flags import check
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
-from rollsift.transforms.core import sizes
-from rollsift.transforms.core.ledger import Outcome
-from rollsift.transforms.formats.plan import FileRange, read_range
-from rollsift.transforms.rewards import machine
+from rollsift import machine
+from rollsift.data import sizes
+from rollsift.data.ledger import Outcome
+from rollsift.readers.plan import FileRange, read_range
 
 _MOST_THREADS = 4
 

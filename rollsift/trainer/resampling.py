@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
+from rollsift.curation.encoding import fit
+from rollsift.curation.sampling import Attempts
+from rollsift.data.columns import PROMPT_IDS, PROMPT_LENGTH
+from rollsift.data.reasons import Reason
 from rollsift.errors import RunError
+from rollsift.settings.prompts import PromptSettings
 from rollsift.trainer.tokenizing import Row, Tokens, check_rows
-from rollsift.transforms.core.columns import PROMPT_IDS, PROMPT_LENGTH
-from rollsift.transforms.core.drawing import Attempts
-from rollsift.transforms.core.encoding import fit
-from rollsift.transforms.core.prompt_settings import PromptSettings
-from rollsift.transforms.core.reasons import Reason
 
 
 class Resampler:

@@ -11,17 +11,17 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
+from rollsift.data import arrow_types, columns, entries, ledger, schemas, token_ids
+from rollsift.data.ledger import Outcome, Sieve
+from rollsift.data.reasons import Kind, Reason
+from rollsift.readers.external_batches import take_in
+from rollsift.rewards.plan import ScorePlan
+from rollsift.rewards.pool import shared
+from rollsift.rewards.results import plain
+from rollsift.rewards.scoring import Scorer
+from rollsift.settings.flags import check, check_choice
+from rollsift.settings.stages import DEVICES, ScoreSettings
 from rollsift.trainer.identities import identities
-from rollsift.transforms.core import columns, entries, kinds, ledger, schemas, tokens
-from rollsift.transforms.core.adoption import adopt
-from rollsift.transforms.core.ledger import Outcome, Sieve
-from rollsift.transforms.core.options import check, check_choice
-from rollsift.transforms.core.reasons import Kind, Reason
-from rollsift.transforms.core.settings import DEVICES, ScoreSettings
-from rollsift.transforms.rewards import pools
-from rollsift.transforms.rewards.results import plain
-from rollsift.transforms.rewards.score_plan import ScorePlan
-from rollsift.transforms.rewards.scorer import Scorer
 
 Reward = str | Callable[..., Any]
 _OK = "ok"
@@ -44,7 +44,7 @@ class ScoringPool:
         self, reward: Reward | Sequence[Reward], *, device: str = "auto", **settings: Any
     ) -> None:
         check(
-            not any(f"{pools.__package__}.worker" in word for word in sys.orig_argv),
+            not any(f"{shared.__package__}.worker" in word for word in sys.orig_argv),
             "importing it starts a ScoringPool. Put that under `if __name__ == '__main__':`",
         )
         check_choice("device", device, DEVICES)
@@ -98,7 +98,7 @@ class ScoringPool:
             if not self._running:
                 # The seats of an earlier start may still be held by a loader's forked workers.
                 self._plan.run = uuid.uuid4().hex
-                pools.join(self._plan.run, self._plan.start_pools)
+                shared.join(self._plan.run, self._plan.start_pools)
                 self._running = True
             scorer = Scorer(self._plan)
             try:
@@ -113,7 +113,7 @@ class ScoringPool:
         with self._lock:
             if self._running:
                 self._running = False
-                pools.leave(self._plan.run, abandon)
+                shared.leave(self._plan.run, abandon)
 
 
 def _spec_of(function: Any) -> str:
@@ -145,12 +145,12 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
     batch = pa.record_batch({name: schemas.from_python(plain(v)) for name, v in lists.items()})
     said = batch[columns.RESPONSE].type
     check(
-        not kinds.is_list(said) or not kinds.is_text(said.value_type),
+        not arrow_types.is_list(said) or not arrow_types.is_text(said.value_type),
         "a response is text, messages or token ids, and these are lists of text. Flatten them",
     )
     order = np.argsort(group, kind="stable")
     batch = columns.put(batch, columns.GROUP_ID, pa.array(group).cast(pa.string())).take(order)
-    return tokens.with_response_length(adopt(batch, Kind.ROLLOUT, ()).kept, None), order
+    return token_ids.with_response_length(take_in(batch, Kind.ROLLOUT, ()).kept, None), order
 
 
 def _as_scores(batch: pa.RecordBatch, outcome: Outcome, order: np.ndarray) -> Scores:

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from rollsift.data import keys
 from rollsift.errors import UserError
-from rollsift.transforms.core import keys
-from rollsift.transforms.core.kernel import top_bottom_mask
-from rollsift.transforms.core.options import check
-from rollsift.transforms.core.settings import SelectSettings
+from rollsift.groups.kernel import top_bottom_mask
+from rollsift.settings.flags import check
+from rollsift.settings.stages import SelectSettings
 
 _IDS_AT_ONCE = 1 << 17
 

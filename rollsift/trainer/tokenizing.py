@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from rollsift.curation.encoding import Encoded, as_turns, brief, encode, templated
+from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.data import columns, fields
+from rollsift.data.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
 from rollsift.errors import UserError
-from rollsift.transforms.core import columns, fields
-from rollsift.transforms.core.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
-from rollsift.transforms.core.encoding import Encoded, as_turns, brief, encode, templated
-from rollsift.transforms.core.options import check
-from rollsift.transforms.core.tokenizer import load_tokenizer
-from rollsift.transforms.rewards.inputs import ID_COLUMNS
+from rollsift.rewards.inputs import ID_COLUMNS
+from rollsift.settings.flags import check
 
 Row = Mapping[str, Any]
 _ATTENTION = "attention_mask"

@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from rollsift.data import columns
+from rollsift.data.segments import Groups, Stats, top_means
 from rollsift.errors import UserError
+from rollsift.groups.advantages import Series, estimate
+from rollsift.rewards.results import LARGEST_SCORE
+from rollsift.settings.estimators import ESTIMATORS
+from rollsift.settings.flags import check
+from rollsift.settings.stages import AdvantageSettings
 from rollsift.trainer.identities import identities
-from rollsift.transforms.core import columns
-from rollsift.transforms.core.advantages import Series, estimate
-from rollsift.transforms.core.estimators import ESTIMATORS
-from rollsift.transforms.core.options import check
-from rollsift.transforms.core.segments import Groups, Stats, top_means
-from rollsift.transforms.core.settings import AdvantageSettings
-from rollsift.transforms.rewards.results import LARGEST_SCORE
 
 
 class PromptTracker:

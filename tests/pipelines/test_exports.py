@@ -8,8 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from rollsift.transforms.core import sizes
-from rollsift.transforms.core.export_settings import EXPORTS
+from rollsift.data import sizes
+from rollsift.settings.output import EXPORTS
+from tests.output.exports.batches import assistant, user
 from tests.support import (
     SHARED,
     column,
@@ -19,7 +20,6 @@ from tests.support import (
     write_parquet,
     write_reward,
 )
-from tests.transforms.exports.batches import assistant, user
 
 ALL = ("--export", ",".join(EXPORTS))
 
@@ -67,7 +67,7 @@ def test_what_the_columns_show_is_refused_before_any_work(run, rows, flags, word
 
 @pytest.mark.slow
 def test_a_reward_model_needs_a_threshold_before_any_work(run, tmp_path, tokenizer, monkeypatch):
-    from tests.transforms.rewards.test_models import save_decoder
+    from tests.rewards.test_models import save_decoder
 
     save_decoder(tmp_path / "rm", tokenizer)
     monkeypatch.setattr("rollsift.pipelines.launch._run", None)
@@ -183,7 +183,7 @@ def test_trls_trainers_take_a_step(run, tmp_path, tokenizer, form):
     import transformers
     import trl
 
-    from tests.transforms.rewards.test_models import save_decoder
+    from tests.rewards.test_models import save_decoder
 
     prompt, good, bad, tokens = FORMS[form]
     rows = [

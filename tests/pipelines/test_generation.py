@@ -15,9 +15,9 @@ from transformers import AutoTokenizer
 
 from rollsift.errors import UserError
 from rollsift.trainer import RolloutCollator, RolloutDataset
+from tests.generation.openai_server import serve
 from tests.pipelines.test_resuming import EAGER
 from tests.support import ROOT, blocks, column, write_jsonl
-from tests.transforms.generation.openai_server import serve
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

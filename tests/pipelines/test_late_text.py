@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from rollsift.transforms import late_text
-from rollsift.transforms.core import sizes
-from rollsift.transforms.formats import rereading
-from rollsift.transforms.reporting import samples
+from rollsift.data import sizes
+from rollsift.readers import rereading
+from rollsift.report import samples
+from rollsift.transforms.engine import late_text
 from tests.pipelines import test_properties as jobs
 from tests.support import column, scored, write_parquet, write_reward
 
@@ -22,9 +22,9 @@ def long(rows):
 @pytest.fixture
 def fetched(monkeypatch):
     """The blocks that were read a second time."""
-    errands = []
-    monkeypatch.setattr(rereading, "_fill", spy(rereading._fill, errands))
-    return errands
+    tasks = []
+    monkeypatch.setattr(rereading, "_fill", spy(rereading._fill, tasks))
+    return tasks
 
 
 def spy(function, calls):
@@ -153,7 +153,7 @@ def test_a_file_that_changes_between_the_reads_fails_the_run(
     rollsift, tmp_path, monkeypatch, change
 ):
     rows = long(scored(a=[0, 1]))
-    source, plan = write_parquet(tmp_path / "r.parquet", rows), late_text.plan_errands
+    source, plan = write_parquet(tmp_path / "r.parquet", rows), late_text.plan_fetches
     later = {
         "other words": rows[::-1],
         "other lengths": long(rows),
@@ -168,7 +168,7 @@ def test_a_file_that_changes_between_the_reads_fails_the_run(
         os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns + shift))
         return plan(*arguments)
 
-    monkeypatch.setattr(late_text, "plan_errands", rewrite_and_plan)
+    monkeypatch.setattr(late_text, "plan_fetches", rewrite_and_plan)
     run = rollsift("run", "--rollouts", source, status=1)
     assert f"{source} changed while it was being read" in run.err
     assert not (run.folder / "manifest.json").exists()

@@ -6,8 +6,8 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
+from rollsift.data import sizes
 from rollsift.pipelines.cli import main
-from rollsift.transforms.core import sizes
 from tests.pipelines.s3_server import serve
 from tests.support import column, scored, write_parquet, write_reward
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollsift.transforms.core import sizes
+from rollsift.data import sizes
 from tests.support import column, write_jsonl
 
 

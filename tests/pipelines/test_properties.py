@@ -11,7 +11,7 @@ from collections import Counter
 
 import pytest
 
-from rollsift.transforms.core import sizes
+from rollsift.data import sizes
 from tests import reference
 from tests.reference import Job
 from tests.support import write_parquet

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from tests.readers.reading import read, read_prompts
 from tests.support import (
     LAST_ANSWER,
     SHARED,
@@ -16,7 +17,6 @@ from tests.support import (
     write_parquet,
     write_reward,
 )
-from tests.transforms.formats.reading import read, read_prompts
 
 pytestmark = needs_shared
 DATA = SHARED / "data"

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from rollsift.transforms.formats.output_folder import OutputFolder
+from rollsift.output.folder import OutputFolder
 from tests.support import Run, scored, write_jsonl, write_reward
 
 # The command, saving ten times a second, in small buckets.
 EAGER = (
-    "from rollsift.transforms.rewards import journal; journal.SECONDS_BETWEEN_SAVES = 0.1; "
-    "from rollsift.transforms.core import sizes; sizes.SMALL_BUCKET = 1000; "
+    "from rollsift.rewards import journal; journal.SECONDS_BETWEEN_SAVES = 0.1; "
+    "from rollsift.data import sizes; sizes.SMALL_BUCKET = 1000; "
     "from rollsift.pipelines.cli import command; command()"
 )
 REWARD = """

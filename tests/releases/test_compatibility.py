@@ -16,10 +16,10 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from rollsift.pipelines.arguments import parse_job
+from rollsift.pipelines.cli.arguments import parse_job
 from rollsift.trainer import PromptDataset, RolloutDataset
+from tests.generation.openai_server import serve
 from tests.support import Run, column
-from tests.transforms.generation.openai_server import serve
 
 RELEASE = Path(__file__).with_name("0.1.0")
 MADE_IN, INPUTS_CHANGED = "/tmp/rollsift-0.1.0", 1_700_000_000

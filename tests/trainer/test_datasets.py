@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, DistributedSampler
 
+from rollsift.data import sizes
 from rollsift.errors import UserError
+from rollsift.readers.plan import read_range
 from rollsift.trainer import PromptDataset, RolloutDataset, dealing, endless, reading
-from rollsift.transforms.core import sizes
-from rollsift.transforms.formats.plan import read_range
 from tests.support import ROOT, SHARED, column, needs_shared, scored, write_jsonl, write_parquet
 from tests.trainer.running import run_python
 

@@ -5,7 +5,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from rollsift import transforms as t
 from rollsift.errors import UserError
-from rollsift.transforms.cluster import Workers
+from rollsift.transforms.engine.cluster import Workers
 from tests.transforms.beam import groups_of
 
 REMOTE = "--runner=PortableRunner --job_endpoint=embed --environment_type=PROCESS"

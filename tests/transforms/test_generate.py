@@ -1,6 +1,6 @@
 from rollsift.transforms import GenerateRollouts, GenerateSettings
+from tests.generation.openai_server import serve
 from tests.transforms.beam import through
-from tests.transforms.generation.openai_server import serve
 
 
 def test_each_different_prompt_becomes_one_group():

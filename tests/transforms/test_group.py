@@ -2,11 +2,11 @@ import re
 
 import pytest
 
+from rollsift.storage.spill import Span
 from rollsift.transforms import GroupRolloutsByPrompt, GroupSettings, ReadKoalaPrompts, ReadRollouts
-from rollsift.transforms.formats.parking import Span
+from tests.readers.reading import set_sizes
 from tests.support import by_response, write_jsonl
 from tests.transforms.beam import run, through
-from tests.transforms.formats.reading import set_sizes
 
 
 def partition(rows):
@@ -39,7 +39,7 @@ def test_the_key_is_the_id_or_the_prompt_with_its_images_and_the_step(keys, expe
 
 
 def test_keys_whose_hashes_collide_stay_apart(monkeypatch):
-    monkeypatch.setattr("rollsift.transforms.core.keys.xxhash.xxh3_64_intdigest", lambda _: 0)
+    monkeypatch.setattr("rollsift.data.keys.xxhash.xxh3_64_intdigest", lambda _: 0)
     rows = rollouts({"prompt": "x"}, {"prompt": "y"}, {"prompt": "x"})
     assert partition(through(GroupRolloutsByPrompt(), rows).kept) == ["ac", "b"]
 

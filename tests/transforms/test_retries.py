@@ -4,9 +4,9 @@ import copy
 
 import pytest
 
-from rollsift.transforms import step
-from rollsift.transforms.formats.output_folder import OutputFolder
-from rollsift.transforms.formats.storage import Place
+from rollsift.output.folder import OutputFolder
+from rollsift.storage.paths import StoragePath
+from rollsift.transforms.engine import step
 from tests.support import ROOT, scored, write_jsonl
 
 
@@ -48,7 +48,7 @@ def test_a_commit_can_be_repeated_from_any_point(tmp_path, monkeypatch, old_run)
         return changed
 
     for name in ("move_to", "remove"):
-        monkeypatch.setattr(Place, name, counted(getattr(Place, name)))
+        monkeypatch.setattr(StoragePath, name, counted(getattr(StoragePath, name)))
     paths = [f"data/rollsift-0000{n}.parquet" for n in range(3)]
     for stop in range(1, 12):
         folder, left = OutputFolder(tmp_path / str(stop)), stop

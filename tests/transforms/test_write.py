@@ -10,7 +10,7 @@ from rollsift.transforms import (
     ScoreSettings,
     WriteShards,
 )
-from rollsift.transforms.coder import RecordBatchCoder
+from rollsift.transforms.engine.coder import RecordBatchCoder
 from tests.support import Run, by_response, scored, write_jsonl
 from tests.transforms.beam import groups_of, run, through
 

@@ -1,0 +1,1 @@
+"""The local runner, Flink and Dataflow: options, staging, and following a job."""

@@ -1,0 +1,159 @@
+"""Checks the flags that go to Beam, and chooses each runner's defaults."""
+
+import argparse
+import difflib
+import os
+from collections.abc import Collection
+from typing import Any
+
+import grpc  # type: ignore[import-untyped]
+from apache_beam.options.pipeline_options import (
+    DebugOptions,
+    DirectOptions,
+    GoogleCloudOptions,
+    PipelineOptions,
+    PortableOptions,
+    StandardOptions,
+    TestOptions,
+    _BeamArgumentParser,
+)
+from apache_beam.runners import create_runner
+
+from rollsift.errors import UserError
+from rollsift.machine import cores
+from rollsift.pipelines.runners import dataflow, flink
+from rollsift.redaction import redact
+from rollsift.transforms.engine.cluster import DATAFLOW, FLINK, runner_name
+
+# DirectRunner first tries to download Prism. This is the same engine without that.
+LOCAL_RUNNER = "FnApiRunner"
+_LOCAL_NAMES = {"direct", "directrunner", "switchingdirectrunner", "fnapi", "fnapirunner"}
+_TIME_TO_ANSWER, _LONGER_THAN_ANY_JOB = 20, 100 * 24 * 3600
+# Beam learns of these only from the job server, when it submits the job.
+_OF_FLINKS_JOB_SERVER = (
+    *("--flink_conf_dir", "--execution_mode_for_batch"),
+    *("--number_of_execution_retries", "--execution_retry_delay"),
+)
+
+
+class _Options(PipelineOptions):
+    def view_as(self, cls: type) -> Any:
+        """Beam asks several times for each step, and would parse all the flags every time."""
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views or views[cls]._all_options is not self._all_options:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
+def beam_options(flags: list[str], our_flags: Collection[str]) -> PipelineOptions:
+    options = _Options(_checked(flags, our_flags))
+    standard = options.view_as(StandardOptions)
+    if (standard.runner or LOCAL_RUNNER).lower() in _LOCAL_NAMES:
+        standard.runner = LOCAL_RUNNER
+        given = {flag.partition("=")[0] for flag in flags}
+        direct = options.view_as(DirectOptions)
+        if "--direct_num_workers" not in given:
+            direct.direct_num_workers = cores()
+        if "--direct_running_mode" not in given:
+            # Arrow releases the GIL, and each further process would import Beam again.
+            direct.direct_running_mode = "multi_threading"
+        # The workers talk to the runner over localhost, which a proxy cannot reach.
+        bypass = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")
+        os.environ["no_grpc_proxy"] = f"{bypass},localhost".lstrip(",")
+    return options
+
+
+def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collection[str]) -> None:
+    """Names all that the runner lacks at once, before Beam is asked to do anything."""
+    if is_local(options):
+        return
+    given = {flag.partition("=")[0] for flag in flags}
+    runner, portable = runner_name(options), options.view_as(PortableOptions)
+    lacks: list[str] = []
+    if runner == DATAFLOW:
+        lacks += dataflow.lacks(options, urls)
+    else:
+        try:
+            create_runner(options.view_as(StandardOptions).runner)
+        except (ValueError, ImportError) as error:
+            raise UserError(f"Beam refuses its flags: {error}") from None
+    if runner == FLINK:
+        lacks += flink.lacks(options)
+    if runner == "portable" and not portable.job_endpoint:
+        lacks.append("--job_endpoint HOST:PORT")
+    if runner != DATAFLOW and (endpoint := portable.job_endpoint) and not _answers(endpoint):
+        lacks.append(f"a --job_endpoint that answers, not {endpoint}")
+    if lacks:
+        listed = "".join(f"\n  {redact(lack)}" for lack in lacks)
+        raise UserError(f"--runner {options.view_as(StandardOptions).runner} needs:{listed}")
+    if runner == FLINK:
+        flink.choose_defaults(options, given)
+    if runner == DATAFLOW:
+        dataflow.stage(options, urls)
+        return
+    # This list would be the only file that workers fetch from the launcher's disk.
+    options.view_as(DebugOptions).add_experiment("disable_logging_submission_environment")
+    # Beam also puts this limit, five minutes, on the call that follows a Prism job to its end.
+    if "--job_server_timeout" not in given:
+        portable.job_server_timeout = _LONGER_THAN_ANY_JOB
+
+
+def _answers(endpoint: str) -> bool:
+    if endpoint == "embed":
+        return True
+    with grpc.insecure_channel(endpoint) as channel:
+        try:
+            grpc.channel_ready_future(channel).result(_TIME_TO_ANSWER)
+        except grpc.FutureTimeoutError:
+            return False
+    return True
+
+
+def is_dry_run(options: PipelineOptions) -> bool:
+    return runner_name(options) == DATAFLOW and bool(options.view_as(TestOptions).dry_run)
+
+
+def saved_as(options: PipelineOptions) -> str | None:
+    """Where Beam will write the job, if it is asked to do that instead of running it."""
+    if runner_name(options) == DATAFLOW:
+        return options.view_as(GoogleCloudOptions).template_location
+    return None if is_local(options) else options.view_as(PortableOptions).output_executable_path
+
+
+def is_local(options: PipelineOptions) -> bool:
+    return options.view_as(StandardOptions).runner == LOCAL_RUNNER
+
+
+def _checked(flags: list[str], our_flags: Collection[str]) -> list[str]:
+    """Beam itself passes over a flag that it does not know, and exits on a bad value."""
+    parser = _BeamArgumentParser(
+        conflict_handler="resolve", allow_abbrev=False, exit_on_error=False
+    )
+    for kind in PipelineOptions.__subclasses__():
+        kind._add_argparse_args(parser)
+    for name in _OF_FLINKS_JOB_SERVER:
+        parser.add_argument(name)
+    actions = parser._option_string_actions
+    checked = []
+    for flag in flags:
+        name, _, value = flag.partition("=")
+        if name.startswith("--") and name not in actions:
+            known = [*(f"--{ours}" for ours in our_flags), *actions]
+            near = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+            raise UserError(
+                f"there is no flag {name}." + "".join(f" Did you mean {n}?" for n in near)
+            )
+        # A --config file gives a switch as true or false.
+        is_switch = name in actions and actions[name].nargs == 0
+        if not (is_switch and value == "false"):
+            checked.append(name if is_switch and value == "true" else flag)
+    try:
+        _, stray = parser.parse_known_args(checked)
+    except argparse.ArgumentError as error:
+        raise UserError(str(error)) from None
+    if stray:
+        raise UserError(
+            f"{redact(stray[0])!r} belongs to no flag. Several sources are joined with commas, "
+            "and a glob is put in quotes"
+        )
+    return checked

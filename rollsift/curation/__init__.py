@@ -1,0 +1,1 @@
+"""Which prompts are taken: bounds, duplicates, sampling and encoding."""

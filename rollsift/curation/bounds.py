@@ -1,0 +1,63 @@
+"""Applies the quality bounds, and keeps for the report what they were applied to."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import fields
+from rollsift.data.histogram import Histogram
+from rollsift.data.ledger import Sieve
+from rollsift.data.numeric import as_floats
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.schemas import as_text
+from rollsift.data.tally import Tally
+
+QUALITY = "quality score"  # with the score's name: its histogram
+OUTSIDE = "outside a bound"  # with the name, the limit and whether it is the least: a count
+
+
+class Bound(NamedTuple):
+    """An inclusive limit on the score at a path."""
+
+    path: fields.Path
+    limit: float
+    is_least: bool
+
+
+def apply_bounds(
+    sieve: Sieve, bounds: Sequence[Bound], moved: Mapping[fields.Path, fields.Path]
+) -> Tally:
+    """`moved` says where the columns of the bounds are that have been renamed."""
+    scores = {}
+    for path in dict.fromkeys(bound.path for bound in bounds):
+        stored = fields.follow(sieve.batch, moved.get(path, path))
+        scores[path] = as_floats(stored)
+        bad = ~np.isfinite(scores[path])
+        if bad.any():
+            shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
+            detail = pc.binary_join_element_wise(f"{'.'.join(path)} is '", shown, "'", "")
+            sieve.reject(bad, Reason.BAD_SCORE, detail)
+    tally = Tally()
+    for path, limit, is_least in bounds:
+        outside = scores[path] < limit if is_least else scores[path] > limit
+        detail = f"{'.'.join(path)} is {'below' if is_least else 'above'} {limit}"
+        sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)
+        count = np.count_nonzero(outside & np.isfinite(scores[path]))
+        tally.figures[OUTSIDE, _name(path), limit, is_least] = int(count)
+    if sieve.kind == Kind.PROMPT:
+        # These are shown without a bound too, which helps to choose one.
+        for name in ("clarity", "aesthetic"):
+            found = fields.find_any(sieve.batch.schema, fields.USUAL_NAMES[name])
+            if found and found not in scores:
+                scores[found] = as_floats(fields.follow(sieve.batch, found))
+    for path, values in scores.items():
+        tally.figures[QUALITY, _name(path)] = Histogram.of(values)
+    return tally
+
+
+def _name(path: fields.Path) -> str:
+    """The same for files that spell the column differently."""
+    return fields.normalise(".".join(path))

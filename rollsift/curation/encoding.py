@@ -1,0 +1,110 @@
+"""Encodes a prompt as a trainer will."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rollsift.errors import UserError
+from rollsift.settings.flags import check
+
+TOOLS = ("tools", "body.tools")  # the second in the requests of a batch job
+
+
+class Encoded(NamedTuple):
+    """Token ids, or else why there are none."""
+
+    ids: list[int] | None
+    error: str | None = None
+
+
+def encode(
+    tokenizer: Any, prompts: Sequence[Any], tools: Sequence[Any], keep_response: bool = False
+) -> list[Encoded]:
+    """A prompt is text, messages or token ids. One that cannot be encoded costs no other."""
+    results = [Encoded(None)] * len(prompts)
+    texts: dict[bool, dict[int, str]] = {True: {}, False: {}}  # by whether BOS is to be added
+    bos = tokenizer.bos_token
+    for row, prompt in enumerate(prompts):
+        if isinstance(prompt, str):
+            texts[not (bos and prompt.startswith(bos))][row] = prompt
+        elif prompt and all(type(item) is int for item in prompt):
+            results[row] = Encoded(list(prompt))
+        else:
+            try:
+                turns = as_turns(prompt, keep_response)
+                asking = turns[-1]["role"] != "assistant"
+                texts[False][row] = templated(tokenizer, turns, tools[row], asking)
+            except Exception as error:  # a template may raise anything
+                results[row] = Encoded(None, brief(error))
+    for special, by_row in texts.items():
+        for row, result in zip(by_row, _ids(tokenizer, [*by_row.values()], special), strict=True):
+            results[row] = result
+    return results
+
+
+def _ids(tokenizer: Any, texts: list[str], special: bool) -> list[Encoded]:
+    if not texts:
+        return []
+    try:
+        made = tokenizer(
+            texts, add_special_tokens=special, return_attention_mask=False, verbose=False
+        )
+    except Exception as error:
+        if len(texts) == 1:
+            return [Encoded(None, brief(error))]
+        return [result for text in texts for result in _ids(tokenizer, [text], special)]
+    return [Encoded(ids) if ids else Encoded(None, "no tokens") for ids in made["input_ids"]]
+
+
+def fit(ids: list[int], limit: int | None, truncation: str) -> list[int] | None:
+    """None if they are too many, and may not be cut."""
+    if limit is None or len(ids) <= limit:
+        return ids
+    if truncation == "delete":
+        return None
+    return ids[-limit:] if truncation == "left" else ids[:limit]
+
+
+def templated(tokenizer: Any, turns: list[dict[str, Any]], tools: Any, asking: bool) -> str:
+    return tokenizer.apply_chat_template(
+        turns, tools=as_tools(tools), tokenize=False, add_generation_prompt=asking
+    )
+
+
+def as_turns(messages: Any, keep_response: bool = False) -> list[dict[str, Any]]:
+    """The messages that a model is to answer."""
+    turns = _without_nulls(list(messages or ()))
+    for number, turn in enumerate(turns, 1):
+        check(isinstance(turn, dict) and "role" in turn, f"message {number} has no role")
+        check("content" in turn or "tool_calls" in turn, f"message {number} has no content")
+    if turns and turns[-1]["role"] == "assistant" and not keep_response:
+        turns.pop()
+    check(bool(turns), "there is no message to answer")
+    return turns
+
+
+def as_tools(tools: Any) -> list[Any] | None:
+    """Data sets often store them as JSON text, whole or one by one."""
+    if isinstance(tools, str):
+        tools = _parsed(tools) if tools.strip() else None
+    check(not tools or isinstance(tools, list | tuple), "its tools are not a list")
+    return [_parsed(t) if isinstance(t, str) else _without_nulls(t) for t in tools or ()] or None
+
+
+def _parsed(tools: str) -> Any:
+    try:
+        return json.loads(tools)
+    except ValueError:
+        raise UserError(f"its tools are not JSON: {tools[:80]!r}") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives every object the keys of all the others, which a template would print."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def brief(error: Exception) -> str:
+    """As the detail of a rejected row."""
+    return " ".join(str(error).split())[:500] or type(error).__name__

@@ -1,0 +1,136 @@
+"""Decides which prompts are taken, and in which order."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns, fields, keys
+from rollsift.data.ledger import REASON, Outcome, Sieve
+from rollsift.data.reasons import Kind, Reason
+from rollsift.errors import RunError
+from rollsift.groups.grouping import group_keys
+from rollsift.settings.stages import GroupSettings
+
+_AT_ONCE = 4096
+_63_BITS = np.uint64(2**63 - 1)
+
+
+def own_group_keys(batch: pa.RecordBatch) -> pa.Array:
+    """The key that a prompt's rollouts would have."""
+    return group_keys(batch, GroupSettings())
+
+
+def text_keys(batch: pa.RecordBatch) -> pa.Array:
+    """The same words about another image are another prompt."""
+    steps = [field.name for field in batch.schema if fields.find([field], "step")]
+    return own_group_keys(columns.without(batch, columns.PROMPT_ID, *steps))
+
+
+def drop_duplicates(batch: pa.RecordBatch, key: pa.Array) -> Outcome:
+    """The batch must hold every prompt that has one of its keys."""
+    codes, distinct = keys.codes_of(key)
+    position = batch[columns.POSITION].to_numpy()
+    first = np.full(len(distinct), 2**64 - 1, np.uint64)
+    np.minimum.at(first, codes, position)
+    sieve = Sieve(batch, Kind.PROMPT)
+    sieve.reject(position != first[codes], Reason.DUPLICATE_PROMPT)
+    return sieve.outcome()
+
+
+def shuffled(batch: pa.RecordBatch, seed: int) -> pa.RecordBatch:
+    """Scatters the settled positions one to one, so that no two prompts tie."""
+    order = batch[columns.POSITION].to_numpy()
+    for salt in keys.mix(keys.of_seed(seed) + np.arange(3, dtype="u8")):
+        order = (order ^ salt) * np.uint64(0xBF58476D1CE4E5B9) & _63_BITS
+        order ^= order >> np.uint64(31)
+    return columns.put(batch, columns.DRAW_ORDER, order)
+
+
+def draw_order(batch: pa.RecordBatch) -> np.ndarray:
+    name = columns.DRAW_ORDER if columns.DRAW_ORDER in batch.schema.names else columns.POSITION
+    return batch[name].to_numpy()
+
+
+def not_needed(batch: pa.RecordBatch, mask: np.ndarray | None = None) -> Outcome:
+    sieve = Sieve(batch, Kind.PROMPT)
+    sieve.reject(sieve.alive if mask is None else mask, Reason.NOT_NEEDED)
+    return sieve.outcome()
+
+
+class Shortlist:
+    """Drops a prompt at once if `size` prompts that come before it have been seen."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._seen = [np.zeros(0, np.uint64)]
+        self._last = np.uint64(2**64 - 1)
+
+    def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
+        order = draw_order(batch)
+        self._seen.append(order[order <= self._last])
+        if sum(map(len, self._seen)) > 2 * self._size:
+            first = np.partition(np.concatenate(self._seen), self._size - 1)[: self._size]
+            self._seen, self._last = [first], first[-1]
+        yield not_needed(batch, order > self._last)
+
+    def flush(self) -> Iterable[Outcome]:
+        return ()
+
+    def close(self) -> None:
+        pass
+
+
+class Attempts:
+    """The budget for finding so many valid prompts, in a run and in a trainer."""
+
+    def __init__(self, wanted: int, rounds: int) -> None:
+        self.wanted, self.limit = wanted, wanted * (rounds + 1)
+        self.valid = 0
+        self.failed: Counter[str] = Counter()
+
+    @property
+    def tried(self) -> int:
+        return self.valid + self.failed.total()
+
+    @property
+    def room(self) -> int:
+        """How many prompts to try next."""
+        return min(self.wanted - self.valid, self.limit - self.tried)
+
+    def shortfall(self, source: str, remedy: str, dashes: str = "--") -> str:
+        """`remedy` is for a `source` that ran out before the attempts did."""
+        failed = ", ".join(f"{count:,} {why}" for why, count in sorted(self.failed.items()))
+        if self.tried == self.limit:
+            source, remedy = "attempts", f"Raise {dashes}max_resample_rounds"
+        if Reason.TOO_LONG in self.failed:
+            remedy += f", or raise {dashes}max_prompt_length, or give {dashes}truncation"
+        return (
+            f"the {source} ran out: {self.valid:,} valid of {self.tried:,} tried, "
+            f"{self.failed.total():,} failed{failed and f' ({failed})'}. {remedy}"
+        )
+
+
+class Draw(Attempts):
+    """Takes prompts until so many have passed a check. It looks at no prompt beyond those."""
+
+    last = -1  # the place in the order of the last one tried
+
+    def take(
+        self, batch: pa.RecordBatch, check: Callable[[pa.RecordBatch], Outcome]
+    ) -> Iterator[Outcome]:
+        """Batches come in the order of the draw, and so do their rows."""
+        while batch.num_rows and (size := min(self.room, _AT_ONCE)):
+            tried, batch = batch[:size], batch[size:]
+            outcome = check(tried)
+            self.valid += outcome.kept.num_rows
+            self.last = int(draw_order(tried)[-1])
+            for rejected in outcome.rejected:
+                self.failed[rejected[REASON][0].as_py()] += rejected.num_rows
+            yield outcome
+
+    def check_enough(self) -> None:
+        if self.valid < self.wanted:
+            why = self.shortfall("prompts", "Lower --num_prompts")
+            raise RunError(f"--num_prompts is {self.wanted:,}, but {why}")

@@ -1,0 +1,1 @@
+"""The data model: columns, types, keys, positions, reasons, accounts and statistics."""

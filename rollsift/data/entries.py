@@ -1,0 +1,31 @@
+"""What rewards return beside their scores.
+
+Which entries exist is known only when every rollout has been scored, so they travel as working
+columns and get their names when they are written.
+"""
+
+import pyarrow as pa
+
+from rollsift.data import columns
+
+
+def working_name(reward: str, key: str) -> str:
+    return f"{columns.ENTRY}{reward}:{key}"
+
+
+def in_schema(schema: pa.Schema) -> list[tuple[str, str]]:
+    """The reward and the key of each entry."""
+    names = (name[len(columns.ENTRY) :] for name in schema.names if name.startswith(columns.ENTRY))
+    return sorted((reward, key) for reward, _, key in (name.partition(":") for name in names))
+
+
+def publish(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Names each entry KEY, or REWARD_KEY with several rewards or if KEY is a column of ours."""
+    penalties = columns.UNPENALISED in batch.schema.names
+    several = len(columns.reward_weights(batch.schema)) - penalties > 1
+    for reward, key in in_schema(batch.schema):
+        ours = [field.name for field in batch.schema if columns.marked(field, columns.OURS)]
+        wanted = f"{reward}_{key}" if several else key
+        name = columns.free_name(wanted, [columns.PROMPT, columns.RESPONSE, *ours], f"{reward}_")
+        batch = columns.put(batch, name, batch[working_name(reward, key)])
+    return batch

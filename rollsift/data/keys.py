@@ -1,0 +1,123 @@
+"""Keys that are equal exactly when values are, and hashes that are the same in every process."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from rollsift.data import arrow_types
+from rollsift.data.schemas import as_text
+
+_KEY = pa.large_binary()
+_DIGEST = pa.binary(16)  # stands for a key, and is no longer than it takes to tell keys apart
+
+# No UTF-8 text holds these bytes, so no text can be mistaken for structure.
+_EMPTY, _OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0xFA, 0x100))
+
+
+def key_of(array: pa.Array) -> pa.Array:
+    """Null for a null. Widening a column seldom changes its keys; see `survive_widening`."""
+    if pa.types.is_map(array.type):
+        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    if arrow_types.is_list(array.type):
+        items = key_of(array.flatten()).fill_null(_NULL)
+        items = pc.if_else(pc.equal(items, b""), pa.scalar(_EMPTY, _KEY), items)  # [""] is not []
+        lists = arrow_types.make_lists(items, arrow_types.lengths_of(array), array.is_null())
+        return _concatenate(_OPEN, pc.binary_join(lists, pa.scalar(_NEXT, _KEY)), _CLOSE)
+    if pa.types.is_struct(array.type):
+        parts = zip((field.name for field in array.type), array.flatten(), strict=True)
+        opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))
+        return pc.if_else(array.is_null(), None, _concatenate(opened, _CLOSE))
+    if array.type == _DIGEST and not array.null_count:
+        return ids_of(array).cast(_KEY)
+    if arrow_types.is_bytes(array.type):
+        return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _KEY)
+    return as_text(array).cast(_KEY)
+
+
+def survive_widening(narrow: pa.DataType, wide: pa.DataType) -> bool:
+    """Whether values keep their keys. A list that becomes text does not, nor text as a part."""
+    if narrow in (wide, pa.null()):
+        return True
+    if arrow_types.is_list(wide):
+        return arrow_types.is_list(narrow) and survive_widening(narrow.value_type, wide.value_type)
+    if pa.types.is_struct(wide):
+        return pa.types.is_struct(narrow) and all(
+            survive_widening(field.type, wide.field(field.name).type) for field in narrow
+        )
+    if pa.types.is_boolean(narrow):
+        return arrow_types.is_text(wide)
+    return not pa.types.is_nested(narrow) and arrow_types.is_bytes(narrow) == arrow_types.is_bytes(
+        wide
+    )
+
+
+def extend(key: pa.Array, parts: Sequence[tuple[str, pa.Array]]) -> pa.Array:
+    """Adds named values to a key. A null adds nothing, just as a column that is not there."""
+    pieces = [
+        _concatenate(_NAME + name.encode() + _NAME, key_of(array)).fill_null(b"")
+        for name, array in parts
+        if array.null_count < len(array)
+    ]
+    return _concatenate(key, *pieces) if pieces else key
+
+
+def composite(rows: int, parts: Sequence[tuple[str, pa.Array]]) -> pa.Array:
+    return extend(pa.repeat(pa.scalar(b"", _KEY), rows), parts)
+
+
+def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
+    typed = [pa.scalar(part, _KEY) if isinstance(part, bytes) else part for part in (*parts, b"")]
+    return pc.binary_join_element_wise(*typed)
+
+
+def hashes_of(keys: pa.Array) -> np.ndarray:
+    if keys.type == _DIGEST:
+        return np.frombuffer(_bytes_of(keys), np.uint64)[::2].copy()
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, _each(keys)), np.uint64, len(keys))
+
+
+def _each(keys: pa.Array) -> Iterator[bytes]:
+    """A few at a time stay in the cache, and reuse their memory."""
+    keys = keys.cast(_KEY).fill_null(_NULL)
+    pieces = (keys[start : start + 1024] for start in range(0, len(keys), 1024))
+    return chain.from_iterable(piece.to_numpy(zero_copy_only=False) for piece in pieces)
+
+
+def digests_of(keys: pa.Array) -> pa.Array:
+    if keys.type == _DIGEST:
+        return keys
+    joined = b"".join(map(xxhash.xxh3_128_digest, _each(keys)))
+    return pa.Array.from_buffers(_DIGEST, len(keys), [None, pa.py_buffer(joined)])
+
+
+def ids_of(keys: pa.Array) -> pa.Array:
+    digits = _bytes_of(digests_of(keys)).hex().encode()
+    ends = np.arange(len(keys) + 1, dtype=np.int32) * (2 * _DIGEST.byte_width)
+    return pa.StringArray.from_buffers(len(keys), pa.py_buffer(ends), pa.py_buffer(digits))
+
+
+def _bytes_of(digests: pa.Array) -> memoryview:
+    width = _DIGEST.byte_width
+    return memoryview(digests.buffers()[1] or b"")[width * digests.offset :][: width * len(digests)]
+
+
+def codes_of(keys: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """A number for each key, and the distinct keys that these numbers point to."""
+    encoded = pc.dictionary_encode(keys.fill_null(_NULL) if keys.null_count else keys)
+    return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def mix(values: np.ndarray) -> np.ndarray:
+    """Scatters uint64 values one to one (the finaliser of SplitMix64)."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def of_seed(seed: int) -> np.ndarray:
+    """One scattered uint64, in an array, whose sums wrap around without a warning."""
+    return mix(np.array([seed % 2**64], np.uint64))

@@ -1,0 +1,125 @@
+"""The record of what a stage did not keep: a row for each rejected row, and for each group."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns
+from rollsift.data.numeric import as_floats
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.schemas import widen
+from rollsift.data.segments import Groups
+from rollsift.data.tally import Tally
+
+KIND, REASON, DETAIL, KEPT, SIZE = "kind", "reason", "detail", "kept", "size"
+
+_COPIED = [
+    (columns.GROUP_ID, pa.string()),
+    (columns.REWARD, pa.float64()),
+    (columns.ADVANTAGE, pa.float64()),
+]
+LEDGER = pa.schema(
+    [
+        *((name, pa.string()) for name in (KIND, REASON, DETAIL)),
+        (columns.POSITION, pa.uint64()),
+        (columns.ITEM, pa.int32()),
+        *_COPIED,
+    ]
+)
+GROUPS = pa.schema(
+    [
+        (columns.GROUP_ID, pa.string()),
+        (SIZE, pa.int64()),
+        ("scored", pa.int64()),
+        *((f"reward_{name}", pa.float64()) for name in ("mean", "std", "min", "max")),
+        (KEPT, pa.bool_()),
+        (REASON, pa.string()),
+        (columns.POSITION, pa.uint64()),
+        (columns.FIRST_ITEM, pa.int32()),
+    ]
+)
+
+
+@dataclass
+class Outcome:
+    """What a stage made of one batch."""
+
+    kept: pa.RecordBatch = None  # if there are only records to pass on
+    rejected: list[pa.RecordBatch] = field(default_factory=list)
+    groups: list[pa.RecordBatch] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+
+    def after(self, earlier: "Outcome") -> "Outcome":
+        """This outcome, together with the records of the one whose kept rows it was made from."""
+        return Outcome(
+            self.kept,
+            earlier.rejected + self.rejected,
+            earlier.groups + self.groups,
+            earlier.tally.add(self.tally),
+        )
+
+
+class Sieve:
+    """Parts a batch into kept and rejected rows. The first reason given to a row stands."""
+
+    def __init__(self, batch: pa.RecordBatch, kind: Kind = Kind.ROLLOUT) -> None:
+        self.batch, self.kind = batch, kind
+        self._reasons: list[Reason] = []
+        self._verdict = np.full(batch.num_rows, -1, np.int16)
+        self._rejected: list[pa.RecordBatch] = []
+
+    @property
+    def alive(self) -> np.ndarray:
+        return self._verdict < 0
+
+    def reject(
+        self, mask: np.ndarray, reason: Reason, detail: str | pa.Array | None = None
+    ) -> None:
+        """A detail is one text for all the rows, or a text for each row of the batch."""
+        rows = np.flatnonzero(mask & self.alive)
+        if not len(rows):
+            return
+        self._verdict[rows] = len(self._reasons)
+        self._reasons.append(reason)
+        said = [_repeat(text, len(rows)) for text in (self.kind, reason)]
+        said.append(
+            detail.take(rows) if isinstance(detail, pa.Array) else _repeat(detail, len(rows))
+        )
+        said += [self.batch[name].take(rows) for name in (columns.POSITION, columns.ITEM)]
+        said += [widen(columns.ours(self.batch, name).take(rows), kind) for name, kind in _COPIED]
+        self._rejected.append(pa.RecordBatch.from_arrays(said, schema=LEDGER))
+
+    def outcome(self, groups: Groups | None = None) -> Outcome:
+        """Given the batch's groups, also records those that lost their last row."""
+        if not self._rejected:
+            return Outcome(self.batch)
+        outcome = Outcome(self.batch.filter(self.alive), self._rejected)
+        if groups is not None:
+            gone = np.flatnonzero(np.bincount(groups.of_row, self.alive, len(groups)) == 0)
+            if len(gone):
+                reasons = pa.array(self._reasons).take(self._verdict[groups.starts[gone]])
+                rows = group_rows(self.batch, groups).take(gone)
+                rows = columns.replace(rows, KEPT, pa.repeat(False, len(gone)))
+                outcome.groups.append(columns.replace(rows, REASON, reasons))
+        return outcome
+
+
+def group_rows(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
+    """One row for each group, as a kept one."""
+    if columns.GROUP_ROW in batch.schema.names:
+        return pa.RecordBatch.from_struct_array(batch[columns.GROUP_ROW].take(groups.starts))
+    stats = groups.stats(as_floats(columns.ours(batch, columns.REWARD)))
+    figures = (groups.arrived(), stats.size, stats.mean, stats.std(), stats.min, stats.max)
+    arrays = [
+        widen(batch[columns.GROUP_ID].take(groups.starts), pa.string()),
+        *(pa.array(figure, from_pandas=True) for figure in figures),
+        pa.repeat(True, len(groups)),
+        pa.nulls(len(groups), pa.string()),
+        *map(pa.array, groups.firsts()),
+    ]
+    return pa.RecordBatch.from_arrays(arrays, schema=GROUPS)
+
+
+def _repeat(text: str | None, times: int) -> pa.Array:
+    return pa.repeat(pa.scalar(text, pa.string()), times)

@@ -1,0 +1,1 @@
+"""From prompts to rollouts: the back ends, and the rounds of dynamic sampling."""

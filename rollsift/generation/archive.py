@@ -1,0 +1,62 @@
+"""Saves what was generated, by the prompt's place in the input, for the run's next attempt."""
+
+import contextlib
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollsift.curation.prompts import IDS
+from rollsift.generation.backend import Sample, Samples
+from rollsift.rewards.journal import Store
+
+_KIND = "rollouts"
+_SCHEMA = pa.schema(
+    {
+        "position": pa.uint64(),
+        "item": pa.int32(),
+        "text": pa.large_string(),
+        "ids": IDS,
+        "length": pa.int64(),
+        "finish_reason": pa.string(),
+    }
+)
+
+
+class Archive:
+    """Holds only the positions in memory. Failures are not saved, and so are tried again."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._positions: dict[str, np.ndarray] = {}
+        self._lock = threading.Lock()
+
+    def save(self, positions: np.ndarray, samples: Samples) -> None:
+        rows = [
+            {"position": positions[row], "item": item, **sample._asdict()}
+            for (row, item), sample in samples.items()
+            if not sample.error
+        ]
+        if rows:
+            self._store.save(_KIND, pa.Table.from_pylist(rows, _SCHEMA))
+
+    def recall(self, positions: np.ndarray) -> Samples:
+        """Looks afresh each time: a retried bundle must find the texts whose scores were saved."""
+        row_of = {position: row for row, position in enumerate(positions.tolist())}
+        samples: Samples = {}
+        with self._lock:
+            for name, open_file in self._store.saved_files(_KIND).items():
+                # A file that a kill cut short only means that its rollouts are made again.
+                with contextlib.suppress(pa.ArrowInvalid):
+                    if name not in self._positions:
+                        with open_file() as file:
+                            stored = pq.ParquetFile(file).read(["position"])
+                        self._positions[name] = stored["position"].to_numpy()
+                    if (wanted := np.isin(self._positions[name], positions)).any():
+                        with open_file() as file:
+                            found = pq.ParquetFile(file).read().filter(wanted).to_pylist()
+                        for saved in found:
+                            key = row_of[saved.pop("position")], saved.pop("item")
+                            samples.setdefault(key, Sample(**saved))
+        return samples

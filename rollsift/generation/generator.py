@@ -1,0 +1,141 @@
+"""Turns batches of prompts into batches of groups."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.curation.prompts import encode_prompts, prompts_and_tools
+from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.data import columns, fields, keys
+from rollsift.data.ledger import Outcome
+from rollsift.errors import UserError
+from rollsift.generation import chat_server
+from rollsift.generation.archive import Archive
+from rollsift.generation.backend import Backend, Request, Samples
+from rollsift.generation.rollouts import as_groups
+from rollsift.rewards import journal
+from rollsift.run_state import MONITOR
+from rollsift.settings.flags import check
+from rollsift.settings.prompts import GenerateSettings, PromptSettings
+
+ACTIVITY = "sampling"
+# The first slices are small, so that a broken reward shows before much has been paid for.
+_FIRST_SLICE, _LARGEST_SLICE = 32, 1024
+_LOCK = threading.Lock()
+_BACKENDS: dict[str, Backend] = {}  # of the latest run in this process
+_ARCHIVES: dict[str, Archive] = {}
+
+
+class Generator:
+    """Raises if the generator cannot be used, as far as that shows without loading or asking it."""
+
+    def __init__(
+        self,
+        settings: GenerateSettings,
+        group_size: int | None = None,
+        store: journal.Store | None = None,
+    ) -> None:
+        if not settings.generator:
+            raise UserError("there is no --generator")
+        check(
+            group_size in (None, settings.num_generations),
+            f"--group_size is {group_size}, and --num_generations {settings.num_generations}",
+        )
+        if settings.is_server:
+            chat_server.connect(settings)
+        else:
+            from rollsift.generation.local_model import check_model
+
+            check_model(settings.generator)
+        if settings.policy_tokenizer:
+            load_tokenizer(settings.policy_tokenizer)
+        self.settings, self._group_size, self._store = settings, group_size, store
+        # A slice waits for its slowest request, so it holds several for each connection.
+        self.first_slice = max(_FIRST_SLICE, 4 * settings.http_concurrency * settings.is_server)
+        self._run = uuid.uuid4().hex
+
+    def rollouts(self, prompts: pa.RecordBatch) -> Iterator[Outcome]:
+        """The prompts have settled positions, and keys that no other prompt of the run has."""
+        _check_no_media(prompts)
+        start, size = 0, self.first_slice
+        while not start or start < prompts.num_rows:
+            encoded = self.encoded(prompts[start : start + size])
+            share = min(size, prompts.num_rows - start) / max(1, prompts.num_rows)
+            samples = self._samples(encoded.kept, share) if encoded.kept.num_rows else {}
+            yield as_groups(encoded.kept, samples, self.settings, self._group_size).after(encoded)
+            start, size = start + size, max(size, min(2 * size, _LARGEST_SLICE))
+
+    def encoded(self, prompts: pa.RecordBatch, how: PromptSettings | None = None) -> Outcome:
+        """As the policy will see them, unless an earlier stage has encoded them."""
+        if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
+            return Outcome(prompts)
+        how = how or PromptSettings(tokenizer=self.settings.policy_tokenizer)
+        return encode_prompts(prompts, how, not self.settings.raw_prompts)
+
+    def _samples(self, prompts: pa.RecordBatch, share: float) -> Samples:
+        positions, archive = prompts[columns.POSITION].to_numpy(), self._archive()
+        samples = archive.recall(positions) if archive else {}
+        step = share / (prompts.num_rows * self.settings.num_generations)
+        MONITOR.advance(ACTIVITY, step * len(samples))
+        requests = self._requests(prompts, samples)
+        unsaved: Samples = {}
+        saved_at = time.monotonic()
+        try:
+            for made in self._backend().generate(requests) if requests else ():
+                samples |= made
+                unsaved |= made
+                MONITOR.advance(ACTIVITY, step * len(made))
+                MONITOR.check()
+                if archive and time.monotonic() - saved_at > journal.SECONDS_BETWEEN_SAVES / 4:
+                    archive.save(positions, unsaved)
+                    unsaved, saved_at = {}, time.monotonic()
+        finally:
+            # Before any is scored, or a saved score could meet another text on the next attempt.
+            if archive:
+                archive.save(positions, unsaved)
+        return samples
+
+    def _requests(self, batch: pa.RecordBatch, have: Samples) -> list[Request]:
+        settings = self.settings
+        prompts, tools = prompts_and_tools(batch, not settings.raw_prompts)
+        as_ids = columns.to_mask(columns.optional(batch, columns.TRUNCATED).cast(pa.bool_()))
+        for row in np.flatnonzero(as_ids | (not settings.is_server)).tolist():
+            prompts[row] = batch[columns.PROMPT_IDS][row].as_py()
+        seed = keys.of_seed(settings.seed)
+        of_prompt = keys.mix(seed + batch[columns.POSITION].to_numpy())
+        seeds = keys.mix(of_prompt[:, None] + np.arange(settings.num_generations, dtype=np.uint64))
+        requests = []
+        for row, of_row in enumerate(seeds.tolist()):
+            if lacking := {item: s for item, s in enumerate(of_row) if (row, item) not in have}:
+                requests.append(Request(row, prompts[row], tools[row], lacking))
+        return requests
+
+    def _backend(self) -> Backend:
+        with _LOCK:
+            if self._run not in _BACKENDS:
+                _BACKENDS.clear()
+                if self.settings.is_server:
+                    _BACKENDS[self._run] = chat_server.ChatServer(self.settings)
+                else:
+                    from rollsift.generation.local_model import LocalModel
+
+                    _BACKENDS[self._run] = LocalModel(self.settings)
+            return _BACKENDS[self._run]
+
+    def _archive(self) -> Archive | None:
+        return _ARCHIVES.setdefault(self._run, Archive(self._store)) if self._store else None
+
+
+def _check_no_media(prompts: pa.RecordBatch) -> None:
+    for name in (*fields.MEDIA, "image"):
+        media = fields.lookup(prompts, name)
+        check(
+            media is None or pa.null() in (media.type, getattr(media.type, "value_type", None)),
+            f"the prompts have a column {name}, which --generator would not show to the model. "
+            "A server takes images as image_url parts of the messages. If the model needs only "
+            "the text, rename the column",
+        )

@@ -1,0 +1,135 @@
+"""Generates with a transformers model, in batches that fit in memory."""
+
+import threading
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import transformers
+
+from rollsift.curation.tokenizer import LOCK, load_tokenizer
+from rollsift.errors import UserError
+from rollsift.generation.backend import LENGTH, STOP, Request, Sample, Samples
+from rollsift.machine import choose_device
+from rollsift.rewards.models.caller import is_out_of_memory, load_weights
+from rollsift.run_state import MONITOR
+from rollsift.settings.prompts import GenerateSettings
+
+# The most rows, and the most tokens, in a first batch. Running out of memory halves them.
+_ROOM = {"cpu": (32, 1 << 15), "cuda": (256, 1 << 19)}
+
+
+class _Row(NamedTuple):
+    key: tuple[int, int]
+    ids: list[int]
+    seed: int
+    most_new: int
+
+
+def check_model(name: str) -> None:
+    """From its configuration alone."""
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"--generator {name} is neither an http(s):// address nor a model that loads: {cause}"
+        ) from None
+    if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
+        raise UserError(f"--generator {name} is a {config.model_type}, not a causal language model")
+
+
+class LocalModel:
+    def __init__(self, settings: GenerateSettings) -> None:
+        assert settings.generator
+        transformers.logging.disable_progress_bar()
+        self._settings, self._device = settings, choose_device(settings.device)
+        self._tokenizer = load_tokenizer(settings.tokenizer or settings.generator)
+        loader = transformers.AutoModelForCausalLM
+        self._model = model = load_weights(loader, settings.generator, self._device)
+        ends = np.hstack([model.generation_config.eos_token_id, self._tokenizer.eos_token_id])
+        self._ends = sorted({int(end) for end in ends if end is not None})
+        # The model's own top_k, top_p or penalties would make the rollouts off-policy.
+        model.generation_config = transformers.GenerationConfig(
+            eos_token_id=self._ends or None, pad_token_id=[*self._ends, 0][0]
+        )
+        self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+        self._vocabulary = model.get_input_embeddings().num_embeddings
+        self._most_rows, self._most_tokens = _ROOM[self._device]
+        self._busy = threading.Lock()
+
+    def generate(self, requests: list[Request]) -> Iterator[Samples]:
+        rows = []
+        for row, ids, _, seeds in requests:
+            if fault := self._fault_in(ids):
+                yield {(row, item): Sample(error=fault) for item in seeds}
+                continue
+            most = self._settings.max_new_tokens
+            most = min(most, self._context - len(ids)) if self._context else most
+            rows += [_Row((row, item), ids, seed, most) for item, seed in seeds.items()]
+        rows.sort(key=lambda row: -len(row.ids))
+        while rows:
+            first = rows[0]
+            size = min(self._most_rows, self._most_tokens // (len(first.ids) + first.most_new))
+            batch = [row for row in rows[: max(1, size)] if row.most_new == first.most_new]
+            try:
+                with self._busy:
+                    samples = self._sample(batch)
+            except Exception as error:
+                if not is_out_of_memory(error):
+                    raise
+                if len(batch) > 1:
+                    self._most_tokens = len(batch) // 2 * (len(first.ids) + first.most_new)
+                    continue
+                samples = [Sample(error=f"out of memory on the {self._device}")]
+            yield {row.key: sample for row, sample in zip(batch, samples, strict=True)}
+            rows = rows[len(batch) :]
+
+    def _fault_in(self, ids: list[int]) -> str | None:
+        if self._context and len(ids) >= self._context:
+            return f"its {len(ids):,} tokens fill the model's context of {self._context:,}"
+        if not 0 <= min(ids) <= max(ids) < self._vocabulary:
+            return f"it has token ids outside the model's vocabulary of {self._vocabulary:,}"
+        return None
+
+    def _sample(self, rows: list[_Row]) -> list[Sample]:
+        width = len(rows[0].ids)
+        ids, mask = torch.zeros(2, len(rows), width, dtype=torch.long)
+        for index, row in enumerate(rows):
+            ids[index, -len(row.ids) :], mask[index, -len(row.ids) :] = torch.tensor(row.ids), 1
+        chooser = _Chooser(rows, width, self._settings.temperature, self._device)
+        made = self._model.generate(
+            input_ids=ids.to(self._device),
+            attention_mask=mask.to(self._device),
+            max_new_tokens=rows[0].most_new,
+            do_sample=False,
+            logits_processor=transformers.LogitsProcessorList([chooser]),
+        )
+        return [self._describe(new) for new in made[:, width:].tolist()]
+
+    def _describe(self, new: list[int]) -> Sample:
+        said = list(takewhile(lambda token: token not in self._ends, new))
+        ids = new[: len(said) + 1]  # with the end token, which the policy chose too
+        with LOCK:
+            text = self._tokenizer.decode(said, skip_special_tokens=True)
+        return Sample(text, ids, len(ids), STOP if len(ids) > len(said) else LENGTH)
+
+
+class _Chooser:
+    """Samples each row by its own seed, so that a rollout does not depend on its batch."""
+
+    def __init__(self, rows: list[_Row], width: int, temperature: float, device: str) -> None:
+        draws = [np.random.default_rng(row.seed).random(row.most_new, np.float32) for row in rows]
+        self._draws = torch.tensor(np.stack(draws), device=device)
+        self._width, self._temperature = width, temperature
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        MONITOR.check()
+        if not self._temperature:
+            return scores
+        totals = torch.softmax(scores.float() / self._temperature, -1).cumsum(-1)
+        draw = 1 - self._draws[:, ids.shape[1] - self._width, None]
+        chosen = torch.searchsorted(totals, draw * totals[:, -1:]).clamp(max=scores.shape[1] - 1)
+        return torch.full_like(scores, -torch.inf).scatter(1, chosen, 0.0)

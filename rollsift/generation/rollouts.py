@@ -1,0 +1,123 @@
+"""Makes groups of what a generator gave, and accounts for what it did not give."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.curation.prompts import IDS
+from rollsift.curation.sampling import draw_order
+from rollsift.data import columns, fields
+from rollsift.data.ledger import Outcome, Sieve
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.segments import Groups
+from rollsift.data.tally import Count, Earliest, Tally
+from rollsift.errors import RunError
+from rollsift.generation.backend import LENGTH, Samples
+from rollsift.groups.filtering import DEFAULT_METRIC
+from rollsift.groups.grouping import group_rollouts
+from rollsift.rewards.budget import BUDGET, LEAST_FAILURES
+from rollsift.rewards.inputs import ID_COLUMNS
+from rollsift.settings.prompts import GenerateSettings
+from rollsift.settings.stages import GroupSettings
+
+_ERROR = columns.WORKING + "error"
+_COLUMNS = {
+    columns.RESPONSE: pa.string(),
+    columns.RESPONSE_IDS: IDS,
+    columns.RESPONSE_LENGTH: pa.int64(),
+    columns.FINISH_REASON: pa.string(),
+    _ERROR: pa.string(),
+}  # in the order of a Sample's fields
+# Later stages and the trainer would take these for facts about the new rollout.
+_STALE = {
+    *(columns.PROMPT_IDS, columns.PROMPT_LENGTH, "attention_mask", "response_mask"),
+    *(*ID_COLUMNS, DEFAULT_METRIC),
+}
+_FIRST_FAILURE = "first failed generation"
+_CUT_OFF, _UNCOUNTED = "responses cut off", "responses without a length"
+_ALIKE = "groups of one text"
+_MANY, _NEARLY_ALL = 0.1, 0.9
+
+
+def as_groups(
+    prompts: pa.RecordBatch, samples: Samples, settings: GenerateSettings, group_size: int | None
+) -> Outcome:
+    rows, items = np.divmod(np.arange(len(samples)), settings.num_generations)
+    ordered = [samples[key] for key in zip(rows.tolist(), items.tolist(), strict=True)]
+    batch = columns.put(_set_aside(prompts).take(rows), columns.ITEM, items.astype(np.int32))
+    for index, (name, kind) in enumerate(_COLUMNS.items()):
+        batch = columns.put(batch, name, pa.array([sample[index] for sample in ordered], kind))
+    # Failed rollouts are grouped too: a group that they cut down to one did not arrive as one.
+    batch = group_rollouts(batch, GroupSettings(), 0).kept
+    batch = columns.put(batch, columns.FIRST_POSITION, draw_order(batch))
+
+    groups, failed = Groups(batch), columns.to_numpy(batch[_ERROR].is_valid())
+    sieve = Sieve(columns.without(batch, _ERROR))
+    sieve.reject(failed, Reason.GENERATION_FAILED, batch[_ERROR])
+    if group_size:
+        incomplete = np.bincount(groups.of_row, failed, len(groups)) > 0
+        sieve.reject(incomplete[groups.of_row], Reason.WRONG_GROUP_SIZE, "a generation failed")
+    outcome = sieve.outcome(groups)
+    tally = outcome.tally
+    tally.read[Kind.ROLLOUT] = batch.num_rows
+    tally.counts[Count.PROMPTS_JOINED] = prompts.num_rows
+    tally.figures[_CUT_OFF] = sum(sample.finish_reason == LENGTH for sample in ordered)
+    tally.figures[_UNCOUNTED] = sum(s.length is None and not s.error for s in ordered)
+    if settings.temperature and settings.num_generations > 1:
+        texts = {(row, s.text) for (row, _), s in samples.items() if s.text is not None}
+        tally.figures[_ALIKE] = list(Counter(row for row, _ in texts).values()).count(1)
+    failures = batch.filter(failed).select([columns.POSITION, columns.ITEM, _ERROR]).to_pylist()
+    if failures:
+        tally.earliest[_FIRST_FAILURE] = Earliest(1, [min(tuple(f.values()) for f in failures)])
+    return outcome
+
+
+def _set_aside(prompts: pa.RecordBatch) -> pa.RecordBatch:
+    scores = _earlier_scores(prompts.schema.names)
+    for index, field in enumerate(prompts.schema):
+        stale = field.name in scores or fields.normalise(field.name) in _STALE
+        if stale and not columns.marked(field, columns.OURS):
+            aside = field.with_name(columns.free_name(field.name, prompts.schema.names))
+            prompts = prompts.set_column(index, aside, prompts.column(index))
+    return prompts
+
+
+def _earlier_scores(names: list[str]) -> list[str]:
+    """A run writes them after `reward`, which tells them from an input's `reward_model`."""
+    if not {columns.ROLLOUT_ID, columns.REWARD} <= set(names):
+        return []
+    ours = (columns.reward_column(""), columns.ADVANTAGE)
+    return [name for name in names[names.index(columns.REWARD) :] if name.startswith(ours)]
+
+
+def _failures(tally: Tally) -> tuple[int, str]:
+    failed = tally.rejected[Kind.ROLLOUT, Reason.GENERATION_FAILED]
+    first = tally.earliest[_FIRST_FAILURE].items[0][-1] if failed else ""
+    made = tally.read[Kind.ROLLOUT]
+    return failed, f"{failed:,} of {made:,} rollouts could not be generated. The first: {first}"
+
+
+def check_generation(tally: Tally) -> None:
+    failed, what = _failures(tally)
+    made, rate = tally.read[Kind.ROLLOUT], min(tally.all_of(BUDGET), default=1)
+    if failed > rate * made and failed >= min(LEAST_FAILURES, made):
+        raise RunError(f"{what}\nThat is more than --max_failure_rate, which is {rate:g}")
+
+
+def generation_warnings(tally: Tally) -> Iterator[str]:
+    failed, what = _failures(tally)
+    if failed:
+        yield what
+    made = tally.read[Kind.ROLLOUT] - failed
+    if (cut := tally.figures.get(_CUT_OFF, 0)) > _MANY * made:
+        yield f"{cut:,} of {made:,} responses were cut off. --max_new_tokens allows longer ones."
+    if count := tally.figures.get(_UNCOUNTED):
+        yield f"The server did not count the tokens of {count:,} responses. --tokenizer does."
+    prompts = tally.counts[Count.PROMPTS_JOINED]
+    if (alike := tally.figures.get(_ALIKE, 0)) > max(1, _NEARLY_ALL * prompts):
+        yield (
+            f"In {alike:,} of {prompts:,} groups every response is the same text. Does the "
+            "generator sample? Some servers do only if the model's generation_config says so."
+        )

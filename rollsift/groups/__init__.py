@@ -1,0 +1,1 @@
+"""Grouping, joining, advantages, filters and selection."""

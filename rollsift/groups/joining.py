@@ -1,0 +1,111 @@
+"""Joins the prompts of a bucket to its rollouts."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, fields, keys, schemas
+from rollsift.data.ledger import Outcome, Sieve
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.tally import Count
+from rollsift.errors import UserError
+from rollsift.groups.grouping import prompts_of
+
+
+def joins_by_id(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
+    """Decides between the prompt id and the text, and refuses sides that have neither in common."""
+    if columns.PROMPT_ID in prompts.names and columns.PROMPT_ID in rollouts.names:
+        return True
+    if columns.PROMPT not in rollouts.names:
+        raise UserError(
+            "the rollouts have no prompt, and the prompts no id, so there is nothing to join on. "
+            "Name the id with --prompt_id_field. "
+            f"The prompts' columns are: {', '.join(fields.input_names(prompts))}"
+        )
+    theirs, ours = (side.field(columns.PROMPT).type for side in (prompts, rollouts))
+    if pa.null() not in (theirs, ours) and arrow_types.describe(theirs) != arrow_types.describe(
+        ours
+    ):
+        raise UserError(
+            f"the prompt files hold {arrow_types.describe(theirs)} and the rollouts' prompts are "
+            f"{arrow_types.describe(ours)}, so none can match. "
+            "Join on an id, with --prompt_id_field"
+        )
+    return False
+
+
+def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
+    if by_id:
+        return keys.key_of(batch[columns.PROMPT_ID])
+    prompts = prompts_of(batch)
+    return keys.key_of(
+        pc.utf8_trim_whitespace(prompts) if arrow_types.is_text(prompts.type) else prompts
+    )
+
+
+def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outcome:
+    """The batches must hold every row, of either side, that has one of their keys."""
+    order = np.argsort(prompts[columns.POSITION].to_numpy())
+    offered = join_keys(prompts, by_id).take(order)
+
+    def first_prompt_with(wanted: pa.Array) -> np.ndarray:
+        found = pc.index_in(wanted, offered, skip_nulls=True).fill_null(-1).to_numpy()
+        return np.append(order, -1)[found]
+
+    match = first_prompt_with(join_keys(rollouts, by_id))
+    first = np.empty(len(order), np.int64)
+    first[order] = first_prompt_with(offered)
+
+    prompt_sieve = Sieve(prompts, Kind.PROMPT)
+    prompt_sieve.reject((first >= 0) & (first != np.arange(len(first))), Reason.DUPLICATE_PROMPT)
+    prompt_sieve.reject(
+        np.bincount(match[match >= 0], minlength=len(first)) == 0, Reason.NO_ROLLOUTS
+    )
+    sieve = Sieve(rollouts)
+    sieve.reject(match < 0, Reason.NO_PROMPT)
+
+    outcome = sieve.outcome().after(prompt_sieve.outcome())
+    outcome.kept = _with_prompt_columns(outcome.kept, prompts.take(match[match >= 0]), by_id)
+    outcome.tally.counts[Count.PROMPTS_JOINED] = int(prompt_sieve.alive.sum())
+    return outcome
+
+
+def _with_prompt_columns(
+    rollouts: pa.RecordBatch, prompts: pa.RecordBatch, by_id: bool
+) -> pa.RecordBatch:
+    prompts = columns.without(prompts, columns.POSITION, columns.ITEM, columns.PROMPT_ID)
+    # The column that both sides were joined on is the same on both, and comes through once.
+    same = _id_column(rollouts.schema) & _id_column(prompts.schema) if by_id else {columns.PROMPT}
+    for field, values in zip(prompts.schema, prompts.columns, strict=True):
+        if field.name in same:
+            continue
+        index = rollouts.schema.get_field_index(field.name)
+        working = field.name.startswith(columns.WORKING)
+        if index >= 0 and (working or field.name == columns.PROMPT):
+            filled = _fill_gaps(rollouts.column(index), values)
+            mine = rollouts.schema.field(index).with_type(filled.type)
+            rollouts = rollouts.set_column(index, mine, filled)
+        if index >= 0 and not working:
+            taken = rollouts.schema.names + prompts.schema.names
+            field = pa.field(
+                columns.free_name(field.name, taken), field.type, metadata=field.metadata
+            )
+        if index < 0 or not working:
+            rollouts = rollouts.append_column(field, values)
+    return rollouts
+
+
+def _id_column(schema: pa.Schema) -> set[str]:
+    return {field.name for field in schema if columns.marked(field, columns.IS_ID)}
+
+
+def _fill_gaps(own: pa.Array, other: pa.Array) -> pa.Array:
+    """A rollout's own value stands. The prompt's fills in, unless either would become JSON."""
+    nested = pa.types.is_nested(own.type) or pa.types.is_nested(other.type)
+    if (
+        nested
+        and own.type != pa.null()
+        and arrow_types.describe(own.type) != arrow_types.describe(other.type)
+    ):
+        return own
+    return schemas.coalesce([own, other])

@@ -1,0 +1,1 @@
+"""The output folder: its shards, its exports, its manifest, and the commit."""

@@ -1,0 +1,76 @@
+"""The tools and the images that belong to a prompt."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.curation.encoding import TOOLS, as_tools
+from rollsift.data import arrow_types, columns, fields, schemas
+
+IMAGES = "images"
+_IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+
+
+def attachments(batch: pa.RecordBatch, rows: np.ndarray) -> dict[str, pa.Array]:
+    """As TRL reads them."""
+    found = {}
+    if (tools := _lookup(batch, *TOOLS)) is not None:
+        found["tools"] = _tools_as_json(tools.take(rows))
+    if (images := images_of(batch, rows)) is not None:
+        found[IMAGES] = images
+    return found
+
+
+def images_of(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array | None:
+    """A list for each row. Paths and bytes get the form that `datasets` decodes."""
+    stored = _lookup(batch, IMAGES, "image")
+    if stored is None:
+        return None
+    stored = stored if rows is None else stored.take(rows)
+    if arrow_types.is_list(stored.type):
+        items, lengths = stored.flatten(), arrow_types.lengths_of(stored)
+    else:
+        items, lengths = stored.drop_null(), columns.to_mask(stored.is_valid()).astype(np.int64)
+    if arrow_types.is_text(items.type) or arrow_types.is_bytes(items.type):
+        key = "path" if arrow_types.is_text(items.type) else "bytes"
+        items = pa.StructArray.from_arrays([items], [key], mask=items.is_null())
+    if pa.types.is_struct(items.type) and set(items.type.names) <= set(_IMAGE.names):
+        items = schemas.widen(items, _IMAGE)
+    return arrow_types.make_lists(items, lengths)
+
+
+def with_features(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Tells `datasets` which column holds images."""
+    if IMAGES not in batch.schema.names or batch[IMAGES].type.value_type != _IMAGE:
+        return batch
+    features = {"info": {"features": {IMAGES: [{"_type": "Image"}]}}}
+    return batch.replace_schema_metadata({"huggingface": json.dumps(features)})
+
+
+def _lookup(batch: pa.RecordBatch, *names: str) -> pa.Array | None:
+    """TRL takes a set for one with images if it has the column at all, so an empty one is none."""
+    for path in filter(None, (fields.find(batch.schema, name) for name in names)):
+        values = fields.follow(batch, path)
+        inner = values.type.value_type if arrow_types.is_list(values.type) else values.type
+        if inner != pa.null() and path[0] not in (columns.PROMPT, columns.RESPONSE):
+            return values
+    return None
+
+
+def _tools_as_json(tools: pa.Array) -> pa.Array:
+    """As objects, every tool would get the parameters of all the others, and be shown so."""
+    if not arrow_types.is_list(tools.type):
+        tools = schemas.as_text(tools)
+    return pa.array(map(_json_of, schemas.to_python(tools)), pa.string())
+
+
+def _json_of(stored: Any) -> str | None:
+    try:
+        tools = stored if isinstance(stored, str) and stored.strip() else as_tools(stored)
+    except ValueError:  # names, and not schemas
+        tools = stored
+    if tools is None or isinstance(tools, str):
+        return tools
+    return json.dumps(tools, ensure_ascii=False, default=str)

@@ -1,0 +1,123 @@
+"""What an export is given, and what it gives back."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns
+from rollsift.data.numeric import as_floats
+from rollsift.data.reasons import Reason
+from rollsift.data.segments import Groups
+from rollsift.errors import UserError
+from rollsift.groups import selection
+from rollsift.settings.output import ExportSettings
+
+LEFT_OUT, WARNING, LABEL = "left out", "warning", "label"
+FAILED = "reward_failed"
+RIGHT_OR_WRONG = (-1, 0, 1)
+_FAILURES = [reason.value for reason in Reason if reason.stage == "score"]
+_ROUNDING = 1e-12  # 0.7 + 0.1 is not quite 0.8
+
+
+@dataclass(frozen=True)
+class Context:
+    """The exports' own settings, and those of other stages that bear on them."""
+
+    settings: ExportSettings
+    tokenizer: str | None = None
+    filter_metric: str | None = None
+    seed: int = 0
+    keep_order: bool = False
+    scored_by_model: bool = False
+    asked_as_chat: bool = False  # a generator took a text prompt as the user's turn
+
+
+def reaches(values: np.ndarray, least: np.ndarray | float) -> np.ndarray:
+    return values >= least - _ROUNDING * np.abs(least)
+
+
+class Candidates:
+    """A batch of whole groups, and the notes that an export takes about it."""
+
+    def __init__(self, batch: pa.RecordBatch, context: Context) -> None:
+        self.batch, self.context, self.groups = batch, context, Groups(batch)
+        self.notes: Counter[tuple[str, str]] = Counter()
+        self._called = any(columns.marked(field, columns.CALLED) for field in batch.schema)
+        # The number that --on_failure stands in for a score says nothing about the answer.
+        self.failed = self._failures()
+        # Nor does the overlong penalty make a right answer wrong.
+        penalised = columns.UNPENALISED in batch.schema.names
+        plain = as_floats(batch[columns.UNPENALISED if penalised else columns.REWARD])
+        self.score = np.where(self.failed, np.nan, plain)
+        self.lots = selection.tie_breakers(batch, context.seed)
+
+    def _failures(self) -> np.ndarray:
+        """Stored scores may be an earlier run's, and then its failures count too."""
+        failed = np.zeros(self.batch.num_rows, bool)
+        for field, status in zip(self.batch.schema, self.batch.columns, strict=True):
+            counts = columns.marked(field, columns.OURS) or not self._called
+            if (
+                counts
+                and field.name.endswith(columns.REWARD_STATUS)
+                and arrow_types.is_text(field.type)
+            ):
+                failed |= columns.to_mask(pc.is_in(status, pa.array(_FAILURES, field.type)))
+        return failed
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The best and the worst row of each group that has a score."""
+        total, groups = as_floats(self.batch[columns.REWARD]), self.groups
+        order = groups.order_by(self.lots, total, self.score)  # NaN comes last
+        scored = groups.stats(self.score).size
+        self.note(LEFT_OUT, FAILED, scored == 0)
+        starts = groups.starts[scored > 0]
+        return order[starts + scored[scored > 0] - 1], order[starts]
+
+    def good(self, setting: str) -> np.ndarray:
+        """The rows that reach the threshold of this name. Raises if it is needed and not set."""
+        if (least := getattr(self.context.settings, setting)) is not None:
+            return reaches(self.score, least)
+        if why := self._why_not_right_or_wrong():
+            raise UserError(
+                f"--export {setting.partition('_')[0]} needs --{setting} X, the least reward of a "
+                f"good rollout: only rewards of 0/1 or -1/1 have a default, and {why}"
+            )
+        return self.score > 0
+
+    def _why_not_right_or_wrong(self) -> str | None:
+        if self.context.scored_by_model:
+            return "a model gives other scores"
+        weights = columns.reward_weights(self.batch.schema)
+        weighted = [name for name, weight in weights.items() if weight]
+        if len(weighted) == 1 and abs(weights[weighted[0]]) != 1:
+            return f"the reward {weighted[0]} has the weight {weights[weighted[0]]:g}"
+        odd = np.flatnonzero(~self.failed & ~np.isin(self.score, RIGHT_OR_WRONG))
+        if not len(odd):
+            return None
+        rollout = self.batch[columns.ROLLOUT_ID][odd[0]].as_py()
+        saved = ". Add the flag and run again; the scores so far are saved" * self._called
+        return f"rollout {rollout} has {float(self.score[odd[0]])}{saved}"
+
+    def note(self, sort: str, what: str, mask: np.ndarray) -> None:
+        """Counts rows for the manifest. A warning has {} in place of its count."""
+        self.notes[sort, what] += int(mask.sum())
+
+    def without(self, rows: np.ndarray, mask: np.ndarray, reason: str) -> np.ndarray:
+        self.note(LEFT_OUT, reason, mask)
+        return rows[~mask]
+
+
+class Chosen(NamedTuple):
+    rows: np.ndarray  # of the batch, one for each exported row
+    columns: dict[str, pa.Array]
+
+
+class Export(NamedTuple):
+    choose: Callable[[Candidates], Chosen]
+    of_groups: bool = True  # a row for each group, and not for each rollout
+    after_filter: bool = False

@@ -1,0 +1,158 @@
+"""The output folder: what may be written there, and the commit that makes a run complete."""
+
+import contextlib
+import errno
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from rollsift.errors import RunError, UserError
+from rollsift.settings.output import EXPORTS
+from rollsift.storage.manifest_file import MANIFEST, read_manifest
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.saved_work import SavedWork
+
+REPORT = "report.html"
+DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
+_EXPORT, _TEMPORARY = "export", "_tmp"
+_TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
+
+# The name alone tells our files from the user's, also after a commit that was cut short.
+_OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
+_OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
+_OUR_REPORT, _REPORT_HEAD = b'<meta name="generator" content="rollsift">', 500
+
+
+def export_part(name: str) -> str:
+    return f"{_EXPORT}/{name}"
+
+
+# A folder of another name under export/ is the user's, even if it is a copy of one of ours.
+_WITH_SHARDS = (*PARTS, *map(export_part, EXPORTS))
+
+
+def shard_path(part: str, number: int, extension: str) -> str:
+    return f"{part}/rollsift-{number:05d}.{extension}"
+
+
+class OutputFolder:
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.root = StoragePath.of(url)
+        self.work = self.root / _TEMPORARY / f"rollsift-{uuid.uuid4().hex}"
+        self.saved = self.root / _TEMPORARY / "rollsift-saved"
+
+    def check_writable(self, overwrite: bool) -> None:
+        if self.root.is_local:
+            nearest = self.root.path
+            while not os.path.lexists(nearest):
+                nearest = os.path.dirname(nearest)
+            if not os.path.isdir(nearest):
+                raise UserError(f"the output {self.root} cannot be a folder: {nearest} is a file")
+            if not os.access(nearest, os.W_OK | os.X_OK):
+                raise UserError(f"the output {self.root} cannot be written: no access to {nearest}")
+        self._check_folders(*PARTS, _TEMPORARY)
+        if not (self.root / MANIFEST).exists():
+            return
+        if read_manifest(self.root) is None:
+            raise UserError(
+                f"{self.root / MANIFEST} is not rollsift's, and would be replaced. "
+                "Choose another --output"
+            )
+        if not overwrite:
+            raise UserError(
+                f"{self.root} holds a finished run. Give --overwrite to replace it, "
+                "or choose another --output"
+            )
+
+    def check_exportable(self, name: str) -> None:
+        self._check_folders(_EXPORT, export_part(name))
+
+    def _check_folders(self, *names: str) -> None:
+        for folder in (self.root / name for name in names):
+            if folder.exists() and not folder.is_folder():
+                raise UserError(f"{folder} is a file, where the output needs a folder")
+
+    def may_write_report(self) -> bool:
+        """Not over a file that rollsift did not write."""
+        report = self.root / REPORT
+        if report.is_folder() or (report.is_local and os.path.islink(report.path)):
+            return False
+        try:
+            with report.open() as file:
+                return _OUR_REPORT in file.read(_REPORT_HEAD)
+        except FileNotFoundError:
+            return True
+        except PermissionError:
+            return False
+
+    def check_not_a_source(self, sources: Iterable[StoragePath]) -> None:
+        root = self.root.identity
+        inside = tuple(f"{root}/{name}/" for name in (*PARTS, _EXPORT, _TEMPORARY))
+        for source in sources:
+            if source.identity == root or source.identity.startswith(inside):
+                raise UserError(
+                    f"{source} is a source, and also the output or a part of it. "
+                    "Choose another --output"
+                )
+
+    def commit(self, paths: list[str], manifest: dict[str, Any], report: str) -> None:
+        """Swaps the staged files in. A cluster may repeat this from any point."""
+        self.root.fs.invalidate_cache()  # an earlier try may have run on another worker
+        staged = [path for path in paths if (self.work / path).exists()]
+        text = json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n"
+        final = self.root / MANIFEST
+        # Files are moved only once the old manifest is gone, so beside it they are the old run's.
+        found, ours = read_manifest(self.root), json.loads(text)
+        beside_another = found and any(found.get(key) != ours.get(key) for key in _TELLS_RUNS_APART)
+        for path in sorted(set(paths).difference(staged)):
+            if beside_another or not (self.root / path).exists():
+                raise RunError(f"{self.work / path} is gone. Was the folder changed meanwhile?")
+        # A try that got as far as the manifest is not undone: someone may be reading the run.
+        if staged or not final.exists():
+            self._stage(MANIFEST, text)
+            if self.may_write_report():
+                self._stage(REPORT, report.encode(errors="replace"))
+                staged.append(REPORT)
+            if final.exists():
+                final.remove()
+            self._remove_shards(spared=set(paths))
+            for path in (*staged, MANIFEST):
+                (self.work / path).move_to(self.root / path)
+        self.finish()
+
+    def _stage(self, name: str, content: bytes) -> None:
+        with (self.work / name).create() as file:
+            file.write(content)
+
+    def _remove_shards(self, spared: set[str]) -> None:
+        for part in _WITH_SHARDS if (self.root / _EXPORT).is_folder() else PARTS:
+            for old in (self.root / part).children():
+                if _OUR_SHARD.fullmatch(old.name) and f"{part}/{old.name}" not in spared:
+                    old.remove()
+
+    def finish(self) -> None:
+        SavedWork(self.saved).discard()
+        self.clean_up()
+
+    def work_of_others(self) -> list[StoragePath]:
+        found = (self.root / _TEMPORARY).children()
+        return [w for w in found if _OUR_WORK.fullmatch(w.name) and w.name != self.work.name]
+
+    def clean_up(self, also_root: bool = False) -> None:
+        """Removes this run's temporary files, and those of runs that were killed."""
+        for work in (*self.work_of_others(), self.work):
+            try:
+                work.remove()
+            except OSError as error:
+                # Removing takes seconds, in which the launcher may renew its lease there. It
+                # cleans up once more when the pipeline has ended.
+                if not isinstance(error, FileNotFoundError) and error.errno != errno.ENOTEMPTY:
+                    raise
+        if self.root.is_local:
+            folders = [self.root / name for name in (_TEMPORARY, *_WITH_SHARDS, _EXPORT)]
+            for folder in folders + [self.root] * also_root:
+                with contextlib.suppress(OSError):  # it is not there, or not empty
+                    os.rmdir(folder.path)

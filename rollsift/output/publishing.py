@@ -1,0 +1,104 @@
+"""Gives rows the columns that users see."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, entries, ledger, numeric, positions, schemas
+from rollsift.data.reasons import Kind
+from rollsift.data.sorting import order_by
+from rollsift.data.tally import Tally
+
+SOURCE_FILE = "source_file"
+_RULED_OUT = "a type that a CSV column does not have"
+
+
+def is_grouped(schema: pa.Schema) -> bool:
+    return columns.is_ours(schema, columns.GROUP_ID)
+
+
+def survey_types(batch: pa.RecordBatch) -> Tally:
+    tally = Tally()
+    for field in batch.schema:
+        if _is_untyped(field):
+            ruled_out = numeric.types_ruled_out(batch[field.name])
+            tally.facts |= {(_RULED_OUT, (field.name, kind)) for kind in ruled_out}
+    return tally
+
+
+class Publisher:
+    """Holds what only the whole run can tell: the rows' numbers, and the types of CSV columns."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.kind = tally.kind_written()
+        self._numbering = {kind: tally.numbering(kind) for kind in Kind}
+        self._paths = {
+            kind: [f.path for f in sorted(tally.inputs) if f.kind == kind] for kind in Kind
+        }
+        self._ruled_out = tally.all_of(_RULED_OUT)
+
+    def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        for index, field in enumerate(batch.schema):
+            if _is_untyped(field):
+                kind = numeric.narrowest_type(
+                    {k for name, k in self._ruled_out if name == field.name}
+                )
+                if kind != pa.string():
+                    batch = batch.set_column(
+                        index, field.name, numeric.parse_as(batch.column(index), kind)
+                    )
+        ids = []
+        if self.kind == Kind.ROLLOUT:
+            batch = self._numbering[self.kind].settle(batch)
+            batch = entries.publish(
+                columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
+            )
+            ids = [columns.ROLLOUT_ID, *([columns.GROUP_ID] if is_grouped(batch.schema) else [])]
+        names = ids + [name for name in columns.visible(batch.schema) if name not in ids]
+        return pa.RecordBatch.from_arrays([storable(batch[name]) for name in names], names)
+
+    def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        present = [Kind(name) for name in pc.unique(batch[ledger.KIND]).to_pylist()]
+        if len(present) < 2:
+            return self._rejects_of(present[0] if present else self.kind, batch)
+        sides = ((kind, batch.filter(pc.equal(batch[ledger.KIND], kind.value))) for kind in Kind)
+        return pa.concat_batches([self._rejects_of(*side) for side in sides])
+
+    def _rejects_of(self, kind: Kind, batch: pa.RecordBatch) -> pa.RecordBatch:
+        batch = self._numbering[kind].settle(batch)
+        position, item = batch[columns.POSITION].to_numpy(), batch[columns.ITEM].fill_null(0)
+        if not (position[:-1] < position[1:]).all():
+            batch = batch.take(order_by(position, item.to_numpy()))
+        file, row = positions.file_and_row(batch[columns.POSITION].to_numpy())
+        paths = self._paths[kind] or self._paths[Kind.PROMPT]  # from which rollouts were generated
+        unknown = file >= len(paths)
+        ids = (
+            positions.rollout_ids(batch)
+            if kind == Kind.ROLLOUT
+            else pa.nulls(len(row), pa.string())
+        )
+        return pa.record_batch(
+            {
+                **{name: batch[name] for name in (ledger.KIND, ledger.REASON, ledger.DETAIL)},
+                SOURCE_FILE: pa.array(paths, pa.string()).take(pa.array(file, mask=unknown)),
+                "source_row": pa.array(row, mask=unknown),
+                columns.ROLLOUT_ID: ids,
+                **{
+                    name: batch[name]
+                    for name in (columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE)
+                },
+            }
+        )
+
+    def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.select(columns.visible(batch.schema))
+
+
+def storable(values: pa.Array) -> pa.Array:
+    """Parquet has no object without fields, so `{}` is written as that text."""
+    kind = schemas.map_leaves(values.type, lambda t: pa.string() if t == pa.struct([]) else t)
+    return schemas.widen(values, kind)
+
+
+def _is_untyped(field: pa.Field) -> bool:
+    """Not so once another file's bytes have joined the column."""
+    return columns.marked(field, columns.UNTYPED) and arrow_types.is_text(field.type)

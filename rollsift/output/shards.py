@@ -1,0 +1,163 @@
+"""Lays the parked rows out in output files, and writes them."""
+
+import base64
+from collections.abc import Callable, Iterator, Mapping
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rollsift.curation.sampling import draw_order
+from rollsift.data import arrow_types, columns, ledger, schemas, sizes
+from rollsift.data.ledger import Outcome
+from rollsift.data.moments import Moments
+from rollsift.data.numeric import as_floats
+from rollsift.data.reasons import ONLY_COUNTED
+from rollsift.data.segments import Groups
+from rollsift.data.tally import Count, Tally
+from rollsift.groups.grouping import group_hashes
+from rollsift.output.folder import DATA, GROUPS, REJECTS, export_part, shard_path
+from rollsift.output.publishing import SOURCE_FILE, Publisher, is_grouped, survey_types
+from rollsift.run_state import MONITOR
+from rollsift.settings.stages import WriteSettings
+from rollsift.storage.paths import StoragePath
+from rollsift.storage.spill import Span, Spilled, cut
+
+WRITTEN, KEPT_ADVANTAGE = "written", "kept advantage"
+_FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, SOURCE_FILE)
+_GROUP_AND_ROW = (columns.FIRST_POSITION, columns.FIRST_ITEM, columns.POSITION, columns.ITEM)
+Publish = Callable[[pa.RecordBatch], pa.RecordBatch]
+
+
+class Shard(NamedTuple):
+    path: str
+    spans: list[Span]
+    publish: Publish
+
+
+def survey_kept(batch: pa.RecordBatch) -> Outcome:
+    if is_scattered(batch.schema):  # and was surveyed before that
+        return Outcome(batch)
+    outcome = Outcome(columns.without(batch, columns.GROUP_ROW), tally=survey_types(batch))
+    if is_grouped(batch.schema):
+        outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
+        advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))
+        outcome.tally.moments[KEPT_ADVANTAGE] = Moments.of(advantages[np.isfinite(advantages)])
+    return outcome
+
+
+def is_scattered(schema: pa.Schema) -> bool:
+    return columns.WRITE_ORDER in schema.names
+
+
+def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
+    """A batch of the ledger has one kind and one reason."""
+    kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
+    outcome = Outcome(batch if listed and reason not in ONLY_COUNTED else None)
+    outcome.tally.rejected[kind, reason] = batch.num_rows
+    return outcome
+
+
+def survey_groups(batch: pa.RecordBatch) -> Outcome:
+    outcome = Outcome(batch)
+    size, count = np.unique(batch[ledger.SIZE].to_numpy(), return_counts=True)
+    outcome.tally.group_sizes.update(dict(zip(size.tolist(), count.tolist(), strict=True)))
+    outcome.tally.counts[Count.GROUPS_KEPT] = pc.sum(batch[ledger.KEPT], min_count=0).as_py()
+    return outcome
+
+
+def input_order(batch: pa.RecordBatch) -> np.ndarray:
+    return batch[columns.POSITION].to_numpy()
+
+
+def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
+    if is_scattered(batch.schema):
+        return batch[columns.WRITE_ORDER].to_numpy()
+    if not is_grouped(batch.schema):
+        return draw_order(batch)
+    groups = Groups(batch)
+    return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
+
+
+def plan_shards(
+    tally: Tally, settings: WriteSettings, exports: Mapping[str, Publish]
+) -> list[Shard]:
+    """Each export's rows are parked in the lane of its name."""
+    publisher = Publisher(tally)
+    data = Spilled(tally, DATA)
+    parts: list[tuple[str, Spilled, Publish]] = [
+        (DATA, data, publisher.data),
+        (REJECTS, Spilled(tally, REJECTS, ledger.LEDGER), publisher.rejects),
+    ]
+    if is_grouped(data.schema):
+        parts.append((GROUPS, Spilled(tally, GROUPS, ledger.GROUPS), publisher.groups))
+    parts += [(export_part(name), Spilled(tally, name), how) for name, how in exports.items()]
+    shards = []
+    for part, parked, publish in parts:
+        count = max(1, -(-parked.bytes // sizes.SHARD))
+        extension = "parquet"
+        if part == DATA:
+            count, extension = settings.num_shards or count, settings.output_format
+        each = max(1, -(-parked.bytes // (count * sizes.BUCKET)))
+        spans = [parked.span(*keys) for keys in cut([parked], count * each)]
+        for number in range(count):
+            path = shard_path(part, number, extension)
+            shards.append(Shard(path, spans[number * each : (number + 1) * each], publish))
+    MONITOR.expect("writing", sum(len(shard.spans) for shard in shards))
+    return shards
+
+
+def write_shard(shard: Shard, folder: StoragePath) -> Outcome:
+    rows = 0
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal rows
+        for span in shard.spans:
+            MONITOR.check()
+            then_by = _GROUP_AND_ROW if is_scattered(span.schema) else [columns.FIRST_ITEM]
+            batch = shard.publish(span.load_sorted(then_by))
+            rows += batch.num_rows
+            yield batch
+            MONITOR.advance("writing", 1)
+
+    with (folder / shard.path).create() as file:
+        _WRITERS[shard.path.rpartition(".")[2]](file, batches())
+    return Outcome(tally=Tally(facts={(WRITTEN, (shard.path, rows))}))
+
+
+def files_written(tally: Tally, part: str) -> list[dict[str, Any]]:
+    written = sorted(tally.all_of(WRITTEN))
+    return [{"path": path, "rows": rows} for path, rows in written if path.startswith(f"{part}/")]
+
+
+def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
+    batch = next(batches)
+    # Statistics and dictionaries cost time, and are of no use on long or unique texts.
+    with pq.ParquetWriter(
+        file,
+        batch.schema,
+        compression="zstd",
+        use_dictionary=[name for name in batch.schema.names if name in _FEW_VALUES],
+        write_statistics=[f.name for f in batch.schema if arrow_types.is_number(f.type)],
+    ) as writer:
+        while batch is not None:
+            if batch.num_rows:
+                writer.write_batch(batch)
+            batch = next(batches, None)
+
+
+def _write_jsonl(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
+    for batch in batches:
+        for start in range(0, batch.num_rows, 1024):
+            for row in schemas.to_python(batch[start : start + 1024].to_struct_array()):
+                file.write(orjson.dumps(row, default=_as_json, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _as_json(value: Any) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
+
+
+_WRITERS = {"parquet": _write_parquet, "jsonl": _write_jsonl}

@@ -1,0 +1,136 @@
+"""The funnel that ends a run, made from its manifest."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rollsift.data.reasons import Reason
+
+Manifest = dict[str, Any]
+_MOST_SOURCES = 12
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """Users' text must not move the cursor or recolour the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def summarise(manifest: Manifest, output: str, seconds: float) -> str:
+    lines = list(_samples(manifest))
+    for kind in ("prompt", "rollout"):
+        lines += _funnel(manifest, kind)
+    lines += map(_round, manifest["rounds"])
+    if manifest["groups"]["total"]:
+        lines += _figures(manifest)
+    lines += _written(manifest, output.rstrip("/"), seconds)
+    return printable("\n".join(lines))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _samples(manifest: Manifest) -> Iterator[str]:
+    for sample in manifest["samples"]:
+        source = f" of {sample['data_source']}" if sample["data_source"] else ""
+        yield f"Sample {sample['rollout_id']}{source}: reward {sample['reward']:g}"
+        for name in ("prompt", "response", "ground_truth"):
+            if sample[name] is not None:
+                yield f"  {name}: " + sample[name].replace("\n", "\n    ")
+        yield ""
+
+
+def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
+    files = [file for file in manifest["inputs"] if file["kind"] == kind]
+    generated = kind == "rollout" and manifest["config"].get("generator")
+    if not files and not generated:
+        return
+    account = manifest[f"{kind}s"]
+    width = len(f"{account['read']:,}") + 3
+    origin = "generated" if generated else f"from {_count(len(files), 'file')}"
+    yield f"{kind.capitalize()}s, {origin}"
+    taken = manifest["fields"][f"{kind}s"].items()
+    if taken:
+        yield "  columns: " + ", ".join(f"{field} = {' or '.join(names)}" for field, names in taken)
+    if kind == "rollout" and manifest["split_columns"]:
+        yield "  split with the responses: " + ", ".join(manifest["split_columns"])
+    yield f"{account['read']:>{width},}  read"
+    for name, count in account["rejected"].items():
+        reason = Reason(name)
+        yield f"{-count:>{width},}  {reason.stage:6}  {name:18}  {reason.meaning}"
+    yield f"{account['kept']:>{width},}  kept"
+    yield ""
+
+
+def _round(about: dict[str, int]) -> str:
+    made = f"{_count(about['prompts'], 'prompt')}, {_count(about['rollouts'], 'rollout')}"
+    return f"Round {about['number']:<4} {made}, {_count(about['kept'], 'group')} passed"
+
+
+def _figures(manifest: Manifest) -> Iterator[str]:
+    groups, reward = manifest["groups"], manifest["reward"]
+    size = f"{groups['min_size']:,}"
+    if groups["min_size"] != groups["max_size"]:
+        size += f" to {groups['max_size']:,} (mean {groups['mean_size']:.1f})"
+    metric = "" if manifest["filter_metric"] == "reward" else f", by {manifest['filter_metric']}"
+    yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept{metric}"
+    parts = [
+        name if len(manifest["rewards"]) == 1 else f"{about['weight']:g} x {name}"
+        for name, about in manifest["rewards"].items()
+    ]
+    yield f"Reward     {' + '.join(parts)}: mean {reward['mean']:.4g}, std {reward['std']:.4g}"
+    for name, about in manifest["rewards"].items():
+        if about["seconds"] or about["by_data_source"] or len(manifest["rewards"]) > 1:
+            yield from _one_reward(name, about)
+    if manifest["rollouts"]["kept"]:
+        mean = round(manifest["advantage"]["kept_mean"], 2) + 0.0
+        line = f"Advantage  {manifest['config']['estimator']}: mean {mean:.2f} over the kept rows"
+        cut = Reason.NOT_SELECTED in manifest["rollouts"]["rejected"]
+        yield line + (" (0 with --k all)" if cut else "")
+        yield f"Device     {manifest['device']}"
+    yield ""
+
+
+def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
+    mean = (
+        "no score" if about["mean"] is None else f"mean {about['mean']:.4g} of {about['scored']:,}"
+    )
+    failures = ", ".join(f"{count:,} {reason}" for reason, count in about["failures"].items())
+    yield f"  {name}: {mean}; {failures or 'no failures'}"
+    sources = sorted(about["by_data_source"].items(), key=lambda item: -item[1]["scored"])
+    for source, figures in sources[:_MOST_SOURCES]:
+        yield f"    {source}: mean {figures['mean']:.4g} of {figures['scored']:,}"
+    if len(sources) > _MOST_SOURCES:
+        yield f"    and {len(sources) - _MOST_SOURCES:,} more data sources in the manifest"
+    if time := about["seconds"]:
+        slowest = (f"{r['rollout_id']} ({_duration(r['seconds'])})" for r in time["slowest"][:3])
+        typical = f"median {_duration(time['median'])}, 99th percentile {_duration(time['p99'])}"
+        yield f"    time: {typical}; slowest {', '.join(slowest)}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def _written(manifest: Manifest, output: str, seconds: float) -> Iterator[str]:
+    yield f"Wrote {output} in {seconds:.1f} s"
+    parts = [(manifest[key], "") for key in ("shards", "reject_files", "group_files")]
+    parts += [(about["files"], _choice(about)) for about in manifest["exports"].values()]
+    folders = {files[0]["path"].rpartition("/")[0] + "/": (files, n) for files, n in parts if files}
+    width = max(9, *(len(folder) + 1 for folder in folders))
+    for folder, (files, note) in folders.items():
+        rows = sum(file["rows"] for file in files)
+        yield f"  {folder:{width}} {_count(rows, 'row')} in {_count(len(files), 'file')}{note}"
+    if manifest["report"]:
+        yield f"  {manifest['report']}"
+    yield "  manifest.json"
+
+
+def _choice(export: dict[str, Any]) -> str:
+    headings = {"labels": "labels", "left_out": f"{export['unit']} left out"}
+    return "".join(
+        f"; {heading}: " + ", ".join(f"{count:,} {name}" for name, count in export[key].items())
+        for key, heading in headings.items()
+        if export.get(key)
+    )

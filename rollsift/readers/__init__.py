@@ -1,0 +1,1 @@
+"""Sources, their fields, and a module or a folder for each format."""

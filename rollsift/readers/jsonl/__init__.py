@@ -1,0 +1,1 @@
+"""JSON Lines, and JSON arrays."""

@@ -1,0 +1,153 @@
+"""JSON Lines, or a JSON array. A block's schema is the sample's, widened where it needs that."""
+
+import contextlib
+import json
+import re
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from rollsift.data import columns, schemas, sizes
+from rollsift.data.fields import Path
+from rollsift.errors import UserError
+from rollsift.readers.jsonl import arrays, shapes
+from rollsift.readers.jsonl.shapes import LIST, OBJECT, Shape
+from rollsift.readers.reader import Block, complaint, encoding_fault
+from rollsift.readers.sources import SourceFile
+from rollsift.readers.text import PEEK, TextReader
+from rollsift.settings.stages import ReadSettings
+
+_FURTHEST_LOOK = 16 * sizes.MB  # for a first prompt and response
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+# pandas writes NaN for whatever is missing, be it a number, a text or a list.
+_DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" else float(word))
+
+
+class JsonLinesReader(TextReader):
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        super().__init__(file, settings)
+        self._shapes: dict[Path, Shape] = {}
+        head = next(super()._decoded(self.first, file.size + PEEK, PEEK), b"")
+        self._rewritten = arrays.needs_rewriting(head)
+        self._seekable &= not self._rewritten
+
+    def _decoded(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        chunks = super()._decoded(start, end, size)
+        return arrays.as_lines(chunks, str(self.file)) if self._rewritten else chunks
+
+    def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
+        for data in self.owned(start, end, block_bytes):
+            block = self._parse_as_planned(data) or self._parse_line_by_line(data)
+            yield self.noting_a_cut(block, data)
+
+    def hold_shapes(self, paths: Collection[Path], size: int) -> int:
+        seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
+        blocks = records = looked = 0
+        for data in self.owned(0, self.ranges()[-1][1], size):
+            for line in _lines(data):
+                records += 1
+                with contextlib.suppress(ValueError):
+                    row = self._row(line)
+                    for path, counts in seen.items():
+                        counts[shapes.shape_at(row, path)] += 1
+            blocks, looked = blocks + 1, looked + len(data)
+            if looked >= _FURTHEST_LOOK or all(any(map(shapes.tells, s)) for s in seen.values()):
+                break
+        mixed = False
+        for path, counts in seen.items():
+            self._shapes[path] = usual = shapes.usual(counts)
+            mixed |= any(not shapes.agree(shape, usual) for shape in counts)
+        if not mixed and blocks == 1:
+            return 0
+        self.schema = pa.schema([])
+        return records
+
+    def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
+        self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
+
+    def _parse_as_planned(self, data: bytes) -> Block | None:
+        codes = np.frombuffer(data, np.uint8)
+        ends = np.flatnonzero(codes == ord("\n"))
+        if not self.schema or codes[0] != ord("{") or (codes[ends[:-1] + 1] != ord("{")).any():
+            return None
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(self.schema, unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        batch = columns.one_batch(table)
+        if batch.num_rows != len(ends):
+            return None
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            for _, leaf in schemas.leaves(values):
+                if leaf.type != pa.float64():
+                    continue
+                if schemas.largest(leaf) >= schemas.EXACT_IN_A_FLOAT:
+                    return None  # perhaps an integer, which Arrow has rounded
+                if pc.any(missing := pc.is_nan(leaf)).as_py():
+                    if values.type != leaf.type:
+                        return None
+                    batch = columns.replace(batch, name, pc.if_else(missing, None, leaf))
+        return Block(batch, {})
+
+    def _parse_line_by_line(self, data: bytes) -> Block:
+        rows: list[dict[str, Any]] = []
+        malformed: dict[int, str] = {}
+        for index, line in enumerate(_lines(data)):
+            try:
+                rows.append(self._row(line))
+            except ValueError as fault:
+                malformed[index] = complaint(str(fault), line)
+        try:
+            found = schemas.from_rows(rows)
+            schema = schemas.extend(self.schema, found.schema) if self.schema else found.schema
+        except UserError as error:
+            raise UserError(f"in {self.file}, {error}") from None
+        return Block(schemas.conform(found, schema), malformed)
+
+    def _row(self, line: bytes) -> dict[str, Any]:
+        try:
+            row = _DECODER.decode(line.decode())
+            if line.count(b"[") + line.count(b"{") > sizes.DEEPEST and _depth(row) > sizes.DEEPEST:
+                raise RecursionError
+            if _SURROGATE.search(line):
+                json.dumps(row, ensure_ascii=False).encode()
+        except UnicodeDecodeError:
+            raise ValueError(encoding_fault(line)) from None
+        except UnicodeEncodeError:
+            raise ValueError("half of a surrogate pair, which is not text") from None
+        except json.JSONDecodeError as error:
+            raise ValueError(f"not JSON at column {error.colno} ({error.msg})") from None
+        except RecursionError:
+            raise ValueError(f"nested more than {sizes.DEEPEST} deep") from None
+        if not isinstance(row, dict):
+            raise ValueError("not a JSON object")
+        for path, usual in self._shapes.items():
+            shape = shapes.shape_at(row, path)
+            if not shapes.agree(shape, usual):
+                found, others = map(shapes.describe, (shape, usual))
+                name = ".".join(path)
+                raise ValueError(f"{name!r} holds {found} where the other rows hold {others}")
+        return row
+
+
+def _lines(data: bytes) -> Iterator[bytes]:
+    """Files that were concatenated keep their byte-order marks."""
+    lines = (line.removeprefix(BOM_UTF8) for line in data.split(b"\n"))
+    return (line for line in lines if line.strip())
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)

@@ -1,0 +1,108 @@
+"""What every file format offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import schemas
+from rollsift.data.columns import empty_batch
+from rollsift.data.fields import Path
+from rollsift.errors import UserError
+from rollsift.readers.sources import SourceFile
+from rollsift.settings.stages import ReadSettings
+
+_LONGEST_QUOTE = 10_000
+_HOPELESS = 1000  # rows at the head of a file, all malformed
+
+
+class Block(NamedTuple):
+    """Consecutive records of a file."""
+
+    batch: pa.RecordBatch  # the good ones
+    malformed: dict[int, str]  # what is wrong with the others, by their index among all
+    warnings: Collection[str] = ()
+
+    @property
+    def records(self) -> int:
+        return self.batch.num_rows + len(self.malformed)
+
+    def good_indexes(self) -> np.ndarray:
+        return np.delete(np.arange(self.records), np.fromiter(self.malformed, np.int64))
+
+
+class Reader(ABC):
+    """Made when the run is planned, and sent to the workers with each range."""
+
+    strips_prompts = False
+
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        self.file = file
+        self.schema = pa.schema([])
+        self.warnings: list[str] = []  # about how the whole file is read
+
+    @abstractmethod
+    def ranges(self) -> list[tuple[int, int]]:
+        """Parts of the file that can be read independently, and hold each record once."""
+
+    @abstractmethod
+    def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]: ...
+
+    def distinct_names(self, names: Iterable[str]) -> list[str]:
+        """Unnamed and repeated columns get a name each, so that none is lost."""
+        taken: list[str] = []
+        for number, given in enumerate(names, 1):
+            name = given or f"column_{number}"
+            while name in taken:
+                name = f"{name}_{number}"
+            if given and name != given:
+                self.warnings.append(f"a further column {given!r} was named {name!r}")
+            taken.append(name)
+        return taken
+
+    def sample(self, size: int, records: int = 1) -> pa.RecordBatch:
+        """The first good rows: a block of them, or as many blocks as hold that many records."""
+        good: list[pa.RecordBatch] = []
+        malformed: list[str] = []
+        for block in self.read(0, self.ranges()[-1][1], size):
+            good += [block.batch] if block.batch.num_rows else []
+            malformed += block.malformed.values()
+            records -= block.records
+            if records <= 0 and (good or len(malformed) >= _HOPELESS):
+                break
+        if good:
+            self.schema = schemas.extend(good[0].schema, schemas.unify(b.schema for b in good))
+            return pa.concat_batches([schemas.conform(batch, self.schema) for batch in good])
+        if malformed:
+            raise UserError(f"{self.file} has no readable row. Row 1: {malformed[0][:400]}")
+        return empty_batch(self.schema)
+
+    def hold_shapes(self, paths: Collection[Path], size: int) -> int:
+        """Makes a row malformed if one of these columns has an unusual shape.
+
+        Returns the number of records to sample again, if the last sample does not show the shapes.
+        """
+        return 0
+
+    def hold_text(self, paths: Collection[Path]) -> None:
+        """Leaves these columns as they are written, even if they look like numbers."""
+        return None
+
+    def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
+        """Makes a row malformed if it has anything else where a list or an object belongs."""
+        return None
+
+
+def complaint(cause: str, record: bytes) -> str:
+    text = record.rstrip(b"\r\n").decode(errors="backslashreplace")
+    return f"{cause}: {text[:_LONGEST_QUOTE]}{'...' if len(text) > _LONGEST_QUOTE else ''}"
+
+
+def encoding_fault(record: bytes) -> str | None:
+    try:
+        record.decode()
+    except UnicodeDecodeError:
+        return "bytes that are not text in this encoding (see --encoding)"
+    return None

@@ -1,0 +1,113 @@
+"""Reads a source a second time, for the text of the rollouts that were kept."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import columns, schemas, sizes
+from rollsift.data.positions import placed
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
+from rollsift.errors import RunError
+from rollsift.groups.text_digests import TEXTS, can_stand_in
+from rollsift.readers.parquet import ParquetReader
+from rollsift.readers.plan import FileRange, SourcePlan
+from rollsift.readers.shaping import shape
+from rollsift.run_state import MONITOR
+from rollsift.storage.spill import Span, Spilled, bucket_keys
+
+_LEAST_TEXT = 200  # bytes a row, beyond those of all its other columns
+
+
+class FetchTask(NamedTuple):
+    part: FileRange
+    version: str  # of its file, before the first read
+    before: int  # the position before its first row
+    spans: list[Span]  # the kept rows that came from it
+    shown: np.ndarray  # the positions of other rows whose text is wanted
+
+
+def is_worth_rereading(source: SourcePlan) -> bool:
+    """Decoding Parquet again costs less than parking long texts. Parsing text again does not."""
+    return (
+        all(file.format == ".parquet" for file in source.files)
+        and can_stand_in(source.schema)
+        and source.surplus_of_text >= _LEAST_TEXT
+    )
+
+
+def plan_fetches(
+    ranges: list[FileRange], versions: list[str], tally: Tally, kept: Spilled, shown: np.ndarray
+) -> Iterator[FetchTask]:
+    """`kept` is parked by position."""
+    numbering = tally.numbering(Kind.ROLLOUT)
+    cuts = np.array([low for low, _ in bucket_keys([kept])], np.uint64)
+    for part in ranges:
+        before, last = numbering.ends_of(part.number)
+        inner = cuts[(cuts > before + 1) & (cuts <= last)].tolist()
+        spans = [kept.span(low, end - 1) for low, end in pairwise([before + 1, *inner, last + 1])]
+        within = shown[(shown > before) & (shown <= last)]
+        yield FetchTask(part, versions[part.rank], before, spans, within)
+
+
+def reread(task: FetchTask) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+    """Piece by piece: kept rows with their text, and all the rollouts that were read for them."""
+    part, last, spans = task.part, task.before, deque(task.spans)
+    rows = spans.popleft().load_sorted([columns.ITEM])
+    # These may be wider than was planned, if the first read met values that needed it.
+    schema = pa.schema(map(rows.schema.field, (columns.POSITION, columns.ITEM, *TEXTS)))
+    yield rows[:0], columns.empty_batch(schema)  # the writer needs the columns in any case
+    assert isinstance(part.reader, ParquetReader)
+    blocks = part.reader.read_unchecked(part.start, part.end, sizes.BLOCK)
+    while len(rows) or spans or (task.shown > last).any():
+        if (block := next(blocks, None)) is None:
+            raise _changed(part)
+        at = np.arange(last + 1, last + 1 + len(block), dtype=np.uint64)
+        last += len(block)
+        while spans and spans[0].low <= last:
+            rows = pa.concat_batches([rows, spans.popleft().load_sorted([columns.ITEM])])
+        count = int(rows[columns.POSITION].to_numpy().searchsorted(np.uint64(last), "right"))
+        due, rows = rows[:count], rows[count:]
+        wanted = np.isin(at, np.append(due[columns.POSITION].to_numpy(), task.shown))
+        if count or wanted.any():
+            records = placed(block.filter(wanted), at[wanted])
+            yield from _fill(due, records, schema, task)
+    if part.reader.file.place.version() != task.version:
+        raise _changed(part)
+    MONITOR.advance("fetching", part.bytes)
+
+
+def _fill(
+    rows: pa.RecordBatch, records: pa.RecordBatch, schema: pa.Schema, task: FetchTask
+) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
+    """Records with lists of responses come in pieces, which together may not fit in memory."""
+
+    def places(batch: pa.RecordBatch) -> np.ndarray:
+        row = batch[columns.POSITION].to_numpy() - np.uint64(task.before)
+        return row.astype(np.int64) << 31 | batch[columns.ITEM].to_numpy()
+
+    for piece in shape(records, task.part.layout, task.part.reader):
+        found = schemas.conform(piece.kept, schema)
+        there, wanted = places(found), places(rows)
+        count = int(wanted.searchsorted(there.max(initial=0), "right"))
+        filled, rows, texts = rows[:count], rows[count:], found
+        if not np.array_equal(wanted[:count], there):
+            texts = found.take(pc.index_in(wanted[:count], pa.array(there)))
+        if not pc.binary_length(texts[columns.RESPONSE]).equals(filled[columns.RESPONSE_BYTES]):
+            raise _changed(task.part)
+        for name in TEXTS:
+            filled = columns.replace(filled, name, texts[name])
+        yield filled, found
+    if len(rows):
+        raise _changed(task.part)
+
+
+def _changed(part: FileRange) -> RunError:
+    return RunError(
+        f"{part.reader.file} changed while it was being read. Run again once it is whole"
+    )

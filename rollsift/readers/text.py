@@ -1,0 +1,155 @@
+"""The bytes of a text file as UTF-8, in ranges and blocks of whole lines."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import IO
+
+import pyarrow as pa
+
+from rollsift.data import sizes
+from rollsift.errors import UserError
+from rollsift.readers import encodings
+from rollsift.readers.reader import Block, Reader
+from rollsift.readers.sources import SourceFile
+from rollsift.settings.stages import ReadSettings
+
+PEEK = 1 << 16
+_HEAD = 1 << 18  # from which the encoding is told
+_TO_THE_END = 1 << 62
+
+# A lone surrogate is not valid UTF-8 either, so only the row that holds the bad bytes is lost.
+_SPOIL = "rollsift.spoil"
+codecs.register_error(_SPOIL, lambda error: ("\udc80", error.end))
+
+
+class _Unended(bytes):
+    """A last line that had no line feed of its own."""
+
+
+class TextReader(Reader):
+    """Offsets count UTF-8 bytes. Only a file that is stored that way is split into ranges."""
+
+    def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
+        super().__init__(file, settings)
+        head = next(self._stored(0, _TO_THE_END, _HEAD), b"")
+        if what := encodings.not_text(head):
+            raise UserError(f"{file} is {what}")
+        marked = encodings.marked(head)
+        self._encoding, self._western = marked or codecs.lookup(settings.encoding).name, False
+        if not marked:
+            self._check_encoding(head)
+        self._seekable = self._encoding == "utf-8" and not file.compression
+        self.first = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
+
+    def _check_encoding(self, head: bytes) -> None:
+        if self._encoding == "utf-8":
+            self._encoding = encodings.unmarked_utf16(head) or "utf-8"
+            self._western = self._encoding == "utf-8" and encodings.shows_windows_1252(head)
+            if self._western:
+                self.warnings.append("not UTF-8, so read as Windows-1252. --encoding names another")
+        elif not self._encoding.startswith("utf") and encodings.shows_utf8(head):
+            self.warnings.append(
+                f"read as {self._encoding}, as --encoding says, but it looks UTF-8"
+            )
+
+    def ranges(self) -> list[tuple[int, int]]:
+        if not self._seekable:
+            return [(0, _TO_THE_END)]
+        parts = max(1, -(-self.file.size // sizes.RANGE))
+        cuts = [self.file.size * part // parts for part in range(parts + 1)]
+        return list(pairwise(cuts))
+
+    def owned(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        """The lines of the records that belong to a range."""
+        return map(self.recoded, self.lines(self._boundary(start), self._boundary(end), size))
+
+    def recoded(self, lines: bytes) -> bytes:
+        return type(lines)(encodings.from_windows_1252(lines)) if self._western else lines
+
+    def noting_a_cut(self, block: Block, lines: bytes) -> Block:
+        """`lines` are the last that went into the block."""
+        if not (isinstance(lines, _Unended) and block.malformed):
+            return block
+        cut = f"{self.file}: it ends in the middle of a row, so it may be cut off."
+        return block._replace(warnings={*block.warnings, cut})
+
+    def _boundary(self, offset: int) -> int:
+        if offset <= self.first:
+            return self.first
+        if not self._seekable or offset >= self.file.size:
+            return _TO_THE_END
+        rest_of_line = next(self.lines(offset - 1, _TO_THE_END, PEEK)).index(b"\n")
+        return self.record_start(offset + rest_of_line)
+
+    def record_start(self, line_start: int) -> int:
+        """An offset, at or after the start of a line, at which a record is sure to start."""
+        return line_start
+
+    def lines(self, start: int, end: int = _TO_THE_END, size: int = PEEK) -> Iterator[bytes]:
+        """Blocks of about `size` bytes that each end with a line feed."""
+        held: list[bytes] = []
+        offset, length = start, 0
+        for chunk in self._decoded(start, end, size):
+            cut = chunk.rfind(b"\n") + 1
+            if length + (chunk.find(b"\n") if cut else len(chunk)) > sizes.LONGEST_LINE:
+                raise UserError(
+                    f"{self.file} has a line of over {sizes.LONGEST_LINE // sizes.MB} MB, the "
+                    f"limit for a row, near byte {offset:,}. Is it a {self.file.format} file?"
+                )
+            if cut:
+                is_whole = not length and cut == len(chunk)
+                block = chunk if is_whole else b"".join([*held, memoryview(chunk)[:cut]])
+                held, offset, length = [], offset + len(block), 0
+                yield block
+            held.append(chunk[cut:])
+            length += len(chunk) - cut
+        if length:
+            yield _Unended(b"".join([*held, b"\n"]))
+
+    def _decoded(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        if self._seekable:
+            yield from self._stored(start, end, size)
+            return
+        chunks = self._stored(0, _TO_THE_END, size)
+        for chunk in chunks if self._encoding == "utf-8" else self._transcode(chunks):
+            yield chunk[start:]
+            start = max(0, start - len(chunk))
+
+    def _transcode(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            for text in codecs.iterdecode(chunks, self._encoding, _SPOIL):
+                yield text.encode(errors="surrogatepass")
+        except UnicodeError as error:
+            raise UserError(f"{self.file} is not {self._encoding} text: {error}") from None
+
+    def _stored(self, start: int, end: int, size: int) -> Iterator[bytes]:
+        compression = self.file.compression if self.file.size else None
+        looks_ahead = size > sizes.SAMPLE and self.file.place.is_local and not compression
+        with self.file.place.open() as raw:
+            if start:
+                raw.seek(start)
+            stream = pa.CompressedInputStream(raw, compression) if compression else raw
+            try:
+                while start < end:
+                    ahead = _to_line_end(raw, size) if looks_ahead else size
+                    if not (chunk := stream.read(min(ahead, end - start))):
+                        break
+                    start += len(chunk)
+                    yield chunk
+            except OSError as error:
+                if error.errno or not compression:
+                    raise
+                raise UserError(
+                    f"{self.file} is cut off or is not {compression} data, "
+                    f"after {start:,} unpacked bytes: {error}"
+                ) from None
+
+
+def _to_line_end(file: IO[bytes], size: int) -> int:
+    """A little more than `size`. A block that ends with a line need not be copied."""
+    start = file.tell()
+    file.seek(start + size)
+    size += len(file.readline(PEEK))
+    file.seek(start)
+    return size

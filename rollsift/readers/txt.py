@@ -1,0 +1,27 @@
+"""Prompts, one to a line."""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from rollsift.data.columns import PROMPT
+from rollsift.readers.reader import Block, complaint, encoding_fault
+from rollsift.readers.text import TextReader
+
+_NOT_A_ROW = re.compile(rb"\s*(#|$)")
+
+
+class TxtReader(TextReader):
+    strips_prompts = True
+
+    def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
+        for data in self.owned(start, end, block_bytes):
+            # Files that were concatenated keep their byte-order marks.
+            lines = [line.removeprefix(BOM_UTF8) for line in data.splitlines()]
+            lines = [line for line in lines if not _NOT_A_ROW.match(line)]
+            faults = enumerate(map(encoding_fault, lines))
+            malformed = {i: complaint(fault, lines[i]) for i, fault in faults if fault}
+            good = [line for i, line in enumerate(lines) if i not in malformed]
+            yield Block(pa.record_batch({PROMPT: pa.array(good, pa.string())}), malformed)

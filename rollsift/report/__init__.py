@@ -1,0 +1,1 @@
+"""report.html: the statistics that a run gathers for it, and the page."""

@@ -1,0 +1,105 @@
+"""The mean reward and advantage of the responses of each length."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rollsift.data import columns
+from rollsift.data.numeric import as_floats
+from rollsift.data.tally import Tally
+from rollsift.report import texts
+from rollsift.report.scored import Scored
+
+LENGTHS = "by length"
+_LONGEST = 2**31 - 1
+_FINE_BITS = 2  # four bins for each doubling of the length
+_ONE = 1 << 1074  # every float is a whole number of these parts
+_ENOUGH = 30
+
+
+class Band(NamedTuple):
+    least: int
+    beyond: int
+    rollouts: int
+    reward: float
+    advantage: float
+
+
+@dataclass(frozen=True)
+class ByLength:
+    rollouts: Counter[int]
+    rewards: Counter[int]
+    advantages: Counter[int]
+
+    def __add__(self, other: "ByLength") -> "ByLength":
+        sums = [Counter(mine) for mine in vars(self).values()]
+        for total, theirs in zip(sums, vars(other).values(), strict=True):
+            total.update(theirs)  # + would drop the negative ones
+        return ByLength(*sums)
+
+    def bands(self) -> list[Band]:
+        """Of equal width on a log scale, but widened until each has enough rollouts for a mean."""
+        total = self.rollouts.total()
+        enough = max(min(_ENOUGH, total // 5), total // 500)
+        spans: list[list[int]] = []
+        for last in sorted(self.rollouts):
+            if not spans or sum(self.rollouts[bin] for bin in spans[-1]) >= enough:
+                spans.append([])
+            spans[-1].append(last)
+        if len(spans) > 1 and sum(self.rollouts[bin] for bin in spans[-1]) < enough:
+            spans[-2:] = [spans[-2] + spans[-1]]
+        bands = []
+        for span in spans:
+            count, *sums = (sum(part[bin] for bin in span) for part in vars(self).values())
+            ends = _least_in(span[0]), _least_in(span[-1] + 1)
+            bands.append(Band(*ends, count, *(part / (count * _ONE) for part in sums)))
+        return bands
+
+
+def _least_in(bin: int) -> int:
+    doublings, part = divmod(bin, 1 << _FINE_BITS)
+    return 0 if bin < 0 else -(-(((1 << _FINE_BITS) + part) << doublings) >> _FINE_BITS)
+
+
+def record_lengths(tally: Tally, scored: Scored) -> None:
+    def record(unit: str, lengths: np.ndarray, rows: np.ndarray | slice) -> None:
+        if not len(lengths := lengths[rows]):
+            return
+        # A float's exponent and first bits are its logarithm. An empty response counts as 7/8.
+        bits = np.maximum(lengths, 0.875).view(np.int64)
+        bins = (bits >> (52 - _FINE_BITS)) - ((1023 << _FINE_BITS) - 1)
+        counts = np.bincount(bins)
+        tally.figures[LENGTHS, unit] = ByLength(
+            Counter({bin - 1: int(counts[bin]) for bin in np.flatnonzero(counts).tolist()}),
+            *(_sums(values[rows], bins) for values in (scored.reward, scored.advantage)),
+        )
+
+    rest: np.ndarray | slice = slice(None)
+    if columns.RESPONSE_LENGTH in scored.batch.schema.names:
+        given = as_floats(scored.batch[columns.RESPONSE_LENGTH])
+        usable = (given >= 0) & (given <= _LONGEST)
+        record("tokens", np.floor(given), usable)
+        rest = ~usable
+    if columns.RESPONSE_BYTES in scored.batch.schema.names:
+        record("bytes", scored.batch[columns.RESPONSE_BYTES].to_numpy(), rest)
+    elif columns.RESPONSE in scored.batch.schema.names:
+        responses = scored.batch[columns.RESPONSE]
+        # Token ids always have a response_length, unless the file's own is unusable.
+        if texts.unit_of(responses.type) == "bytes":
+            record("bytes", texts.lengths(responses), rest)
+
+
+def _sums(values: np.ndarray, bins: np.ndarray) -> Counter[int]:
+    """Values are cut to 21 bits and added with others of their size, so that no sum is rounded."""
+    bits = values.view(np.int64)
+    cells = (bits >> 55) & 0xFF
+    cells |= bins << 8
+    sums = np.bincount(cells, (bits & -(1 << 32)).view(np.float64))
+    totals: Counter[int] = Counter()
+    filled = np.flatnonzero(sums != 0)
+    for cell, total in zip(filled.tolist(), sums[filled].tolist(), strict=True):
+        above, below = total.as_integer_ratio()
+        totals[(cell >> 8) - 1] += above << (1075 - below.bit_length())
+    return totals

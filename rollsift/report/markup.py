@@ -1,0 +1,83 @@
+"""Builds HTML in which every string is text, unless this module made it.
+
+A template engine would take longer to import and compile than a small run may spend on its page.
+"""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rollsift.report.texts import shorten
+
+# Control characters, those that reorder text, and lone surrogates, which a file's name may hold.
+_UNSEEN = re.compile(
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_LONGEST_TEXT, _LONGEST_NAME = 2000, 80
+
+
+class Html(str):
+    """Markup that is safe as it stands."""
+
+
+Content = Any  # Html, text, None for nothing, or an iterable of these
+
+
+def join(content: Content) -> Html:
+    if isinstance(content, Html):
+        return content
+    if isinstance(content, str):
+        text = shorten(content, _LONGEST_TEXT).replace("\r\n", "\n")
+        return Html(html.escape(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)))
+    return Html("" if content is None else "".join(map(join, content)))
+
+
+def el(tag: str, *content: Content, **attributes: str) -> Html:
+    """`el("p.note", text)` is a paragraph of the class note. Tags are never users' text."""
+    tag, *classes = tag.split(".")
+    if classes:
+        attributes["class"] = " ".join(classes)
+    pairs = "".join(f' {name.replace("_", "-")}="{join(v)}"' for name, v in attributes.items())
+    return Html(f"<{tag}{pairs}>{join(content)}</{tag}>")
+
+
+def name(text: str) -> str:
+    return shorten(text, _LONGEST_NAME)
+
+
+def number(value: float | None, sign: str = "") -> str:
+    if value is None:
+        return "none"
+    return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0.0:{sign}.4g}"
+
+
+def count(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def share(part: float, whole: float = 1) -> str:
+    """Rounding never turns some into none, or most into all."""
+    value = 100 * part / whole if whole else 0
+    if value in (0, 100):
+        return f"{value:.0f}%"
+    return "<0.1%" if value < 0.05 else ">99.9%" if value >= 99.95 else f"{value:.1f}%"
+
+
+def note(*content: Content) -> Html:
+    return el("p.note", content)
+
+
+def card(title: Content, *content: Content, wide: bool = False) -> Html:
+    return el("div.card.wide" if wide else "div.card", el("h3", title), content)
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
+    """A head that ends in # is that of a column of numbers."""
+    marks = [".n" if head.endswith("#") else "" for head in heads]
+
+    def line(tag: str, cells: Iterable[Content]) -> Html:
+        return el("tr", (el(tag + mark, cell) for mark, cell in zip(marks, cells, strict=True)))
+
+    top = el("thead", line("th", (head.removesuffix("#") for head in heads)))
+    return el("div.scroll", el("table", top, el("tbody", (line("td", row) for row in rows))))

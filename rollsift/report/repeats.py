@@ -1,0 +1,161 @@
+"""Finds prompts that come more than once, and those whose copies have different golds.
+
+Copies lie in any batches, so the prompts with the smallest hashes are followed through the run.
+That is all of them up to a limit, and beyond it a sample, with every copy of each sampled prompt.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns, fields, keys
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
+from rollsift.groups.grouping import present, prompts_of
+from rollsift.report import texts
+
+REPEATS = "repeats"
+# Files of captions have tens of millions of rows, and no golds; there a small sample must do.
+_MANY, _FEW = 1 << 15, 1 << 7
+_HASH_BITS = np.uint64(40)  # below those of the fingerprint
+_LAST = np.iinfo(np.uint64).max
+_NO_GOLD = np.iinfo(np.uint32).max
+_SUSPECT_SIZE = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Repeats:
+    """For each prompt, its copies' lowest and highest gold hash, and a place where each is."""
+
+    limit: int
+    is_sample: bool
+    hashes: np.ndarray
+    copies: np.ndarray
+    low: np.ndarray
+    low_at: np.ndarray
+    high: np.ndarray
+    high_at: np.ndarray
+
+    def __add__(self, other: "Repeats") -> "Repeats":
+        both = map(np.concatenate, zip(self._columns(), other._columns(), strict=True))
+        limit = min(self.limit, other.limit)
+        return Repeats(limit, self.is_sample or other.is_sample, *both).folded()
+
+    def _columns(self) -> tuple[np.ndarray, ...]:
+        return self.hashes, self.copies, self.low, self.low_at, self.high, self.high_at
+
+    def folded(self) -> "Repeats":
+        order = self.hashes.argsort(kind="stable")
+        ordered = self.hashes[order]
+        starts = np.flatnonzero(np.append(len(order) > 0, ordered[1:] != ordered[:-1]))
+        is_sample = self.is_sample or len(starts) > self.limit
+        if len(starts) > self.limit:
+            order, starts = order[: starts[self.limit]], starts[: self.limit]
+        hashes, copies, low, low_at, high, high_at = (part[order] for part in self._columns())
+        if len(starts) < len(order):
+            sizes = np.diff(starts, append=len(order))
+            least, most = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
+            low_at = np.minimum.reduceat(
+                np.where(low == least.repeat(sizes), low_at, _LAST), starts
+            )
+            high_at = np.maximum.reduceat(high_at * (high == most.repeat(sizes)), starts)
+            copies = np.add.reduceat(copies, starts, dtype=np.uint32)
+            hashes, low, high = hashes[starts], least, most
+        return Repeats(self.limit, is_sample, hashes, copies, low, low_at, high, high_at)
+
+    def describe(self) -> str:
+        return f"{'a sample of ' * self.is_sample}{len(self.hashes):,} distinct"
+
+    def repeated(self) -> np.ndarray:
+        """The most often repeated first."""
+        found = np.flatnonzero(self.copies > 1)
+        return found[np.lexsort((self.low_at[found], -self.copies[found].astype(np.int64)))]
+
+    def conflicting(self) -> np.ndarray:
+        found = np.flatnonzero(self.low < self.high)
+        return found[self.low_at[found].argsort(kind="stable")]
+
+
+def record_repeats(
+    tally: Tally, batch: pa.RecordBatch, kind: Kind, rows: np.ndarray | None = None
+) -> None:
+    """`rows` are those that stand for their groups."""
+    if columns.PROMPT not in batch.schema.names:
+        return
+    prompts, has_golds = prompts_of(batch), columns.GROUND_TRUTH in batch.schema.names
+    limit = _MANY if has_golds or kind == Kind.ROLLOUT else _FEW
+    rows = np.arange(len(prompts)) if rows is None else rows
+    if prompts.null_count:
+        rows = rows[columns.to_numpy(prompts.is_valid())[rows]]
+    if not len(rows):
+        return
+    upper, is_sample = None, False
+    if kind == Kind.PROMPT:
+        # The fingerprint leads the hash, so it tells which rows are worth hashing.
+        upper = texts.fingerprints(prompts)[rows] >> _HASH_BITS
+        ordered = np.sort(upper)
+        distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+        if len(distinct) > limit:
+            near = upper <= distinct[limit - 1]
+            rows, upper, is_sample = rows[near], upper[near], True
+    # With other media, or at another step of training, the same text is another prompt.
+    beside = [(name, own.take(rows)) for name, own in present(batch, *fields.MEDIA, "step")]
+    hashes = keys.hashes_of(keys.extend(keys.key_of(prompts.take(rows)), beside))
+    if upper is not None:
+        hashes = upper << _HASH_BITS | hashes >> (np.uint64(64) - _HASH_BITS)
+    low, high = np.full(len(rows), _NO_GOLD, np.uint32), np.zeros(len(rows), np.uint32)
+    if has_golds:
+        golds = batch[columns.GROUND_TRUTH].take(rows)
+        known = columns.to_numpy(golds.is_valid())
+        low[known] = high[known] = keys.hashes_of(keys.key_of(golds))[known].astype(np.uint32)
+    at, once = batch[columns.POSITION].to_numpy()[rows], np.ones(len(rows), np.uint32)
+    tally.figures[REPEATS, kind] = Repeats(
+        limit, is_sample, hashes, once, low, at, high, at
+    ).folded()
+
+
+def repeat_warnings(tally: Tally, config: Mapping[str, Any]) -> Iterator[str]:
+    """For the summary. They need the whole run, so no single batch can give them."""
+    found: Repeats | None = tally.figures.get((REPEATS, tally.kind_written()))
+    grouped = tally.kind_written() == Kind.ROLLOUT
+    if found and len(repeated := found.repeated()):
+        whole = found.describe()
+        how = "in more than one group" if grouped else "kept more than once"
+        advice = "" if grouped else " --dedupe keeps the first."
+        yield (
+            f"Repeated prompts, {how}: {len(repeated):,} of {whole}, "
+            f"up to {found.copies.max():,} times.{advice}"
+        )
+        if count := len(found.conflicting()):
+            yield f"Prompts whose copies have different ground truths: {count:,} of {whole}."
+    by_text = not config.get("group_by") and all(
+        field != "prompt_id" for _, field, _ in tally.taken
+    )
+    were_read = any(file.kind == Kind.ROLLOUT for file in tally.inputs)
+    if by_text and were_read and tally.group_sizes and not config.get("group_size"):
+        yield from _merged_copies(tally)
+
+
+def usual_size(tally: Tally) -> int:
+    return max(tally.group_sizes, key=lambda size: (tally.group_sizes[size], -size), default=0)
+
+
+def _merged_copies(tally: Tally) -> Iterator[str]:
+    """Without ids, the copies of a prompt are one group, and only its size gives them away."""
+    sizes, usual = tally.group_sizes, usual_size(tally)
+    larger = {size: count for size, count in sizes.items() if size > usual}
+    advice = "--group_by or --prompt_id_field keeps copies apart; --group_size states the size."
+    regular = usual > 1 and sizes[usual] >= 0.75 * sum(sizes.values())
+    if regular and larger and not any(size % usual for size in larger):
+        yield (
+            f"Prompts seem to be repeated: most groups have {usual:,} rollouts, and "
+            f"{sum(larger.values()):,} a multiple of that, up to {max(larger):,}. {advice}"
+        )
+    elif max(sizes) >= _SUSPECT_SIZE:
+        yield (
+            f"Prompts may be repeated: up to {max(sizes):,} rollouts have the same prompt, "
+            f"and so are one group. {advice}"
+        )

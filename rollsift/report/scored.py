@@ -1,0 +1,67 @@
+"""A scored batch, with what several surveys need of it worked out once."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import arrow_types, columns, entries, fields, keys
+from rollsift.data.numeric import as_floats
+from rollsift.data.segments import Groups
+
+ACCURACY = "acc"
+MOST_REWARDS = 6
+
+
+class Scored:
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.batch = batch
+
+    @cached_property
+    def groups(self) -> Groups:
+        return Groups(self.batch)
+
+    @cached_property
+    def reward(self) -> np.ndarray:
+        return as_floats(self.batch[columns.REWARD])
+
+    @cached_property
+    def advantage(self) -> np.ndarray:
+        return as_floats(self.batch[columns.ADVANTAGE])
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's lowest and highest reward."""
+        starts = self.groups.starts
+        return np.minimum.reduceat(self.reward, starts), np.maximum.reduceat(self.reward, starts)
+
+    @cached_property
+    def rewards(self) -> dict[str, np.ndarray]:
+        """Each reward's own scores. The length penalty, which comes last, judges no answer."""
+        names = list(columns.reward_weights(self.batch.schema))
+        if columns.UNPENALISED in self.batch.schema.names:
+            names = names[:-1]
+        each = {n: as_floats(self.batch[columns.reward_column(n)]) for n in names[:MOST_REWARDS]}
+        return each or {columns.REWARD: self.reward}
+
+    @cached_property
+    def measures(self) -> dict[str, np.ndarray]:
+        """What may tell a pass from a fail: the rewards, and `acc`, returned or stored."""
+        returned = (pair for pair in entries.in_schema(self.batch.schema) if pair[1] == ACCURACY)
+        found = {f"{r} {key}": self.batch[entries.working_name(r, key)] for r, key in returned}
+        stored = fields.lookup(self.batch, ACCURACY)
+        if stored is not None and not arrow_types.is_list(stored.type):
+            found[ACCURACY] = stored
+        return {name: as_floats(values) for name, values in found.items()} | self.rewards
+
+
+def lots(positions: np.ndarray, items: np.ndarray) -> np.ndarray:
+    """A number for each rollout that looks random, and that only its place decides."""
+    return keys.mix(keys.mix(positions) + items.astype(np.uint64))
+
+
+def smallest(values: np.ndarray, count: int) -> np.ndarray:
+    """Where the `count` smallest values are, with all that tie with them."""
+    if len(values) <= count:
+        return np.arange(len(values))
+    return np.flatnonzero(values <= np.partition(values, count - 1)[count - 1])

@@ -1,0 +1,1 @@
+"""One file for each section of the report: what it gathers, and how it is drawn."""

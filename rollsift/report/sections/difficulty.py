@@ -1,0 +1,107 @@
+"""Is my data too easy or too hard?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rollsift.report import charts
+from rollsift.report.finished_run import FinishedRun
+from rollsift.report.markup import Content, Html, card, el, name, note, number, share, table
+from rollsift.report.passes import MOST_SOURCES, PASSES, Passes, bands_of, pass_at
+from rollsift.report.repeats import usual_size
+from rollsift.report.surveys import GROUP_MEANS, MEASURE, REWARDS
+
+_BANDS = (
+    ("hard", "none pass"),
+    ("soft", "up to half"),
+    ("main", "over half"),
+    ("easy", "all pass"),
+)
+_MOST_LEVELS, _MOST_BARS, _SOURCES_SHOWN, _MEASURES_SHOWN = 12, 32, 25, 3
+
+
+def verdicts(run: FinishedRun) -> dict[str, Passes]:
+    """The measures on which full marks mean something: not a reward model's highest score."""
+    found = {}
+    passes = {key: figure for (key,), figure in run.tally.figures_of(PASSES).items()}
+    order = [key for key in dict.fromkeys([*run.manifest["rewards"], *passes]) if key in passes]
+    for key in order:
+        values = run.tally.figures[MEASURE, key]
+        levels = set(values.distinct(_MOST_LEVELS) or ())
+        # Levels must recur, because a handful of rollouts has few values whatever the reward.
+        graded = 0 < 2 * len(levels) < values.total and (values.max > 1 or levels & {-1, 0})
+        if values.max == 1 or graded or (levels and levels <= {-1, 0}):
+            found[key] = passes[key]
+    return found
+
+
+def difficulty(run: FinishedRun) -> Iterator[Html]:
+    found = verdicts(run)
+    alike: dict[bytes, list[str]] = {}
+    for key, passes in found.items():
+        sums = [passes.whole, *passes.by_source.figures.values(), np.array([passes.full_marks])]
+        alike.setdefault(b"".join(part.tobytes() for part in sums), []).append(key)
+    for keys in list(alike.values())[:_MEASURES_SHOWN]:
+        yield from _pass_rates(", ".join(map(name, keys)), found[keys[0]], usual_size(run.tally))
+    figures = run.tally.figures
+    if GROUP_MEANS in figures and not (found and figures[REWARDS].distinct(_MOST_LEVELS)):
+        yield card(
+            "Mean reward of each group",
+            None if found else note("No reward is a pass or a fail, so there is no pass rate."),
+            charts.histogram("Histogram of group means", figures[GROUP_MEANS], "groups"),
+        )
+    for key, about in run.manifest["rewards"].items():
+        if key not in found and (sources := about["by_data_source"]):
+            largest = sorted(sources.items(), key=lambda item: -item[1]["scored"])[:_SOURCES_SHOWN]
+            rows = [(name(s), f"{of['scored']:,}", number(of["mean"])) for s, of in largest]
+            if rest := about["scored"] - sum(of["scored"] for _, of in largest):
+                rows.append(("all others", f"{rest:,}", ""))
+            yield card(
+                f"{name(key)} by data source", table(("Data source", "Rollouts#", "Mean#"), rows)
+            )
+
+
+def _pass_rates(key: str, passes: Passes, size: int) -> Iterator[Html]:
+    none, *mixed, every = bands = bands_of(passes.whole)
+    groups, chances = sum(bands), pass_at(passes.whole)
+    yield card(
+        f"Pass rate of each group: {key}",
+        note(
+            f"In {share(none, groups)} of the groups no rollout passes, and in "
+            f"{share(every, groups)} all do. ",
+            el("b", f"{share(sum(mixed), groups)} are mixed."),
+            f" A pass is a score of {number(passes.full_marks)}.",
+        ),
+        charts.pass_rates(passes.rates, min(max(size, 2), _MOST_BARS)),
+    )
+    ks = [k for k in chances if k & (k - 1) == 0 or k == max(chances) or max(chances) <= 5]
+    bars = [(f"{k}", chances[k], f"pass@{k}: {share(chances[k])}") for k in ks]
+    yield card(
+        f"pass@k: {key}",
+        note(
+            "The chance that at least one of k rollouts passes: the unbiased estimate, "
+            "averaged over the groups that have k or more."
+        ),
+        charts.columns("pass@k against k", bars, "share"),
+    )
+    if set(passes.by_source.figures) != {""}:
+        shown = sorted({ks[0], ks[len(ks) // 2], ks[-1]})
+        yield card(f"By data source: {key}", _by_source(passes, shown), wide=True)
+
+
+def _by_source(passes: Passes, ks: list[int]) -> Content:
+    def row(label: Content, sums: np.ndarray) -> list[Content]:
+        bands, chances = bands_of(sums), pass_at(sums)
+        parts = ((n, tone, f"{text}: {n:,}") for n, (tone, text) in zip(bands, _BANDS, strict=True))
+        figures = (share(chances[k]) if k in chances else "" for k in ks)
+        return [(label, charts.strip(parts, sum(bands))), f"{sum(bands):,}", *figures]
+
+    known = [item for item in passes.by_source.figures.items() if item[1].any()]
+    largest = sorted(known, key=lambda item: -sum(bands_of(item[1])))[:_SOURCES_SHOWN]
+    rows = [row(name(source) or el("em", "none"), sums) for source, sums in largest]
+    if (rest := passes.whole - sum(sums for _, sums in largest)).any():
+        rows.append(row(el("em", "all others"), rest))
+    yield charts.legend(_BANDS)
+    yield table(("Data source", "Groups#", *(f"pass@{k}#" for k in ks)), rows)
+    if len(passes.by_source.figures) == MOST_SOURCES:
+        yield note(f"These are the largest of the first {MOST_SOURCES} sources by name.")

@@ -1,0 +1,113 @@
+"""Looks at prompts and responses without reading them through: text, messages or token ids."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, keys
+from rollsift.redaction import redact
+
+_MARGIN = 2000  # read beyond a cut, so that a URL across it is still known as one
+_ITEMS_AT_EACH_END = 6
+
+
+def lengths(values: pa.Array) -> np.ndarray:
+    """Bytes of text, of all the contents for messages; or the number of token ids."""
+    if arrow_types.is_token_ids(values.type):
+        return arrow_types.lengths_of(values)
+    return _sum_over_texts(values, _bytes_in)
+
+
+def unit_of(kind: pa.DataType) -> str:
+    return "tokens" if arrow_types.is_token_ids(kind) else "bytes"
+
+
+def fingerprints(values: pa.Array) -> np.ndarray:
+    """Equal for equal values, from the length and a few bytes. Others may share one too."""
+    if arrow_types.is_token_ids(values.type):
+        ids = columns.to_numpy(values.flatten().fill_null(0)).astype(np.int64)
+        return keys.mix(_sum_lists(ids, values).view(np.uint64))
+    return keys.mix(_sum_over_texts(values, _probe).view(np.uint64))
+
+
+def _sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+    if arrow_types.is_text(values.type):
+        return measure(values)
+    if arrow_types.is_list(values.type):
+        return _sum_lists(_sum_over_texts(values.flatten(), measure), values)
+    total = np.zeros(len(values), np.int64)
+    if pa.types.is_struct(values.type):
+        for name in {"content", "text"} & set(values.type.names):
+            total += _sum_over_texts(pc.struct_field(values, name), measure)
+    return total
+
+
+def _sum_lists(items: np.ndarray, lists: pa.Array) -> np.ndarray:
+    return np.diff(np.append(0, items.cumsum())[arrow_types.lengths_of(lists).cumsum()], prepend=0)
+
+
+def _bytes_in(texts: pa.Array) -> np.ndarray:
+    sizes = pc.binary_length(texts)
+    return (sizes.fill_null(0) if sizes.null_count else sizes).to_numpy()
+
+
+def _probe(texts: pa.Array) -> np.ndarray:
+    sizes = _bytes_in(texts).astype(np.int64)
+    rows = np.flatnonzero(sizes >= 8)
+    if len(rows):
+        _, offsets, data = texts.buffers()
+        width: type = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+        starts: np.ndarray = np.frombuffer(offsets, width, len(texts) + texts.offset)[
+            texts.offset :
+        ]
+        # A word starts at every byte.
+        words: np.ndarray = np.ndarray(data.size - 7, np.int64, data, strides=(1,))
+        sizes[rows] += words[starts[rows] + (sizes[rows] - 8) // 2]
+    return sizes
+
+
+def excerpt(values: pa.Array, row: int, most: int) -> str:
+    """About `most` characters from a value's two ends. The cost does not grow with the value."""
+    return _show(values[int(row)], most, depth=4)
+
+
+def shorten(text: str, most: int) -> str:
+    reach = most + _MARGIN
+    return _cut(text[:reach], text[-reach:], most) if len(text) > most else redact(text)
+
+
+def _cut(head: str, tail: str, most: int) -> str:
+    head, tail = (redact(end) if "://" in end else end for end in (head, tail))
+    return head if len(head) <= most else f"{head[: most // 2]} […] {tail[-(most // 2) :]}"
+
+
+def _show(value: pa.Scalar, most: int, depth: int) -> str:
+    kind = value.type
+    if not value.is_valid:
+        return ""
+    if arrow_types.is_text(kind):
+        data, reach = memoryview(value.as_buffer()), 4 * most + _MARGIN
+        return _cut(
+            str(data[:reach], "utf-8", "ignore"), str(data[-reach:], "utf-8", "ignore"), most
+        )
+    if arrow_types.is_bytes(kind):
+        return f"[{value.as_buffer().size:,} bytes]"
+    if not pa.types.is_nested(kind):
+        return shorten(str(value), most)
+    if not depth or not (arrow_types.is_list(kind) or pa.types.is_struct(kind)):
+        return "[…]"
+    if pa.types.is_struct(kind):
+        # By name, and without the empty ones: other rows decide which fields a type has.
+        names = sorted(name for name in set(kind.names) if value[name].is_valid)
+        parts = {name: _show(value[name], most, depth - 1) for name in names[:_ITEMS_AT_EACH_END]}
+        if "role" in parts:
+            parts = {parts.pop("role"): parts.pop("content", ""), **parts}
+        return shorten("\n".join(f"{name}: {part}" for name, part in parts.items()), most)
+    items, ends = value.values, _ITEMS_AT_EACH_END
+    places = sorted({*range(len(items))[:ends], *range(len(items))[-ends:]})
+    shown = [_show(items[place], most, depth - 1) for place in places]
+    if len(items) > len(places):
+        shown.insert(ends, f"[{len(items) - len(places):,} more]")
+    return shorten(("\n" if pa.types.is_nested(items.type) else ", ").join(shown), most)

@@ -1,0 +1,1 @@
+"""Scoring, and a module or a folder for each kind of reward."""

@@ -1,0 +1,100 @@
+"""Fails a run in which too many reward calls fail, as early as that is plain."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Iterable
+
+from rollsift.data.reasons import Reason
+from rollsift.data.tally import Tally
+from rollsift.errors import RunError
+from rollsift.rewards.results import Failure, Result
+
+FAILURE, BUDGET = "first failure", "failure budget"
+_OVER_BUDGET = "reward calls failed, and --max_failure_rate is"
+LEAST_FAILURES = 20
+_EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
+
+
+def check_budget(tally: Tally) -> None:
+    """The verdict at the end of the run."""
+    calls, failed = tally.calls.total(), tally.failures.total()
+    if not failed:
+        return
+    rate = min(tally.all_of(BUDGET))
+    by_reward: Counter[str] = Counter()
+    for (reward, _, _), count in tally.failures.items():
+        by_reward[reward] += count
+    # A reward that never works takes every rollout with it, however many others do work.
+    broken = rate < 1 and any(by_reward[name] == tally.calls[name] for name in by_reward)
+    if broken or (failed > rate * calls and failed >= LEAST_FAILURES):
+        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(tally))
+
+
+def commonest_failure(tally: Tally) -> tuple[str, Failure, int]:
+    """Its reward, its first occurrence, and its count."""
+    key, count = min(tally.failures.items(), key=lambda item: (-item[1], item[0]))
+    return key[0], tally.earliest[FAILURE, key].items[0][-1], count
+
+
+def is_over_budget(error: BaseException) -> bool:
+    """Told by the message, because an error comes back from Beam's workers only as text."""
+    return isinstance(error, RunError) and _OVER_BUDGET in str(error)
+
+
+def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:
+    advice = (
+        " If the calls are only slow, raise --timeout."
+        if failure.reason == Reason.REWARD_TIMEOUT
+        else ""
+    )
+    return RunError(
+        f"{share} {_OVER_BUDGET} {rate:g}.{advice}\n"
+        f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}\n"
+        f"{failure.trace}".rstrip()
+    )
+
+
+class EarlyBudget:
+    """Watches the calls of one process.
+
+    Failures cluster in groups, so each group gives only one sample: its first call, which is a
+    random one. Groups come in the order of a hash, so the samples stand for the whole run.
+    """
+
+    def __init__(self, rate: float, in_flight: int) -> None:
+        self._rate = rate
+        # Errors return sooner than results do, so calls still running count as good ones.
+        self._samples, self._in_flight = in_flight, in_flight
+        self._failed_samples = self._calls = 0
+        self._failures: Counter[tuple[str, str]] = Counter()
+        self._examples: dict[tuple[str, str], Failure] = {}
+        self._lock = threading.Lock()
+
+    def observe(
+        self, reward: str, calls: Iterable[tuple[Result, bool]], calls_in_run: int | None
+    ) -> None:
+        """Each call comes with whether it is its group's sample."""
+        with self._lock:
+            for result, is_sample in calls:
+                self._calls += 1
+                self._samples += is_sample
+                if result.failure:
+                    self._failed_samples += is_sample
+                    self._failures[reward, result.failure.sort] += 1
+                    self._examples.setdefault((reward, result.failure.sort), result.failure)
+            failed = self._failures.total()
+            if failed < LEAST_FAILURES or failed <= self._rate * (self._calls + self._in_flight):
+                return
+            if (calls_in_run and failed > self._rate * calls_in_run) or self._is_plain():
+                key, count = self._failures.most_common(1)[0]
+                share = f"{failed:,} of the first {self._calls:,}"
+                raise _over_budget(share, self._rate, key[0], self._examples[key], count)
+
+    def _is_plain(self) -> bool:
+        """Chernoff's bound on seeing so many failures if their rate were within the budget."""
+        seen, rate = self._failed_samples / self._samples, self._rate
+        if seen <= rate or rate == 0:
+            return rate == 0
+        surprise = seen * math.log(seen / rate) + (1 - seen) * math.log((1 - seen) / (1 - rate))
+        return self._samples * surprise > _EVIDENCE

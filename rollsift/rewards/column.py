@@ -1,0 +1,104 @@
+"""One reward's scores for a batch, from a stored column or from its calls."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import arrow_types, columns, fields, schemas
+from rollsift.data.numeric import as_floats
+from rollsift.data.reasons import Reason
+from rollsift.errors import UserError
+from rollsift.rewards.results import LARGEST_SCORE, Failure, Result
+from rollsift.rewards.reward import Form, Reward
+
+_USUAL_COLUMNS = ("rm_scores", "reward", "score")
+
+
+@dataclass
+class RewardScores:
+    values: np.ndarray  # NaN where the reward does not apply, or failed
+    failures: dict[int, Failure] = field(default_factory=dict)
+    entries: dict[str, pa.Array] = field(default_factory=dict)
+    vectors: pa.Array | None = None
+    seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+
+def from_calls(results: dict[int, Result]) -> RewardScores:
+    ordered = [results[row] for row in range(len(results))]
+    values, entries, failures, seconds = zip(*ordered, strict=True) if ordered else [()] * 4
+    scores = RewardScores(np.array(values, np.float64), seconds=np.array(seconds, np.float64))
+    scores.failures = {row: failure for row, failure in enumerate(failures) if failure}
+    keys = set().union(*filter(None, entries))
+    for key in keys:
+        scores.entries[key] = schemas.from_python([(r.entries or {}).get(key) for r in ordered])
+    return scores
+
+
+def default_spec(batch: pa.RecordBatch) -> str:
+    path = fields.find_any(batch.schema, _USUAL_COLUMNS)
+    if path or fields.is_blank(batch):
+        return f"column:{path[0] if path else columns.REWARD}"
+    if columns.DATA_SOURCE in batch.schema.names:
+        return "auto"
+    numeric = [f.name for f in batch.schema if _holds_numbers(f)]
+    raise UserError(
+        f"there is no --reward, and no stored {', '.join(_USUAL_COLUMNS[:-1])} or "
+        f"{_USUAL_COLUMNS[-1]} column. Give --reward, as math, FILE.py:FUNCTION or column:NAME. "
+        f"The numeric and boolean columns are: {', '.join(numeric) or 'none'}"
+    )
+
+
+def _holds_numbers(field: pa.Field) -> bool:
+    if columns.marked(field, columns.OURS) or columns.marked(field, columns.PROSE):
+        return False
+    inner = field.type.value_type if arrow_types.is_list(field.type) else field.type
+    return arrow_types.is_number(inner) or columns.marked(field, columns.UNTYPED)
+
+
+def from_column(batch: pa.RecordBatch, reward: Reward) -> RewardScores:
+    is_vector = reward.form == Form.VECTOR
+    stored = fields.require(batch, reward.target, "--reward")
+    is_list = arrow_types.is_list(stored.type)
+    inner = stored.type.value_type if is_list else stored.type
+    prose = fields.find(
+        (f for f in batch.schema if columns.marked(f, columns.PROSE)), reward.target
+    )
+    no_vector = is_vector and not is_list and inner != pa.null()
+    if prose or no_vector or pa.types.is_nested(inner):
+        wanted = "a list of numbers" if is_vector else "a number"
+        raise UserError(
+            f"the reward column {reward.target!r} holds {arrow_types.describe(stored.type)}, "
+            f"not {wanted} for each rollout. Name another with --reward column:FIELD"
+        )
+    if fields.find(
+        (f for f in batch.schema if columns.marked(f, columns.NOT_SPLIT)), reward.target
+    ):
+        raise UserError(
+            f"the reward column {reward.target!r} does not hold one score for each response: "
+            "in some rows it is shorter or longer than the list of responses"
+        )
+    vectors = None
+    if is_list:
+        lengths, items = arrow_types.lengths_of(stored), as_floats(stored.flatten())
+        row, place = arrow_types.places_of(lengths)
+        values = np.full(len(lengths), np.nan)
+        if is_vector:
+            values[row[place == 0]] = items[place == 0]
+            broken = row[~(np.abs(items) <= LARGEST_SCORE)]
+            vectors = arrow_types.make_lists(pa.array(items), lengths)
+        else:
+            values[lengths > 0] = np.bincount(row, items, len(lengths))[lengths > 0]
+            broken = row[np.isinf(items)]
+        values[broken] = np.inf
+    else:
+        values = as_floats(stored)
+    invalid = np.flatnonzero(np.abs(values) > LARGEST_SCORE)
+    shown = schemas.as_text(stored.take(invalid)).to_pylist()
+    failures = {
+        row: Failure(Reason.REWARD_INVALID, "", f"the stored {text[:80]!r} is not a score")
+        for row, text in zip(invalid.tolist(), shown, strict=True)
+    }
+    return RewardScores(
+        np.where(np.abs(values) > LARGEST_SCORE, np.nan, values), failures, vectors=vectors
+    )

@@ -1,0 +1,86 @@
+"""Adds up a batch's rewards, and rejects the rollouts that failed."""
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import arrow_types, columns, entries, segments
+from rollsift.data.ledger import Outcome, Sieve
+from rollsift.data.reasons import Reason
+from rollsift.rewards import statistics
+from rollsift.rewards.budget import BUDGET
+from rollsift.rewards.column import RewardScores
+from rollsift.rewards.reward import Form, Reward
+from rollsift.settings.stages import ScoreSettings
+
+Scored = list[tuple[Reward, RewardScores]]
+
+
+def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> Outcome:
+    rejects = settings.on_failure == "reject"
+    # A rollout's status is the failure of the first of its rewards that had one.
+    status, detail = np.empty((2, batch.num_rows), object)
+    failed = np.zeros(batch.num_rows, bool)
+    for reward, scores in reversed(scored):
+        for row, failure in scores.failures.items():
+            status[row], detail[row] = str(failure.reason), f"{reward.name}: {failure.detail}"
+        failed[list(scores.failures)] = True
+        if not rejects:
+            scores.values[list(scores.failures)] = settings.on_failure
+    weighted = np.array([reward.weight * scores.values for reward, scores in scored])
+    unpenalised = weighted[[reward.form != Form.PENALTY for reward, _ in scored]]
+    applies = ~np.isnan(unpenalised).all(axis=0)
+    total = np.where(applies & ~(failed & rejects), np.nansum(weighted, axis=0), np.nan)
+
+    batch = columns.put(batch, columns.REWARD, total)
+    if len(unpenalised) < len(weighted):
+        batch = columns.put(batch, columns.UNPENALISED, np.nansum(unpenalised, axis=0))
+    for index, (reward, scores) in enumerate(scored):
+        marks = {columns.WEIGHT: repr(float(reward.weight))}
+        if reward.is_called:
+            marks[columns.CALLED] = ""
+        batch = columns.put(batch, columns.reward_column(reward.name), scores.values, marks)
+        for key in sorted(scores.entries):
+            batch = columns.put(batch, entries.working_name(reward.name, key), scores.entries[key])
+        if reward.form == Form.VECTOR:
+            others = np.nansum(np.delete(weighted, index, axis=0), axis=0)
+            batch = columns.put(
+                batch, columns.REWARD_VECTOR, _vectors(reward, scores, others, total)
+            )
+    if not rejects:
+        batch = columns.put(
+            batch, columns.REWARD_STATUS, pa.array(status, pa.string()).fill_null("ok")
+        )
+
+    sieve = Sieve(batch)
+    if rejects and failed.any():
+        details = pa.array(detail, pa.string())
+        for reason in set(status[failed]):
+            sieve.reject(status == reason, Reason(reason), details)
+    sieve.reject(~applies, Reason.REWARD_INVALID, "no reward applies to it")
+    outcome = sieve.outcome(segments.Groups(batch))
+    outcome.tally.facts.add((BUDGET, settings.max_failure_rate))
+    statistics.record_each(outcome.tally, batch, scored)
+    statistics.record_total(outcome.tally, outcome.kept)
+    if settings.num_examine:
+        statistics.record_samples(outcome.tally, outcome.kept, settings.num_examine)
+    return outcome
+
+
+def _vectors(
+    reward: Reward, scores: RewardScores, others: np.ndarray, total: np.ndarray
+) -> pa.Array:
+    """The other rewards count at every position. A row without a vector has the one position."""
+    stored = np.zeros(len(total), np.int64)
+    if scores.vectors is not None:
+        stored = arrow_types.lengths_of(scores.vectors)
+    usable = stored > 0
+    usable[list(scores.failures)] = False
+    lengths = np.where(usable, stored, 1)
+    row, place = arrow_types.places_of(lengths)
+    items, own = total[row], usable[row]
+    if scores.vectors is not None:
+        found = scores.vectors.flatten().to_numpy()[
+            (arrow_types.starts_of(stored)[row] + place)[own]
+        ]
+        items[own] = reward.weight * found + others[row[own]]
+    return arrow_types.make_lists(pa.array(items), lengths)

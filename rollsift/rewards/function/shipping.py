@@ -1,0 +1,124 @@
+"""Carries a user's reward code, inside the job's graph, to workers that do not have it."""
+
+import ast
+import contextlib
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import NamedTuple
+
+from rollsift.data import sizes
+from rollsift.errors import UserError
+from rollsift.rewards.function.importing import imported_files, is_library
+
+_LARGEST_DATA_FILE = 1 * sizes.MB
+_LARGEST_PARCEL = 16 * sizes.MB
+
+
+class Unpacked(NamedTuple):
+    """A parcel on a worker. Under `folder`, each file has the path that it had at the launcher."""
+
+    folder: str
+    homes: Mapping[str, str]
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        """As a finder, keeps a worker's library from hiding the user's module of that name."""
+        home = self.homes.get(name)
+        return PathFinder.find_spec(name, [self.folder + home]) if home else None
+
+    def target(self, target: str) -> str:
+        return self.folder + target if os.path.isabs(target) else target
+
+    def as_at_home(self, text: str) -> str:
+        return text.replace(self.folder, "")
+
+
+class Parcel(NamedTuple):
+    files: dict[str, bytes]  # compressed, by absolute path
+    homes: dict[str, str]  # the folder in which each top-level module was found
+    path: tuple[str, ...]
+
+    def unpack(self, folder: str) -> Unpacked:
+        for path, content in self.files.items():
+            file = Path(folder + path)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(zlib.decompress(content))
+        return Unpacked(folder, self.homes)
+
+
+def homes_of_imports(target: str) -> tuple[tuple[str, str], ...]:
+    """Each top-level module of the user's that this process has imported, and its folder."""
+    homes, named_file = {}, Path(target.rpartition(":")[0])
+    for name, path in imported_files():
+        top, *rest = name.split(".")
+        file = Path(os.path.abspath(path))
+        own = file.parent if file.stem == "__init__" else file.with_suffix("")
+        is_users = file == named_file or not is_library(path)
+        if is_users and own.parts[-1 - len(rest) :] == (top, *rest):
+            homes[top] = str(own.parents[len(rest)])
+    return tuple(homes.items())
+
+
+def pack(files: Iterable[str], homes: Mapping[str, str], path: Iterable[str]) -> Parcel:
+    """Takes `files`, their packages, what they may import later, and the data that they name."""
+    unread = [Path(os.path.abspath(file)) for file in files]
+    folders = tuple(dict.fromkeys([*homes.values(), *path]))
+    beside = {file.parent for file in unread if not (file.parent / "__init__.py").exists()}
+    roots = [root for root in {*map(Path, folders), *beside} if not is_library(str(root))]
+    found: dict[Path, bytes] = {}
+    size = 0
+    while unread:
+        file = unread.pop()
+        if file in found:
+            continue
+        found[file] = file.read_bytes()
+        size += len(found[file])
+        if size > _LARGEST_PARCEL:
+            raise UserError(
+                f"the reward's code is over {_LARGEST_PARCEL // sizes.MB} MB at {file}, too much "
+                "to send with the job. Install its package with pip, here and on the workers"
+            )
+        if file.suffix == ".py":
+            unread += (need for need in _needed_by(file, found[file], roots) if need not in found)
+    packed = {str(file): zlib.compress(content) for file, content in sorted(found.items())}
+    return Parcel(packed, dict(homes), folders)
+
+
+def _needed_by(file: Path, source: bytes, roots: list[Path]) -> Iterator[Path]:
+    if file.name == "__init__.py":  # a package may import its modules by a computed name
+        yield from filter(os.path.isfile, file.parent.glob("*.py"))
+        yield from file.parent.glob("*/__init__.py")
+    package = file.parent.parent if file.name == "__init__.py" else file.parent
+    yield from filter(os.path.isfile, [package / "__init__.py"])
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # then nothing can import it either
+        return
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            level, base = getattr(node, "level", 0), getattr(node, "module", None)
+            for alias in node.names:
+                name = f"{base}.{alias.name}" if base else alias.name
+                if level:
+                    yield from _modules(file.parents[level - 1 : level], name)
+                elif name.partition(".")[0] != "rollsift":
+                    yield from _modules([file.parent, *roots], name)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            yield from _data(file.parent, node.value)
+
+
+def _modules(roots: Iterable[Path], name: str) -> Iterator[Path]:
+    for folder in roots:
+        for part in name.split("."):
+            folder = folder / part
+            yield from filter(os.path.isfile, (Path(f"{folder}.py"), folder / "__init__.py"))
+
+
+def _data(folder: Path, text: str) -> Iterator[Path]:
+    """Never a hidden file, such as .env, and never one outside the module's folder."""
+    if all(part and not part.startswith(".") for part in text.split("/")):
+        with contextlib.suppress(OSError, ValueError):  # most texts are no file's name
+            if (folder / text).is_file() and (folder / text).stat().st_size <= _LARGEST_DATA_FILE:
+                yield folder / text

@@ -1,0 +1,280 @@
+"""Calls a user's function as its trainer would. The style is told by the parameters' names."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Any
+
+from rollsift.errors import UserError
+from rollsift.rewards.function.importing import import_object
+from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Setup, Takes
+from rollsift.rewards.results import NotScores, one_for_each, plain
+from rollsift.rewards.reward import Reward
+
+# For each style: a parameter's name, and the field that it receives.
+_VERL = {
+    "data_source": "data_source",
+    "solution_str": "response",
+    "ground_truth": "ground_truth",
+    "extra_info": "extra_info",
+}
+_VERL_BATCH = {f"{name}s": field for name, field in _VERL.items()}
+_OPENRLHF = {"queries": "query", "prompts": "prompt_text", "labels": "ground_truth"}
+_TRL = {
+    "prompts": "prompt",
+    "completion_ids": "response_ids",
+    "response_token_ids": "response_ids",
+    "solution": "solution",
+    "messages": "messages",
+    **{name: name for name in ("data_source", "ground_truth", "extra_info")},
+}
+_TRL_HOOKS = ("trainer_state", "log_extra", "log_metric")
+_COMPLETIONS = ("completions", "infer_requests")  # the second in ms-swift's older rewards
+_EVERY_NAME = {*_VERL, *_VERL_BATCH, *_OPENRLHF, *_TRL, *_COMPLETIONS, "response"}
+# What Python says when text is taken for chat turns, and when turns are taken for text.
+_NOT_TURNS = re.compile(r"string ind(ices|ex)|'str' object has no attribute '(get|items|keys)'")
+_NOT_TEXT = re.compile(r"\blist\b(?! ind)|expected string")
+
+
+class _Function:
+    """The user's callable, with its share of --reward_kwargs, and awaited if need be."""
+
+    def __init__(self, reward: Reward) -> None:
+        found = import_object(reward.target)
+        offered = reward.kwargs
+        self.is_class = inspect.isclass(found)
+        made_with: dict[str, Any] = {}
+        if self.is_class or _is_factory(found, offered):
+            wanted = inspect.signature(found).parameters
+            made_with = {k: v for k, v in offered.items() if k in wanted}
+            found = _make(found, made_with, reward)
+        self.callable = found
+        self.signature = inspect.signature(found)
+        parameters = self.signature.parameters.values()
+        self.takes_any = any(p.kind == Parameter.VAR_KEYWORD for p in parameters)
+        by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+        self.names = [p.name for p in parameters if p.kind in by_name]
+        self._kwargs = {k: v for k, v in offered.items() if self.takes(k) and k not in made_with}
+        self.accepted = (*made_with, *self._kwargs)
+
+    def takes(self, name: str) -> bool:
+        return self.takes_any or name in self.names
+
+    def fits(self, *arguments: str, **keywords: str) -> bool:
+        try:
+            self.signature.bind(*arguments, **{**keywords, **self._kwargs})
+        except TypeError:
+            return False
+        return True
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        value = self.callable(*arguments, **{**keywords, **self._kwargs})
+        return _event_loop().run_until_complete(value) if hasattr(value, "__await__") else value
+
+
+def _is_factory(function: Any, offered: Mapping[str, Any]) -> bool:
+    """Whether it has no place for a rollout, as TRL's get_..._reward, which return the reward."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.name in _EVERY_NAME for p in parameters):
+        return False
+    unset = [p for p in parameters if p.name not in offered]
+    has_room = len(unset) >= len(_VERL) and unset[0].default is None
+    return not has_room and all(p.default is not p.empty for p in unset)
+
+
+def _make(maker: Any, arguments: dict[str, Any], reward: Reward) -> Any:
+    if isinstance(arguments.get("args"), dict):  # ms-swift hands its classes the trainer's flags
+        arguments = {**arguments, "args": SimpleNamespace(**arguments["args"])}
+    try:
+        made = maker(**arguments)
+    except AttributeError as error:
+        if "args" not in inspect.signature(maker).parameters or not (
+            error.name and isinstance(error.obj, SimpleNamespace | None)
+        ):
+            raise
+        raise UserError(
+            f"the reward {reward} reads args.{error.name}. Give it as "
+            f"""--reward_kwargs '{{"args": {{"{error.name}": ...}}}}'"""
+        ) from None
+    if not callable(made):
+        raise UserError(f"the reward {reward} takes no rollout, and makes nothing that does")
+    return made
+
+
+@functools.cache
+def _event_loop() -> Any:
+    """One for all calls, because a client that is made in one call is bound to it."""
+    import asyncio  # slow to import, and most rewards do without
+
+    return asyncio.new_event_loop()
+
+
+def make_caller(reward: Reward, setup: Setup) -> Caller:
+    function = _Function(reward)
+    openrlhf = functools.partial(_openrlhf, alone=len(setup.settings.reward) == 1)
+    styles: list[Callable[[_Function], Caller | None]] = [_verl, _verl_batch, openrlhf, _trl]
+    for style in (*styles, _beside_the_gold, _by_position):
+        if caller := style(function):
+            return caller._replace(needs=caller.needs._replace(kwargs=function.accepted))
+    raise UserError(
+        f"the reward {reward} takes {function.signature}, which rollsift cannot fill. It knows "
+        f"verl's ({', '.join(_VERL)}) and their plurals, TRL's and ms-swift's (completions, ...), "
+        f"and OpenRLHF's ({', '.join(_OPENRLHF)}); --reward_kwargs fills further parameters"
+    )
+
+
+def _by_name(
+    function: _Function, style: Mapping[str, str], telling: str, takes: Takes
+) -> Caller | None:
+    given = {name: field for name, field in style.items() if function.takes(name)}
+    if telling not in function.names or not function.fits(**given):
+        return None
+
+    def call(values: dict[str, Any]) -> Any:
+        return function(**{name: values[field] for name, field in given.items()})
+
+    return Caller(Needs(tuple(dict.fromkeys(given.values())), takes), call)
+
+
+def _verl(function: _Function) -> Caller | None:
+    caller = _by_name(function, _VERL, "solution_str", Takes.ONE_ROLLOUT)
+    return caller or _by_name(
+        function, {**_VERL, "response": "response"}, "response", Takes.ONE_ROLLOUT
+    )
+
+
+def _verl_batch(function: _Function) -> Caller | None:
+    return _by_name(function, _VERL_BATCH, "solution_strs", Takes.WHOLE_GROUPS)
+
+
+def _beside_the_gold(function: _Function) -> Caller | None:
+    """As verl's graders that call the response `predict_str` or `model_output`."""
+    first, *others = function.names or [""]
+    if others[:1] != ["ground_truth"] or first in _EVERY_NAME:
+        return None
+    style = {name: field for name, field in _VERL.items() if field != "response"}
+    return _by_name(function, {**style, first: "response"}, first, Takes.ONE_ROLLOUT)
+
+
+def _by_position(function: _Function) -> Caller | None:
+    if not function.fits(*_VERL):
+        return None
+    # A name that belongs elsewhere, or an option's default, shows that the order is another.
+    for name, (ours, field) in zip(function.names, _VERL.items(), strict=False):
+        is_option = isinstance(function.signature.parameters[name].default, int | float)
+        if is_option or (name in {*_VERL, "response"} and name not in (ours, field)):
+            return None
+    return Caller(
+        Needs(tuple(_VERL.values())), lambda values: function(*map(values.get, _VERL.values()))
+    )
+
+
+def _openrlhf(function: _Function, alone: bool) -> Caller | None:
+    caller = _by_name(function, _OPENRLHF, "queries", Takes.WHOLE_GROUPS)
+    if not caller and function.names[:1] == ["queries"] and function.fits(*_OPENRLHF):
+        needs = Needs(tuple(_OPENRLHF.values()), Takes.WHOLE_GROUPS)
+        caller = Caller(needs, lambda values: function(*map(values.get, needs.fields)))
+    if not caller:
+        return None
+    return caller._replace(call=lambda v: read_openrlhf(caller.call(v), len(v["query"]), alone))
+
+
+def read_openrlhf(reply: Any, rollouts: int, alone: bool) -> list[Any]:
+    """`{rewards, scores, extra_logs}`, or in older functions only the rewards.
+
+    OpenRLHF filters groups by the scores, which stand for the whole reward only if it is `alone`.
+    """
+    if not isinstance(reply, Mapping):
+        return one_for_each(reply, rollouts)
+    if "rewards" not in reply:
+        raise NotScores(f"returned {reply!r}, which has no 'rewards'")
+
+    def listed(value: Any) -> Any:
+        value = plain(value)
+        return [value] if rollouts == 1 and not isinstance(value, list) else value
+
+    rewards = one_for_each(listed(reply["rewards"]), rollouts)
+    # A single figure is a mean over the batch, and says nothing of one rollout.
+    logs = {k: v for k, v in plain(reply.get("extra_logs") or {}).items() if isinstance(v, list)}
+    if reply.get("scores") is not None:
+        scores = listed(reply["scores"])
+        if isinstance(scores, list):  # a model's output has the shape (rollouts, 1)
+            scores = [s[0] if isinstance(s, list) and len(s) == 1 else s for s in scores]
+        logs["metric_for_dapo" if alone else "scores"] = scores
+    return _with_entries(rewards, logs)
+
+
+def _with_entries(scores: list[Any], logs: Mapping[str, Any]) -> list[Any]:
+    logs = {k: v for k, v in logs.items() if isinstance(v, list) and len(v) == len(scores)}
+    if not logs:
+        return scores
+    return [{**{k: v[i] for k, v in logs.items()}, "score": s} for i, s in enumerate(scores)]
+
+
+def _trl(function: _Function) -> Caller | None:
+    taken_as = next((name for name in _COMPLETIONS if name in function.names), None)
+    if not taken_as and "completion_ids" not in function.names:
+        return None
+    given = {name: field for name, field in _TRL.items() if function.takes(name)}
+    known = {*_COMPLETIONS, *_TRL, *_TRL_HOOKS, *function.accepted}
+    own = [name for name in function.names if name not in known]
+    required = [n for n in own if function.signature.parameters[n].default is Parameter.empty]
+    columns = [EVERY_COLUMN] if function.takes_any else []
+    forms = ["response", "completion"] if taken_as else []
+    fields = (*forms, *given.values(), *columns, *(COLUMN + n for n in own))
+    wants = _completions_wanted(function, taken_as) if taken_as else None
+
+    def attempt(values: dict[str, Any], completions: list[Any]) -> list[Any]:
+        logs: dict[str, Any] = {}
+        hooks = (None, lambda name, items: logs.update({name: plain(items)}), lambda *_, **__: None)
+        keywords = {k.removeprefix(COLUMN): v for k, v in values.items() if k.startswith(COLUMN)}
+        keywords |= {name: values[field] for name, field in given.items()}
+        keywords |= {
+            n: hook for n, hook in zip(_TRL_HOOKS, hooks, strict=True) if function.takes(n)
+        }
+        scores = function(**keywords | ({taken_as: completions} if taken_as else {}))
+        return _with_entries(one_for_each(scores, len(completions)), logs)
+
+    def call(values: dict[str, Any]) -> list[Any]:
+        if not wants:
+            return attempt(values, values["response_ids"])
+        texts, as_trl_would = values["response"], values["completion"]
+        turns = [
+            [{"role": "assistant", "content": c}] if isinstance(c, str) else c for c in as_trl_would
+        ]
+        first = {"text": texts, "turns": turns}.get(wants, as_trl_would)
+        try:
+            return attempt(values, first)
+        except Exception as error:
+            # A trainer's dump holds text, even where its rewards were written for chat turns.
+            # After any other error, the wrong form might pass and give everyone a wrong score.
+            if not _is_about_the_form(error, first):
+                raise
+            first_error = error
+        second = turns if isinstance(first[0], str) else texts
+        try:
+            return attempt(values, second)
+        except Exception as error:
+            raise (first_error if _is_about_the_form(error, second) else error) from None
+
+    needs = Needs(tuple(dict.fromkeys(fields)), Takes.WHOLE_GROUPS, tuple(required))
+    return Caller(needs, call)
+
+
+def _is_about_the_form(error: Exception, completions: list[Any]) -> bool:
+    complaint = _NOT_TURNS if isinstance(completions[0], str) else _NOT_TEXT
+    is_misuse = isinstance(error, TypeError | AttributeError | IndexError)
+    return is_misuse and bool(complaint.search(str(error)))
+
+
+def _completions_wanted(function: _Function, parameter: str) -> str:
+    """TRL gives turns if the prompt is a chat. ms-swift, whose rewards are classes, gives text."""
+    annotation = str(function.signature.parameters[parameter].annotation).lower()
+    if "dict" in annotation and parameter == "completions":
+        return "turns"
+    bases = {kind.__name__ for kind in type(function.callable).__mro__}
+    is_swifts = function.is_class or bases & {"ORM", "AsyncORM"}
+    return "text" if is_swifts or "[str]" in annotation else "as the prompt"

@@ -1,0 +1,139 @@
+"""Saves the results of reward calls as they come, so that a killed run need not repeat them.
+
+Results are kept by the rollout's place in the input, so it does not matter how the next attempt
+cuts its buckets. Reading and grouping are quick, and are done again.
+"""
+
+import contextlib
+import json
+import threading
+from collections.abc import Callable
+from typing import IO, Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rollsift.data import columns
+from rollsift.rewards.results import Failure, Result
+
+SECONDS_BETWEEN_SAVES = 20.0
+_KIND = "scores"
+_SCHEMA = pa.schema(
+    {
+        "reward": pa.string(),
+        "position": pa.uint64(),
+        "item": pa.int32(),
+        "score": pa.float64(),
+        "seconds": pa.float64(),
+        "entries": pa.large_string(),  # JSON
+        "failure": pa.large_string(),  # JSON
+    }
+)
+
+
+class Store(Protocol):
+    def saved_files(self, kind: str) -> dict[str, Callable[[], IO[bytes]]]: ...
+
+    def save(self, kind: str, table: pa.Table) -> None: ...
+
+    def retries_failures(self) -> bool: ...
+
+
+class Journal:
+    """One for each process. It holds all that earlier attempts saved: 40 bytes or so a call."""
+
+    def __init__(self, store: Store, on_error: Callable[[BaseException], None]) -> None:
+        self._store = store
+        self._earlier = _load(store)
+        self._new: list[tuple[str, np.ndarray, np.ndarray, list[Result]]] = []
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._saver = threading.Thread(target=self._keep_saving, args=(on_error,), daemon=True)
+        self._saver.start()
+
+    def recall(self, reward: str, batch: pa.RecordBatch) -> dict[int, Result]:
+        earlier = self._earlier.get(reward)
+        return earlier.results_for(*_places(batch)) if earlier else {}
+
+    def add(
+        self, reward: str, batch: pa.RecordBatch, rows: list[int], results: list[Result]
+    ) -> None:
+        position, item = _places(batch)
+        with self._lock:
+            self._new.append((reward, position[rows], item[rows], results))
+
+    def close(self) -> None:
+        self._closed.set()
+        self._saver.join()
+        self._save()
+
+    def _keep_saving(self, on_error: Callable[[BaseException], None]) -> None:
+        try:
+            while not self._closed.wait(SECONDS_BETWEEN_SAVES):
+                self._save()
+        except Exception as error:
+            on_error(error)
+
+    def _save(self) -> None:
+        with self._lock:
+            new, self._new = self._new, []
+        results = [result for *_, of_call in new for result in of_call]
+        if not results:
+            return
+        values = [
+            [reward for reward, position, _, _ in new for _ in range(len(position))],
+            np.concatenate([position for _, position, _, _ in new]),
+            np.concatenate([item for _, _, item, _ in new]),
+            [result.score for result in results],
+            [result.seconds for result in results],
+            [json.dumps(result.entries) if result.entries else None for result in results],
+            [json.dumps(result.failure) if result.failure else None for result in results],
+        ]
+        self._store.save(_KIND, pa.table(values, schema=_SCHEMA))
+
+
+def _places(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+    return batch[columns.POSITION].to_numpy(), batch[columns.ITEM].to_numpy()
+
+
+class _Earlier:
+    """One reward's saved results."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self._positions, ranks = np.unique(table["position"].to_numpy(), return_inverse=True)
+        keys = ranks << 31 | table["item"].to_numpy()
+        # Of a failure and a later success, the success comes first, and is found.
+        order = np.lexsort((table["failure"].is_valid().to_numpy(), keys))
+        self._keys = keys[order]
+        self._results = columns.one_batch(table.select(_SCHEMA.names[3:]).take(order))
+
+    def results_for(self, position: np.ndarray, item: np.ndarray) -> dict[int, Result]:
+        ranks = np.minimum(self._positions.searchsorted(position), len(self._positions) - 1)
+        keys = ranks << 31 | item
+        at = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+        rows = np.flatnonzero((self._positions[ranks] == position) & (self._keys[at] == keys))
+        found = self._results.take(at[rows]).to_pydict().values()
+        return {
+            row: Result(
+                score,
+                entries and json.loads(entries),
+                failure and Failure(*json.loads(failure)),
+                seconds,
+            )
+            for row, score, seconds, entries, failure in zip(rows.tolist(), *found, strict=True)
+        }
+
+
+def _load(store: Store) -> dict[str, _Earlier]:
+    tables = [_SCHEMA.empty_table()]
+    for open_file in store.saved_files(_KIND).values():
+        # A file that a kill cut short only means that its calls are made again.
+        with open_file() as file, contextlib.suppress(pa.ArrowInvalid):
+            tables.append(pq.ParquetFile(pa.py_buffer(file.read())).read(use_threads=False))
+    table = pa.concat_tables(tables)
+    if store.retries_failures():
+        table = table.filter(table["failure"].is_null())
+    names = pc.unique(table["reward"]).to_pylist()
+    return {name: _Earlier(table.filter(pc.equal(table["reward"], name))) for name in names}

@@ -1,0 +1,144 @@
+"""Find a response's final answer.
+
+The gold is never consulted here, so a response cannot gain by naming several candidates.
+"""
+
+import re
+from typing import NamedTuple
+
+from rollsift.rewards.maths import prose
+from rollsift.rewards.maths.words import HEDGE
+
+# Every branch opens with a literal, which lets the engine skip ordinary text quickly.
+_MARKER = re.compile(
+    r"\\(?:boxed|fbox|framebox)(?![a-zA-Z])\s*+"
+    r"|\#\#\#\#++"
+    r"|A:(?<![^\n]A:)"
+    r"|<answer>"
+    r"|w(?<=[aA]nsw)ers?+(?:[* ]*+(?::|(?<= )=|(?=\n)(?<=[*#] Answer)|(?=\n)(?<=Final Answer)"
+    r"|(?=\n)(?<=Answer\*\*))"
+    r"|(?: to (?:the|this|your) \w++)?[* ]++(?:is|are|(?:would|should|must|will) be)\b)"
+    r"|W(?<=ANSW)ER[* ]*+(?::|IS\b)"
+)
+_BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
+_UNBRACED = re.compile(r"[^\s$]*+")
+_PLACEHOLDER = re.compile(r"(?:\\text)?[\W_]*+(?:(?:your |final ){0,2}answer(?: here)?[\W_]*+)?")
+_HEADING = re.compile(r" ++\**+(?:\d\d?[.)][* ]++[A-Z]|Step\b)[^\n]*+(?<![.!?])\n\s*+\S")
+
+_DELIMITER = r"(?:[\s$*`]|\\[()\[\],; ]|\\q?quad|\\text\{|\})"
+_NAME = r"(?:[a-zA-Z](?:_\{?\w\}?)? ?=)"
+_JOINER = re.compile(rf"(?:{_DELIMITER}|[,;/]|and\b|{_NAME})*+")
+_HEDGED_GAP = re.compile(rf"\b{HEDGE}\b", re.IGNORECASE)
+_FILLER = rf"(?:{HEDGE}\b|it\b|is\b|could\b|might\b|be\b|[ ,])*+"
+_OR_AFTER = re.compile(rf"(?:{_DELIMITER}|[,(])*+{HEDGE}\b{_FILLER}\}}?", re.IGNORECASE)
+_OR_BEFORE = re.compile(
+    rf"(\$[^$]++\$|\\\((?:(?!\\\)).)++\\\)|(?<![^\s$])[-\\\d][^\s,$]*+)(?:{_DELIMITER}|[,(])*+"
+    rf"{HEDGE}\b{_FILLER}(?:the |final |[aA]ns|{_NAME}|{_DELIMITER})*+$"
+)
+_NEAR = 120
+
+
+class _Mark(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    # A box's content; None when the box is never closed, and for the other markers.
+    content: str | None = None
+
+
+def final_answer(response: str) -> str | None:
+    """The last answer stated outside the reasoning, with any alternatives offered beside it."""
+    _, thought, text = response.rpartition("</think>")
+    text = text.partition("<think>")[0]
+    answer = marked_answer(text)
+    if answer is None and "boxed" not in text:
+        return prose.conclusion(text, bool(thought))
+    return answer
+
+
+def marked_answer(text: str) -> str | None:
+    """The answer at the last marker that gives one."""
+    marks = _marks(text)
+    fallback = None
+    end = len(text)
+    for index in reversed(range(len(marks))):
+        mark = marks[index]
+        if mark.kind == "box":
+            if mark.content is None:
+                return None
+            if not _PLACEHOLDER.fullmatch(mark.content):
+                return _boxed_answer(text, marks[: index + 1])
+        elif not (mark.kind == "#" and _HEADING.match(text, mark.end, end)):
+            answer, firm = prose.statement(text[mark.end : end], mark.kind)
+            if answer and firm:
+                return _alternative_before(text, mark.start) + answer
+            fallback = fallback or answer
+        end = mark.start
+    return fallback
+
+
+def _marks(text: str) -> list[_Mark]:
+    marks: list[_Mark] = []
+    closing: dict[int, int] | None = None
+    for match in _MARKER.finditer(text):
+        start, end = match.span()
+        if marks and start < marks[-1].end:
+            continue
+        if text[start] != "\\":
+            kind = text[start]
+            if kind in "wW":
+                is_final = text[max(start - 9, 0) : start - 4].lower() == "final"
+                kind = "label" if is_final or text[end - 1] == ":" else "phrase"
+            marks.append(_Mark(start, end, kind))
+        elif text.startswith("{", end):
+            if closing is None:
+                closing = _closing_braces(text, end)
+            if end in closing:
+                marks.append(_Mark(start, closing[end] + 1, "box", text[end + 1 : closing[end]]))
+            else:
+                marks.append(_Mark(start, end, "box"))
+        elif bare := _UNBRACED.match(text, end):
+            marks.append(_Mark(start, bare.end(), "box", bare[0]))
+    return marks
+
+
+def _closing_braces(text: str, start: int) -> dict[int, int]:
+    """Pair all braces in one pass, so that many unclosed boxes cost no more than one."""
+    closing, unclosed = {}, []
+    for match in _BRACE.finditer(text, start):
+        if match[0] == "{":
+            unclosed.append(match.start())
+        elif match[0] == "}" and unclosed:
+            closing[unclosed.pop()] = match.start()
+    return closing
+
+
+def _boxed_answer(text: str, marks: list[_Mark]) -> str:
+    """The last box, together with the boxes and alternatives that are listed with it."""
+    first = last = marks.pop()
+    contents = [last.content or ""]
+    joiner = " , "
+    for mark in reversed(marks):
+        if mark.kind != "box":
+            continue
+        gap = text[mark.end : first.start]
+        if not mark.content or len(gap) > _NEAR:
+            break
+        if _OR_AFTER.match(gap.lstrip(".$)\\")) or (_HEDGED_GAP.search(gap) and "." not in gap):
+            joiner = " or "
+        elif "\n\n" in gap or not _JOINER.fullmatch(gap):
+            break
+        contents.append(mark.content)
+        first = mark
+    answer = _alternative_before(text, first.start) + joiner.join(dict.fromkeys(contents[::-1]))
+    if hedge := _OR_AFTER.match(text, last.end):
+        other, firm = prose.statement(text[hedge.end() :], "phrase")
+        if other and firm:
+            answer += f" or {other}"
+    return answer
+
+
+def _alternative_before(text: str, start: int) -> str:
+    before = text[max(start - _NEAR, 0) : start].rpartition("\n")[2]
+    match = _OR_BEFORE.search(before) if " or" in before else None
+    return f"{match[1]} or " if match else ""

@@ -1,0 +1,95 @@
+"""Loads `model:NAME` on its device, and feeds it batches that fit in memory."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from rollsift.errors import UserError
+from rollsift.rewards.models.pictures import PictureScorer
+from rollsift.rewards.models.texts import TextScorer
+from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
+from rollsift.rewards.reward import Reward
+
+
+def make_caller(reward: Reward, setup: Setup) -> Caller:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    if reward.target.startswith(("/", ".", "~")) and not os.path.isdir(reward.target):
+        raise UserError(f"the reward model's folder {reward.target} does not exist")
+    config = transformers.AutoConfig.from_pretrained(reward.target, trust_remote_code=False)
+    kind: type[TextScorer | PictureScorer]
+    if any(name.endswith("ForSequenceClassification") for name in config.architectures or ()):
+        kind = TextScorer
+    elif hasattr(config, "vision_config") and hasattr(config, "text_config") and _is_dual(config):
+        kind = PictureScorer
+    else:
+        raise UserError(
+            f"{reward.target} is a {', '.join(config.architectures or [config.model_type])}. A "
+            "reward model is a sequence classifier, or a CLIP-style model of texts and images"
+        )
+    options = {name: reward.kwargs[name] for name in kind.OPTIONS if name in reward.kwargs}
+    scorer = kind(reward.target, config, **options)
+    if not setup.check_only:
+        device = f"cuda:{setup.slot}" if setup.device == "cuda" else "cpu"
+        scorer.model = load_weights(kind.LOADER, reward.target, device)
+    return Caller(
+        Needs(kind.FIELDS, Takes.SIMILAR_LENGTHS, kwargs=tuple(options)), _Batcher(scorer)
+    )
+
+
+def _is_dual(config: Any) -> bool:
+    """A model that writes text about images has both configurations too, and gives no score."""
+    return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
+
+
+def load_weights(loader: Any, name: str, device: str) -> Any:
+    precision = torch.float32 if device == "cpu" else "auto"
+    model, report = loader.from_pretrained(
+        name, dtype=precision, trust_remote_code=False, output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{name} lacks the weights {', '.join(missing[:3])}, so it gives noise")
+    return model.to(device).eval()
+
+
+class _Batcher:
+    def __init__(self, scorer: TextScorer | PictureScorer) -> None:
+        self._scorer = scorer
+        self._room = scorer.ROOM  # in the scorer's own measure of an item's size
+
+    def __call__(self, fields: dict[str, list[Any]]) -> list[Any]:
+        rows = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
+        results = [_or_error(self._scorer.prepare, row) for row in rows]
+        items = {i: item for i, item in enumerate(results) if not isinstance(item, Exception)}
+        waiting = sorted(items, key=lambda i: items[i].size, reverse=True)
+        while waiting:
+            largest = max(1, items[waiting[0]].size)
+            batch = waiting[: max(1, self._room // largest)]
+            with torch.inference_mode():
+                scores = _or_error(self._scorer.score, [items[i] for i in batch])
+            if isinstance(scores, Exception):
+                if not is_out_of_memory(scores):
+                    raise scores
+                if len(batch) > 1:
+                    self._room = len(batch) // 2 * largest
+                    continue
+                scores = [scores]
+            for i, score in zip(batch, scores, strict=True):
+                results[i] = score
+            waiting = waiting[len(batch) :]
+        return results
+
+
+def _or_error(function: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return function(argument)
+    except Exception as error:
+        return error.with_traceback(None)  # whose frames would hold on to the tensors
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    on_the_cpu = isinstance(error, RuntimeError) and "can't allocate memory" in str(error)
+    return on_the_cpu or isinstance(error, torch.OutOfMemoryError | MemoryError)

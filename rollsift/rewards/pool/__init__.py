@@ -1,0 +1,1 @@
+"""The processes that call rewards, and that can be killed."""

@@ -1,0 +1,66 @@
+"""One reward over the rows of one batch, handed out in the portions that the reward takes."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any
+
+from rollsift.rewards.pool.protocol import Takes
+from rollsift.rewards.results import Result
+
+
+class CallQueue:
+    def __init__(
+        self,
+        reward: int,
+        takes: Takes,
+        units: list[list[int]],
+        values: Callable[[list[int]], dict[str, list[Any]]],
+        observe: Callable[[list[int], list[Result]], None],
+    ) -> None:
+        """A unit is a group, or else any rows. `observe` sees results early, and may raise."""
+        self.reward, self.takes, self.values, self._observe = reward, takes, values, observe
+        self.results: dict[int, Result] = {}
+        self.done = threading.Event()
+        self._size = sum(map(len, units))
+        self._waiting = deque(unit for unit in units if unit)
+        self._suspects: deque[list[int]] = deque()  # each is tried in a call of its own
+        groups = enumerate(units) if takes == Takes.WHOLE_GROUPS else ()
+        self._group_of = {row: number for number, rows in groups for row in rows}
+        if not self._size:
+            self.done.set()
+
+    def __bool__(self) -> bool:
+        """Whether any rows are still to be handed out."""
+        return bool(self._waiting or self._suspects)
+
+    def take(self, most: int) -> list[int]:
+        if self._suspects:
+            return self._suspects.popleft()
+        rows = self._waiting.popleft()
+        if self.takes == Takes.WHOLE_GROUPS:
+            while self._waiting and len(rows) + len(self._waiting[0]) <= most:
+                rows = rows + self._waiting.popleft()
+        elif len(rows) > most:
+            self._waiting.appendleft(rows[most:])
+            rows = rows[:most]
+        return rows
+
+    def put_back(self, rows: list[int]) -> None:
+        self._waiting.appendleft(rows)
+
+    def divide(self, rows: list[int]) -> None:
+        """After a call on several rows has failed: into groups and then rollouts, or in halves."""
+        if self.takes == Takes.WHOLE_GROUPS:
+            parts = [list(group) for _, group in groupby(rows, self._group_of.get)]
+            parts = parts if len(parts) > 1 else [[row] for row in rows]
+        else:
+            parts = [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
+        self._suspects.extendleft(reversed(parts))
+
+    def record(self, rows: list[int], results: list[Result]) -> None:
+        self._observe(rows, results)
+        self.results.update(zip(rows, results, strict=True))
+        if len(self.results) == self._size:
+            self.done.set()

@@ -1,0 +1,175 @@
+"""Runs reward calls in processes that can be killed. Each process is tended by one thread."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from rollsift.errors import RunError, UserError
+from rollsift.rewards.pool.call_queue import CallQueue
+from rollsift.rewards.pool.process import RewardProcess
+from rollsift.rewards.pool.protocol import Mishap, Setup, Takes
+from rollsift.rewards.pool.result_buffer import MOST_SINGLE_CALLS
+from rollsift.rewards.pool.slots import Slot
+from rollsift.rewards.results import Result
+from rollsift.run_state import MONITOR, Cancelled
+
+# Portions grow until they take so many seconds, or have so many rows: long enough to hide a round
+# trip, and short enough to share the work evenly.
+_PORTIONS = {
+    Takes.ONE_ROLLOUT: (0.2, MOST_SINGLE_CALLS),
+    Takes.WHOLE_GROUPS: (0.5, 256),
+    Takes.SIMILAR_LENGTHS: (10.0, 2048),
+}
+_POLL, _IDLE = 0.2, 1.0  # a thread that wakes takes a core from a reward
+
+
+class Pool:
+    def __init__(self, setup: Setup, size: int, name: str) -> None:
+        """Pools of one name have `size` processes between them on one machine."""
+        self.setup, self.size = setup, size
+        self.closed = False
+        self._jobs: deque[CallQueue] = deque()
+        self._changed = threading.Condition()
+        self._error: BaseException | None = None
+        self._tenders = [_Tender(self, Slot(name, size)) for _ in range(size)]
+        for tender in self._tenders:
+            tender.start()
+
+    def submit(self, job: CallQueue) -> None:
+        with self._changed:
+            if job:
+                self._jobs.append(job)
+            self._changed.notify_all()
+
+    def wait(self, job: CallQueue) -> dict[int, Result]:
+        while not job.done.wait(_POLL):
+            MONITOR.check()
+            if self._error:
+                raise self._error
+        return job.results
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Returns when no process is left. With an error, running calls are not waited for."""
+        self.stop(error)
+        for tender in self._tenders:
+            tender.join()
+
+    def stop(self, error: BaseException | None) -> None:
+        with self._changed:
+            self.closed, self._error = True, self._error or error
+            self._changed.notify_all()
+        if error:
+            for tender in self._tenders:
+                tender.kill()
+
+    def await_work(self) -> bool:
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or self.closed, _IDLE)
+            return bool(self._jobs) and not self.closed
+
+    def take(self, portions: list[int]) -> tuple[CallQueue, list[int]] | None:
+        with self._changed:
+            if not self._jobs:
+                return None
+            job = self._jobs[0]
+            rows = job.take(portions[job.reward])
+            if not job:
+                self._jobs.popleft()
+            return job, rows
+
+    def give_back(self, job: CallQueue, rows: list[int], how: Callable[[list[int]], None]) -> None:
+        with self._changed:
+            if not job:
+                self._jobs.appendleft(job)
+            how(rows)
+            self._changed.notify_all()
+
+
+class _Tender(threading.Thread):
+    def __init__(self, pool: Pool, slot: Slot) -> None:
+        super().__init__(name="rollsift-reward", daemon=True)
+        self._pool, self._slot = pool, slot
+        self._process: RewardProcess | None = None
+        self._portions = [1] * len(pool.setup.rewards)
+        self._fit_in_memory = [1 << 30] * len(pool.setup.rewards)
+
+    def run(self) -> None:
+        pool = self._pool
+        try:
+            while not pool.closed:
+                if not pool.await_work():
+                    self._slot.stop_waiting()
+                    if self._slot.is_wanted():  # by another Beam process
+                        self._leave()
+                elif not self._slot.take():
+                    time.sleep(_POLL)
+                elif work := pool.take(self._portions):
+                    self._call(*work)
+        except BaseException as error:
+            pool.stop(error)
+        finally:
+            self._leave()
+
+    def _call(self, job: CallQueue, rows: list[int]) -> None:
+        while rows:
+            process = self._process or self._start_process()
+            began = time.monotonic()
+            results, mishap = process.run(job.reward, job.values(rows))
+            if self._pool.closed:
+                return
+            if not mishap:
+                self._resize(job, len(results), time.monotonic() - began)
+            elif mishap.fatal:
+                self._end_process()
+            job.record(rows[: len(results)], results)
+            rows = rows[len(results) :]
+            if not rows:
+                return
+            if not mishap:
+                return self._pool.give_back(job, rows, job.put_back)
+            if job.takes != Takes.ONE_ROLLOUT and len(rows) > 1:
+                if mishap.out_of_memory and job.takes == Takes.SIMILAR_LENGTHS:
+                    self._portions[job.reward] = self._fit_in_memory[job.reward] = len(rows) // 2
+                return self._pool.give_back(job, rows, job.divide)
+            if _is_to_blame(mishap, len(results), process):
+                job.record(rows[:1], [Result(failure=mishap.failure, seconds=mishap.seconds)])
+                # More such calls may follow, and one process must not be left with them all.
+                if rows := rows[1:]:
+                    self._portions[job.reward] = 1
+                    return self._pool.give_back(job, rows, job.put_back)
+
+    def _resize(self, job: CallQueue, rows: int, seconds: float) -> None:
+        aim, most = _PORTIONS[job.takes]
+        aim = min(aim, self._pool.setup.settings.timeout / 10)
+        fits = min(int(rows * aim / seconds), 4 * max(rows, self._portions[job.reward]))
+        self._portions[job.reward] = max(1, min(fits, most, self._fit_in_memory[job.reward]))
+
+    def _start_process(self) -> RewardProcess:
+        self._process = process = RewardProcess(self._pool.setup._replace(slot=self._slot.number))
+        if self._pool.closed:
+            raise Cancelled
+        try:
+            process.load()
+        except UserError as error:  # it passed its check when the run was planned
+            raise RunError(str(error)) from None
+        return process
+
+    def kill(self) -> None:
+        if process := self._process:
+            process.kill()
+
+    def _end_process(self) -> None:
+        if self._process:
+            self._process.close()
+            self._process = None
+
+    def _leave(self) -> None:
+        self._end_process()
+        self._slot.leave()
+
+
+def _is_to_blame(mishap: Mishap, call: int, process: RewardProcess) -> bool:
+    """If not, the rollout is tried again as the first call of a new process."""
+    # Memory may have leaked from earlier calls, and a process may die between two calls.
+    return (mishap.call == call and not mishap.out_of_memory) or not process.calls

@@ -1,0 +1,73 @@
+"""What a reward process and the pool say to each other."""
+
+import pickle
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import IO, Any, NamedTuple
+
+from rollsift.rewards.function.shipping import Unpacked
+from rollsift.rewards.results import Failure
+from rollsift.rewards.reward import Reward
+from rollsift.settings.stages import ScoreSettings
+
+# The stamp is shared memory: which call of the chunk is running, and since when.
+CALL, STARTED = 0, 1
+IDLE, LOADING = -1, -2
+
+# Fields that stand for the input's own columns: COLUMN followed by a name, and all of them.
+COLUMN, EVERY_COLUMN = "column ", "every column"
+
+
+class Setup(NamedTuple):
+    rewards: tuple[Reward, ...]
+    settings: ScoreSettings
+    path: tuple[str, ...]  # where the launcher finds its modules
+    memory: int
+    device: str = "cpu"
+    slot: int = 0  # which of the machine's processes this is
+    check_only: bool = False  # nothing will be called, so what is slow to load is left out
+    shipped: Unpacked | None = None  # the user's code, on a worker that was sent it
+    prints_to: int = 1  # the descriptor that gets all its output
+
+
+class Takes(Enum):
+    ONE_ROLLOUT = auto()
+    WHOLE_GROUPS = auto()
+    SIMILAR_LENGTHS = auto()
+
+
+class Needs(NamedTuple):
+    """What a reward wants to be called with. `inputs.py` knows the fields."""
+
+    fields: tuple[str, ...]
+    takes: Takes = Takes.ONE_ROLLOUT
+    required: tuple[str, ...] = ()  # columns without which a call is pointless; "a|b" is either
+    kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
+    code: tuple[tuple[str, str], ...] = ()  # the path and hash of each file of the user's
+    homes: tuple[tuple[str, str], ...] = ()  # the user's top-level modules, and their folders
+
+
+class Caller(NamedTuple):
+    """`call` takes a dict of the fields' values, and returns what a verl function does.
+
+    Unless it takes one rollout, the values are lists, and so is the result, in which an exception
+    stands for the failure of one rollout.
+    """
+
+    needs: Needs
+    call: Callable[[dict[str, Any]], Any]
+
+
+class Mishap(NamedTuple):
+    """A call that gave no results."""
+
+    call: int  # the one that was running, or IDLE, or LOADING
+    failure: Failure
+    seconds: float = 0.0
+    fatal: bool = True  # the process is gone
+    out_of_memory: bool = False
+
+
+def send(pipe: IO[bytes], message: Any) -> None:
+    pipe.write(pickle.dumps(message, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()

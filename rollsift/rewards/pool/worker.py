@@ -1,0 +1,129 @@
+"""A reward process. It forks at once: the child calls the rewards, and the parent watches it."""
+
+import mmap
+import os
+import pickle
+import signal
+import sys
+import time
+from collections.abc import Callable
+from itertools import repeat
+from typing import IO, Any
+
+from rollsift.errors import UserError
+from rollsift.rewards.loading import load
+from rollsift.rewards.pool import supervisor
+from rollsift.rewards.pool.protocol import (
+    CALL,
+    IDLE,
+    LOADING,
+    STARTED,
+    Caller,
+    Mishap,
+    Setup,
+    Takes,
+    send,
+)
+from rollsift.rewards.pool.result_buffer import ResultBuffer
+from rollsift.rewards.results import (
+    LARGEST_SCORE,
+    Failure,
+    Result,
+    failure_of,
+    one_for_each,
+    result_of,
+)
+
+_PLAIN = (float, int, bool)
+_TURN = 0.25  # seconds; the rest of a chunk then goes back, for any free worker to take
+
+
+def main() -> None:
+    tasks_fd, replies_fd, results_fd = map(int, sys.argv[1:])
+    for fd in (tasks_fd, replies_fd, results_fd):
+        os.set_inheritable(fd, False)
+    with open(tasks_fd, "rb") as tasks, open(replies_fd, "wb") as replies:
+        setup: Setup = pickle.load(tasks)
+        stamp = memoryview(mmap.mmap(-1, 16)).cast("d")
+        stamp[STARTED], stamp[CALL] = time.monotonic(), LOADING
+        supervisor.adopt_orphans()
+        child = os.fork()
+        if child:
+            tasks.close()
+            if mishap := supervisor.watch(child, stamp, setup):
+                send(replies, mishap)
+            os._exit(0)
+        supervisor.tie_to_parent()
+        _serve(setup, tasks, replies, ResultBuffer(results_fd), stamp)
+
+
+def _serve(
+    setup: Setup, tasks: IO[bytes], replies: IO[bytes], results: ResultBuffer, stamp: Any
+) -> None:
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    del sys.argv[1:]
+    sys.path += [folder for folder in setup.path if folder not in sys.path]
+    if setup.shipped:
+        sys.meta_path.insert(0, setup.shipped)
+    try:
+        callers = [load(reward, setup) for reward in setup.rewards]
+    except UserError as error:
+        send(replies, error)
+        return
+    stamp[CALL] = IDLE
+    send(replies, [caller.needs for caller in callers])
+    while True:
+        try:
+            reward, fields = pickle.load(tasks)
+        except EOFError:
+            return
+        caller = callers[reward]
+        serve = _call_each if caller.needs.takes == Takes.ONE_ROLLOUT else _call_once
+        mishap = serve(caller, fields, results, stamp)
+        stamp[CALL] = IDLE
+        send(replies, mishap)
+
+
+def _call_each(
+    caller: Caller, fields: dict[str, list[Any]], results: ResultBuffer, stamp: Any
+) -> None:
+    end, call = time.monotonic() + _TURN, caller.call
+    rows = map(dict, map(zip, repeat(list(fields)), zip(*fields.values(), strict=True)))
+    for index, row in enumerate(rows):
+        value, failure, seconds = _guarded(call, row, stamp, index)
+        if type(value) in _PLAIN and abs(value) <= LARGEST_SCORE:
+            results.put_score(index, value, seconds)
+        else:
+            results.put(index, [Result(failure=failure) if failure else result_of(value)], seconds)
+        if stamp[STARTED] + seconds > end:
+            break
+
+
+def _call_once(
+    caller: Caller, fields: dict[str, list[Any]], results: ResultBuffer, stamp: Any
+) -> Mishap | None:
+    rollouts = len(next(iter(fields.values())))
+    values, failure, seconds = _guarded(
+        lambda f: one_for_each(caller.call(f), rollouts), fields, stamp, 0
+    )
+    if failure:
+        return Mishap(0, failure, seconds, fatal=False)
+    results.put(0, list(map(result_of, values)), seconds / rollouts)
+    return None
+
+
+def _guarded(
+    call: Callable[[dict[str, Any]], Any], fields: dict[str, Any], stamp: Any, index: int
+) -> tuple[Any, Failure | None, float]:
+    value, failure, pid = None, None, os.getpid()
+    stamp[STARTED] = time.monotonic()
+    stamp[CALL] = index
+    try:
+        value = call(fields)
+    except BaseException as error:  # sys.exit() in a reward ends only its own rollout
+        failure = failure_of(error)
+    signal.alarm(0)  # one that the reward left running would hit the next rollout
+    if os.getpid() != pid:  # the reward forked, and this is its copy
+        os._exit(0)
+    return value, failure, time.monotonic() - stamp[STARTED]

@@ -1,0 +1,150 @@
+"""RewardScores batches of groups."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, sizes
+from rollsift.data.ledger import Outcome
+from rollsift.data.segments import Groups
+from rollsift.groups.selection import DEVICE
+from rollsift.rewards import column
+from rollsift.rewards.combining import combine
+from rollsift.rewards.inputs import Inputs
+from rollsift.rewards.overlong import overlong_penalty
+from rollsift.rewards.plan import ScorePlan
+from rollsift.rewards.pool import shared
+from rollsift.rewards.pool.call_queue import CallQueue
+from rollsift.rewards.pool.protocol import Takes
+from rollsift.rewards.results import Result
+from rollsift.rewards.reward import Form, Reward
+from rollsift.run_state import MONITOR
+
+_UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64}
+
+
+class _Calls(NamedTuple):
+    job: CallQueue
+    saved: dict[int, Result]  # by an earlier attempt
+
+
+class Scorer:
+    """Takes further batches while the last calls of earlier ones run, so a hang idles no core."""
+
+    def __init__(self, plan: ScorePlan) -> None:
+        self._plan = plan
+        self._pools: shared.Pools | None = None
+        self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | column.RewardScores]]] = (
+            deque()
+        )
+
+    def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
+        rewards = self._plan.rewards(batch)
+        called = sum(reward.is_called for reward in rewards)
+        self._pending.append(
+            (batch, {reward: self._begin(batch, reward, called) for reward in rewards})
+        )
+        if not called:
+            MONITOR.advance("scoring", batch.num_rows)
+        while self._pending and (
+            all(w.job.done.is_set() for w in self._pending[0][1].values() if isinstance(w, _Calls))
+            or sum(waiting.nbytes for waiting, _ in list(self._pending)[1:]) > sizes.BUCKET // 2
+        ):
+            yield self._finish_oldest()
+
+    def flush(self) -> Iterator[Outcome]:
+        while self._pending:
+            yield self._finish_oldest()
+        self.close()
+
+    def close(self) -> None:
+        if self._pools:
+            self._pools = None
+            shared.leave(self._plan.run, abandon=bool(self._pending))
+
+    def _begin(
+        self, batch: pa.RecordBatch, reward: Reward, called: int
+    ) -> _Calls | column.RewardScores:
+        plan = self._plan
+        if reward.form == Form.PENALTY:
+            return column.RewardScores(overlong_penalty(batch, plan.settings))
+        if not reward.is_called:
+            return column.from_column(batch, reward)
+        if not batch.num_rows:
+            return column.from_calls({})
+        self._pools = self._pools or shared.join(plan.run, plan.start_pools)
+        pool, budget, needs = self._pools.of[reward], self._pools.budget, plan.needs(reward)
+        units, is_sample = _arrange(batch, needs.takes)
+        journal = self._pools.journal
+        saved = journal.recall(reward.name, batch) if journal else {}
+        if saved:
+            units = [[row for row in unit if row not in saved] for unit in units]
+            MONITOR.advance("scoring", len(saved) / called)
+        run_size = (batch.schema.field(columns.GROUP_ID).metadata or {}).get(columns.RUN_SIZE)
+
+        def values(rows: list[int]) -> dict[str, list[Any]]:
+            return Inputs(batch, rows, plan.settings.tokenizer).all_of(needs.fields)
+
+        def observe(rows: list[int], results: list[Result]) -> None:
+            MONITOR.advance("scoring", len(rows) / called)
+            if journal:
+                journal.add(reward.name, batch, rows, results)
+            calls = zip(results, is_sample[rows].tolist(), strict=True)
+            budget.observe(reward.name, calls, int(run_size or 0) * called)
+
+        job = CallQueue(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
+        pool.submit(job)
+        return _Calls(job, saved)
+
+    def _finish_oldest(self) -> Outcome:
+        batch, begun = self._pending[0]
+        scored, devices = [], set()
+        for reward, work in begun.items():
+            if isinstance(work, _Calls):
+                assert self._pools
+                pool = self._pools.of[reward]
+                work = column.from_calls(work.saved | pool.wait(work.job))
+                devices.add((DEVICE, pool.setup.device))
+            scored.append((reward, work))
+        self._pending.popleft()
+        outcome = combine(batch, scored, self._plan.settings)
+        outcome.tally.facts |= devices
+        return outcome
+
+
+def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.ndarray]:
+    """The rows in units, and the samples for the failure budget.
+
+    Both are chosen at random, so that the first calls say something about all of them.
+    """
+    rng, groups = np.random.default_rng(0), Groups(batch)
+    is_sample = np.zeros(batch.num_rows, bool)
+    shuffled = rng.permutation(batch.num_rows)
+    samples = shuffled[np.unique(groups.of_row[shuffled], return_index=True)[1]]
+    if takes == Takes.WHOLE_GROUPS:
+        units = np.split(np.arange(batch.num_rows), groups.starts[1:])
+    else:
+        order = (
+            shuffled if takes == Takes.ONE_ROLLOUT else np.argsort(_lengths(batch), kind="stable")
+        )
+        units = np.split(order, range(_UNITS[takes], len(order), _UNITS[takes]))
+    if takes == Takes.SIMILAR_LENGTHS:
+        samples = np.array([rng.choice(unit) for unit in units])
+    if takes != Takes.ONE_ROLLOUT:
+        units = [units[index] for index in rng.permutation(len(units))]
+    is_sample[samples] = True
+    return [unit.tolist() for unit in units], is_sample
+
+
+def _lengths(batch: pa.RecordBatch) -> np.ndarray:
+    total = np.zeros(batch.num_rows, np.int64)
+    for values in (columns.optional(batch, name) for name in (columns.PROMPT, columns.RESPONSE)):
+        if arrow_types.is_text(values.type):
+            total += pc.binary_length(values).fill_null(0).to_numpy()
+        elif arrow_types.is_token_ids(values.type):
+            total += arrow_types.lengths_of(values)
+    return total

@@ -1,0 +1,1 @@
+"""Each stage's settings, from which the flags and the keyword arguments derive."""

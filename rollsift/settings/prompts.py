@@ -1,0 +1,91 @@
+"""The settings of the stages that come before there are rollouts."""
+
+from dataclasses import dataclass
+
+from rollsift.settings.flags import (
+    check,
+    check_at_least,
+    check_choice,
+    flag,
+    integer,
+    number,
+    same_as,
+)
+from rollsift.settings.stages import DEVICES, ScoreSettings, SelectSettings
+
+TRUNCATIONS = ("delete", "left", "right")
+_MOST_ROUNDS = 50  # each is a part of the graph
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromptSettings:
+    """Which prompts to take, in which order, and how to encode them."""
+
+    dedupe: bool = flag(False, None, "keep the first of the prompts with the same text")
+    shuffle: bool = flag(False, None, "take the prompts in an order that follows from --seed")
+    seed: int = same_as(SelectSettings, "seed")
+    num_prompts: int | None = flag(None, "N", "take exactly N valid prompts", parse=integer)
+    tokenizer: str | None = same_as(ScoreSettings, "tokenizer")
+    max_prompt_length: int | None = flag(None, "N", "the most tokens in a prompt", parse=integer)
+    truncation: str = flag(
+        "delete", "|".join(TRUNCATIONS), "reject a longer prompt, or cut tokens off that side"
+    )
+    keep_response: bool = flag(False, None, "encode a trailing assistant turn too")
+    max_resample_rounds: int = flag(
+        10, "N", "try at most N more prompts for each one that is wanted", parse=integer
+    )
+
+    def __post_init__(self) -> None:
+        check_at_least(1, num_prompts=self.num_prompts, max_prompt_length=self.max_prompt_length)
+        check_at_least(0, max_resample_rounds=self.max_resample_rounds)
+        check_choice("truncation", self.truncation, TRUNCATIONS)
+        check(
+            self.max_prompt_length or self.truncation == "delete",
+            "--truncation needs --max_prompt_length",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GenerateSettings:
+    """How rollouts are made from the prompts."""
+
+    generator: str | None = flag(
+        None,
+        "MODEL|URL",
+        "a transformers model, or an OpenAI-compatible server, whose key is OPENAI_API_KEY",
+    )
+    generator_model: str | None = flag(
+        None, "NAME", "the model to ask a server for (default: its only one)"
+    )
+    num_generations: int = flag(8, "N", "rollouts for each prompt", parse=integer)
+    max_new_tokens: int = flag(1024, "N", "the most tokens in a response", parse=integer)
+    temperature: float = flag(1.0, "X", "0 always takes the likeliest token", parse=number)
+    raw_prompts: bool = flag(
+        False, None, "continue a prompt of plain text as it is, and not as a user's turn in a chat"
+    )
+    max_rounds: int = flag(
+        10, "N", "rounds of fresh prompts in which to reach --target_groups", parse=integer
+    )
+    seed: int = same_as(SelectSettings, "seed")
+    tokenizer: str | None = same_as(ScoreSettings, "tokenizer")
+    device: str = same_as(SelectSettings, "device")
+    http_concurrency: int = same_as(ScoreSettings, "http_concurrency")
+
+    def __post_init__(self) -> None:
+        check_at_least(1, num_generations=self.num_generations, max_new_tokens=self.max_new_tokens)
+        check_at_least(1, max_rounds=self.max_rounds, http_concurrency=self.http_concurrency)
+        check_at_least(0, temperature=self.temperature)
+        check(self.max_rounds <= _MOST_ROUNDS, f"--max_rounds is at most {_MOST_ROUNDS}")
+        check_choice("device", self.device, DEVICES)
+        check(
+            not self.generator_model or self.is_server,
+            "--generator_model names a server's model, and needs --generator URL",
+        )
+
+    @property
+    def is_server(self) -> bool:
+        return (self.generator or "").startswith(("http://", "https://"))
+
+    @property
+    def policy_tokenizer(self) -> str | None:
+        return self.tokenizer or (None if self.is_server else self.generator)

@@ -1,0 +1,62 @@
+"""What an unfinished run leaves for its next attempt: what the job was, and its results."""
+
+import json
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rollsift.storage.paths import StoragePath
+
+_JOB, _GAVE_UP = "job.json", "gave-up.json"
+
+
+@dataclass(frozen=True)
+class SavedWork:
+    folder: StoragePath
+    max_failure_rate: float = 0.0  # of this attempt
+
+    def job(self) -> dict[str, Any] | None:
+        return self._read(_JOB)
+
+    def begin(self, job: dict[str, Any]) -> None:
+        self.discard()
+        self._write(_JOB, json.dumps(job).encode())
+
+    def discard(self) -> None:
+        # Results without their job are never used, so a kill in between mixes nothing.
+        for place in (self.folder / _JOB, self.folder):
+            if place.exists():
+                place.remove()
+
+    def saved_files(self, kind: str = "") -> dict[str, Callable[[], IO[bytes]]]:
+        """How to open each file of results, by its name."""
+        files = self.folder.children()
+        return {file.name: file.open for file in files if file.name.endswith(f"{kind}.parquet")}
+
+    def save(self, kind: str, table: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        pq.write_table(table, sink, compression="zstd")
+        self._write(f"{uuid.uuid4().hex}.{kind}.parquet", sink.getvalue().to_pybytes())
+
+    def give_up(self) -> None:
+        """Notes that the failure budget ended this attempt."""
+        self._write(_GAVE_UP, json.dumps(self.max_failure_rate).encode())
+
+    def retries_failures(self) -> bool:
+        """Failures that broke this budget before would break it again, even with the cause gone."""
+        broken = self._read(_GAVE_UP)
+        return broken is not None and self.max_failure_rate <= broken
+
+    def _read(self, name: str) -> Any:
+        try:
+            return json.loads((self.folder / name).read())
+        except (FileNotFoundError, NotADirectoryError, ValueError):
+            return None
+
+    def _write(self, name: str, content: bytes) -> None:
+        with (self.folder / name).create() as file:
+            file.write(content)

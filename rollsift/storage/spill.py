@@ -1,0 +1,257 @@
+"""The payload of a shuffle, in temporary files. Only their index goes through the runner.
+
+Rows are parked in runs that are sorted by a uint64 key. From the runs' indexes, the keys are cut
+into spans of a known size, whatever the input's; loading a span reads its stretch of every run.
+"""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns, schemas, sizes
+from rollsift.data.keys import survive_widening
+from rollsift.data.sorting import order_by
+from rollsift.data.tally import Tally
+from rollsift.storage.paths import StoragePath
+
+_CHUNKS = 256  # in a run: the least that is read from it
+_ENOUGH_BUCKETS = 32
+_LEAST_ROW = 400  # bytes; about what the stages take to work on a row, however narrow it is
+_LAST_KEY = 2**64 - 1
+_KEY_FIELD = pa.field(columns.SORT_KEY, pa.uint64())
+_NO_COLUMNS = pa.schema(
+    {
+        columns.PROMPT: pa.null(),
+        columns.RESPONSE: pa.null(),
+        columns.POSITION: pa.uint64(),
+        columns.ITEM: pa.int32(),
+    }
+)
+
+
+class SpillFile(NamedTuple):
+    stream: str  # runs of one stream hold the same sort of rows
+    place: StoragePath
+    schema: bytes
+    first: np.ndarray  # each chunk's least key
+    last: np.ndarray
+    offsets: np.ndarray  # of the chunks, and of the file's end
+    rows: int = 0
+
+
+class Span(NamedTuple):
+    """The rows of one stream whose keys lie in low..high, both included."""
+
+    low: int
+    high: int
+    schema: pa.Schema
+    stretches: list[tuple[StoragePath, bytes, int, int]]
+
+    def load(self) -> pa.Table:
+        batches = []
+        known: dict[bytes, tuple[pa.Schema, bool]] = {}
+        for place, stored, start, end in self.stretches:
+            if stored not in known:
+                schema = _read_schema(stored)
+                known[stored] = schema, schema.equals(self.schema, check_metadata=True)
+            schema, same = known[stored]
+            for message in pa.ipc.MessageReader.open_stream(place.view(start, end)):
+                chunk = pa.ipc.read_record_batch(message, schema)
+                keys = chunk[columns.SORT_KEY].to_numpy()
+                low = keys.searchsorted(np.uint64(self.low))
+                high = keys.searchsorted(np.uint64(self.high), "right")
+                if low < high:
+                    batches.append(
+                        chunk[low:high] if same else schemas.conform(chunk[low:high], self.schema)
+                    )
+        return pa.Table.from_batches(batches, self.schema)
+
+    def load_unsorted(self) -> pa.RecordBatch:
+        return columns.without(columns.one_batch(self.load()), columns.SORT_KEY)
+
+    def load_sorted(self, then_by: Sequence[str] = ()) -> pa.RecordBatch:
+        """Rows that tie and were parked together stay together, in their order."""
+        table = self.load()
+        if in_order := _end_to_end(table.to_batches()):
+            table = pa.Table.from_batches(in_order)
+        batch = columns.one_batch(table)
+        names = [name for name in (columns.SORT_KEY, *then_by) if name in batch.schema.names]
+        order = order_by(*(batch[name].to_numpy() for name in names))
+        batch = columns.without(batch, columns.SORT_KEY)
+        return batch if (order[:-1] < order[1:]).all() else batch.take(order)
+
+
+def _end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
+    """The batches in an order in which their keys rise, if there is one: no row need then move."""
+    keyed = sorted(((b[columns.SORT_KEY].to_numpy(), b) for b in batches), key=lambda p: p[0][0])
+    rises = all(one[-1] < other[0] for (one, _), (other, _) in pairwise(keyed)) and all(
+        (keys[:-1] <= keys[1:]).all() for keys, _ in keyed
+    )
+    return [batch for _, batch in keyed] if rises else None
+
+
+class Spiller:
+    """Gathers batches, and writes them out as a run whenever there are enough."""
+
+    def __init__(self, folder: StoragePath, stream: str, run_bytes: int) -> None:
+        self._folder, self._stream, self._run_bytes = folder, stream, run_bytes
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = 0
+
+    def add(self, batch: pa.RecordBatch, keys: np.ndarray) -> Tally:
+        self._batches.append(columns.put(batch, columns.SORT_KEY, keys))
+        self._bytes += batch.nbytes
+        return self.flush() if self._bytes >= self._run_bytes else Tally()
+
+    def flush(self) -> Tally:
+        if not self._batches:
+            return Tally()
+        seen = {batch.schema.serialize().to_pybytes() for batch in self._batches}
+        tally = Tally(facts={(_schemas_of(self._stream), schema) for schema in seen})
+        schema = _unify(seen)
+        batches = [schemas.conform(batch, schema) for batch in self._batches if batch.num_rows]
+        self._batches, self._bytes = [], 0
+        if batches:
+            tally.parked.append(_write(batches, self._folder, self._stream))
+        return tally
+
+
+def _write(batches: list[pa.RecordBatch], folder: StoragePath, stream: str) -> SpillFile:
+    """Empties the list, so that the rows are not held twice."""
+    schema = batches[0].schema.serialize().to_pybytes()
+    keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
+    # A retried bundle writes new files, and the index names only those of the try that counts.
+    place = folder / f"{stream}-{uuid.uuid4().hex}.arrow"
+    rows, lengths = [], []
+    with place.create() as file:
+        for chunk in _sorted_chunks(batches, keys):
+            rows.append(len(chunk))
+            lengths.append(file.write(memoryview(chunk.serialize())))
+    keys.sort()
+    ends = np.cumsum(rows)
+    first, last = keys[ends - rows], keys[ends - 1]
+    return SpillFile(stream, place, schema, first, last, np.cumsum([0, *lengths]), len(keys))
+
+
+def _sorted_chunks(batches: list[pa.RecordBatch], keys: np.ndarray) -> Iterator[pa.RecordBatch]:
+    step = -(-len(keys) // _CHUNKS)
+    parts: Iterable[pa.RecordBatch] | None = _end_to_end(batches)
+    if parts is None:
+        rows, order = pa.concat_batches(batches), order_by(keys)
+        batches.clear()
+        # A few chunks at a time stay in the cache until they are written.
+        parts = map(rows.take, np.split(order, range(8 * step, len(order), 8 * step)))
+    for part in parts:
+        yield from (part[start : start + step] for start in range(0, len(part), step))
+
+
+def _schemas_of(stream: str) -> str:
+    return f"schemas of {stream}"
+
+
+def _read_schema(stored: bytes) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(stored))
+
+
+def _unify(stored: set[bytes] | list[bytes]) -> pa.Schema:
+    return schemas.unify(map(_read_schema, sorted(stored)))
+
+
+class Spilled:
+    """The runs of one stream."""
+
+    def __init__(self, tally: Tally, stream: str, if_none: pa.Schema | None = None) -> None:
+        """`if_none` is the schema of a stream that did not get even an empty batch."""
+        self.runs: list[SpillFile] = [run for run in tally.parked if run.stream == stream]
+        seen = tally.all_of(_schemas_of(stream))
+        self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
+        self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
+        self._one_copy: dict[bytes, bytes] = {}
+        self._gain = 0
+
+    def to_be_joined_with(self, other: "Spilled") -> None:
+        """Each row will gain one of the other stream's, and so weighs more when keys are cut."""
+        self._gain = other.bytes // max(1, sum(run.rows for run in other.runs))
+
+    def chunks(self, least_row: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The least key of each chunk, and the memory that the chunk will take."""
+        first = [run.first for run in self.runs]
+        lengths = []
+        for run in self.runs:
+            rows = run.rows / len(run.first)
+            joined = np.diff(run.offsets) + int(self._gain * rows)
+            lengths.append(np.maximum(joined, int(least_row * rows)))
+        none = np.zeros(0, np.uint64)
+        return np.concatenate([none, *first]), np.concatenate([none.astype(np.int64), *lengths])
+
+    def heaviest(self) -> tuple[int, int]:
+        """The key with the most bytes, and about how many, from the index alone."""
+        first, lengths = self.chunks()
+        if not len(first):
+            return 0, 0
+        keys, which = np.unique(first, return_inverse=True)
+        totals = np.bincount(which, lengths)
+        return int(keys[totals.argmax()]), int(totals.max())
+
+    def one_row_with(self, key: int) -> pa.RecordBatch:
+        """Loads one chunk, which must start with the key."""
+        run = next(run for run in self.runs if np.uint64(key) in run.first)
+        at = int(run.first.searchsorted(np.uint64(key)))
+        stretch = (run.place, run.schema, int(run.offsets[at]), int(run.offsets[at + 1]))
+        return Span(key, key, self.schema, [stretch]).load_unsorted()[:1]
+
+    def rekeyed(
+        self, key: Callable[[pa.RecordBatch], np.ndarray], folder: StoragePath
+    ) -> "Spilled":
+        """Parks again the runs whose keys changed when other runs widened a column."""
+        for index, run in enumerate(self.runs):
+            if survive_widening(pa.struct(_read_schema(run.schema)), pa.struct(self.schema)):
+                continue
+            stretch = (run.place, run.schema, 0, int(run.offsets[-1]))
+            rows = columns.one_batch(Span(0, _LAST_KEY, self.schema, [stretch]).load())
+            keys = key(rows)
+            if (keys != rows[columns.SORT_KEY].to_numpy()).any():
+                self.runs[index] = _write(
+                    [columns.put(rows, columns.SORT_KEY, keys)], folder, run.stream
+                )
+        return self
+
+    def span(self, low: int, high: int) -> Span:
+        stretches = []
+        for run in self.runs if low <= high else ():
+            start = run.last.searchsorted(np.uint64(low))
+            end = run.first.searchsorted(np.uint64(high), "right")
+            if start < end:
+                offsets = int(run.offsets[start]), int(run.offsets[end])
+                schema = self._one_copy.setdefault(run.schema, run.schema)
+                stretches.append((run.place, schema, *offsets))
+        return Span(low, high, self.schema, stretches)
+
+
+def cut(streams: Sequence[Spilled], parts: int, least_row: int = 0) -> list[tuple[int, int]]:
+    """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
+    lows = [0] * parts
+    if any(stream.runs for stream in streams):
+        chunks = (stream.chunks(least_row) for stream in streams)
+        first, lengths = map(np.concatenate, zip(*chunks, strict=True))
+        order = np.argsort(first, kind="stable")
+        lengths = lengths[order]
+        at = np.cumsum(lengths).searchsorted(lengths.sum() * np.arange(1, parts) / parts, "right")
+        lows = [0, *first[order][at].tolist()]
+    return list(zip(lows, [*(low - 1 for low in lows[1:]), _LAST_KEY], strict=True))
+
+
+def bucket_keys(streams: Sequence[Spilled]) -> list[tuple[int, int]]:
+    stored, needed = (sum(int(x.chunks(row)[1].sum()) for x in streams) for row in (0, _LEAST_ROW))
+    to_share = min(_ENOUGH_BUCKETS, -(-stored // sizes.SMALL_BUCKET))
+    keys = cut(streams, max(1, to_share, -(-needed // sizes.BUCKET)), _LEAST_ROW)
+    return [(low, high) for low, high in keys if low <= high]
+
+
+def buckets(streams: Sequence[Spilled]) -> list[list[Span]]:
+    """Work for many workers: each bucket has the same keys of every stream, and fits in memory."""
+    return [[stream.span(low, high) for stream in streams] for low, high in bucket_keys(streams)]

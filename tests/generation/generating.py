@@ -1,0 +1,22 @@
+"""Runs the generator on plain rows, without a pipeline."""
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns
+from rollsift.generation.generator import Generator
+from rollsift.transforms import GenerateSettings
+
+
+def placed(rows, first=1):
+    batch = pa.RecordBatch.from_pylist([r if isinstance(r, dict) else {"prompt": r} for r in rows])
+    batch = columns.put(batch, columns.POSITION, np.arange(len(rows), dtype=np.uint64) + first)
+    return columns.put(batch, columns.ITEM, np.zeros(len(rows), np.int32))
+
+
+def generate(generator, rows, first=1, store=None, group_size=None, **settings):
+    """The kept rollouts, and the rejected ones."""
+    made = Generator(GenerateSettings(generator=generator, **settings), group_size, store)
+    outcomes = list(made.rollouts(placed(rows, first)))
+    kept = [row for outcome in outcomes for row in outcome.kept.to_pylist()]
+    return kept, [row for o in outcomes for batch in o.rejected for row in batch.to_pylist()]

@@ -1,0 +1,58 @@
+"""Takes rows through the plain functions of the stages before an export."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns, fields
+from rollsift.data.tally import Tally
+from rollsift.groups.grouping import group_rollouts
+from rollsift.output.exports import accounts
+from rollsift.output.exports.choosing import Context
+from rollsift.output.shards import WRITTEN
+from rollsift.rewards.plan import ScorePlan
+from rollsift.rewards.scoring import Scorer
+from rollsift.settings.output import EXPORTS, ExportSettings
+from rollsift.settings.stages import GroupSettings, ScoreSettings
+
+FAILS = float("inf")  # a stored score that is reward_invalid
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+def scored_batch(rows, group_by=(), **score):
+    batch = pa.RecordBatch.from_struct_array(pa.array(rows))
+    for name, working in fields.CARRIED.items():
+        if path := fields.find_any(batch.schema, fields.USUAL_NAMES[name]):
+            batch = columns.put(batch, working, fields.follow(batch, path))
+    batch = columns.put(batch, columns.POSITION, np.arange(1, len(rows) + 1, dtype=np.uint64))
+    batch = columns.put(batch, columns.ITEM, np.zeros(len(rows), np.int32))
+    batch = group_rollouts(batch, GroupSettings(group_by=group_by), len(rows)).kept
+    return next(Scorer(ScorePlan(ScoreSettings(**score), "cpu")).add(batch)).kept
+
+
+@dataclass
+class Exported:
+    rows: list
+    left_out: dict
+    warnings: str
+
+
+def export(name, rows, context=None, **settings):
+    batch = rows if isinstance(rows, pa.RecordBatch) else scored_batch(rows)
+    context = Context(ExportSettings(export=EXPORTS, **settings), **(context or {}))
+    outcome = accounts.export_batch(batch, name, context)
+    written = (WRITTEN, (f"export/{name}/rollsift-00000.parquet", outcome.kept.num_rows))
+    tally = Tally(facts={written}).add(outcome.tally)
+    described = accounts.describe_exports(tally)
+    warnings = "\n".join(accounts.export_warnings(tally, described))
+    return Exported(
+        accounts.publish(outcome.kept).to_pylist(), described[name]["left_out"], warnings
+    )

@@ -1,0 +1,70 @@
+"""Reads a source with the plain functions, without Beam."""
+
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from rollsift.data import columns, schemas, sizes
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import Tally
+from rollsift.output.publishing import Publisher, survey_types
+from rollsift.readers.plan import SourcePlan, read_range
+from rollsift.settings.stages import ReadSettings
+
+
+class Read(NamedTuple):
+    batch: pa.RecordBatch  # with its working columns
+    written: pa.RecordBatch
+    rejects: list
+    tally: Tally
+
+    @property
+    def rows(self):
+        return columns.without(self.written, "rollout_id").to_pylist()
+
+    @property
+    def reasons(self):
+        return [(row["source_row"], row["reason"]) for row in self.rejects]
+
+    @property
+    def warnings(self):
+        return "\n".join(sorted(self.tally.all_of("warning")))
+
+    def __getitem__(self, name):
+        return (self.written if name in self.written.schema.names else self.batch)[name].to_pylist()
+
+
+def read(source, kind=Kind.ROLLOUT, joined=False, **settings):
+    plan = SourcePlan(source, kind, ReadSettings(**settings), joined)
+    outcomes = [plan.opening(), *(outcome for part in plan.ranges for outcome in read_range(part))]
+    kept = [outcome.kept for outcome in outcomes if outcome.kept is not None]
+    schema = schemas.unify(batch.schema for batch in kept)
+    batch = pa.concat_batches([schemas.conform(batch, schema) for batch in kept])
+    tally = survey_types(batch)
+    for outcome in outcomes:
+        tally.add(outcome.tally)
+    publisher = Publisher(tally)
+    rejects = [publisher.rejects(part) for outcome in outcomes for part in outcome.rejected]
+    rejects = [row for part in rejects for row in part.to_pylist()]
+    rejects.sort(key=lambda row: (row["source_file"], row["source_row"]))
+    assert tally.read[kind] == batch.num_rows + len(rejects)
+    return Read(batch, publisher.data(batch), rejects, tally)
+
+
+def read_prompts(source, **settings):
+    return read(source, Kind.PROMPT, **settings)
+
+
+def put(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def set_sizes(monkeypatch, **values):
+    for name, value in values.items():
+        monkeypatch.setattr(sizes, name, value)
+
+
+def compressed(data, codec):
+    return pa.compress(data, codec, asbytes=True)

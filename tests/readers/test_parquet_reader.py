@@ -1,0 +1,120 @@
+import datetime
+import decimal
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from rollsift.errors import UserError
+from tests.readers.reading import put, read, read_prompts, set_sizes
+from tests.support import write_parquet
+
+WORD = pa.dictionary(pa.int32(), pa.string())
+COLUMNS = {
+    "word": pa.array(["a", None, "a"], WORD),
+    "words": pa.array([["a"], None, []], pa.list_(WORD)),
+    "pair": pa.array([["a", "b"]] * 3, pa.list_(pa.string(), 2)).cast(pa.list_(WORD, 2)),
+    "view": pa.array(["a", None, "c"], pa.string_view()),
+    "large": pa.array([[1], [], None], pa.large_list(pa.int8())),
+    "image": pa.array([{"bytes": b"\xff\x00", "path": None}, None, {"bytes": b"", "path": "p"}]),
+    "map": pa.array([[("k", 1)], None, []], pa.map_(pa.string(), pa.int64())),
+    "price": pa.array([decimal.Decimal("1.50"), None, decimal.Decimal("2.00")]),
+    "day": pa.array([datetime.date(2024, 1, 2), None, None]),
+    "json": pa.array(['{"a":1}', None, "2"], pa.json_()),
+    "huge": pa.array([2**64 - 1, 0, None], pa.uint64()),
+    "nothing": pa.nulls(3),
+}
+
+
+def write_columns(path, **columns):
+    main = {"prompt": pa.array(["p"] * 3, WORD), "response": ["a", "b", "c"], "score": [0, 1, 2]}
+    pq.write_table(pa.table(main | columns), path, row_group_size=2)
+    return path
+
+
+def test_columns_of_every_type_come_through_a_run(rollsift, tmp_path):
+    path = write_columns(tmp_path / "a.parquet", **COLUMNS)
+    rows = rollsift("run", "--rollouts", path, "--k", "all", "--group_by", ",".join(COLUMNS)).data
+    rows.sort(key=lambda row: row["response"])
+    for name, values in COLUMNS.items():
+        assert [row[name] for row in rows] == values.to_pylist(), name
+
+
+def test_json_lines_output_holds_what_json_has_no_type_for(rollsift, tmp_path):
+    when = pa.array([1, None, None], pa.timestamp("ns"))
+    nested = pa.StructArray.from_arrays([when], ["at"])
+    path = write_columns(tmp_path / "a.parquet", when=when, nested=nested, **COLUMNS)
+    row = rollsift("run", "--rollouts", path, "--k", "all", "--output_format", "jsonl").data[0]
+    assert row["when"] == row["nested"]["at"] == "1970-01-01 00:00:00.000000001"
+    assert row["image"] == {"bytes": "/wA=", "path": None}
+    assert (row["price"], row["day"], row["huge"]) == ("1.50", "2024-01-02", 2**64 - 1)
+    assert json.loads(row["json"]) == {"a": 1}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_a_column_of_any_type_can_meet_text_in_another_file(tmp_path, name):
+    write_columns(tmp_path / "a.parquet", x=COLUMNS[name])
+    write_columns(tmp_path / "b.parquet", x=["x", "y", "z"])
+    found = read(tmp_path)["x"]
+    assert [value is None for value in found[:3]] == COLUMNS[name].is_null().to_pylist()
+    assert found[3:] == ["x", "y", "z"]
+
+
+@pytest.mark.parametrize(("size", "block"), [(1, 1), (900, 100), (1 << 20, 1 << 20)])
+def test_nested_rows_keep_their_numbers_in_any_ranges(tmp_path, monkeypatch, size, block):
+    set_sizes(monkeypatch, RANGE=size, BLOCK=block)
+    rows = [
+        {"prompt": [{"role": "user", "content": f"q{n}"}], "response": None if n == 17 else "r"}
+        for n in range(1, 30)
+    ]
+    found = read(write_parquet(tmp_path / "a.parquet", rows, row_group_size=4))
+    assert found.rows == rows[:16] + rows[17:]
+    assert (found["rollout_id"][-1], found.reasons) == ("0-29-0", [(17, "no_response")])
+
+
+def test_a_file_without_rows_still_gives_its_columns(tmp_path):
+    pq.write_table(
+        pa.schema({"caption": pa.string(), "x": pa.int8()}).empty_table(), tmp_path / "a.parquet"
+    )
+    assert read_prompts(tmp_path).written.schema == pa.schema(
+        {"prompt": pa.string(), "x": pa.int8()}
+    )
+
+
+def test_a_cut_off_file_is_an_error(tmp_path):
+    path = write_columns(tmp_path / "a.parquet")
+    with pytest.raises(UserError, match=r"a\.parquet cannot be read as Parquet"):
+        read(put(path, path.read_bytes()[:-30]))
+
+
+def test_text_that_is_not_utf8_costs_its_row_alone(tmp_path):
+    text = pa.array([b"a", b"\xff", b"c"]).view(pa.string())
+    for values in (text, pa.ListArray.from_arrays([0, 1, 2, 3], text)):
+        found = read(write_columns(tmp_path / "a.parquet", x=values))
+        assert (found["response"], found.reasons) == (["a", "c"], [(2, "malformed_row")])
+
+
+def test_nesting_and_rows_beyond_the_limits_are_refused_from_the_footer(tmp_path, monkeypatch):
+    def nested(depth):
+        return [nested(depth - 1)] if depth else 1
+
+    row = {"prompt": "p", "response": "r", "x": nested(29)}
+    assert read(write_parquet(tmp_path / "a.parquet", [row])).rows == [row]
+    with pytest.raises(UserError, match="'x' is nested more than 30 deep"):
+        read(write_parquet(tmp_path / "a.parquet", [row | {"x": nested(30)}]))
+    set_sizes(monkeypatch, LONGEST_LINE=1 << 20)
+    with pytest.raises(UserError, match="rows of over 1 MB"):
+        read(write_parquet(tmp_path / "a.parquet", [row | {"response": "r" * (2 << 20)}]))
+
+
+@pytest.mark.parametrize("lists", [pa.list_, pa.large_list])
+@pytest.mark.parametrize("role", [pa.string(), pa.dictionary(pa.int32(), pa.string())])
+def test_messages_with_a_key_that_is_always_null_are_read_and_widened(tmp_path, lists, role):
+    turn = {"role": "user", "content": "q", "tool_calls": None}
+    kind = lists(pa.struct({"role": role, "content": pa.string(), "tool_calls": pa.null()}))
+    pq.write_table(pa.table({"prompt": pa.array([[turn] * 3], kind)}), tmp_path / "a.parquet")
+    assert read_prompts(tmp_path)["prompt"] == [[turn] * 3]
+    write_parquet(tmp_path / "b.parquet", [{"prompt": [turn | {"name": "n"}]}])
+    wanted = [[turn | {"name": None}] * 3, [turn | {"name": "n"}]]
+    assert read_prompts(tmp_path)["prompt"] == wanted

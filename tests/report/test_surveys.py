@@ -1,0 +1,219 @@
+import pickle
+import re
+from math import comb
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from rollsift.data.reasons import Kind
+from rollsift.data.tally import InputFile, Tally
+from rollsift.report import texts
+from rollsift.report.lengths import LENGTHS
+from rollsift.report.passes import PASSES, bands_of, pass_at
+from rollsift.report.repeats import REPEATS, repeat_warnings
+from rollsift.report.surveys import survey_kept_prompts
+from tests.report.pages import merged, page_of, placed, tally_of, words
+from tests.support import scored
+
+
+def varied(groups=400, sources=3):
+    rng = np.random.default_rng(0)
+    return [
+        {
+            "prompt_id": f"id{group}",
+            "prompt": f"question {group % (groups - 20)}",
+            "response": "x" * int(rng.integers(0, 3000)),
+            "ground_truth": str(group % 7 + (rng.random() < 0.01)),
+            "data_source": f"source {group % sources}",
+            "score": float(rng.random() < group / groups),
+            "rm": None if rng.random() < 0.1 else rng.normal() * 10.0 ** rng.integers(-3, 4),
+        }
+        for group in range(groups)
+        for _ in range(rng.integers(1, 14))
+    ]
+
+
+@pytest.mark.parametrize("sources", [3, 333])
+def test_the_page_is_the_same_however_batches_are_cut_and_merged(sources):
+    pages = [page_of(varied(sources=sources), ("score", "rm"), pieces) for pieces in (1, 2, 13)]
+    assert pages[0] == pages[1] == pages[2]
+    assert "source 1" in pages[0]
+
+
+def test_pass_at_k_is_the_unbiased_estimate_over_the_groups_that_are_large_enough():
+    rows, outcomes = varied(), {}
+    for row in rows:
+        outcomes.setdefault((row["data_source"], row["prompt_id"]), []).append(row["score"])
+    found = tally_of(rows, pieces=3).figures[PASSES, "score"].by_source.figures["source 1"]
+    groups = [(len(s), int(sum(s))) for (source, _), s in outcomes.items() if source == "source 1"]
+    for k in (1, 2, 5):
+        chances = [1 - comb(n - c, k) / comb(n, k) for n, c in groups if n >= k]
+        assert pass_at(found)[k] == pytest.approx(np.mean(chances), abs=1e-8)
+    assert 12 not in pass_at(found)
+    assert bands_of(found)[::3] == [sum(not c for _, c in groups), sum(n == c for n, c in groups)]
+
+
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_a_pass_is_the_highest_grade_of_the_whole_run(pieces):
+    page = words(page_of(scored(a=[0, 2, 2], b=[5, 0, 2], c=[5, 5, 5]), pieces=pieces))
+    assert "pass@1: 44.4%" in page
+    assert "A pass is a score of 5." in page
+
+
+@pytest.mark.parametrize(
+    ("scores", "rate"),
+    [
+        ([-1, 1, 1, 1], "75.0%"),
+        ([0, 0], "0%"),
+        ([0, 0.1] * 4, "0%"),
+        ([0.1, 0.5, 1, 0], "25.0%"),
+        ([0.81, 0.86, 0.9], None),
+        ([0, 2.5, 3.1], None),
+    ],
+)
+def test_only_a_reward_with_full_marks_has_a_pass_rate(scores, rate):
+    page = words(page_of(scored(a=scores)))
+    assert (f"pass@1: {rate}" if rate else "there is no pass rate") in page
+
+
+def test_a_group_of_another_size_is_never_rounded_to_none_or_all():
+    page = words(page_of(scored(a=[0, 0], b=[1, 1], c=[1] + [0] * 9, d=[0] + [1] * 8)))
+    assert re.findall(r"(\d) in 2 pass: (\d)", page) == [("0", "1"), ("1", "2"), ("2", "1")]
+
+
+def test_a_stored_accuracy_gives_the_pass_rate_of_a_shaped_reward():
+    rows = scored(a=[0.93, -0.4, 0.71, 0.8])
+    page = page_of([{**row, "acc": row["score"] > 0} for row in rows])
+    assert "pass@1 75.0% pass@4 100%, by acc" in words(page)
+
+
+def test_each_band_of_lengths_has_the_mean_reward_of_its_responses():
+    rows = [row for row in varied() if row["rm"] is not None]
+    bands = tally_of(rows, ["rm"], pieces=3).figures[LENGTHS, "bytes"].bands()
+    assert len(bands) > 10
+    assert sum(band.rollouts for band in bands) == len(rows)
+    for band in bands:
+        inside = [row["rm"] for row in rows if band.least <= len(row["response"]) < band.beyond]
+        assert band.rollouts == len(inside) >= 30
+        assert band.reward == pytest.approx(np.mean(inside), abs=1e-6 * np.abs(inside).mean())
+
+
+def test_lengths_count_the_contents_of_messages_and_the_ids_of_tokens():
+    parts = [{"type": "text", "text": "abc"}, {"type": "image"}]
+    turns = [[{"role": "user", "content": "é"}] * 2, None, [], [{"role": "tool"}]]
+    assert texts.lengths(pa.array(turns)).tolist() == [4, 0, 0, 0]
+    assert texts.lengths(pa.array([[{"role": "user", "content": parts}]])).tolist() == [3]
+    assert texts.lengths(pa.array([[9], [1, 2], None])[1:]).tolist() == [2, 0]
+
+
+def test_a_given_response_length_is_used_where_there_is_one():
+    rows = scored(a=[0, 1, 1])
+    rows = [{**row, "response_length": n} for row, n in zip(rows, (64, 64, None), strict=True)]
+    page = words(page_of(rows))
+    assert "64 to 79 tokens: mean reward 0.5 of 2 rollouts" in page
+    assert "2 to 2 bytes: mean reward 1 of 1 rollout" in page
+
+
+def test_figures_and_page_stay_small_with_many_sources_and_huge_texts():
+    count = 100_000
+    names = [f"{n:06}" for n in range(count)]
+    responses = ["<" * 3_000_000] * 2 + ["r"] * (count - 2)
+    rows = {"prompt": ["p" * 3_000_000] * 2 + names[2:], "response": responses}
+    rows |= {"data_source": ["&" * 3_000_000, *names[1:]], "score": np.arange(count) % 2}
+    assert len(pickle.dumps(tally_of(rows).figures)) < 1_600_000
+    page = page_of(rows, pieces=2)
+    assert len(page) < 100_000
+    assert "all others 99,974" in words(page)
+
+
+def test_two_graders_are_compared_by_their_verdicts():
+    rows = scored(a=[1, 1], b=[0, 1])
+    rows = [{**row, "other": n} for row, n in zip(rows, (1, 1, 1, 1), strict=True)]
+    said = words(page_of(rows, ("score", "other"))).partition("score against other")[2]
+    assert (
+        "same verdict on 75.0% of 4 rollouts. 0 pass only with score, and 1 only with other" in said
+    )
+    assert "b0 in.jsonl, row 3 Are my prompts" in said
+
+
+def test_other_rewards_are_compared_by_their_advantages_whatever_their_scales():
+    rows = scored(a=[1, 0, 0, 0], b=[1, 0])
+    rows = [{**r, "rm": n} for r, n in zip(rows, (-50, 70, 10, 20, 900.5, 3), strict=True)]
+    said = words(page_of(rows, ("score", "rm"))).partition("score against rm")[2]
+    assert "put 3 on the same side of the group's mean, and 3 on opposite sides" in said
+    assert said.index(" a0 ") < said.index(" a1 ") < said.index(" a3 ") < said.index("Are my")
+
+
+def warnings_of(rows, **config):
+    return " ".join(repeat_warnings(tally_of(rows, pieces=4), config))
+
+
+def copies(times, ids=False, **more):
+    return [
+        {"prompt": f"q{n}", "response": "r", "score": k, "ground_truth": "7", **more}
+        | ({"prompt_id": f"{n}.{copy}"} if ids else {})
+        for n, count in enumerate(times)
+        for copy in range(count)
+        for k in (0, 1)
+    ]
+
+
+def test_a_text_under_many_ids_is_a_repeat_and_its_golds_are_compared():
+    rows = copies([100] * 3 + [1], ids=True)
+    assert "3 of 4 distinct, up to 100 times" in warnings_of(rows)
+    assert "ground truths" not in warnings_of(rows)
+    rows[0]["ground_truth"] = None
+    rows[206]["ground_truth"] = rows[207]["ground_truth"] = "8"
+    assert "different ground truths: 1 of 4 distinct" in warnings_of(rows)
+    assert "in.jsonl, row 207" in words(page_of(rows, pieces=5)).partition("Another at")[2][:50]
+
+
+def test_without_ids_repeats_show_in_the_size_of_groups():
+    assert "up to 200 rollouts have the same prompt" in warnings_of(copies([100] * 3))
+    assert "have 2 rollouts, and 1 a multiple of that" in warnings_of(copies([1] * 9 + [3]))
+    assert not warnings_of(copies([100] * 3), group_size=200)
+    assert not warnings_of(copies([4] * 9))
+
+
+def test_a_prompt_at_another_step_is_no_repeat():
+    assert not warnings_of(copies([1, 1], step=1) + copies([1, 1], step=2))
+
+
+def test_a_group_with_two_golds_is_shown_with_both():
+    rows = [{**r, "ground_truth": g} for r, g in zip(scored(a=[0, 1], b=[1]), "123", strict=True)]
+    page = words(page_of(rows))
+    assert "Groups whose rollouts have different golds: 1" in page
+    assert "gold 1 a0 in.jsonl, row 1 Another reward 1 advantage 1 gold 2 a1" in page
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda n: f"the {n}th caption",
+        lambda n: f"{n:04} has one length and the same middle",
+        lambda n: [{"role": "user", "content": f"question {n} of many"}],
+        lambda n: [n, 1, 2],
+    ],
+)
+def test_repeats_in_a_large_prompt_file_are_found_in_a_sample(form):
+    batch = placed([{"prompt": form(n % 500)} for n in range(5000)])
+    found = []
+    for size in (5000, 130):
+        tally = merged([survey_kept_prompts(batch[n : n + size]) for n in range(0, 5000, size)])
+        found.append(
+            [
+                np.asarray(part).tolist()
+                for part in vars(tally.figures[REPEATS, Kind.PROMPT]).values()
+            ]
+        )
+        tally.add(Tally(inputs={InputFile(Kind.PROMPT, 0, "p", 1)}))
+        assert "128 of a sample of 128 distinct, up to 10 times" in next(repeat_warnings(tally, {}))
+    assert found[0] == found[1]
+
+
+def test_every_prompt_of_a_training_set_is_checked_for_two_golds():
+    rows = [{"prompt": f"question {n % 2000}", "answer": n % 2000} for n in range(2001)]
+    rows[-1]["answer"] = 5
+    said = list(repeat_warnings(survey_kept_prompts(placed(rows)), {}))
+    assert said[1] == "Prompts whose copies have different ground truths: 1 of 2,000 distinct."

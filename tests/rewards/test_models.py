@@ -1,0 +1,240 @@
+"""Reward models against calling the model directly. The slow tests download trained models."""
+
+from types import SimpleNamespace
+
+import av
+import pytest
+import torch
+import transformers
+from PIL import Image, ImageDraw
+
+from rollsift.errors import UserError
+from rollsift.rewards.loading import load
+from rollsift.rewards.models.caller import _Batcher
+from rollsift.rewards.models.pictures import UnreadableFile, read_frames
+from rollsift.rewards.pool.dispatch import _Tender
+from tests.rewards.calls import setup_for
+from tests.support import by_response, column, write_jsonl
+
+SIGLIP, MINILM = "google/siglip-base-patch16-224", "cross-encoder/ms-marco-MiniLM-L6-v2"
+TINY = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+}
+
+
+def drawing(colour):
+    image = Image.new("RGB", (96, 96), "white")
+    ImageDraw.Draw(image).ellipse((16, 16, 80, 80), colour)
+    return image
+
+
+def write_video(path, frames):
+    with av.open(str(path), "w") as video:
+        stream = video.add_stream("libx264" if path.suffix == ".mp4" else "ffv1", rate=8)
+        stream.width, stream.height = frames[0].size
+        stream.pix_fmt = "yuv420p" if path.suffix == ".mp4" else "bgr0"
+        for frame in [*map(av.VideoFrame.from_image, frames), None]:
+            video.mux(stream.encode(frame))
+    return path
+
+
+def save_decoder(folder, tokenizer, kind=transformers.LlamaForSequenceClassification):
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=9, num_labels=1, max_position_embeddings=32, initializer_range=0.5, **TINY
+    )
+    model = kind(config).eval()
+    model.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(tokenizer).save_pretrained(folder)
+    return model
+
+
+@pytest.mark.slow
+def test_a_decoder_scores_a_padded_batch_as_it_scores_each_chat_alone(
+    rollsift, tmp_path, tokenizer
+):
+    model = save_decoder(tmp_path / "rm", tokenizer)
+    ids = {
+        "one": [3],
+        "two two three four": [4, 4, 5, 6],
+        "four one": [6, 3],
+        "two " * 40: [4] * 40,
+    }
+    rows = [{"prompt": "three", "response": response} for response in ids]
+    run = rollsift(
+        "run",
+        "--rollouts",
+        write_jsonl(tmp_path / "r.jsonl", rows),
+        "--reward",
+        f"model:{tmp_path / 'rm'}",
+    )
+    direct = {
+        r: model(torch.tensor([[7, 5, 1, 8, *own, 1][:32]])).logits.item() for r, own in ids.items()
+    }
+    assert by_response(run.data, "reward_rm") == pytest.approx(direct, abs=1e-5)
+    assert column(run.data, "truncated") == [False, False, False, True]
+
+
+def test_clip_scores_images_and_videos_and_loses_only_unreadable_rows(tmp_path, tokenizer):
+    torch.manual_seed(0)
+    text = {
+        **TINY,
+        "vocab_size": 9,
+        "max_position_embeddings": 8,
+        "eos_token_id": 1,
+        "bos_token_id": 2,
+    }
+    config = transformers.CLIPConfig(
+        text_config=text, vision_config={**TINY, "image_size": 32, "patch_size": 16}
+    )
+    model = transformers.CLIPModel(config).eval()
+    pictures = transformers.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    processor = transformers.CLIPProcessor(
+        pictures, transformers.AutoTokenizer.from_pretrained(tokenizer)
+    )
+    for part in (model, processor):
+        part.save_pretrained(tmp_path / "clip")
+    frames = [drawing(colour) for colour in ("red", "green", "blue")]
+    frames[0].save(tmp_path / "a.png")
+    write_video(tmp_path / "b.mkv", frames)
+    (tmp_path / "c.mp4").write_text("no video")
+
+    def direct(prompt, images):
+        inputs = processor(text=[prompt], images=images, return_tensors="pt")
+        return pytest.approx(model(**inputs).logits_per_image.mean().item(), abs=1e-4)
+
+    setup = setup_for(f"model:{tmp_path / 'clip'}", reward_kwargs={"media_root": str(tmp_path)})
+    prompts, files = (
+        ["one <eos>", "one <eos>", "two three <eos>", "one <eos>"],
+        ["a.png", "c.mp4", "b.mkv", "gone.png"],
+    )
+    image, broken, video, gone = load(setup.rewards[0], setup).call(
+        {"prompt_text": prompts, "response": files}
+    )
+    assert (image["score"], video["score"]) == (
+        direct(prompts[0], frames[:1]),
+        direct(prompts[2], frames),
+    )
+    assert isinstance(broken, UnreadableFile)
+    assert "gone.png': No such file" in str(gone)
+
+
+@pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.gif"])
+def test_frames_are_spread_evenly_over_a_video(tmp_path, name):
+    frames = [Image.new("RGB", (32, 32), (20 * n,) * 3) for n in range(12)]
+    if name == "v.gif":
+        frames[0].save(tmp_path / name, save_all=True, append_images=frames[1:])
+    else:
+        write_video(tmp_path / name, frames)
+    chosen = read_frames(str(tmp_path / name), 3)
+    assert [round(frame.getpixel((9, 9))[0] / 20) for frame in chosen] == [2, 6, 10]
+
+
+def test_a_batch_is_halved_until_it_fits_and_stays_that_size():
+    batches = []
+
+    def score(items):
+        batches.append(len(items))
+        if sum(item.size for item in items) > 20:
+            torch.empty(1 << 60, dtype=torch.uint8)  # the allocator's own error
+        return [item.size for item in items]
+
+    scorer = SimpleNamespace(ROOM=80, prepare=lambda row: SimpleNamespace(**row), score=score)
+    batcher = _Batcher(scorer)
+    assert batcher({"size": [10] * 8}) == [10] * 8
+    assert batches == [8, 4, 2, 2, 2, 2]
+    small, huge = batcher({"size": [1, 30]})
+    assert (small, type(huge)) == (1, RuntimeError)
+
+
+def test_a_model_that_gives_no_score_is_refused(tmp_path, tokenizer):
+    save_decoder(tmp_path, tokenizer, transformers.LlamaForCausalLM)
+    setup = setup_for(f"model:{tmp_path}")
+    with pytest.raises(UserError, match="is a LlamaForCausalLM"):
+        load(setup.rewards[0], setup)
+    config = tmp_path / "config.json"
+    config.write_text(config.read_text().replace("ForCausalLM", "ForSequenceClassification"))
+    with pytest.raises(UserError, match=r"lacks the weights score\.weight"):
+        load(setup.rewards[0], setup)
+
+
+@pytest.mark.slow
+def test_a_trained_classifier_is_loaded_once_and_agrees_with_a_direct_call(rollsift, tmp_path):
+    answers = ["Paris is the capital of France.", "Bananas are yellow.", "It rains a lot. " * 30]
+    rows = [
+        {
+            "prompt": f"What is the capital of France? ({n})",
+            "response": answer,
+            "filler": f"{n}" * 9000,
+        }
+        for n in range(40)
+        for answer in answers
+    ]
+    loads = tmp_path / "loads"
+    with pytest.MonkeyPatch.context() as patch:
+        start = _Tender._start_process
+        patch.setattr(_Tender, "_start_process", lambda tender: loads.mkdir() or start(tender))
+        run = rollsift(
+            "run",
+            "--rollouts",
+            write_jsonl(tmp_path / "r.jsonl", rows),
+            "--reward",
+            f"model:{MINILM}",
+            "--device",
+            "cpu",
+        )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MINILM)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(MINILM)
+    direct = [
+        model(**tokenizer(r["prompt"], r["response"], return_tensors="pt")).logits.item()
+        for r in run.data
+    ]
+    assert column(run.data, "reward") == pytest.approx(direct, abs=1e-4)
+    assert [row["advantage"] > 0 for row in run.data] == [True, False, False] * 40
+
+
+@pytest.mark.slow
+def test_a_trained_clip_style_model_ranks_rollouts_of_koala_captions(rollsift, tmp_path):
+    (tmp_path / "koala.csv").write_text("videoID,caption\nv_1,a red circle on a white background\n")
+    frames = {
+        "red.png": [drawing("red")],
+        "blue.png": [drawing("blue")],
+        "both.mkv": [drawing("red"), drawing("blue")],
+    }
+    for name, images in frames.items():
+        write_video(tmp_path / name, images) if len(images) > 1 else images[0].save(tmp_path / name)
+    rows = [{"videoID": "v_1", "response": str(tmp_path / name)} for name in (*frames, "gone.mp4")]
+    sources = (
+        "--prompts",
+        tmp_path / "koala.csv",
+        "--rollouts",
+        write_jsonl(tmp_path / "r.jsonl", rows),
+    )
+    run = rollsift("run", *sources, "--reward", f"model:{SIGLIP}")
+    processor, model = (
+        transformers.AutoProcessor.from_pretrained(SIGLIP),
+        transformers.AutoModel.from_pretrained(SIGLIP),
+    )
+    how = {"text": [run.data[0]["prompt"]], "padding": "max_length", "return_tensors": "pt"}
+    direct = [
+        model(**processor(images=images, **how)).logits_per_image.mean().item()
+        for images in frames.values()
+    ]
+    red, blue, both = column(run.data, "reward")
+    assert [red, blue, both] == pytest.approx(direct, abs=1e-3)
+    assert red > both > blue
+    assert [(row["reason"], row["source_row"]) for row in run.rejects] == [("reward_error", 4)]
+
+
+def test_a_folder_that_is_missing_is_not_looked_for_on_the_hub(tmp_path):
+    setup = setup_for(f"model:{tmp_path / 'gone'}")
+    with pytest.raises(UserError, match="gone does not exist"):
+        load(setup.rewards[0], setup)
+
+
+def test_a_models_folder_may_be_named_from_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert setup_for("model:~/rm").rewards[0].target == str(tmp_path / "rm")

@@ -1,0 +1,140 @@
+import json
+import socket
+
+import pytest
+
+from rollsift.errors import UserError
+from rollsift.json_server import JsonServer, ServerError, _Retry
+from rollsift.redaction import redact
+from rollsift.rewards.budget import commonest_failure
+from tests.rewards.calls import rewards_of, score_rows
+from tests.rewards.reward_server import serve
+from tests.support import scored, write_jsonl
+
+ROWS = [{"prompt": "p", "response": f"r{n}", "answer": "gold"} for n in range(3)]
+
+
+@pytest.fixture
+def server():
+    with serve() as running:
+        yield running
+
+
+def ask(server, rows=ROWS, path="/get_reward", **settings):
+    return rewards_of(rows, reward=server.address + path, **{"http_concurrency": 1, **settings})
+
+
+def test_openrlhfs_protocol(server, monkeypatch):
+    monkeypatch.setenv("ROLLSIFT_REWARD_API_KEY", "s3cret")
+    assert ask(server) == [0, 1, 2]
+    body = {"query": ["pr0", "pr1", "pr2"], "prompts": ["p"] * 3, "labels": ["gold"] * 3}
+    assert [request[1:] for request in server.requests] == [("Bearer s3cret", body)]
+
+
+def test_vllms_protocol_for_text_and_for_chats(server):
+    assert ask(server, ROWS[2:], "/classify", reward_kwargs={"model": "m"}) == [2]
+    turn = {"role": "user", "content": "p"}
+    assert ask(server, [{"prompt": [turn], "response": "r1"}], "/classify") == [1]
+    chat = {"messages": [turn, {"role": "assistant", "content": "r1"}]}
+    assert [body for _, _, body in server.requests] == [{"model": "m", "input": "pr2"}, chat]
+
+
+@pytest.mark.parametrize("faults", [[500, 503], ["drop", "drop"], ["cut"]])
+def test_a_passing_fault_is_retried(server, faults):
+    server.faults = list(faults)
+    assert ask(server, ROWS[1:2]) == [1]
+    assert len(server.requests) == len(faults) + 1
+
+
+def test_retry_after_is_honoured(server):
+    server.faults = [429]
+    assert ask(server) == [0, 1, 2]
+    first, second = (moment for moment, _, _ in server.requests)
+    assert second - first >= 1
+
+
+@pytest.mark.slow
+def test_a_server_that_keeps_failing_is_a_failed_reward(server):
+    server.faults = [500] * 100
+    assert ask(server, ROWS[:1]) == ["reward_error"]
+    assert len(server.requests) == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "outcome"), [("hang 1", "reward_timeout"), ("refuse 1", "reward_error")]
+)
+def test_a_text_that_the_server_cannot_take_costs_only_its_rollout(server, text, outcome):
+    assert ask(server, [*ROWS, {"prompt": "p", "response": text}], timeout=1) == [0, 1, 2, outcome]
+
+
+def test_no_more_requests_run_at_once_than_allowed(server):
+    server.delay = 0.1
+    assert ask(server, ROWS * 15, "/classify", http_concurrency=3) == [0, 1, 2] * 15
+    assert server.most_busy == 3
+
+
+def test_no_key_or_password_is_shown_or_stored(server, rollsift, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROLLSIFT_REWARD_API_KEY", "s3cret")
+    address = server.address.replace("//", "//me:s3cret@") + "/classify"
+    job = (
+        "run",
+        "--rollouts",
+        write_jsonl(tmp_path / "r.jsonl", scored(a=[0] * 3)),
+        "--reward",
+        address,
+    )
+    server.faults = [401]
+    run = rollsift(*job, "--reward_kwargs", '{"api_key": "s3cret"}', "--k", "all")
+    assert (
+        "answered 401 (a key is taken from ROLLSIFT_REWARD_API_KEY): bad key: Bearer ***" in run.err
+    )
+    assert "s3cret" not in json.dumps([run.manifest, run.rejects, run.out, run.err])
+
+
+@pytest.mark.parametrize("wait", ["0.01", "soon"])
+def test_an_irregular_retry_after_is_no_failure(server, wait):
+    server.faults, server.retry_after = [429], wait
+    assert ask(server, ROWS[1:2]) == [1]
+
+
+@pytest.mark.parametrize("path", ["/classify", "/get_reward"])
+@pytest.mark.parametrize("status", [200, 422])
+def test_a_server_that_repeats_the_request_gives_no_secret_away(server, path, status):
+    server.faults = [("echo", status)]
+    address = server.address.replace("//", "//me:s3cret1@") + path + "?token=s3cret2"
+    _, tally = score_rows(ROWS[:1], reward=address, reward_kwargs={"api_key": "s3cret3"})
+    shown = commonest_failure(tally)[1].detail
+    assert "Basic ***" in shown
+    assert "s3cret" not in shown
+
+
+def test_a_key_that_cannot_be_sent_is_refused_and_not_shown(server, monkeypatch):
+    monkeypatch.setenv("ROLLSIFT_REWARD_API_KEY", "s3cret\nsecond line")
+    with pytest.raises(UserError, match="holds a line break") as refusal:
+        ask(server)
+    assert "s3cret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("address", "shown"),
+    [
+        ("s3://id:s3/cr+et@bucket/a", "s3://***@bucket/a"),
+        ("https://me:p@ss@host:80/a", "https://***@host:80/a"),
+        ("http://host:80/a@b", "http://host:80/a@b"),
+        ("hf://datasets/a/b@main/c", "hf://datasets/a/b@main/c"),
+    ],
+)
+def test_only_the_password_of_an_address_is_hidden(address, shown):
+    assert redact(address) == shown
+
+
+def test_only_the_first_request_waits_for_a_server_that_is_not_there(monkeypatch):
+    waits = []
+    monkeypatch.setattr(_Retry, "sleep", lambda *_: waits.append(1))
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        absent = JsonServer(f"http://127.0.0.1:{deaf.getsockname()[1]}", "reward", "KEY", {})
+        for _ in range(3):
+            with pytest.raises(ServerError, match="gave no reply"):
+                absent.post({})
+    assert len(waits) == 5

@@ -1,0 +1,53 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from rollsift.data.positions import rollout_ids
+from rollsift.data.tally import Tally
+from rollsift.readers.external_batches import take_in
+from rollsift.rewards import statistics
+from rollsift.rewards.column import RewardScores
+from rollsift.rewards.results import Failure
+from rollsift.rewards.reward import Form, Reward
+
+
+def test_times_failures_and_means_add_up_over_batches():
+    tally, ids = Tally(), []
+    for half in range(2):
+        rows = [{"group_id": str(n // 10), "data_source": "xy"[n % 2]} for n in range(500)]
+        batch = take_in(
+            pa.RecordBatch.from_pylist([{**r, "half": half} for r in rows]), None, ["group_id"]
+        ).kept
+        values = np.array([np.nan, *(n % 2 for n in range(1, 500))])
+        scores = RewardScores(values, {0: Failure("reward_timeout", "", "")})
+        scores.seconds = (500 * half + np.arange(1, 501)) / 1000
+        part = Tally()
+        statistics.record_each(part, batch, [(Reward("r", Form.BUILT_IN, "math"), scores)])
+        tally.add(part)
+        ids += rollout_ids(batch).to_pylist()
+    about = statistics.describe_each(tally)["r"]
+    assert about["by_data_source"] == {
+        "x": {"scored": 498, "mean": 0},
+        "y": {"scored": 500, "mean": 1},
+    }
+    assert (about["mean"], about["failures"]) == (500 / 998, {"reward_timeout": 2})
+    assert [about["seconds"][name] for name in ("median", "p99")] == pytest.approx(
+        [0.5, 0.99], rel=0.011
+    )
+    assert about["seconds"]["slowest"][:2] == [
+        {"rollout_id": ids[-1], "seconds": 1},
+        {"rollout_id": ids[-2], "seconds": 0.999},
+    ]
+
+
+def test_only_the_first_thousand_sources_are_listed_and_the_mean_is_of_all():
+    tally = Tally()
+    for numbers in (range(0, 1200, 2), range(1, 1200, 2)):
+        rows = [{"group_id": str(n // 4), "data_source": f"{n:04}"} for n in numbers]
+        batch = take_in(pa.RecordBatch.from_pylist(rows), None, ["group_id"]).kept
+        scores = RewardScores(np.array(numbers, float))
+        statistics.record_each(part := Tally(), batch, [(Reward("r", Form.COLUMN, "r"), scores)])
+        tally.add(part)
+    about = statistics.describe_each(tally)["r"]
+    assert about["by_data_source"] == {f"{n:04}": {"scored": 1, "mean": n} for n in range(1000)}
+    assert (about["mean"], about["scored_in_unlisted_sources"]) == (599.5, 200)

@@ -1,1 +1,0 @@
-"""What each stage computes, as plain functions over Arrow and NumPy."""

@@ -1,0 +1,1 @@
+"""What the transforms share. None of it is public."""

@@ -1,1 +1,0 @@
-"""Sources, readers, temporary files and the output folder."""

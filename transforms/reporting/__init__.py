@@ -1,1 +1,0 @@
-"""report.html: the aggregates that a run gathers for it, and the page."""

@@ -1,1 +1,0 @@
-"""Rewards, and the worker processes that run them."""
