@@ -1,11 +1,12 @@
 """Installs pipelines/ and transforms/ inside the rollsift package."""
 
-import runpy
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
+VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "rollsift/__init__.py").read_text("utf-8"))[0]
 NESTED = find_packages(str(ROOT), include=["pipelines*", "transforms*"])
 # A checkout also reaches those two through links, which a source archive does not hold.
 LIBRARY = find_packages(
@@ -19,7 +20,7 @@ def lines_of(name: str) -> list[str]:
 
 setup(
     name="rollsift",
-    version=runpy.run_path(str(ROOT / "rollsift/__init__.py"))["__version__"],
+    version=VERSION,
     description="Turns prompts and model rollouts into RL training data, on Apache Beam",
     long_description="\n".join(lines_of("README.md")),
     long_description_content_type="text/markdown",

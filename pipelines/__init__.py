@@ -1,1 +1,1 @@
-"""The jobs: command line, configuration, graph and summary."""
+"""The jobs, as Python calls and as the command."""

@@ -2,13 +2,14 @@
 
 import io
 import json
+import os
 from typing import Any
 
 from rollsift.errors import UserError
 from rollsift.settings.flags import check
 
 
-def read_config(path: str) -> dict[str, list[str]]:
+def read_config(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     """Each setting as the texts that the command line would give."""
     import yaml
 

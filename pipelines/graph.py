@@ -1,74 +1,85 @@
-"""The pipeline. Building it checks everything that can be checked before any work."""
+"""The pipeline, of public transforms alone. Building it checks all that can be checked early."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import apache_beam as beam
 
-from rollsift.curation.sampling import own_group_keys
-from rollsift.generation.generator import Generator
+from rollsift import transforms as t
+from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.output.exports.export import export_named
+from rollsift.output.folder import OutputFolder
 from rollsift.pipelines.job import PROMPTS, Job
-from rollsift.pipelines.parts import Parts
-from rollsift.transforms import (
-    ComputeAdvantages,
-    DropUniformGroups,
-    EncodePrompts,
-    GroupRolloutsByPrompt,
-    PromptSettings,
-    Rows,
-    SelectTopBottomK,
-)
-from rollsift.transforms.encode import ArrangePrompts
-from rollsift.transforms.engine.late_text import FetchText, LeaveText
-from rollsift.transforms.export import ExportPrompts, ExportRollouts
-from rollsift.transforms.generate import GenerateGroups
-from rollsift.transforms.refill import SampleInRounds
-from rollsift.transforms.survey import SurveyRollouts
+from rollsift.readers.frames import StagedFile
+from rollsift.readers.sources import entries_of
+from rollsift.settings.read import is_paths
+from rollsift.storage.paths import StoragePath
+from rollsift.transforms.engine.stage import Stage
 
 
-def build(pipeline: beam.Pipeline, job: Job) -> Parts:
-    parts = Parts(job)
-    work = parts.folder.work
+def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
+    work = write.folder.work
+    read = {name: pipeline | reader for name, reader in _readers(job, write.folder).items()}
+    prompts, rollouts = read.get("prompts"), read.get("rollouts")
     if job.command == PROMPTS:
-        pipeline | parts.read_prompts | EncodePrompts(job.encode, temp_dir=work) | parts.write
-        return parts
+        prompts | t.EncodePrompts(job.encode, temp_dir=work) | write
+        return
+
+    score = t.ScoreRollouts(job.score, device=job.select.device, checkpoint=saved)
+    after_scoring: list[Stage] = [
+        t.ComputeAdvantages(job.advantages, temp_dir=work),
+        *_exports(job, work, after_filter=False),
+        t.DropUniformGroups(job.filter, temp_dir=work),
+        *_exports(job, work, after_filter=True),
+        t.SelectTopBottomK(job.select),
+        write,
+    ]
     if job.generate.generator:
-        scored = _generate_and_score(pipeline | parts.read_prompts, job, parts)
+        generate = t.GenerateRollouts(
+            job.generate,
+            group_size=job.group.group_size,
+            prompts=job.encode,
+            checkpoint=saved,
+            temp_dir=work,
+        )
+        in_rounds = job.filter.target_groups
+        rows = (
+            prompts | t.SampleInRounds(generate, score, job.filter)
+            if in_rounds
+            else prompts | generate | score
+        )
+    elif prompts:
+        prompts |= t.EncodePrompts(job.encode, temp_dir=work)
+        rows = (prompts, rollouts) | t.GroupRolloutsByPrompt(job.group, temp_dir=work) | score
     else:
-        rows = pipeline | parts.read_rollouts
-        if parts.text_left_in:
-            rows |= LeaveText(job.group)
-        if parts.read_prompts:
-            rows = pipeline | parts.read_prompts | EncodePrompts(job.encode, temp_dir=work), rows
-        scored = rows | GroupRolloutsByPrompt(job.group, temp_dir=work) | parts.score
-    exports = parts.export_context()
-    kept = (
-        scored
-        | ComputeAdvantages(job.advantages, temp_dir=work)
-        | SurveyRollouts()
-        | ExportRollouts(exports, parts.folder)
-        | DropUniformGroups(job.filter, temp_dir=work)
-        | ExportPrompts(exports, parts.folder)
-        | SelectTopBottomK(job.select)
+        defer = not any(
+            stage.reads_text(read["rollouts"].schema) for stage in (score, *after_scoring)
+        )
+        rows = (
+            rollouts | t.GroupRolloutsByPrompt(job.group, temp_dir=work, defer_text=defer) | score
+        )
+    for stage in after_scoring:
+        rows |= stage
+
+
+def _readers(job: Job, output: OutputFolder) -> Mapping[str, Stage]:
+    sources, settings = job.files.sources(), job.read
+    named = (
+        entry for source in sources.values() if is_paths(source) for entry in entries_of(source)
     )
-    if parts.text_left_in:
-        kept |= FetchText(parts.text_left_in, job.write.keep_order, work)
-    kept | parts.write
-    return parts
+    output.check_not_a_source(map(StoragePath.of, named))
+    if job.encode.tokenizer and settings.pad_token_id is None:
+        settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
+    kinds = {"prompts": t.ReadKoalaPrompts, "rollouts": t.ReadRollouts}
+    readers = {
+        name: kinds[name](source, settings, joined=len(sources) > 1, temp_dir=output.work)
+        for name, source in sources.items()
+    }
+    files = (file for reader in readers.values() for file in reader.plan.files)
+    output.check_not_a_source(file.place for file in files if not isinstance(file, StagedFile))
+    return readers
 
 
-def _generate_and_score(prompts: Rows, job: Job, parts: Parts) -> Rows:
-    work, generator = parts.folder.work, Generator(job.generate, job.group.group_size, parts.saved)
-    how = replace(job.encode, tokenizer=job.generate.policy_tokenizer)
-    encode = partial(EncodePrompts, as_chat=not job.generate.raw_prompts, temp_dir=work)
-    # Where prompts are counted, those that would share a group go first, and use up no place.
-    distinct = ArrangePrompts(work, own_group_keys)
-    if job.filter.target_groups:
-        only_order = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
-        prompts = prompts | distinct | encode(how if how.num_prompts else only_order)
-        return prompts | SampleInRounds(generator, how, parts.score, job.filter, work)
-    if how.num_prompts:
-        prompts = prompts | distinct | encode(how)
-    else:
-        prompts = prompts | encode(how) | distinct
-    return prompts | GenerateGroups(generator, work) | parts.score
+def _exports(job: Job, work: StoragePath, after_filter: bool) -> list[Stage]:
+    names = [name for name in job.export.export if export_named(name).after_filter == after_filter]
+    return [t.ExportRollouts(job.export.only(names), temp_dir=work)] if names else []

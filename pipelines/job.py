@@ -1,41 +1,55 @@
 """A job: its command, its files, and the settings of each of its stages."""
 
 import dataclasses
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rollsift.redaction import SECRET_NAME, redact
-from rollsift.settings.flags import Flag, check, flag
-from rollsift.settings.output import ExportSettings
-from rollsift.transforms import (
+from rollsift.settings.config import config_of
+from rollsift.settings.flags import Flag, check, flag, flags_of
+from rollsift.settings.groups import (
     AdvantageSettings,
     FilterSettings,
-    GenerateSettings,
     GroupSettings,
-    PromptSettings,
-    ReadSettings,
-    ScoreSettings,
     SelectSettings,
-    WriteSettings,
 )
+from rollsift.settings.output import ExportSettings, WriteSettings
+from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.settings.read import ReadSettings, Source, is_paths
+from rollsift.settings.score import ScoreSettings
 
 RUN, PROMPTS = "run", "prompts"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
+# A resume compares the files that a source names, one by one.
+_HOW: dict[str, Any] = {"collect": ",".join, "takes_objects": True, "changes_results": False}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Files:
     """What to read, and where to write."""
 
-    rollouts: str | None = flag(None, "SRC", _SOURCE, collect=",".join, run_only=True)
-    prompts: str | None = flag(None, "SRC", _SOURCE, collect=",".join)
-    output: str = flag("", "DIR", "the output folder")
+    rollouts: Source | None = flag(None, "SRC", _SOURCE, run_only=True, **_HOW)
+    prompts: Source | None = flag(None, "SRC", _SOURCE, **_HOW)
+    output: str = flag("", "DIR", "the output folder", changes_results=False)
+
+    def sources(self) -> dict[str, Source]:
+        """Those that were given, by their flags."""
+        named = {"prompts": self.prompts, "rollouts": self.rollouts}
+        return {
+            name: source
+            for name, source in named.items()
+            if source is not None and (not isinstance(source, str) or source)
+        }
 
 
 @dataclass(frozen=True)
 class Job:
+    """All that a command line, or a call of `rollsift.run`, says."""
+
     command: str
     beam_flags: list[str]
+    beam_values: Mapping[str, Any]  # Beam's options, where they were given by name
     files: Files
     read: ReadSettings
     encode: PromptSettings
@@ -49,35 +63,36 @@ class Job:
     export: ExportSettings
 
     def check_sources(self) -> None:
-        files, generator = self.files, self.generate.generator
+        given, generator = self.files.sources(), self.generate.generator
         if self.command == PROMPTS:
-            check(files.prompts, "rollsift prompts needs --prompts")
+            check("prompts" in given, "rollsift prompts needs --prompts")
         elif generator:
-            check(not files.rollouts, "--generator makes the rollouts; give it or --rollouts")
-            check(files.prompts, "--generator needs --prompts")
+            check("rollouts" not in given, "--generator makes the rollouts; give it or --rollouts")
+            check("prompts" in given, "--generator needs --prompts")
             check(not self.group.group_by, "with --generator a prompt is a group: drop --group_by")
             check(not self.encode.keep_response, "--keep_response leaves --generator no turn")
         else:
-            check(files.rollouts, "rollsift run needs --rollouts, or --prompts and --generator")
-            if not files.prompts:
+            check(
+                "rollouts" in given, "rollsift run needs --rollouts, or --prompts and --generator"
+            )
+            if "prompts" not in given:
                 self._check_unset("encode", needs="--prompts")
             self._check_unset("generate", needs="--generator")
-        check(files.output, f"rollsift {self.command} needs --output")
+        check(self.files.output, f"rollsift {self.command} needs --output")
 
     def _check_unset(self, stage: str, needs: str) -> None:
         """Refuses the flags of a stage that does not run, unless another stage has them too."""
-        flags = flags_of(self.command)
+        flags = flags_by_stage(self.command)
         given, usual = getattr(self, stage), STAGES[stage]()
         for name in sorted(flags.pop(stage).keys() - set().union(*flags.values())):
             check(getattr(given, name) == getattr(usual, name), f"--{name} needs {needs}")
 
-    def config(self) -> dict[str, Any]:
+    def config(self, wanted: Callable[[Flag], bool] = lambda _: True) -> dict[str, Any]:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""
-        stages = flags_of(self.command).items()
-        config = {
-            name: getattr(getattr(self, stage), name) for stage, flags in stages for name in flags
-        }
-        return {name: _without_secrets(value) for name, value in config.items()}
+        named: Any = {name: _as_text(source) for name, source in self.files.sources().items()}
+        job = replace(self, files=replace(self.files, **named))
+        stages = [getattr(job, stage) for stage in _STAGES_OF[self.command]]
+        return config_of(stages, lambda flag: _has(self.command, flag) and wanted(flag))
 
 
 STAGES: dict[str, Any] = {
@@ -88,25 +103,23 @@ STAGES: dict[str, Any] = {
 _STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "write")}
 
 
-def _without_secrets(value: Any, secret: bool = False) -> Any:
-    if isinstance(value, dict):
-        return {
-            k: _without_secrets(v, secret or bool(SECRET_NAME.search(k))) for k, v in value.items()
-        }
-    if isinstance(value, tuple | list):
-        return [_without_secrets(item, secret) for item in value]
-    if not isinstance(value, str):
-        return value
-    return "***" if secret else redact(value)
-
-
-def flags_of(command: str) -> dict[str, dict[str, Flag]]:
-    """By stage, and by name."""
+def flags_by_stage(command: str) -> dict[str, dict[str, Flag]]:
     return {
-        stage: {
-            field.name: field.metadata["flag"]
-            for field in dataclasses.fields(STAGES[stage])
-            if command == RUN or not field.metadata["flag"].run_only
-        }
+        stage: {name: flag for name, flag in flags_of(STAGES[stage]).items() if _has(command, flag)}
         for stage in _STAGES_OF[command]
     }
+
+
+def flags_by_name(command: str) -> dict[str, Flag]:
+    return {name: f for flags in flags_by_stage(command).values() for name, f in flags.items()}
+
+
+def _has(command: str, flag: Flag) -> bool:
+    return command == RUN or not flag.run_only
+
+
+def _as_text(source: Source) -> str:
+    if not is_paths(source):
+        return f"<{type(source).__name__}>"
+    entries = [source] if isinstance(source, str | os.PathLike) else source
+    return ",".join(os.fspath(entry) for entry in entries)

@@ -23,6 +23,8 @@ _NAME = re.compile(r"lease-(?P<machine>\w+)-(?P<pid>\d+)-(?P<born>\d+)-(?P<renew
 
 
 class Lease:
+    """A run's claim on its output folder."""
+
     def __init__(self, folder: OutputFolder) -> None:
         self._folder = folder
         self._file: StoragePath | None = None
@@ -30,11 +32,13 @@ class Lease:
 
     def take(self) -> None:
         self.renew()
-        try:
-            self.check_no_other()
-        except UserError:
-            self._folder.work.remove()
-            raise
+        self.check_no_other()
+
+    def release(self) -> None:
+        """For a process that lives on, such as a notebook's, and no longer watches its job."""
+        with contextlib.suppress(OSError):
+            if self._file:
+                self._file.remove()
 
     def renew(self) -> None:
         now = time.time()

@@ -1,37 +1,60 @@
-"""One line on a terminal that says how far the run is. Piped, it says nothing."""
+"""How far a run is: a bar on a terminal or in a notebook, and in a log one line a minute."""
 
-import time
-from typing import TextIO
+import threading
+from time import monotonic
+from typing import Self, TextIO
 
-from rollsift.run_state import MONITOR
+from tqdm import tqdm
 
-_CLEAR = "\r\x1b[K"
-_WIDTH = 24
+from rollsift.run_state import RunState
+
+_BETWEEN_LINES = 60  # seconds
+_BAR = "{desc:10} {percentage:3.0f}%|{bar:24}| {elapsed}<{remaining}{postfix}"
+_LINE = "rollsift: {desc} {percentage:.0f}%, {elapsed} so far, {remaining} left{postfix}"
+_NO_TOTAL = "rollsift: {desc}, {elapsed} so far"
+
+
+class _Bar(tqdm):
+    """Without tqdm's monitor thread, and its lock that would fix multiprocessing's start method."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(threading.RLock())
 
 
 class Progress:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._began = time.monotonic()
+    """Shows the activity in which the run last advanced."""
 
-    def __enter__(self) -> None:
-        self.show()
+    def __init__(self, run: RunState, stream: TextIO) -> None:
+        self._run, self._stream = run, stream
+        self._began: dict[str, float] = {}
+        self._last_line = self._last_look = monotonic()
+        is_watched = stream.isatty() or type(stream).__module__.startswith("ipykernel")
+        self._bar = _Bar(file=stream, leave=False, bar_format="{desc}", disable=not is_watched)
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *_: object) -> None:
-        self._write("")
+        self._bar.close()
 
     def show(self) -> None:
-        activity = MONITOR.activity
-        done, total = MONITOR.done[activity], MONITOR.expected.get(activity)
-        minutes, seconds = divmod(int(time.monotonic() - self._began), 60)
-        line = f"{minutes}:{seconds:02d} {activity or 'running':8}"
-        if total:
-            share = min(1.0, done / total)
-            line += f" [{'#' * int(share * _WIDTH):.<{_WIDTH}}] {share:4.0%}"
-            if activity == "scoring":
-                line += f"  {int(done):,} rollouts"
-        self._write(line)
-
-    def _write(self, line: str) -> None:
-        if self._stream.isatty():
-            print(_CLEAR + line, end="", file=self._stream, flush=True)
+        activity, now = self._run.activity or "running", monotonic()
+        done, total = self._run.done.get(activity, 0), self._run.expected.get(activity)
+        self._began.setdefault(activity, self._last_look)
+        self._last_look = now
+        line = tqdm.format_meter(
+            min(done, total or done),
+            total or 0,
+            now - self._began[activity],
+            prefix=activity,
+            bar_format=_NO_TOTAL if not total else _LINE if self._bar.disable else _BAR,
+            postfix=f"{int(done):,} rollouts" if activity == "scoring" else None,
+            ascii=" #",
+        )
+        if not self._bar.disable:
+            self._bar.set_description_str(line)
+        elif now - self._last_line >= _BETWEEN_LINES:
+            self._last_line = now
+            print(line, file=self._stream, flush=True)

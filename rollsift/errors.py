@@ -1,9 +1,17 @@
-"""The two ways in which a run ends with a message and no traceback."""
+"""The two ways in which a run ends with a message and no traceback.
+
+An error comes back from a cluster's workers only as text. Its `code` travels in that text, as
+`[rollsift:CODE]`, and does not change between releases.
+"""
 
 
 class UserError(ValueError):
     """Bad usage or bad input. The command exits with status 2."""
 
+    code = "bad_input"
+
 
 class RunError(RuntimeError):
     """The run could not be completed. The command exits with status 1."""
+
+    code = "run_failed"

@@ -1,28 +1,46 @@
-"""Lets the process that launched a local run watch it and stop it. No total comes from here."""
+"""What one run keeps in one process: its progress, its first failure, and its live resources."""
 
 import contextlib
 import threading
+import uuid
+import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Protocol, TypeVar
+
+from rollsift.errors import RunError, UserError
+
+
+class Resource(Protocol):
+    """What a run's workers share within a process, such as reward processes or a model."""
+
+    def close(self) -> None: ...
+
+
+R = TypeVar("R", bound=Resource)
 
 
 class Cancelled(Exception):
     """The run is being stopped."""
 
 
-class Monitor:
-    def __init__(self) -> None:
-        self._lock = threading.Condition()
-        self._busy = 0
-        self.stopping = threading.Event()
-        self.reset()
+class RunState:
+    """Lets the launcher watch a run and stop it. No total comes from here.
 
-    def reset(self) -> None:
+    A copy that is unpickled in the same process is the same object, so a run's worker threads all
+    reach it, and no other run's do.
+    """
+
+    def __init__(self, id: str | None = None) -> None:
+        self.id = id or uuid.uuid4().hex
         self.done: defaultdict[str, float] = defaultdict(float)
         self.expected: dict[str, int] = {}
         self.activity = ""
         self.failure: BaseException | None = None
-        self.stopping.clear()
+        self._stopping, self._busy = False, 0
+        self._lock, self._starting = threading.Condition(), threading.Lock()
+        self._resources: dict[Hashable, Any] = {}
+        _LIVE[self.id] = self
 
     def expect(self, activity: str, total: int) -> None:
         self.expected[activity] = total
@@ -32,18 +50,26 @@ class Monitor:
             self.done[activity] += amount
             self.activity = activity
 
+    def share(self, key: Hashable, start: Callable[[], R]) -> R:
+        """The resource of this key, which the first to ask for it starts."""
+        with self._starting:
+            self.check()
+            if key not in self._resources:
+                self._resources[key] = start()
+            return self._resources[key]
+
     def fail(self, error: BaseException) -> None:
         """The local runner reports an error only when its other workers have finished."""
         with self._lock:
             self.failure = self.failure or error
 
     def check(self) -> None:
-        if self.stopping.is_set():
+        if self._stopping:
             raise Cancelled
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Surrounds a piece of the pipeline's work."""
+    def working(self) -> Iterator[None]:
+        """Surrounds a piece of the pipeline's work, and gives an error that leaves it its code."""
         with self._lock:
             self.check()
             self._busy += 1
@@ -51,19 +77,38 @@ class Monitor:
             yield
         except Exception as error:
             self.fail(error)
+            for kind in (UserError, RunError):
+                if isinstance(error, kind):
+                    raise kind(f"[rollsift:{kind.code}] {error}") from None
             raise
         finally:
             with self._lock:
                 self._busy -= 1
                 self._lock.notify_all()
 
+    def close(self) -> None:
+        """Stops the work that is left, and ends the resources."""
+        self._stopping = True
+        with contextlib.ExitStack() as closing:
+            while self._resources:
+                closing.callback(self._resources.popitem()[1].close)
+
     def wait_until_idle(self, seconds: float) -> None:
         with self._lock:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
-    def __reduce__(self) -> str:
-        """A pickled function must find this process's monitor, and not a copy."""
-        return "MONITOR"
+    def __reduce__(self) -> tuple[Callable[[str], "RunState"], tuple[str]]:
+        return _find, (self.id,)
 
 
-MONITOR = Monitor()
+_LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
+_FINDING = threading.Lock()
+# A cluster's worker drops its steps between stages, and would load the model again for each round.
+_LATEST_FROM_ELSEWHERE: list[RunState] = []
+
+
+def _find(id: str) -> RunState:
+    with _FINDING:
+        if not (state := _LIVE.get(id)):
+            _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
+        return state

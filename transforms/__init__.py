@@ -1,50 +1,44 @@
 """The public PTransforms and their settings. Nothing else under this package is public."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from rollsift.settings.prompts import GenerateSettings, PromptSettings
-from rollsift.settings.stages import (
+from rollsift.registry import on_first_use
+from rollsift.settings.groups import (
     AdvantageSettings,
     FilterSettings,
     GroupSettings,
-    ReadSettings,
-    ScoreSettings,
     SelectSettings,
-    WriteSettings,
 )
+from rollsift.settings.output import ExportSettings, WriteSettings
+from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.settings.read import ReadSettings
+from rollsift.settings.score import ScoreSettings
 
 if TYPE_CHECKING:
+    from rollsift.storage.checkpoint import Checkpoint
     from rollsift.transforms.advantages import ComputeAdvantages
+    from rollsift.transforms.drop_rows import DropRows
     from rollsift.transforms.encode import EncodePrompts
     from rollsift.transforms.engine.rows import Rows
+    from rollsift.transforms.export import ExportRollouts
     from rollsift.transforms.filter_groups import DropUniformGroups
     from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
+    from rollsift.transforms.rounds import SampleInRounds
     from rollsift.transforms.score import ScoreRollouts
     from rollsift.transforms.top_bottom_k import SelectTopBottomK
     from rollsift.transforms.write import WriteShards
 
-# Imported on first use, so that --help and the reward processes start without Beam.
-_MODULES = {
-    "ComputeAdvantages": "advantages",
-    "DropUniformGroups": "filter_groups",
-    "EncodePrompts": "encode",
-    "GenerateRollouts": "generate",
-    "GroupRolloutsByPrompt": "group",
-    "ReadKoalaPrompts": "read",
-    "ReadRollouts": "read",
-    "Rows": "engine.rows",
-    "ScoreRollouts": "score",
-    "SelectTopBottomK": "top_bottom_k",
-    "WriteShards": "write",
-}
 __all__ = [
     "AdvantageSettings",
+    "Checkpoint",
     "ComputeAdvantages",
+    "DropRows",
     "DropUniformGroups",
     "EncodePrompts",
+    "ExportRollouts",
+    "ExportSettings",
     "FilterSettings",
     "GenerateRollouts",
     "GenerateSettings",
@@ -55,6 +49,7 @@ __all__ = [
     "ReadRollouts",
     "ReadSettings",
     "Rows",
+    "SampleInRounds",
     "ScoreRollouts",
     "ScoreSettings",
     "SelectSettings",
@@ -62,9 +57,24 @@ __all__ = [
     "WriteSettings",
     "WriteShards",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+# So that the settings can be had without Beam.
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "Checkpoint": "storage.checkpoint",
+        "ComputeAdvantages": "transforms.advantages",
+        "DropRows": "transforms.drop_rows",
+        "DropUniformGroups": "transforms.filter_groups",
+        "EncodePrompts": "transforms.encode",
+        "ExportRollouts": "transforms.export",
+        "GenerateRollouts": "transforms.generate",
+        "GroupRolloutsByPrompt": "transforms.group",
+        "ReadKoalaPrompts": "transforms.read",
+        "ReadRollouts": "transforms.read",
+        "Rows": "transforms.engine.rows",
+        "SampleInRounds": "transforms.rounds",
+        "ScoreRollouts": "transforms.score",
+        "SelectTopBottomK": "transforms.top_bottom_k",
+        "WriteShards": "transforms.write",
+    },
+)

@@ -3,33 +3,64 @@
 from functools import partial
 
 import apache_beam as beam
+import pyarrow as pa
 
-from rollsift.data import columns
-from rollsift.groups.advantages import add_advantages, measure, needs_whole_run
-from rollsift.settings.stages import AdvantageSettings
-from rollsift.transforms.engine.barrier import second_pass
-from rollsift.transforms.engine.rows import Rows, Stage, apply, as_rows
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.groups.advantages import (
+    RUN_MOMENTS,
+    RunMoments,
+    add_advantages,
+    measure,
+    needs_whole_run,
+)
+from rollsift.report.surveys import survey_scored
+from rollsift.settings.groups import AdvantageSettings
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.shuffle import TempDir, temp_folder
+from rollsift.transforms.engine.stage import SCORED, Stage
+from rollsift.transforms.engine.step import MEASURES
 
 
 class ComputeAdvantages(Stage):
-    """Adds `advantage`. With a std over the whole run, the rows wait for it in `temp_dir`."""
+    """Adds `advantage` to scored groups, and gathers the report's figures about their rewards.
+
+    Args:
+        settings: the estimator.
+        temp_dir: where the rows wait, if a std over the whole run is needed.
+
+    Example:
+        scored | ComputeAdvantages(AdvantageSettings(estimator="verl"))
+    """
 
     def __init__(
         self, settings: AdvantageSettings | None = None, *, temp_dir: TempDir = None
     ) -> None:
         super().__init__()
-        self._settings = settings or AdvantageSettings()
-        self._temp_dir = temp_dir
+        self._settings, self._temp_dir = self._checked(settings, AdvantageSettings), temp_dir
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        settings = self._settings
-        rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD])
-        if not needs_whole_run(settings):
-            return apply(rows, "Estimate", partial(add_advantages, settings=settings))
-        return second_pass(
-            apply(rows, "Measure", partial(measure, settings=settings)),
-            temp_folder(self._temp_dir),
-            lambda tally: tally.moments,
-            lambda batch, moments: add_advantages(batch, settings, moments),
-        )
+        settings, rows = self._settings, self._take(rows, Kind.ROLLOUT, SCORED, self._temp_dir)
+
+        def estimate(batch: pa.RecordBatch, moments: RunMoments | None = None) -> Outcome:
+            estimated = add_advantages(batch, settings, moments).kept
+            return Outcome(estimated, statistics=survey_scored(estimated))
+
+        # The report is of the latest advantages, and counts no rollout twice.
+        others = tuple(s for s in rows.accounts.statistics if s is not rows.lineage.surveyed)
+        rows = Rows(rows.kept, rows.accounts._replace(statistics=others), rows.lineage)
+        if needs_whole_run(settings):
+            rows = map_batches(rows, "Measure", partial(measure, settings=settings), MEASURES)
+            rows = barrier(
+                rows,
+                "Estimate",
+                temp_folder(self._temp_dir),
+                rows.accounts.statistics[-1:],
+                lambda totals: totals.statistics[RUN_MOMENTS],
+                estimate,
+                MEASURES,
+            )
+        else:
+            rows = map_batches(rows, "Estimate", estimate, MEASURES)
+        return noting(rows, settings, surveyed=rows.accounts.statistics[-1])

@@ -12,22 +12,29 @@ from rollsift.data import keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import Spilled, buckets
-from rollsift.transforms.engine.barrier import second_pass
-from rollsift.transforms.engine.rows import Rows, Stage, advance, apply, as_rows, rehearse
-from rollsift.transforms.engine.shuffle import TempDir, gather, park, temp_folder
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
+from rollsift.transforms.engine.shuffle import TempDir, Totals, gather, spill, temp_folder
+from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import each, run_step
 
-_LANE = "prompts"
+_STREAM = "prompts"
+_REJECTS = ("kept", "rejected")
 
 
 class EncodePrompts(Stage):
     """Dedupes and shuffles prompts, takes so many valid ones, and adds `prompt_ids`.
 
-    With `as_chat`, plain text is encoded as a user's turn, which is how a generator takes it.
+    Args:
+        settings: which prompts to take, and the tokenizer.
+        as_chat: encode plain text as a user's turn, which is how a generator takes it.
+        temp_dir: where the prompts wait while they are deduped, shuffled or counted.
+
+    Example:
+        prompts | EncodePrompts(PromptSettings(dedupe=True, num_prompts=1000, tokenizer="gpt2"))
     """
 
     def __init__(
@@ -38,62 +45,61 @@ class EncodePrompts(Stage):
         temp_dir: TempDir = None,
     ) -> None:
         super().__init__()
-        self._settings = settings or PromptSettings()
+        self._settings = self._checked(settings, PromptSettings)
         check_tokenizer(self._settings)
         self._as_chat, self._temp_dir = as_chat, temp_dir
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        settings, rows = self._settings, as_rows(rows, kind=Kind.PROMPT)
+        settings = self._settings
+        rows = noting(self._take(rows, Kind.PROMPT), settings)
         encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
         if settings.dedupe or settings.shuffle:
-            rows = rows | ArrangePrompts(
-                temp_folder(self._temp_dir),
-                sampling.text_keys if settings.dedupe else None,
-                settings.seed if settings.shuffle else None,
-            )
+            key = sampling.text_keys if settings.dedupe else None
+            seed = settings.seed if settings.shuffle else None
+            rows = arrange(rows, "Arrange", temp_folder(self._temp_dir), key, seed)
         if not settings.num_prompts:
-            return apply(rows, "Encode", encode) if settings.tokenizer else rows
+            return map_batches(rows, "Encode", encode, _REJECTS) if settings.tokenizer else rows
         new_draw = partial(sampling.Draw, settings.num_prompts, settings.max_resample_rounds)
 
-        def take(tally: Tally) -> Iterator[Outcome]:
+        def take(totals: Totals) -> Iterator[Outcome]:
             draw = new_draw()
-            for (span,) in buckets([Spilled(tally, _LANE)]):
+            for (span,) in buckets([Spilled(totals.spill_index, _STREAM)]):
                 batch, before = span.load_sorted(), draw.tried
                 yield from draw.take(batch, encode)
                 yield Outcome(rejected=sampling.not_needed(batch[draw.tried - before :]).rejected)
             draw.check_enough()
 
-        rows = apply(rows, "Shortlist", Outcome, partial(sampling.Shortlist, new_draw().limit))
-        parked, _ = park(rows.kept, "Park", temp_folder(self._temp_dir), _LANE, sampling.draw_order)
-        taken = run_step(gather([parked], "Wait"), "Take", each(take))
-        return advance(rows.accounts, taken, rehearse(rows, encode))
+        shortlist = partial(sampling.Shortlist, new_draw().limit)
+        rows = map_batches(rows, "Shortlist", Outcome, _REJECTS, shortlist)
+        spilled = spill(
+            rows.kept, "Spill", temp_folder(self._temp_dir), _STREAM, sampling.draw_order
+        )
+        taken = run_step(gather([spilled.spill_index], "Wait"), "Take", each(take), _REJECTS)
+        return advance(rows, taken, rehearse(rows, encode))
 
 
-class ArrangePrompts(Stage):
+def arrange(
+    prompts: Rows,
+    label: str,
+    folder: StoragePath,
+    key: Callable[[pa.RecordBatch], pa.Array] | None,
+    seed: int | None = None,
+) -> Rows:
     """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed."""
 
-    def __init__(
-        self,
-        folder: StoragePath,
-        key: Callable[[pa.RecordBatch], pa.Array] | None,
-        seed: int | None = None,
-    ) -> None:
-        super().__init__()
-        self._key, self._seed, self._folder = key, seed, folder
+    def settle(batch: pa.RecordBatch, numbering: Numbering) -> Outcome:
+        batch = numbering.settle(batch)
+        batch = batch if seed is None else sampling.shuffled(batch, seed)
+        return sampling.drop_duplicates(batch, key(batch)) if key else Outcome(batch)
 
-    def expand(self, rows: Rows) -> Rows:
-        key, seed = self._key, self._seed
-
-        def arrange(batch: pa.RecordBatch, numbering: Numbering) -> Outcome:
-            batch = numbering.settle(batch)
-            batch = batch if seed is None else sampling.shuffled(batch, seed)
-            return sampling.drop_duplicates(batch, key(batch)) if key else Outcome(batch)
-
-        return second_pass(
-            rows,
-            self._folder,
-            lambda tally: tally.numbering(Kind.PROMPT),
-            arrange,
-            (lambda batch: keys.hashes_of(key(batch))) if key else sampling.draw_order,
-            rekey=bool(key),
-        )
+    return barrier(
+        prompts,
+        label,
+        folder,
+        prompts.accounts.accounts,
+        lambda totals: totals.accounts.numbering(Kind.PROMPT),
+        settle,
+        _REJECTS,
+        (lambda batch: keys.hashes_of(key(batch))) if key else sampling.draw_order,
+        rekey=bool(key),
+    )

@@ -1,41 +1,71 @@
-"""Chooses the rows of the exports, and parks them for the writer."""
+"""Chooses the rows of the exports, and spills them for the writer."""
 
 from functools import partial
 
-from rollsift.output.exports.accounts import export_batch, export_named, export_order
-from rollsift.output.exports.choosing import Context
-from rollsift.output.folder import OutputFolder
-from rollsift.transforms.engine.rows import Accounts, Rows, Stage, rehearse
-from rollsift.transforms.engine.shuffle import park
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.data.reasons import Kind
+from rollsift.errors import UserError
+from rollsift.output.exports.accounts import export_batch, export_order
+from rollsift.output.exports.export import Context
+from rollsift.settings.groups import FilterSettings
+from rollsift.settings.output import ExportSettings
+from rollsift.settings.prompts import GenerateSettings
+from rollsift.settings.score import ScoreSettings
+from rollsift.transforms.engine.rows import Rows, rehearse
+from rollsift.transforms.engine.shuffle import TempDir, spill, temp_folder
+from rollsift.transforms.engine.stage import ESTIMATED, Stage
 
 
-class _Export(Stage):
-    after_filter: bool
+class ExportRollouts(Stage):
+    """Has `WriteShards` also write the groups that reach this point, in a trainer's form.
 
-    def __init__(self, context: Context, folder: OutputFolder) -> None:
-        super().__init__()
-        self._context, self._folder = context, folder
+    It changes no row. The command puts `sft`, `dpo` and `kto` before `DropUniformGroups`, so that
+    they see every scored rollout, and `verl` after it.
 
-    def expand(self, rows: Rows) -> Rows:
-        wanted = self._context.settings.export
-        names = [name for name in wanted if export_named(name).after_filter == self.after_filter]
-        accounts, work = rows.accounts, self._folder.work
+    Args:
+        settings: the formats, and their thresholds.
+        temp_dir: where the exports' rows wait for the writer.
+
+    Example:
+        scored | ExportRollouts(ExportSettings(export=["sft", "dpo"])) | ... | WriteShards("out")
+    """
+
+    def __init__(self, settings: ExportSettings, *, temp_dir: TempDir = None) -> None:
+        self._settings, self._temp_dir = self._checked(settings, ExportSettings), temp_dir
+        super().__init__(f"ExportRollouts({', '.join(self._settings.export)})")
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        return bool(self._settings.export)
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        rows, names = (
+            self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir),
+            self._settings.export,
+        )
+        lineage, records = rows.lineage, rows.accounts
+        for twice in set(names) & set(lineage.exports):
+            raise UserError(f"these rows have been exported as {twice} already")
+        context = Context(
+            self._settings,
+            tokenizer=getattr(lineage.settings_of(ScoreSettings), "tokenizer", None),
+            filter_metric=getattr(lineage.settings_of(FilterSettings), "filter_metric", None),
+            scored_by_model=lineage.scored_by_model,
+            asked_as_chat=bool(names) and _asks_as_chat(lineage.settings_of(GenerateSettings)),
+        )
         for name in names:
-            self._folder.check_exportable(name)
-            choose = partial(export_batch, name=name, context=self._context)
+            choose = partial(export_batch, name=name, context=context)
             rehearse(rows, choose)
-            parked, _ = park(rows.kept, name, work, name, export_order, choose, len(names))
-            accounts = accounts.plus(Accounts(tallies=(parked,)))
-        return Rows(rows.kept, accounts)
+            where = (rows.kept, name, temp_folder(self._temp_dir), name, export_order)
+            records = records.plus(spill(*where, choose, ["statistics"], share=len(names)))
+        lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
+        return Rows(rows.kept, records, lineage)
 
 
-class ExportRollouts(_Export):
-    """Sees every scored rollout."""
-
-    after_filter = False
-
-
-class ExportPrompts(_Export):
-    """Sees the groups that passed the filter."""
-
-    after_filter = True
+def _asks_as_chat(how: GenerateSettings | None) -> bool:
+    """A local model without a chat template continues the text as it is."""
+    if not how or not how.generator or how.raw_prompts:
+        return False
+    return how.is_server or bool(load_tokenizer(how.tokenizer or how.generator).chat_template)

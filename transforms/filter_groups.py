@@ -3,29 +3,50 @@
 from functools import partial
 
 import apache_beam as beam
+import pyarrow as pa
 
-from rollsift.data import columns
-from rollsift.groups.filtering import drop_over_target, filter_groups, last_within_target
-from rollsift.settings.stages import FilterSettings
-from rollsift.transforms.engine.barrier import second_pass
-from rollsift.transforms.engine.rows import Rows, Stage, apply, as_rows
+from rollsift.data.reasons import Kind
+from rollsift.groups.filtering import PASSED, drop_over_target, filter_groups
+from rollsift.groups.text_digests import is_left_empty
+from rollsift.settings.groups import FilterSettings
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.shuffle import TempDir, temp_folder
+from rollsift.transforms.engine.stage import ESTIMATED, Stage
+from rollsift.transforms.engine.step import SIFTS
 
 
 class DropUniformGroups(Stage):
-    """Drops groups without variance, outside the pass-rate bounds, or beyond the target.
+    """Drops groups without variance, with a mean outside the bounds, or beyond the target.
 
-    With a target, the rows wait in `temp_dir` until it is known which groups came first.
+    Args:
+        settings: the metric, its bounds, and the target.
+        temp_dir: where the rows wait, with a target, until it is known which groups came first.
+
+    Example:
+        rows | DropUniformGroups(FilterSettings(min_mean=0.1, max_mean=0.9))
     """
 
     def __init__(self, settings: FilterSettings | None = None, *, temp_dir: TempDir = None) -> None:
         super().__init__()
-        self._settings = settings or FilterSettings()
-        self._temp_dir = temp_dir
+        self._settings, self._temp_dir = self._checked(settings, FilterSettings), temp_dir
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        metric = self._settings.filter_metric
+        return bool(metric and is_left_empty(schema, metric))
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE])
-        rows = apply(rows, "Filter", partial(filter_groups, settings=self._settings))
-        if not self._settings.target_groups:
+        settings = self._settings
+        rows = noting(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
+        rows = map_batches(rows, "Filter", partial(filter_groups, settings=settings), SIFTS)
+        if not settings.target_groups:
             return rows
-        return second_pass(rows, temp_folder(self._temp_dir), last_within_target, drop_over_target)
+        return barrier(
+            rows,
+            "Target",
+            temp_folder(self._temp_dir),
+            rows.accounts.statistics[-1:],
+            lambda totals: totals.statistics[PASSED],
+            drop_over_target,
+            SIFTS,
+        )

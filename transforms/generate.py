@@ -1,78 +1,110 @@
 """Generates rollouts."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.curation import sampling
+from rollsift.curation.prompts import check_tokenizer
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
 from rollsift.generation.generator import ACTIVITY, Generator
-from rollsift.run_state import MONITOR
-from rollsift.settings.prompts import GenerateSettings
-from rollsift.storage.paths import StoragePath
+from rollsift.settings.groups import GroupSettings
+from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.storage.checkpoint import Checkpoint
 from rollsift.storage.spill import Span, Spilled, cut
-from rollsift.transforms.encode import ArrangePrompts
+from rollsift.transforms.encode import EncodePrompts, arrange
 from rollsift.transforms.engine.accelerator import run_step_on
-from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance, as_rows, rehearse
-from rollsift.transforms.engine.shuffle import TempDir, gather, park, spread, temp_folder
-from rollsift.transforms.engine.step import each
+from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.shuffle import TempDir, Totals, gather, spill, spread, temp_folder
+from rollsift.transforms.engine.stage import Stage
+from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, each, run_of
 
-_LANE = "prompts"
+_STREAM = "prompts"
 _TASK = 1 << 18  # bytes of prompts; generating for them takes minutes
 
 
 class GenerateRollouts(Stage):
-    """Makes a group of rollouts for each prompt, ready for ScoreRollouts.
+    """Makes a group of rollouts for each prompt, ready for `ScoreRollouts`.
 
-    With a `group_size`, a group in which a generation failed is rejected whole.
+    Of prompts that would share a group, the first is taken.
+
+    Args:
+        settings: the model or the server, and how it samples.
+        group_size: if given, a group in which a generation failed is rejected whole.
+        temp_dir: where the prompts wait.
+        prompts: which prompts to take. Unlike an earlier `EncodePrompts`, this encodes them as the
+            generator will, and no repeated prompt uses up one of `num_prompts`.
+        checkpoint: where the rollouts are saved, so that a later attempt need not make them again.
+
+    Example:
+        prompts | GenerateRollouts(GenerateSettings(generator="http://localhost:8000"))
     """
 
     def __init__(
-        self, settings: GenerateSettings, *, group_size: int | None = None, temp_dir: TempDir = None
+        self,
+        settings: GenerateSettings,
+        *,
+        group_size: int | None = None,
+        temp_dir: TempDir = None,
+        prompts: PromptSettings | None = None,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         super().__init__()
-        self._generator, self._folder = Generator(settings, group_size), temp_folder(temp_dir)
+        self.generator = Generator(self._checked(settings, GenerateSettings), group_size)
+        self._chooses = prompts is not None
+        prompts = self._checked(prompts, PromptSettings)
+        self.prompts = replace(prompts, tokenizer=settings.policy_tokenizer or prompts.tokenizer)
+        check_tokenizer(self.prompts)
+        self.folder, self._group_size = temp_folder(temp_dir), group_size
+        self._checkpoint = checkpoint and self._checked(checkpoint, Checkpoint)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        return (
-            as_rows(rows, kind=Kind.PROMPT)
-            | ArrangePrompts(self._folder, sampling.own_group_keys)
-            | GenerateGroups(self._generator, self._folder)
-        )
+        run = run_of((rows := self.arranged(rows, in_rounds=False)).kept.pipeline)
 
-
-class GenerateGroups(Stage):
-    """Takes arranged prompts, no two of which would share a group."""
-
-    def __init__(self, generator: Generator, folder: StoragePath) -> None:
-        super().__init__()
-        self._generator, self._folder = generator, folder
-
-    def expand(self, rows: Rows) -> Rows:
-        def plan(tally: Tally) -> list[Span]:
-            parked = Spilled(tally, _LANE)
-            spans = [parked.span(*keys) for keys in cut([parked], parked.bytes // _TASK + 1)]
-            MONITOR.expect(ACTIVITY, len(spans))
+        def plan(totals: Totals) -> list[Span]:
+            spilled = Spilled(totals.spill_index, _STREAM)
+            spans = [spilled.span(*keys) for keys in cut([spilled], spilled.bytes // _TASK + 1)]
+            run.expect(ACTIVITY, len(spans))
             return spans
 
-        parked, _ = park(rows.kept, "Park", self._folder, _LANE, sampling.draw_order)
-        tasks = spread(gather([parked], "Wait"), "Prompts", plan)
-        return generate(tasks, "Generate", self._generator, rows, rows.accounts)
+        index = spill(rows.kept, "Spill", self.folder, _STREAM, sampling.draw_order).spill_index
+        return self.generate(rows, spread(gather([index], "Wait"), "Prompts", plan), "Generate")
 
+    def arranged(self, rows: Rows | beam.PCollection, in_rounds: bool) -> Rows:
+        """The prompts in the order of the draw, no two of which would share a group."""
+        rows, how = self._take(rows, Kind.PROMPT), self.prompts
+        distinct = partial(
+            arrange, label="Distinct", folder=self.folder, key=sampling.own_group_keys
+        )
+        if in_rounds and not how.num_prompts:  # they are encoded only when they are drawn
+            how = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
+        as_chat = not self.generator.settings.raw_prompts
+        encode = EncodePrompts(how, as_chat=as_chat, temp_dir=self.folder)
+        if not self._chooses:
+            rows = distinct(rows)
+        elif in_rounds or how.num_prompts:  # a repeat must use up no place in the count
+            rows = noting(distinct(rows) | encode, self.prompts)
+        else:
+            rows = distinct(rows | encode)
+        return noting(rows, GroupSettings(group_size=self._group_size), self.generator.settings)
 
-def generate(
-    tasks: beam.PCollection, label: str, generator: Generator, like: Rows, accounts: Accounts
-) -> Rows:
-    """A task is prompts with the columns of `like`, parked or not, or records to pass on."""
+    def generate(self, prompts: Rows, tasks: beam.PCollection, label: str) -> Rows:
+        """A task is some of the prompts, spilled or not, or records to pass on."""
+        generator, run = self.generator, run_of(tasks.pipeline)
+        store = prompts.lineage.saving_to(self._checkpoint, self, code=None)
 
-    def treat(task: Span | pa.RecordBatch | Outcome) -> Outcome | Iterator[Outcome]:
-        if isinstance(task, Outcome):
-            return task
-        return generator.rollouts(task.load_sorted() if isinstance(task, Span) else task)
+        def treat(task: Span | pa.RecordBatch | Outcome) -> Outcome | Iterator[Outcome]:
+            if isinstance(task, Outcome):
+                return task
+            batch = task.load_sorted() if isinstance(task, Span) else task
+            return generator.rollouts(batch, run, store)
 
-    schema = rehearse(like, lambda no_rows: next(generator.rollouts(no_rows)))
-    device = "cpu" if generator.settings.is_server else generator.settings.device
-    return advance(accounts, run_step_on(device, tasks, label, each(treat)), schema)
+        schema = rehearse(prompts, lambda no_rows: next(generator.rollouts(no_rows, run)))
+        device = "cpu" if generator.settings.is_server else generator.settings.device
+        outputs = run_step_on(device, tasks, label, each(treat), COUNTS_AND_SIFTS)
+        saved = (*prompts.lineage.saved, *filter(None, [store]))
+        return noting(advance(prompts, outputs, schema), kind=Kind.ROLLOUT, saved=saved)

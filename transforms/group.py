@@ -1,125 +1,125 @@
 """Joins prompts to rollouts, and brings each group's rollouts together."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns
-from rollsift.data.keys import hashes_of
 from rollsift.data.ledger import Outcome
-from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
 from rollsift.errors import UserError
 from rollsift.groups.grouping import group_keys, group_rollouts
 from rollsift.groups.joining import join, join_keys, joins_by_id
-from rollsift.run_state import MONITOR
-from rollsift.settings.stages import GroupSettings
-from rollsift.storage.spill import Span, Spilled, buckets
-from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance, as_rows, planned_schema
-from rollsift.transforms.engine.shuffle import (
-    TempDir,
-    check_group_sizes,
-    gather,
-    park,
-    spread,
-    temp_folder,
-)
-from rollsift.transforms.engine.step import each, run_step
-
-
-class _Bucket(NamedTuple):
-    spans: list[Span]
-    numbering: Numbering
-    rollouts_in_run: int
+from rollsift.settings.flags import check
+from rollsift.settings.groups import GroupSettings
+from rollsift.transforms.engine.late_text import leave_text
+from rollsift.transforms.engine.repartition import Bucket, KeyColumn, repartition
+from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.shuffle import TempDir, temp_folder
+from rollsift.transforms.engine.stage import Stage
+from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, SIFTS, each, run_step
 
 
 class GroupRolloutsByPrompt(Stage):
     """Takes rollouts, or a pair `(prompts, rollouts)` to join. Adds `rollout_id` and `group_id`.
 
-    From here on, a group's rows are adjacent in one batch, in input order. The rows wait in
-    `temp_dir`, which on a cluster every worker must reach.
+    From here on, a group's rows are adjacent in one batch, in input order.
+
+    Args:
+        settings: the key of a group, and the size that it must have.
+        temp_dir: where the rows wait.
+        defer_text: allow long texts to stay in their Parquet files until `WriteShards` needs those
+            of the kept rows. That is faster, and for pipelines in which no other step reads text.
+
+    Example:
+        (prompts, rollouts) | GroupRolloutsByPrompt(GroupSettings(group_size=8))
     """
 
-    def __init__(self, settings: GroupSettings | None = None, *, temp_dir: TempDir = None) -> None:
+    def __init__(
+        self,
+        settings: GroupSettings | None = None,
+        *,
+        temp_dir: TempDir = None,
+        defer_text: bool = False,
+    ) -> None:
         super().__init__()
-        self._settings = settings or GroupSettings()
-        self._folder = temp_folder(temp_dir)
+        self._settings = self._checked(settings, GroupSettings)
+        self._folder, self._defer_text = temp_folder(temp_dir), defer_text
 
     def expand(self, rows: Rows | tuple[Rows, Rows] | beam.PCollection) -> Rows:
         settings = self._settings
+        if isinstance(rows, tuple) and not isinstance(rows, Rows):
+            check(len(rows) == 2, "a join takes two sides: (prompts, rollouts)")
+            prompts, rollouts = map(self._take, rows, (Kind.PROMPT, Kind.ROLLOUT))
+            rows, is_grouped = self._join(prompts, rollouts)
+            if is_grouped:
+                return noting(rows, settings)
+        else:
+            rows = self._take(rows, Kind.ROLLOUT)
+            rows = leave_text(rows, settings) if self._defer_text else rows
 
-        def group(rollouts: pa.RecordBatch, run_size: int) -> Outcome:
-            return group_rollouts(rollouts, settings, run_size)
+        def group(bucket: Bucket) -> Outcome:
+            return group_rollouts(bucket.load()[0], settings, bucket.rollouts_in_run)
 
-        if isinstance(rows, Rows | beam.PCollection):
-            return self._shuffle(
-                "Group", [as_rows(rows)], partial(group_keys, settings=settings), group
-            )
-
-        prompts, rollouts = rows
-        theirs, ours = (planned_schema(side) if isinstance(side, Rows) else None for side in rows)
-        if theirs is None or ours is None:
-            raise UserError(
-                "a join takes (prompts, rollouts) from ReadKoalaPrompts and ReadRollouts"
-            )
-        by_id = joins_by_id(theirs, ours)
-
-        def only_join(rollouts: pa.RecordBatch, prompts: pa.RecordBatch, run_size: int) -> Outcome:
-            return join(prompts, rollouts, by_id)
-
-        def join_and_group(
-            rollouts: pa.RecordBatch, prompts: pa.RecordBatch, run_size: int
-        ) -> Outcome:
-            joined = join(prompts, rollouts, by_id)
-            return group(joined.kept, run_size).after(joined)
-
-        sides, key = [rollouts, prompts], partial(join_keys, by_id=by_id)
-        # One shuffle serves both when rollouts of one group are sure to have one join key.
-        if not settings.group_by and (by_id or columns.PROMPT_ID not in ours.names):
-            return self._shuffle("Group", sides, key, join_and_group)
-        joined = self._shuffle("Join", sides, key, only_join)
-        return self._shuffle("Group", [joined], partial(group_keys, settings=settings), group)
-
-    def _shuffle(
-        self,
-        label: str,
-        sides: Sequence[Rows],
-        key: Callable[[pa.RecordBatch], pa.Array],
-        function: Callable[..., Outcome],
-    ) -> Rows:
-        """Calls `function` with the rollouts, and any prompts, of each bucket of keys."""
-        lanes, folder = [Kind.ROLLOUT, Kind.PROMPT][: len(sides)], self._folder
-
-        def hashes(batch: pa.RecordBatch) -> np.ndarray:
-            return hashes_of(key(batch))
-
-        def plan(tally: Tally) -> list[_Bucket]:
-            MONITOR.expect("scoring", tally.read[Kind.ROLLOUT])
-            whole = tally.numbering(Kind.ROLLOUT), tally.read[Kind.ROLLOUT]
-            waiting = [Spilled(tally, lane).rekeyed(hashes, folder) for lane in lanes]
-            for prompts in waiting[1:]:
-                waiting[0].to_be_joined_with(prompts)
-            for kind, parked in zip(lanes, waiting, strict=True):
-                check_group_sizes(parked, kind, tally)
-            return [_Bucket(spans, *whole) for spans in buckets(waiting)]
-
-        def treat(bucket: _Bucket) -> Outcome:
-            rollouts, *prompts = (span.load_unsorted() for span in bucket.spans)
-            return function(bucket.numbering.settle(rollouts), *prompts, bucket.rollouts_in_run)
-
-        planned, schema = [planned_schema(side) for side in sides], None
-        if None not in planned:
-            schema = function(*map(columns.empty_batch, planned), 0).kept.schema
-        accounts, parked = Accounts(), []
-        for side, lane in zip(sides, lanes, strict=True):
-            accounts = accounts.plus(side.accounts)
-            parked.append(park(side.kept, f"{label}/Park {lane}s", folder, lane, hashes)[0])
-        tasks = spread(
-            gather([*parked, *accounts.tallies], f"{label}/Wait"), f"{label}/Buckets", plan
+        schema = rehearse(rows, partial(group_rollouts, settings=settings, run_size=0))
+        key = partial(group_keys, settings=settings)
+        each_key = repartition({Kind.ROLLOUT: rows}, "Group", self._folder, key)
+        return noting(
+            advance(rows, run_step(each_key, "Group", each(group), SIFTS), schema), settings
         )
-        return advance(accounts, run_step(tasks, label, each(treat)), schema)
+
+    def _join(self, prompts: Rows, rollouts: Rows) -> tuple[Rows, bool]:
+        """Also groups them, and says so, if the rollouts of a group are sure to have one key."""
+        settings, (theirs, ours) = self._settings, (prompts.lineage, rollouts.lineage)
+        _check_named_fields(prompts, rollouts)
+        by_id = _joins_by_id(prompts, rollouts)
+        has_no_id = ours.exact_schema and columns.PROMPT_ID not in ours.exact_schema.names
+        groups_too = not settings.group_by and bool(by_id or has_no_id)
+
+        def treat(run_size: int, rollouts: pa.RecordBatch, prompts: pa.RecordBatch) -> Outcome:
+            joined = join(prompts, rollouts, joins_by_id(prompts.schema, rollouts.schema))
+            if not groups_too:
+                return joined
+            return group_rollouts(joined.kept, settings, run_size).after(joined)
+
+        def key(batch: pa.RecordBatch) -> pa.Array:
+            has_id = columns.PROMPT_ID in batch.schema.names
+            return join_keys(batch, has_id if by_id is None else by_id)
+
+        def correct(schemas: list[pa.Schema]) -> KeyColumn | None:
+            """A side was keyed by its ids, and the other has turned out to have none."""
+            has_ids = any(columns.PROMPT_ID in schema.names for schema in schemas)
+            is_wrong = not joins_by_id(*schemas[::-1]) and by_id is None and has_ids
+            return partial(join_keys, by_id=False) if is_wrong else None
+
+        schema = None
+        if theirs.exact_schema and ours.exact_schema:
+            empty = (columns.empty_batch(side.exact_schema) for side in (ours, theirs))
+            schema = treat(0, *empty).kept.schema
+        sides = {Kind.ROLLOUT: rollouts, Kind.PROMPT: prompts}
+        each_key = repartition(sides, "Join", self._folder, key, correct)
+        step = each(lambda bucket: treat(bucket.rollouts_in_run, *bucket.load()))
+        both = Rows(rollouts.kept, rollouts.accounts.plus(prompts.accounts), ours.joined_to(theirs))
+        return advance(both, run_step(each_key, "Join", step, COUNTS_AND_SIFTS), schema), groups_too
+
+
+def _joins_by_id(*sides: Rows) -> bool | None:
+    """None if that depends on columns that only the run will show."""
+    has_id = [bool(side.schema and columns.PROMPT_ID in side.schema.names) for side in sides]
+    if all(has_id):
+        return True
+    exact = (side.lineage.exact_schema for side in sides)
+    return (
+        False
+        if any(schema and not has for schema, has in zip(exact, has_id, strict=True))
+        else None
+    )
+
+
+def _check_named_fields(*sides: Rows) -> None:
+    """A column that a flag names may be on either side, but must be on one."""
+    if all(side.lineage.sources and not side.lineage.met_users_code for side in sides):
+        theirs, ours = (side.lineage.sources[0].absent for side in sides)
+        for flag in theirs.keys() & ours.keys():
+            raise UserError(theirs[flag])

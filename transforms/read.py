@@ -1,4 +1,4 @@
-"""Reads prompts or rollouts: CSV, TSV, JSON Lines, Parquet, and text for prompts."""
+"""Reads prompts or rollouts, from files or from memory."""
 
 from collections.abc import Iterator
 
@@ -6,48 +6,92 @@ import apache_beam as beam
 
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.readers.plan import FileRange, SourcePlan, read_range
-from rollsift.readers.sources import Source
-from rollsift.settings.stages import ReadSettings
+from rollsift.readers import frames
+from rollsift.readers.plan import SourcePlan
+from rollsift.readers.ranges import FileRange, read_range
+from rollsift.readers.sources import list_files
+from rollsift.settings.flags import check
+from rollsift.settings.read import ReadSettings, Source, is_paths
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance
-from rollsift.transforms.engine.shuffle import spread
-from rollsift.transforms.engine.step import each, run_step
+from rollsift.transforms.engine.lineage import Lineage
+from rollsift.transforms.engine.rows import Records, Rows, advance
+from rollsift.transforms.engine.shuffle import TempDir, spread, temp_folder
+from rollsift.transforms.engine.stage import Stage
+from rollsift.transforms.engine.step import READS, each, run_of, run_step
 
 
 class _Read(Stage):
     kind: Kind
 
     def __init__(
-        self, source: Source, settings: ReadSettings | None = None, *, joined: bool = False
+        self,
+        source: Source,
+        settings: ReadSettings | None = None,
+        *,
+        joined: bool = False,
+        temp_dir: TempDir = None,
     ) -> None:
-        """`joined` says that prompts and rollouts are both read, with the same settings.
-
-        The bounds then apply to the prompts alone, a named field may be on either side, and
-        rollouts that have a prompt id need no prompt.
-        """
         super().__init__()
-        self.plan = SourcePlan(source, self.kind, settings or ReadSettings(), joined)
+        settings = self._checked(settings, ReadSettings)
+        if is_paths(source):
+            files = list_files(source, self.kind)
+        else:
+            files = [frames.stage(source, self.kind, temp_folder(temp_dir))]
+        self.plan = SourcePlan(files, self.kind, settings, joined)
 
     def expand(self, begin: beam.pvalue.PBegin) -> Rows:
-        files = [("the source", file.place) for file in self.plan.files]
-        Workers.of(begin.pipeline).check_reach(files)
-        tasks = [*self.plan.ranges, self.plan.opening()]
+        check(
+            isinstance(begin, beam.pvalue.PBegin),
+            f"{self._name} starts a pipeline, as in pipeline | {self._name}(...). "
+            "A PCollection of your own goes straight to the next stage",
+        )
+        plan, run = self.plan, run_of(begin.pipeline)
+        Workers.of(begin.pipeline).check_reach([("the source", file.place) for file in plan.files])
+        run.expect("reading", run.expected.get("reading", 0) + sum(f.size for f in plan.files))
+
+        def read(task: FileRange | Outcome) -> Iterator[Outcome]:
+            if isinstance(task, Outcome):
+                yield task
+                return
+            yield from read_range(task)
+            run.advance("reading", task.bytes)
+
+        tasks = [*plan.ranges, plan.opening()]
         dealt = spread(begin | beam.Impulse(), "Ranges", lambda _: tasks)
-        return advance(Accounts(), run_step(dealt, "Read", each(_read)), self.plan.schema)
-
-
-def _read(task: FileRange | Outcome) -> Outcome | Iterator[Outcome]:
-    return task if isinstance(task, Outcome) else read_range(task)
+        lineage = Lineage(is_unchecked=False, met_users_code=False, kind=self.kind, sources=(plan,))
+        start = Rows(dealt, Records(), lineage.after(plan.settings))
+        return advance(start, run_step(dealt, "Read", each(read), READS), plan.schema)
 
 
 class ReadKoalaPrompts(_Read):
-    """Reads prompts, Koala-36M's or any others, and keeps those within the quality bounds."""
+    """Reads prompts, Koala-36M's or any others, and keeps those within the quality bounds.
+
+    Args:
+        source: files, folders or globs, local or any fsspec URL; or a frame, table or dicts.
+        settings: the fields' columns, and the bounds.
+        joined: say True if these will be joined to rollouts that are read with the same settings.
+            A field that the settings name may then be on either side.
+        temp_dir: where the copy of a source in memory is kept.
+
+    Example:
+        pipeline | ReadKoalaPrompts("koala/*.csv", ReadSettings(min_aesthetic=4.5))
+    """
 
     kind = Kind.PROMPT
 
 
 class ReadRollouts(_Read):
-    """Reads rollouts. A row with a list of responses becomes one row for each."""
+    """Reads rollouts. A row with a list of responses becomes one row for each.
+
+    Args:
+        source: files, folders or globs, local or any fsspec URL; or a frame, table or dicts.
+        settings: the fields' columns, and the bounds.
+        joined: say True if these will be joined to prompts that are read with the same settings.
+            The bounds then apply to the prompts alone, and rollouts with an id need no prompt.
+        temp_dir: where the copy of a source in memory is kept.
+
+    Example:
+        pipeline | ReadRollouts("dumps/", ReadSettings(response_field="text"))
+    """
 
     kind = Kind.ROLLOUT

@@ -1,45 +1,84 @@
 """Scores rollouts under hard limits."""
 
+from dataclasses import replace
 from functools import partial
 
 import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.data import columns
-from rollsift.data.ledger import Outcome
-from rollsift.rewards.plan import ScorePlan
-from rollsift.rewards.reward import models_of, servers_of
+from rollsift.data.reasons import Kind
+from rollsift.groups.text_digests import is_left_empty
+from rollsift.rewards.plan import ScorePlan, reach_of
 from rollsift.rewards.scoring import Scorer
-from rollsift.settings.flags import check_choice
-from rollsift.settings.stages import DEVICES, ScoreSettings
+from rollsift.settings.flags import check, check_choice
+from rollsift.settings.groups import DEVICES
+from rollsift.settings.prompts import GenerateSettings
+from rollsift.settings.score import ScoreSettings
+from rollsift.storage.checkpoint import Checkpoint
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.rows import Rows, Stage, advance, as_rows, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.shuffle import TempDir
+from rollsift.transforms.engine.stage import GROUPED, Stage
+from rollsift.transforms.engine.step import SIFTS, run_of
 
 
 class ScoreRollouts(Stage):
     """Adds `reward` and a `reward_NAME` for each reward, and rejects the rollouts that failed.
 
-    `device` is where reward models run.
+    It takes groups. The rewards are loaded once when it is built, to check them.
+
+    Args:
+        settings: the rewards, and the limits under which they run.
+        device: where reward models run: "auto", "cpu" or "cuda".
+        checkpoint: where the scores are saved, so that a later attempt need not call again.
+        temp_dir: where the rows of a plain PCollection are put into their groups.
+
+    Example:
+        groups | ScoreRollouts(ScoreSettings(reward=lambda prompt, response: len(response) < 200))
     """
 
-    def __init__(self, settings: ScoreSettings | None = None, *, device: str = "auto") -> None:
+    def __init__(
+        self,
+        settings: ScoreSettings | None = None,
+        *,
+        device: str = "auto",
+        checkpoint: Checkpoint | None = None,
+        temp_dir: TempDir = None,
+    ) -> None:
         super().__init__()
         check_choice("device", device, DEVICES)
-        self.plan = ScorePlan(settings or ScoreSettings(), device)
+        self._settings, self._temp_dir = self._checked(settings, ScoreSettings), temp_dir
+        self._checkpoint = checkpoint and self._checked(checkpoint, Checkpoint)
+        self._plan = ScorePlan(self._settings, device)
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        is_text = partial(is_left_empty, schema)
+        return bool(self._settings.num_examine) or self._plan.reads_text(schema, is_text)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        def rehearsal(no_rows: pa.RecordBatch) -> Outcome:
-            return next(Scorer(self.plan).add(no_rows))
-
-        rows = as_rows(rows, [columns.GROUP_ID])
-        plan, workers = self.plan, Workers.of(rows.kept.pipeline)
+        rows = noting(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir), self._settings)
+        if rows.lineage.settings_of(GenerateSettings) and not self._plan.settings.reward:
+            self._grade_by_data_source(rows.lineage.exact_schema)
+        plan, run, workers = self._plan, run_of(rows.kept.pipeline), Workers.of(rows.kept.pipeline)
         if workers.are_remote:
-            workers.check_reach(models=models_of(plan.settings), servers=servers_of(plan.settings))
+            workers.check_reach((), *reach_of(self._settings))
             plan.send_away(workers.have)
         else:
             plan.check_this_machine()
-        schema = rehearse(rows, rehearsal)
+        schema = rehearse(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
+        store = rows.lineage.saving_to(self._checkpoint, self, plan.code())
         device = plan.device if plan.has_model() else "cpu"
-        outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan))
-        return advance(rows.accounts, outputs, schema)
+        outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan, run, store), SIFTS)
+        saved = (*rows.lineage.saved, *filter(None, [store]))
+        return noting(advance(rows, outputs, schema), scored_by_model=plan.has_model(), saved=saved)
+
+    def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
+        """A score that is stored with a prompt says nothing about a response that is new."""
+        check(
+            not schema or columns.DATA_SOURCE in schema.names,
+            "--generator needs --reward, as math or FILE.py:FUNCTION, "
+            "or prompts with a data source",
+        )
+        self._plan = ScorePlan(replace(self._settings, reward="auto"), self._plan.device)

@@ -4,26 +4,35 @@ from functools import partial
 
 import apache_beam as beam
 
-from rollsift.data import columns
+from rollsift.data.reasons import Kind
 from rollsift.groups.selection import select_rollouts
-from rollsift.settings.stages import SelectSettings
+from rollsift.settings.groups import SelectSettings
 from rollsift.transforms.engine.accelerator import run_step_on
-from rollsift.transforms.engine.rows import Rows, Stage, advance, as_rows, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.shuffle import TempDir
+from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import each
 
 
 class SelectTopBottomK(Stage):
-    """Keeps each group's highest and lowest advantages, chosen on a GPU where there is one."""
+    """Keeps each group's highest and lowest advantages, chosen on a GPU where there is one.
 
-    def __init__(self, settings: SelectSettings | None = None) -> None:
+    Args:
+        settings: how many to keep at each end, and the device.
+        temp_dir: where the rows of a plain PCollection are put into their groups.
+
+    Example:
+        rows | SelectTopBottomK(SelectSettings(k=1))
+    """
+
+    def __init__(self, settings: SelectSettings | None = None, *, temp_dir: TempDir = None) -> None:
         super().__init__()
-        self._settings = settings or SelectSettings()
+        self._settings, self._temp_dir = self._checked(settings, SelectSettings), temp_dir
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE])
-        select = partial(select_rollouts, settings=self._settings)
-        schema = rehearse(rows, select)
-        device = self._settings.device if self._settings.ends else "cpu"
-        return advance(
-            rows.accounts, run_step_on(device, rows.kept, "Select", each(select)), schema
-        )
+        settings = self._settings
+        rows = noting(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
+        select = partial(select_rollouts, settings=settings)
+        schema, device = rehearse(rows, select), settings.device if settings.ends else "cpu"
+        tags = ("kept", "rejected", "statistics")
+        return advance(rows, run_step_on(device, rows.kept, "Select", each(select), tags), schema)

@@ -11,30 +11,42 @@ import pyarrow as pa
 from rollsift.data import columns
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
 from rollsift.generation.rollouts import check_generation
 from rollsift.output import shards
 from rollsift.output.exports.accounts import exported, publish
-from rollsift.output.folder import DATA, GROUPS, REJECTS, OutputFolder
+from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, STATISTICS, OutputFolder
 from rollsift.output.manifest import build_manifest
-from rollsift.report.page import render
+from rollsift.output.publishing import Publisher
+from rollsift.report.finished_run import FinishedRun
+from rollsift.report.page import figures_as_json, render
 from rollsift.report.surveys import survey_kept_prompts, survey_ledger
 from rollsift.rewards.budget import check_budget
-from rollsift.run_state import MONITOR
-from rollsift.settings.stages import WriteSettings
+from rollsift.settings.config import config_of
+from rollsift.settings.flags import check
+from rollsift.settings.output import WriteSettings
 from rollsift.storage.spill import Spilled
-from rollsift.transforms.engine.rows import Rows, Stage, as_rows
-from rollsift.transforms.engine.shuffle import check_group_sizes, gather, park, spread
-from rollsift.transforms.engine.step import each, run_step
+from rollsift.transforms.engine.late_text import fetch_text
+from rollsift.transforms.engine.rows import Records, Rows
+from rollsift.transforms.engine.shuffle import Totals, check_group_sizes, gather, spill, spread
+from rollsift.transforms.engine.stage import ESTIMATED, Stage
+from rollsift.transforms.engine.step import each, run_of, run_step
 
 # These wait in memory beside a bucket, and beside each other.
 _SHARE_OF_DATA, _SHARE_OF_A_LEDGER = 2, 4
 
 
 class WriteShards(Stage):
-    """Writes the folder's files and its report, checks the accounts, and commits the manifest.
+    """Writes the output folder and its report, checks the accounts, and commits the manifest.
 
-    Returns a PCollection that holds the manifest, in which `config` is recorded.
+    It returns a PCollection that holds the manifest. `rollsift.load` opens the folder.
+
+    Args:
+        output: the folder, local or any fsspec URL.
+        settings: the form of the files, and whether a finished run may be replaced.
+        config: what the manifest records as `config`, in place of the stages' settings.
+
+    Example:
+        rows | WriteShards("out/run", WriteSettings(overwrite=True))
     """
 
     def __init__(
@@ -45,61 +57,86 @@ class WriteShards(Stage):
         config: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
-        self._settings = settings or WriteSettings()
-        self._config = dict(config or {})
+        check(isinstance(output, str | os.PathLike), "WriteShards takes the output folder first")
+        self._settings, self._config = self._checked(settings, WriteSettings), config
         self.folder = OutputFolder(output)
         self.folder.check_writable(self._settings.overwrite)
 
     def expand(self, rows: Rows | beam.PCollection) -> beam.PCollection:
-        folder, settings, config = self.folder, self._settings, self._config
-        rows = as_rows(rows, [columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE], kind=None)
-
-        order = partial(shards.data_order, keep_order=settings.keep_order)
-        parked, kept_groups = park(
-            rows.kept, "Park data", folder.work, DATA, order, _survey_kept, _SHARE_OF_DATA
+        folder, settings = self.folder, self._settings
+        rows = fetch_text(
+            self._take(rows, None, ESTIMATED, folder.work), settings.keep_order, folder.work
         )
-        tallies = [parked, *rows.accounts.tallies]
-        listed = settings.rejects == "rows"
-        for lane, stages, survey in (
-            (REJECTS, rows.accounts.rejected, partial(_survey_rejects, listed=listed)),
-            (GROUPS, (*rows.accounts.groups, kept_groups), shards.survey_groups),
-        ):
-            for number, batches in enumerate(stages):
-                where = (f"Park {lane} {number}", folder.work, lane)
-                tallies.append(
-                    park(batches, *where, shards.input_order, survey, _SHARE_OF_A_LEDGER)[0]
-                )
+        lineage, run = rows.lineage, run_of(rows.kept.pipeline)
+        for name in lineage.exports:
+            folder.check_exportable(name)
+        config = config_of([settings, *reversed(lineage.settings)])
+        config |= {"export": list(lineage.exports)} if lineage.exports else {}
+        config, saved = config if self._config is None else dict(self._config), lineage.saved
 
-        def plan(tally: Tally) -> list[shards.Shard]:
-            check_generation(tally)
-            check_budget(tally)
-            if shards.is_scattered((data := Spilled(tally, DATA)).schema):
-                check_group_sizes(data, Kind.ROLLOUT, tally)  # only now do they have their text
-            return shards.plan_shards(tally, settings, dict.fromkeys(exported(tally), publish))
+        def plan(totals: Totals) -> list[shards.Shard]:
+            accounts, statistics, index = totals
+            check_generation(accounts, statistics)
+            check_budget(statistics, saved[-1] if saved else None)
+            if shards.is_scattered((data := Spilled(index, DATA)).schema):
+                check_group_sizes(data, Kind.ROLLOUT, accounts)  # only now do they have their text
+            exports = dict.fromkeys(exported(statistics), publish)
+            planned = shards.plan_shards(index, Publisher(accounts, statistics), settings, exports)
+            run.expect("writing", sum(len(shard.spans) for shard in planned))
+            return planned
 
-        def commit(tally: Tally) -> dict[str, Any]:
-            with MONITOR.watching():
-                manifest = build_manifest(tally, config, folder.may_write_report())
-                folder.commit(
-                    [path for path, _ in tally.all_of(shards.WRITTEN)],
-                    manifest,
-                    render(tally, manifest),
-                )
+        def commit(totals: Totals) -> dict[str, Any]:
+            accounts, statistics, _ = totals
+            with run.working():
+                writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
+                manifest = build_manifest(accounts, statistics, config, writable)
+                finished = FinishedRun(accounts, statistics, manifest)
+                pages = {REPORT: render(finished), STATISTICS: figures_as_json(finished)}
+                folder.commit(list(accounts.written), manifest, pages)
+                for work in saved:
+                    work.discard()
             return manifest
 
-        total = gather(tallies, "Wait")
-        write = each(partial(shards.write_shard, folder=folder.work))
-        written = run_step(spread(total, "Shards", plan), "Write", write).tally
+        records = self._spilled(rows)
+        total = gather((*records.accounts, *records.statistics, *records.spill_index), "Wait")
+        write = each(partial(shards.write_shard, folder=folder.work, run=run))
+        written = run_step(spread(total, "Shards", plan), "Write", write, ["accounts"]).accounts
         return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
+
+    def _spilled(self, rows: Rows) -> Records:
+        """The records, once the kept rows, the rejected ones and the groups all wait in files."""
+        work, listed = self.folder.work, self._settings.rejects == "rows"
+        order = partial(shards.data_order, keep_order=self._settings.keep_order)
+        tags: tuple[str, ...] = ("groups", "statistics")
+        data = spill(rows.kept, "Spill data", work, DATA, order, _survey_kept, tags, _SHARE_OF_DATA)
+        records = rows.accounts.plus(data)
+        for stream, stages, survey, tags in (
+            (
+                REJECTS,
+                records.rejected,
+                partial(_survey_rejects, listed=listed),
+                ("accounts", "statistics"),
+            ),
+            (GROUPS, records.groups, shards.survey_groups, ("accounts",)),
+        ):
+            for number, batches in enumerate(stages):
+                where = (f"Spill {stream} {number}", work, stream, shards.input_order)
+                records = records.plus(spill(batches, *where, survey, tags, _SHARE_OF_A_LEDGER))
+        return records
 
 
 def _survey_kept(batch: pa.RecordBatch) -> Outcome:
+    check(
+        columns.PROMPT_DIGEST not in batch.schema.names,
+        "these rows have lost track of the text that defer_text=True left behind. "
+        "Pass on the Rows that each stage returns",
+    )
     outcome = shards.survey_kept(batch)
-    outcome.tally.add(survey_kept_prompts(batch))
+    outcome.statistics.merge(survey_kept_prompts(batch))
     return outcome
 
 
 def _survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
     outcome = shards.survey_rejects(batch, listed)
-    outcome.tally.add(survey_ledger(batch))
+    outcome.statistics.merge(survey_ledger(batch))
     return outcome

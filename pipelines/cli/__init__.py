@@ -1,35 +1,35 @@
-"""The rollsift command."""
+"""The rollsift command: a thin caller of the Python interface, in a process of its own."""
 
 import atexit
 import contextlib
 import ctypes
 import gc
-import io
 import os
 import platform
 import signal
 import sys
-import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NoReturn, TextIO
 
 from rollsift.data.sizes import MB
 from rollsift.errors import RunError, UserError
-from rollsift.output.summary import printable, summarise
+from rollsift.pipelines.api import execute
 from rollsift.pipelines.cli.arguments import parse_job
-from rollsift.redaction import redact
+from rollsift.pipelines.quiet import is_debugging
+from rollsift.redaction import printable, redact
 
 _INTERRUPTED = 130
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def command() -> NoReturn:
-    """The entry point of the process."""
+    """The entry point of the process. It alone changes what belongs to the process."""
     _tune_memory()
-    status = _run(sys.argv[1:], _divert_stderr())
-    atexit._run_exitfuncs()  # by which Beam stops a job server that it started
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = main(sys.argv[1:], _divert_stderr())
+    atexit._run_exitfuncs()
     # Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up.
     os._exit(status)
 
@@ -43,43 +43,28 @@ def _tune_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, 128 * MB)
 
 
-def main(argv: Sequence[str]) -> int:
-    """Runs the command within this process, and returns its exit status."""
-    with _divert_stderr() as stderr:
-        try:
-            with contextlib.redirect_stderr(stderr if _debugging() else io.StringIO()):
-                return _run(argv, stderr)
-        finally:
-            os.dup2(stderr.fileno(), 2)
-
-
-def _debugging() -> bool:
-    return bool(os.environ.get("ROLLSIFT_DEBUG"))
-
-
 def _divert_stderr() -> TextIO:
-    """Beam, its worker processes and gRPC each print every error. Returns the real stream."""
+    """Beam's worker processes and gRPC each print every error. Returns the real stream."""
     stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-    if not _debugging():
+    if not is_debugging():
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
     return stderr
 
 
-def _run(argv: Sequence[str], stderr: TextIO) -> int:
+def main(argv: Sequence[str], stderr: TextIO | None = None) -> int:
+    """Runs a command line within this process, and returns its exit status."""
+    stderr, began = stderr or sys.stderr, time.monotonic()
+
     def say(message: str) -> None:
         print(f"rollsift: {printable(redact(message))}", file=stderr)
 
-    began = time.monotonic()
     try:
         job = parse_job(argv)
-        with _terminate_as_interrupt():
-            with _without_collecting():
-                from rollsift.pipelines.launch import launch  # Beam takes a second to import
-
-            manifest = launch(job, stderr)
-        if manifest is None:
+        if not (manifest := execute(job, stderr).manifest):
             return 0
+        from rollsift.output.summary import summarise  # with Arrow, which --help does without
+
         with contextlib.suppress(BrokenPipeError):
             summary = summarise(manifest, redact(job.files.output), time.monotonic() - began)
             encoding = sys.stdout.encoding
@@ -91,7 +76,7 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
         if isinstance(error.__cause__, KeyboardInterrupt):  # and the job goes on elsewhere
             say(str(error))
             return _INTERRUPTED
-        if _debugging():
+        if is_debugging():
             traceback.print_exc(file=stderr)
         if isinstance(error, UserError | RunError | OSError):
             say(f"error: {error}")
@@ -102,25 +87,3 @@ def _run(argv: Sequence[str], stderr: TextIO) -> int:
     for warning in manifest["warnings"]:
         say(f"warning: {warning}")
     return 0
-
-
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Imports make many objects and no garbage."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
-
-
-@contextlib.contextmanager
-def _terminate_as_interrupt() -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -1,4 +1,4 @@
-"""Reads a job from the command line and from a --config file."""
+"""Reads a job from the command line."""
 
 import argparse
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from rollsift import __version__
 from rollsift.errors import UserError
-from rollsift.pipelines.config_file import read_config
-from rollsift.pipelines.job import PROMPTS, RUN, STAGES, Job, flags_of
+from rollsift.pipelines.arguments import ALIASES, Texts, job_of
+from rollsift.pipelines.job import PROMPTS, RUN, STAGES, Job, flags_by_name, flags_by_stage
 from rollsift.settings.flags import Flag, check
 
 _COMMANDS = {
@@ -18,7 +18,6 @@ _COMMANDS = {
     PROMPTS: ("--prompts SRC", "filter, sample and encode prompts alone"),
 }
 _BEAM = "Beam's own flags (--runner, --direct_num_workers, ...) go to Beam. Hyphens work too."
-_ENDS = {"top_k", "bottom_k"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,8 +47,8 @@ def _build_parser() -> argparse.ArgumentParser:
             "--config", metavar="FILE", help="these flags in YAML; the command line wins"
         )
         added = set()
-        for stage, flags in flags_of(command).items():
-            section = sub.add_argument_group(stage, STAGES[stage].__doc__)
+        for stage, flags in flags_by_stage(command).items():
+            section = sub.add_argument_group(stage, STAGES[stage].__doc__.partition("\n")[0])
             defaults = STAGES[stage]()
             for name, flag in flags.items():
                 if name not in added:  # several stages may share a flag
@@ -70,39 +69,12 @@ def _add_flag(section: Any, name: str, flag: Flag, default: Any) -> None:
 
 
 def parse_job(argv: Sequence[str]) -> Job:
-    every = {name: flag for flags in flags_of(RUN).values() for name, flag in flags.items()}
-    aliases = {flag.alias: name for name, flag in every.items() if flag.alias}
-    valued = {name for name, flag in every.items() if flag.metavar} | aliases.keys()
+    valued = {name for name, flag in flags_by_name(RUN).items() if flag.metavar} | ALIASES.keys()
     parsed, beam_flags = _build_parser().parse_known_args(_respell(argv, valued) or ["--help"])
-    given = vars(parsed)
-    command = given.pop("command")
+    command = vars(parsed).pop("command")
+    given = {name: Texts(v) if isinstance(v, list) else v for name, v in vars(parsed).items()}
     check(argv[0] == command, f"the command comes first: rollsift {command} [flags]")
-    stages = flags_of(command)
-    known = {name for flags in stages.values() for name in flags}
-
-    if "config" in given:
-        stored = {
-            aliases.get(name, name): v for name, v in read_config(given.pop("config")).items()
-        }
-        # --k and the two ends are one choice, which the command line makes whole.
-        replaced = _ENDS if "k" in given else {"k"} if _ENDS & given.keys() else set()
-        on_line = {flag.partition("=")[0][2:] for flag in beam_flags}
-        for name, values in stored.items():
-            if name in known and name not in replaced:
-                given.setdefault(name, values if every[name].collect else [",".join(values)])
-            elif name not in known | on_line:
-                beam_flags += [f"--{name}={value}" for value in values]
-    for flag in beam_flags:
-        name = flag.partition("=")[0][2:]
-        check(name not in every, f"--{name} is a flag of rollsift run, not of rollsift {command}")
-
-    settings = {
-        stage: kind(
-            **{n: _value(n, f, given[n]) for n, f in stages.get(stage, {}).items() if n in given}
-        )
-        for stage, kind in STAGES.items()
-    }
-    return Job(command, beam_flags, **settings)
+    return job_of(command, given | {"pipeline_options": beam_flags})
 
 
 def _respell(argv: Sequence[str], valued: set[str]) -> list[str]:
@@ -117,17 +89,3 @@ def _respell(argv: Sequence[str], valued: set[str]) -> list[str]:
         else:
             words.append(word)
     return words
-
-
-def _value(name: str, flag: Flag, texts: list[str]) -> Any:
-    if not flag.metavar:
-        check(texts[-1] in ("true", "false"), f"{name} is true or false, not {texts[-1]!r}")
-        return texts[-1] == "true"
-    values = []
-    for text in texts:
-        try:
-            values.append(flag.parse(text))
-        except ValueError as wanted:
-            shown = "" if flag.secret else f", not {text!r}"
-            raise UserError(f"--{name} takes {wanted}{shown}") from None
-    return flag.collect(values) if flag.collect else values[-1]

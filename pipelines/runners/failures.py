@@ -4,7 +4,7 @@ import re
 
 from rollsift.errors import RunError, UserError
 
-_OURS = re.compile(r".*rollsift\.errors\.(UserError|RunError): (.*?) \[while running", re.S)
+_OURS = re.compile(r".*Error: \[rollsift:(bad_input|run_failed)\] (.*?) \[while running", re.S)
 _PYTHON = re.compile(r'^  File ".*\n(?:[ \t].*\n|\n)*([\w.]+(?::.*)?)$', re.M)
 _JAVA = re.compile(r"^Caused by: (.*)", re.M)
 _FAILED = re.compile(r"(?:Pipeline \S+ failed in state|Dataflow pipeline failed. State:) (\w+)")
@@ -24,8 +24,8 @@ def explain(error: BaseException) -> BaseException:
     earlier = "".join(getattr(error, "__notes__", ()))
     text = f"{error}\n{earlier}"
     if ours := _OURS.match(text):
-        kind, message = ours.groups()
-        return (UserError if kind == "UserError" else RunError)(message)
+        code, message = ours.groups()
+        return (UserError if code == UserError.code else RunError)(message)
     if "Unable to fetch remote job server jar" in text:
         return UserError(
             f"{text.partition(chr(10))[0]}. Name a copy with --flink_job_server_jar; "

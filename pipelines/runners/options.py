@@ -1,9 +1,9 @@
 """Checks the flags that go to Beam, and chooses each runner's defaults."""
 
 import argparse
+import copy
 import difflib
-import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import grpc  # type: ignore[import-untyped]
@@ -23,10 +23,10 @@ from rollsift.errors import UserError
 from rollsift.machine import cores
 from rollsift.pipelines.runners import dataflow, flink
 from rollsift.redaction import redact
+from rollsift.settings.flags import check
 from rollsift.transforms.engine.cluster import DATAFLOW, FLINK, runner_name
+from rollsift.transforms.engine.workarounds import LOCAL_RUNNER, CachedOptions
 
-# DirectRunner first tries to download Prism. This is the same engine without that.
-LOCAL_RUNNER = "FnApiRunner"
 _LOCAL_NAMES = {"direct", "directrunner", "switchingdirectrunner", "fnapi", "fnapirunner"}
 _TIME_TO_ANSWER, _LONGER_THAN_ANY_JOB = 20, 100 * 24 * 3600
 # Beam learns of these only from the job server, when it submits the job.
@@ -36,38 +36,32 @@ _OF_FLINKS_JOB_SERVER = (
 )
 
 
-class _Options(PipelineOptions):
-    def view_as(self, cls: type) -> Any:
-        """Beam asks several times for each step, and would parse all the flags every time."""
-        views = self.__dict__.setdefault("_views", {})
-        if cls not in views or views[cls]._all_options is not self._all_options:
-            views[cls] = super().view_as(cls)
-        return views[cls]
-
-
-def beam_options(flags: list[str], our_flags: Collection[str]) -> PipelineOptions:
-    options = _Options(_checked(flags, our_flags))
+def beam_options(
+    flags: list[str], our_flags: Collection[str], values: Mapping[str, Any] | None = None
+) -> PipelineOptions:
+    """`values` are options by their names in Python."""
+    values = copy.deepcopy(dict(values or {}))  # Beam adds to the lists
+    options = CachedOptions(_checked(flags, our_flags, values), **values)
+    given = _named(flags, values)
     standard = options.view_as(StandardOptions)
     if (standard.runner or LOCAL_RUNNER).lower() in _LOCAL_NAMES:
         standard.runner = LOCAL_RUNNER
-        given = {flag.partition("=")[0] for flag in flags}
         direct = options.view_as(DirectOptions)
         if "--direct_num_workers" not in given:
             direct.direct_num_workers = cores()
         if "--direct_running_mode" not in given:
             # Arrow releases the GIL, and each further process would import Beam again.
             direct.direct_running_mode = "multi_threading"
-        # The workers talk to the runner over localhost, which a proxy cannot reach.
-        bypass = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy", "")
-        os.environ["no_grpc_proxy"] = f"{bypass},localhost".lstrip(",")
     return options
 
 
-def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collection[str]) -> None:
+def prepare_for_cluster(
+    options: PipelineOptions, flags: list[str], urls: Collection[str], values: Collection[str] = ()
+) -> None:
     """Names all that the runner lacks at once, before Beam is asked to do anything."""
     if is_local(options):
         return
-    given = {flag.partition("=")[0] for flag in flags}
+    given = _named(flags, values)
     runner, portable = runner_name(options), options.view_as(PortableOptions)
     lacks: list[str] = []
     if runner == DATAFLOW:
@@ -98,6 +92,10 @@ def prepare_for_cluster(options: PipelineOptions, flags: list[str], urls: Collec
         portable.job_server_timeout = _LONGER_THAN_ANY_JOB
 
 
+def _named(flags: list[str], values: Collection[str]) -> set[str]:
+    return {flag.partition("=")[0] for flag in flags} | {f"--{name}" for name in values}
+
+
 def _answers(endpoint: str) -> bool:
     if endpoint == "embed":
         return True
@@ -124,7 +122,7 @@ def is_local(options: PipelineOptions) -> bool:
     return options.view_as(StandardOptions).runner == LOCAL_RUNNER
 
 
-def _checked(flags: list[str], our_flags: Collection[str]) -> list[str]:
+def _checked(flags: list[str], our_flags: Collection[str], names: Collection[str]) -> list[str]:
     """Beam itself passes over a flag that it does not know, and exits on a bad value."""
     parser = _BeamArgumentParser(
         conflict_handler="resolve", allow_abbrev=False, exit_on_error=False
@@ -134,15 +132,18 @@ def _checked(flags: list[str], our_flags: Collection[str]) -> list[str]:
     for name in _OF_FLINKS_JOB_SERVER:
         parser.add_argument(name)
     actions = parser._option_string_actions
+    known = {action.dest for action in actions.values()}
+    for name in set(names) - known:
+        check(
+            name not in our_flags, f"{name} is an argument of its own, and none of pipeline_options"
+        )
+        raise UserError(f"Beam has no option {name}.{_suggest(name, known)}")
     checked = []
     for flag in flags:
         name, _, value = flag.partition("=")
         if name.startswith("--") and name not in actions:
-            known = [*(f"--{ours}" for ours in our_flags), *actions]
-            near = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
-            raise UserError(
-                f"there is no flag {name}." + "".join(f" Did you mean {n}?" for n in near)
-            )
+            spelled = [*(f"--{ours}" for ours in our_flags), *actions]
+            raise UserError(f"there is no flag {name}.{_suggest(name, spelled)}")
         # A --config file gives a switch as true or false.
         is_switch = name in actions and actions[name].nargs == 0
         if not (is_switch and value == "false"):
@@ -157,3 +158,9 @@ def _checked(flags: list[str], our_flags: Collection[str]) -> list[str]:
             "and a glob is put in quotes"
         )
     return checked
+
+
+def _suggest(name: str, known: Collection[str]) -> str:
+    return "".join(
+        f" Did you mean {near}?" for near in difflib.get_close_matches(name, known, 1, 0.5)
+    )

@@ -13,10 +13,11 @@ from rollsift.data.ledger import Sieve
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.schemas import as_text
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistic, Statistics
 
-QUALITY = "quality score"  # with the score's name: its histogram
-OUTSIDE = "outside a bound"  # with the name, the limit and whether it is the least: a count
+QUALITY = Statistic[dict[str, Histogram]]("quality scores", dict)
+# By the score's name, the limit, and whether that is the least.
+OUTSIDE = Statistic[dict[tuple[str, float, bool], int]]("rows outside a bound", dict)
 
 
 class Bound(NamedTuple):
@@ -29,7 +30,7 @@ class Bound(NamedTuple):
 
 def apply_bounds(
     sieve: Sieve, bounds: Sequence[Bound], moved: Mapping[fields.Path, fields.Path]
-) -> Tally:
+) -> Statistics:
     """`moved` says where the columns of the bounds are that have been renamed."""
     scores = {}
     for path in dict.fromkeys(bound.path for bound in bounds):
@@ -40,22 +41,21 @@ def apply_bounds(
             shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
             detail = pc.binary_join_element_wise(f"{'.'.join(path)} is '", shown, "'", "")
             sieve.reject(bad, Reason.BAD_SCORE, detail)
-    tally = Tally()
+    outside_each = {}
     for path, limit, is_least in bounds:
         outside = scores[path] < limit if is_least else scores[path] > limit
         detail = f"{'.'.join(path)} is {'below' if is_least else 'above'} {limit}"
         sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)
         count = np.count_nonzero(outside & np.isfinite(scores[path]))
-        tally.figures[OUTSIDE, _name(path), limit, is_least] = int(count)
+        outside_each[_name(path), limit, is_least] = int(count)
     if sieve.kind == Kind.PROMPT:
         # These are shown without a bound too, which helps to choose one.
         for name in ("clarity", "aesthetic"):
             found = fields.find_any(sieve.batch.schema, fields.USUAL_NAMES[name])
             if found and found not in scores:
                 scores[found] = as_floats(fields.follow(sieve.batch, found))
-    for path, values in scores.items():
-        tally.figures[QUALITY, _name(path)] = Histogram.of(values)
-    return tally
+    histograms = {_name(path): Histogram.of(values) for path, values in scores.items()}
+    return Statistics().add(OUTSIDE, outside_each).add(QUALITY, histograms)
 
 
 def _name(path: fields.Path) -> str:

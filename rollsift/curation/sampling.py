@@ -9,9 +9,10 @@ import pyarrow as pa
 from rollsift.data import columns, fields, keys
 from rollsift.data.ledger import REASON, Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
+from rollsift.data.sorting import order_by
 from rollsift.errors import RunError
 from rollsift.groups.grouping import group_keys
-from rollsift.settings.stages import GroupSettings
+from rollsift.settings.groups import GroupSettings
 
 _AT_ONCE = 4096
 _63_BITS = np.uint64(2**63 - 1)
@@ -31,11 +32,12 @@ def text_keys(batch: pa.RecordBatch) -> pa.Array:
 def drop_duplicates(batch: pa.RecordBatch, key: pa.Array) -> Outcome:
     """The batch must hold every prompt that has one of its keys."""
     codes, distinct = keys.codes_of(key)
-    position = batch[columns.POSITION].to_numpy()
-    first = np.full(len(distinct), 2**64 - 1, np.uint64)
-    np.minimum.at(first, codes, position)
+    rank = np.empty(batch.num_rows, np.int64)  # equal rows from a user's pipeline share a position
+    rank[order_by(batch[columns.POSITION].to_numpy())] = np.arange(batch.num_rows)
+    first = np.full(len(distinct), batch.num_rows)
+    np.minimum.at(first, codes, rank)
     sieve = Sieve(batch, Kind.PROMPT)
-    sieve.reject(position != first[codes], Reason.DUPLICATE_PROMPT)
+    sieve.reject(rank != first[codes], Reason.DUPLICATE_PROMPT)
     return sieve.outcome()
 
 

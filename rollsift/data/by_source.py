@@ -5,7 +5,7 @@ every batch that has them, so their figures are complete.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,19 @@ import pyarrow.compute as pc
 
 from rollsift.data.schemas import as_text
 
+V = TypeVar("V")
 _LONGEST_NAME = 300
 
 
 @dataclass(frozen=True)
-class BySource:
-    limit: int
-    figures: dict[str, Any]
+class BySource(Generic[V]):
+    """A figure for each of the first `limit` data sources."""
 
-    def __add__(self, other: "BySource") -> "BySource":
-        both = dict(self.figures)
+    limit: int
+    figures: dict[str, V]
+
+    def __add__(self, other: "BySource[V]") -> "BySource[V]":
+        both: dict[str, Any] = dict(self.figures)
         for name, figure in other.figures.items():
             both[name] = both[name] + figure if name in both else figure
         return BySource(self.limit, {name: both[name] for name in sorted(both)[: self.limit]})

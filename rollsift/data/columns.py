@@ -40,7 +40,7 @@ UNCLIPPED = WORKING + "unclipped_advantage"
 TRUNCATED = WORKING + "truncated"  # the prompt's ids are only a part of it
 DRAW_ORDER = WORKING + "draw_order"  # the order in which prompts are taken
 WRITE_ORDER = WORKING + "write_order"  # marks rows whose groups are no longer adjacent
-GROUP_DIGEST = WORKING + "group_digest"  # these three stand in for the text; see stand_ins.py
+GROUP_DIGEST = WORKING + "group_digest"  # these three stand in for the text; see text_digests.py
 PROMPT_DIGEST = WORKING + "prompt_digest"
 RESPONSE_BYTES = WORKING + "response_bytes"
 SORT_KEY = WORKING + "sort_key"
@@ -56,6 +56,7 @@ WEIGHT = b"rollsift:weight"  # marks a reward_NAME column
 CALLED = b"rollsift:called"  # marks the column of a reward that is a function
 RUN_SIZE = b"rollsift:run_size"  # on the group id: how many rollouts the run has read
 SAMPLED = b"rollsift:sampled"  # the values in the heads of the files, as JSON
+COPY_OF = b"rollsift:copy_of:"  # followed by a JSON path, on a field's working column
 OURS = b"rollsift:ours"  # added by a stage
 
 

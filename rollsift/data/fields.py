@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import json
 from collections.abc import Collection, Iterable
 
 import pyarrow as pa
@@ -74,6 +75,16 @@ def _original_name(field: pa.Field) -> str | None:
 def find_any(schema: pa.Schema, names: Iterable[str], taken: Collection[Path] = ()) -> Path | None:
     found = (find(schema, name) for name in names)
     return next((path for path in found if path and path not in taken), None)
+
+
+def copy_marks(paths: Iterable[Path]) -> dict[bytes, bytes]:
+    """Notes on a field's working column where its values came from."""
+    return {columns.COPY_OF + json.dumps(path).encode(): b"" for path in paths}
+
+
+def copied_from(field: pa.Field) -> list[Path]:
+    marks = (key for key in field.metadata or () if key.startswith(columns.COPY_OF))
+    return [tuple(json.loads(key.removeprefix(columns.COPY_OF))) for key in marks]
 
 
 def follow(batch: pa.RecordBatch, path: Path) -> pa.Array:

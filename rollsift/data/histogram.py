@@ -6,7 +6,7 @@ few distinct values stay exact, and an outlier costs one bin, not the resolution
 
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,10 @@ _MOST_BINS = 2048
 
 @dataclass(frozen=True, eq=False)
 class Histogram:
-    bins: np.ndarray
-    counts: np.ndarray
+    """Counts of floats, in bins that are in order."""
+
+    bins: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    counts: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     dropped_bits: int = 0
     min: float = np.inf
     max: float = -np.inf
@@ -28,7 +30,7 @@ class Histogram:
         values = np.sort(np.asarray(values, np.float64))
         values = values[values.searchsorted(-np.inf, "right") : values.searchsorted(np.inf)]
         if not len(values):
-            return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
+            return cls()
         values += 0.0  # -0.0 is 0.0
         bins = values.view(np.int64)
         bins = _flip(bins) if values[0] < 0 else bins
@@ -73,6 +75,10 @@ class Histogram:
             for end in (least, least + ((1 << self.dropped_bits) - 1))
         )
         return low, high
+
+    def as_json(self) -> dict[str, Any]:
+        low, high = self.ends() if self.total else (self.bins, self.bins)
+        return {"low": low.tolist(), "high": high.tolist(), "counts": self.counts.tolist()}
 
     def below(self, limits: np.ndarray) -> np.ndarray:
         """How many values are below each limit, taking them to be spread evenly in their bins."""

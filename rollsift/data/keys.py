@@ -80,6 +80,12 @@ def hashes_of(keys: pa.Array) -> np.ndarray:
     return np.fromiter(map(xxhash.xxh3_64_intdigest, _each(keys)), np.uint64, len(keys))
 
 
+def row_hashes(batch: pa.RecordBatch) -> np.ndarray:
+    """Of each row's values, whatever the order of the columns."""
+    named = sorted(zip(batch.schema.names, batch.columns, strict=True), key=lambda pair: pair[0])
+    return hashes_of(composite(batch.num_rows, named))
+
+
 def _each(keys: pa.Array) -> Iterator[bytes]:
     """A few at a time stay in the cache, and reuse their memory."""
     keys = keys.cast(_KEY).fill_null(_NULL)

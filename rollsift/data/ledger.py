@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns
+from rollsift.data.accounts import Accounts
 from rollsift.data.numeric import as_floats
-from rollsift.data.reasons import Kind, Reason
+from rollsift.data.reasons import Kind
 from rollsift.data.schemas import widen
 from rollsift.data.segments import Groups
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
 
 KIND, REASON, DETAIL, KEPT, SIZE = "kind", "reason", "detail", "kept", "size"
 
@@ -48,7 +49,8 @@ class Outcome:
     kept: pa.RecordBatch = None  # if there are only records to pass on
     rejected: list[pa.RecordBatch] = field(default_factory=list)
     groups: list[pa.RecordBatch] = field(default_factory=list)
-    tally: Tally = field(default_factory=Tally)
+    accounts: Accounts = field(default_factory=Accounts)
+    statistics: Statistics = field(default_factory=Statistics)
 
     def after(self, earlier: "Outcome") -> "Outcome":
         """This outcome, together with the records of the one whose kept rows it was made from."""
@@ -56,7 +58,8 @@ class Outcome:
             self.kept,
             earlier.rejected + self.rejected,
             earlier.groups + self.groups,
-            earlier.tally.add(self.tally),
+            earlier.accounts.merge(self.accounts),
+            earlier.statistics.merge(self.statistics),
         )
 
 
@@ -65,7 +68,7 @@ class Sieve:
 
     def __init__(self, batch: pa.RecordBatch, kind: Kind = Kind.ROLLOUT) -> None:
         self.batch, self.kind = batch, kind
-        self._reasons: list[Reason] = []
+        self._reasons: list[str] = []
         self._verdict = np.full(batch.num_rows, -1, np.int16)
         self._rejected: list[pa.RecordBatch] = []
 
@@ -73,9 +76,7 @@ class Sieve:
     def alive(self) -> np.ndarray:
         return self._verdict < 0
 
-    def reject(
-        self, mask: np.ndarray, reason: Reason, detail: str | pa.Array | None = None
-    ) -> None:
+    def reject(self, mask: np.ndarray, reason: str, detail: str | pa.Array | None = None) -> None:
         """A detail is one text for all the rows, or a text for each row of the batch."""
         rows = np.flatnonzero(mask & self.alive)
         if not len(rows):

@@ -13,14 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from rollsift.data import columns
+from rollsift.data import columns, keys
 
 _ROW_BITS = 36
 _ROW_MASK = np.uint64((1 << _ROW_BITS) - 1)
-_PROVISIONAL = 1 << 63
+_PROVISIONAL, _EXTERNAL = 1 << 63, 1 << 62
 
 
 class RangeCount(NamedTuple):
+    """How many records a range of a file held."""
+
     range: int  # counted over all the files of a source
     file: int
     rows: int
@@ -36,6 +38,8 @@ def file_and_row(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Numbering:
+    """Settles provisional positions, given the count of every range of a source."""
+
     def __init__(self, counts: Iterable[RangeCount]) -> None:
         bases: list[int] = []
         before: dict[int, int] = {}
@@ -66,10 +70,26 @@ class Numbering:
         return positions
 
 
-def with_positions(batch: pa.RecordBatch) -> pa.RecordBatch:
+def placed_as_a_whole(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Places a batch that no reader made, by its content, so that a retry places it the same."""
-    start = 1 << 62 | xxhash.xxh3_64_intdigest(batch.serialize()) >> 3
+    start = _EXTERNAL | xxhash.xxh3_64_intdigest(batch.serialize()) >> 3
     return placed(batch, np.uint64(start) + np.arange(batch.num_rows, dtype=np.uint64))
+
+
+def placed_one_by_one(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Places rows that met in this batch by chance, each by its own content."""
+    return placed(batch, np.uint64(_EXTERNAL) | keys.row_hashes(batch) >> np.uint64(3))
+
+
+def with_copies_numbered(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Equal rows that no reader made have one place. Once adjacent, their item parts them."""
+    position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
+    is_copy = (position[1:] == position[:-1]) & (item[1:] == item[:-1])
+    if not is_copy.any():
+        return batch
+    rows = np.arange(len(item), dtype=np.int32)
+    first = np.maximum.accumulate(np.where(np.append(False, is_copy), 0, rows))
+    return columns.replace(batch, columns.ITEM, pa.array(item + rows - first))
 
 
 def placed(batch: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:

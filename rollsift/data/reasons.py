@@ -1,14 +1,19 @@
 """The two kinds of row, and every reason for which one is not kept, in the order of the stages."""
 
+from collections.abc import Collection
 from enum import StrEnum
 
 
 class Kind(StrEnum):
+    """What a row is."""
+
     PROMPT = "prompt"
     ROLLOUT = "rollout"
 
 
 class Reason(StrEnum):
+    """Why one of our stages did not keep a row. A user's own reason is plain text."""
+
     stage: str
     meaning: str
 
@@ -42,3 +47,21 @@ class Reason(StrEnum):
 
 # There can be tens of millions of these, and nothing to say about any of them.
 ONLY_COUNTED = (Reason.NOT_NEEDED, Reason.NO_ROLLOUTS)
+
+
+_OURS = {reason.value: reason for reason in Reason}
+
+
+def is_ours(reason: str) -> bool:
+    return reason in _OURS
+
+
+def describe(reason: str) -> tuple[str, str]:
+    """Its stage, and what it means."""
+    ours = _OURS.get(reason)
+    return (ours.stage, ours.meaning) if ours else ("own", "dropped by a step of your own")
+
+
+def in_order(reasons: Collection[str]) -> list[str]:
+    """Ours as the stages come, and then a user's by name."""
+    return [r for r in _OURS if r in reasons] + sorted(r for r in reasons if r not in _OURS)

@@ -219,6 +219,37 @@ def map_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) 
     return pa.list_(items, getattr(kind, "list_size", -1))
 
 
+def storable(values: pa.Array) -> pa.Array:
+    """Parquet has no object without fields, so `{}` is written as that text."""
+    kind = map_leaves(values.type, lambda t: pa.string() if t == pa.struct([]) else t)
+    return widen(values, kind)
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The same values without dictionaries or views, at any depth."""
+    return map_leaves(kind, _plain)
+
+
+def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """To its `plain_type`."""
+    if array.type == kind:
+        return array
+    if is_list(kind):
+        return with_items(array, cast(array.flatten(), kind.value_type), kind)
+    if pa.types.is_struct(kind):
+        inner = list(map(cast, array.flatten(), (field.type for field in kind)))
+        return pa.StructArray.from_arrays(inner, fields=list(kind), mask=array.is_null())
+    return array.cast(kind)
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind
+
+
 def json_text(value: Any) -> str:
     return orjson.dumps(_canonical(value), default=repr, option=orjson.OPT_SORT_KEYS).decode()
 

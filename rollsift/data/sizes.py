@@ -5,8 +5,8 @@ MB = 1 << 20
 BLOCK = 15 * MB  # parsed at once; from LONGEST_QUOTED_ROW on, CSV would be parsed row by row
 RANGE = 60 * MB  # of a file, read by one worker
 SAMPLE = 1 * MB  # from the head of a file, to plan the run
-RUN = 64 * MB  # gathered before it is parked in a temporary file
-BUCKET = 40 * MB  # loaded from the temporary files at once
+SPILL_FILE = 64 * MB  # gathered before it is spilled
+BUCKET = 40 * MB  # loaded from the spill files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
 SHARD = 128 * MB  # of Arrow data in one output file
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from rollsift.curation.prompts import IDS
 from rollsift.generation.backend import Sample, Samples
-from rollsift.rewards.journal import Store
+from rollsift.storage.saved_work import SavedWork
 
 _KIND = "rollouts"
 _SCHEMA = pa.schema(
@@ -27,10 +27,13 @@ _SCHEMA = pa.schema(
 class Archive:
     """Holds only the positions in memory. Failures are not saved, and so are tried again."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: SavedWork) -> None:
         self._store = store
         self._positions: dict[str, np.ndarray] = {}
         self._lock = threading.Lock()
+
+    def close(self) -> None:
+        self._positions = {}
 
     def save(self, positions: np.ndarray, samples: Samples) -> None:
         rows = [

@@ -29,5 +29,9 @@ Samples = dict[tuple[int, int], Sample]  # by row, and place in the group
 
 
 class Backend(Protocol):
+    """A model or a server."""
+
+    def close(self) -> None: ...
+
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         """Gives every rollout once, as soon as it is made, and comes back at short intervals."""

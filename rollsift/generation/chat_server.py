@@ -30,6 +30,8 @@ def connect(settings: GenerateSettings) -> JsonServer:
 
 
 class ChatServer:
+    """A server, with a thread for each request that may run at once."""
+
     def __init__(self, settings: GenerateSettings) -> None:
         self._settings, self._server = settings, connect(settings)
         self._root = re.sub(r"(/chat)?(/completions)?/*$", "", self._server.path) or "/v1"
@@ -37,6 +39,9 @@ class ChatServer:
         self._model = {"model": model} if model else {}
         self._threads = ThreadPoolExecutor(settings.http_concurrency, "rollsift-generate")
         self._left_out = self._unanswered = 0
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
     def _only_model(self) -> str | None:
         try:

@@ -1,9 +1,9 @@
 """Turns batches of prompts into batches of groups."""
 
-import threading
 import time
 import uuid
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,26 +18,23 @@ from rollsift.generation.archive import Archive
 from rollsift.generation.backend import Backend, Request, Samples
 from rollsift.generation.rollouts import as_groups
 from rollsift.rewards import journal
-from rollsift.run_state import MONITOR
+from rollsift.run_state import RunState
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.storage.saved_work import SavedWork
 
 ACTIVITY = "sampling"
 # The first slices are small, so that a broken reward shows before much has been paid for.
 _FIRST_SLICE, _LARGEST_SLICE = 32, 1024
-_LOCK = threading.Lock()
-_BACKENDS: dict[str, Backend] = {}  # of the latest run in this process
-_ARCHIVES: dict[str, Archive] = {}
 
 
 class Generator:
-    """Raises if the generator cannot be used, as far as that shows without loading or asking it."""
+    """A model or a server. Raises if it cannot be used, as far as that shows without asking it."""
 
     def __init__(
         self,
         settings: GenerateSettings,
         group_size: int | None = None,
-        store: journal.Store | None = None,
     ) -> None:
         if not settings.generator:
             raise UserError("there is no --generator")
@@ -53,19 +50,23 @@ class Generator:
             check_model(settings.generator)
         if settings.policy_tokenizer:
             load_tokenizer(settings.policy_tokenizer)
-        self.settings, self._group_size, self._store = settings, group_size, store
+        self.settings, self._group_size = settings, group_size
         # A slice waits for its slowest request, so it holds several for each connection.
         self.first_slice = max(_FIRST_SLICE, 4 * settings.http_concurrency * settings.is_server)
-        self._run = uuid.uuid4().hex
+        self._id = uuid.uuid4().hex
 
-    def rollouts(self, prompts: pa.RecordBatch) -> Iterator[Outcome]:
+    def rollouts(
+        self, prompts: pa.RecordBatch, run: RunState, store: SavedWork | None = None
+    ) -> Iterator[Outcome]:
         """The prompts have settled positions, and keys that no other prompt of the run has."""
         _check_no_media(prompts)
         start, size = 0, self.first_slice
         while not start or start < prompts.num_rows:
             encoded = self.encoded(prompts[start : start + size])
             share = min(size, prompts.num_rows - start) / max(1, prompts.num_rows)
-            samples = self._samples(encoded.kept, share) if encoded.kept.num_rows else {}
+            samples = (
+                self._samples(encoded.kept, share, run, store) if encoded.kept.num_rows else {}
+            )
             yield as_groups(encoded.kept, samples, self.settings, self._group_size).after(encoded)
             start, size = start + size, max(size, min(2 * size, _LARGEST_SLICE))
 
@@ -76,20 +77,26 @@ class Generator:
         how = how or PromptSettings(tokenizer=self.settings.policy_tokenizer)
         return encode_prompts(prompts, how, not self.settings.raw_prompts)
 
-    def _samples(self, prompts: pa.RecordBatch, share: float) -> Samples:
-        positions, archive = prompts[columns.POSITION].to_numpy(), self._archive()
-        samples = archive.recall(positions) if archive else {}
+    def _samples(
+        self, prompts: pa.RecordBatch, share: float, run: RunState, store: SavedWork | None
+    ) -> Samples:
+        archive, samples = None, {}
+        if store:
+            archive = run.share((self._id, Archive), partial(Archive, store))
+            positions = store.keys_of(prompts)
+            samples = archive.recall(positions)
         step = share / (prompts.num_rows * self.settings.num_generations)
-        MONITOR.advance(ACTIVITY, step * len(samples))
+        run.advance(ACTIVITY, step * len(samples))
         requests = self._requests(prompts, samples)
+        backend = partial(run.share, (self._id, Backend), partial(self._start_backend, run))
         unsaved: Samples = {}
         saved_at = time.monotonic()
         try:
-            for made in self._backend().generate(requests) if requests else ():
+            for made in backend().generate(requests) if requests else ():
                 samples |= made
                 unsaved |= made
-                MONITOR.advance(ACTIVITY, step * len(made))
-                MONITOR.check()
+                run.advance(ACTIVITY, step * len(made))
+                run.check()
                 if archive and time.monotonic() - saved_at > journal.SECONDS_BETWEEN_SAVES / 4:
                     archive.save(positions, unsaved)
                     unsaved, saved_at = {}, time.monotonic()
@@ -114,20 +121,12 @@ class Generator:
                 requests.append(Request(row, prompts[row], tools[row], lacking))
         return requests
 
-    def _backend(self) -> Backend:
-        with _LOCK:
-            if self._run not in _BACKENDS:
-                _BACKENDS.clear()
-                if self.settings.is_server:
-                    _BACKENDS[self._run] = chat_server.ChatServer(self.settings)
-                else:
-                    from rollsift.generation.local_model import LocalModel
+    def _start_backend(self, run: RunState) -> Backend:
+        if self.settings.is_server:
+            return chat_server.ChatServer(self.settings)
+        from rollsift.generation.local_model import LocalModel
 
-                    _BACKENDS[self._run] = LocalModel(self.settings)
-            return _BACKENDS[self._run]
-
-    def _archive(self) -> Archive | None:
-        return _ARCHIVES.setdefault(self._run, Archive(self._store)) if self._store else None
+        return LocalModel(self.settings, run.check)
 
 
 def _check_no_media(prompts: pa.RecordBatch) -> None:

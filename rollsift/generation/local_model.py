@@ -1,7 +1,7 @@
 """Generates with a transformers model, in batches that fit in memory."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from rollsift.errors import UserError
 from rollsift.generation.backend import LENGTH, STOP, Request, Sample, Samples
 from rollsift.machine import choose_device
 from rollsift.rewards.models.caller import is_out_of_memory, load_weights
-from rollsift.run_state import MONITOR
 from rollsift.settings.prompts import GenerateSettings
 
 # The most rows, and the most tokens, in a first batch. Running out of memory halves them.
@@ -42,7 +41,9 @@ def check_model(name: str) -> None:
 
 
 class LocalModel:
-    def __init__(self, settings: GenerateSettings) -> None:
+    """A causal language model in this process. `check` raises when the run is being stopped."""
+
+    def __init__(self, settings: GenerateSettings, check: Callable[[], None]) -> None:
         assert settings.generator
         transformers.logging.disable_progress_bar()
         self._settings, self._device = settings, choose_device(settings.device)
@@ -58,7 +59,10 @@ class LocalModel:
         self._context = getattr(model.config.get_text_config(), "max_position_embeddings", None)
         self._vocabulary = model.get_input_embeddings().num_embeddings
         self._most_rows, self._most_tokens = _ROOM[self._device]
-        self._busy = threading.Lock()
+        self._busy, self._check = threading.Lock(), check
+
+    def close(self) -> None:
+        """Its memory goes with the object."""
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         rows = []
@@ -99,7 +103,7 @@ class LocalModel:
         ids, mask = torch.zeros(2, len(rows), width, dtype=torch.long)
         for index, row in enumerate(rows):
             ids[index, -len(row.ids) :], mask[index, -len(row.ids) :] = torch.tensor(row.ids), 1
-        chooser = _Chooser(rows, width, self._settings.temperature, self._device)
+        chooser = _Chooser(rows, width, self._settings.temperature, self._device, self._check)
         made = self._model.generate(
             input_ids=ids.to(self._device),
             attention_mask=mask.to(self._device),
@@ -120,13 +124,20 @@ class LocalModel:
 class _Chooser:
     """Samples each row by its own seed, so that a rollout does not depend on its batch."""
 
-    def __init__(self, rows: list[_Row], width: int, temperature: float, device: str) -> None:
+    def __init__(
+        self,
+        rows: list[_Row],
+        width: int,
+        temperature: float,
+        device: str,
+        check: Callable[[], None],
+    ) -> None:
         draws = [np.random.default_rng(row.seed).random(row.most_new, np.float32) for row in rows]
         self._draws = torch.tensor(np.stack(draws), device=device)
-        self._width, self._temperature = width, temperature
+        self._width, self._temperature, self._check = width, temperature, check
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        MONITOR.check()
+        self._check()
         if not self._temperature:
             return scores
         totals = torch.softmax(scores.float() / self._temperature, -1).cumsum(-1)

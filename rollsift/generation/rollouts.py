@@ -9,18 +9,19 @@ import pyarrow as pa
 from rollsift.curation.prompts import IDS
 from rollsift.curation.sampling import draw_order
 from rollsift.data import columns, fields
+from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
-from rollsift.data.tally import Count, Earliest, Tally
+from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.generation.backend import LENGTH, Samples
 from rollsift.groups.filtering import DEFAULT_METRIC
 from rollsift.groups.grouping import group_rollouts
 from rollsift.rewards.budget import BUDGET, LEAST_FAILURES
 from rollsift.rewards.inputs import ID_COLUMNS
+from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import GenerateSettings
-from rollsift.settings.stages import GroupSettings
 
 _ERROR = columns.WORKING + "error"
 _COLUMNS = {
@@ -35,9 +36,10 @@ _STALE = {
     *(columns.PROMPT_IDS, columns.PROMPT_LENGTH, "attention_mask", "response_mask"),
     *(*ID_COLUMNS, DEFAULT_METRIC),
 }
-_FIRST_FAILURE = "first failed generation"
-_CUT_OFF, _UNCOUNTED = "responses cut off", "responses without a length"
-_ALIKE = "groups of one text"
+_FIRST_FAILURE = Statistic("first failed generation", Earliest)
+_CUT_OFF = Statistic("responses cut off", int)
+_UNCOUNTED = Statistic("responses without a length", int)
+_ALIKE = Statistic("groups of one text", int)
 _MANY, _NEARLY_ALL = 0.1, 0.9
 
 
@@ -60,17 +62,17 @@ def as_groups(
         incomplete = np.bincount(groups.of_row, failed, len(groups)) > 0
         sieve.reject(incomplete[groups.of_row], Reason.WRONG_GROUP_SIZE, "a generation failed")
     outcome = sieve.outcome(groups)
-    tally = outcome.tally
-    tally.read[Kind.ROLLOUT] = batch.num_rows
-    tally.counts[Count.PROMPTS_JOINED] = prompts.num_rows
-    tally.figures[_CUT_OFF] = sum(sample.finish_reason == LENGTH for sample in ordered)
-    tally.figures[_UNCOUNTED] = sum(s.length is None and not s.error for s in ordered)
+    outcome.accounts.read[Kind.ROLLOUT] = batch.num_rows
+    outcome.accounts.prompts_joined = prompts.num_rows
+    statistics = outcome.statistics
+    statistics.add(_CUT_OFF, sum(sample.finish_reason == LENGTH for sample in ordered))
+    statistics.add(_UNCOUNTED, sum(s.length is None and not s.error for s in ordered))
     if settings.temperature and settings.num_generations > 1:
         texts = {(row, s.text) for (row, _), s in samples.items() if s.text is not None}
-        tally.figures[_ALIKE] = list(Counter(row for row, _ in texts).values()).count(1)
+        statistics.add(_ALIKE, list(Counter(row for row, _ in texts).values()).count(1))
     failures = batch.filter(failed).select([columns.POSITION, columns.ITEM, _ERROR]).to_pylist()
     if failures:
-        tally.earliest[_FIRST_FAILURE] = Earliest(1, [min(tuple(f.values()) for f in failures)])
+        statistics.add(_FIRST_FAILURE, Earliest(1, [min(tuple(f.values()) for f in failures)]))
     return outcome
 
 
@@ -92,31 +94,31 @@ def _earlier_scores(names: list[str]) -> list[str]:
     return [name for name in names[names.index(columns.REWARD) :] if name.startswith(ours)]
 
 
-def _failures(tally: Tally) -> tuple[int, str]:
-    failed = tally.rejected[Kind.ROLLOUT, Reason.GENERATION_FAILED]
-    first = tally.earliest[_FIRST_FAILURE].items[0][-1] if failed else ""
-    made = tally.read[Kind.ROLLOUT]
+def _failures(accounts: Accounts, statistics: Statistics) -> tuple[int, str]:
+    failed = accounts.rejected[Kind.ROLLOUT, Reason.GENERATION_FAILED]
+    first = statistics[_FIRST_FAILURE].items[0][-1] if failed else ""
+    made = accounts.read[Kind.ROLLOUT]
     return failed, f"{failed:,} of {made:,} rollouts could not be generated. The first: {first}"
 
 
-def check_generation(tally: Tally) -> None:
-    failed, what = _failures(tally)
-    made, rate = tally.read[Kind.ROLLOUT], min(tally.all_of(BUDGET), default=1)
+def check_generation(accounts: Accounts, statistics: Statistics) -> None:
+    failed, what = _failures(accounts, statistics)
+    made, rate = accounts.read[Kind.ROLLOUT], min(statistics[BUDGET], default=1)
     if failed > rate * made and failed >= min(LEAST_FAILURES, made):
         raise RunError(f"{what}\nThat is more than --max_failure_rate, which is {rate:g}")
 
 
-def generation_warnings(tally: Tally) -> Iterator[str]:
-    failed, what = _failures(tally)
+def generation_warnings(accounts: Accounts, statistics: Statistics) -> Iterator[str]:
+    failed, what = _failures(accounts, statistics)
     if failed:
         yield what
-    made = tally.read[Kind.ROLLOUT] - failed
-    if (cut := tally.figures.get(_CUT_OFF, 0)) > _MANY * made:
+    made = accounts.read[Kind.ROLLOUT] - failed
+    if (cut := statistics[_CUT_OFF]) > _MANY * made:
         yield f"{cut:,} of {made:,} responses were cut off. --max_new_tokens allows longer ones."
-    if count := tally.figures.get(_UNCOUNTED):
+    if count := statistics[_UNCOUNTED]:
         yield f"The server did not count the tokens of {count:,} responses. --tokenizer does."
-    prompts = tally.counts[Count.PROMPTS_JOINED]
-    if (alike := tally.figures.get(_ALIKE, 0)) > max(1, _NEARLY_ALL * prompts):
+    prompts = accounts.prompts_joined
+    if (alike := statistics[_ALIKE]) > max(1, _NEARLY_ALL * prompts):
         yield (
             f"In {alike:,} of {prompts:,} groups every response is the same text. Does the "
             "generator sample? Some servers do only if the model's generation_config says so."

@@ -1,25 +1,37 @@
 """DAPO's dynamic sampling: how many fresh prompts a round takes, and what came of each."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
-from rollsift.data.tally import Count, Tally
-from rollsift.groups.filtering import PLAINLY_ABSENT, check_metric_was_seen, filter_groups
-from rollsift.settings.stages import FilterSettings
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.groups.filtering import (
+    PLAINLY_ABSENT,
+    WITHOUT_METRIC,
+    check_metric_was_seen,
+    filter_groups,
+)
+from rollsift.settings.groups import FilterSettings
 
-ROUND, _DRAWN, _PASSED = "round", "drawn in a round", "passed in a round"
 _LARGEST_ROUND = 10  # times the target, so that a model that solves nothing has a bounded cost
 
 
 class Round(NamedTuple):
+    """What one round drew, and what came of it."""
+
     number: int
     prompts: int
     rollouts: int
     kept: int  # groups that passed the filters, also beyond the target
+
+
+ROUNDS = Statistic[set[Round]]("rounds", set)
+_DRAWN = Statistic[set[tuple[int, int, int]]]("a round's number, prompts and last place", set)
+_PASSED = Statistic[dict[int, int]]("groups that passed in each round", dict)
 
 
 def next_size(rounds: list[Round], target: int, is_last: bool) -> int:
@@ -33,30 +45,29 @@ def next_size(rounds: list[Round], target: int, is_last: bool) -> int:
 
 
 def note_draw(number: int, prompts: int, last: int) -> Outcome:
-    return Outcome(tally=Tally(facts={(_DRAWN, (number, prompts, last))}))
+    return Outcome(statistics=Statistics().add(_DRAWN, {(number, prompts, last)}))
 
 
 def count_passing(batch: pa.RecordBatch, settings: FilterSettings, number: int) -> Outcome:
     """Drops nothing: a std over the run, the exports and the report need every group."""
-    filtered = filter_groups(batch, settings)
-    tally = Tally(counts=filtered.tally.counts, facts=filtered.tally.facts)
-    tally.figures[_PASSED, number] = len(Groups(filtered.kept))
-    return Outcome(batch, tally=tally)
+    filtered = filter_groups(batch, replace(settings, target_groups=None))
+    passed = {number: len(Groups(filtered.kept))}
+    return Outcome(batch, statistics=filtered.statistics.add(_PASSED, passed))
 
 
-def check_metric(tally: Tally) -> None:
+def check_metric(statistics: Statistics) -> None:
     """With a mistyped metric no group passes, and every round would be paid for."""
-    if tally.counts[Count.GROUPS_WITHOUT_METRIC] >= PLAINLY_ABSENT:
-        check_metric_was_seen(tally)
+    if statistics[WITHOUT_METRIC] >= PLAINLY_ABSENT:
+        check_metric_was_seen(statistics)
 
 
-def rounds_so_far(tally: Tally, group_size: int) -> list[Round]:
+def rounds_so_far(statistics: Statistics, group_size: int) -> list[Round]:
     return [
-        Round(number, prompts, prompts * group_size, tally.figures.get((_PASSED, number), 0))
-        for number, prompts, _ in sorted(tally.all_of(_DRAWN))
+        Round(number, prompts, prompts * group_size, statistics[_PASSED].get(number, 0))
+        for number, prompts, _ in sorted(statistics[_DRAWN])
     ]
 
 
-def first_untried(tally: Tally) -> int:
+def first_untried(statistics: Statistics) -> int:
     """A place in the order of the draw."""
-    return max((last for _, _, last in tally.all_of(_DRAWN)), default=-1) + 1
+    return max((last for _, _, last in statistics[_DRAWN]), default=-1) + 1

@@ -1,6 +1,6 @@
 """Turns rewards into advantages."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,13 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.moments import Moments
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups, Stats
+from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
 from rollsift.settings.estimators import ESTIMATORS, Estimator
-from rollsift.settings.stages import AdvantageSettings
+from rollsift.settings.groups import AdvantageSettings
 
-RunMoments = Mapping[Hashable, Moments]
+RunMoments = dict[tuple[str, int], Moments]  # by the advantages' column, and a vector's position
+RUN_MOMENTS = Statistic[RunMoments]("rewards before normalising", dict)
 
 
 class Series(NamedTuple):
@@ -26,9 +28,6 @@ class Series(NamedTuple):
     cell: np.ndarray
     stats: Stats
     width: int = 1  # positions in a vector; cell % width is the position
-
-    def run_key(self, position: int) -> Hashable:
-        return "before normalising", self.column, position
 
 
 def needs_whole_run(settings: AdvantageSettings) -> bool:
@@ -41,7 +40,7 @@ def measure(batch: pa.RecordBatch, settings: AdvantageSettings) -> Outcome:
     for series in _all_series(batch, ESTIMATORS[settings.estimator]):
         for position in range(series.width):
             moments = series.stats.moments(slice(position, None, series.width))
-            outcome.tally.moments[series.run_key(position)] = moments
+            outcome.statistics.add(RUN_MOMENTS, {(series.column, position): moments})
     return outcome
 
 
@@ -54,7 +53,7 @@ def add_advantages(
         summed = estimator.decoupled and series.column == columns.ADVANTAGE
         std = None
         if run is not None and (summed or settings.global_std):
-            whole = (run.get(series.run_key(p), Moments()) for p in range(series.width))
+            whole = (run.get((series.column, p), Moments()) for p in range(series.width))
             std = np.array([moments.std(estimator.ddof) for moments in whole])
         values = estimate(series, estimator, std)
         written = np.clip(values, -limit, limit)
@@ -85,7 +84,9 @@ def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[Series]
     def series(column: str, values: np.ndarray) -> Series:
         return Series(column, values, groups.of_row, groups.stats(values))
 
-    total = as_floats(fields.require(batch, columns.REWARD, "the advantages"))
+    total = as_floats(
+        fields.require(batch, columns.REWARD, "the advantages, which ScoreRollouts adds")
+    )
     if not np.isfinite(total).all():
         raise UserError("every reward must be a finite number; ScoreRollouts rejects the others")
     weights = columns.reward_weights(batch.schema)

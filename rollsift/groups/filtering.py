@@ -8,12 +8,15 @@ from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
-from rollsift.data.tally import Count, Earliest, Tally
+from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.errors import UserError
-from rollsift.settings.stages import FilterSettings
+from rollsift.settings.groups import FilterSettings
 
 DEFAULT_METRIC = "metric_for_dapo"
-METRIC, PASSED = "filter metric", "groups that passed"
+METRIC = Statistic[set[str]]("filter metric", set)
+WITH_METRIC = Statistic("groups with a value of the metric", int)
+WITHOUT_METRIC = Statistic("groups without a value of the metric", int)
+PASSED = Statistic("first groups that passed", Earliest)  # up to --target_groups
 # So many groups without a single value mean a mistyped name, not a sparse metric.
 PLAINLY_ABSENT = 200
 
@@ -44,17 +47,16 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
         drop(~within, Reason.MEAN_OUT_OF_RANGE, f"the mean of {name} is above --max_mean")
 
     outcome = sieve.outcome(groups)
-    tally = outcome.tally
-    tally.facts.add((METRIC, name))
-    tally.counts[Count.GROUPS_WITH_METRIC] = int((stats.size > 0).sum())
-    tally.counts[Count.GROUPS_WITHOUT_METRIC] = int((stats.size == 0).sum())
+    statistics = outcome.statistics.add(METRIC, {name})
+    statistics.add(WITH_METRIC, int((stats.size > 0).sum()))
+    statistics.add(WITHOUT_METRIC, int((stats.size == 0).sum()))
     if len(groups) >= PLAINLY_ABSENT:
-        check_metric_was_seen(tally)
+        check_metric_was_seen(statistics)
     if settings.target_groups:
         passed = sieve.alive[groups.starts]
         places = zip(*(part[passed].tolist() for part in groups.firsts()), strict=True)
         limit = settings.target_groups
-        tally.earliest[PASSED] = Earliest(limit, sorted(places)[:limit])
+        statistics.add(PASSED, Earliest(limit, sorted(places)[:limit]))
     return outcome
 
 
@@ -90,24 +92,16 @@ def metric_of(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]
     return name, metric
 
 
-def check_metric_was_seen(tally: Tally) -> None:
-    if tally.counts[Count.GROUPS_WITHOUT_METRIC] and not tally.counts[Count.GROUPS_WITH_METRIC]:
+def check_metric_was_seen(statistics: Statistics) -> None:
+    if statistics[WITHOUT_METRIC] and not statistics[WITH_METRIC]:
         raise UserError(
-            f"no rollout has a number for the filter's metric, {tally.all_of(METRIC)[0]!r}. "
+            f"no rollout has a number for the filter's metric, {min(statistics[METRIC])!r}. "
             "--filter_metric takes a reward's name, an entry that a reward returns, or a column"
         )
 
 
-def last_within_target(tally: Tally) -> tuple[int, ...]:
-    passed = tally.earliest.get(PASSED)
-    return passed.items[-1] if passed and passed.items else (0, 0)
-
-
-def target_of(tally: Tally) -> int:
-    return tally.earliest[PASSED].limit if PASSED in tally.earliest else 0
-
-
-def drop_over_target(batch: pa.RecordBatch, last: tuple[int, ...]) -> Outcome:
+def drop_over_target(batch: pa.RecordBatch, passed: Earliest) -> Outcome:
+    last = passed.items[-1] if passed.items else (0, 0)
     groups = Groups(batch)
     position, item = groups.firsts()
     over = (position > last[0]) | ((position == last[0]) & (item > last[1]))

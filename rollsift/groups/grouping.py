@@ -9,8 +9,11 @@ from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
 from rollsift.data.sorting import order_by
-from rollsift.data.tally import Count
-from rollsift.settings.stages import GroupSettings
+from rollsift.data.statistics import Statistic
+from rollsift.settings.groups import GroupSettings
+
+IDS_WITH_SEVERAL_TEXTS = Statistic("prompt ids with several texts", int)
+GROUPS_WITH_SEVERAL_GOLDS = Statistic("groups with several golds", int)
 
 
 def prompts_of(batch: pa.RecordBatch) -> pa.Array:
@@ -49,7 +52,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     codes, distinct = keys.codes_of(group_keys(batch, settings))
     position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
     order = order_by(codes, position, item)
-    batch = columns.without(batch, columns.GROUP_DIGEST).take(order)
+    batch = positions.with_copies_numbered(columns.without(batch, columns.GROUP_DIGEST).take(order))
     # Where no stage reads the text, none reads these ids either, and the writer makes them anew.
     unread = columns.PROMPT_DIGEST in batch.schema.names
     ids = pa.nulls(batch.num_rows) if unread else positions.rollout_ids(batch)
@@ -69,11 +72,11 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
         detail = pc.binary_join_element_wise("its size is", pa.array(sizes).cast(pa.string()), " ")
         sieve.reject(sizes != settings.group_size, Reason.WRONG_GROUP_SIZE, detail)
     outcome = sieve.outcome(groups)
-    counts = outcome.tally.counts
     if columns.PROMPT_ID in batch.schema.names and not settings.group_by:
-        counts[Count.IDS_WITH_SEVERAL_TEXTS] = _count_varied(prompts_of(batch), groups)
+        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(prompts_of(batch), groups))
     if columns.GROUND_TRUTH in batch.schema.names:
-        counts[Count.GROUPS_WITH_SEVERAL_GOLDS] = _count_varied(batch[columns.GROUND_TRUTH], groups)
+        golds = batch[columns.GROUND_TRUTH]
+        outcome.statistics.add(GROUPS_WITH_SEVERAL_GOLDS, _count_varied(golds, groups))
     return outcome
 
 

@@ -7,7 +7,6 @@ import pyarrow.compute as pc
 from rollsift.data import arrow_types, columns, fields, keys, schemas
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
-from rollsift.data.tally import Count
 from rollsift.errors import UserError
 from rollsift.groups.grouping import prompts_of
 
@@ -16,6 +15,8 @@ def joins_by_id(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
     """Decides between the prompt id and the text, and refuses sides that have neither in common."""
     if columns.PROMPT_ID in prompts.names and columns.PROMPT_ID in rollouts.names:
         return True
+    if columns.PROMPT not in prompts.names:
+        raise UserError(f"the prompts have {fields.no_column(prompts, columns.PROMPT, 'the join')}")
     if columns.PROMPT not in rollouts.names:
         raise UserError(
             "the rollouts have no prompt, and the prompts no id, so there is nothing to join on. "
@@ -36,7 +37,9 @@ def joins_by_id(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
 
 def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
     if by_id:
-        return keys.key_of(batch[columns.PROMPT_ID])
+        return keys.key_of(columns.optional(batch, columns.PROMPT_ID))
+    if columns.PROMPT not in batch.schema.names:  # `joins_by_id` has the words for that
+        return keys.key_of(pa.nulls(batch.num_rows))
     prompts = prompts_of(batch)
     return keys.key_of(
         pc.utf8_trim_whitespace(prompts) if arrow_types.is_text(prompts.type) else prompts
@@ -66,7 +69,7 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
 
     outcome = sieve.outcome().after(prompt_sieve.outcome())
     outcome.kept = _with_prompt_columns(outcome.kept, prompts.take(match[match >= 0]), by_id)
-    outcome.tally.counts[Count.PROMPTS_JOINED] = int(prompt_sieve.alive.sum())
+    outcome.accounts.prompts_joined = int(prompt_sieve.alive.sum())
     return outcome
 
 

@@ -8,30 +8,33 @@ from rollsift.data.ledger import Outcome, Sieve, group_rows
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
+from rollsift.data.statistics import Statistic
 from rollsift.machine import choose_device
-from rollsift.settings.stages import SelectSettings
+from rollsift.settings.groups import SelectSettings
 
-DEVICE = "device"
+DEVICES_USED = Statistic[set[str]]("devices", set)
 
 
 def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
     groups = Groups(batch)
     ranked_by = columns.UNCLIPPED if columns.UNCLIPPED in batch.schema.names else columns.ADVANTAGE
-    advantage = as_floats(fields.require(batch, ranked_by, "the selection"))
+    advantage = as_floats(
+        fields.require(batch, ranked_by, "the selection, which ComputeAdvantages adds")
+    )
     if settings.ends is None:
         return Outcome(batch)
     sieve = Sieve(batch)
-    facts = set()
+    devices = set()
     if batch.num_rows:
         device = choose_device(settings.device)
         ties = tie_breakers(batch, settings.seed)
         chosen = choose(groups, advantage, ties, settings.ends, device)
         sieve.reject(~chosen, Reason.NOT_SELECTED)
-        facts.add((DEVICE, device))
+        devices.add(device)
     outcome = sieve.outcome()
     before = group_rows(batch, groups).to_struct_array().take(groups.of_row[sieve.alive])
     outcome.kept = columns.put(outcome.kept, columns.GROUP_ROW, before)
-    outcome.tally.facts = facts
+    outcome.statistics.add(DEVICES_USED, devices)
     return outcome
 
 

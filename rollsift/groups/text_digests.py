@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 from rollsift.data import arrow_types, columns, fields, keys
 from rollsift.data.ledger import Outcome
 from rollsift.groups.grouping import group_keys
-from rollsift.settings.stages import GroupSettings
+from rollsift.settings.groups import GroupSettings
 
 TEXTS = (columns.PROMPT, columns.RESPONSE)
 

@@ -6,24 +6,28 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rollsift.errors import RunError, UserError
-from rollsift.settings.output import EXPORTS
+from rollsift.registry import EXPORTS
 from rollsift.storage.manifest_file import MANIFEST, read_manifest
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.saved_work import SavedWork
+from rollsift.storage.saved_work import TEMPORARY, SavedWork
 
-REPORT = "report.html"
+REPORT, STATISTICS = "report.html", "statistics.json"
 DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
-_EXPORT, _TEMPORARY = "export", "_tmp"
+_EXPORT = "export"
 _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
 _OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
 _OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
-_OUR_REPORT, _REPORT_HEAD = b'<meta name="generator" content="rollsift">', 500
+_OUR_MARKS = {
+    REPORT: b'<meta name="generator" content="rollsift">',
+    STATISTICS: b'{"generator": "rollsift"',
+}
+_HEAD = 500  # bytes, in which the mark is
 
 
 def export_part(name: str) -> str:
@@ -39,10 +43,12 @@ def shard_path(part: str, number: int, extension: str) -> str:
 
 
 class OutputFolder:
+    """A run's output, and the folder in it where this attempt works."""
+
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.root = StoragePath.of(url)
-        self.work = self.root / _TEMPORARY / f"rollsift-{uuid.uuid4().hex}"
-        self.saved = self.root / _TEMPORARY / "rollsift-saved"
+        self.work = self.root / TEMPORARY / f"rollsift-{uuid.uuid4().hex}"
+        self.saved = SavedWork.in_output(self.root)
 
     def check_writable(self, overwrite: bool) -> None:
         if self.root.is_local:
@@ -53,7 +59,7 @@ class OutputFolder:
                 raise UserError(f"the output {self.root} cannot be a folder: {nearest} is a file")
             if not os.access(nearest, os.W_OK | os.X_OK):
                 raise UserError(f"the output {self.root} cannot be written: no access to {nearest}")
-        self._check_folders(*PARTS, _TEMPORARY)
+        self._check_folders(*PARTS, TEMPORARY)
         if not (self.root / MANIFEST).exists():
             return
         if read_manifest(self.root) is None:
@@ -75,14 +81,14 @@ class OutputFolder:
             if folder.exists() and not folder.is_folder():
                 raise UserError(f"{folder} is a file, where the output needs a folder")
 
-    def may_write_report(self) -> bool:
-        """Not over a file that rollsift did not write."""
-        report = self.root / REPORT
+    def may_write(self, name: str) -> bool:
+        """The report or the statistics, which never replace a file that rollsift did not write."""
+        report = self.root / name
         if report.is_folder() or (report.is_local and os.path.islink(report.path)):
             return False
         try:
             with report.open() as file:
-                return _OUR_REPORT in file.read(_REPORT_HEAD)
+                return _OUR_MARKS[name] in file.read(_HEAD)
         except FileNotFoundError:
             return True
         except PermissionError:
@@ -90,7 +96,7 @@ class OutputFolder:
 
     def check_not_a_source(self, sources: Iterable[StoragePath]) -> None:
         root = self.root.identity
-        inside = tuple(f"{root}/{name}/" for name in (*PARTS, _EXPORT, _TEMPORARY))
+        inside = tuple(f"{root}/{name}/" for name in (*PARTS, _EXPORT, TEMPORARY))
         for source in sources:
             if source.identity == root or source.identity.startswith(inside):
                 raise UserError(
@@ -98,8 +104,11 @@ class OutputFolder:
                     "Choose another --output"
                 )
 
-    def commit(self, paths: list[str], manifest: dict[str, Any], report: str) -> None:
-        """Swaps the staged files in. A cluster may repeat this from any point."""
+    def commit(self, paths: list[str], manifest: dict[str, Any], pages: Mapping[str, str]) -> None:
+        """Swaps the staged files in. A cluster may repeat this from any point.
+
+        `pages` are the report and the statistics, by their names.
+        """
         self.root.fs.invalidate_cache()  # an earlier try may have run on another worker
         staged = [path for path in paths if (self.work / path).exists()]
         text = json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n"
@@ -113,9 +122,9 @@ class OutputFolder:
         # A try that got as far as the manifest is not undone: someone may be reading the run.
         if staged or not final.exists():
             self._stage(MANIFEST, text)
-            if self.may_write_report():
-                self._stage(REPORT, report.encode(errors="replace"))
-                staged.append(REPORT)
+            for name in filter(self.may_write, pages):
+                self._stage(name, pages[name].encode(errors="replace"))
+                staged.append(name)
             if final.exists():
                 final.remove()
             self._remove_shards(spared=set(paths))
@@ -134,16 +143,25 @@ class OutputFolder:
                     old.remove()
 
     def finish(self) -> None:
-        SavedWork(self.saved).discard()
+        self.saved.discard()
         self.clean_up()
 
     def work_of_others(self) -> list[StoragePath]:
-        found = (self.root / _TEMPORARY).children()
+        found = (self.root / TEMPORARY).children()
         return [w for w in found if _OUR_WORK.fullmatch(w.name) and w.name != self.work.name]
 
     def clean_up(self, also_root: bool = False) -> None:
         """Removes this run's temporary files, and those of runs that were killed."""
-        for work in (*self.work_of_others(), self.work):
+        self._remove([*self.work_of_others(), self.work], (*_WITH_SHARDS, _EXPORT), also_root)
+
+    def withdraw(self, also_root: bool) -> None:
+        """Removes only what this attempt made, because another may be at work here."""
+        self._remove([self.work] if self.work.exists() else [], (), also_root)
+
+    def _remove(
+        self, temporary: list[StoragePath], if_empty: Iterable[str], also_root: bool
+    ) -> None:
+        for work in temporary:
             try:
                 work.remove()
             except OSError as error:
@@ -152,7 +170,7 @@ class OutputFolder:
                 if not isinstance(error, FileNotFoundError) and error.errno != errno.ENOTEMPTY:
                     raise
         if self.root.is_local:
-            folders = [self.root / name for name in (_TEMPORARY, *_WITH_SHARDS, _EXPORT)]
+            folders = [self.root / name for name in (TEMPORARY, *if_empty)]
             for folder in folders + [self.root] * also_root:
                 with contextlib.suppress(OSError):  # it is not there, or not empty
                     os.rmdir(folder.path)

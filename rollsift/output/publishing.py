@@ -4,37 +4,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, entries, ledger, numeric, positions, schemas
+from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
 from rollsift.data.sorting import order_by
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistic, Statistics
 
 SOURCE_FILE = "source_file"
-_RULED_OUT = "a type that a CSV column does not have"
+_RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column lacks", set)
 
 
 def is_grouped(schema: pa.Schema) -> bool:
     return columns.is_ours(schema, columns.GROUP_ID)
 
 
-def survey_types(batch: pa.RecordBatch) -> Tally:
-    tally = Tally()
+def survey_types(batch: pa.RecordBatch) -> Statistics:
+    statistics = Statistics()
     for field in batch.schema:
         if _is_untyped(field):
             ruled_out = numeric.types_ruled_out(batch[field.name])
-            tally.facts |= {(_RULED_OUT, (field.name, kind)) for kind in ruled_out}
-    return tally
+            statistics.add(_RULED_OUT, {(field.name, kind) for kind in ruled_out})
+    return statistics
 
 
 class Publisher:
     """Holds what only the whole run can tell: the rows' numbers, and the types of CSV columns."""
 
-    def __init__(self, tally: Tally) -> None:
-        self.kind = tally.kind_written()
-        self._numbering = {kind: tally.numbering(kind) for kind in Kind}
-        self._paths = {
-            kind: [f.path for f in sorted(tally.inputs) if f.kind == kind] for kind in Kind
-        }
-        self._ruled_out = tally.all_of(_RULED_OUT)
+    def __init__(self, accounts: Accounts, statistics: Statistics) -> None:
+        self.kind = accounts.kind_written()
+        self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
+        self._paths = {kind: accounts.paths(kind) for kind in Kind}
+        self._ruled_out = statistics[_RULED_OUT]
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for index, field in enumerate(batch.schema):
@@ -54,7 +53,7 @@ class Publisher:
             )
             ids = [columns.ROLLOUT_ID, *([columns.GROUP_ID] if is_grouped(batch.schema) else [])]
         names = ids + [name for name in columns.visible(batch.schema) if name not in ids]
-        return pa.RecordBatch.from_arrays([storable(batch[name]) for name in names], names)
+        return pa.RecordBatch.from_arrays([schemas.storable(batch[name]) for name in names], names)
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         present = [Kind(name) for name in pc.unique(batch[ledger.KIND]).to_pylist()]
@@ -91,12 +90,6 @@ class Publisher:
 
     def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch.select(columns.visible(batch.schema))
-
-
-def storable(values: pa.Array) -> pa.Array:
-    """Parquet has no object without fields, so `{}` is written as that text."""
-    kind = schemas.map_leaves(values.type, lambda t: pa.string() if t == pa.struct([]) else t)
-    return schemas.widen(values, kind)
 
 
 def _is_untyped(field: pa.Field) -> bool:

@@ -1,6 +1,7 @@
-"""Lays the parked rows out in output files, and writes them."""
+"""Lays the spilled rows out in output files, and writes them."""
 
 import base64
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, NamedTuple
 
@@ -12,27 +13,30 @@ import pyarrow.parquet as pq
 
 from rollsift.curation.sampling import draw_order
 from rollsift.data import arrow_types, columns, ledger, schemas, sizes
+from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.moments import Moments
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import ONLY_COUNTED
 from rollsift.data.segments import Groups
-from rollsift.data.tally import Count, Tally
+from rollsift.data.statistics import Statistic
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.folder import DATA, GROUPS, REJECTS, export_part, shard_path
 from rollsift.output.publishing import SOURCE_FILE, Publisher, is_grouped, survey_types
-from rollsift.run_state import MONITOR
-from rollsift.settings.stages import WriteSettings
+from rollsift.run_state import RunState
+from rollsift.settings.output import WriteSettings
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spill import Span, Spilled, cut
+from rollsift.storage.spill import Span, Spilled, SpillIndex, cut
 
-WRITTEN, KEPT_ADVANTAGE = "written", "kept advantage"
+KEPT_ADVANTAGE = Statistic("advantages of the kept rows", Moments)
 _FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, SOURCE_FILE)
 _GROUP_AND_ROW = (columns.FIRST_POSITION, columns.FIRST_ITEM, columns.POSITION, columns.ITEM)
 Publish = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 class Shard(NamedTuple):
+    """An output file, and where its rows wait."""
+
     path: str
     spans: list[Span]
     publish: Publish
@@ -41,11 +45,11 @@ class Shard(NamedTuple):
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
     if is_scattered(batch.schema):  # and was surveyed before that
         return Outcome(batch)
-    outcome = Outcome(columns.without(batch, columns.GROUP_ROW), tally=survey_types(batch))
+    outcome = Outcome(columns.without(batch, columns.GROUP_ROW), statistics=survey_types(batch))
     if is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
         advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))
-        outcome.tally.moments[KEPT_ADVANTAGE] = Moments.of(advantages[np.isfinite(advantages)])
+        outcome.statistics.add(KEPT_ADVANTAGE, Moments.of(advantages[np.isfinite(advantages)]))
     return outcome
 
 
@@ -57,15 +61,15 @@ def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
     """A batch of the ledger has one kind and one reason."""
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
     outcome = Outcome(batch if listed and reason not in ONLY_COUNTED else None)
-    outcome.tally.rejected[kind, reason] = batch.num_rows
+    outcome.accounts.rejected[kind, reason] = batch.num_rows
     return outcome
 
 
 def survey_groups(batch: pa.RecordBatch) -> Outcome:
     outcome = Outcome(batch)
     size, count = np.unique(batch[ledger.SIZE].to_numpy(), return_counts=True)
-    outcome.tally.group_sizes.update(dict(zip(size.tolist(), count.tolist(), strict=True)))
-    outcome.tally.counts[Count.GROUPS_KEPT] = pc.sum(batch[ledger.KEPT], min_count=0).as_py()
+    outcome.accounts.group_sizes.update(dict(zip(size.tolist(), count.tolist(), strict=True)))
+    outcome.accounts.groups_kept = pc.sum(batch[ledger.KEPT], min_count=0).as_py()
     return outcome
 
 
@@ -83,53 +87,51 @@ def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
 
 
 def plan_shards(
-    tally: Tally, settings: WriteSettings, exports: Mapping[str, Publish]
+    index: SpillIndex, publisher: Publisher, settings: WriteSettings, exports: Mapping[str, Publish]
 ) -> list[Shard]:
-    """Each export's rows are parked in the lane of its name."""
-    publisher = Publisher(tally)
-    data = Spilled(tally, DATA)
+    """Each export's rows are in the stream of its name."""
+    data = Spilled(index, DATA)
     parts: list[tuple[str, Spilled, Publish]] = [
         (DATA, data, publisher.data),
-        (REJECTS, Spilled(tally, REJECTS, ledger.LEDGER), publisher.rejects),
+        (REJECTS, Spilled(index, REJECTS, ledger.LEDGER), publisher.rejects),
     ]
     if is_grouped(data.schema):
-        parts.append((GROUPS, Spilled(tally, GROUPS, ledger.GROUPS), publisher.groups))
-    parts += [(export_part(name), Spilled(tally, name), how) for name, how in exports.items()]
+        parts.append((GROUPS, Spilled(index, GROUPS, ledger.GROUPS), publisher.groups))
+    parts += [(export_part(name), Spilled(index, name), how) for name, how in exports.items()]
     shards = []
-    for part, parked, publish in parts:
-        count = max(1, -(-parked.bytes // sizes.SHARD))
+    for part, spilled, publish in parts:
+        count = max(1, -(-spilled.bytes // sizes.SHARD))
         extension = "parquet"
         if part == DATA:
             count, extension = settings.num_shards or count, settings.output_format
-        each = max(1, -(-parked.bytes // (count * sizes.BUCKET)))
-        spans = [parked.span(*keys) for keys in cut([parked], count * each)]
+        each = max(1, -(-spilled.bytes // (count * sizes.BUCKET)))
+        spans = [spilled.span(*keys) for keys in cut([spilled], count * each)]
         for number in range(count):
             path = shard_path(part, number, extension)
             shards.append(Shard(path, spans[number * each : (number + 1) * each], publish))
-    MONITOR.expect("writing", sum(len(shard.spans) for shard in shards))
     return shards
 
 
-def write_shard(shard: Shard, folder: StoragePath) -> Outcome:
+def write_shard(shard: Shard, folder: StoragePath, run: RunState) -> Outcome:
     rows = 0
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows
         for span in shard.spans:
-            MONITOR.check()
+            run.check()
             then_by = _GROUP_AND_ROW if is_scattered(span.schema) else [columns.FIRST_ITEM]
             batch = shard.publish(span.load_sorted(then_by))
             rows += batch.num_rows
             yield batch
-            MONITOR.advance("writing", 1)
+            run.advance("writing", 1)
 
     with (folder / shard.path).create() as file:
         _WRITERS[shard.path.rpartition(".")[2]](file, batches())
-    return Outcome(tally=Tally(facts={(WRITTEN, (shard.path, rows))}))
+    return Outcome(accounts=Accounts(written=Counter({shard.path: rows})))
 
 
-def files_written(tally: Tally, part: str) -> list[dict[str, Any]]:
-    written = sorted(tally.all_of(WRITTEN))
+def files_written(accounts: Accounts, part: str) -> list[dict[str, Any]]:
+    written = sorted(accounts.written.items())
     return [{"path": path, "rows": rows} for path, rows in written if path.startswith(f"{part}/")]
 
 

@@ -1,22 +1,17 @@
 """The funnel that ends a run, made from its manifest."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
-from rollsift.data.reasons import Reason
+from rollsift.data.reasons import Reason, describe
+from rollsift.redaction import printable
+from rollsift.report.markup import count, duration
+from rollsift.storage.manifest_file import Manifest
 
-Manifest = dict[str, Any]
 _MOST_SOURCES = 12
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def printable(text: str) -> str:
-    """Users' text must not move the cursor or recolour the terminal."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
-
-
-def summarise(manifest: Manifest, output: str, seconds: float) -> str:
+def summarise(manifest: Manifest, output: str, seconds: float | None = None) -> str:
     lines = list(_samples(manifest))
     for kind in ("prompt", "rollout"):
         lines += _funnel(manifest, kind)
@@ -25,10 +20,6 @@ def summarise(manifest: Manifest, output: str, seconds: float) -> str:
         lines += _figures(manifest)
     lines += _written(manifest, output.rstrip("/"), seconds)
     return printable("\n".join(lines))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _samples(manifest: Manifest) -> Iterator[str]:
@@ -44,11 +35,14 @@ def _samples(manifest: Manifest) -> Iterator[str]:
 def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
     files = [file for file in manifest["inputs"] if file["kind"] == kind]
     generated = kind == "rollout" and manifest["config"].get("generator")
-    if not files and not generated:
-        return
     account = manifest[f"{kind}s"]
+    if not (files or generated or account["read"]):
+        return
     width = len(f"{account['read']:,}") + 3
-    origin = "generated" if generated else f"from {_count(len(files), 'file')}"
+    origin = f"from {count(len(files), 'file')}" if files else "from the pipeline"
+    if files and files[0]["path"].startswith("<"):  # as in <DataFrame of rollouts>
+        origin = f"from the {files[0]['path'][1:].partition(' ')[0]}"
+    origin = "generated" if generated else origin
     yield f"{kind.capitalize()}s, {origin}"
     taken = manifest["fields"][f"{kind}s"].items()
     if taken:
@@ -56,16 +50,16 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
     if kind == "rollout" and manifest["split_columns"]:
         yield "  split with the responses: " + ", ".join(manifest["split_columns"])
     yield f"{account['read']:>{width},}  read"
-    for name, count in account["rejected"].items():
-        reason = Reason(name)
-        yield f"{-count:>{width},}  {reason.stage:6}  {name:18}  {reason.meaning}"
+    for name, lost in account["rejected"].items():
+        stage, meaning = describe(name)
+        yield f"{-lost:>{width},}  {stage:6}  {name:18}  {meaning}"
     yield f"{account['kept']:>{width},}  kept"
     yield ""
 
 
 def _round(about: dict[str, int]) -> str:
-    made = f"{_count(about['prompts'], 'prompt')}, {_count(about['rollouts'], 'rollout')}"
-    return f"Round {about['number']:<4} {made}, {_count(about['kept'], 'group')} passed"
+    made = f"{count(about['prompts'], 'prompt')}, {count(about['rollouts'], 'rollout')}"
+    return f"Round {about['number']:<4} {made}, {count(about['kept'], 'group')} passed"
 
 
 def _figures(manifest: Manifest) -> Iterator[str]:
@@ -79,13 +73,15 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         name if len(manifest["rewards"]) == 1 else f"{about['weight']:g} x {name}"
         for name, about in manifest["rewards"].items()
     ]
-    yield f"Reward     {' + '.join(parts)}: mean {reward['mean']:.4g}, std {reward['std']:.4g}"
+    if parts:
+        yield f"Reward     {' + '.join(parts)}: mean {reward['mean']:.4g}, std {reward['std']:.4g}"
     for name, about in manifest["rewards"].items():
         if about["seconds"] or about["by_data_source"] or len(manifest["rewards"]) > 1:
             yield from _one_reward(name, about)
     if manifest["rollouts"]["kept"]:
         mean = round(manifest["advantage"]["kept_mean"], 2) + 0.0
-        line = f"Advantage  {manifest['config']['estimator']}: mean {mean:.2f} over the kept rows"
+        estimator = manifest["config"].get("estimator", "as given")
+        line = f"Advantage  {estimator}: mean {mean:.2f} over the kept rows"
         cut = Reason.NOT_SELECTED in manifest["rollouts"]["rejected"]
         yield line + (" (0 with --k all)" if cut else "")
         yield f"Device     {manifest['device']}"
@@ -96,7 +92,7 @@ def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
     mean = (
         "no score" if about["mean"] is None else f"mean {about['mean']:.4g} of {about['scored']:,}"
     )
-    failures = ", ".join(f"{count:,} {reason}" for reason, count in about["failures"].items())
+    failures = ", ".join(f"{n:,} {reason}" for reason, n in about["failures"].items())
     yield f"  {name}: {mean}; {failures or 'no failures'}"
     sources = sorted(about["by_data_source"].items(), key=lambda item: -item[1]["scored"])
     for source, figures in sources[:_MOST_SOURCES]:
@@ -104,33 +100,28 @@ def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
     if len(sources) > _MOST_SOURCES:
         yield f"    and {len(sources) - _MOST_SOURCES:,} more data sources in the manifest"
     if time := about["seconds"]:
-        slowest = (f"{r['rollout_id']} ({_duration(r['seconds'])})" for r in time["slowest"][:3])
-        typical = f"median {_duration(time['median'])}, 99th percentile {_duration(time['p99'])}"
+        slowest = (f"{r['rollout_id']} ({duration(r['seconds'])})" for r in time["slowest"][:3])
+        typical = f"median {duration(time['median'])}, 99th percentile {duration(time['p99'])}"
         yield f"    time: {typical}; slowest {', '.join(slowest)}"
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
-
-
-def _written(manifest: Manifest, output: str, seconds: float) -> Iterator[str]:
-    yield f"Wrote {output} in {seconds:.1f} s"
+def _written(manifest: Manifest, output: str, seconds: float | None) -> Iterator[str]:
+    yield f"Wrote {output}" + ("" if seconds is None else f" in {seconds:.1f} s")
     parts = [(manifest[key], "") for key in ("shards", "reject_files", "group_files")]
     parts += [(about["files"], _choice(about)) for about in manifest["exports"].values()]
     folders = {files[0]["path"].rpartition("/")[0] + "/": (files, n) for files, n in parts if files}
     width = max(9, *(len(folder) + 1 for folder in folders))
     for folder, (files, note) in folders.items():
         rows = sum(file["rows"] for file in files)
-        yield f"  {folder:{width}} {_count(rows, 'row')} in {_count(len(files), 'file')}{note}"
-    if manifest["report"]:
-        yield f"  {manifest['report']}"
+        yield f"  {folder:{width}} {count(rows, 'row')} in {count(len(files), 'file')}{note}"
+    yield from (f"  {manifest[key]}" for key in ("report", "statistics") if manifest.get(key))
     yield "  manifest.json"
 
 
 def _choice(export: dict[str, Any]) -> str:
     headings = {"labels": "labels", "left_out": f"{export['unit']} left out"}
     return "".join(
-        f"; {heading}: " + ", ".join(f"{count:,} {name}" for name, count in export[key].items())
+        f"; {heading}: " + ", ".join(f"{n:,} {name}" for name, n in export[key].items())
         for key, heading in headings.items()
         if export.get(key)
     )

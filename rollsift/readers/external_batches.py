@@ -1,31 +1,167 @@
-"""Takes in batches that come from a user's own transforms."""
+"""Takes in rows that come from a user's own transforms."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, fields
+from rollsift.data import columns, fields, keys, positions, schemas, sizes
 from rollsift.data.ledger import Outcome
-from rollsift.data.positions import with_positions
 from rollsift.data.reasons import Kind
+from rollsift.data.sorting import order_by
+from rollsift.errors import UserError
+from rollsift.readers import frames
+from rollsift.readers.layout import find_layout, holds_several
+from rollsift.readers.shaping import shape
+from rollsift.settings.flags import check
+from rollsift.settings.read import ReadSettings
+
+_ROWS_AT_ONCE = 1024
+_NEEDED = (columns.POSITION, columns.ITEM)
+
+
+class Intake:
+    """Makes batches of a PCollection's dicts, `beam.Row`s, Arrow tables and record batches.
+
+    `given` names the columns that stand for those of the stages before. Without any, the rows are
+    a source, and their fields are found as a file's are.
+    """
+
+    def __init__(
+        self, kind: Kind | None, given: Collection[str], whole_groups: bool = False
+    ) -> None:
+        """`whole_groups` says that no later step will bring a group's rows together."""
+        self._kind, self._given, self._whole_groups = kind, given, whole_groups
+        self._rows: list[dict[str, Any]] = []
+
+    def add(self, element: Any) -> Iterator[Outcome]:
+        if isinstance(element, pa.RecordBatch):
+            yield take_in(element, self._kind, self._given)
+        elif self._whole_groups:
+            raise UserError(
+                "on a cluster, dicts, beam.Row and tables are put into their groups in a folder "
+                "that every worker reaches. Give this transform a temp_dir"
+            )
+        elif isinstance(element, pa.Table):
+            for batch in batches_of(element):
+                yield from self._taken(positions.placed_as_a_whole(_plain(batch)), batch)
+        else:
+            check(
+                isinstance(row := frames.plain(element), dict),
+                "rollsift's transforms take dicts, beam.Row, Arrow tables and record batches, "
+                f"and not {type(element).__name__}: {element!r:.80}",
+            )
+            self._rows.append(row)
+            if len(self._rows) == _ROWS_AT_ONCE:
+                yield from self.flush()
+
+    def flush(self) -> Iterator[Outcome]:
+        if self._rows:
+            batch, self._rows = frames.batch_of(self._rows), []
+            yield from self._taken(positions.placed_one_by_one(batch), batch)
+
+    def close(self) -> None:
+        pass
+
+    def _taken(self, placed: pa.RecordBatch, original: pa.RecordBatch) -> Iterator[Outcome]:
+        if self._given or not self._kind:
+            yield take_in(_marked(placed, self._given), self._kind, self._given)
+            return
+        layout = find_layout("the PCollection", original.schema, self._kind, ReadSettings(), True)
+        check(
+            columns.RESPONSE not in layout.paths
+            or not holds_several(fields.follow(placed, layout.paths[columns.RESPONSE]).type),
+            "a row of the PCollection holds a list of responses. Give a row for each response, "
+            "or give the rows or their files to ReadRollouts",
+        )
+        yield from shape(placed, layout)
+
+
+def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
+    rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+    return [columns.one_batch(table[at : at + rows]) for at in range(0, max(1, len(table)), rows)]
+
+
+def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
+    arrays = [schemas.cast(values, schemas.plain_type(values.type)) for values in batch.columns]
+    return pa.RecordBatch.from_arrays(arrays, batch.schema.names)
 
 
 def take_in(batch: pa.RecordBatch, kind: Kind | None, given: Collection[str]) -> Outcome:
-    """`given` names the columns that stand for those of the stages before."""
-    if not isinstance(batch, pa.RecordBatch):
-        raise TypeError(f"rollsift's transforms take pyarrow.RecordBatch, not {type(batch)}")
+    """Opens the account of a batch whose columns have the data model's names."""
     if columns.POSITION not in batch.schema.names:
-        ours = {columns.OURS: b""}
-        schema = pa.schema(f.with_metadata(ours) if f.name in given else f for f in batch.schema)
-        batch = with_positions(pa.RecordBatch.from_arrays(batch.columns, schema=schema))
-        for name, working in fields.CARRIED.items():
-            if path := fields.find_any(batch.schema, fields.USUAL_NAMES[name]):
-                batch = columns.put(batch, working, fields.follow(batch, path))
-    if kind is None:
-        is_rollout = columns.RESPONSE in batch.schema.names or columns.is_ours(
-            batch.schema, columns.GROUP_ID
-        )
-        kind = Kind.ROLLOUT if is_rollout else Kind.PROMPT
+        batch = _marked(batch, given, place=True)
     outcome = Outcome(batch)
-    outcome.tally.read[kind] = batch.num_rows
+    outcome.accounts.read[kind or kind_of(batch)] = batch.num_rows
     return outcome
+
+
+def _marked(batch: pa.RecordBatch, given: Collection[str], place: bool = False) -> pa.RecordBatch:
+    ours = {columns.OURS: b""}
+    schema = pa.schema(f.with_metadata(ours) if f.name in given else f for f in batch.schema)
+    batch = pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+    return _with_fields(positions.placed_as_a_whole(batch) if place else batch, None)
+
+
+def kind_of(batch: pa.RecordBatch) -> Kind:
+    grouped = columns.is_ours(batch.schema, columns.GROUP_ID)
+    return Kind.ROLLOUT if grouped or columns.RESPONSE in batch.schema.names else Kind.PROMPT
+
+
+def with_groups_adjacent(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The batch must hold every row of its groups, if it has any."""
+    batch = batch.take(order_by(*(batch[name].to_numpy() for name in _NEEDED)))
+    if columns.is_ours(batch.schema, columns.GROUP_ID):
+        codes = keys.codes_of(keys.key_of(batch[columns.GROUP_ID]))[0]
+        batch = batch.take(np.argsort(codes, kind="stable"))
+    return positions.with_copies_numbered(batch)
+
+
+def take_back(element: Any, before: pa.Schema | None) -> Outcome:
+    """A batch that a user's step has had. `before` are its columns until then, where known."""
+    check(
+        isinstance(element, pa.RecordBatch | pa.Table),
+        f"the step before with_kept gave a {type(element).__name__}. It is given Arrow record "
+        "batches, and returns each with its columns added, as by batch.append_column",
+    )
+    batch = columns.one_batch(element) if isinstance(element, pa.Table) else element
+    names = batch.schema.names
+    working = [name for name in before.names if name.startswith(columns.WORKING)] if before else []
+    if lost := [name for name in (*_NEEDED, *working) if name not in names]:
+        raise UserError(
+            f"the step before with_kept dropped the column {lost[0]}. Pass on every column whose "
+            f"name starts with {columns.WORKING}"
+        )
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise UserError(
+            f"the step before with_kept added a second column {twice[0]!r}. "
+            "batch.set_column replaces one"
+        )
+    for field in before or ():  # pandas, for one, drops the marks and changes the types of text
+        if field.name in names and not batch.schema.field(field.name).metadata:
+            index, values = names.index(field.name), batch[field.name]
+            if values.type == pa.large_string() and field.type == pa.string():
+                values = values.cast(field.type)
+            batch = batch.set_column(index, field.with_type(values.type), values)
+    check(
+        columns.GROUP_SIZE not in names or columns.is_ours(batch.schema, columns.GROUP_ID),
+        "the step before with_kept dropped group_id, or the metadata of the columns. Add columns "
+        "to the batch itself, as by batch.append_column",
+    )
+    return Outcome(_with_fields(batch, before))
+
+
+def _with_fields(batch: pa.RecordBatch, before: pa.Schema | None) -> pa.RecordBatch:
+    """Brings the fields' working columns up to date with the columns that the user sees."""
+    new = pa.schema(f for f in batch.schema if not before or f.name not in before.names)
+    for name, working in fields.CARRIED.items():
+        known = working in batch.schema.names
+        paths = fields.copied_from(batch.schema.field(working)) if known else []
+        added = fields.find_any(new, fields.USUAL_NAMES[name]) if before or not known else None
+        if path := (paths[0] if len(paths) == 1 else None) if known else added:
+            values = schemas.coalesce(
+                [fields.follow(batch, path), columns.optional(batch, working)]
+            )
+            batch = columns.put(batch, working, values, fields.copy_marks([path]))
+    return batch

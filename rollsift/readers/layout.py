@@ -14,7 +14,7 @@ from rollsift.data.fields import USUAL_NAMES, Path
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.readers import batch_results
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
 _SCORES = ("clarity", "aesthetic")
 _SHARED_BY_A_JOIN = (PROMPT, *fields.CARRIED)
@@ -22,6 +22,9 @@ _SHARED_BY_A_JOIN = (PROMPT, *fields.CARRIED)
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a file has each field, and how its records become rows."""
+
+    origin: str  # the file, as messages name it
     kind: Kind
     joined: bool  # with files of the other kind, which may hold some of the fields
     paths: dict[str, Path]
@@ -31,6 +34,7 @@ class Layout:
     pad: int | None
     split: tuple[str, ...] = ()  # lists that hold one item for each response
     batch_results: bool = False  # the responses are the choices in the object at their path
+    strips_prompts: bool = False
     spelling: Mapping[str, str] = field(default_factory=dict)  # of columns, by earlier files
 
 
@@ -74,7 +78,7 @@ def find_layout(
     bounds = tuple(_bounds(file, schema, paths, settings)) if bounded else ()
     in_use = {n: p for n, p in paths.items() if n not in _SCORES or p in (b.path for b in bounds)}
     pad = settings.pad_token_id
-    return Layout(kind, joined, in_use, bounds, last_turn, absent, pad, batch_results=results)
+    return Layout(file, kind, joined, in_use, bounds, last_turn, absent, pad, batch_results=results)
 
 
 def _flagged(

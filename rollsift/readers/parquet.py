@@ -9,17 +9,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollsift.data import arrow_types, schemas, sizes
+from rollsift.data import schemas, sizes
 from rollsift.errors import UserError
 from rollsift.readers.reader import Block, Reader
 from rollsift.readers.sources import SourceFile
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
 _FIRST_ROWS = 32
 _MOST_ROWS = 1 << 16
 
 
 class ParquetReader(Reader):
+    """A range is some row groups."""
+
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         super().__init__(file, settings)
         self._cuts = [0, 0]
@@ -33,7 +35,7 @@ class ParquetReader(Reader):
                     raise UserError(
                         f"in {file}, {field.name!r} is nested more than {sizes.DEEPEST} deep"
                     )
-            types = [schemas.map_leaves(kind, _plain) for kind in stored.types]
+            types = map(schemas.plain_type, stored.types)
             self.schema = pa.schema(zip(self.distinct_names(stored.names), types, strict=True))
             # The footer's sizes are of encoded data, in which a repeated prompt takes no room.
             groups = range(parquet.num_row_groups)
@@ -75,7 +77,7 @@ class ParquetReader(Reader):
         return min(most, max(1, block_bytes // max(self._row_bytes, stored)))
 
     def _as_planned(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        arrays = list(map(_cast, batch.columns, self.schema.types))
+        arrays = list(map(schemas.cast, batch.columns, self.schema.types))
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
     @contextlib.contextmanager
@@ -112,26 +114,6 @@ def _faults(batch: pa.RecordBatch, start: int = 0) -> dict[int, str]:
     return {}
 
 
-def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    if array.type == kind:
-        return array
-    if arrow_types.is_list(kind):
-        return arrow_types.with_items(array, _cast(array.flatten(), kind.value_type), kind)
-    if pa.types.is_struct(kind):
-        inner = list(map(_cast, array.flatten(), (field.type for field in kind)))
-        return pa.StructArray.from_arrays(inner, fields=list(kind), mask=array.is_null())
-    return array.cast(kind)
-
-
 def _depth(kind: pa.DataType) -> int:
     inner = (_depth(kind.field(index).type) for index in range(kind.num_fields))
     return 1 + max(inner, default=0) if pa.types.is_nested(kind) else 0
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """The same values without dictionaries or views."""
-    if pa.types.is_dictionary(kind):
-        return _plain(kind.value_type)
-    if pa.types.is_string_view(kind):
-        return pa.string()
-    return pa.binary() if pa.types.is_binary_view(kind) else kind

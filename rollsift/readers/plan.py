@@ -1,4 +1,4 @@
-"""Looks at the head of every file before the run, and then reads the files range by range."""
+"""Looks at the head of every file of a source before the run, and cuts the files into ranges."""
 
 import dataclasses
 import json
@@ -10,36 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, positions, schemas, sizes
+from rollsift.data import arrow_types, columns, fields, schemas, sizes
+from rollsift.data.accounts import InputFile
 from rollsift.data.columns import PROMPT, RESPONSE
-from rollsift.data.ledger import DETAIL, REASON, Outcome, Sieve
+from rollsift.data.ledger import Outcome
 from rollsift.data.numeric import as_floats
-from rollsift.data.reasons import Kind, Reason
-from rollsift.data.tally import Earliest, InputFile, Tally
+from rollsift.data.reasons import Kind
+from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
 from rollsift.readers import batch_results
-from rollsift.readers.csv.reader import CsvReader
-from rollsift.readers.jsonl.reader import JsonLinesReader
 from rollsift.readers.layout import Layout, find_layout, parallel_lists
-from rollsift.readers.parquet import ParquetReader
+from rollsift.readers.ranges import WARNINGS, FileRange, placed_in
 from rollsift.readers.reader import Reader
 from rollsift.readers.shaping import shape
-from rollsift.readers.sources import Source, SourceFile, list_files
-from rollsift.readers.txt import TxtReader
+from rollsift.readers.sources import SourceFile, reader_for
 from rollsift.redaction import redact
-from rollsift.run_state import MONITOR
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
-READERS: dict[str, type[Reader]] = {
-    ".csv": CsvReader,
-    ".tsv": CsvReader,
-    ".json": JsonLinesReader,
-    ".jsonl": JsonLinesReader,
-    ".parquet": ParquetReader,
-    ".txt": TxtReader,
-}
-MALFORMED, SPLIT = "first malformed row", "split with the responses"
-RANGES, WARNING = "ranges planned", "warning"
+SPLIT = Statistic[set[str]]("columns split with the responses", set)
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
@@ -47,17 +35,6 @@ _MOST_DATA_SOURCES = 100
 _SEVERAL = ("responses", "completions", "generations", "response_ids", "prompt_ids")
 _LIST_AS_TEXT, _CHAT_AS_TEXT = r"(?s)^\[.*\]$", r"""^\[\{["'](role|content)["']:"""
 _AS_WRITTEN = (PROMPT, RESPONSE, *fields.CARRIED)
-
-
-class FileRange(NamedTuple):
-    number: int
-    rank: int  # of its file
-    reader: Reader
-    layout: Layout
-    schema: pa.Schema  # of the whole source
-    start: int
-    end: int
-    bytes: int  # roughly, to show progress
 
 
 class _Head(NamedTuple):
@@ -72,11 +49,12 @@ class _Head(NamedTuple):
 
 
 class SourcePlan:
-    """Raises for whatever is wrong with a source and can be seen from the heads of its files."""
+    """A source's files, schema and ranges. Raises for whatever the files' heads show is wrong."""
 
-    def __init__(self, source: Source, kind: Kind, settings: ReadSettings, joined: bool) -> None:
-        self.kind = kind
-        self.files = list_files(source, kind)
+    def __init__(
+        self, files: list[SourceFile], kind: Kind, settings: ReadSettings, joined: bool
+    ) -> None:
+        self.files, self.kind, self.settings = files, kind, settings
         size = sizes.SAMPLE * _FULL_SAMPLES // max(_FULL_SAMPLES, len(self.files))
         size = max(size, min(sizes.SAMPLE, _SMALLEST_SAMPLE))
 
@@ -91,7 +69,7 @@ class SourcePlan:
         self._split = sorted(lists - _unequal_lists(heads))
         spellings: dict[str, str] = {}
         layouts = [_settle(head, self._split, spellings) for head in heads]
-        self._warnings = _warnings(heads)
+        self.warnings = _warnings(heads)
         self.schema = _common_schema(heads, layouts, kind)
         # By how many bytes the prompt and the response outweigh the rest of a row.
         self.surplus_of_text = sum(head.surplus_of_text for head in heads) // max(1, len(heads))
@@ -121,20 +99,21 @@ class SourcePlan:
 
     def opening(self) -> Outcome:
         """No rows, but the schema and the facts that must reach the output even if none does."""
-        tally = Tally()
-        tally.read[self.kind] = 0
-        tally.inputs = {InputFile(self.kind, i, str(f), f.size) for i, f in enumerate(self.files)}
-        tally.facts = {(SPLIT, name) for name in self._split}
-        tally.facts |= {(WARNING, text) for text in self._warnings}
-        tally.facts.add((RANGES, (self.kind, len(self.ranges))))
-        return Outcome(columns.empty_batch(self.schema), tally=tally)
+        outcome, kind = Outcome(columns.empty_batch(self.schema)), self.kind
+        outcome.accounts.read[kind] = 0
+        outcome.accounts.ranges_planned[kind] = len(self.ranges)
+        outcome.accounts.inputs = {
+            InputFile(kind, n, str(f), f.size) for n, f in enumerate(self.files)
+        }
+        outcome.statistics.add(SPLIT, set(self._split)).add(WARNINGS, set(self.warnings))
+        return outcome
 
 
 def _look_at(
     rank: int, file: SourceFile, size: int, kind: Kind, settings: ReadSettings, joined: bool
 ) -> _Head | None:
     try:
-        reader = READERS[file.format](file, settings)
+        reader = reader_for(file.format)(file, settings)
         sample = reader.sample(size)
         if not sample.num_rows and not sample.num_columns:
             return None
@@ -145,7 +124,7 @@ def _look_at(
         layout = find_layout(str(file), sample.schema, kind, settings, joined)
         main = [path for name, path in layout.paths.items() if name in (PROMPT, RESPONSE)]
         if layout.batch_results:
-            reader = READERS[file.format](file, settings)
+            reader = reader_for(file.format)(file, settings)
             reader.hold_containers(batch_results.CHOICES, batch_results.OBJECTS)
             sample = reader.sample(size)
         elif records := reader.hold_shapes(main, size):
@@ -219,7 +198,9 @@ def _settle(head: _Head, split: list[str], spellings: dict[str, str]) -> Layout:
     }
     known = {field.name for field in head.sample.schema if field.type != pa.null()}
     names = tuple(name for name in split if name in head.parallel or name not in known)
-    layout = dataclasses.replace(head.layout, split=names, spelling=spelling)
+    layout = dataclasses.replace(
+        head.layout, split=names, spelling=spelling, strips_prompts=head.reader.strips_prompts
+    )
     head.reader.hold_text([layout.paths[name] for name in _AS_WRITTEN if name in layout.paths])
     paths = [*layout.paths.values(), *(bound.path for bound in layout.bounds)]
     head.reader.hold_containers(
@@ -232,14 +213,14 @@ def _settle(head: _Head, split: list[str], spellings: dict[str, str]) -> Layout:
 def _common_schema(heads: list[_Head], layouts: list[Layout], kind: Kind) -> pa.Schema:
     if not heads:
         names = (PROMPT, RESPONSE) if kind == Kind.ROLLOUT else (PROMPT,)
-        return _placed(
+        return placed_in(
             columns.empty_batch(pa.schema((n, pa.null()) for n in names)), 0, np.zeros(0)
         ).schema
     shaped = []
     holds: dict[str, tuple[str, SourceFile]] = {}
     for head, layout in zip(heads, layouts, strict=True):
-        placed = _placed(head.sample, 0, np.arange(head.sample.num_rows))
-        schema = next(shape(placed, layout, head.reader)).kept.schema
+        placed = placed_in(head.sample, 0, np.arange(head.sample.num_rows))
+        schema = next(shape(placed, layout)).kept.schema
         shaped.append(schema)
         for name in {PROMPT, RESPONSE} & layout.paths.keys():
             found = arrow_types.describe(schema.field(name).type)
@@ -273,47 +254,3 @@ def _with_what_the_heads_show(schema: pa.Schema, heads: list[_Head]) -> pa.Schem
 
 def _unequal_lists(heads: list[_Head]) -> set[str]:
     return {name for head in heads for name, same in head.parallel.items() if not same}
-
-
-def _placed(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:
-    return positions.placed(batch, positions.provisional(range_number, rows))
-
-
-def read_range(part: FileRange) -> Iterator[Outcome]:
-    kind, before = part.layout.kind, 0
-    for block in part.reader.read(part.start, part.end, sizes.BLOCK):
-        if block.warnings:
-            yield Outcome(tally=Tally(facts={(WARNING, text) for text in block.warnings}))
-        if block.malformed:
-            yield _note_first_malformed(_reject_malformed(block.malformed, part, before), kind)
-        placed = _placed(block.batch, part.number, before + 1 + block.good_indexes())
-        before += block.records
-        for outcome in shape(placed, part.layout, part.reader) if placed.num_rows else ():
-            schema = schemas.extend(part.schema, outcome.kept.schema)
-            outcome.kept = schemas.conform(outcome.kept, schema)
-            yield _note_first_malformed(outcome, kind)
-    MONITOR.advance("reading", part.bytes)
-    yield Outcome(
-        tally=Tally(ranges={(kind, positions.RangeCount(part.number, part.rank, before))})
-    )
-
-
-def _reject_malformed(malformed: dict[int, str], part: FileRange, before: int) -> Outcome:
-    details = pa.array(malformed.values(), pa.string())
-    rows = before + 1 + np.array(list(malformed))
-    batch = _placed(pa.record_batch({"detail": details}), part.number, rows)
-    sieve = Sieve(
-        columns.put(batch, columns.ITEM, pa.nulls(len(rows), pa.int32())), part.layout.kind
-    )
-    sieve.reject(sieve.alive, Reason.MALFORMED_ROW, details)
-    tally = Tally()
-    tally.read[part.layout.kind] = len(rows)
-    return Outcome(rejected=sieve.outcome().rejected, tally=tally)
-
-
-def _note_first_malformed(outcome: Outcome, kind: Kind) -> Outcome:
-    for rejected in outcome.rejected:
-        if rejected[REASON][0].as_py() == Reason.MALFORMED_ROW:
-            first = (rejected[columns.POSITION][0].as_py(), rejected[DETAIL][0].as_py())
-            outcome.tally.earliest[MALFORMED, kind] = Earliest(1, [first])
-    return outcome

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,9 +10,10 @@ import pyarrow as pa
 from rollsift.data import schemas
 from rollsift.data.columns import empty_batch
 from rollsift.data.fields import Path
+from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.readers.sources import SourceFile
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
 _LONGEST_QUOTE = 10_000
 _HOPELESS = 1000  # rows at the head of a file, all malformed
@@ -34,21 +35,29 @@ class Block(NamedTuple):
 
 
 class Reader(ABC):
-    """Made when the run is planned, and sent to the workers with each range."""
+    """One file of one format. Each format is a subclass, and a row in `registry.READERS`.
 
-    strips_prompts = False
+    It is made when the run is planned, and sent to the workers with each range. Only `read` must
+    be written; a format that can be read in parts also gives its `ranges`.
+    """
+
+    kinds: ClassVar[Collection[Kind]] = tuple(Kind)  # what such a file may hold
+    in_folders: ClassVar[bool] = True  # a folder as a source includes such files
+    unpacks: ClassVar[bool] = False  # .gz or .zst may follow the extension
+    strips_prompts: ClassVar[bool] = False
 
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         self.file = file
         self.schema = pa.schema([])
         self.warnings: list[str] = []  # about how the whole file is read
 
-    @abstractmethod
     def ranges(self) -> list[tuple[int, int]]:
         """Parts of the file that can be read independently, and hold each record once."""
+        return [(0, self.file.size)]
 
     @abstractmethod
-    def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]: ...
+    def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
+        """The records of one range, in order, about `block_bytes` of them at a time."""
 
     def distinct_names(self, names: Iterable[str]) -> list[str]:
         """Unnamed and repeated columns get a name each, so that none is lost."""

@@ -10,21 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import columns, schemas, sizes
+from rollsift.data.accounts import Accounts
 from rollsift.data.positions import placed
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
 from rollsift.errors import RunError
 from rollsift.groups.text_digests import TEXTS, can_stand_in
 from rollsift.readers.parquet import ParquetReader
-from rollsift.readers.plan import FileRange, SourcePlan
+from rollsift.readers.plan import SourcePlan
+from rollsift.readers.ranges import FileRange
 from rollsift.readers.shaping import shape
-from rollsift.run_state import MONITOR
 from rollsift.storage.spill import Span, Spilled, bucket_keys
 
 _LEAST_TEXT = 200  # bytes a row, beyond those of all its other columns
 
 
 class FetchTask(NamedTuple):
+    """A range to read again, and the kept rows that wait for its text."""
+
     part: FileRange
     version: str  # of its file, before the first read
     before: int  # the position before its first row
@@ -33,7 +35,7 @@ class FetchTask(NamedTuple):
 
 
 def is_worth_rereading(source: SourcePlan) -> bool:
-    """Decoding Parquet again costs less than parking long texts. Parsing text again does not."""
+    """Decoding Parquet again costs less than spilling long texts. Parsing text again does not."""
     return (
         all(file.format == ".parquet" for file in source.files)
         and can_stand_in(source.schema)
@@ -42,10 +44,14 @@ def is_worth_rereading(source: SourcePlan) -> bool:
 
 
 def plan_fetches(
-    ranges: list[FileRange], versions: list[str], tally: Tally, kept: Spilled, shown: np.ndarray
+    ranges: list[FileRange],
+    versions: list[str],
+    accounts: Accounts,
+    kept: Spilled,
+    shown: np.ndarray,
 ) -> Iterator[FetchTask]:
-    """`kept` is parked by position."""
-    numbering = tally.numbering(Kind.ROLLOUT)
+    """`kept` is spilled by position."""
+    numbering = accounts.numbering(Kind.ROLLOUT)
     cuts = np.array([low for low, _ in bucket_keys([kept])], np.uint64)
     for part in ranges:
         before, last = numbering.ends_of(part.number)
@@ -77,9 +83,8 @@ def reread(task: FetchTask) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch]]:
         if count or wanted.any():
             records = placed(block.filter(wanted), at[wanted])
             yield from _fill(due, records, schema, task)
-    if part.reader.file.place.version() != task.version:
+    if part.reader.file.version() != task.version:
         raise _changed(part)
-    MONITOR.advance("fetching", part.bytes)
 
 
 def _fill(
@@ -91,7 +96,7 @@ def _fill(
         row = batch[columns.POSITION].to_numpy() - np.uint64(task.before)
         return row.astype(np.int64) << 31 | batch[columns.ITEM].to_numpy()
 
-    for piece in shape(records, task.part.layout, task.part.reader):
+    for piece in shape(records, task.part.layout):
         found = schemas.conform(piece.kept, schema)
         there, wanted = places(found), places(rows)
         count = int(wanted.searchsorted(there.max(initial=0), "right"))

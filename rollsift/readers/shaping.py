@@ -12,25 +12,26 @@ from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.schemas import as_text
+from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
 from rollsift.readers import batch_results
 from rollsift.readers.layout import Layout, holds_several, is_chat, out_of_step
-from rollsift.readers.reader import Reader
 
+FIELDS_TAKEN = Statistic[set[tuple[Kind, str, str]]]("fields, and their columns", set)
 _FAULT, _PROMPT, _RESPONSE = (columns.WORKING + name for name in ("fault", PROMPT, RESPONSE))
 _MAIN = {PROMPT: _PROMPT, RESPONSE: _RESPONSE}
 
 
-def shape(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Iterator[Outcome]:
+def shape(batch: pa.RecordBatch, layout: Layout) -> Iterator[Outcome]:
     """The batch has its positions, and is cut up if its rows turn into many more."""
     batch = _set_main_fields_apart(batch, layout)
     split = layout.split
     if layout.batch_results:
         batch, split = batch_results.unpack(batch, _RESPONSE)
     if layout.last_turn:
-        batch = _take_last_turn(batch, layout, reader)
+        batch = _take_last_turn(batch, layout)
     if layout.kind == Kind.PROMPT or not holds_several(batch[_RESPONSE].type):
-        yield _sift(batch, layout, reader)
+        yield _sift(batch, layout)
         return
     # A row without responses stays, once, to be counted.
     counts = np.maximum(arrow_types.lengths_of(batch[_RESPONSE]), 1)
@@ -39,7 +40,7 @@ def shape(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Iterator[Out
     step = max(1, len(row) * sizes.BLOCK // max(repeated, sizes.BLOCK))
     for start in range(0, max(1, len(row)), step):
         some = slice(start, start + step)
-        yield _sift(_one_row_for_each_response(batch, split, row[some], item[some]), layout, reader)
+        yield _sift(_one_row_for_each_response(batch, split, row[some], item[some]), layout)
 
 
 def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
@@ -69,13 +70,13 @@ def _name_main_fields(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
 
-def _take_last_turn(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> pa.RecordBatch:
+def _take_last_turn(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
     messages = batch[_RESPONSE]
     if messages.type in (pa.null(), pa.list_(pa.null())):
         return columns.replace(batch, _RESPONSE, pa.nulls(batch.num_rows))
     if not is_chat(messages.type):
         raise UserError(
-            f"{reader.file} has no response column, and its messages are not lists of "
+            f"{layout.origin} has no response column, and its messages are not lists of "
             "{role, content}. Name the response with --response_field"
         )
     lengths, turns = arrow_types.lengths_of(messages), messages.flatten()
@@ -122,10 +123,10 @@ def _one_row_for_each_response(
     return columns.put(batch, _FAULT, pa.array(faults[row], pa.string()))
 
 
-def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
+def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
     for name, working in _MAIN.items():
         if name in layout.paths:
-            batch = columns.replace(batch, working, _checked(batch[working], name, layout, reader))
+            batch = columns.replace(batch, working, _checked(batch[working], name, layout))
     batch, taken = _carry_fields(batch, layout)
     rows = schemas.noting_large_integers(columns.without(batch, _FAULT, batch_results.FAILURE))
     sieve = Sieve(rows, layout.kind)
@@ -145,9 +146,9 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
     scores = apply_bounds(sieve, layout.bounds, moved)
 
     outcome = sieve.outcome()
-    outcome.tally.add(scores)
+    outcome.statistics.merge(scores)
     kept = _name_main_fields(outcome.kept, layout)
-    if reader.strips_prompts and layout.kind == Kind.PROMPT:
+    if layout.strips_prompts and layout.kind == Kind.PROMPT:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
     if (
         layout.pad is not None
@@ -160,12 +161,12 @@ def _sift(batch: pa.RecordBatch, layout: Layout, reader: Reader) -> Outcome:
     if layout.kind == Kind.ROLLOUT:
         kept = token_ids.with_response_length(kept, layout.pad)
     outcome.kept = kept
-    outcome.tally.read[layout.kind] = batch.num_rows
-    outcome.tally.taken = {(layout.kind, name, ".".join(path)) for name, path in taken}
+    outcome.accounts.read[layout.kind] = batch.num_rows
+    outcome.statistics.add(FIELDS_TAKEN, {(layout.kind, name, ".".join(p)) for name, p in taken})
     return outcome
 
 
-def _checked(values: pa.Array, name: str, layout: Layout, reader: Reader) -> pa.Array:
+def _checked(values: pa.Array, name: str, layout: Layout) -> pa.Array:
     kind = values.type
     if arrow_types.is_number(kind):
         return _numbers_as_text(values)
@@ -178,7 +179,7 @@ def _checked(values: pa.Array, name: str, layout: Layout, reader: Reader) -> pa.
     ):
         return values
     raise UserError(
-        f"in {reader.file}, {'.'.join(layout.paths[name])!r} holds {arrow_types.describe(kind)}, "
+        f"in {layout.origin}, {'.'.join(layout.paths[name])!r} holds {arrow_types.describe(kind)}, "
         f"and a {name} is text, chat messages or token ids. Name another column with "
         f"--{name}_field; a dotted name reaches into an object"
     )
@@ -203,7 +204,7 @@ def _carry_fields(
         found = [fields.follow(batch, path) for path in paths]
         if name == "prompt_id":
             found = list(map(_as_ids, found))
-        batch = columns.put(batch, working, schemas.coalesce(found))
+        batch = columns.put(batch, working, schemas.coalesce(found), fields.copy_marks(paths))
         lacking = np.ones(batch.num_rows, bool)
         for path, values in zip(paths, found, strict=True):
             if (lacking & (present := columns.to_numpy(values.is_valid()))).any():

@@ -1,38 +1,53 @@
 """Turns what a user names as a source into a list of files."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from glob import has_magic
+from typing import TYPE_CHECKING
 
+from rollsift import registry
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.redaction import redact
+from rollsift.settings.read import Paths
 from rollsift.storage.manifest_file import read_manifest
 from rollsift.storage.paths import StoragePath
 
-Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+if TYPE_CHECKING:
+    from rollsift.readers.reader import Reader
 
 _HIDDEN = ("_", ".")
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet")  # plan.py has a reader for each extension
-_FORMATS = {Kind.ROLLOUT: _TABLES, Kind.PROMPT: (*_TABLES, ".txt")}
-_ONLY_IF_NAMED = ".json"  # in a folder, these are mostly settings and metrics
 
 
 @dataclass(frozen=True)
 class SourceFile:
+    """A file to read rows from."""
+
     place: StoragePath
     size: int
-    format: str
+    format: str  # its extension
     compression: str | None
 
     def __str__(self) -> str:
         return str(self.place)
 
+    def version(self) -> str:
+        """Changes when the content does."""
+        return self.place.version()
 
-def entries_of(source: Source) -> list[str]:
+
+def reader_for(extension: str) -> "type[Reader]":
+    return registry.resolve(registry.READERS[extension])
+
+
+def _formats(kind: Kind, in_folders: bool = False) -> list[str]:
+    readers = {extension: reader_for(extension) for extension in registry.READERS}
+    return [e for e, r in readers.items() if kind in r.kinds and (r.in_folders or not in_folders)]
+
+
+def entries_of(source: Paths) -> list[str]:
     if isinstance(source, str | os.PathLike):
         source = os.fspath(source)
         if "," not in source or os.path.exists(source):
@@ -41,7 +56,7 @@ def entries_of(source: Source) -> list[str]:
     return [os.fspath(entry) for entry in source]
 
 
-def list_files(source: Source, kind: Kind) -> list[SourceFile]:
+def list_files(source: Paths, kind: Kind) -> list[SourceFile]:
     files: dict[str, SourceFile] = {}
     for entry in entries_of(source):
         try:
@@ -69,8 +84,9 @@ def _expand(entry: str, kind: Kind) -> list[StoragePath]:
     for match in matches:
         files += _in_folder(match, kind) if match.is_folder() else [match]
     if not files:
+        formats = _listed(_formats(kind, in_folders=True))
         raise UserError(
-            f"{redact(entry)} holds no {kind} files ({_known(kind)}), and no finished run. "
+            f"{redact(entry)} holds no {kind} files ({formats}), and no finished run. "
             "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them, "
             "and 'FOLDER/*.json' takes .json files"
         )
@@ -83,7 +99,8 @@ def _in_folder(folder: StoragePath, kind: Kind) -> list[StoragePath]:
     if manifest is not None:
         return [folder / shard["path"] for shard in manifest["shards"]]
     named = (child for child in folder.children() if not child.name.startswith(_HIDDEN))
-    return [c for c in named if _extensions(c)[0] in _FORMATS[kind] and not c.is_folder()]
+    formats = _formats(kind, in_folders=True)
+    return [c for c in named if _extensions(c)[0] in formats and not c.is_folder()]
 
 
 def _hidden_from(pattern: StoragePath, match: StoragePath) -> bool:
@@ -105,15 +122,15 @@ def _extensions(place: StoragePath) -> tuple[str, str | None]:
     return last, None
 
 
-def _known(kind: Kind) -> str:
-    return f"{', '.join(_FORMATS[kind])}; .gz or .zst may follow a text format"
+def _listed(formats: list[str]) -> str:
+    return f"{', '.join(formats)}; .gz or .zst may follow a text format"
 
 
 def _describe(place: StoragePath, kind: Kind) -> SourceFile:
     extension, compression = _extensions(place)
-    known = extension in (*_FORMATS[kind], _ONLY_IF_NAMED)
-    if not known or (compression and extension == ".parquet"):
-        formats = f"{_ONLY_IF_NAMED}, {_known(kind)}"
+    reader = reader_for(extension) if extension in registry.READERS else None
+    if not reader or kind not in reader.kinds or (compression and not reader.unpacks):
+        formats = _listed(_formats(kind))
         raise UserError(f"{place} has no extension that {kind}s are read from ({formats})")
     size = os.path.getsize(place.path) if place.is_local else place.fs.size(place.path)
     if size is None:

@@ -9,14 +9,21 @@ import pyarrow as pa
 
 from rollsift.data import sizes
 from rollsift.errors import UserError
-from rollsift.readers import encodings
+from rollsift.readers import charsets
 from rollsift.readers.reader import Block, Reader
 from rollsift.readers.sources import SourceFile
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
 PEEK = 1 << 16
 _HEAD = 1 << 18  # from which the encoding is told
 _TO_THE_END = 1 << 62
+_NOT_TEXT = {
+    b"\x1f\x8b\x08": "gzip data. Add .gz to its name",
+    b"\x28\xb5\x2f\xfd": "zstd data. Add .zst to its name",
+    b"PAR1\x15": "a Parquet file. Give it the extension .parquet",
+    b"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save it as CSV",
+    b"version https://git-lfs": "a Git LFS pointer. Fetch its data with git lfs pull",
+}
 
 # A lone surrogate is not valid UTF-8 either, so only the row that holds the bad bytes is lost.
 _SPOIL = "rollsift.spoil"
@@ -30,28 +37,29 @@ class _Unended(bytes):
 class TextReader(Reader):
     """Offsets count UTF-8 bytes. Only a file that is stored that way is split into ranges."""
 
+    unpacks = True
+
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         super().__init__(file, settings)
         head = next(self._stored(0, _TO_THE_END, _HEAD), b"")
-        if what := encodings.not_text(head):
+        if what := next(
+            (what for magic, what in _NOT_TEXT.items() if head.startswith(magic)), None
+        ):
             raise UserError(f"{file} is {what}")
-        marked = encodings.marked(head)
-        self._encoding, self._western = marked or codecs.lookup(settings.encoding).name, False
-        if not marked:
-            self._check_encoding(head)
+        named = codecs.lookup(settings.encoding).name
+        marked = head.startswith(
+            (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+        )
+        found = charsets.detect(head) if marked or named == "utf-8" else named
+        # Such a file is recoded line by line, so it is still split into ranges.
+        self._western = found == "cp1252" and named == "utf-8"
+        self._encoding = "utf-8" if self._western else found
+        if self._western:
+            self.warnings.append("not UTF-8, so read as Windows-1252. --encoding names another")
+        elif not found.startswith("utf") and charsets.holds_utf8(head):
+            self.warnings.append(f"read as {found}, as --encoding says, but it looks UTF-8")
         self._seekable = self._encoding == "utf-8" and not file.compression
         self.first = len(codecs.BOM_UTF8) if head.startswith(codecs.BOM_UTF8) else 0
-
-    def _check_encoding(self, head: bytes) -> None:
-        if self._encoding == "utf-8":
-            self._encoding = encodings.unmarked_utf16(head) or "utf-8"
-            self._western = self._encoding == "utf-8" and encodings.shows_windows_1252(head)
-            if self._western:
-                self.warnings.append("not UTF-8, so read as Windows-1252. --encoding names another")
-        elif not self._encoding.startswith("utf") and encodings.shows_utf8(head):
-            self.warnings.append(
-                f"read as {self._encoding}, as --encoding says, but it looks UTF-8"
-            )
 
     def ranges(self) -> list[tuple[int, int]]:
         if not self._seekable:
@@ -65,7 +73,7 @@ class TextReader(Reader):
         return map(self.recoded, self.lines(self._boundary(start), self._boundary(end), size))
 
     def recoded(self, lines: bytes) -> bytes:
-        return type(lines)(encodings.from_windows_1252(lines)) if self._western else lines
+        return type(lines)(charsets.from_windows_1252(lines)) if self._western else lines
 
     def noting_a_cut(self, block: Block, lines: bytes) -> Block:
         """`lines` are the last that went into the block."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from rollsift.data.columns import PROMPT
+from rollsift.data.reasons import Kind
 from rollsift.readers.reader import Block, complaint, encoding_fault
 from rollsift.readers.text import TextReader
 
@@ -14,6 +15,9 @@ _NOT_A_ROW = re.compile(rb"\s*(#|$)")
 
 
 class TxtReader(TextReader):
+    """Skips blank lines and comments."""
+
+    kinds = (Kind.PROMPT,)
     strips_prompts = True
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:

@@ -18,6 +18,8 @@ Ticks = Iterable[tuple[float, str]]
 
 
 class Bar(NamedTuple):
+    """One bar of a chart, and its tip."""
+
     left: float  # as a share of the width
     right: float
     value: float

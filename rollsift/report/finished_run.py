@@ -1,4 +1,4 @@
-"""A finished run, as the parts of the page see it."""
+"""A finished run, as the sections of the page see it."""
 
 import posixpath
 from typing import Any
@@ -6,22 +6,22 @@ from typing import Any
 import numpy as np
 
 from rollsift.data import positions
+from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
 from rollsift.report.markup import name
 
 
 class FinishedRun:
-    def __init__(self, tally: Tally, manifest: dict[str, Any]) -> None:
-        self.tally, self.manifest = tally, manifest
-        self.kind = tally.kind_written()
-        self._numbering = {kind: tally.numbering(kind) for kind in Kind}
-        self._files = {
-            kind: _short([f.path for f in sorted(tally.inputs) if f.kind == kind]) for kind in Kind
-        }
+    """The whole run's accounts, statistics and manifest."""
 
-    def samples(self, key: Any) -> list[Any]:
-        return self.tally.figures[key].items if key in self.tally.figures else []
+    def __init__(
+        self, accounts: Accounts, statistics: Statistics, manifest: dict[str, Any]
+    ) -> None:
+        self.accounts, self.statistics, self.manifest = accounts, statistics, manifest
+        self.kind = accounts.kind_written()
+        self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
+        self._files = {kind: _short(accounts.paths(kind)) for kind in Kind}
 
     def place(self, kind: Kind, position: int, item: int = -1) -> str:
         """Where a row is in the input; with an item, where one of its rollouts is."""

@@ -8,11 +8,10 @@ import numpy as np
 
 from rollsift.data import columns
 from rollsift.data.numeric import as_floats
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistic, Statistics
 from rollsift.report import texts
 from rollsift.report.scored import Scored
 
-LENGTHS = "by length"
 _LONGEST = 2**31 - 1
 _FINE_BITS = 2  # four bins for each doubling of the length
 _ONE = 1 << 1074  # every float is a whole number of these parts
@@ -20,6 +19,8 @@ _ENOUGH = 30
 
 
 class Band(NamedTuple):
+    """The responses from `least` up to `beyond` in length, and their means."""
+
     least: int
     beyond: int
     rollouts: int
@@ -29,6 +30,8 @@ class Band(NamedTuple):
 
 @dataclass(frozen=True)
 class ByLength:
+    """Exact sums, by the bin of the length."""
+
     rollouts: Counter[int]
     rewards: Counter[int]
     advantages: Counter[int]
@@ -58,12 +61,15 @@ class ByLength:
         return bands
 
 
+LENGTHS = Statistic[dict[str, ByLength]]("rewards by length, for each unit", dict)
+
+
 def _least_in(bin: int) -> int:
     doublings, part = divmod(bin, 1 << _FINE_BITS)
     return 0 if bin < 0 else -(-(((1 << _FINE_BITS) + part) << doublings) >> _FINE_BITS)
 
 
-def record_lengths(tally: Tally, scored: Scored) -> None:
+def record_lengths(statistics: Statistics, scored: Scored) -> None:
     def record(unit: str, lengths: np.ndarray, rows: np.ndarray | slice) -> None:
         if not len(lengths := lengths[rows]):
             return
@@ -71,10 +77,11 @@ def record_lengths(tally: Tally, scored: Scored) -> None:
         bits = np.maximum(lengths, 0.875).view(np.int64)
         bins = (bits >> (52 - _FINE_BITS)) - ((1023 << _FINE_BITS) - 1)
         counts = np.bincount(bins)
-        tally.figures[LENGTHS, unit] = ByLength(
+        by_length = ByLength(
             Counter({bin - 1: int(counts[bin]) for bin in np.flatnonzero(counts).tolist()}),
             *(_sums(values[rows], bins) for values in (scored.reward, scored.advantage)),
         )
+        statistics.add(LENGTHS, {unit: by_length})
 
     rest: np.ndarray | slice = slice(None)
     if columns.RESPONSE_LENGTH in scored.batch.schema.names:

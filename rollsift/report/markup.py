@@ -52,6 +52,15 @@ def number(value: float | None, sign: str = "") -> str:
     return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0.0:{sign}.4g}"
 
 
+def size(bytes: int) -> str:
+    scale = min(4, (len(str(bytes)) - 1) // 3)
+    return f"{bytes / 1000**scale:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[scale]}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'s' * (amount != 1)}"
 

@@ -1,19 +1,18 @@
-"""Puts the parts together into the page."""
+"""Puts the sections together into the page, and into statistics.json."""
 
+import contextlib
+import json
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from rollsift.data.tally import Tally
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, el, join
-from rollsift.report.sections import difficulty, examples, reward, rows
-from rollsift.report.sections import run as about
+from rollsift.report.section import sections
 from rollsift.report.style import STYLE
-from rollsift.report.surveys import FAULT, describe_fault
-
-Part = Callable[[FinishedRun], Iterator[Html]]
+from rollsift.report.surveys import FAULTS, describe_fault
+from rollsift.report.tiles import tiles
+from rollsift.storage.manifest_file import FORMAT_VERSION
 
 # The policy is a second guard: were any text to become markup, it could run and fetch nothing.
 _HEAD = """<!doctype html>
@@ -27,33 +26,47 @@ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 _WARNINGS_SHOWN = 30
 
 
-def render(tally: Tally, manifest: dict[str, Any]) -> str:
+def render(run: FinishedRun) -> str:
     """Never raises: the data is written by now, and a part that fails says so in its place."""
-    try:
-        with np.errstate(all="ignore"):
-            body = _body(FinishedRun(tally, manifest))
-    except Exception as error:
-        body = _lacking("The report", describe_fault(error))
+    body = _draw(run, _body, "The report")
     return f"{_HEAD}<style>{STYLE}</style></head><body>{el('main', body)}</body></html>\n"
 
 
-def _body(run: FinishedRun) -> Html:
-    links, sections = [], []
-    for label, question, parts in _SECTIONS:
-        if cards := join(_draw(run, part) for part in parts):
+def figures_as_json(run: FinishedRun) -> str:
+    """Never raises either. A section that fails is left out."""
+    saved = {"generator": "rollsift", "format_version": FORMAT_VERSION}
+    for label, section in sections().items():
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            if figures := section.figures(run):
+                saved[label.lower()] = json.loads(json.dumps(figures, allow_nan=False))
+    return json.dumps(saved) + "\n"
+
+
+def _body(run: FinishedRun) -> Iterator[Html]:
+    links, drawn = [], []
+    for label, section in sections().items():
+        if cards := _draw(run, section.draw):
             links.append(el("a", label, href=f"#{label.lower()}"))
-            sections.append(
-                el("section", el("h2", question), el("div.cards", cards), id=label.lower())
-            )
-    head = el("header", el("h1", "rollsift ", el("span", "report")), el("nav", links))
-    return join([head, el("div.tiles", _draw(run, about.tiles)), _draw(run, _warnings), sections])
+            heading = el("h2", section.question)
+            drawn.append(el("section", heading, el("div.cards", cards), id=label.lower()))
+    yield el("header", el("h1", "rollsift ", el("span", "report")), el("nav", links))
+    yield el("div.tiles", _draw(run, tiles))
+    yield _draw(run, _warnings)
+    yield from drawn
 
 
-def _draw(run: FinishedRun, part: Part) -> Html:
+def _draw(
+    run: FinishedRun,
+    part: Callable[[FinishedRun], Iterator[Html]],
+    what: str = "A part of the report",
+) -> Html:
+    made: list[Html] = []
     try:
-        return join(part(run))
+        with np.errstate(all="ignore"):
+            made.extend(part(run))
     except Exception as error:
-        return _lacking("A part of the report", describe_fault(error))
+        made.append(_lacking(what, describe_fault(error)))
+    return join(made)
 
 
 def _lacking(what: str, why: str) -> Html:
@@ -63,25 +76,5 @@ def _lacking(what: str, why: str) -> Html:
 
 def _warnings(run: FinishedRun) -> Iterator[Html]:
     yield from (el("p.warning", text) for text in run.manifest["warnings"][:_WARNINGS_SHOWN])
-    for (what,), first in run.tally.figures_of(FAULT).items():
-        yield _lacking(f"Some figures for {what}", first.items[0][0])
-
-
-_SECTIONS: list[tuple[str, str, list[Part]]] = [
-    ("Rows", "Where did my rows go?", [rows.funnels]),
-    ("Bounds", "Is my bound right?", [rows.bounds]),
-    ("Difficulty", "Is my data too easy or too hard?", [difficulty.difficulty]),
-    (
-        "Reward",
-        "Is my reward sound?",
-        [
-            reward.distributions,
-            reward.lengths,
-            reward.calls,
-            examples.disagreements,
-        ],
-    ),
-    ("Prompts", "Are my prompts sound?", [rows.prompt_lengths, examples.repeats]),
-    ("Samples", "What does the data look like?", [examples.prompts, examples.groups]),
-    ("FinishedRun", "What was run?", [about.inputs, about.settings]),
-]
+    for label, first in sorted(run.statistics[FAULTS].items()):
+        yield _lacking(f"Some figures for {label}", first.items[0][0])

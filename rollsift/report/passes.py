@@ -8,11 +8,11 @@ import numpy as np
 from rollsift.data import columns
 from rollsift.data.by_source import BySource, rank_sources
 from rollsift.data.histogram import Histogram
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.report.finished_run import FinishedRun
 from rollsift.report.scored import Scored
 
-PASSES = "passes"
-MOST_SOURCES = 200
+MOST_SOURCES, MOST_LEVELS = 200, 12
 KS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 32, 64, 128, 256, 512, 1024])
 _ONE = 1 << 30  # chances are added as integers, so that their order changes nothing
 
@@ -29,7 +29,7 @@ class Passes:
     full_marks: float
     rates: Histogram
     whole: np.ndarray
-    by_source: BySource
+    by_source: BySource[np.ndarray]
 
     def __add__(self, other: "Passes") -> "Passes":
         marks = max(self.full_marks, other.full_marks)
@@ -51,6 +51,25 @@ class Passes:
         return Passes(self.full_marks, rates, fail(self.whole), BySource(MOST_SOURCES, each))
 
 
+PASSES = Statistic[dict[str, Passes]]("passes of each measure", dict)
+MEASURES = Statistic[dict[str, Histogram]]("values of each measure", dict)
+
+
+def verdicts(run: FinishedRun) -> dict[str, Passes]:
+    """The measures on which full marks mean something: not a reward model's highest score."""
+    found = {}
+    passes = dict(sorted(run.statistics[PASSES].items()))
+    order = [key for key in dict.fromkeys([*run.manifest["rewards"], *passes]) if key in passes]
+    for key in order:
+        values = run.statistics[MEASURES][key]
+        levels = set(values.distinct(MOST_LEVELS) or ())
+        # Levels must recur, because a handful of rollouts has few values whatever the reward.
+        graded = 0 < 2 * len(levels) < values.total and (values.max > 1 or levels & {-1, 0})
+        if values.max == 1 or graded or (levels and levels <= {-1, 0}):
+            found[key] = passes[key]
+    return found
+
+
 def bands_of(sums: np.ndarray) -> list[int]:
     return sums[_BANDS].tolist()
 
@@ -62,13 +81,15 @@ def pass_at(sums: np.ndarray) -> dict[int, float]:
     return {k: total / count / _ONE for k, count, total in reached if count and 2 * count >= groups}
 
 
-def record_passes(tally: Tally, scored: Scored) -> None:
+def record_passes(statistics: Statistics, scored: Scored) -> None:
     starts = scored.groups.starts
     sources = columns.optional(scored.batch, columns.DATA_SOURCE).take(starts)
     ranks, distinct = rank_sources(sources)
     names = distinct[:MOST_SOURCES].to_pylist()
     ranks = np.minimum(ranks, len(names))
     for name, values in scored.measures.items():
+        same = np.array_equal(values, scored.reward)
+        statistics.add(MEASURES, {name: scored.histogram if same else Histogram.of(values)})
         sizes, known = scored.groups.sizes, np.isfinite(values)
         if not known.all():
             sizes = np.add.reduceat(known, starts, dtype=np.int64)
@@ -86,12 +107,13 @@ def record_passes(tally: Tally, scored: Scored) -> None:
         sums = np.zeros((len(names) + 1, _CHANCES.stop), np.int64)
         np.add.at(sums, source, rows.reshape(-1, _CHANCES.stop) * counts[:, None])
         each = dict(zip(names, sums, strict=False))
-        tally.figures[PASSES, name] = Passes(
+        passes = Passes(
             marks,
             Histogram.of(passed[judged] / sizes[judged]),
             sums.sum(axis=0),
             BySource(MOST_SOURCES, each),
         )
+        statistics.add(PASSES, {name: passes})
 
 
 @lru_cache(4096)

@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, fields, keys
+from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups.grouping import present, prompts_of
+from rollsift.readers.shaping import FIELDS_TAKEN
 from rollsift.report import texts
 
-REPEATS = "repeats"
 # Files of captions have tens of millions of rows, and no golds; there a small sample must do.
 _MANY, _FEW = 1 << 15, 1 << 7
 _HASH_BITS = np.uint64(40)  # below those of the fingerprint
@@ -79,8 +80,11 @@ class Repeats:
         return found[self.low_at[found].argsort(kind="stable")]
 
 
+REPEATS = Statistic[dict[Kind, Repeats]]("repeated prompts", dict)
+
+
 def record_repeats(
-    tally: Tally, batch: pa.RecordBatch, kind: Kind, rows: np.ndarray | None = None
+    statistics: Statistics, batch: pa.RecordBatch, kind: Kind, rows: np.ndarray | None = None
 ) -> None:
     """`rows` are those that stand for their groups."""
     if columns.PROMPT not in batch.schema.names:
@@ -112,15 +116,17 @@ def record_repeats(
         known = columns.to_numpy(golds.is_valid())
         low[known] = high[known] = keys.hashes_of(keys.key_of(golds))[known].astype(np.uint32)
     at, once = batch[columns.POSITION].to_numpy()[rows], np.ones(len(rows), np.uint32)
-    tally.figures[REPEATS, kind] = Repeats(
-        limit, is_sample, hashes, once, low, at, high, at
-    ).folded()
+    statistics.add(
+        REPEATS, {kind: Repeats(limit, is_sample, hashes, once, low, at, high, at).folded()}
+    )
 
 
-def repeat_warnings(tally: Tally, config: Mapping[str, Any]) -> Iterator[str]:
+def repeat_warnings(
+    accounts: Accounts, statistics: Statistics, config: Mapping[str, Any]
+) -> Iterator[str]:
     """For the summary. They need the whole run, so no single batch can give them."""
-    found: Repeats | None = tally.figures.get((REPEATS, tally.kind_written()))
-    grouped = tally.kind_written() == Kind.ROLLOUT
+    found = statistics[REPEATS].get(accounts.kind_written())
+    grouped = accounts.kind_written() == Kind.ROLLOUT
     if found and len(repeated := found.repeated()):
         whole = found.describe()
         how = "in more than one group" if grouped else "kept more than once"
@@ -132,20 +138,22 @@ def repeat_warnings(tally: Tally, config: Mapping[str, Any]) -> Iterator[str]:
         if count := len(found.conflicting()):
             yield f"Prompts whose copies have different ground truths: {count:,} of {whole}."
     by_text = not config.get("group_by") and all(
-        field != "prompt_id" for _, field, _ in tally.taken
+        field != "prompt_id" for _, field, _ in statistics[FIELDS_TAKEN]
     )
-    were_read = any(file.kind == Kind.ROLLOUT for file in tally.inputs)
-    if by_text and were_read and tally.group_sizes and not config.get("group_size"):
-        yield from _merged_copies(tally)
+    were_read = any(file.kind == Kind.ROLLOUT for file in accounts.inputs)
+    if by_text and were_read and accounts.group_sizes and not config.get("group_size"):
+        yield from _merged_copies(accounts)
 
 
-def usual_size(tally: Tally) -> int:
-    return max(tally.group_sizes, key=lambda size: (tally.group_sizes[size], -size), default=0)
+def usual_size(accounts: Accounts) -> int:
+    return max(
+        accounts.group_sizes, key=lambda size: (accounts.group_sizes[size], -size), default=0
+    )
 
 
-def _merged_copies(tally: Tally) -> Iterator[str]:
+def _merged_copies(accounts: Accounts) -> Iterator[str]:
     """Without ids, the copies of a prompt are one group, and only its size gives them away."""
-    sizes, usual = tally.group_sizes, usual_size(tally)
+    sizes, usual = accounts.group_sizes, usual_size(accounts)
     larger = {size: count for size, count in sizes.items() if size > usual}
     advice = "--group_by or --prompt_id_field keeps copies apart; --group_size states the size."
     regular = usual > 1 and sizes[usual] >= 0.75 * sum(sizes.values())

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import arrow_types, columns, entries, fields, keys
+from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups
 
@@ -14,6 +15,8 @@ MOST_REWARDS = 6
 
 
 class Scored:
+    """A batch of whole groups, with their rewards and advantages."""
+
     def __init__(self, batch: pa.RecordBatch) -> None:
         self.batch = batch
 
@@ -24,6 +27,10 @@ class Scored:
     @cached_property
     def reward(self) -> np.ndarray:
         return as_floats(self.batch[columns.REWARD])
+
+    @cached_property
+    def histogram(self) -> Histogram:
+        return Histogram.of(self.reward)
 
     @cached_property
     def advantage(self) -> np.ndarray:

@@ -1,8 +1,17 @@
-"""Which built-in reward `auto` chooses for a data source."""
+"""The `auto` reward, which chooses a built-in one for each data source."""
 
+import contextlib
+import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
+from typing import Any
+
+from rollsift import registry
+from rollsift.errors import UserError
+from rollsift.rewards.pool.protocol import Caller, Needs, Setup
+from rollsift.rewards.reward import BuiltIn, CalledReward, Resources
+from rollsift.settings.score import ScoreSettings
 
 # A pattern may begin at any word of the name, so aime* also matches math-ai/aime25.
 _FAMILIES = {
@@ -16,6 +25,51 @@ _FAMILIES = {
         *("minerva*", "olympiad*", "deepscaler*"),
     ),
 }
+
+
+class Auto(CalledReward):
+    """Scores as verl does. A built-in is loaded when its first rollout comes."""
+
+    def load(self, setup: Setup) -> Caller:
+        grader = functools.cache(lambda name: _built_in(name).grader(setup))
+
+        @functools.cache
+        def grader_for(source: object) -> Callable[[dict[str, Any]], Any]:
+            return grader(built_in_for(source, setup.settings.source_reward))
+
+        def prepare(fields: dict[str, list[Any]]) -> None:
+            for source in fields["data_source"]:
+                with contextlib.suppress(Exception):  # the call raises it again, for its rollout
+                    grader_for(source)
+
+        def call(row: dict[str, Any]) -> dict[str, Any]:
+            score = grader_for(row["data_source"])(row)
+            signed = scores_minus_one(row["data_source"])
+            return {"score": 2 * score - 1 if signed else score, "acc": score == 1}
+
+        fields = {field for each in _candidates(setup.settings) for field in each.needs.fields}
+        required = ("data_source", *_built_in("code").needs.required)  # which admits the most
+        return Caller(Needs(("data_source", *sorted(fields)), required=required), call, prepare)
+
+    def resources(self, settings: ScoreSettings) -> Resources:
+        each = (reward.resources(settings).least_memory for reward in _candidates(settings))
+        return Resources(least_memory=max(each))
+
+    def parts(self, settings: ScoreSettings, data_sources: Collection[str]) -> list[CalledReward]:
+        """A row without a source is one failed rollout. A source without a reward stops the run."""
+        try:
+            names = {built_in_for(source, settings.source_reward) for source in data_sources}
+        except ValueError as unknown:
+            raise UserError(str(unknown)) from None
+        return [_built_in(name) for name in sorted(names)]
+
+
+def _built_in(name: str) -> BuiltIn:
+    return registry.resolve(registry.REWARDS[name])(name, name)
+
+
+def _candidates(settings: ScoreSettings) -> list[BuiltIn]:
+    return [_built_in(name) for name in {*_FAMILIES, *settings.source_reward.values()}]
 
 
 def built_in_for(source: object, chosen: Mapping[str, str]) -> str:

@@ -6,50 +6,54 @@ from collections import Counter
 from collections.abc import Iterable
 
 from rollsift.data.reasons import Reason
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.rewards.results import Failure, Result
+from rollsift.storage.saved_work import SavedWork
 
-FAILURE, BUDGET = "first failure", "failure budget"
-_OVER_BUDGET = "reward calls failed, and --max_failure_rate is"
+FailureKey = tuple[str, str, str]  # the reward, the reason, and the sort of failure
+CALLS = Statistic[Counter[str]]("reward calls", Counter)
+FAILURES = Statistic[Counter[FailureKey]]("failed reward calls", Counter)
+FIRST_FAILURES = Statistic[dict[FailureKey, Earliest]]("first failure of each sort", dict)
+BUDGET = Statistic[set[float]]("failure budget", set)
 LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
 
-def check_budget(tally: Tally) -> None:
+def check_budget(statistics: Statistics, store: SavedWork | None) -> None:
     """The verdict at the end of the run."""
-    calls, failed = tally.calls.total(), tally.failures.total()
+    calls, failed = statistics[CALLS].total(), statistics[FAILURES].total()
     if not failed:
         return
-    rate = min(tally.all_of(BUDGET))
+    rate = min(statistics[BUDGET])
     by_reward: Counter[str] = Counter()
-    for (reward, _, _), count in tally.failures.items():
+    for (reward, _, _), count in statistics[FAILURES].items():
         by_reward[reward] += count
     # A reward that never works takes every rollout with it, however many others do work.
-    broken = rate < 1 and any(by_reward[name] == tally.calls[name] for name in by_reward)
+    broken = rate < 1 and any(by_reward[name] == statistics[CALLS][name] for name in by_reward)
     if broken or (failed > rate * calls and failed >= LEAST_FAILURES):
-        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(tally))
+        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics), store)
 
 
-def commonest_failure(tally: Tally) -> tuple[str, Failure, int]:
+def commonest_failure(statistics: Statistics) -> tuple[str, Failure, int]:
     """Its reward, its first occurrence, and its count."""
-    key, count = min(tally.failures.items(), key=lambda item: (-item[1], item[0]))
-    return key[0], tally.earliest[FAILURE, key].items[0][-1], count
+    key, count = min(statistics[FAILURES].items(), key=lambda item: (-item[1], item[0]))
+    return key[0], statistics[FIRST_FAILURES][key].items[0][-1], count
 
 
-def is_over_budget(error: BaseException) -> bool:
-    """Told by the message, because an error comes back from Beam's workers only as text."""
-    return isinstance(error, RunError) and _OVER_BUDGET in str(error)
-
-
-def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:
+def _over_budget(
+    share: str, rate: float, reward: str, failure: Failure, count: int, store: SavedWork | None
+) -> RunError:
+    """Also notes, beside the saved scores, that these failures ended the run."""
+    if store:
+        store.give_up(rate)
     advice = (
         " If the calls are only slow, raise --timeout."
         if failure.reason == Reason.REWARD_TIMEOUT
         else ""
     )
     return RunError(
-        f"{share} {_OVER_BUDGET} {rate:g}.{advice}\n"
+        f"{share} reward calls failed, and --max_failure_rate is {rate:g}.{advice}\n"
         f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}\n"
         f"{failure.trace}".rstrip()
     )
@@ -62,8 +66,8 @@ class EarlyBudget:
     random one. Groups come in the order of a hash, so the samples stand for the whole run.
     """
 
-    def __init__(self, rate: float, in_flight: int) -> None:
-        self._rate = rate
+    def __init__(self, rate: float, in_flight: int, store: SavedWork | None = None) -> None:
+        self._rate, self._store = rate, store
         # Errors return sooner than results do, so calls still running count as good ones.
         self._samples, self._in_flight = in_flight, in_flight
         self._failed_samples = self._calls = 0
@@ -89,7 +93,9 @@ class EarlyBudget:
             if (calls_in_run and failed > self._rate * calls_in_run) or self._is_plain():
                 key, count = self._failures.most_common(1)[0]
                 share = f"{failed:,} of the first {self._calls:,}"
-                raise _over_budget(share, self._rate, key[0], self._examples[key], count)
+                raise _over_budget(
+                    share, self._rate, key[0], self._examples[key], count, self._store
+                )
 
     def _is_plain(self) -> bool:
         """Chernoff's bound on seeing so many failures if their rate were within the budget."""

@@ -1,6 +1,6 @@
-"""One reward's scores for a batch, from a stored column or from its calls."""
+"""The `column:FIELD` and `vector:FIELD` rewards, which are stored with the rollouts."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -9,30 +9,30 @@ from rollsift.data import arrow_types, columns, fields, schemas
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Reason
 from rollsift.errors import UserError
-from rollsift.rewards.results import LARGEST_SCORE, Failure, Result
-from rollsift.rewards.reward import Form, Reward
+from rollsift.rewards.results import LARGEST_SCORE, Failure
+from rollsift.rewards.reward import Reward, StoredReward
+from rollsift.rewards.scores import RewardScores
+from rollsift.settings.score import ScoreSettings
 
 _USUAL_COLUMNS = ("rm_scores", "reward", "score")
 
 
-@dataclass
-class RewardScores:
-    values: np.ndarray  # NaN where the reward does not apply, or failed
-    failures: dict[int, Failure] = field(default_factory=dict)
-    entries: dict[str, pa.Array] = field(default_factory=dict)
-    vectors: pa.Array | None = None
-    seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))
+class Column(StoredReward):
+    """A score for each rollout, or a list of scores for its tokens, which are summed."""
+
+    prefix = "column:"
+
+    def reads_text(self, is_text: Callable[[str], bool]) -> bool:
+        return is_text(self.target)
+
+    def scores(self, batch: pa.RecordBatch, settings: ScoreSettings) -> RewardScores:
+        return from_column(batch, self)
 
 
-def from_calls(results: dict[int, Result]) -> RewardScores:
-    ordered = [results[row] for row in range(len(results))]
-    values, entries, failures, seconds = zip(*ordered, strict=True) if ordered else [()] * 4
-    scores = RewardScores(np.array(values, np.float64), seconds=np.array(seconds, np.float64))
-    scores.failures = {row: failure for row, failure in enumerate(failures) if failure}
-    keys = set().union(*filter(None, entries))
-    for key in keys:
-        scores.entries[key] = schemas.from_python([(r.entries or {}).get(key) for r in ordered])
-    return scores
+class Vector(Column):
+    """A list of scores for each rollout, one for each timestep."""
+
+    prefix, is_vector = "vector:", True
 
 
 def default_spec(batch: pa.RecordBatch) -> str:
@@ -57,7 +57,7 @@ def _holds_numbers(field: pa.Field) -> bool:
 
 
 def from_column(batch: pa.RecordBatch, reward: Reward) -> RewardScores:
-    is_vector = reward.form == Form.VECTOR
+    is_vector = reward.is_vector
     stored = fields.require(batch, reward.target, "--reward")
     is_list = arrow_types.is_list(stored.type)
     inner = stored.type.value_type if is_list else stored.type

@@ -6,11 +6,11 @@ import pyarrow as pa
 from rollsift.data import arrow_types, columns, entries, segments
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
-from rollsift.rewards import statistics
+from rollsift.rewards import figures
 from rollsift.rewards.budget import BUDGET
-from rollsift.rewards.column import RewardScores
-from rollsift.rewards.reward import Form, Reward
-from rollsift.settings.stages import ScoreSettings
+from rollsift.rewards.reward import CalledReward, Reward
+from rollsift.rewards.scores import RewardScores
+from rollsift.settings.score import ScoreSettings
 
 Scored = list[tuple[Reward, RewardScores]]
 
@@ -27,7 +27,7 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
         if not rejects:
             scores.values[list(scores.failures)] = settings.on_failure
     weighted = np.array([reward.weight * scores.values for reward, scores in scored])
-    unpenalised = weighted[[reward.form != Form.PENALTY for reward, _ in scored]]
+    unpenalised = weighted[[not reward.is_penalty for reward, _ in scored]]
     applies = ~np.isnan(unpenalised).all(axis=0)
     total = np.where(applies & ~(failed & rejects), np.nansum(weighted, axis=0), np.nan)
 
@@ -36,12 +36,12 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
         batch = columns.put(batch, columns.UNPENALISED, np.nansum(unpenalised, axis=0))
     for index, (reward, scores) in enumerate(scored):
         marks = {columns.WEIGHT: repr(float(reward.weight))}
-        if reward.is_called:
+        if isinstance(reward, CalledReward):
             marks[columns.CALLED] = ""
         batch = columns.put(batch, columns.reward_column(reward.name), scores.values, marks)
         for key in sorted(scores.entries):
             batch = columns.put(batch, entries.working_name(reward.name, key), scores.entries[key])
-        if reward.form == Form.VECTOR:
+        if reward.is_vector:
             others = np.nansum(np.delete(weighted, index, axis=0), axis=0)
             batch = columns.put(
                 batch, columns.REWARD_VECTOR, _vectors(reward, scores, others, total)
@@ -58,11 +58,11 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
             sieve.reject(status == reason, Reason(reason), details)
     sieve.reject(~applies, Reason.REWARD_INVALID, "no reward applies to it")
     outcome = sieve.outcome(segments.Groups(batch))
-    outcome.tally.facts.add((BUDGET, settings.max_failure_rate))
-    statistics.record_each(outcome.tally, batch, scored)
-    statistics.record_total(outcome.tally, outcome.kept)
+    outcome.statistics.add(BUDGET, {settings.max_failure_rate})
+    figures.record_each(outcome.statistics, batch, scored)
+    figures.record_total(outcome.statistics, outcome.kept)
     if settings.num_examine:
-        statistics.record_samples(outcome.tally, outcome.kept, settings.num_examine)
+        figures.record_samples(outcome.statistics, outcome.kept, settings.num_examine)
     return outcome
 
 

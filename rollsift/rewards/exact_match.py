@@ -5,8 +5,11 @@ import json
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from rollsift.rewards.pool.protocol import Needs, Setup
+from rollsift.rewards.reward import BuiltIn
 
 _MARKED = re.compile(
     r"<answer>((?:(?!<answer>).)*?)</answer>"
@@ -20,6 +23,15 @@ _PUNCTUATION = re.compile(
     r"(?!(?<!\w)-\d|\.\d|(?<=\d)[:/]\d)[-.,;:/!?'\"`*_()\[\]{}$\u2018-\u201f]"
 )
 _ARTICLES = {"a", "an", "the"}
+
+
+class ExactMatch(BuiltIn):
+    """1 if a response's answer is the ground truth, but for case, punctuation and an article."""
+
+    needs = Needs(("response", "ground_truth"), required=("ground_truth",))
+
+    def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
+        return lambda row: grade(row["response"], row["ground_truth"])
 
 
 def grade(solution_str: str, ground_truth: Any) -> float:

@@ -30,6 +30,10 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
                 f"the reward {reward.name} needs a column {' or '.join(names)}, and the rollouts "
                 f"have none.{flags} The columns are: {', '.join(fields.input_names(batch.schema))}"
             )
+    if "response" in needs.fields and columns.RESPONSE not in batch.schema.names:
+        raise UserError(
+            f"the rollouts have {fields.no_column(batch.schema, 'response', 'the reward')}"
+        )
     response = columns.optional(batch, columns.RESPONSE).type
     if arrow_types.is_messages(response) and _FROM_THE_RESPONSE & set(needs.fields):
         keys = response.value_type.names
@@ -60,6 +64,8 @@ def stored_ids(batch: pa.RecordBatch) -> list[pa.Array]:
 
 
 class Inputs:
+    """The fields of some rows of a batch, as lists that are made when they are asked for."""
+
     def __init__(self, batch: pa.RecordBatch, rows: list[int], tokenizer_name: str | None) -> None:
         self._batch, self._rows, self._tokenizer_name = (
             batch,

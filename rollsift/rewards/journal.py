@@ -8,7 +8,7 @@ import contextlib
 import json
 import threading
 from collections.abc import Callable
-from typing import IO, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from rollsift.data import columns
 from rollsift.rewards.results import Failure, Result
+from rollsift.storage.saved_work import SavedWork
 
 SECONDS_BETWEEN_SAVES = 20.0
 _KIND = "scores"
@@ -33,34 +34,36 @@ _SCHEMA = pa.schema(
 )
 
 
-class Store(Protocol):
-    def saved_files(self, kind: str) -> dict[str, Callable[[], IO[bytes]]]: ...
+class Places(NamedTuple):
+    """What the results of a batch's rows are saved under."""
 
-    def save(self, kind: str, table: pa.Table) -> None: ...
-
-    def retries_failures(self) -> bool: ...
+    position: np.ndarray
+    item: np.ndarray
 
 
 class Journal:
     """One for each process. It holds all that earlier attempts saved: 40 bytes or so a call."""
 
-    def __init__(self, store: Store, on_error: Callable[[BaseException], None]) -> None:
+    def __init__(
+        self, store: SavedWork, max_failure_rate: float, on_error: Callable[[BaseException], None]
+    ) -> None:
         self._store = store
-        self._earlier = _load(store)
+        self._earlier = _load(store, max_failure_rate)
         self._new: list[tuple[str, np.ndarray, np.ndarray, list[Result]]] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, args=(on_error,), daemon=True)
         self._saver.start()
 
-    def recall(self, reward: str, batch: pa.RecordBatch) -> dict[int, Result]:
-        earlier = self._earlier.get(reward)
-        return earlier.results_for(*_places(batch)) if earlier else {}
+    def places_of(self, batch: pa.RecordBatch) -> Places:
+        return Places(self._store.keys_of(batch), batch[columns.ITEM].to_numpy())
 
-    def add(
-        self, reward: str, batch: pa.RecordBatch, rows: list[int], results: list[Result]
-    ) -> None:
-        position, item = _places(batch)
+    def recall(self, reward: str, places: Places) -> dict[int, Result]:
+        earlier = self._earlier.get(reward)
+        return earlier.results_for(*places) if earlier else {}
+
+    def add(self, reward: str, places: Places, rows: list[int], results: list[Result]) -> None:
+        position, item = places
         with self._lock:
             self._new.append((reward, position[rows], item[rows], results))
 
@@ -94,10 +97,6 @@ class Journal:
         self._store.save(_KIND, pa.table(values, schema=_SCHEMA))
 
 
-def _places(batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-    return batch[columns.POSITION].to_numpy(), batch[columns.ITEM].to_numpy()
-
-
 class _Earlier:
     """One reward's saved results."""
 
@@ -126,14 +125,14 @@ class _Earlier:
         }
 
 
-def _load(store: Store) -> dict[str, _Earlier]:
+def _load(store: SavedWork, max_failure_rate: float) -> dict[str, _Earlier]:
     tables = [_SCHEMA.empty_table()]
     for open_file in store.saved_files(_KIND).values():
         # A file that a kill cut short only means that its calls are made again.
         with open_file() as file, contextlib.suppress(pa.ArrowInvalid):
             tables.append(pq.ParquetFile(pa.py_buffer(file.read())).read(use_threads=False))
     table = pa.concat_tables(tables)
-    if store.retries_failures():
+    if store.retries_failures(max_failure_rate):
         table = table.filter(table["failure"].is_null())
     names = pc.unique(table["reward"]).to_pylist()
     return {name: _Earlier(table.filter(pc.equal(table["reward"], name))) for name in names}

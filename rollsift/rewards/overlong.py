@@ -7,7 +7,9 @@ from rollsift.data import columns, fields
 from rollsift.data.numeric import as_floats
 from rollsift.errors import UserError
 from rollsift.rewards.inputs import Inputs, stored_ids
-from rollsift.settings.stages import ScoreSettings
+from rollsift.rewards.reward import StoredReward
+from rollsift.rewards.scores import RewardScores
+from rollsift.settings.score import ScoreSettings
 
 _ROWS_AT_ONCE = 1024
 _NO_LENGTH = (
@@ -16,11 +18,16 @@ _NO_LENGTH = (
 )
 
 
-def overlong_penalty(batch: pa.RecordBatch, settings: ScoreSettings) -> np.ndarray:
-    assert settings.overlong_limit
-    buffer = settings.overlong_buffer or max(1, settings.overlong_limit // 5)
-    over = _token_counts(batch, settings.tokenizer) - (settings.overlong_limit - buffer)
-    return np.minimum(0.0, -over / buffer * settings.overlong_factor) + 0.0
+class Overlong(StoredReward):
+    """Added by --overlong_limit, and not named in --reward."""
+
+    is_penalty = True
+
+    def scores(self, batch: pa.RecordBatch, settings: ScoreSettings) -> RewardScores:
+        assert settings.overlong_limit
+        buffer = settings.overlong_buffer or max(1, settings.overlong_limit // 5)
+        over = _token_counts(batch, settings.tokenizer) - (settings.overlong_limit - buffer)
+        return RewardScores(np.minimum(0.0, -over / buffer * settings.overlong_factor) + 0.0)
 
 
 def _token_counts(batch: pa.RecordBatch, tokenizer: str | None) -> np.ndarray:

@@ -1,75 +1,78 @@
 """Decides which rewards a run has and which processes call them, and checks them beforehand."""
 
-import functools
+import json
 import os
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift import machine
 from rollsift.curation.tokenizer import load_tokenizer
-from rollsift.data import columns, fields, schemas, sizes
-from rollsift.errors import UserError
-from rollsift.machine import choose_device, count_gpus
-from rollsift.rewards import auto, column
+from rollsift.data import columns, schemas
+from rollsift.rewards.column import default_spec
+from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import check_neighbours_differ, is_library
 from rollsift.rewards.function.shipping import Parcel, pack
 from rollsift.rewards.inputs import check_needs
-from rollsift.rewards.journal import Store
+from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.pool.dispatch import Pool
-from rollsift.rewards.pool.process import check_loadable
+from rollsift.rewards.pool.process import check_loadable, is_reward_process
 from rollsift.rewards.pool.protocol import Needs, Setup
-from rollsift.rewards.pool.shared import Pools
-from rollsift.rewards.programs.grader import check_sandbox
-from rollsift.rewards.reward import Form, Reward, parse_rewards
+from rollsift.rewards.reward import CalledReward, Named, Reward
+from rollsift.rewards.session import Session
 from rollsift.settings.flags import check
-from rollsift.settings.stages import ScoreSettings
-
-_LEAST_MEMORY = 512 * sizes.MB
-# Above the sandbox's own limit, at which a greedy program is wrong rather than a failed reward.
-_LEAST_MEMORY_FOR_CODE = 3072 * sizes.MB
-_check_sandbox_once = functools.cache(check_sandbox)
+from rollsift.settings.score import ScoreSettings
+from rollsift.storage.saved_work import SavedWork
 
 
 class ScorePlan:
-    """Raises if a reward cannot be parsed or loaded."""
+    """A run's rewards, and what they need. Raises if one cannot be parsed or loaded."""
 
     def __init__(self, settings: ScoreSettings, device: str) -> None:
-        self.settings, self.device = settings, device
-        self.store: Store | None = None  # set, by the command, to save results
-        self.run = uuid.uuid4().hex
-        self._path = tuple(os.path.abspath(folder) for folder in (*sys.path, os.curdir))
-        self._needs: dict[Reward, Needs] = {}
-        self._runs_programs = self._is_sent = False
-        self._parcel: Parcel | None = None
+        check(
+            not is_reward_process(),
+            "importing it starts to score. Put that under `if __name__ == '__main__':`",
+        )
         if settings.tokenizer:
             load_tokenizer(settings.tokenizer)
-        self._rewards = (
-            self._load(parse_rewards(settings.reward, settings)) if settings.reward else []
-        )
+        rewards = parse_rewards(settings.specs(), settings)
+        # The plan travels to every worker, and a user's function only inside its reward.
+        self.settings = replace(settings, reward=list(map(str, rewards))[: len(settings.specs())])
+        self.id, self.device = uuid.uuid4().hex, device
+        self._path = tuple(os.path.abspath(folder) for folder in (*sys.path, os.curdir))
+        self._needs: dict[CalledReward, Needs] = {}
+        self._parts: set[CalledReward] = set()
+        self._is_sent = False
+        self._parcel: Parcel | None = None
+        self._rewards = self._load(rewards) if rewards else []
 
     def rewards(self, batch: pa.RecordBatch) -> list[Reward]:
         """Also raises for rows that these rewards cannot score."""
         if not self._rewards:
-            self._rewards = self._load(parse_rewards([column.default_spec(batch)], self.settings))
+            self._rewards = self._load(parse_rewards([(None, default_spec(batch))], self.settings))
         for reward, needs in self._needs.items():
             check_needs(batch, reward, needs, bool(self.settings.tokenizer))
-            if reward.is_built_in("auto"):
-                self._check_data_sources(batch)
+            if "data_source" in needs.required and columns.DATA_SOURCE in batch.schema.names:
+                self._note_parts(reward, _data_sources(batch))
         if batch.num_rows or not self._is_sent:  # the launcher rehearses on no rows
             self.check_this_machine()
         return self._rewards
 
+    def reads_text(self, schema: pa.Schema, is_text: Callable[[str], bool]) -> bool:
+        rewards = self._rewards or self.rewards(columns.empty_batch(schema))
+        return any(reward.reads_text(is_text) for reward in rewards)
+
     def check_this_machine(self) -> None:
-        if self._runs_programs and not self.settings.unsafe_no_sandbox:
-            _check_sandbox_once()
+        for reward in self._parts:
+            reward.check_machine(self.settings)
 
     def has_model(self) -> bool:
-        return any(reward.form == Form.MODEL for reward in self._rewards)
+        return any(reward.resources(self.settings).model for reward in self._needs)
 
     def send_away(self, is_on_workers: Callable[[str], bool]) -> None:
         """Prepares the plan for other machines: packs the user's code, unless they have it."""
@@ -77,95 +80,94 @@ class ScorePlan:
             return
         self._is_sent = True
         homes = {name: home for needs in self._needs.values() for name, home in needs.homes}
-        named = {reward.target.rpartition(":")[0] for reward in self._rewards}
-        files = [file for file in self.code() if file in named or not is_library(file)]
+        named = {reward.file() for reward in self._needs}
+        files = [f for f in self.code() if os.path.isabs(f) and (f in named or not is_library(f))]
         if all(map(is_on_workers, files)):
             self._path = tuple(filter(is_on_workers, (*homes.values(), *self._path)))
         else:
             self._parcel = pack(files, homes, self._path)
 
-    def needs(self, reward: Reward) -> Needs:
+    def needs(self, reward: CalledReward) -> Needs:
         return self._needs[reward]
 
     def code(self) -> dict[str, str]:
-        return {path: digest for needs in self._needs.values() for path, digest in needs.code}
+        """The rewards' fingerprints."""
+        code = {name: digest for needs in self._needs.values() for name, digest in needs.code}
+        try:
+            json.dumps(arguments := dict(self.settings.reward_kwargs))
+        except (TypeError, ValueError):  # the flags then show only these objects' names
+            code["<--reward_kwargs>"] = pickling.digest(arguments)
+        return code
 
     def _load(self, rewards: list[Reward]) -> list[Reward]:
-        if any(reward.is_built_in("code") for reward in rewards):
-            self._check_code()
-        check_neighbours_differ(r.target for r in rewards if r.form == Form.FUNCTION)
-        for lane in _lanes(rewards):
-            setup = Setup(lane, self.settings, self._path, machine.memory(), check_only=True)
-            self._needs.update(zip(lane, check_loadable(setup), strict=True))
-        self._check_kwargs(rewards)
+        called = [reward for reward in rewards if isinstance(reward, CalledReward)]
+        for reward in called:
+            self._note_parts(reward, ())
+        check_neighbours_differ(filter(None, (reward.file() for reward in called)))
+        for sharing in self._by_pool(called):
+            setup = Setup(sharing, self.settings, self._path, machine.memory(), check_only=True)
+            self._needs.update(zip(sharing, check_loadable(setup), strict=True))
+        self._check_kwargs()
         return rewards
 
-    def _check_kwargs(self, rewards: list[Reward]) -> None:
+    def _note_parts(self, reward: CalledReward, data_sources: Sequence[str]) -> None:
+        for part in set(reward.parts(self.settings, data_sources)) - self._parts:
+            part.check_settings(self.settings)
+            self._parts.add(part)
+
+    def _check_kwargs(self) -> None:
         accepted = {name for needs in self._needs.values() for name in needs.kwargs}
-        for reward in rewards:
+        for reward, needs in self._needs.items():
             own = self.settings.reward_kwargs.get(reward.name)
-            if (
-                isinstance(own, dict)
-                and reward.is_called
-                and own.keys() <= set(self.needs(reward).kwargs)
-            ):
+            if isinstance(own, dict) and own.keys() <= set(needs.kwargs):
                 accepted.add(reward.name)
         unused = [name for name in self.settings.reward_kwargs if name not in accepted]
         check(not unused, f"no reward takes {', '.join(map(repr, unused))} of --reward_kwargs")
 
-    def _check_code(self) -> None:
-        settings = self.settings
-        check(
-            settings.timeout > settings.code_timeout,
-            f"--timeout ({settings.timeout:g}) must be above --code_timeout "
-            f"({settings.code_timeout:g}), or a slow program would not count as wrong",
-        )
-        self._runs_programs = True
+    def _by_pool(self, rewards: Sequence[CalledReward]) -> list[tuple[CalledReward, ...]]:
+        """Those that ask for no processes of their own share the cores."""
+        asked = {reward: reward.resources(self.settings) for reward in rewards}
+        apart = [reward for reward in rewards if asked[reward].processes or asked[reward].model]
+        shared = tuple(reward for reward in rewards if reward not in apart)
+        return [pool for pool in (shared, *((reward,) for reward in apart)) if pool]
 
-    def _check_data_sources(self, batch: pa.RecordBatch) -> None:
-        if fields.is_blank(batch):
-            return
-        # A row without a source is one failed rollout. A source without a reward stops the run.
-        found = pc.unique(schemas.as_text(batch[columns.DATA_SOURCE])).drop_null().to_pylist()
-        for source in (*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found):
-            try:
-                name = auto.built_in_for(source, self.settings.source_reward)
-            except ValueError as unknown:
-                raise UserError(str(unknown)) from None
-            if name == "code":
-                self._check_code()
-
-    def start_pools(self) -> Pools:
+    def start(self, run: str, store: SavedWork | None) -> Session:
         """Sized for the machine that this is called on."""
         settings, pools = self.settings, {}
-        for number, lane in enumerate(_lanes(self._rewards)):
-            size, device = settings.num_processes or machine.cores(), "cpu"
-            if lane[0].form == Form.SERVER:
-                size = settings.http_concurrency
-            if lane[0].form == Form.MODEL:
-                device = choose_device(self.device)
-                size = count_gpus() if device == "cuda" else 1
-            runs_code = any(reward.is_built_in("code", "auto") for reward in lane)
-            least = _LEAST_MEMORY_FOR_CODE if runs_code else _LEAST_MEMORY
+        for number, sharing in enumerate(self._by_pool(list(self._needs))):
+            asked = [reward.resources(settings) for reward in sharing]
+            size, device = asked[0].processes or settings.num_processes or machine.cores(), "cpu"
+            if asked[0].model:
+                device = machine.choose_device(self.device)
+                size = machine.count_gpus() if device == "cuda" else 1
+            least = max(each.least_memory for each in asked)
             memory = settings.reward_memory or max(least, machine.memory() // (2 * size))
-            setup = self._for_this_machine(Setup(lane, settings, self._path, memory, device))
-            pools.update(dict.fromkeys(lane, Pool(setup, size, f"{self.run}-{number}")))
-        return Pools(pools, settings.max_failure_rate, self.store)
+            setup = self._for_this_machine(Setup(sharing, settings, self._path, memory, device))
+            pools.update(dict.fromkeys(sharing, Pool(setup, size, f"{run}-{self.id}-{number}")))
+        return Session(pools, settings.max_failure_rate, store)
 
     def _for_this_machine(self, setup: Setup) -> Setup:
         if self._is_sent:  # Beam's worker pool never reads standard output, which would fill up
             setup = setup._replace(prints_to=2)
         if not self._parcel:
             return setup
-        if not any(reward.form == Form.FUNCTION for reward in setup.rewards):
+        if not any(reward.is_users_code for reward in setup.rewards):
             return setup._replace(path=())
         shipped = self._parcel.unpack(os.path.realpath(tempfile.mkdtemp(prefix="rollsift-code-")))
         path = tuple(shipped.folder + folder for folder in self._parcel.path)
         return setup._replace(path=path, shipped=shipped)
 
 
-def _lanes(rewards: list[Reward]) -> list[tuple[Reward, ...]]:
-    """Functions share the cores. A model has its devices to itself, and a server its requests."""
-    shared = tuple(reward for reward in rewards if reward.form in (Form.FUNCTION, Form.BUILT_IN))
-    apart = [(reward,) for reward in rewards if reward.form in (Form.MODEL, Form.SERVER)]
-    return [lane for lane in (shared, *apart) if lane]
+def reach_of(settings: ScoreSettings) -> tuple[Named, Named]:
+    """The models and the servers that the workers must reach. Nothing is loaded for this."""
+    named = [(name, spec) for name, spec in settings.specs() if isinstance(spec, str)]
+    rewards = parse_rewards(named, settings)
+    models = [("--tokenizer", settings.tokenizer)] if settings.tokenizer else []
+    models += [model for reward in rewards for model in reward.models()]
+    return models, [server for reward in rewards for server in reward.servers()]
+
+
+def _data_sources(batch: pa.RecordBatch) -> list[str]:
+    """Those of the batch, and those in the heads of the files."""
+    found = pc.unique(schemas.as_text(batch[columns.DATA_SOURCE])).drop_null().to_pylist()
+    return [*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found]

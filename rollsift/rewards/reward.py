@@ -1,118 +1,114 @@
-"""What a --reward names."""
+"""What a kind of reward declares. Each kind is a subclass, and a row in `registry.REWARDS`.
 
-import os
+Reward processes import these modules, so a kind imports Arrow or torch only where it uses them.
+"""
+
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from enum import Enum, auto
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from rollsift.errors import UserError
 from rollsift.redaction import redact
-from rollsift.settings.stages import BUILT_IN_REWARDS, REWARD_FORMS, ScoreSettings
+from rollsift.rewards.pool.protocol import Caller, Needs, Setup
+from rollsift.settings.score import ScoreSettings
 
-OVERLONG = "overlong"
+if TYPE_CHECKING:
+    import pyarrow as pa
 
+    from rollsift.rewards.scores import RewardScores
 
-class Form(Enum):
-    COLUMN = auto()
-    VECTOR = auto()
-    PENALTY = auto()
-    FUNCTION = auto()
-    BUILT_IN = auto()
-    MODEL = auto()
-    SERVER = auto()
-
-
-_PREFIXES = {Form.COLUMN: "column:", Form.VECTOR: "vector:", Form.MODEL: "model:"}
+Named = list[tuple[str, str]]  # what a thing is to the user, and its name
 
 
 @dataclass(frozen=True)
-class Reward:
+class Reward(ABC):
+    """One of a run's rewards."""
+
     name: str
-    form: Form
-    target: str  # a field, MODULE:FUNCTION with any file's path absolute, a name, or an address
+    target: str  # what follows the prefix: a field, a function, a model, an address
     weight: float = 1.0
     kwargs: dict[str, Any] = field(default_factory=dict, compare=False)  # offered to it
 
+    prefix: ClassVar[str] = ""
+    is_penalty: ClassVar[bool] = False  # it judges no answer, so the filters leave it out
+    is_vector: ClassVar[bool] = False  # it gives a score for each timestep
+
+    @classmethod
+    def parse(cls, spec: str) -> tuple[str, str]:
+        """The target of a --reward, and the name that it has unless it is given one."""
+        target = spec.removeprefix(cls.prefix)
+        return target, re.sub(r"\W+", "_", target.rpartition(".")[2].strip())
+
     def __str__(self) -> str:
-        return _PREFIXES.get(self.form, "") + redact(self.target)
+        return self.prefix + redact(self.target)
 
-    @property
-    def is_called(self) -> bool:
-        return self.form not in (Form.COLUMN, Form.VECTOR, Form.PENALTY)
+    def reads_text(self, is_text: Callable[[str], bool]) -> bool:
+        """Whether it looks at prompts or responses. `is_text` tells that of a column's name."""
+        return True
 
-    def is_built_in(self, *names: str) -> bool:
-        return self.form == Form.BUILT_IN and self.target in names
-
-
-def parse_rewards(specs: Sequence[str], settings: ScoreSettings) -> list[Reward]:
-    if not specs:  # the rewards are then chosen from the rows
+    def models(self) -> Named:
+        """What the workers load by a name or from a folder."""
         return []
-    weights = settings.reward_weights or [1.0] * len(specs)
-    rewards = [_parse(spec, weight) for spec, weight in zip(specs, weights, strict=True)]
-    if settings.overlong_limit:
-        rewards.append(Reward(OVERLONG, Form.PENALTY, OVERLONG))
-    names = [reward.name for reward in rewards]
-    for name in names:
-        if names.count(name) > 1:
-            raise UserError(f"two rewards are named {name!r}. Name one of them: --reward NAME=SPEC")
-    if "status" in names:
-        raise UserError("a reward cannot be named 'status'. Name it: --reward NAME=SPEC")
-    if sum(reward.form == Form.VECTOR for reward in rewards) > 1:
-        raise UserError("only one reward can be a vector:")
-    given = settings.reward_kwargs
-    own = {name: given[name] for name in names if isinstance(given.get(name), dict)}
-    shared = {key: value for key, value in given.items() if key not in own}
-    return [replace(reward, kwargs=shared | own.get(reward.name, {})) for reward in rewards]
+
+    def servers(self) -> Named:
+        return []
 
 
-def models_of(settings: ScoreSettings) -> list[tuple[str, str]]:
-    """What the workers load by a name or from a folder, and what each is to the user."""
-    found = [("--tokenizer", settings.tokenizer)] if settings.tokenizer else []
-    for reward in parse_rewards(settings.reward, settings):
-        if reward.form == Form.MODEL:
-            found.append(("the reward model", reward.target))
-            if root := reward.kwargs.get("media_root"):
-                found.append(("the media_root", str(root)))
-    return found
+class StoredReward(Reward):
+    """A reward that is worked out from a batch's columns, in the pipeline's own process."""
+
+    @abstractmethod
+    def scores(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "RewardScores": ...
 
 
-def servers_of(settings: ScoreSettings) -> list[tuple[str, str]]:
-    rewards = parse_rewards(settings.reward, settings)
-    return [("the reward server", r.target) for r in rewards if r.form == Form.SERVER]
+class Resources(NamedTuple):
+    """What a reward's processes need. Those that ask for nothing share the machine's cores."""
+
+    processes: int | None = None  # of its own
+    model: bool = False  # a process of its own for each device
+    least_memory: int = 512 << 20  # for one process
 
 
-def _parse(spec: str, weight: float) -> Reward:
-    named = re.match(r"([\w-]+)=", spec)
-    # A folder may be called step=3.
-    if named and os.path.isfile(spec.rpartition(":")[0]):
-        named = None
-    form, target, default = _parse_source(spec[named.end() :] if named else spec)
-    name = named[1] if named else re.sub(r"\W+", "_", default.rpartition(".")[2].strip())
-    return Reward(name, form, target, weight)
+class CalledReward(Reward):
+    """A reward that is called for rollouts, in a process that can be killed."""
+
+    is_users_code: ClassVar[bool] = False
+
+    @abstractmethod
+    def load(self, setup: Setup) -> Caller:
+        """Runs in the reward process, and says what the calls are to be given."""
+
+    def resources(self, settings: ScoreSettings) -> Resources:
+        return Resources()
+
+    def fingerprint(self) -> dict[str, str]:
+        """Digests of what its scores depend on beside the flags. Runs after `load`."""
+        return {}
+
+    def file(self) -> str | None:
+        """The user's file that it names."""
+        return None
+
+    def parts(self, settings: ScoreSettings, data_sources: Collection[str]) -> list["CalledReward"]:
+        """The rewards that will do the work for rows of these data sources."""
+        return [self]
+
+    def check_settings(self, settings: ScoreSettings) -> None:
+        """Raises if it cannot work with these."""
+
+    def check_machine(self, settings: ScoreSettings) -> None:
+        """Raises if it cannot work here. Runs where the calls will."""
 
 
-def _parse_source(spec: str) -> tuple[Form, str, str]:
-    """The form, the target, and the default name."""
-    if spec in BUILT_IN_REWARDS:
-        return Form.BUILT_IN, spec, spec
-    if spec.startswith(("http://", "https://")):
-        return Form.SERVER, spec, "http"
-    for form, prefix in _PREFIXES.items():
-        if spec.startswith(prefix) and (target := spec.removeprefix(prefix)):
-            if form == Form.MODEL:  # after the prefix, no shell expands a ~
-                return form, os.path.expanduser(target), "rm"
-            return form, target, target
-    module, _, name = spec.rpartition(":")
-    if module.endswith(".py") and name:
-        path = os.path.abspath(os.path.expanduser(module))
-        if not os.path.isfile(path):
-            raise UserError(f"the reward file {module} does not exist")
-        return Form.FUNCTION, f"{path}:{name}", name
-    if re.fullmatch(r"[\w.]+", module) and name:
-        return Form.FUNCTION, spec, name
-    hint = f" Add the function's name, as in {spec}:compute_score" if spec.endswith(".py") else ""
-    if spec == OVERLONG:
-        hint = " The overlong penalty is set by --overlong_limit"
-    raise UserError(f"--reward {redact(spec)!r} is none of {REWARD_FORMS}.{hint}")
+class BuiltIn(CalledReward):
+    """A reward that is named by a word, and is a function of one rollout."""
+
+    needs: ClassVar[Needs]
+
+    @abstractmethod
+    def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
+        """A function from the fields that it `needs` to a score."""
+
+    def load(self, setup: Setup) -> Caller:
+        return Caller(self.needs, self.grader(setup))

@@ -1,7 +1,8 @@
-"""RewardScores batches of groups."""
+"""Scores batches of groups."""
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,47 +12,53 @@ import pyarrow.compute as pc
 from rollsift.data import arrow_types, columns, sizes
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
-from rollsift.groups.selection import DEVICE
-from rollsift.rewards import column
+from rollsift.groups.selection import DEVICES_USED
 from rollsift.rewards.combining import combine
 from rollsift.rewards.inputs import Inputs
-from rollsift.rewards.overlong import overlong_penalty
 from rollsift.rewards.plan import ScorePlan
-from rollsift.rewards.pool import shared
 from rollsift.rewards.pool.call_queue import CallQueue
+from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.protocol import Takes
 from rollsift.rewards.results import Result
-from rollsift.rewards.reward import Form, Reward
-from rollsift.run_state import MONITOR
+from rollsift.rewards.reward import CalledReward, Reward, StoredReward
+from rollsift.rewards.scores import RewardScores, from_calls
+from rollsift.rewards.session import Session, SharedSession
+from rollsift.run_state import RunState
+from rollsift.storage.saved_work import SavedWork
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64}
 
 
 class _Calls(NamedTuple):
-    job: CallQueue
+    pool: Pool
+    queue: CallQueue
     saved: dict[int, Result]  # by an earlier attempt
+
+
+def session_of(plan: ScorePlan, run: RunState, store: SavedWork | None = None) -> SharedSession:
+    return run.share(plan.id, partial(SharedSession, partial(plan.start, run.id, store)))
 
 
 class Scorer:
     """Takes further batches while the last calls of earlier ones run, so a hang idles no core."""
 
-    def __init__(self, plan: ScorePlan) -> None:
-        self._plan = plan
-        self._pools: shared.Pools | None = None
-        self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | column.RewardScores]]] = (
-            deque()
-        )
+    def __init__(self, plan: ScorePlan, run: RunState, store: SavedWork | None = None) -> None:
+        self._plan, self._run, self._store = plan, run, store
+        self._joined: tuple[SharedSession, Session] | None = None
+        self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | RewardScores]]] = deque()
 
     def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
         rewards = self._plan.rewards(batch)
-        called = sum(reward.is_called for reward in rewards)
+        called = sum(isinstance(reward, CalledReward) for reward in rewards)
         self._pending.append(
             (batch, {reward: self._begin(batch, reward, called) for reward in rewards})
         )
         if not called:
-            MONITOR.advance("scoring", batch.num_rows)
+            self._run.advance("scoring", batch.num_rows)
         while self._pending and (
-            all(w.job.done.is_set() for w in self._pending[0][1].values() if isinstance(w, _Calls))
+            all(
+                w.queue.done.is_set() for w in self._pending[0][1].values() if isinstance(w, _Calls)
+            )
             or sum(waiting.nbytes for waiting, _ in list(self._pending)[1:]) > sizes.BUCKET // 2
         ):
             yield self._finish_oldest()
@@ -62,57 +69,56 @@ class Scorer:
         self.close()
 
     def close(self) -> None:
-        if self._pools:
-            self._pools = None
-            shared.leave(self._plan.run, abandon=bool(self._pending))
+        if self._joined:
+            (shared, _), self._joined = self._joined, None
+            shared.leave(abandon=bool(self._pending))
 
-    def _begin(
-        self, batch: pa.RecordBatch, reward: Reward, called: int
-    ) -> _Calls | column.RewardScores:
-        plan = self._plan
-        if reward.form == Form.PENALTY:
-            return column.RewardScores(overlong_penalty(batch, plan.settings))
-        if not reward.is_called:
-            return column.from_column(batch, reward)
+    def _begin(self, batch: pa.RecordBatch, reward: Reward, called: int) -> _Calls | RewardScores:
+        plan, run = self._plan, self._run
+        if isinstance(reward, StoredReward):
+            return reward.scores(batch, plan.settings)
+        assert isinstance(reward, CalledReward)
         if not batch.num_rows:
-            return column.from_calls({})
-        self._pools = self._pools or shared.join(plan.run, plan.start_pools)
-        pool, budget, needs = self._pools.of[reward], self._pools.budget, plan.needs(reward)
+            return from_calls({})
+        if not self._joined:
+            shared = session_of(plan, run, self._store)
+            self._joined = shared, shared.join()
+        session, needs = self._joined[1], plan.needs(reward)
         units, is_sample = _arrange(batch, needs.takes)
-        journal = self._pools.journal
-        saved = journal.recall(reward.name, batch) if journal else {}
+        pool, journal, saved = session.pools[reward], session.journal, {}
+        if journal:
+            places = journal.places_of(batch)
+            saved = journal.recall(reward.name, places)
         if saved:
             units = [[row for row in unit if row not in saved] for unit in units]
-            MONITOR.advance("scoring", len(saved) / called)
+            run.advance("scoring", len(saved) / called)
         run_size = (batch.schema.field(columns.GROUP_ID).metadata or {}).get(columns.RUN_SIZE)
 
         def values(rows: list[int]) -> dict[str, list[Any]]:
             return Inputs(batch, rows, plan.settings.tokenizer).all_of(needs.fields)
 
         def observe(rows: list[int], results: list[Result]) -> None:
-            MONITOR.advance("scoring", len(rows) / called)
+            run.advance("scoring", len(rows) / called)
             if journal:
-                journal.add(reward.name, batch, rows, results)
+                journal.add(reward.name, places, rows, results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
-            budget.observe(reward.name, calls, int(run_size or 0) * called)
+            session.budget.observe(reward.name, calls, int(run_size or 0) * called)
 
-        job = CallQueue(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
-        pool.submit(job)
-        return _Calls(job, saved)
+        queue = CallQueue(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
+        pool.submit(queue)
+        return _Calls(pool, queue, saved)
 
     def _finish_oldest(self) -> Outcome:
         batch, begun = self._pending[0]
         scored, devices = [], set()
         for reward, work in begun.items():
             if isinstance(work, _Calls):
-                assert self._pools
-                pool = self._pools.of[reward]
-                work = column.from_calls(work.saved | pool.wait(work.job))
-                devices.add((DEVICE, pool.setup.device))
+                devices.add(work.pool.setup.device)
+                work = from_calls(work.saved | work.pool.wait(work.queue, self._run.check))
             scored.append((reward, work))
         self._pending.popleft()
         outcome = combine(batch, scored, self._plan.settings)
-        outcome.tally.facts |= devices
+        outcome.statistics.add(DEVICES_USED, devices)
         return outcome
 
 

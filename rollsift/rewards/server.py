@@ -6,13 +6,31 @@ from rollsift.json_server import JsonServer
 from rollsift.rewards.function.styles import read_openrlhf
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
 from rollsift.rewards.results import NotScores
-from rollsift.rewards.reward import Reward
+from rollsift.rewards.reward import CalledReward, Named, Resources
+from rollsift.settings.score import ScoreSettings
 
 KEY = "ROLLSIFT_REWARD_API_KEY"
 
 
-def make_caller(reward: Reward, setup: Setup) -> Caller:
-    extra, alone = reward.kwargs, len(setup.settings.reward) == 1
+class Server(CalledReward):
+    """An address. Each request that may run at once has a process."""
+
+    @classmethod
+    def parse(cls, spec: str) -> tuple[str, str]:
+        return spec, "http"
+
+    def servers(self) -> Named:
+        return [("the reward server", self.target)]
+
+    def resources(self, settings: ScoreSettings) -> Resources:
+        return Resources(processes=settings.http_concurrency)
+
+    def load(self, setup: Setup) -> Caller:
+        return _caller(self, setup)
+
+
+def _caller(reward: Server, setup: Setup) -> Caller:
+    extra, alone = reward.kwargs, len(setup.settings.specs()) == 1
     # --timeout bounds the wait for a reply, by ending this process.
     server = JsonServer(reward.target, "reward", KEY, extra)
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from rollsift.errors import UserError
@@ -21,6 +21,8 @@ class Flag:
     alias: str | None = None
     run_only: bool = False
     secret: bool = False  # its value may hold a key, so no message repeats it
+    takes_objects: bool = False  # a Python call may give what no text can stand for
+    changes_results: bool = True  # of paid work, so that a run is not resumed with another value
 
 
 def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
@@ -28,6 +30,11 @@ def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
     if isinstance(default, Mapping):
         return field(default_factory=dict, metadata=metadata)
     return field(default=default, metadata=metadata)
+
+
+def flags_of(settings: Any) -> dict[str, Flag]:
+    """Of a settings class, or of one of its objects."""
+    return {each.name: each.metadata["flag"] for each in fields(settings)}
 
 
 def same_as(owner: Any, name: str) -> Any:
@@ -107,6 +114,12 @@ def byte_size(text: str) -> int:
     return int(float(found[1]) * 1024 ** ("kmgt".index(found[2]) + 1))
 
 
+def freeze(settings: object, name: str) -> None:
+    """Lets one string stand for a sequence of one, which would else be read letter by letter."""
+    value = getattr(settings, name)
+    object.__setattr__(settings, name, (value,) if isinstance(value, str) else tuple(value))
+
+
 def check(holds: object, message: str) -> None:
     if not holds:
         raise UserError(message)
@@ -118,4 +131,5 @@ def check_choice(name: str, value: str, choices: Collection[str]) -> None:
 
 def check_at_least(least: float, **settings: float | None) -> None:
     for name, value in settings.items():
-        check(value is None or value >= least, f"--{name} must be at least {least}, not {value}")
+        fits = value is None or (not isinstance(value, str) and value >= least)
+        check(fits, f"--{name} must be at least {least}, not {value!r}")

@@ -1,8 +1,10 @@
-"""The settings of the exports."""
+"""The settings of the writer, and of the exports."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+from rollsift.registry import EXPORTS
 from rollsift.settings.flags import (
     chained,
     check,
@@ -10,11 +12,35 @@ from rollsift.settings.flags import (
     check_choice,
     comma_list,
     flag,
+    integer,
     number,
+    same_as,
 )
+from rollsift.settings.groups import SelectSettings
 
-EXPORTS = ("verl", "sft", "dpo", "kto")  # each is the file of its name in transforms/exports/
 _ABOVE_ZERO = "(default: above 0, for rewards of 0/1 or -1/1; required for others)"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteSettings:
+    """The form of the output."""
+
+    num_shards: int | None = flag(None, "N", "files in data/ (default: by size)", parse=integer)
+    output_format: str = flag("parquet", "parquet|jsonl", "the format of the files in data/")
+    keep_order: bool = flag(False, None, "order the groups by their first row in the input")
+    rejects: str = flag("rows", "rows|counts", "list every rejected row, or only count them")
+    overwrite: bool = flag(
+        False, None, "replace a finished run in the output folder", changes_results=False
+    )
+
+    def __post_init__(self) -> None:
+        check_at_least(1, num_shards=self.num_shards)
+        check_choice("output_format", self.output_format, ("parquet", "jsonl"))
+        check_choice("rejects", self.rejects, ("rows", "counts"))
+
+
+def _threshold(default: float | None, help: str) -> Any:
+    return flag(default, "X", help, parse=number, changes_results=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,16 +53,17 @@ class ExportSettings:
         "also write DIR/export/FORMAT/, whatever --k is; repeatable",
         parse=comma_list(str),
         collect=chained,
+        changes_results=False,
     )
-    sft_min_reward: float | None = flag(
-        None, "X", f"the least reward of a rollout in sft {_ABOVE_ZERO}", parse=number
+    sft_min_reward: float | None = _threshold(
+        None, f"the least reward of a rollout in sft {_ABOVE_ZERO}"
     )
-    dpo_min_margin: float = flag(
-        0, "X", "the least difference between the rewards of a dpo pair", parse=number
+    dpo_min_margin: float = _threshold(0, "the least difference between the rewards of a dpo pair")
+    kto_threshold: float | None = _threshold(
+        None, f"the least reward that kto labels true {_ABOVE_ZERO}"
     )
-    kto_threshold: float | None = flag(
-        None, "X", f"the least reward that kto labels true {_ABOVE_ZERO}", parse=number
-    )
+    seed: int = same_as(SelectSettings, "seed")
+    keep_order: bool = same_as(WriteSettings, "keep_order")
 
     def __post_init__(self) -> None:
         named = [self.export] if isinstance(self.export, str) else self.export
@@ -48,3 +75,8 @@ class ExportSettings:
             name = setting.partition("_")[0]
             if name in EXPORTS and value != getattr(ExportSettings, setting):
                 check(name in named, f"--{setting} needs --export {name}")
+
+    def only(self, names: Sequence[str]) -> "ExportSettings":
+        """These settings for some of their exports."""
+        others = [name for name in vars(self) if name.partition("_")[0] in EXPORTS.keys() - names]
+        return replace(self, export=names, **{n: getattr(ExportSettings, n) for n in others})

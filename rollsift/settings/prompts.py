@@ -11,7 +11,8 @@ from rollsift.settings.flags import (
     number,
     same_as,
 )
-from rollsift.settings.stages import DEVICES, ScoreSettings, SelectSettings
+from rollsift.settings.groups import DEVICES, SelectSettings
+from rollsift.settings.score import ScoreSettings
 
 TRUNCATIONS = ("delete", "left", "right")
 _MOST_ROUNDS = 50  # each is a part of the graph

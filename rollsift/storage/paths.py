@@ -19,6 +19,8 @@ from rollsift.redaction import redact
 
 @dataclass(frozen=True)
 class StoragePath:
+    """A file or a folder, and the file system that it is on."""
+
     fs: Any
     path: str
 

@@ -6,24 +6,48 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rollsift.data import columns, keys
+from rollsift.data.segments import Groups
 from rollsift.storage.paths import StoragePath
 
+TEMPORARY = "_tmp"
 _JOB, _GAVE_UP = "job.json", "gave-up.json"
 
 
 @dataclass(frozen=True)
 class SavedWork:
+    """The folder of saved scores and rollouts, with the description of their job."""
+
     folder: StoragePath
-    max_failure_rate: float = 0.0  # of this attempt
+    # A user's step may change rows in ways that no description of the job shows.
+    by_content: bool = False
+
+    @classmethod
+    def in_output(cls, output: StoragePath) -> "SavedWork":
+        return cls(output / TEMPORARY / "rollsift-saved")
+
+    def keys_of(self, batch: pa.RecordBatch) -> np.ndarray:
+        """What each row's results are saved under, beside its item: mostly its position."""
+        if not self.by_content:
+            return batch[columns.POSITION].to_numpy()
+        hashes = keys.row_hashes(batch)
+        if not columns.is_ours(batch.schema, columns.GROUP_ID):
+            return hashes
+        groups = Groups(batch)  # which a reward may see whole
+        return keys.mix(hashes) + np.add.reduceat(hashes, groups.starts)[groups.of_row]
 
     def job(self) -> dict[str, Any] | None:
         return self._read(_JOB)
 
     def begin(self, job: dict[str, Any]) -> None:
         self.discard()
+        self.describe(job)
+
+    def describe(self, job: dict[str, Any]) -> None:
         self._write(_JOB, json.dumps(job).encode())
 
     def discard(self) -> None:
@@ -42,14 +66,14 @@ class SavedWork:
         pq.write_table(table, sink, compression="zstd")
         self._write(f"{uuid.uuid4().hex}.{kind}.parquet", sink.getvalue().to_pybytes())
 
-    def give_up(self) -> None:
+    def give_up(self, max_failure_rate: float) -> None:
         """Notes that the failure budget ended this attempt."""
-        self._write(_GAVE_UP, json.dumps(self.max_failure_rate).encode())
+        self._write(_GAVE_UP, json.dumps(max_failure_rate).encode())
 
-    def retries_failures(self) -> bool:
+    def retries_failures(self, max_failure_rate: float) -> bool:
         """Failures that broke this budget before would break it again, even with the cause gone."""
         broken = self._read(_GAVE_UP)
-        return broken is not None and self.max_failure_rate <= broken
+        return broken is not None and max_failure_rate <= broken
 
     def _read(self, name: str) -> Any:
         try:

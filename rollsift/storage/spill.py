@@ -1,13 +1,14 @@
-"""The payload of a shuffle, in temporary files. Only their index goes through the runner.
+"""The payload of a shuffle, in spill files. Only their index goes through the runner.
 
-Rows are parked in runs that are sorted by a uint64 key. From the runs' indexes, the keys are cut
-into spans of a known size, whatever the input's; loading a span reads its stretch of every run.
+A spill file is sorted by a uint64 key. From the index, the keys are cut into spans of a known
+size, whatever the input's; loading a span reads its stretch of every file.
 """
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +16,9 @@ import pyarrow as pa
 from rollsift.data import columns, schemas, sizes
 from rollsift.data.keys import survive_widening
 from rollsift.data.sorting import order_by
-from rollsift.data.tally import Tally
 from rollsift.storage.paths import StoragePath
 
-_CHUNKS = 256  # in a run: the least that is read from it
+_CHUNKS = 256  # in a spill file: the least that is read from it
 _ENOUGH_BUCKETS = 32
 _LEAST_ROW = 400  # bytes; about what the stages take to work on a row, however narrow it is
 _LAST_KEY = 2**64 - 1
@@ -34,13 +34,31 @@ _NO_COLUMNS = pa.schema(
 
 
 class SpillFile(NamedTuple):
-    stream: str  # runs of one stream hold the same sort of rows
+    """A file of sorted rows, and where its chunks are."""
+
+    stream: str  # the files of one stream hold the same sort of rows
     place: StoragePath
     schema: bytes
     first: np.ndarray  # each chunk's least key
     last: np.ndarray
     offsets: np.ndarray  # of the chunks, and of the file's end
     rows: int = 0
+
+
+@dataclass
+class SpillIndex:
+    """What was spilled: the files, and each stream's schemas, also those of empty batches."""
+
+    files: list[SpillFile] = field(default_factory=list)
+    schemas: set[tuple[str, bytes]] = field(default_factory=set)
+
+    def merge(self, other: "SpillIndex") -> Self:
+        self.files += other.files
+        self.schemas |= other.schemas
+        return self
+
+    def __bool__(self) -> bool:
+        return bool(self.schemas)
 
 
 class Span(NamedTuple):
@@ -74,7 +92,7 @@ class Span(NamedTuple):
         return columns.without(columns.one_batch(self.load()), columns.SORT_KEY)
 
     def load_sorted(self, then_by: Sequence[str] = ()) -> pa.RecordBatch:
-        """Rows that tie and were parked together stay together, in their order."""
+        """Rows that tie and were spilled together stay together, in their order."""
         table = self.load()
         if in_order := _end_to_end(table.to_batches()):
             table = pa.Table.from_batches(in_order)
@@ -95,29 +113,30 @@ def _end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
 
 
 class Spiller:
-    """Gathers batches, and writes them out as a run whenever there are enough."""
+    """Gathers batches, and writes them to a spill file whenever there are enough."""
 
-    def __init__(self, folder: StoragePath, stream: str, run_bytes: int) -> None:
-        self._folder, self._stream, self._run_bytes = folder, stream, run_bytes
+    def __init__(self, folder: StoragePath, stream: str, file_bytes: int) -> None:
+        self._folder, self._stream, self._file_bytes = folder, stream, file_bytes
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
+        self.index = SpillIndex()
 
-    def add(self, batch: pa.RecordBatch, keys: np.ndarray) -> Tally:
+    def add(self, batch: pa.RecordBatch, keys: np.ndarray) -> None:
         self._batches.append(columns.put(batch, columns.SORT_KEY, keys))
         self._bytes += batch.nbytes
-        return self.flush() if self._bytes >= self._run_bytes else Tally()
+        if self._bytes >= self._file_bytes:
+            self.flush()
 
-    def flush(self) -> Tally:
+    def flush(self) -> None:
         if not self._batches:
-            return Tally()
+            return
         seen = {batch.schema.serialize().to_pybytes() for batch in self._batches}
-        tally = Tally(facts={(_schemas_of(self._stream), schema) for schema in seen})
+        self.index.schemas |= {(self._stream, schema) for schema in seen}
         schema = _unify(seen)
         batches = [schemas.conform(batch, schema) for batch in self._batches if batch.num_rows]
         self._batches, self._bytes = [], 0
         if batches:
-            tally.parked.append(_write(batches, self._folder, self._stream))
-        return tally
+            self.index.files.append(_write(batches, self._folder, self._stream))
 
 
 def _write(batches: list[pa.RecordBatch], folder: StoragePath, stream: str) -> SpillFile:
@@ -149,10 +168,6 @@ def _sorted_chunks(batches: list[pa.RecordBatch], keys: np.ndarray) -> Iterator[
         yield from (part[start : start + step] for start in range(0, len(part), step))
 
 
-def _schemas_of(stream: str) -> str:
-    return f"schemas of {stream}"
-
-
 def _read_schema(stored: bytes) -> pa.Schema:
     return pa.ipc.read_schema(pa.py_buffer(stored))
 
@@ -162,28 +177,28 @@ def _unify(stored: set[bytes] | list[bytes]) -> pa.Schema:
 
 
 class Spilled:
-    """The runs of one stream."""
+    """The spill files of one stream."""
 
-    def __init__(self, tally: Tally, stream: str, if_none: pa.Schema | None = None) -> None:
+    def __init__(self, index: SpillIndex, stream: str, if_none: pa.Schema | None = None) -> None:
         """`if_none` is the schema of a stream that did not get even an empty batch."""
-        self.runs: list[SpillFile] = [run for run in tally.parked if run.stream == stream]
-        seen = tally.all_of(_schemas_of(stream))
+        self.files: list[SpillFile] = [file for file in index.files if file.stream == stream]
+        seen = [schema for of, schema in index.schemas if of == stream]
         self.schema = _unify(seen) if seen else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
-        self.bytes = sum(int(run.offsets[-1]) for run in self.runs)
+        self.bytes = sum(int(file.offsets[-1]) for file in self.files)
         self._one_copy: dict[bytes, bytes] = {}
         self._gain = 0
 
     def to_be_joined_with(self, other: "Spilled") -> None:
         """Each row will gain one of the other stream's, and so weighs more when keys are cut."""
-        self._gain = other.bytes // max(1, sum(run.rows for run in other.runs))
+        self._gain = other.bytes // max(1, sum(file.rows for file in other.files))
 
     def chunks(self, least_row: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """The least key of each chunk, and the memory that the chunk will take."""
-        first = [run.first for run in self.runs]
+        first = [file.first for file in self.files]
         lengths = []
-        for run in self.runs:
-            rows = run.rows / len(run.first)
-            joined = np.diff(run.offsets) + int(self._gain * rows)
+        for file in self.files:
+            rows = file.rows / len(file.first)
+            joined = np.diff(file.offsets) + int(self._gain * rows)
             lengths.append(np.maximum(joined, int(least_row * rows)))
         none = np.zeros(0, np.uint64)
         return np.concatenate([none, *first]), np.concatenate([none.astype(np.int64), *lengths])
@@ -199,43 +214,45 @@ class Spilled:
 
     def one_row_with(self, key: int) -> pa.RecordBatch:
         """Loads one chunk, which must start with the key."""
-        run = next(run for run in self.runs if np.uint64(key) in run.first)
-        at = int(run.first.searchsorted(np.uint64(key)))
-        stretch = (run.place, run.schema, int(run.offsets[at]), int(run.offsets[at + 1]))
+        file = next(file for file in self.files if np.uint64(key) in file.first)
+        at = int(file.first.searchsorted(np.uint64(key)))
+        stretch = (file.place, file.schema, int(file.offsets[at]), int(file.offsets[at + 1]))
         return Span(key, key, self.schema, [stretch]).load_unsorted()[:1]
 
     def rekeyed(
-        self, key: Callable[[pa.RecordBatch], np.ndarray], folder: StoragePath
+        self, key: Callable[[pa.RecordBatch], np.ndarray], folder: StoragePath, every: bool = False
     ) -> "Spilled":
-        """Parks again the runs whose keys changed when other runs widened a column."""
-        for index, run in enumerate(self.runs):
-            if survive_widening(pa.struct(_read_schema(run.schema)), pa.struct(self.schema)):
+        """Writes again the files whose keys changed when others widened a column, or `every`."""
+        for index, file in enumerate(self.files):
+            if not every and survive_widening(
+                pa.struct(_read_schema(file.schema)), pa.struct(self.schema)
+            ):
                 continue
-            stretch = (run.place, run.schema, 0, int(run.offsets[-1]))
+            stretch = (file.place, file.schema, 0, int(file.offsets[-1]))
             rows = columns.one_batch(Span(0, _LAST_KEY, self.schema, [stretch]).load())
             keys = key(rows)
             if (keys != rows[columns.SORT_KEY].to_numpy()).any():
-                self.runs[index] = _write(
-                    [columns.put(rows, columns.SORT_KEY, keys)], folder, run.stream
+                self.files[index] = _write(
+                    [columns.put(rows, columns.SORT_KEY, keys)], folder, file.stream
                 )
         return self
 
     def span(self, low: int, high: int) -> Span:
         stretches = []
-        for run in self.runs if low <= high else ():
-            start = run.last.searchsorted(np.uint64(low))
-            end = run.first.searchsorted(np.uint64(high), "right")
+        for file in self.files if low <= high else ():
+            start = file.last.searchsorted(np.uint64(low))
+            end = file.first.searchsorted(np.uint64(high), "right")
             if start < end:
-                offsets = int(run.offsets[start]), int(run.offsets[end])
-                schema = self._one_copy.setdefault(run.schema, run.schema)
-                stretches.append((run.place, schema, *offsets))
+                offsets = int(file.offsets[start]), int(file.offsets[end])
+                schema = self._one_copy.setdefault(file.schema, file.schema)
+                stretches.append((file.place, schema, *offsets))
         return Span(low, high, self.schema, stretches)
 
 
 def cut(streams: Sequence[Spilled], parts: int, least_row: int = 0) -> list[tuple[int, int]]:
     """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
     lows = [0] * parts
-    if any(stream.runs for stream in streams):
+    if any(stream.files for stream in streams):
         chunks = (stream.chunks(least_row) for stream in streams)
         first, lengths = map(np.concatenate, zip(*chunks, strict=True))
         order = np.argsort(first, kind="stable")

@@ -1,7 +1,8 @@
 """What a training loop imports. None of it needs Beam, and no submodule is public."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from rollsift.registry import on_first_use
 
 if TYPE_CHECKING:
     from rollsift.trainer.collating import PromptCollator, RolloutCollator
@@ -14,16 +15,16 @@ if TYPE_CHECKING:
 
 # Imported on first use, because torch takes seconds and not all of them need it.
 _MODULES = {
-    "PromptCollator": "collating",
-    "PromptDataset": "datasets",
-    "PromptTracker": "tracking",
-    "Resampler": "resampling",
-    "RolloutCollator": "collating",
-    "RolloutDataset": "datasets",
-    "Scores": "scoring",
-    "ScoringPool": "scoring",
-    "endless": "looping",
-    "select_top_bottom": "selecting",
+    "PromptCollator": "trainer.collating",
+    "PromptDataset": "trainer.datasets",
+    "PromptTracker": "trainer.tracking",
+    "Resampler": "trainer.resampling",
+    "RolloutCollator": "trainer.collating",
+    "RolloutDataset": "trainer.datasets",
+    "Scores": "trainer.scoring",
+    "ScoringPool": "trainer.scoring",
+    "endless": "trainer.looping",
+    "select_top_bottom": "trainer.selecting",
 }
 __all__ = [
     "PromptCollator",
@@ -39,7 +40,4 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = on_first_use(__name__, _MODULES)

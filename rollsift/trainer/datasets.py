@@ -19,11 +19,12 @@ from rollsift.data.chat import as_user_turns
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
-from rollsift.readers.plan import WARNING, FileRange, SourcePlan
-from rollsift.readers.sources import Source
+from rollsift.readers.plan import SourcePlan
+from rollsift.readers.ranges import FileRange
+from rollsift.readers.sources import list_files
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import Paths, ReadSettings
 from rollsift.storage.manifest_file import read_manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.trainer import dealing
@@ -56,7 +57,7 @@ class _Dataset(IterableDataset[list[Row]]):
         if self._given:
             check(rank in range(self._given[1]), f"there is no rank {rank} among {world_size}")
         self._inherited = (0, 1)
-        for text in sorted(plan.opening().tally.all_of(WARNING)):
+        for text in sorted(plan.warnings):
             warnings.warn(text, stacklevel=3)
         self._plan, self._size, self._buffer = plan, size, buffer
         self._seed, self._endless = seed, endless
@@ -151,7 +152,7 @@ class PromptDataset(_Dataset):
 
     def __init__(
         self,
-        source: Source,
+        source: Paths,
         *,
         batch_size: int,
         shuffle: bool = False,
@@ -162,9 +163,12 @@ class PromptDataset(_Dataset):
         world_size: int | None = None,
         **reading: Any,
     ) -> None:
-        plan = SourcePlan(source, Kind.PROMPT, ReadSettings(**reading), joined=False)
+        plan = SourcePlan(
+            list_files(source, Kind.PROMPT), Kind.PROMPT, ReadSettings(**reading), joined=False
+        )
         buffer = shuffle_buffer if shuffle else None
         super().__init__(plan, batch_size, buffer, seed, endless, rank, world_size)
+        self._source = source  # a Result's temporary folder lives as long as it does
 
     @property
     def counts(self) -> dict[str, Any]:
@@ -192,7 +196,7 @@ class RolloutDataset(_Dataset):
 
     def __init__(
         self,
-        source: Source,
+        source: Paths,
         *,
         groups_per_batch: int,
         shuffle: bool = False,
@@ -202,7 +206,9 @@ class RolloutDataset(_Dataset):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> None:
-        plan = SourcePlan(source, Kind.ROLLOUT, ReadSettings(), joined=False)
+        plan = SourcePlan(
+            list_files(source, Kind.ROLLOUT), Kind.ROLLOUT, ReadSettings(), joined=False
+        )
         for name in (columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE) if plan.ranges else ():
             check(
                 name in plan.schema.names,
@@ -211,6 +217,7 @@ class RolloutDataset(_Dataset):
             )
         buffer = shuffle_buffer if shuffle else None
         super().__init__(plan, groups_per_batch, buffer, seed, endless, rank, world_size)
+        self._source = source  # a Result's temporary folder lives as long as it does
         shards = {posixpath.dirname(file.place.path): file.place for file in plan.files}
         as_chat = set(map(_asked_as_chat, shards.values()))
         check(

@@ -8,7 +8,7 @@ from itertools import islice
 from rollsift import machine
 from rollsift.data import sizes
 from rollsift.data.ledger import Outcome
-from rollsift.readers.plan import FileRange, read_range
+from rollsift.readers.ranges import FileRange, read_range
 
 _MOST_THREADS = 4
 

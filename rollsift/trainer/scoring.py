@@ -1,10 +1,6 @@
 """The pipeline's reward processes, on lists."""
 
-import functools
-import sys
 import threading
-import uuid
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,14 +12,14 @@ from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.readers.external_batches import take_in
 from rollsift.rewards.plan import ScorePlan
-from rollsift.rewards.pool import shared
 from rollsift.rewards.results import plain
-from rollsift.rewards.scoring import Scorer
+from rollsift.rewards.scoring import Scorer, session_of
+from rollsift.run_state import RunState
 from rollsift.settings.flags import check, check_choice
-from rollsift.settings.stages import DEVICES, ScoreSettings
+from rollsift.settings.groups import DEVICES
+from rollsift.settings.score import Rewards, ScoreSettings
 from rollsift.trainer.identities import identities
 
-Reward = str | Callable[..., Any]
 _OK = "ok"
 
 
@@ -40,19 +36,12 @@ class Scores:
 class ScoringPool:
     """Keeps its processes from one call to the next. `settings` are the fields of ScoreSettings."""
 
-    def __init__(
-        self, reward: Reward | Sequence[Reward], *, device: str = "auto", **settings: Any
-    ) -> None:
-        check(
-            not any(f"{shared.__package__}.worker" in word for word in sys.orig_argv),
-            "importing it starts a ScoringPool. Put that under `if __name__ == '__main__':`",
-        )
+    def __init__(self, reward: Rewards, *, device: str = "auto", **settings: Any) -> None:
         check_choice("device", device, DEVICES)
-        rewards = [reward] if isinstance(reward, str) or callable(reward) else reward
-        check(bool(rewards), "a ScoringPool needs a reward")
-        specs = [each if isinstance(each, str) else _spec_of(each) for each in rewards]
-        self._plan = ScorePlan(ScoreSettings(reward=specs, **settings), device)
-        self._running, self._lock = False, threading.RLock()
+        scoring = ScoreSettings(reward=reward, **settings)
+        check(scoring.specs(), "a ScoringPool needs a reward")
+        self._plan, self._lock = ScorePlan(scoring, device), threading.RLock()
+        self._run: RunState | None = None
 
     def score(
         self,
@@ -79,7 +68,7 @@ class ScoringPool:
         sieve.reject(columns.to_numpy(batch[columns.RESPONSE].is_null()), Reason.NO_RESPONSE)
         outcome = sieve.outcome()
         if outcome.kept.num_rows:
-            outcome = self._run(outcome.kept).after(outcome)
+            outcome = self._score(outcome.kept).after(outcome)
         return _as_scores(batch, outcome, order)
 
     def close(self) -> None:
@@ -92,15 +81,14 @@ class ScoringPool:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _run(self, batch: pa.RecordBatch) -> Outcome:
+    def _score(self, batch: pa.RecordBatch) -> Outcome:
         self._plan.rewards(batch)  # a missing column is no reason to lose the processes
         with self._lock:
-            if not self._running:
-                # The seats of an earlier start may still be held by a loader's forked workers.
-                self._plan.run = uuid.uuid4().hex
-                shared.join(self._plan.run, self._plan.start_pools)
-                self._running = True
-            scorer = Scorer(self._plan)
+            if not self._run:
+                # A new run, whose slots no loader's forked workers can be holding from the last.
+                self._run = RunState()
+                session_of(self._plan, self._run).join()
+            scorer = Scorer(self._plan, self._run)
             try:
                 (outcome,) = (*scorer.add(batch), *scorer.flush())
             except BaseException:
@@ -111,25 +99,9 @@ class ScoringPool:
 
     def _leave(self, abandon: bool) -> None:
         with self._lock:
-            if self._running:
-                self._running = False
-                shared.leave(self._plan.run, abandon)
-
-
-def _spec_of(function: Any) -> str:
-    module = sys.modules.get(getattr(function, "__module__", ""))
-    name = getattr(function, "__qualname__", "")
-    found = functools.reduce(lambda at, part: getattr(at, part, None), name.split("."), module)
-    where = getattr(module, "__name__", None)
-    if where == "__main__":
-        where = getattr(getattr(module, "__spec__", None), "name", None)
-        where = where or getattr(module, "__file__", None)
-    check(
-        found == function and where not in (None, "<stdin>"),
-        f"a reward runs in other processes, which cannot import {name or repr(function)}. "
-        "Define it at the top level of a file, and pass its arguments as reward_kwargs",
-    )
-    return f"{where}:{name}"
+            if run := self._run:
+                self._run = None
+                session_of(self._plan, run).leave(abandon)
 
 
 def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:

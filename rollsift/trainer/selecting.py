@@ -10,7 +10,7 @@ from rollsift.data import keys
 from rollsift.errors import UserError
 from rollsift.groups.kernel import top_bottom_mask
 from rollsift.settings.flags import check
-from rollsift.settings.stages import SelectSettings
+from rollsift.settings.groups import SelectSettings
 
 _IDS_AT_ONCE = 1 << 17
 

@@ -13,7 +13,7 @@ from rollsift.groups.advantages import Series, estimate
 from rollsift.rewards.results import LARGEST_SCORE
 from rollsift.settings.estimators import ESTIMATORS
 from rollsift.settings.flags import check
-from rollsift.settings.stages import AdvantageSettings
+from rollsift.settings.groups import AdvantageSettings
 from rollsift.trainer.identities import identities
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from rollsift.data import columns, keys, positions, schemas
 from rollsift.groups import grouping
-from rollsift.settings.stages import GroupSettings
+from rollsift.settings.groups import GroupSettings
 
 
 def groups_of(**values):
-    batch = positions.with_positions(pa.record_batch(values))
+    batch = positions.placed_as_a_whole(pa.record_batch(values))
     return grouping.group_rollouts(batch, GroupSettings(), 0).kept[columns.GROUP_ID].to_pylist()
 
 

@@ -1,10 +1,13 @@
 """Runs the generator on plain rows, without a pipeline."""
 
+from contextlib import closing
+
 import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns
 from rollsift.generation.generator import Generator
+from rollsift.run_state import RunState
 from rollsift.transforms import GenerateSettings
 
 
@@ -16,7 +19,8 @@ def placed(rows, first=1):
 
 def generate(generator, rows, first=1, store=None, group_size=None, **settings):
     """The kept rollouts, and the rejected ones."""
-    made = Generator(GenerateSettings(generator=generator, **settings), group_size, store)
-    outcomes = list(made.rollouts(placed(rows, first)))
+    made = Generator(GenerateSettings(generator=generator, **settings), group_size)
+    with closing(RunState()) as run:
+        outcomes = list(made.rollouts(placed(rows, first), run, store))
     kept = [row for outcome in outcomes for row in outcome.kept.to_pylist()]
     return kept, [row for o in outcomes for batch in o.rejected for row in batch.to_pylist()]

@@ -6,6 +6,7 @@ from rollsift.errors import RunError, UserError
 from rollsift.generation.chat_server import _text_of
 from rollsift.generation.generator import Generator
 from rollsift.rewards.inputs import Inputs
+from rollsift.run_state import RunState
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.saved_work import SavedWork
 from rollsift.transforms import GenerateSettings
@@ -174,6 +175,6 @@ def test_a_high_concurrency_is_reached(server):
 def test_a_reward_does_not_see_the_stored_answer_either(server):
     turns = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "gold"}]
     generator = Generator(GenerateSettings(generator=server.address))
-    (made,) = generator.rollouts(placed([turns]))
+    (made,) = generator.rollouts(placed([turns]), RunState())
     (messages,) = Inputs(made.kept, [0], None)["messages"]
     assert column(messages, "content") == ["q", "it is 0"]

@@ -3,7 +3,6 @@ import pyarrow as pa
 import pytest
 
 from rollsift.data import columns
-from rollsift.data.tally import Count
 from rollsift.errors import UserError
 from rollsift.groups import joining
 
@@ -31,7 +30,7 @@ def test_the_first_prompt_in_the_input_is_joined_and_no_rollout_is_multiplied():
     }
     duplicates = {("duplicate_prompt", 9), ("duplicate_prompt", 3)}
     assert rejected == duplicates | {("no_rollouts", 2), ("no_prompt", 1)}
-    assert outcome.tally.counts[Count.PROMPTS_JOINED] == 1
+    assert outcome.accounts.prompts_joined == 1
 
 
 def test_the_integer_7_meets_the_text_7_and_not_007():

@@ -27,7 +27,7 @@ def staged(root, run, paths):
             file.write(run.encode())
     expected = dict.fromkeys(paths, run) | {"report.html": HEAD + run}
     expected["manifest.json"] = json.dumps(manifest_of(run), indent=2) + "\n"
-    return lambda: folder.commit(paths, manifest_of(run), HEAD + run), expected
+    return lambda: folder.commit(paths, manifest_of(run), {"report.html": HEAD + run}), expected
 
 
 def put(root, *paths):

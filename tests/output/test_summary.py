@@ -1,22 +1,23 @@
-from collections import namedtuple
+from collections import Counter
 
+from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
+from rollsift.generation.rounds import ROUNDS, Round
 from rollsift.output.manifest import build_manifest
 from rollsift.output.summary import summarise
+from rollsift.readers.ranges import WARNINGS
 
-Round = namedtuple("Round", "number prompts rollouts kept")
 
-
-def tally_with(*facts):
-    tally = Tally(facts={*facts, ("written", ("data/rollsift-00000.parquet", 8))})
-    tally.read[Kind.ROLLOUT], tally.group_sizes[4] = 8, 2
-    return tally
+def manifest_with(statistic, value, **config):
+    accounts = Accounts(written=Counter({"data/rollsift-00000.parquet": 8}))
+    accounts.read[Kind.ROLLOUT], accounts.group_sizes[4] = 8, 2
+    return build_manifest(accounts, Statistics().add(statistic, value), config)
 
 
 def test_generated_rollouts_have_a_funnel_and_a_line_for_each_round():
-    tally = tally_with(("round", Round(10, 1, 8, 1)), ("round", Round(2, 40, 320, 11)))
-    manifest = build_manifest(tally, {"generator": "m", "estimator": "verl"})
+    rounds = {Round(10, 1, 8, 1), Round(2, 40, 320, 11)}
+    manifest = manifest_with(ROUNDS, rounds, generator="m", estimator="verl")
     assert manifest["rounds"][0] == {"number": 2, "prompts": 40, "rollouts": 320, "kept": 11}
     lines = summarise(manifest, "out", 1).splitlines()
     assert lines[:6] == [
@@ -31,5 +32,5 @@ def test_generated_rollouts_have_a_funnel_and_a_line_for_each_round():
 
 
 def test_the_warnings_of_any_stage_are_listed_in_order():
-    manifest = build_manifest(tally_with(*(("warning", text) for text in "dbca")), {})
+    manifest = manifest_with(WARNINGS, set("dbca"))
     assert (manifest["warnings"], manifest["rounds"]) == (["a", "b", "c", "d"], [])

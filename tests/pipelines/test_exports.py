@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from rollsift.data import sizes
-from rollsift.settings.output import EXPORTS
+from rollsift.registry import EXPORTS
 from tests.output.exports.batches import assistant, user
 from tests.support import (
     SHARED,
@@ -45,10 +45,11 @@ def test_exports_ignore_the_selection_and_only_verl_follows_the_filter(run):
         "left_out": {"tie": 2},
         "files": [{"path": "export/dpo/rollsift-00000.parquet", "rows": 2}],
     }
-    assert result.out.splitlines()[-4:] == [
+    assert result.out.splitlines()[-5:] == [
         "  export/dpo/   2 rows in 1 file; groups left out: 2 tie",
         "  export/kto/   9 rows in 1 file; labels: 5 false, 4 true",
         "  report.html",
+        "  statistics.json",
         "  manifest.json",
     ]
 
@@ -117,7 +118,12 @@ def test_without_rows_each_export_is_a_file_with_its_columns(run):
 def test_the_rows_and_their_order_do_not_depend_on_workers_or_shards(run, monkeypatch):
     rows = scored(**{f"g{n}_": [n % 2, 1, 0, n % 3 // 2] for n in range(200)})
     one = run(rows, *ALL, "--k", "all", "--direct_num_workers", 1)
-    for name, size in {"SMALL_BUCKET": 1, "RANGE": 5000, "RUN": 3000, "SHARD": 20_000}.items():
+    for name, size in {
+        "SMALL_BUCKET": 1,
+        "RANGE": 5000,
+        "SPILL_FILE": 3000,
+        "SHARD": 20_000,
+    }.items():
         monkeypatch.setattr(sizes, name, size)
     many = run(rows, *ALL, "--k", "all", "--direct_num_workers", 3)
     for name in EXPORTS:

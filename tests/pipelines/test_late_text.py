@@ -7,7 +7,7 @@ import pytest
 
 from rollsift.data import sizes
 from rollsift.readers import rereading
-from rollsift.report import samples
+from rollsift.report import quotes
 from rollsift.transforms.engine import late_text
 from tests.pipelines import test_properties as jobs
 from tests.support import column, scored, write_parquet, write_reward
@@ -99,7 +99,7 @@ def test_a_prompt_with_many_responses_is_not_held_once_for_each(both_ways, tmp_p
     rows = [{"prompt": f"{n}" * 5000, "responses": ["r"] * 50, "score": [n] * 50} for n in range(4)]
     monkeypatch.setattr(sizes, "BLOCK", 50_000)
     pieces = []
-    monkeypatch.setattr(samples, "record_texts", spy(samples.record_texts, pieces))
+    monkeypatch.setattr(quotes, "record_texts", spy(quotes.record_texts, pieces))
     run = both_ways(write_parquet(tmp_path / "r.parquet", rows), "--k", "all", "--keep_uniform")
     assert len(run.data) == 200
     assert max(batch.nbytes for batch, _ in pieces) < 2 * sizes.BLOCK

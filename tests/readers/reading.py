@@ -5,18 +5,21 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from rollsift.data import columns, schemas, sizes
+from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
 from rollsift.output.publishing import Publisher, survey_types
-from rollsift.readers.plan import SourcePlan, read_range
-from rollsift.settings.stages import ReadSettings
+from rollsift.readers.plan import SourcePlan
+from rollsift.readers.ranges import WARNINGS, read_range
+from rollsift.readers.sources import list_files
+from rollsift.settings.read import ReadSettings
 
 
 class Read(NamedTuple):
     batch: pa.RecordBatch  # with its working columns
     written: pa.RecordBatch
     rejects: list
-    tally: Tally
+    statistics: Statistics
 
     @property
     def rows(self):
@@ -28,27 +31,28 @@ class Read(NamedTuple):
 
     @property
     def warnings(self):
-        return "\n".join(sorted(self.tally.all_of("warning")))
+        return "\n".join(sorted(self.statistics[WARNINGS]))
 
     def __getitem__(self, name):
         return (self.written if name in self.written.schema.names else self.batch)[name].to_pylist()
 
 
 def read(source, kind=Kind.ROLLOUT, joined=False, **settings):
-    plan = SourcePlan(source, kind, ReadSettings(**settings), joined)
+    plan = SourcePlan(list_files(source, kind), kind, ReadSettings(**settings), joined)
     outcomes = [plan.opening(), *(outcome for part in plan.ranges for outcome in read_range(part))]
     kept = [outcome.kept for outcome in outcomes if outcome.kept is not None]
     schema = schemas.unify(batch.schema for batch in kept)
     batch = pa.concat_batches([schemas.conform(batch, schema) for batch in kept])
-    tally = survey_types(batch)
+    accounts, statistics = Accounts(), survey_types(batch)
     for outcome in outcomes:
-        tally.add(outcome.tally)
-    publisher = Publisher(tally)
+        accounts.merge(outcome.accounts)
+        statistics.merge(outcome.statistics)
+    publisher = Publisher(accounts, statistics)
     rejects = [publisher.rejects(part) for outcome in outcomes for part in outcome.rejected]
     rejects = [row for part in rejects for row in part.to_pylist()]
     rejects.sort(key=lambda row: (row["source_file"], row["source_row"]))
-    assert tally.read[kind] == batch.num_rows + len(rejects)
-    return Read(batch, publisher.data(batch), rejects, tally)
+    assert accounts.read[kind] == batch.num_rows + len(rejects)
+    return Read(batch, publisher.data(batch), rejects, statistics)
 
 
 def read_prompts(source, **settings):

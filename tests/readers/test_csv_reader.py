@@ -9,7 +9,7 @@ from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.readers.csv.reader import CsvReader
 from rollsift.readers.sources import list_files
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 from tests.readers.reading import compressed, put, read, read_prompts, set_sizes
 from tests.support import write_jsonl, write_parquet
 

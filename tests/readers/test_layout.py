@@ -2,6 +2,7 @@ import pytest
 
 from rollsift.data import columns
 from rollsift.errors import UserError
+from rollsift.readers.shaping import FIELDS_TAKEN
 from tests.readers.reading import put, read, read_prompts
 from tests.support import write_jsonl
 
@@ -50,7 +51,7 @@ def test_a_dotted_name_reaches_into_an_object_which_stays(file):
 def test_a_flag_wins_and_a_column_serves_one_field(file):
     found = read(file({"question": "q", "answer": "a", "solution": "s"}), response_field="answer")
     assert (found["response"], found[columns.GROUND_TRUTH]) == (["a"], ["s"])
-    taken = {field: column for _, field, column in found.tally.taken}
+    taken = {field: column for _, field, column in found.statistics[FIELDS_TAKEN]}
     assert taken == {"prompt": "question", "response": "answer", "ground_truth": "solution"}
 
 

@@ -6,8 +6,10 @@ import pytest
 
 from rollsift.data import columns
 from rollsift.data.reasons import Kind
-from rollsift.readers.plan import SourcePlan, read_range
-from rollsift.settings.stages import ReadSettings
+from rollsift.readers.plan import SourcePlan
+from rollsift.readers.ranges import read_range
+from rollsift.readers.sources import list_files
+from rollsift.settings.read import ReadSettings
 from tests.readers.reading import put, read, read_prompts, set_sizes
 from tests.support import write_jsonl, write_parquet
 
@@ -134,7 +136,7 @@ def test_one_row_of_many_responses_is_cut_into_batches(file, monkeypatch):
     set_sizes(monkeypatch, BLOCK=10_000)
     row = {"prompt": "p" * 1000, "responses": list(map(str, range(100))), "n": list(range(100))}
     path = file(row)
-    (part,) = SourcePlan(path, Kind.ROLLOUT, ReadSettings(), False).ranges
+    (part,) = SourcePlan(list_files(path, Kind.ROLLOUT), Kind.ROLLOUT, ReadSettings(), False).ranges
     assert max(len(outcome.kept or ()) for outcome in read_range(part)) <= 10
     assert (read(path)["response"], read(path)["n"]) == (row["responses"], row["n"])
 

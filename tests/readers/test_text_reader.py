@@ -134,3 +134,16 @@ def test_an_endless_line_is_an_error(tmp_path, monkeypatch):
     set_sizes(monkeypatch, LONGEST_LINE=100, SAMPLE=10)
     with pytest.raises(UserError, match=r"Is it a \.jsonl file"):
         read_prompts(put(tmp_path / "a.jsonl", "x" * 1000))
+
+
+@pytest.mark.parametrize("codec", ["cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "say \u201chi\u201d \u2014 ok",
+        "-MÄÄRÄ sama kuin tämä, älä käytä sitä",
+        r"$\frac{1}{2}$ \{[x_1^2]\} = 30° ± {{1}}",
+    ],
+)
+def test_latex_quotes_and_many_accents_do_not_hide_the_encoding(tmp_path, text, codec):
+    assert read_prompts(put(tmp_path / "a.txt", f"{text}\n".encode(codec)))["prompt"] == [text]

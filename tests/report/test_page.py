@@ -7,14 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rollsift.data import sizes
+from rollsift.data.accounts import InputFile
 from rollsift.data.histogram import Histogram
+from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import InputFile, Tally
-from rollsift.output.manifest import build_manifest
 from rollsift.report import charts, texts
 from rollsift.report.markup import el
-from rollsift.report.page import render
-from tests.report.pages import page_of, sound, tally_of, words
+from tests.report.pages import page_of, rendered, sound, totals_of, words
 from tests.support import SHARED, needs_shared, scored, write_jsonl
 
 
@@ -23,7 +22,7 @@ def report(run):
 
 
 def test_a_run_that_read_nothing_has_a_page_that_says_so():
-    page = sound(render(Tally(), build_manifest(Tally(), {})))
+    page = sound(rendered(Outcome()))
     assert b'<meta name="generator" content="rollsift">' in page.encode()[:500]
     assert "No prompt was read." in page
 
@@ -53,10 +52,10 @@ def test_bounds_are_drawn_with_what_they_cut_also_when_rejects_are_only_counted(
 
 
 def test_rounds_are_listed_and_generated_rollouts_point_to_their_prompts():
-    tally = tally_of(scored(a=[0, 1]))
-    tally.inputs = {InputFile(Kind.PROMPT, 0, "/p/prompts.txt", 1)}
+    totals = totals_of(scored(a=[0, 1]))
+    totals.accounts.inputs = {InputFile(Kind.PROMPT, 0, "/p/prompts.txt", 1)}
     rounds = [{"number": 1, "prompts": 500, "rollouts": 4000, "kept": 310}]
-    page = words(sound(render(tally, build_manifest(tally, {}) | {"rounds": rounds})))
+    page = words(sound(rendered(totals, rounds=rounds)))
     assert "Round Prompts Rollouts Groups that passed 1 500 4,000 310" in page
     assert "generated 2 100%" in page
     assert "prompts.txt, row 2, sample 0" in page
@@ -69,9 +68,9 @@ def test_text_stays_text_and_what_cannot_be_seen_is_spelled_out():
 
 def test_secrets_do_not_reach_the_page():
     url = "https://me:s3cret@host/a.png?signature=s3cret"
-    tally = tally_of([{**r, "response": url, "data_source": url} for r in scored(a=[0, 1])])
+    totals = totals_of([{**r, "response": url, "data_source": url} for r in scored(a=[0, 1])])
     config = {"api_key": "s3cret", "reward_kwargs": {"x": "s3cret"}, "reward": [url]}
-    page = sound(render(tally, build_manifest(tally, config)))
+    page = sound(rendered(totals, config))
     assert "host/a.png" in page
     assert "s3cret" not in page
 
@@ -92,16 +91,16 @@ def test_an_excerpt_keeps_both_ends_and_reads_as_a_chat():
     assert "5, [988 more], 994" in texts.excerpt(pa.array([list(range(1000))]), 0, 99)
 
 
-@pytest.mark.parametrize("broken", ["texts.lengths", "charts.columns", "page.FinishedRun"])
+@pytest.mark.parametrize("broken", ["texts.lengths", "charts.columns", "page.sections"])
 def test_a_fault_costs_only_its_part_of_the_page(monkeypatch, broken):
     def fail(*_, **__):
         raise ValueError("<odd>")
 
     monkeypatch.setattr(f"rollsift.report.{broken}", fail)
-    tally = tally_of(scored(a=[0, 1]))
-    page = render(tally, build_manifest(tally, {}))
+    totals = totals_of(scored(a=[0, 1]))
+    page = rendered(totals)
     assert "could not be made (ValueError: &lt;odd&gt;)" in page
-    assert ("Where did my rows go?" in page) == (broken != "page.FinishedRun")
+    assert ("Where did my rows go?" in page) == (broken != "page.sections")
 
 
 FLOATS = st.floats(allow_nan=False, allow_infinity=False)

@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from rollsift.data.accounts import Accounts, InputFile
+from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import InputFile, Tally
 from rollsift.report import texts
 from rollsift.report.lengths import LENGTHS
 from rollsift.report.passes import PASSES, bands_of, pass_at
 from rollsift.report.repeats import REPEATS, repeat_warnings
 from rollsift.report.surveys import survey_kept_prompts
-from tests.report.pages import merged, page_of, placed, tally_of, words
+from tests.report.pages import merged, page_of, placed, totals_of, words
 from tests.support import scored
 
 
@@ -45,7 +46,7 @@ def test_pass_at_k_is_the_unbiased_estimate_over_the_groups_that_are_large_enoug
     rows, outcomes = varied(), {}
     for row in rows:
         outcomes.setdefault((row["data_source"], row["prompt_id"]), []).append(row["score"])
-    found = tally_of(rows, pieces=3).figures[PASSES, "score"].by_source.figures["source 1"]
+    found = totals_of(rows, pieces=3).statistics[PASSES]["score"].by_source.figures["source 1"]
     groups = [(len(s), int(sum(s))) for (source, _), s in outcomes.items() if source == "source 1"]
     for k in (1, 2, 5):
         chances = [1 - comb(n - c, k) / comb(n, k) for n, c in groups if n >= k]
@@ -90,7 +91,7 @@ def test_a_stored_accuracy_gives_the_pass_rate_of_a_shaped_reward():
 
 def test_each_band_of_lengths_has_the_mean_reward_of_its_responses():
     rows = [row for row in varied() if row["rm"] is not None]
-    bands = tally_of(rows, ["rm"], pieces=3).figures[LENGTHS, "bytes"].bands()
+    bands = totals_of(rows, ["rm"], pieces=3).statistics[LENGTHS]["bytes"].bands()
     assert len(bands) > 10
     assert sum(band.rollouts for band in bands) == len(rows)
     for band in bands:
@@ -121,7 +122,7 @@ def test_figures_and_page_stay_small_with_many_sources_and_huge_texts():
     responses = ["<" * 3_000_000] * 2 + ["r"] * (count - 2)
     rows = {"prompt": ["p" * 3_000_000] * 2 + names[2:], "response": responses}
     rows |= {"data_source": ["&" * 3_000_000, *names[1:]], "score": np.arange(count) % 2}
-    assert len(pickle.dumps(tally_of(rows).figures)) < 1_600_000
+    assert len(pickle.dumps(totals_of(rows).statistics)) < 1_600_000
     page = page_of(rows, pieces=2)
     assert len(page) < 100_000
     assert "all others 99,974" in words(page)
@@ -146,7 +147,8 @@ def test_other_rewards_are_compared_by_their_advantages_whatever_their_scales():
 
 
 def warnings_of(rows, **config):
-    return " ".join(repeat_warnings(tally_of(rows, pieces=4), config))
+    totals = totals_of(rows, pieces=4)
+    return " ".join(repeat_warnings(totals.accounts, totals.statistics, config))
 
 
 def copies(times, ids=False, **more):
@@ -200,20 +202,20 @@ def test_repeats_in_a_large_prompt_file_are_found_in_a_sample(form):
     batch = placed([{"prompt": form(n % 500)} for n in range(5000)])
     found = []
     for size in (5000, 130):
-        tally = merged([survey_kept_prompts(batch[n : n + size]) for n in range(0, 5000, size)])
+        parts = (survey_kept_prompts(batch[n : n + size]) for n in range(0, 5000, size))
+        total = merged(Outcome(statistics=part) for part in parts).statistics
         found.append(
-            [
-                np.asarray(part).tolist()
-                for part in vars(tally.figures[REPEATS, Kind.PROMPT]).values()
-            ]
+            [np.asarray(part).tolist() for part in vars(total[REPEATS][Kind.PROMPT]).values()]
         )
-        tally.add(Tally(inputs={InputFile(Kind.PROMPT, 0, "p", 1)}))
-        assert "128 of a sample of 128 distinct, up to 10 times" in next(repeat_warnings(tally, {}))
+        accounts = Accounts({InputFile(Kind.PROMPT, 0, "p", 1)})
+        assert "128 of a sample of 128 distinct, up to 10 times" in next(
+            repeat_warnings(accounts, total, {})
+        )
     assert found[0] == found[1]
 
 
 def test_every_prompt_of_a_training_set_is_checked_for_two_golds():
     rows = [{"prompt": f"question {n % 2000}", "answer": n % 2000} for n in range(2001)]
     rows[-1]["answer"] = 5
-    said = list(repeat_warnings(survey_kept_prompts(placed(rows)), {}))
+    said = list(repeat_warnings(Accounts(), survey_kept_prompts(placed(rows)), {}))
     assert said[1] == "Prompts whose copies have different ground truths: 1 of 2,000 distinct."

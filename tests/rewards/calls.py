@@ -9,19 +9,20 @@ import pyarrow as pa
 from rollsift.data import entries
 from rollsift.data.schemas import from_python
 from rollsift.readers.external_batches import take_in
+from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.process import check_loadable
 from rollsift.rewards.pool.protocol import Setup
-from rollsift.rewards.reward import parse_rewards
 from rollsift.rewards.scoring import Scorer
+from rollsift.run_state import RunState
 from rollsift.transforms import ScoreSettings
 
 
 def setup_for(spec, memory=1 << 30, **settings):
     settings = ScoreSettings(**{"reward": spec, "timeout": 20, **settings})
-    return Setup(tuple(parse_rewards([spec], settings)), settings, (), memory)
+    return Setup(tuple(parse_rewards([(None, spec)], settings)), settings, (), memory)
 
 
 def score_rows(rows, **settings):
@@ -29,12 +30,12 @@ def score_rows(rows, **settings):
     batch = pa.RecordBatch.from_struct_array(
         from_python([{"group_id": "g", **row} for row in rows])
     )
-    scorer = Scorer(ScorePlan(ScoreSettings(**{"on_failure": 0, **settings}), "cpu"))
+    scorer = Scorer(ScorePlan(ScoreSettings(**{"on_failure": 0, **settings}), "cpu"), RunState())
     try:
         outcomes = [*scorer.add(take_in(batch, None, ["group_id"]).kept), *scorer.flush()]
     finally:
         scorer.close()
-    return entries.publish(outcomes[0].kept).to_pylist(), outcomes[0].tally
+    return entries.publish(outcomes[0].kept).to_pylist(), outcomes[0].statistics
 
 
 def rewards_of(rows, **settings):

@@ -112,7 +112,7 @@ def test_a_chat_template_does_not_hide_the_function_that_a_body_continues(tokeni
 
 def test_without_a_sandbox_code_is_refused(rollsift, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("rollsift.rewards.plan._check_sandbox_once", check_sandbox)
+    monkeypatch.setattr("rollsift.rewards.programs.reward._check_sandbox", check_sandbox)
     rows = [{"prompt": "p", "response": "print(1)", "data_source": "taco", "answer": "{}"}]
     file = write_jsonl(tmp_path / "r.jsonl", rows)
     for flags in ([], ["--reward", "code"]):

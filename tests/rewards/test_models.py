@@ -9,10 +9,10 @@ import transformers
 from PIL import Image, ImageDraw
 
 from rollsift.errors import UserError
-from rollsift.rewards.loading import load
 from rollsift.rewards.models.caller import _Batcher
 from rollsift.rewards.models.pictures import UnreadableFile, read_frames
 from rollsift.rewards.pool.dispatch import _Tender
+from rollsift.rewards.pool.worker import load
 from tests.rewards.calls import setup_for
 from tests.support import by_response, column, write_jsonl
 

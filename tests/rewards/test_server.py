@@ -102,8 +102,8 @@ def test_an_irregular_retry_after_is_no_failure(server, wait):
 def test_a_server_that_repeats_the_request_gives_no_secret_away(server, path, status):
     server.faults = [("echo", status)]
     address = server.address.replace("//", "//me:s3cret1@") + path + "?token=s3cret2"
-    _, tally = score_rows(ROWS[:1], reward=address, reward_kwargs={"api_key": "s3cret3"})
-    shown = commonest_failure(tally)[1].detail
+    _, statistics = score_rows(ROWS[:1], reward=address, reward_kwargs={"api_key": "s3cret3"})
+    shown = commonest_failure(statistics)[1].detail
     assert "Basic ***" in shown
     assert "s3cret" not in shown
 

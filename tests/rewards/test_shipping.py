@@ -14,6 +14,7 @@ from rollsift.rewards.function import shipping
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.programs.grader import check_sandbox
 from rollsift.rewards.scoring import Scorer
+from rollsift.run_state import RunState
 from rollsift.transforms import ScoreSettings
 from tests.support import column, write_reward
 
@@ -44,7 +45,7 @@ def batch_of(*responses):
 
 
 def score(plan, *responses):
-    scorer = Scorer(plan)
+    scorer = Scorer(plan, RunState())
     (outcome,) = [*scorer.add(batch_of(*responses)), *scorer.flush()]
     details = [text for batch in outcome.rejected for text in batch["detail"].to_pylist()]
     return column(outcome.kept.to_pylist(), "reward"), details
@@ -125,7 +126,7 @@ def test_too_much_code_is_refused(code):
 
 def test_the_sandbox_is_asked_of_the_workers_and_not_of_the_launcher(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("rollsift.rewards.plan._check_sandbox_once", check_sandbox)
+    monkeypatch.setattr("rollsift.rewards.programs.reward._check_sandbox", check_sandbox)
     plan = sent("code")
     assert [reward.name for reward in plan.rewards(batch_of("x = 1")[:0])] == ["code"]
     with pytest.raises(UserError, match="Install it on every worker"):

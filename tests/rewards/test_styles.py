@@ -3,6 +3,7 @@
 import pytest
 
 from rollsift.errors import UserError
+from rollsift.rewards.budget import FAILURES
 from tests.rewards.calls import rewards_of, score_rows
 from tests.support import column, write_reward
 
@@ -171,7 +172,7 @@ def test_a_function_of_turns_scores_an_empty_response_and_shows_its_own_error(sp
     source = "def f(completions): return [1 / (len(c[0]['content']) - 1) for c in completions]"
     rows = [{"prompt": "p", "response": text} for text in ("", "a", "abc")]
     assert rewards_of(rows, reward=spec(source)) == [-1, "reward_error", 0.5]
-    ((_, _, sort),) = score_rows(rows, reward=spec(source))[1].failures
+    ((_, _, sort),) = score_rows(rows, reward=spec(source))[1][FAILURES]
     assert sort.startswith("ZeroDivisionError")
 
 

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 from rollsift.data import sizes
 from rollsift.errors import UserError
-from rollsift.readers.plan import read_range
+from rollsift.readers.ranges import read_range
 from rollsift.trainer import PromptDataset, RolloutDataset, dealing, endless, reading
 from tests.support import ROOT, SHARED, column, needs_shared, scored, write_jsonl, write_parquet
 from tests.trainer.running import run_python
@@ -155,7 +155,7 @@ def test_files_are_read_in_order_and_only_a_little_ahead(tmp_path, monkeypatch, 
 
     def watched(part):
         for outcome in read_range(part):
-            read.append(outcome.tally.read.total())
+            read.append(outcome.accounts.read.total())
             yield outcome
 
     monkeypatch.setattr(reading, "read_range", watched)

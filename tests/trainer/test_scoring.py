@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -87,18 +88,36 @@ def test_token_ids_are_decoded_and_a_failure_can_be_given_a_score(tokenizer):
     assert (scores.rewards, scores.statuses) == ([1, 0, -1], ["ok", "ok", "reward_error"])
 
 
-def test_a_function_that_cannot_be_imported_is_refused():
-    with pytest.raises(UserError, match=r"cannot import .*<lambda>.*top level"):
-        ScoringPool(lambda solution_str, ground_truth: 1)
+def test_a_lambda_or_a_closure_is_a_reward_that_can_still_be_killed():
+    bonus = 10
+
+    def hangs(prompt, response):
+        while response == "hang":
+            pass
+        return len(prompt) + bonus
+
+    with ScoringPool([hangs, lambda response: len(response)], timeout=0.5) as pool:
+        scores = pool.score(["ab", "hang"], prompts=["p", "p"])
+    assert (scores.rewards, scores.statuses) == ([13, None], ["ok", "reward_timeout"])
+    assert (scores.columns["reward_hangs"][0], scores.columns["reward_lambda"][0]) == (11, 2)
+
+
+def test_a_function_that_holds_a_lock_is_refused_with_the_way_out():
+    lock = threading.Lock()
+    with pytest.raises(UserError, match=r"cannot be sent.*lock.*inside the function"):
+        ScoringPool(lambda response: lock.locked())
 
 
 @pytest.mark.slow
-def test_a_script_without_a_guard_is_told_so_and_does_not_start_itself_for_ever(tmp_path):
-    source = """
+@pytest.mark.parametrize(("held", "status"), [("1", 0), ("threading.Lock()", 1)])
+def test_a_script_needs_a_guard_only_if_its_reward_cannot_be_sent(tmp_path, held, status):
+    source = f"""
+        import threading
         from rollsift.trainer import ScoringPool
+        held = {held}
         def one(solution_str, ground_truth):
-            return 1
+            return bool(held)
         ScoringPool(one)
     """
-    done = run_python(write_reward(tmp_path, source, "train.py"), cwd=tmp_path, status=1)
-    assert "if __name__ == '__main__'" in done.stderr
+    done = run_python(write_reward(tmp_path, source, "train.py"), cwd=tmp_path, status=status)
+    assert ("if __name__ == '__main__'" in done.stderr) == bool(status)

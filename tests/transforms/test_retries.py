@@ -58,11 +58,11 @@ def test_a_commit_can_be_repeated_from_any_point(tmp_path, monkeypatch, old_run)
             with place.create() as file:
                 file.write(content)
         try:
-            folder.commit(paths[:2], {}, "report")
+            folder.commit(paths[:2], {}, {"report.html": "report"})
         except Lost:
             assert stop < 11
         left = -1
-        folder.commit(paths[:2], {}, "report")
+        folder.commit(paths[:2], {}, {"report.html": "report"})
         root = tmp_path / str(stop)
         found = {str(p.relative_to(root)): p.read_text() for p in root.rglob("*") if p.is_file()}
         new = dict.fromkeys(paths[:2], "new")

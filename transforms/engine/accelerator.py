@@ -1,6 +1,6 @@
 """Puts one step, and no other, on machines with a GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import apache_beam as beam
 
@@ -11,18 +11,22 @@ _USUAL_GPU = "nvidia-tesla-t4"
 
 
 def run_step_on(
-    device: str, elements: beam.PCollection, label: str, make_step: Callable[[], Step]
+    device: str,
+    elements: beam.PCollection,
+    label: str,
+    make_step: Callable[[], Step],
+    tags: Collection[str],
 ) -> Outputs:
     """`run_step`, which for the device "cuda" asks Dataflow for an accelerator.
 
     Other runners allocate nothing for the hint, and the local one would hold all that crosses it.
     """
     if device != "cuda" or Workers.of(elements.pipeline).runner != DATAFLOW:
-        return run_step(elements, label, make_step)
+        return run_step(elements, label, make_step, tags)
     gpu = elements.pipeline.options.view_as(ClusterOptions).gpu_type or _USUAL_GPU
     # The latest driver, because torch's usual build has a recent CUDA.
     hint = gpu if ":" in gpu else f"type:{gpu};count:1;install-nvidia-driver:latest"
     # Fused steps share their hints, so the neighbours on both sides are kept apart.
     arrived = elements | f"{label}/To GPU" >> beam.Reshuffle()
-    outputs = run_step(arrived, label, make_step, accelerator=hint)
+    outputs = run_step(arrived, label, make_step, tags, accelerator=hint)
     return outputs._replace(kept=outputs.kept | f"{label}/From GPU" >> beam.Reshuffle())

@@ -1,49 +1,50 @@
-"""For a stage that must know something about the whole run before it can treat any row."""
+"""For a stage that must know a figure over the whole run before it can treat any row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-import numpy as np
+import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.data.ledger import Outcome
-from rollsift.data.tally import Tally
 from rollsift.groups.grouping import group_hashes
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import Span, Spilled, buckets
 from rollsift.transforms.engine.rows import Rows, advance, rehearse
-from rollsift.transforms.engine.shuffle import gather, park, spread
+from rollsift.transforms.engine.shuffle import Key, Totals, gather, spill, spread
 from rollsift.transforms.engine.step import each, run_step
 
 T = TypeVar("T")
-_LANE = "waiting"
+_STREAM = "waiting"
 
 
-def second_pass(
+def barrier(
     rows: Rows,
+    label: str,
     folder: StoragePath,
-    learn: Callable[[Tally], T],
+    awaited: Sequence[beam.PCollection],
+    learn: Callable[[Totals], T],
     function: Callable[[pa.RecordBatch, T], Outcome],
-    key: Callable[[pa.RecordBatch], np.ndarray] = group_hashes,
+    tags: Collection[str],
+    key: Key = group_hashes,
     rekey: bool = False,
 ) -> Rows:
-    """Parks the rows until every tally is in, so that no runner has to hold them.
+    """Spills the rows until the `awaited` totals are in, so that no runner has to hold them.
 
     Rows with one key then come in one batch. `rekey` is for a key that is made of input columns,
     and so may change when a later file widens one.
     """
 
-    def plan(tally: Tally) -> list[tuple[Span, T]]:
-        learned = learn(tally)
-        parked = Spilled(tally, _LANE)
+    def plan(totals: Totals) -> list[tuple[Span, T]]:
+        learned, spilled = learn(totals), Spilled(totals.spill_index, _STREAM)
         if rekey:
-            parked = parked.rekeyed(key, folder)
-        return [(span, learned) for (span,) in buckets([parked])]
+            spilled = spilled.rekeyed(key, folder)
+        return [(span, learned) for (span,) in buckets([spilled]) if totals.spill_index]
 
     def treat(task: tuple[Span, T]) -> Outcome:
         return function(task[0].load_sorted(), task[1])
 
-    schema = rehearse(rows, lambda batch: function(batch, learn(Tally())))
-    parked, _ = park(rows.kept, "Park", folder, _LANE, key)
-    tasks = spread(gather([parked, *rows.accounts.tallies], "Wait"), "Buckets", plan)
-    return advance(rows.accounts, run_step(tasks, "Resume", each(treat)), schema)
+    schema = rehearse(rows, lambda batch: function(batch, learn(Totals.of_nothing())))
+    index = spill(rows.kept, f"{label}/Spill", folder, _STREAM, key).spill_index
+    tasks = spread(gather([index, *awaited], f"{label}/Wait"), f"{label}/Buckets", plan)
+    return advance(rows, run_step(tasks, label, each(treat), tags), schema)

@@ -46,6 +46,8 @@ def runner_name(options: PipelineOptions, runner: str | None = None) -> str:
 
 @dataclass(frozen=True)
 class Workers:
+    """A runner's workers, and the folders and servers that --on_workers says they have."""
+
     runner: str
     are_remote: bool
     _theirs: tuple[str, ...]

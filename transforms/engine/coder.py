@@ -5,6 +5,8 @@ import pyarrow as pa
 
 
 class RecordBatchCoder(beam.coders.Coder):
+    """One batch as an IPC stream, with its schema."""
+
     def encode(self, batch: pa.RecordBatch) -> bytes:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:

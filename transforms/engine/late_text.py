@@ -7,55 +7,57 @@ import pyarrow as pa
 
 from rollsift.data import columns
 from rollsift.data.ledger import Outcome
-from rollsift.data.tally import Tally
-from rollsift.groups.text_digests import leave_text
+from rollsift.groups import text_digests
 from rollsift.output import shards
-from rollsift.readers.plan import SourcePlan
-from rollsift.readers.rereading import FetchTask, plan_fetches, reread
-from rollsift.report import samples
-from rollsift.run_state import MONITOR
-from rollsift.settings.stages import GroupSettings
+from rollsift.readers.rereading import FetchTask, is_worth_rereading, plan_fetches, reread
+from rollsift.report import quotes
+from rollsift.settings.groups import GroupSettings
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import Spilled
-from rollsift.transforms.engine.rows import Accounts, Rows, Stage, advance, apply
-from rollsift.transforms.engine.shuffle import gather, park, spread
-from rollsift.transforms.engine.step import each, run_step
+from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting
+from rollsift.transforms.engine.shuffle import Totals, gather, spill, spread
+from rollsift.transforms.engine.step import MEASURES, each, run_of, run_step
 
-_LANE = "without text"
-
-
-class LeaveText(Stage):
-    """Goes right after the reader."""
-
-    def __init__(self, settings: GroupSettings) -> None:
-        super().__init__()
-        self._settings = settings
-
-    def expand(self, rows: Rows) -> Rows:
-        return apply(rows, "Leave", partial(leave_text, settings=self._settings))
+_STREAM = "without text"
 
 
-class FetchText(Stage):
-    """Goes right before the writer, which alone can put the groups together again."""
+def leave_text(rows: Rows, settings: GroupSettings) -> Rows:
+    """Only right after a reader, and only where that gains something."""
+    lineage = rows.lineage
+    if lineage.met_users_code or len(lineage.settings) > 1:
+        return rows
+    if not is_worth_rereading(source := lineage.sources[0]):
+        return rows
+    leave = partial(text_digests.leave_text, settings=settings)
+    return noting(map_batches(rows, "Leave text", leave, ["kept"]), text_left_in=source)
 
-    def __init__(self, source: SourcePlan, keep_order: bool, folder: StoragePath) -> None:
-        super().__init__()
-        self._ranges, self._keep_order, self._folder = source.ranges, keep_order, folder
-        self._versions = [file.place.version() for file in source.files]
 
-    def expand(self, rows: Rows) -> Rows:
-        ranges, versions = self._ranges, self._versions
+def fetch_text(rows: Rows, keep_order: bool, folder: StoragePath) -> Rows:
+    """Right before the writer, which alone can put the groups together again."""
+    if not (source := rows.lineage.text_left_in):
+        return rows
+    ranges, versions = source.ranges, [file.version() for file in source.files]
+    run = run_of(rows.kept.pipeline)
 
-        def plan(tally: Tally) -> Iterator[FetchTask]:
-            MONITOR.expect("fetching", sum(part.bytes for part in ranges))
-            kept = Spilled(tally, _LANE)
-            return plan_fetches(ranges, versions, tally, kept, samples.positions_shown(tally))
+    def plan(totals: Totals) -> Iterator[FetchTask]:
+        run.expect("fetching", sum(part.bytes for part in ranges))
+        kept, shown = (
+            Spilled(totals.spill_index, _STREAM),
+            quotes.positions_shown(totals.statistics),
+        )
+        return plan_fetches(ranges, versions, totals.accounts, kept, shown)
 
-        survey = partial(_before_scattering, keep_order=self._keep_order)
-        parked, groups = park(rows.kept, "Park", self._folder, _LANE, shards.input_order, survey)
-        accounts = rows.accounts.plus(Accounts(groups=(groups,), tallies=(parked,)))
-        tasks = spread(gather(accounts.tallies, "Wait"), "Ranges", plan)
-        return advance(accounts, run_step(tasks, "Fetch", each(_fetch)), None)
+    def fetch(task: FetchTask) -> Iterator[Outcome]:
+        for kept, found in reread(task):
+            yield Outcome(kept, statistics=quotes.record_texts(found, task.shown))
+        run.advance("fetching", task.part.bytes)
+
+    survey, tags = partial(_before_scattering, keep_order=keep_order), ("groups", "statistics")
+    spilled = spill(rows.kept, "Fetch/Spill", folder, _STREAM, shards.input_order, survey, tags)
+    awaited = (spilled.spill_index, *rows.accounts.accounts, *rows.accounts.statistics)
+    tasks = spread(gather(awaited, "Fetch/Wait"), "Fetch/Ranges", plan)
+    rows = Rows(rows.kept, rows.accounts.plus(spilled._replace(spill_index=None)), rows.lineage)
+    return advance(rows, run_step(tasks, "Fetch", each(fetch), MEASURES), None)
 
 
 def _before_scattering(batch: pa.RecordBatch, keep_order: bool) -> Outcome:
@@ -64,8 +66,3 @@ def _before_scattering(batch: pa.RecordBatch, keep_order: bool) -> Outcome:
     rows = columns.without(outcome.kept, columns.PROMPT_DIGEST)
     outcome.kept = columns.put(rows, columns.WRITE_ORDER, order)
     return outcome
-
-
-def _fetch(task: FetchTask) -> Iterator[Outcome]:
-    for kept, found in reread(task):
-        yield Outcome(kept, tally=samples.record_texts(found, task.shown))

@@ -1,95 +1,144 @@
 """What passes from one stage to the next."""
 
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.typehints.decorators import IOTypeHints
 
 from rollsift.data.columns import empty_batch
 from rollsift.data.ledger import Outcome
-from rollsift.data.reasons import Kind
 from rollsift.output.publishing import Publisher
-from rollsift.readers.external_batches import take_in
-from rollsift.transforms.engine.shuffle import gather
+from rollsift.settings.flags import check
+from rollsift.transforms.engine.lineage import Lineage
+from rollsift.transforms.engine.shuffle import Totals, gather
 from rollsift.transforms.engine.step import Outputs, Step, each, run_step
-
-# Beam rebuilds the tuples that it is given, and keeps only their PCollections.
-_SCHEMA = "rollsift_schema"
+from rollsift.transforms.engine.workarounds import apply_whole
 
 
-class Accounts(NamedTuple):
-    """The records of all the stages so far.
+class Records(NamedTuple):
+    """All that the stages so far gave beside their kept rows.
 
     They are not flattened on the way, because the local runner would then hold them in memory.
     """
 
     rejected: tuple[beam.PCollection, ...] = ()
     groups: tuple[beam.PCollection, ...] = ()
-    tallies: tuple[beam.PCollection, ...] = ()
+    accounts: tuple[beam.PCollection, ...] = ()
+    statistics: tuple[beam.PCollection, ...] = ()
+    spill_index: tuple[beam.PCollection, ...] = ()  # of what waits for the writer
 
-    def plus(self, other: "Accounts") -> "Accounts":
-        return Accounts(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+    def plus(self, other: "Records | Outputs") -> "Records":
+        theirs = (getattr(other, name) for name in self._fields)
+        more = (() if t is None else t if isinstance(t, tuple) else (t,) for t in theirs)
+        return Records(*(mine + new for mine, new in zip(self, more, strict=True)))
 
 
-class Rows(NamedTuple):
-    """The kept rows, with the account of all the others. Pass it whole to the next transform."""
-
+class _Collections(NamedTuple):
     kept: beam.PCollection
-    accounts: Accounts
+    accounts: Records
+
+
+class Rows(_Collections):
+    """What a stage returns: the kept rows, with the account of all the others.
+
+    Pass it whole to the next transform. `kept` is a PCollection of Arrow record batches.
+
+    Example:
+        rows = pipeline | ReadRollouts("dump.jsonl")
+        rows.kept | beam.Map(lambda batch: print(batch.num_rows))
+    """
+
+    lineage: Lineage
+
+    def __new__(
+        cls, kept: beam.PCollection, accounts: Records, lineage: Lineage | None = None
+    ) -> Self:
+        rows = super().__new__(cls, kept, accounts)
+        rows.lineage = lineage or Lineage()
+        return rows
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        """The columns as far as they are known before the run, or None."""
+        return self.lineage.schema
 
     def rejected(self, label: str = "Rejected") -> beam.PCollection:
-        """What all the stages so far rejected, as batches with the columns of rejects/."""
-        tally = beam.pvalue.AsSingleton(gather(self.accounts.tallies, f"{label}/Count"))
+        """What all the stages so far rejected, as batches with the columns of rejects/.
+
+        Args:
+            label: the step's name, which must differ if this is called twice in a pipeline.
+        """
+
+        def publish(batch: pa.RecordBatch, totals: Totals) -> pa.RecordBatch:
+            return Publisher(totals.accounts, totals.statistics).rejects(batch)
+
+        totals = beam.pvalue.AsSingleton(gather(self.accounts.accounts, f"{label}/Count"))
         batches = self.accounts.rejected | f"{label}/Flatten" >> beam.Flatten()
-        return batches | label >> beam.Map(lambda batch, t: Publisher(t).rejects(batch), tally)
+        return batches | label >> beam.Map(publish, totals)
 
     def with_kept(self, kept: beam.PCollection) -> "Rows":
-        """Goes on after a transform of your own, which may add columns but must drop no row."""
-        return Rows(kept, self.accounts)
+        """These rows, after a step of your own that adds or changes columns.
+
+        The step must keep every row, in its batch and its order. `DropRows` drops rows.
+
+        Args:
+            kept: what your step made of `rows.kept`: record batches, or Arrow tables.
+
+        Example:
+            def add_length(batch):
+                return batch.append_column("length", pc.utf8_length(batch["response"]))
+
+            rows = rows.with_kept(rows.kept | beam.Map(add_length))
+        """
+        check(
+            isinstance(kept, beam.PCollection),
+            "with_kept takes a PCollection, such as rows.kept | beam.Map(f), "
+            f"and not {type(kept).__name__}",
+        )
+        check(
+            not self.lineage.text_left_in, "after defer_text=True, your own step would see no text"
+        )
+        unknown = dict.fromkeys(("has_more_columns", "is_unchecked", "met_users_code"), True)
+        return Rows(kept, self.accounts, self.lineage.after(**unknown))
+
+    def __or__(self, transform: Any) -> Any:
+        inner = getattr(transform, "transform", transform)  # under its label
+        while parts := getattr(inner, "_parts", None):  # of a chain
+            inner = parts[0]
+        is_beams = type(inner).__module__.startswith("apache_beam") and not hasattr(inner, "_fn")
+        check(
+            isinstance(transform, beam.PTransform) and not is_beams,
+            f"Rows go to one of rollsift's transforms, and not to {type(inner).__name__}. Apply "
+            "Beam's to rows.kept, and go on with rows.with_kept(...); DropRows drops rows",
+        )
+        return apply_whole(transform, self, self.kept.pipeline)
 
 
-class Stage(beam.PTransform):
-    def default_type_hints(self) -> IOTypeHints:
-        """Beam would read the annotations of `expand`, and warn that `Rows` is no PCollection."""
-        return IOTypeHints.empty()
+def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
+    """The rows after a step. `schema` is that of its kept rows, if it is known exactly."""
+    lineage = replace(rows.lineage, schema=schema, has_more_columns=schema is None)
+    return Rows(outputs.kept, rows.accounts.plus(outputs), lineage)
 
 
-def planned_schema(rows: Rows) -> pa.Schema | None:
-    """The columns as far as they are known before the run."""
-    return getattr(rows.kept, _SCHEMA, None)
-
-
-def advance(accounts: Accounts, outputs: Outputs, schema: pa.Schema | None) -> Rows:
-    setattr(outputs.kept, _SCHEMA, schema)
-    new = Accounts((outputs.rejected,), (outputs.groups,), (outputs.tally,))
-    return Rows(outputs.kept, accounts.plus(new))
-
-
-def as_rows(
-    rows: Rows | beam.PCollection, given: Collection[str] = (), kind: Kind | None = Kind.ROLLOUT
-) -> Rows:
-    """Opens an account for a plain PCollection of batches."""
-    if isinstance(rows, Rows):
-        return rows
-    return advance(
-        Accounts(), run_step(rows, "Adopt", each(partial(take_in, kind=kind, given=given))), None
-    )
+def noting(rows: Rows, *settings: Any, **changes: Any) -> Rows:
+    """The same rows, with more in their lineage."""
+    return Rows(*rows, rows.lineage.after(*settings, **changes))
 
 
 def rehearse(rows: Rows, function: Callable[[pa.RecordBatch], Outcome]) -> pa.Schema | None:
     """Runs a stage on no rows, so that a missing column is an error before any work."""
-    schema = planned_schema(rows)
+    schema = rows.lineage.exact_schema
     return None if schema is None else function(empty_batch(schema)).kept.schema
 
 
-def apply(
+def map_batches(
     rows: Rows,
     label: str,
     function: Callable[[pa.RecordBatch], Outcome],
+    tags: Collection[str],
     make_step: Callable[[], Step] | None = None,
 ) -> Rows:
     schema = rehearse(rows, function)
-    return advance(rows.accounts, run_step(rows.kept, label, make_step or each(function)), schema)
+    return advance(rows, run_step(rows.kept, label, make_step or each(function), tags), schema)

@@ -1,29 +1,30 @@
-"""The shuffle: batches are parked in temporary files, and the runner moves only their index."""
+"""The shuffle: batches are spilled to temporary files, and the runner moves only their index."""
 
 import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, positions, sizes
+from rollsift.data import columns, sizes
+from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
 from rollsift.errors import UserError
-from rollsift.run_state import MONITOR
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spill import Spilled, Spiller
+from rollsift.storage.spill import Spilled, Spiller, SpillIndex
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.step import run_step
+from rollsift.transforms.engine.step import Outputs, run_of, run_step
 
 TempDir = str | os.PathLike[str] | StoragePath | None
+Key = Callable[[pa.RecordBatch], np.ndarray]
 
 
 def temp_folder(temp_dir: TempDir) -> StoragePath:
@@ -33,76 +34,96 @@ def temp_folder(temp_dir: TempDir) -> StoragePath:
     return temp_dir if isinstance(temp_dir, StoragePath) else StoragePath.of(temp_dir)
 
 
-def park(
+def spill(
     batches: beam.PCollection,
     label: str,
     folder: StoragePath,
-    lane: str,
-    key: Callable[[pa.RecordBatch], np.ndarray],
+    stream: str,
+    key: Key,
     survey: Callable[[pa.RecordBatch], Outcome] = Outcome,
+    tags: Collection[str] = (),
     share: int = 1,
-) -> tuple[beam.PCollection, beam.PCollection]:
-    """Parks what `survey` keeps of each batch. Returns the tallies, and the survey's group rows.
+) -> Outputs:
+    """Spills what `survey` keeps of each batch. `tags` name the survey's other outputs.
 
-    A step gathers one `share`-th of a run at a time, to leave memory for others.
+    A step gathers one `share`-th of a file at a time, to leave memory for others.
     """
     Workers.of(batches.pipeline).check_reach(files=[("the temp_dir or output", folder)])
-    outputs = run_step(batches, label, partial(_Park, folder, lane, key, survey, share))
-    return outputs.tally, outputs.groups
+    step = partial(_Spill, folder, stream, key, survey, share)
+    return run_step(batches, label, step, ("spill_index", *tags))
 
 
-class _Park:
+class _Spill:
     def __init__(
         self,
         folder: StoragePath,
-        lane: str,
-        key: Callable[[pa.RecordBatch], np.ndarray],
+        stream: str,
+        key: Key,
         survey: Callable[[pa.RecordBatch], Outcome],
         share: int,
     ) -> None:
-        self._parker = Spiller(folder, lane, sizes.RUN // share)
+        self._spiller = Spiller(folder, stream, sizes.SPILL_FILE // share)
         self._key, self._survey = key, survey
 
     def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
         outcome = self._survey(batch)
         if outcome.kept is not None:
-            outcome.tally.add(self._parker.add(outcome.kept, self._key(outcome.kept)))
-        yield Outcome(groups=outcome.groups, tally=outcome.tally)
+            self._spiller.add(outcome.kept, self._key(outcome.kept))
+        outcome.kept = None
+        yield outcome
 
-    def flush(self) -> Iterator[Outcome]:
-        yield Outcome(tally=self._parker.flush())
+    def flush(self) -> Iterator[SpillIndex]:
+        self._spiller.flush()
+        if self._spiller.index:
+            yield self._spiller.index
 
     def close(self) -> None:
         pass
 
 
-class _AddTallies(beam.CombineFn):
-    def create_accumulator(self) -> Tally:
-        return Tally()
+class Totals(NamedTuple):
+    """The sums of whatever was waited for."""
 
-    def add_input(self, total: Tally, tally: Tally) -> Tally:
-        return total.add(tally)
+    accounts: Accounts
+    statistics: Statistics
+    spill_index: SpillIndex
 
-    def merge_accumulators(self, totals: Iterable[Tally]) -> Tally:
-        return self.add_inputs(Tally(), totals)
-
-    def extract_output(self, total: Tally) -> Tally:
-        return total
+    @classmethod
+    def of_nothing(cls) -> "Totals":
+        return cls(Accounts(), Statistics(), SpillIndex())
 
 
-def gather(tallies: Sequence[beam.PCollection], label: str) -> beam.PCollection:
-    """One tally, once everything before has finished."""
-    flat = tuple(tallies) | f"{label}/Flatten" >> beam.Flatten()
-    return flat | label >> beam.CombineGlobally(_AddTallies())
+class _AddUp(beam.CombineFn):
+    def create_accumulator(self) -> Totals:
+        return Totals.of_nothing()
+
+    def add_input(self, totals: Totals, more: Any) -> Totals:
+        for part in more if isinstance(more, Totals) else [more]:
+            total: Any = next(total for total in totals if type(total) is type(part))
+            total.merge(part)
+        return totals
+
+    def merge_accumulators(self, each: Iterable[Totals]) -> Totals:
+        return self.add_inputs(Totals.of_nothing(), each)
+
+    def extract_output(self, totals: Totals) -> Totals:
+        return totals
+
+
+def gather(parts: Iterable[beam.PCollection], label: str) -> beam.PCollection:
+    """One `Totals` of some accounts, statistics and indexes, once their steps have finished."""
+    flat = tuple(parts) | f"{label}/Flatten" >> beam.Flatten()
+    return flat | label >> beam.CombineGlobally(_AddUp())
 
 
 def spread(
     one: beam.PCollection, label: str, plan: Callable[[Any], Iterable[Any]]
 ) -> beam.PCollection:
     """The tasks that `plan` makes of a single element, dealt out to the workers."""
+    run = run_of(one.pipeline)
 
     def numbered(element: Any) -> list[tuple[int, Any]]:
-        with MONITOR.watching():
+        with run.working():
             return list(enumerate(plan(element)))
 
     # Reshuffle's random keys would deal a few large tasks unevenly.
@@ -114,17 +135,15 @@ def spread(
     )
 
 
-def check_group_sizes(parked: Spilled, kind: Kind, tally: Tally) -> None:
+def check_group_sizes(spilled: Spilled, kind: Kind, accounts: Accounts) -> None:
     """Refuses a group that is too large before any of it is loaded."""
-    key, size = parked.heaviest()
+    key, size = spilled.heaviest()
     if size <= sizes.LARGEST_GROUP:
         return
-    found = tally.numbering(kind).settle(parked.one_row_with(key))
-    rank, row = (int(n[0]) for n in positions.file_and_row(found[columns.POSITION].to_numpy()))
-    paths = (file.path for file in tally.inputs if (file.kind, file.rank) == (kind, rank))
-    place = next((f", such as row {row:,} of {path}," for path in paths), "")
+    found = accounts.locate(kind, spilled.one_row_with(key)[columns.POSITION][0].as_py())
     raise UserError(
-        f"the {kind}s that share one key{place} take about {size // sizes.MB:,} MB, and the limit "
-        f"for a group is {sizes.LARGEST_GROUP // sizes.MB:,} MB. Check that the prompt id, or "
-        "--group_by, tells the prompts apart"
+        f"the {kind}s that share one key{f', such as {found},' if found else ''} take about "
+        f"{size // sizes.MB:,} MB, and the limit for a group is "
+        f"{sizes.LARGEST_GROUP // sizes.MB:,} MB. Check that the prompt id, or --group_by, tells "
+        "the prompts apart"
     )

@@ -1,25 +1,29 @@
 """Runs a plain function as a DoFn, and sends each part of its outcome to an output of its own."""
 
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import apache_beam as beam
 import pyarrow as pa
-from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.transforms.window import GlobalWindows
-from apache_beam.typehints.decorators import IOTypeHints
 
 import rollsift
+from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
 from rollsift.errors import RunError
-from rollsift.run_state import MONITOR
+from rollsift.run_state import RunState
+from rollsift.storage.spill import SpillIndex
 from rollsift.transforms.engine import coder  # noqa: F401 (registers itself)
+from rollsift.transforms.engine.workarounds import UnexaminedDoFn
 
-# With threads, the local runner flushes each output once a second without locking out the thread
-# that writes to it, and loses what is written meanwhile. A batch job needs no such flush.
-worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+_RUNS: weakref.WeakKeyDictionary[beam.Pipeline, RunState] = weakref.WeakKeyDictionary()
+
+
+def run_of(pipeline: beam.Pipeline) -> RunState:
+    return _RUNS.get(pipeline) or _RUNS.setdefault(pipeline, RunState())
 
 
 class Step(Protocol):
@@ -27,16 +31,27 @@ class Step(Protocol):
 
     def add(self, element: Any) -> Iterable[Outcome]: ...
 
-    def flush(self) -> Iterable[Outcome]: ...
+    def flush(self) -> Iterable[Outcome | SpillIndex]: ...
 
     def close(self) -> None: ...
 
 
 class Outputs(NamedTuple):
-    kept: beam.PCollection
-    rejected: beam.PCollection
-    groups: beam.PCollection
-    tally: beam.PCollection
+    """A step's PCollections. It has None for those that it never sends anything to."""
+
+    kept: beam.PCollection = None
+    rejected: beam.PCollection = None
+    groups: beam.PCollection = None
+    accounts: beam.PCollection = None
+    statistics: beam.PCollection = None
+    spill_index: beam.PCollection = None
+
+
+# Each output costs time when the graph is built, so a step names those that it has.
+READS = ("kept", "rejected", "accounts", "statistics")
+SIFTS = ("kept", "rejected", "groups", "statistics")
+COUNTS_AND_SIFTS = (*SIFTS, "accounts")
+MEASURES = ("kept", "statistics")
 
 
 class _Each:
@@ -58,56 +73,57 @@ def each(function: Callable[[Any], Outcome | Iterable[Outcome]]) -> Callable[[],
     return partial(_Each, function)
 
 
-class _StepFn(beam.DoFn):
-    def __init__(self, make_step: Callable[[], Step]) -> None:
-        self._make_step = make_step
+class _StepFn(UnexaminedDoFn):
+    def __init__(self, make_step: Callable[[], Step], tags: Collection[str], run: RunState) -> None:
+        self._make_step, self._tags, self._run = make_step, tags, run
         self._step: Step | None = None
         self._launched_by = rollsift.__version__
 
-    def __dir__(self) -> list[str]:
-        """Beam searches every method for state and timers, a dozen times for each step."""
-        return ["process"]
-
-    def default_type_hints(self) -> IOTypeHints:
-        """Beam reads annotations slowly, and `run_step` gives the types."""
-        return IOTypeHints.empty()
-
-    def infer_output_type(self, input_type: Any) -> Any:
-        return beam.typehints.Any
-
     def start_bundle(self) -> None:
-        if self._launched_by != rollsift.__version__:
-            raise RunError(
-                f"the job was launched by rollsift {self._launched_by}, and a worker has "
-                f"{rollsift.__version__}. Install the same version on both"
-            )
         self.teardown()
-        self._step, self._tally = self._make_step(), Tally()
+        with self._run.working():
+            if self._launched_by != rollsift.__version__:
+                raise RunError(
+                    f"the job was launched by rollsift {self._launched_by}, and a worker has "
+                    f"{rollsift.__version__}. Install the same version on both"
+                )
+        self._step, self._accounts, self._statistics = self._make_step(), Accounts(), Statistics()
 
     def process(self, element: Any) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.add(element)):
-            yield beam.pvalue.TaggedOutput(tag, value)
+            yield self._tagged(tag, value)
 
     def finish_bundle(self) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.flush()):
-            yield beam.pvalue.TaggedOutput(tag, GlobalWindows.windowed_value(value))
-        # One for the bundle, because the local runner holds every tally in memory.
-        if any(vars(self._tally).values()):
-            yield beam.pvalue.TaggedOutput("tally", GlobalWindows.windowed_value(self._tally))
+            yield self._tagged(tag, GlobalWindows.windowed_value(value))
+        # One of each for the bundle, because the local runner holds them all in memory.
+        for tag, total in (("accounts", self._accounts), ("statistics", self._statistics)):
+            if total:
+                yield self._tagged(tag, GlobalWindows.windowed_value(total))
 
     def teardown(self) -> None:
         if self._step:
             self._step.close()
 
-    def _parts(self, run: Callable[[Step], Iterable[Outcome]]) -> Iterator[tuple[str, Any]]:
+    def _tagged(self, tag: str, value: Any) -> Any:
+        assert tag in self._tags, f"the step has no output for its {tag}"
+        return beam.pvalue.TaggedOutput(tag, value)
+
+    def _parts(
+        self, work: Callable[[Step], Iterable[Outcome | SpillIndex]]
+    ) -> Iterator[tuple[str, Any]]:
         assert self._step
         try:
-            with MONITOR.watching():
-                for outcome in run(self._step):
-                    MONITOR.check()
+            with self._run.working():
+                for outcome in work(self._step):
+                    self._run.check()
+                    if isinstance(outcome, SpillIndex):
+                        yield "spill_index", outcome
+                        continue
                     yield from (("rejected", batch) for batch in outcome.rejected)
                     yield from (("groups", batch) for batch in outcome.groups)
-                    self._tally.add(outcome.tally)
+                    self._accounts.merge(outcome.accounts)
+                    self._statistics.merge(outcome.statistics)
                     if outcome.kept is not None:
                         beam.metrics.Metrics.counter("rollsift", "rows_out").inc(len(outcome.kept))
                         yield "kept", outcome.kept
@@ -117,11 +133,14 @@ class _StepFn(beam.DoFn):
 
 
 def run_step(
-    elements: beam.PCollection, label: str, make_step: Callable[[], Step], **resource_hints: str
+    elements: beam.PCollection,
+    label: str,
+    make_step: Callable[[], Step],
+    tags: Collection[str],
+    **resource_hints: str,
 ) -> Outputs:
-    step = beam.ParDo(_StepFn(make_step)).with_resource_hints(**resource_hints)
-    tagged = elements | label >> step.with_outputs(*Outputs._fields)
-    outputs = Outputs(*(tagged[name] for name in Outputs._fields))
-    for batches in (outputs.kept, outputs.rejected, outputs.groups):
-        batches.element_type = pa.RecordBatch
-    return outputs
+    step = beam.ParDo(_StepFn(make_step, tags, run_of(elements.pipeline)))
+    tagged = elements | label >> step.with_resource_hints(**resource_hints).with_outputs(*tags)
+    for tag in {"kept", "rejected", "groups"}.intersection(tags):
+        tagged[tag].element_type = pa.RecordBatch
+    return Outputs(**{tag: tagged[tag] for tag in tags})

@@ -1,1 +1,1 @@
-"""The forms that trainers read. Each name in `EXPORTS` is a file here that defines `EXPORT`."""
+"""The forms that trainers read: one file for each."""

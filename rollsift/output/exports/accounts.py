@@ -1,6 +1,5 @@
 """Runs an export on a batch, and accounts for what it left out."""
 
-import importlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -9,21 +8,26 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, keys
+from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
-from rollsift.data.tally import Tally
+from rollsift.data.schemas import storable
+from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.output.exports.attachments import with_features
-from rollsift.output.exports.choosing import LABEL, LEFT_OUT, WARNING, Candidates, Context, Export
+from rollsift.output.exports.export import (
+    LABEL,
+    LEFT_OUT,
+    WARNING,
+    Candidates,
+    Context,
+    export_named,
+)
 from rollsift.output.folder import export_part
-from rollsift.output.publishing import storable
 from rollsift.output.shards import files_written
-from rollsift.settings.output import EXPORTS
+from rollsift.registry import EXPORTS
 
-_NOTES, _SEEN = "notes of an export", ("seen", "")
-
-
-def export_named(name: str) -> Export:
-    return importlib.import_module(f"{__package__}.{name}").EXPORT
+_NOTES = Statistic[dict[str, Counter[tuple[str, str]]]]("notes of each export", dict)
+_SEEN = ("seen", "")
 
 
 def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
@@ -31,7 +35,7 @@ def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
     export, candidates = export_named(name), Candidates(batch, context)
     rows, made = export.choose(candidates)
     groups = candidates.groups
-    if context.keep_order:
+    if context.settings.keep_order:
         key, item = (part[groups.of_row[rows]] for part in groups.firsts())
     else:
         # Scattered, because KTO takes a row's neighbour for an answer to another prompt.
@@ -40,7 +44,7 @@ def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
     kept = pa.record_batch(made | {columns.FIRST_ITEM: item})
     outcome = Outcome(columns.put(kept, columns.SORT_KEY, key))
     candidates.notes[_SEEN] = len(groups) if export.of_groups else batch.num_rows
-    outcome.tally.figures[_NOTES, name] = candidates.notes
+    outcome.statistics.add(_NOTES, {name: candidates.notes})
     return outcome
 
 
@@ -52,15 +56,18 @@ def publish(batch: pa.RecordBatch) -> pa.RecordBatch:
     return with_features(batch.select(columns.visible(batch.schema)))
 
 
-def exported(tally: Tally) -> list[str]:
-    return [name for name in EXPORTS if (_NOTES, name) in tally.figures]
+def exported(statistics: Statistics) -> list[str]:
+    return [name for name in EXPORTS if name in statistics[_NOTES]]
 
 
-def describe_exports(tally: Tally) -> dict[str, Any]:
+def describe_exports(accounts: Accounts, statistics: Statistics) -> dict[str, Any]:
     described = {}
-    for name in exported(tally):
-        files, left_out = files_written(tally, export_part(name)), _notes(tally, name, LEFT_OUT)
-        rows, seen = sum(file["rows"] for file in files), tally.figures[_NOTES, name][_SEEN]
+    for name in exported(statistics):
+        files, left_out = (
+            files_written(accounts, export_part(name)),
+            _notes(statistics, name, LEFT_OUT),
+        )
+        rows, seen = sum(file["rows"] for file in files), statistics[_NOTES][name][_SEEN]
         unit = "groups" if export_named(name).of_groups else "rollouts"
         if seen != rows + sum(left_out.values()):
             raise RunError(
@@ -68,14 +75,14 @@ def describe_exports(tally: Tally) -> dict[str, Any]:
                 f"wrote {rows:,} and left out {sum(left_out.values()):,}"
             )
         about = {"unit": unit, "seen": seen, "rows": rows, "left_out": left_out}
-        labels = _notes(tally, name, LABEL)
+        labels = _notes(statistics, name, LABEL)
         described[name] = about | ({"labels": labels} if labels else {}) | {"files": files}
     return described
 
 
-def export_warnings(tally: Tally, described: dict[str, Any]) -> Iterator[str]:
+def export_warnings(statistics: Statistics, described: dict[str, Any]) -> Iterator[str]:
     for name, about in described.items():
-        for text, count in _notes(tally, name, WARNING).items():
+        for text, count in _notes(statistics, name, WARNING).items():
             before, _, after = text.rpartition("{}")
             yield f"In the export {name}, {before}{count:,}{after}."
         if len(labels := about.get("labels", ())) == 1:
@@ -87,6 +94,6 @@ def export_warnings(tally: Tally, described: dict[str, Any]) -> Iterator[str]:
             yield f"The export {name} is empty. {why}"
 
 
-def _notes(tally: Tally, name: str, sort: str) -> dict[str, int]:
-    notes = sorted(tally.figures[_NOTES, name].items())
+def _notes(statistics: Statistics, name: str, sort: str) -> dict[str, int]:
+    notes = sorted(statistics[_NOTES][name].items())
     return {what: count for (of, what), count in notes if of == sort and count}

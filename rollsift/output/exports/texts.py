@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from rollsift.curation import tokenizer
 from rollsift.data import arrow_types, chat, columns, keys, schemas
 from rollsift.groups import grouping
-from rollsift.output.exports.choosing import WARNING, Candidates
+from rollsift.output.exports.export import WARNING, Candidates
 from rollsift.rewards.inputs import Inputs
 from rollsift.settings.flags import check
 

@@ -7,12 +7,12 @@ import pyarrow.compute as pc
 from rollsift.data import arrow_types, columns, fields, schemas
 from rollsift.groups import filtering
 from rollsift.output.exports.attachments import IMAGES, images_of
-from rollsift.output.exports.choosing import (
+from rollsift.output.exports.export import (
     RIGHT_OR_WRONG,
     WARNING,
     Candidates,
     Chosen,
-    Export,
+    ExportFormat,
     reaches,
 )
 from rollsift.output.exports.texts import prompt_turns
@@ -20,29 +20,36 @@ from rollsift.output.exports.texts import prompt_turns
 _ALSO_READ = ("videos", "agent_name")
 
 
-def choose(candidates: Candidates) -> Chosen:
-    rows = candidates.groups.starts
-    firsts = candidates.batch.take(rows)
-    turns = prompt_turns(candidates, rows, _joined_prompts(candidates.batch))
-    source = _text(columns.optional(firsts, columns.DATA_SOURCE))
-    missing = "rows without a data source, by which verl picks the grader, have 'unknown': {}"
-    candidates.note(WARNING, missing, columns.to_mask(source.is_null()))
-    made = {
-        "data_source": source.fill_null("unknown"),
-        "prompt": arrow_types.make_lists(*turns),
-        "ability": _text(_column(firsts, "ability")),
-        "reward_model": _reward_model(candidates, firsts),
-        "extra_info": _extra_info(firsts, _pass_rates(candidates)),
-    }
-    if (images := images_of(firsts)) is not None:
-        made[IMAGES] = images
-        if arrow_types.is_text((content := turns.part("content")).type):
-            tags = pc.count_substring(content, "<image>").fill_null(0).to_numpy()
-            tags = np.bincount(arrow_types.places_of(turns.lengths)[0], tags, len(rows))
-            wrong = "rows without one <image> in the prompt for each image, which verl refuses: {}"
-            candidates.note(WARNING, wrong, tags != arrow_types.lengths_of(images))
-    also = ((name, _column(firsts, name)) for name in _ALSO_READ)
-    return Chosen(rows, made | {name: found for name, found in also if found.type != pa.null()})
+class Verl(ExportFormat):
+    """verl's columns, with each group's pass rate in `extra_info`."""
+
+    after_filter = True
+
+    def choose(self, candidates: Candidates) -> Chosen:
+        rows = candidates.groups.starts
+        firsts = candidates.batch.take(rows)
+        turns = prompt_turns(candidates, rows, _joined_prompts(candidates.batch))
+        source = _text(columns.optional(firsts, columns.DATA_SOURCE))
+        missing = "rows without a data source, by which verl picks the grader, have 'unknown': {}"
+        candidates.note(WARNING, missing, columns.to_mask(source.is_null()))
+        made = {
+            "data_source": source.fill_null("unknown"),
+            "prompt": arrow_types.make_lists(*turns),
+            "ability": _text(_column(firsts, "ability")),
+            "reward_model": _reward_model(candidates, firsts),
+            "extra_info": _extra_info(firsts, _pass_rates(candidates)),
+        }
+        if (images := images_of(firsts)) is not None:
+            made[IMAGES] = images
+            if arrow_types.is_text((content := turns.part("content")).type):
+                tags = pc.count_substring(content, "<image>").fill_null(0).to_numpy()
+                tags = np.bincount(arrow_types.places_of(turns.lengths)[0], tags, len(rows))
+                wrong = (
+                    "rows without one <image> in the prompt for each image, which verl refuses: {}"
+                )
+                candidates.note(WARNING, wrong, tags != arrow_types.lengths_of(images))
+        also = ((name, _column(firsts, name)) for name in _ALSO_READ)
+        return Chosen(rows, made | {name: found for name, found in also if found.type != pa.null()})
 
 
 def _joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
@@ -99,6 +106,3 @@ def _parts(objects: pa.Array) -> dict[str, pa.Array]:
 
 def _text(values: pa.Array) -> pa.Array:
     return schemas.widen(values, pa.string())
-
-
-EXPORT = Export(choose, after_filter=True)

@@ -17,7 +17,7 @@ from rollsift.readers.layout import names_in_use
 from rollsift.readers.reader import Block, complaint, encoding_fault
 from rollsift.readers.sources import SourceFile
 from rollsift.readers.text import PEEK, TextReader
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
 T = TypeVar("T")
 _DELIMITERS = {".csv": b",", ".tsv": b"\t"}
@@ -25,6 +25,8 @@ _BAD_QUOTE = "a quote that is not closed, or is followed by more text"
 
 
 class CsvReader(TextReader):
+    """Tells the delimiter, the header and the decimal mark from the head of the file."""
+
     strips_prompts = True
 
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:

@@ -21,7 +21,7 @@ from rollsift.readers.jsonl.shapes import LIST, OBJECT, Shape
 from rollsift.readers.reader import Block, complaint, encoding_fault
 from rollsift.readers.sources import SourceFile
 from rollsift.readers.text import PEEK, TextReader
-from rollsift.settings.stages import ReadSettings
+from rollsift.settings.read import ReadSettings
 
 _FURTHEST_LOOK = 16 * sizes.MB  # for a first prompt and response
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
@@ -30,6 +30,8 @@ _DECODER = json.JSONDecoder(parse_constant=lambda word: None if word == "NaN" el
 
 
 class JsonLinesReader(TextReader):
+    """Has Arrow parse the blocks that fit the schema, and parses the others line by line."""
+
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         super().__init__(file, settings)
         self._shapes: dict[Path, Shape] = {}
@@ -139,6 +141,12 @@ class JsonLinesReader(TextReader):
                 name = ".".join(path)
                 raise ValueError(f"{name!r} holds {found} where the other rows hold {others}")
         return row
+
+
+class JsonReader(JsonLinesReader):
+    """A .json file, which in a folder is mostly settings or metrics."""
+
+    in_folders = False
 
 
 def _lines(data: bytes) -> Iterator[bytes]:

@@ -1,54 +1,94 @@
 """Is my data too easy or too hard?"""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from rollsift.data.histogram import Histogram
+from rollsift.data.statistics import Statistic, Statistics
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Content, Html, card, el, name, note, number, share, table
-from rollsift.report.passes import MOST_SOURCES, PASSES, Passes, bands_of, pass_at
+from rollsift.report.markup import (
+    Content,
+    Html,
+    card,
+    el,
+    name,
+    note,
+    number,
+    share,
+    table,
+)
+from rollsift.report.passes import (
+    MOST_LEVELS,
+    MOST_SOURCES,
+    Passes,
+    bands_of,
+    pass_at,
+    record_passes,
+    verdicts,
+)
 from rollsift.report.repeats import usual_size
-from rollsift.report.surveys import GROUP_MEANS, MEASURE, REWARDS
+from rollsift.report.scored import Scored
+from rollsift.report.section import Section
+from rollsift.report.sections.reward import REWARDS
 
+_GROUP_MEANS = Statistic("mean rewards of the groups", Histogram)
 _BANDS = (
     ("hard", "none pass"),
     ("soft", "up to half"),
     ("main", "over half"),
     ("easy", "all pass"),
 )
-_MOST_LEVELS, _MOST_BARS, _SOURCES_SHOWN, _MEASURES_SHOWN = 12, 32, 25, 3
+_MOST_BARS, _SOURCES_SHOWN, _MEASURES_SHOWN = 32, 25, 3
 
 
-def verdicts(run: FinishedRun) -> dict[str, Passes]:
-    """The measures on which full marks mean something: not a reward model's highest score."""
-    found = {}
-    passes = {key: figure for (key,), figure in run.tally.figures_of(PASSES).items()}
-    order = [key for key in dict.fromkeys([*run.manifest["rewards"], *passes]) if key in passes]
-    for key in order:
-        values = run.tally.figures[MEASURE, key]
-        levels = set(values.distinct(_MOST_LEVELS) or ())
-        # Levels must recur, because a handful of rollouts has few values whatever the reward.
-        graded = 0 < 2 * len(levels) < values.total and (values.max > 1 or levels & {-1, 0})
-        if values.max == 1 or graded or (levels and levels <= {-1, 0}):
-            found[key] = passes[key]
-    return found
+class DifficultySection(Section):
+    """Pass rates and pass@k, or the groups' mean rewards where nothing is a pass."""
+
+    question = "Is my data too easy or too hard?"
+
+    def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
+        means = np.add.reduceat(scored.reward, scored.groups.starts) / scored.groups.sizes
+        statistics.add(_GROUP_MEANS, Histogram.of(np.clip(means, *scored.ends)))
+        record_passes(statistics, scored)
+
+    def draw(self, run: FinishedRun) -> Iterator[Html]:
+        return _difficulty(run)
+
+    def figures(self, run: FinishedRun) -> dict[str, Any]:
+        def of(sums: np.ndarray) -> dict[str, Any]:
+            groups = zip((text for _, text in _BANDS), bands_of(sums), strict=True)
+            return {"groups": dict(groups), "pass_at": pass_at(sums)}
+
+        passes = {
+            key: {
+                "full_marks": found.full_marks,
+                **of(found.whole),
+                "by_data_source": {
+                    s: of(n) for s, n in sorted(found.by_source.figures.items()) if s
+                },
+            }
+            for key, found in verdicts(run).items()
+        }
+        return {"group_means": run.statistics[_GROUP_MEANS].as_json(), "passes": passes}
 
 
-def difficulty(run: FinishedRun) -> Iterator[Html]:
+def _difficulty(run: FinishedRun) -> Iterator[Html]:
     found = verdicts(run)
     alike: dict[bytes, list[str]] = {}
     for key, passes in found.items():
         sums = [passes.whole, *passes.by_source.figures.values(), np.array([passes.full_marks])]
         alike.setdefault(b"".join(part.tobytes() for part in sums), []).append(key)
     for keys in list(alike.values())[:_MEASURES_SHOWN]:
-        yield from _pass_rates(", ".join(map(name, keys)), found[keys[0]], usual_size(run.tally))
-    figures = run.tally.figures
-    if GROUP_MEANS in figures and not (found and figures[REWARDS].distinct(_MOST_LEVELS)):
+        yield from _pass_rates(", ".join(map(name, keys)), found[keys[0]], usual_size(run.accounts))
+    figures = run.statistics
+    if _GROUP_MEANS in figures and not (found and figures[REWARDS].distinct(MOST_LEVELS)):
         yield card(
             "Mean reward of each group",
             None if found else note("No reward is a pass or a fail, so there is no pass rate."),
-            charts.histogram("Histogram of group means", figures[GROUP_MEANS], "groups"),
+            charts.histogram("Histogram of group means", figures[_GROUP_MEANS], "groups"),
         )
     for key, about in run.manifest["rewards"].items():
         if key not in found and (sources := about["by_data_source"]):

@@ -1,22 +1,71 @@
-"""Where did my rows go, and is my bound right?"""
+"""Where did my rows go?"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from rollsift.curation.bounds import OUTSIDE, QUALITY
-from rollsift.data.reasons import Kind, Reason
-from rollsift.report import charts, samples
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns, ledger, reasons
+from rollsift.data.reasons import Kind
+from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.report import charts, quotes, texts
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Content, Html, card, count, el, name, note, number, share, table
-from rollsift.report.surveys import PROMPT_LENGTHS
+from rollsift.report.markup import (
+    Content,
+    Html,
+    card,
+    el,
+    note,
+    number,
+    share,
+    table,
+)
+from rollsift.report.scored import smallest
+from rollsift.report.section import Section
 
-_MOST_ROUNDS, _MOST_SCORES = 50, 24
-_PERCENTILES = (10, 25, 50, 75, 90)
+_EXAMPLES = Statistic[dict[tuple[str, str], Earliest]]("first rows of each kind and reason", dict)
+_MOST_ROUNDS = 50
 
 
-def funnels(run: FinishedRun) -> Iterator[Html]:
+class RowsSection(Section):
+    """A funnel for each kind of row, with the first rows that each reason took."""
+
+    question = "Where did my rows go?"
+
+    def gather_rejected(self, statistics: Statistics, batch: pa.RecordBatch) -> None:
+        _record_examples(statistics, batch)
+
+    def draw(self, run: FinishedRun) -> Iterator[Html]:
+        return _funnels(run)
+
+
+class _Rejected(NamedTuple):
+    position: int
+    item: int  # -1 if the row was never split into rollouts
+    detail: str
+    reward: tuple[float, ...]  # and the advantage; as far as they were known
+
+
+def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
+    positions, items = batch[columns.POSITION].to_numpy(), batch[columns.ITEM]
+    rows = smallest(positions, 3)
+    places = items.take(rows).fill_null(-1).to_numpy()
+    found = []
+    for at in np.lexsort((places, positions[rows]))[:3].tolist():
+        row = int(rows[at])
+        known = (batch[name][row].as_py() for name in (columns.REWARD, columns.ADVANTAGE))
+        detail = texts.excerpt(batch[ledger.DETAIL], row, 2 * quotes.SHORT)
+        figures = tuple(figure for figure in known if figure is not None)
+        found.append(_Rejected(int(positions[row]), int(places[at]), detail, figures))
+    kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
+    statistics.add(_EXAMPLES, {(kind, reason): Earliest(3, list(found))})
+
+
+def _funnels(run: FinishedRun) -> Iterator[Html]:
     for kind in Kind:
         account = run.manifest[f"{kind}s"]
-        if kind in run.tally.read or account["read"] or kind == run.kind:
+        if kind in run.accounts.read or account["read"] or kind == run.kind:
             yield card(f"{kind.capitalize()}s", _funnel(run, kind), wide=True)
     if rounds := run.manifest["rounds"]:
         keys = ("number", "prompts", "rollouts", "kept")
@@ -44,22 +93,22 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
         )
         return el("span.what", label), charts.strip(parts, read), figures
 
-    generated = run.tally.inputs and all(file.kind != kind for file in run.tally.inputs)
+    generated = run.accounts.inputs and all(file.kind != kind for file in run.accounts.inputs)
     start = "generated" if generated else "read"
     yield el("div.step", step(el("b", start), read, (read, "soft", f"{read:,} {start}")))
     for text, lost in account["rejected"].items():
-        reason, left = Reason(text), left - lost
-        label = el("code", text), " ", el("small", reason.meaning)
+        (stage, meaning), left = reasons.describe(text), left - lost
+        label = el("code", text), " ", el("small", meaning)
         line = step(
             label, -lost, (left, "soft", f"{left:,} left"), (lost, "hard", f"{lost:,} lost")
         )
         examples = [
             el("li", el("span.where", run.place(kind, row.position, row.item)), _said(row))
-            for row in run.samples((samples.REJECTED, kind, text))
+            for row in run.statistics[_EXAMPLES].get((kind, text), Earliest()).items
         ]
         body = el("ul.examples", examples) if examples else note("These were only counted.")
         # What failed needs a look; what a filter took is expected.
-        expected = reason.stage in ("filter", "select") or not examples
+        expected = stage in ("filter", "select", "own") or not examples
         opened = {} if expected else {"open": ""}
         yield el("details", el("summary.step", line), body, **opened)
     yield el("div.step", step(el("b", "kept"), left, (left, "main", f"{left:,} kept")))
@@ -67,42 +116,6 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
         yield note("Open a reason for its first rows.")
 
 
-def _said(row: samples.Rejected) -> str:
+def _said(row: _Rejected) -> str:
     known = zip(("reward", "advantage"), row.reward, strict=False)
     return ", ".join(filter(None, [row.detail, *(f"{what} {number(x)}" for what, x in known)]))
-
-
-def bounds(run: FinishedRun) -> Iterator[Html]:
-    outside = run.tally.figures_of(OUTSIDE)
-    for (score,), values in list(run.tally.figures_of(QUALITY).items())[:_MOST_SCORES]:
-        cuts = {key[1:]: lost for key, lost in outside.items() if key[0] == score}
-        if not values.total:
-            if cuts:
-                yield card(name(score), note("No row has a number for this score."))
-            continue
-        said = [
-            f"{lost:,} ({share(lost, values.total)}) {'below' if is_least else 'above'} {limit:g}"
-            for (limit, is_least), lost in sorted(cuts.items(), key=lambda cut: not cut[0][1])
-        ]
-        whole = f"{count(values.total, 'score')}, from {number(values.min)} to {number(values.max)}"
-        percentiles = [number(values.quantile(p / 100)) for p in _PERCENTILES]
-        yield card(
-            name(score),
-            note(f"{whole}."),
-            note(el("b", f"Cut: {' and '.join(said)}.") if said else "No bound."),
-            charts.histogram(f"Histogram of {name(score)}", values, "rows", list(cuts)),
-            table(
-                ("To keep", *(f"{100 - p}%#" for p in _PERCENTILES)),
-                [("set min near", *percentiles)],
-            ),
-        )
-
-
-def prompt_lengths(run: FinishedRun) -> Iterator[Html]:
-    for (unit,), values in run.tally.figures_of(PROMPT_LENGTHS).items():
-        if values.total:
-            yield card(
-                f"Length of the kept prompts, in {unit}",
-                note(f"Median {values.quantile(0.5):,.0f}, longest {values.max:,.0f}."),
-                charts.histogram(f"Histogram of the prompts' {unit}", values, "prompts"),
-            )

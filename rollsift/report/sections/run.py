@@ -1,57 +1,40 @@
-"""What was run, and the figures at the top of the page."""
+"""What was run?"""
 
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from rollsift.data.reasons import Kind
 from rollsift.redaction import SECRET_NAME
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Html, card, count, el, name, note, number, share, table
-from rollsift.report.passes import pass_at
-from rollsift.report.sections import difficulty
+from rollsift.report.markup import (
+    Html,
+    card,
+    count,
+    el,
+    name,
+    note,
+    size,
+    table,
+)
+from rollsift.report.section import Section
 
 _FILES_SHOWN = 12
 
 
-def tiles(run: FinishedRun) -> Iterator[Html]:
-    def tile(label: str, value: str, below: str) -> Html:
-        return el("div.tile", el("span", label), el("b", value), el("small", below))
+class RunSection(Section):
+    """The inputs and the settings, from the manifest."""
 
-    def kept(label: str, part: int, whole: int) -> Html:
-        return tile(f"{label} kept", f"{part:,}", f"{share(part, whole)} of {whole:,}")
+    question = "What was run?"
 
-    manifest = run.manifest
-    for kind in Kind:
-        account = manifest[f"{kind}s"]
-        if account["read"] or kind == run.kind:
-            yield kept(f"{kind.capitalize()}s", account["kept"], account["read"])
-    if run.kind == Kind.PROMPT:
-        lost = manifest["prompts"]["rejected"]
-        most = f"most as {max(lost, key=lost.get)}" if lost else "none"
-        yield tile("Rejected", f"{sum(lost.values()):,}", most)
-        size = sum(file["bytes"] for file in manifest["inputs"])
-        yield tile("Files", f"{len(manifest['inputs']):,}", _size(size))
-    if manifest["groups"]["total"]:
-        yield kept("Groups", manifest["groups"]["kept"], manifest["groups"]["total"])
-    if any(about["scored"] for about in manifest["rewards"].values()):
-        reward = manifest["reward"]
-        yield tile("Mean reward", number(reward["mean"]), f"std {number(reward['std'])}")
-    for key, passes in list(difficulty.verdicts(run).items())[:1]:
-        chances = pass_at(passes.whole)
-        most = f"pass@{max(chances)} {share(chances[max(chances)])}, " * (len(chances) > 1)
-        yield tile("pass@1", share(chances[1]), f"{most}by {name(key)}")
+    def draw(self, run: FinishedRun) -> Iterator[Html]:
+        yield from _inputs(run)
+        yield from _settings(run)
 
 
-def _size(size: int) -> str:
-    scale = min(4, (len(str(size)) - 1) // 3)
-    return f"{size / 1000**scale:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[scale]}"
-
-
-def inputs(run: FinishedRun) -> Iterator[Html]:
+def _inputs(run: FinishedRun) -> Iterator[Html]:
     manifest = run.manifest
     files = [
-        (f["path"], el("span.n", f"{f['kind']}s"), _size(f["bytes"]))
+        (f["path"], el("span.n", f"{f['kind']}s"), size(f["bytes"]))
         for f in manifest["inputs"][:_FILES_SHOWN]
     ]
     taken = [
@@ -69,7 +52,7 @@ def inputs(run: FinishedRun) -> Iterator[Html]:
         )
 
 
-def settings(run: FinishedRun) -> Iterator[Html]:
+def _settings(run: FinishedRun) -> Iterator[Html]:
     manifest = run.manifest
     flags = [
         (el("code", f"--{flag}"), _setting(flag, value))

@@ -27,6 +27,16 @@ def is_library(path: str) -> bool:
     )
 
 
+def is_importable(module: ModuleType) -> bool:
+    """Whether another process with this one's path would find the module by its name."""
+    top = module.__name__.partition(".")[0]
+    found = (finder.find_spec(top, None) for finder in sys.meta_path if top != "__main__")
+    spec = next(filter(None, found), None)
+    return bool(
+        spec and (top != module.__name__ or spec.origin == getattr(module.__spec__, "origin", ""))
+    )
+
+
 def import_object(target: str) -> Any:
     where, _, name = target.rpartition(":")
     module = _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
@@ -89,11 +99,10 @@ def _import_alone(file: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def check_neighbours_differ(targets: Iterable[str]) -> None:
+def check_neighbours_differ(files: Iterable[str]) -> None:
     """Functions share a process, in which one name can stand for only one module."""
     meant: dict[str, Path] = {}
-    wheres = (target.rpartition(":")[0] for target in targets)
-    for file in (Path(where) for where in wheres if where.endswith(".py")):
+    for file in map(Path, files):
         for name, neighbour in _neighbours_imported(file).items():
             if meant.setdefault(name, neighbour) != neighbour:
                 raise UserError(
@@ -123,10 +132,10 @@ def imported_files() -> Iterator[tuple[str, str]]:
             yield name, path
 
 
-def own_code(target: str) -> tuple[tuple[str, str], ...]:
+def own_code(target: str) -> dict[str, str]:
     """The path and hash of the function's file, and of all imported code that is no library's."""
     where = target.rpartition(":")[0]
     paths = {where, *_neighbours_imported(Path(where)).values()} if where.endswith(".py") else set()
     paths |= {path for name, path in imported_files() if name == where or not is_library(path)}
     files = sorted({Path(str(path)).absolute() for path in paths if os.path.isfile(str(path))})
-    return tuple((str(file), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files)
+    return {str(file): hashlib.sha256(file.read_bytes()).hexdigest() for file in files}

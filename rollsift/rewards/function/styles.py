@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from rollsift.errors import UserError
-from rollsift.rewards.function.importing import import_object
 from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Setup, Takes
 from rollsift.rewards.results import NotScores, one_for_each, plain
 from rollsift.rewards.reward import Reward
@@ -42,8 +41,7 @@ _NOT_TEXT = re.compile(r"\blist\b(?! ind)|expected string")
 class _Function:
     """The user's callable, with its share of --reward_kwargs, and awaited if need be."""
 
-    def __init__(self, reward: Reward) -> None:
-        found = import_object(reward.target)
+    def __init__(self, found: Any, reward: Reward) -> None:
         offered = reward.kwargs
         self.is_class = inspect.isclass(found)
         made_with: dict[str, Any] = {}
@@ -112,15 +110,16 @@ def _event_loop() -> Any:
     return asyncio.new_event_loop()
 
 
-def make_caller(reward: Reward, setup: Setup) -> Caller:
-    function = _Function(reward)
-    openrlhf = functools.partial(_openrlhf, alone=len(setup.settings.reward) == 1)
+def make_caller(found: Any, reward: Reward, setup: Setup) -> Caller:
+    function = _Function(found, reward)
+    openrlhf = functools.partial(_openrlhf, alone=len(setup.settings.specs()) == 1)
     styles: list[Callable[[_Function], Caller | None]] = [_verl, _verl_batch, openrlhf, _trl]
     for style in (*styles, _beside_the_gold, _by_position):
         if caller := style(function):
             return caller._replace(needs=caller.needs._replace(kwargs=function.accepted))
     raise UserError(
         f"the reward {reward} takes {function.signature}, which rollsift cannot fill. It knows "
+        "(prompt, response, ground_truth), or any of these with the response, "
         f"verl's ({', '.join(_VERL)}) and their plurals, TRL's and ms-swift's (completions, ...), "
         f"and OpenRLHF's ({', '.join(_OPENRLHF)}); --reward_kwargs fills further parameters"
     )
@@ -140,9 +139,13 @@ def _by_name(
 
 
 def _verl(function: _Function) -> Caller | None:
-    caller = _by_name(function, _VERL, "solution_str", Takes.ONE_ROLLOUT)
+    # verl gives no prompt, so a parameter of that name with a text of its own is an option.
+    prompt = function.signature.parameters.get("prompt")
+    wants_prompt = prompt and (prompt.default is None or prompt.default is prompt.empty)
+    style = {**_VERL, "prompt": "prompt"} if wants_prompt else _VERL
+    caller = _by_name(function, style, "solution_str", Takes.ONE_ROLLOUT)
     return caller or _by_name(
-        function, {**_VERL, "response": "response"}, "response", Takes.ONE_ROLLOUT
+        function, {**style, "response": "response"}, "response", Takes.ONE_ROLLOUT
     )
 
 

@@ -11,6 +11,8 @@ from rollsift.rewards.results import Result
 
 
 class CallQueue:
+    """The rows that wait for their call, and the results of the others."""
+
     def __init__(
         self,
         reward: int,

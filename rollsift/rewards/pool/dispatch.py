@@ -12,7 +12,7 @@ from rollsift.rewards.pool.protocol import Mishap, Setup, Takes
 from rollsift.rewards.pool.result_buffer import MOST_SINGLE_CALLS
 from rollsift.rewards.pool.slots import Slot
 from rollsift.rewards.results import Result
-from rollsift.run_state import MONITOR, Cancelled
+from rollsift.run_state import Cancelled
 
 # Portions grow until they take so many seconds, or have so many rows: long enough to hide a round
 # trip, and short enough to share the work evenly.
@@ -25,29 +25,32 @@ _POLL, _IDLE = 0.2, 1.0  # a thread that wakes takes a core from a reward
 
 
 class Pool:
+    """Reward processes, and the calls that wait for one."""
+
     def __init__(self, setup: Setup, size: int, name: str) -> None:
         """Pools of one name have `size` processes between them on one machine."""
         self.setup, self.size = setup, size
         self.closed = False
-        self._jobs: deque[CallQueue] = deque()
+        self._waiting: deque[CallQueue] = deque()
         self._changed = threading.Condition()
         self._error: BaseException | None = None
         self._tenders = [_Tender(self, Slot(name, size)) for _ in range(size)]
         for tender in self._tenders:
             tender.start()
 
-    def submit(self, job: CallQueue) -> None:
+    def submit(self, calls: CallQueue) -> None:
         with self._changed:
-            if job:
-                self._jobs.append(job)
+            if calls:
+                self._waiting.append(calls)
             self._changed.notify_all()
 
-    def wait(self, job: CallQueue) -> dict[int, Result]:
-        while not job.done.wait(_POLL):
-            MONITOR.check()
+    def wait(self, calls: CallQueue, check: Callable[[], None] = lambda: None) -> dict[int, Result]:
+        """`check` raises if the wait is to be given up."""
+        while not calls.done.wait(_POLL):
+            check()
             if self._error:
                 raise self._error
-        return job.results
+        return calls.results
 
     def close(self, error: BaseException | None = None) -> None:
         """Returns when no process is left. With an error, running calls are not waited for."""
@@ -65,23 +68,25 @@ class Pool:
 
     def await_work(self) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: self._jobs or self.closed, _IDLE)
-            return bool(self._jobs) and not self.closed
+            self._changed.wait_for(lambda: self._waiting or self.closed, _IDLE)
+            return bool(self._waiting) and not self.closed
 
     def take(self, portions: list[int]) -> tuple[CallQueue, list[int]] | None:
         with self._changed:
-            if not self._jobs:
+            if not self._waiting:
                 return None
-            job = self._jobs[0]
-            rows = job.take(portions[job.reward])
-            if not job:
-                self._jobs.popleft()
-            return job, rows
+            calls = self._waiting[0]
+            rows = calls.take(portions[calls.reward])
+            if not calls:
+                self._waiting.popleft()
+            return calls, rows
 
-    def give_back(self, job: CallQueue, rows: list[int], how: Callable[[list[int]], None]) -> None:
+    def give_back(
+        self, calls: CallQueue, rows: list[int], how: Callable[[list[int]], None]
+    ) -> None:
         with self._changed:
-            if not job:
-                self._jobs.appendleft(job)
+            if not calls:
+                self._waiting.appendleft(calls)
             how(rows)
             self._changed.notify_all()
 
@@ -111,39 +116,41 @@ class _Tender(threading.Thread):
         finally:
             self._leave()
 
-    def _call(self, job: CallQueue, rows: list[int]) -> None:
+    def _call(self, calls: CallQueue, rows: list[int]) -> None:
         while rows:
             process = self._process or self._start_process()
             began = time.monotonic()
-            results, mishap = process.run(job.reward, job.values(rows))
+            results, mishap = process.run(calls.reward, calls.values(rows))
             if self._pool.closed:
                 return
             if not mishap:
-                self._resize(job, len(results), time.monotonic() - began)
+                self._resize(calls, len(results), time.monotonic() - began)
             elif mishap.fatal:
                 self._end_process()
-            job.record(rows[: len(results)], results)
+            calls.record(rows[: len(results)], results)
             rows = rows[len(results) :]
             if not rows:
                 return
             if not mishap:
-                return self._pool.give_back(job, rows, job.put_back)
-            if job.takes != Takes.ONE_ROLLOUT and len(rows) > 1:
-                if mishap.out_of_memory and job.takes == Takes.SIMILAR_LENGTHS:
-                    self._portions[job.reward] = self._fit_in_memory[job.reward] = len(rows) // 2
-                return self._pool.give_back(job, rows, job.divide)
+                return self._pool.give_back(calls, rows, calls.put_back)
+            if calls.takes != Takes.ONE_ROLLOUT and len(rows) > 1:
+                if mishap.out_of_memory and calls.takes == Takes.SIMILAR_LENGTHS:
+                    self._portions[calls.reward] = self._fit_in_memory[calls.reward] = (
+                        len(rows) // 2
+                    )
+                return self._pool.give_back(calls, rows, calls.divide)
             if _is_to_blame(mishap, len(results), process):
-                job.record(rows[:1], [Result(failure=mishap.failure, seconds=mishap.seconds)])
+                calls.record(rows[:1], [Result(failure=mishap.failure, seconds=mishap.seconds)])
                 # More such calls may follow, and one process must not be left with them all.
                 if rows := rows[1:]:
-                    self._portions[job.reward] = 1
-                    return self._pool.give_back(job, rows, job.put_back)
+                    self._portions[calls.reward] = 1
+                    return self._pool.give_back(calls, rows, calls.put_back)
 
-    def _resize(self, job: CallQueue, rows: int, seconds: float) -> None:
-        aim, most = _PORTIONS[job.takes]
+    def _resize(self, calls: CallQueue, rows: int, seconds: float) -> None:
+        aim, most = _PORTIONS[calls.takes]
         aim = min(aim, self._pool.setup.settings.timeout / 10)
-        fits = min(int(rows * aim / seconds), 4 * max(rows, self._portions[job.reward]))
-        self._portions[job.reward] = max(1, min(fits, most, self._fit_in_memory[job.reward]))
+        fits = min(int(rows * aim / seconds), 4 * max(rows, self._portions[calls.reward]))
+        self._portions[calls.reward] = max(1, min(fits, most, self._fit_in_memory[calls.reward]))
 
     def _start_process(self) -> RewardProcess:
         self._process = process = RewardProcess(self._pool.setup._replace(slot=self._slot.number))

@@ -5,13 +5,14 @@ import os
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from typing import Any
 
 import rollsift
 from rollsift.data.reasons import Reason
 from rollsift.errors import UserError
-from rollsift.rewards.loading import cannot_load
-from rollsift.rewards.pool.protocol import IDLE, Mishap, Needs, Setup, send
+from rollsift.rewards.function import pickling
+from rollsift.rewards.pool.protocol import IDLE, Mishap, Needs, Setup, cannot_load, send
 from rollsift.rewards.pool.result_buffer import ResultBuffer
 from rollsift.rewards.results import Failure, Result
 
@@ -25,6 +26,8 @@ _START = (
 
 
 class RewardProcess:
+    """Starts at once. `load` then gives it its rewards, and `run` its rollouts."""
+
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self.calls = 0
@@ -46,7 +49,14 @@ class RewardProcess:
 
     def load(self) -> list[Needs]:
         """Waits for the imports."""
-        reply = self._ask(self._setup)
+        setup = self._setup
+        # The supervisor gets none of the user's objects, which would import the user's code.
+        bare = setup._replace(rewards=(), settings=replace(setup.settings, reward_kwargs={}))
+        try:
+            whole = pickling.dumps(setup)
+        except Exception as error:
+            raise UserError(f"--reward_kwargs cannot be sent to another process: {error}") from None
+        reply = self._ask((bare, whole))
         if isinstance(reply, Mishap):
             raise cannot_load(self._setup.rewards, reply.failure.detail)
         if isinstance(reply, UserError):
@@ -95,6 +105,10 @@ class RewardProcess:
         self._process.wait()
         self._replies.close()
         self._results.close()
+
+
+def is_reward_process() -> bool:
+    return _START in sys.orig_argv
 
 
 def check_loadable(setup: Setup) -> list[Needs]:

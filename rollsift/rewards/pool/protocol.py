@@ -1,14 +1,17 @@
 """What a reward process and the pool say to each other."""
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
+from rollsift.errors import UserError
 from rollsift.rewards.function.shipping import Unpacked
 from rollsift.rewards.results import Failure
-from rollsift.rewards.reward import Reward
-from rollsift.settings.stages import ScoreSettings
+from rollsift.settings.score import ScoreSettings
+
+if TYPE_CHECKING:
+    from rollsift.rewards.reward import CalledReward
 
 # The stamp is shared memory: which call of the chunk is running, and since when.
 CALL, STARTED = 0, 1
@@ -19,7 +22,9 @@ COLUMN, EVERY_COLUMN = "column ", "every column"
 
 
 class Setup(NamedTuple):
-    rewards: tuple[Reward, ...]
+    """What a reward process is told when it starts."""
+
+    rewards: tuple["CalledReward", ...]
     settings: ScoreSettings
     path: tuple[str, ...]  # where the launcher finds its modules
     memory: int
@@ -31,6 +36,8 @@ class Setup(NamedTuple):
 
 
 class Takes(Enum):
+    """What one call is given."""
+
     ONE_ROLLOUT = auto()
     WHOLE_GROUPS = auto()
     SIMILAR_LENGTHS = auto()
@@ -43,7 +50,7 @@ class Needs(NamedTuple):
     takes: Takes = Takes.ONE_ROLLOUT
     required: tuple[str, ...] = ()  # columns without which a call is pointless; "a|b" is either
     kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
-    code: tuple[tuple[str, str], ...] = ()  # the path and hash of each file of the user's
+    code: tuple[tuple[str, str], ...] = ()  # its fingerprint
     homes: tuple[tuple[str, str], ...] = ()  # the user's top-level modules, and their folders
 
 
@@ -56,6 +63,8 @@ class Caller(NamedTuple):
 
     needs: Needs
     call: Callable[[dict[str, Any]], Any]
+    # Loads what a chunk of rollouts turns out to need, before their time starts.
+    prepare: Callable[[dict[str, list[Any]]], None] | None = None
 
 
 class Mishap(NamedTuple):
@@ -66,6 +75,12 @@ class Mishap(NamedTuple):
     seconds: float = 0.0
     fatal: bool = True  # the process is gone
     out_of_memory: bool = False
+
+
+def cannot_load(rewards: Sequence["CalledReward"], cause: str) -> UserError:
+    verb = "imported" if rewards[0].is_users_code else "loaded"
+    which = " or ".join(map(str, rewards))
+    return UserError(f"the reward {which} cannot be {verb}: {' '.join(cause.split())}")
 
 
 def send(pipe: IO[bytes], message: Any) -> None:

@@ -11,7 +11,6 @@ from itertools import repeat
 from typing import IO, Any
 
 from rollsift.errors import UserError
-from rollsift.rewards.loading import load
 from rollsift.rewards.pool import supervisor
 from rollsift.rewards.pool.protocol import (
     CALL,
@@ -22,6 +21,7 @@ from rollsift.rewards.pool.protocol import (
     Mishap,
     Setup,
     Takes,
+    cannot_load,
     send,
 )
 from rollsift.rewards.pool.result_buffer import ResultBuffer
@@ -33,6 +33,7 @@ from rollsift.rewards.results import (
     one_for_each,
     result_of,
 )
+from rollsift.rewards.reward import CalledReward
 
 _PLAIN = (float, int, bool)
 _TURN = 0.25  # seconds; the rest of a chunk then goes back, for any free worker to take
@@ -43,7 +44,9 @@ def main() -> None:
     for fd in (tasks_fd, replies_fd, results_fd):
         os.set_inheritable(fd, False)
     with open(tasks_fd, "rb") as tasks, open(replies_fd, "wb") as replies:
-        setup: Setup = pickle.load(tasks)
+        if not tasks.peek(1):
+            return
+        setup, whole = pickle.load(tasks)
         stamp = memoryview(mmap.mmap(-1, 16)).cast("d")
         stamp[STARTED], stamp[CALL] = time.monotonic(), LOADING
         supervisor.adopt_orphans()
@@ -54,11 +57,16 @@ def main() -> None:
                 send(replies, mishap)
             os._exit(0)
         supervisor.tie_to_parent()
-        _serve(setup, tasks, replies, ResultBuffer(results_fd), stamp)
+        _serve(setup, whole, tasks, replies, ResultBuffer(results_fd), stamp)
 
 
 def _serve(
-    setup: Setup, tasks: IO[bytes], replies: IO[bytes], results: ResultBuffer, stamp: Any
+    setup: Setup,
+    whole: bytes,
+    tasks: IO[bytes],
+    replies: IO[bytes],
+    results: ResultBuffer,
+    stamp: Any,
 ) -> None:
     with open(os.devnull, "rb") as nothing:
         os.dup2(nothing.fileno(), 0)
@@ -66,6 +74,7 @@ def _serve(
     sys.path += [folder for folder in setup.path if folder not in sys.path]
     if setup.shipped:
         sys.meta_path.insert(0, setup.shipped)
+    setup = pickle.loads(whole)
     try:
         callers = [load(reward, setup) for reward in setup.rewards]
     except UserError as error:
@@ -79,10 +88,24 @@ def _serve(
         except EOFError:
             return
         caller = callers[reward]
+        if caller.prepare:
+            stamp[STARTED], stamp[CALL] = time.monotonic(), LOADING
+            caller.prepare(fields)
         serve = _call_each if caller.needs.takes == Takes.ONE_ROLLOUT else _call_once
         mishap = serve(caller, fields, results, stamp)
         stamp[CALL] = IDLE
         send(replies, mishap)
+
+
+def load(reward: CalledReward, setup: Setup) -> Caller:
+    try:
+        caller = reward.load(setup)
+        code = tuple(reward.fingerprint().items()) if setup.check_only else ()
+        return caller._replace(needs=caller.needs._replace(code=code))
+    except UserError:
+        raise
+    except BaseException as error:
+        raise cannot_load([reward], failure_of(error).detail) from None
 
 
 def _call_each(

@@ -6,15 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, fields
-from rollsift.data.tally import Tally
 from rollsift.groups.grouping import group_rollouts
 from rollsift.output.exports import accounts
-from rollsift.output.exports.choosing import Context
-from rollsift.output.shards import WRITTEN
+from rollsift.output.exports.export import Context
+from rollsift.registry import EXPORTS
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.scoring import Scorer
-from rollsift.settings.output import EXPORTS, ExportSettings
-from rollsift.settings.stages import GroupSettings, ScoreSettings
+from rollsift.run_state import RunState
+from rollsift.settings.groups import GroupSettings
+from rollsift.settings.output import ExportSettings
+from rollsift.settings.score import ScoreSettings
 
 FAILS = float("inf")  # a stored score that is reward_invalid
 
@@ -35,7 +36,7 @@ def scored_batch(rows, group_by=(), **score):
     batch = columns.put(batch, columns.POSITION, np.arange(1, len(rows) + 1, dtype=np.uint64))
     batch = columns.put(batch, columns.ITEM, np.zeros(len(rows), np.int32))
     batch = group_rollouts(batch, GroupSettings(group_by=group_by), len(rows)).kept
-    return next(Scorer(ScorePlan(ScoreSettings(**score), "cpu")).add(batch)).kept
+    return next(Scorer(ScorePlan(ScoreSettings(**score), "cpu"), RunState()).add(batch)).kept
 
 
 @dataclass
@@ -49,10 +50,9 @@ def export(name, rows, context=None, **settings):
     batch = rows if isinstance(rows, pa.RecordBatch) else scored_batch(rows)
     context = Context(ExportSettings(export=EXPORTS, **settings), **(context or {}))
     outcome = accounts.export_batch(batch, name, context)
-    written = (WRITTEN, (f"export/{name}/rollsift-00000.parquet", outcome.kept.num_rows))
-    tally = Tally(facts={written}).add(outcome.tally)
-    described = accounts.describe_exports(tally)
-    warnings = "\n".join(accounts.export_warnings(tally, described))
+    outcome.accounts.written[f"export/{name}/rollsift-00000.parquet"] = outcome.kept.num_rows
+    described = accounts.describe_exports(outcome.accounts, outcome.statistics)
+    warnings = "\n".join(accounts.export_warnings(outcome.statistics, described))
     return Exported(
         accounts.publish(outcome.kept).to_pylist(), described[name]["left_out"], warnings
     )

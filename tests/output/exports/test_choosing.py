@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 
 from rollsift.data.segments import Groups
 from rollsift.errors import UserError
-from rollsift.settings.output import EXPORTS, ExportSettings
+from rollsift.registry import EXPORTS
+from rollsift.settings.output import ExportSettings
 from tests.output.exports.batches import FAILS, assistant, export, scored_batch, user
 from tests.support import column, scored
 
@@ -85,9 +86,9 @@ def test_the_overlong_penalty_only_chooses_between_equals():
 
 def test_ties_favour_no_position_and_follow_the_seed():
     batch = scored_batch(scored(**{f"g{n}_": [1, 1, 1, 1] for n in range(400)}))
-    first, other = (answers(export("sft", batch, {"seed": seed})) for seed in (1, 2))
+    first, other = (answers(export("sft", batch, seed=seed)) for seed in (1, 2))
     assert all(70 < sum(name[-1] == place for name in first) < 130 for place in "0123")
-    assert first == answers(export("sft", batch, {"seed": 1})) != other
+    assert first == answers(export("sft", batch, seed=1)) != other
 
 
 def test_a_pair_answers_one_prompt_in_two_ways():

@@ -65,7 +65,7 @@ def test_the_example_goes_through_every_stage(rollsift, monkeypatch):
     ],
 )
 def test_bad_usage_gets_one_line_before_any_work(run, flags, words, monkeypatch):
-    monkeypatch.setattr("rollsift.pipelines.launch._run", None)
+    monkeypatch.setattr("rollsift.pipelines.launch.follow", None)
     result = run(scored(a=[1, 0]), *flags, status=2)
     assert result.err.count("\n") == 1
     assert all(word in result.err for word in words), result.err

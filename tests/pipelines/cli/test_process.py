@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import shutil
 import signal
 import subprocess
@@ -94,7 +95,7 @@ def test_a_terminal_is_shown_the_progress(tmp_path):
             while more := os.read(ours, 4096):
                 shown += more
     os.close(ours)
-    assert b"scoring  [####" in shown
+    assert re.search(rb"\rscoring +\d+%\|####", shown)
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ DATAFLOW = "Dataflow pipeline failed. State: FAILED, Error:\n"
     ("report", "kind", "message"),
     [
         (
-            f"{FLINK}{TRACE}rollsift.errors.UserError: bad\nrow [while running 'R']",
+            f"{FLINK}{TRACE}errors.UserError: [rollsift:bad_input] bad\nrow [while running 'R']",
             UserError,
             "bad\nrow",
         ),

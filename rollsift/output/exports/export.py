@@ -1,15 +1,16 @@
 """What an export is given, and what it gives back."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns
+from rollsift import registry
+from rollsift.data import arrow_types, columns, fields, positions
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
@@ -31,8 +32,6 @@ class Context:
     settings: ExportSettings
     tokenizer: str | None = None
     filter_metric: str | None = None
-    seed: int = 0
-    keep_order: bool = False
     scored_by_model: bool = False
     asked_as_chat: bool = False  # a generator took a text prompt as the user's turn
 
@@ -52,9 +51,12 @@ class Candidates:
         self.failed = self._failures()
         # Nor does the overlong penalty make a right answer wrong.
         penalised = columns.UNPENALISED in batch.schema.names
-        plain = as_floats(batch[columns.UNPENALISED if penalised else columns.REWARD])
+        held_in = columns.UNPENALISED if penalised else columns.REWARD
+        plain = as_floats(fields.require(batch, held_in, "the export"))
+        for name in (columns.PROMPT, columns.RESPONSE):
+            fields.require(batch, name, "the export")
         self.score = np.where(self.failed, np.nan, plain)
-        self.lots = selection.tie_breakers(batch, context.seed)
+        self.lots = selection.tie_breakers(batch, context.settings.seed)
 
     def _failures(self) -> np.ndarray:
         """Stored scores may be an earlier run's, and then its failures count too."""
@@ -99,7 +101,7 @@ class Candidates:
         odd = np.flatnonzero(~self.failed & ~np.isin(self.score, RIGHT_OR_WRONG))
         if not len(odd):
             return None
-        rollout = self.batch[columns.ROLLOUT_ID][odd[0]].as_py()
+        rollout = positions.rollout_ids(self.batch.take(odd[:1]))[0].as_py()
         saved = ". Add the flag and run again; the scores so far are saved" * self._called
         return f"rollout {rollout} has {float(self.score[odd[0]])}{saved}"
 
@@ -113,11 +115,22 @@ class Candidates:
 
 
 class Chosen(NamedTuple):
+    """The exported rows, and their columns."""
+
     rows: np.ndarray  # of the batch, one for each exported row
     columns: dict[str, pa.Array]
 
 
-class Export(NamedTuple):
-    choose: Callable[[Candidates], Chosen]
-    of_groups: bool = True  # a row for each group, and not for each rollout
-    after_filter: bool = False
+class ExportFormat(ABC):
+    """A form that a trainer reads. Each is a subclass, and a row in `registry.EXPORTS`."""
+
+    of_groups: ClassVar[bool] = True  # a row for each group, and not for each rollout
+    after_filter: ClassVar[bool] = False  # the command shows it only the groups that passed
+
+    @abstractmethod
+    def choose(self, candidates: Candidates) -> Chosen:
+        """Whatever is not chosen must be noted as left out, or the run fails."""
+
+
+def export_named(name: str) -> ExportFormat:
+    return registry.resolve(registry.EXPORTS[name])()

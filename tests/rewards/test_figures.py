@@ -3,16 +3,17 @@ import pyarrow as pa
 import pytest
 
 from rollsift.data.positions import rollout_ids
-from rollsift.data.tally import Tally
+from rollsift.data.statistics import Statistics
 from rollsift.readers.external_batches import take_in
-from rollsift.rewards import statistics
-from rollsift.rewards.column import RewardScores
+from rollsift.rewards import figures
+from rollsift.rewards.column import Column
+from rollsift.rewards.maths.reward import Math
 from rollsift.rewards.results import Failure
-from rollsift.rewards.reward import Form, Reward
+from rollsift.rewards.scores import RewardScores
 
 
 def test_times_failures_and_means_add_up_over_batches():
-    tally, ids = Tally(), []
+    total, ids = Statistics(), []
     for half in range(2):
         rows = [{"group_id": str(n // 10), "data_source": "xy"[n % 2]} for n in range(500)]
         batch = take_in(
@@ -21,11 +22,11 @@ def test_times_failures_and_means_add_up_over_batches():
         values = np.array([np.nan, *(n % 2 for n in range(1, 500))])
         scores = RewardScores(values, {0: Failure("reward_timeout", "", "")})
         scores.seconds = (500 * half + np.arange(1, 501)) / 1000
-        part = Tally()
-        statistics.record_each(part, batch, [(Reward("r", Form.BUILT_IN, "math"), scores)])
-        tally.add(part)
+        part = Statistics()
+        figures.record_each(part, batch, [(Math("r", ""), scores)])
+        total.merge(part)
         ids += rollout_ids(batch).to_pylist()
-    about = statistics.describe_each(tally)["r"]
+    about = figures.describe_each(total)["r"]
     assert about["by_data_source"] == {
         "x": {"scored": 498, "mean": 0},
         "y": {"scored": 500, "mean": 1},
@@ -41,13 +42,13 @@ def test_times_failures_and_means_add_up_over_batches():
 
 
 def test_only_the_first_thousand_sources_are_listed_and_the_mean_is_of_all():
-    tally = Tally()
+    total = Statistics()
     for numbers in (range(0, 1200, 2), range(1, 1200, 2)):
         rows = [{"group_id": str(n // 4), "data_source": f"{n:04}"} for n in numbers]
         batch = take_in(pa.RecordBatch.from_pylist(rows), None, ["group_id"]).kept
         scores = RewardScores(np.array(numbers, float))
-        statistics.record_each(part := Tally(), batch, [(Reward("r", Form.COLUMN, "r"), scores)])
-        tally.add(part)
-    about = statistics.describe_each(tally)["r"]
+        figures.record_each(part := Statistics(), batch, [(Column("r", "r"), scores)])
+        total.merge(part)
+    about = figures.describe_each(total)["r"]
     assert about["by_data_source"] == {f"{n:04}": {"scored": 1, "mean": n} for n in range(1000)}
     assert (about["mean"], about["scored_in_unlisted_sources"]) == (599.5, 200)

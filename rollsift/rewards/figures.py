@@ -11,13 +11,20 @@ from rollsift.data.by_source import BySource, rank_sources
 from rollsift.data.moments import Moments
 from rollsift.data.segments import Groups, Stats, top_means
 from rollsift.data.sorting import order_by
-from rollsift.data.tally import Earliest, Tally
-from rollsift.rewards.budget import FAILURE
-from rollsift.rewards.column import RewardScores
-from rollsift.rewards.reward import Reward
+from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.rewards.budget import CALLS, FAILURES, FIRST_FAILURES, FailureKey
+from rollsift.rewards.reward import CalledReward, Reward
+from rollsift.rewards.scores import RewardScores
 
 _TOP_PERCENTS = (10, 25, 50, 100)
-_REWARD, _MEAN, _TOP_MEAN, _SLOWEST, _SAMPLES = "reward", "mean", "top mean", "slowest", "samples"
+_REWARDS = Statistic[set[tuple[int, str, str, float]]]("place, name, spec and weight", set)
+_MEANS = Statistic[dict[str, Moments]]("each reward", dict)
+_MEANS_BY_SOURCE = Statistic[dict[str, BySource[Moments]]]("each reward by data source", dict)
+_TOTAL = Statistic("total reward", Moments)
+_TOP_MEANS = Statistic[dict[int, Moments]]("top means", dict)
+_TIMES = Statistic[dict[str, Counter[int]]]("calls by their time", dict)
+_SLOWEST = Statistic[dict[str, Earliest]]("slowest calls", dict)
+_SAMPLES = Statistic[dict[str, Earliest]]("samples to examine", dict)
 _SLOWEST_SHOWN = 5
 _MOST_SOURCES = 1000
 _STEP = 1.02  # times are counted in bins this far apart, so a percentile is within 1%
@@ -25,7 +32,7 @@ _LONGEST_SAMPLE = 2000
 
 
 def record_each(
-    tally: Tally, batch: pa.RecordBatch, scored: list[tuple[Reward, RewardScores]]
+    statistics: Statistics, batch: pa.RecordBatch, scored: list[tuple[Reward, RewardScores]]
 ) -> None:
     ranks, sources = rank_sources(columns.optional(batch, columns.DATA_SOURCE))
     groups = Groups(batch)
@@ -36,43 +43,48 @@ def record_each(
     names = sources[:_MOST_SOURCES].to_pylist()
     starts = cells.searchsorted(np.arange(len(names) + 1) * len(groups)).tolist()
     for place, (reward, scores) in enumerate(scored):
-        tally.facts.add((_REWARD, (place, reward.name, str(reward), reward.weight)))
+        statistics.add(_REWARDS, {(place, reward.name, str(reward), reward.weight)})
         stats = Stats(scores.values, cell, len(cells))
         each = {name: stats.moments(slice(*starts[n : n + 2])) for n, name in enumerate(names)}
-        tally.figures[_MEAN, reward.name] = BySource(_MOST_SOURCES, each)
+        statistics.add(_MEANS_BY_SOURCE, {reward.name: BySource(_MOST_SOURCES, each)})
         whole = each[names[0]] if len(names) == 1 else stats.moments()
-        tally.moments[_MEAN, reward.name] = whole
-        if reward.is_called:
-            _record_calls(tally, batch, reward.name, scores)
+        statistics.add(_MEANS, {reward.name: whole})
+        if isinstance(reward, CalledReward):
+            _record_calls(statistics, batch, reward.name, scores)
 
 
-def _record_calls(tally: Tally, batch: pa.RecordBatch, name: str, scores: RewardScores) -> None:
+def _record_calls(
+    statistics: Statistics, batch: pa.RecordBatch, name: str, scores: RewardScores
+) -> None:
     position = batch[columns.POSITION].to_numpy()
-    tally.calls[name] = batch.num_rows
+    failures: Counter[FailureKey] = Counter()
+    first: dict[FailureKey, Earliest] = {}
     for row in sorted(scores.failures, key=position.__getitem__):
         failure = scores.failures[row]
         key = (name, str(failure.reason), failure.sort)
-        tally.failures[key] += 1
-        tally.earliest.setdefault((FAILURE, key), Earliest(1, [(int(position[row]), failure)]))
+        failures[key] += 1
+        first.setdefault(key, Earliest(1, [(int(position[row]), failure)]))
+    statistics.add(CALLS, Counter({name: batch.num_rows}))
+    statistics.add(FAILURES, failures).add(FIRST_FAILURES, first)
     bins = np.round(np.log(np.maximum(scores.seconds, 1e-7)) / np.log(_STEP)).astype(np.int64)
     steps, counts = (part.tolist() for part in np.unique(bins, return_counts=True))
-    tally.times.update({(name, step): count for step, count in zip(steps, counts, strict=True)})
+    statistics.add(_TIMES, {name: Counter(dict(zip(steps, counts, strict=True)))})
     slowest = np.argsort(-scores.seconds)[:_SLOWEST_SHOWN]
     ids = positions.rollout_ids(batch.take(slowest)).to_pylist()
     items = list(zip((-scores.seconds[slowest]).tolist(), ids, strict=True))
-    tally.earliest[_SLOWEST, name] = Earliest(_SLOWEST_SHOWN, items)
+    statistics.add(_SLOWEST, {name: Earliest(_SLOWEST_SHOWN, items)})
 
 
-def record_total(tally: Tally, kept: pa.RecordBatch) -> None:
+def record_total(statistics: Statistics, kept: pa.RecordBatch) -> None:
     groups, rewards = Groups(kept), kept[columns.REWARD].to_numpy()
-    tally.moments[_REWARD] = groups.stats(rewards).moments()
+    statistics.add(_TOTAL, groups.stats(rewards).moments())
     for percent, means in zip(
         _TOP_PERCENTS, top_means(rewards, groups, _TOP_PERCENTS), strict=True
     ):
-        tally.moments[_TOP_MEAN, percent] = Moments.of(means)
+        statistics.add(_TOP_MEANS, {percent: Moments.of(means)})
 
 
-def record_samples(tally: Tally, kept: pa.RecordBatch, count: int) -> None:
+def record_samples(statistics: Statistics, kept: pa.RecordBatch, count: int) -> None:
     position, item = (kept[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
     order = order_by(position, item)
     codes, sources = rank_sources(columns.optional(kept, columns.DATA_SOURCE))
@@ -81,7 +93,7 @@ def record_samples(tally: Tally, kept: pa.RecordBatch, count: int) -> None:
             (int(position[row]), int(item[row]), _sample(kept[row : row + 1], source))
             for row in order[codes[order] == code][:count].tolist()
         ]
-        tally.earliest[_SAMPLES, source] = Earliest(count, samples)
+        statistics.add(_SAMPLES, {source: Earliest(count, samples)})
 
 
 def _sample(row: pa.RecordBatch, source: str) -> tuple[tuple[str, Any], ...]:
@@ -99,20 +111,20 @@ def _sample(row: pa.RecordBatch, source: str) -> tuple[tuple[str, Any], ...]:
     )
 
 
-def describe_total(tally: Tally) -> dict[str, Any]:
-    total = tally.moments.get(_REWARD, Moments())
-    top = {str(p): tally.moments.get((_TOP_MEAN, p), Moments()).mean() for p in _TOP_PERCENTS}
+def describe_total(statistics: Statistics) -> dict[str, Any]:
+    total = statistics[_TOTAL]
+    top = {str(p): statistics[_TOP_MEANS].get(p, Moments()).mean() for p in _TOP_PERCENTS}
     return {"mean": total.mean(), "std": total.std(), "top_means": top}
 
 
-def describe_each(tally: Tally) -> dict[str, Any]:
+def describe_each(statistics: Statistics) -> dict[str, Any]:
     described = {}
-    for _, name, spec, weight in sorted(tally.all_of(_REWARD)):
-        means = {s: m for s, m in tally.figures[_MEAN, name].figures.items() if m.count}
+    for _, name, spec, weight in sorted(statistics[_REWARDS]):
+        means = {s: m for s, m in statistics[_MEANS_BY_SOURCE][name].figures.items() if m.count}
         failures: Counter[str] = Counter()
-        for (of, reason, _), count in sorted(tally.failures.items()):
+        for (of, reason, _), count in sorted(statistics[FAILURES].items()):
             failures[reason] += count * (of == name)
-        whole = tally.moments[_MEAN, name]
+        whole = statistics[_MEANS][name]
         described[name] = {
             "spec": spec,
             "weight": weight,
@@ -122,17 +134,17 @@ def describe_each(tally: Tally) -> dict[str, Any]:
                 s: {"scored": means[s].count, "mean": means[s].mean()} for s in sorted(means) if s
             },
             "failures": dict(+failures),
-            "seconds": _describe_time(tally, name) if tally.calls[name] else None,
+            "seconds": _describe_time(statistics, name) if statistics[CALLS][name] else None,
         }
         if unlisted := whole.count - sum(moments.count for moments in means.values()):
             described[name]["scored_in_unlisted_sources"] = unlisted
     return described
 
 
-def _describe_time(tally: Tally, name: str) -> dict[str, Any]:
-    steps, counts = np.array(sorted((s, n) for (of, s), n in tally.times.items() if of == name)).T
+def _describe_time(statistics: Statistics, name: str) -> dict[str, Any]:
+    steps, counts = np.array(sorted(statistics[_TIMES][name].items())).T
     slowest = [
-        {"rollout_id": id, "seconds": -time} for time, id in tally.earliest[_SLOWEST, name].items
+        {"rollout_id": id, "seconds": -time} for time, id in statistics[_SLOWEST][name].items
     ]
     median, p99 = (
         min(
@@ -144,6 +156,6 @@ def _describe_time(tally: Tally, name: str) -> dict[str, Any]:
     return {"median": median, "p99": p99, "slowest": slowest}
 
 
-def describe_samples(tally: Tally) -> list[dict[str, Any]]:
-    sources = sorted(key for key in tally.earliest if isinstance(key, tuple) and key[0] == _SAMPLES)
-    return [dict(item[-1]) for key in sources for item in tally.earliest[key].items]
+def describe_samples(statistics: Statistics) -> list[dict[str, Any]]:
+    samples = statistics[_SAMPLES]
+    return [dict(item[-1]) for source in sorted(samples) for item in samples[source].items]

@@ -1,0 +1,113 @@
+"""Makes a job of what a user gives: flags, keyword arguments, and a --config file.
+
+All three become the texts that the command line would hold, so one parser checks them alike.
+"""
+
+import difflib
+import os
+import shlex
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Real
+from typing import Any
+
+from rollsift.errors import UserError
+from rollsift.pipelines.config_file import read_config
+from rollsift.pipelines.job import RUN, STAGES, Job, flags_by_name, flags_by_stage
+from rollsift.settings.flags import Flag, check
+
+_ENDS = {"top_k", "bottom_k"}
+ALIASES = {flag.alias: name for name, flag in flags_by_name(RUN).items() if flag.alias}
+
+
+class Texts(list[str]):
+    """What follows a flag, each time that it is given."""
+
+
+class UnknownArgument(UserError, TypeError):
+    """A keyword that the call does not have, which Python itself would call a TypeError."""
+
+
+def job_of(command: str, arguments: Mapping[str, Any]) -> Job:
+    """`arguments` are the flags by name, `config` and `pipeline_options`. None is not given."""
+    given = {ALIASES.get(name, name): v for name, v in arguments.items() if v is not None}
+    config, known = given.pop("config", None), flags_by_name(command)
+    beam_flags, beam_values = _beams(given.pop("pipeline_options", ()))
+    for name in given.keys() - known.keys():
+        raise UnknownArgument(_no_such_argument(command, name, known))
+    if config is not None:
+        check(isinstance(config, str | os.PathLike), "config is the path of a YAML file")
+        stored = {ALIASES.get(name, name): v for name, v in read_config(config).items()}
+        # --k and the two ends are one choice, which the caller makes whole.
+        replaced = _ENDS if "k" in given else {"k"} if _ENDS & given.keys() else set()
+        for_beam = {flag.partition("=")[0][2:] for flag in beam_flags} | beam_values.keys()
+        for name, texts in stored.items():
+            if name in known and name not in replaced:
+                given.setdefault(name, Texts(texts if known[name].collect else [",".join(texts)]))
+            elif name not in known.keys() | for_beam:
+                beam_flags += [f"--{name}={text}" for text in texts]
+    for name in (flag.partition("=")[0][2:] for flag in beam_flags):
+        check(name not in known, f"{name} is an argument of its own, and none of pipeline_options")
+        check(
+            name not in flags_by_name(RUN),
+            f"--{name} is a flag of rollsift run, not of rollsift {command}",
+        )
+    values = {name: _value(name, known[name], value) for name, value in given.items()}
+    stages = flags_by_stage(command)
+    settings = {
+        stage: kind(**{name: values[name] for name in stages.get(stage, ()) if name in values})
+        for stage, kind in STAGES.items()
+    }
+    return Job(command, beam_flags, beam_values, **settings)
+
+
+def _no_such_argument(command: str, name: str, known: Collection[str]) -> str:
+    if name in flags_by_name(RUN):
+        return f"{name} is an argument of rollsift.run, not of rollsift.{command}"
+    near = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+    advice = f"Did you mean {near[0]}?" if near else "Beam's go in pipeline_options."
+    return f"rollsift.{command} has no argument {name}. {advice}"
+
+
+def _beams(options: Any) -> tuple[list[str], dict[str, Any]]:
+    """As flags, and as values by name."""
+    if hasattr(options, "get_all_options"):
+        options = options.get_all_options(drop_default=True, retain_unknown_options=True)
+    if isinstance(options, Mapping):
+        return [], dict(options)
+    check(
+        isinstance(options, str | list | tuple),
+        "pipeline_options is a dict, a list of flags, or Beam's PipelineOptions",
+    )
+    return shlex.split(options) if isinstance(options, str) else list(map(str, options)), {}
+
+
+def _value(name: str, flag: Flag, given: Any) -> Any:
+    if flag.takes_objects and not isinstance(given, Texts | str):
+        return given
+    texts = given if isinstance(given, Texts) else _as_texts(name, flag, given)
+    if not flag.metavar:
+        check(texts[-1] in ("true", "false"), f"{name} is true or false, not {texts[-1]!r}")
+        return texts[-1] == "true"
+    values = []
+    for text in texts:
+        try:
+            values.append(flag.parse(text))
+        except ValueError as wanted:
+            shown = "" if flag.secret else f", not {text!r}"
+            raise UserError(f"--{name} takes {wanted}{shown}") from None
+    return flag.collect(values) if flag.collect else values[-1]
+
+
+def _as_texts(name: str, flag: Flag, value: Any) -> list[str]:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
+    if flag.collect and isinstance(value, Mapping):
+        return [f"{key}={text}" for key in value for text in _as_texts(name, flag, value[key])]
+    if flag.collect and isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        return [text for item in value for text in _as_texts(name, flag, item)]
+    check(
+        isinstance(value, str | os.PathLike | Real),
+        f"{name} takes {flag.metavar or 'True or False'}, and not a {type(value).__name__}",
+    )
+    if isinstance(value, os.PathLike):
+        return [os.fspath(value)]
+    return [str(value).lower() if isinstance(value, bool) else str(value)]

@@ -1,0 +1,149 @@
+"""Rows that are in memory, as a source. They are written to a file, and read as any other."""
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from rollsift.data import schemas, sizes
+from rollsift.data.reasons import Kind
+from rollsift.errors import UserError
+from rollsift.readers.sources import SourceFile
+from rollsift.storage.paths import StoragePath
+
+_NOT_ARROW = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+
+
+@dataclass(frozen=True)
+class StagedFile(SourceFile):
+    """The copy of a frame. It has a new path in every attempt, and is known by its content."""
+
+    label: str
+    digest: str
+
+    def __str__(self) -> str:
+        return self.label
+
+    def version(self) -> str:
+        return self.digest
+
+
+def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
+    """Python's own values are read as JSON Lines are, and Arrow's as Parquet is."""
+    label = f"<{type(frame).__name__} of {kind}s>"
+    try:
+        rows = _table_or_rows(frame)
+        lines = None if isinstance(rows, pa.Table) else _json_lines(rows)
+        extension = ".parquet" if lines is None else ".jsonl"
+        place = folder / f"frame-{uuid.uuid4().hex}{extension}"
+        with place.create() as file:
+            if lines is None:
+                _write_parquet(
+                    file, rows if isinstance(rows, pa.Table) else pa.table(batch_of(rows))
+                )
+            else:
+                file.writelines(lines)
+            size = file.tell()
+    except (*_NOT_ARROW, ValueError) as error:
+        raise UserError(f"{label} cannot be read: {error}") from None
+    digest = xxhash.xxh3_128()
+    with place.open() as file:
+        while chunk := file.read(sizes.BLOCK):
+            digest.update(chunk)
+    return StagedFile(place, size, extension, None, label, digest.hexdigest())
+
+
+def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
+    """Told by their methods, so that none of these libraries has to be imported."""
+    if isinstance(frame, list | tuple):
+        return _rows(frame)
+    if hasattr(frame, "iloc") and hasattr(frame, "columns"):  # pandas
+        frame = (
+            frame.reset_index() if any(n and n not in frame for n in frame.index.names) else frame
+        )
+        try:
+            return pa.Table.from_pandas(frame, preserve_index=False)
+        except _NOT_ARROW:  # a column of mixed objects
+            return _rows(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+    if isinstance(frame, Mapping) and hasattr(frame, "with_format"):
+        raise UserError(
+            f"it holds the splits {', '.join(frame)}. Choose one, as in dataset['train']"
+        )
+    if hasattr(frame, "with_format") and hasattr(frame, "num_rows"):  # datasets
+        return frame.with_format("arrow")[:]
+    for method in ("collect", "to_arrow", "to_table"):  # polars, and Arrow's datasets
+        frame = getattr(frame, method)() if hasattr(type(frame), method) else frame
+    if hasattr(frame, "__arrow_c_stream__"):
+        return pa.table(frame)
+    raise UserError(
+        "a source is a path, a pandas or polars frame, an Arrow table, a datasets.Dataset or a "
+        "list of dicts"
+    )
+
+
+def _rows(items: Iterable[Any]) -> list[dict[str, Any]]:
+    rows = list(map(plain, items))
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, dict):
+            raise UserError(f"row {number:,} is a {type(row).__name__}, and not a dict")
+    return rows
+
+
+def plain(value: Any) -> Any:
+    """With dicts, lists and None in place of named tuples, NumPy's types and NaN."""
+    if isinstance(value, str):
+        return value
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return None if isinstance(value, float) and value != value else value
+
+
+def batch_of(rows: Sequence[dict[str, Any]]) -> pa.RecordBatch:
+    """Of plain rows."""
+    try:
+        return schemas.from_rows(rows)
+    except _NOT_ARROW as error:
+        for row in rows:
+            for name, value in row.items():
+                try:
+                    schemas.from_python([value])
+                except _NOT_ARROW:
+                    raise UserError(
+                        f"{name!r} holds {value!r:.80}, which is none of text, bytes, numbers, "
+                        "times, or lists and dicts of these"
+                    ) from None
+        raise UserError(str(error)) from None
+
+
+def _json_lines(rows: list[dict[str, Any]]) -> list[bytes] | None:
+    """None if a value, such as an image's bytes, has no form in JSON."""
+    try:
+        return [json.dumps(row).encode() + b"\n" for row in rows]
+    except TypeError:
+        return None
+
+
+def _write_parquet(file: IO[bytes], table: pa.Table) -> None:
+    rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+    schema = pa.schema(
+        f.with_type(schemas.storable(pa.nulls(0, f.type)).type) for f in table.schema
+    )
+    with pq.ParquetWriter(file, schema, compression="lz4", write_statistics=False) as writer:
+        for start in range(0, table.num_rows, rows):
+            batches = table[start : start + rows].to_batches()
+            stored = [
+                pa.record_batch(list(map(schemas.storable, b.columns)), schema=schema)
+                for b in batches
+            ]
+            writer.write_table(pa.Table.from_batches(stored), row_group_size=rows)

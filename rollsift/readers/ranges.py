@@ -1,0 +1,74 @@
+"""Reads one range of a file into rows."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns, positions, schemas, sizes
+from rollsift.data.accounts import Accounts
+from rollsift.data.ledger import DETAIL, REASON, Outcome, Sieve
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.readers.layout import Layout
+from rollsift.readers.reader import Reader
+from rollsift.readers.shaping import shape
+
+FIRST_MALFORMED = Statistic[dict[Kind, Earliest]]("first malformed row", dict)
+WARNINGS = Statistic[set[str]]("warnings about files", set)
+
+
+class FileRange(NamedTuple):
+    """A part of a file, with all that a worker needs to read it."""
+
+    number: int
+    rank: int  # of its file
+    reader: Reader
+    layout: Layout
+    schema: pa.Schema  # of the whole source
+    start: int
+    end: int
+    bytes: int  # roughly, to show progress
+
+
+def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:
+    return positions.placed(batch, positions.provisional(range_number, rows))
+
+
+def read_range(part: FileRange) -> Iterator[Outcome]:
+    kind, before = part.layout.kind, 0
+    for block in part.reader.read(part.start, part.end, sizes.BLOCK):
+        if block.warnings:
+            yield Outcome(statistics=Statistics().add(WARNINGS, set(block.warnings)))
+        if block.malformed:
+            yield _note_first_malformed(_reject_malformed(block.malformed, part, before), kind)
+        placed = placed_in(block.batch, part.number, before + 1 + block.good_indexes())
+        before += block.records
+        for outcome in shape(placed, part.layout) if placed.num_rows else ():
+            schema = schemas.extend(part.schema, outcome.kept.schema)
+            outcome.kept = schemas.conform(outcome.kept, schema)
+            yield _note_first_malformed(outcome, kind)
+    count = positions.RangeCount(part.number, part.rank, before)
+    yield Outcome(accounts=Accounts(ranges={(kind, count)}))
+
+
+def _reject_malformed(malformed: dict[int, str], part: FileRange, before: int) -> Outcome:
+    details = pa.array(malformed.values(), pa.string())
+    rows = before + 1 + np.array(list(malformed))
+    batch = placed_in(pa.record_batch({"detail": details}), part.number, rows)
+    sieve = Sieve(
+        columns.put(batch, columns.ITEM, pa.nulls(len(rows), pa.int32())), part.layout.kind
+    )
+    sieve.reject(sieve.alive, Reason.MALFORMED_ROW, details)
+    outcome = Outcome(rejected=sieve.outcome().rejected)
+    outcome.accounts.read[part.layout.kind] = len(rows)
+    return outcome
+
+
+def _note_first_malformed(outcome: Outcome, kind: Kind) -> Outcome:
+    for rejected in outcome.rejected:
+        if rejected[REASON][0].as_py() == Reason.MALFORMED_ROW:
+            first = (rejected[columns.POSITION][0].as_py(), rejected[DETAIL][0].as_py())
+            outcome.statistics.add(FIRST_MALFORMED, {kind: Earliest(1, [first])})
+    return outcome

@@ -1,0 +1,143 @@
+"""The few rollouts that the page quotes. Their places in the input alone choose them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.data import columns
+from rollsift.data.reasons import Kind
+from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.report.finished_run import FinishedRun
+from rollsift.report.markup import Content, Html, el, name, number
+from rollsift.report.scored import Scored
+from rollsift.report.texts import excerpt
+
+LONG, SHORT = 1400, 200  # characters
+_QUOTED = Statistic[dict[tuple[str, ...], Earliest]]("samples to quote", dict)
+_TEXTS = Statistic[set[tuple[tuple[int, ...], tuple[str, ...]]]]("texts that were fetched", set)
+
+
+class Rollout(NamedTuple):
+    """A rollout as the page quotes it."""
+
+    position: int
+    item: int
+    response: str
+    gold: str
+    reward: float
+    advantage: float
+    scores: tuple[tuple[str, float, float], ...]  # of several rewards: name, score and advantage
+
+
+class Sample(NamedTuple):
+    """Rollouts of one group."""
+
+    prompt: str
+    source: str
+    size: int
+    mean: float
+    rollouts: tuple[Rollout, ...]
+
+
+def sample(scored: Scored, *rows: int) -> Sample:
+    batch, groups = scored.batch, scored.groups
+    names = batch.schema.names
+
+    def text(name: str, row: int, most: int) -> str:
+        return excerpt(batch[name], row, most) if name in names else ""
+
+    def rollout(row: int) -> Rollout:
+        scores = [
+            (name, float(values[row]), batch[columns.advantage_column(name)][row].as_py())
+            for name, values in scored.rewards.items()
+            if columns.is_ours(batch.schema, columns.advantage_column(name))
+            and not np.isnan(values[row])
+        ]
+        return Rollout(
+            batch[columns.POSITION][row].as_py(),
+            batch[columns.ITEM][row].as_py(),
+            text(columns.RESPONSE, row, LONG),
+            text(columns.GROUND_TRUTH, row, SHORT),
+            float(scored.reward[row]),
+            float(scored.advantage[row]),
+            tuple(scores),
+        )
+
+    group = groups.of_row[rows[0]]
+    start, size = groups.starts[group], int(groups.sizes[group])
+    return Sample(
+        text(columns.PROMPT, rows[0], LONG),
+        text(columns.DATA_SOURCE, rows[0], SHORT),
+        size,
+        float(scored.reward[start : start + size].mean()),
+        tuple(rollout(int(row)) for row in rows),
+    )
+
+
+def keep(statistics: Statistics, purpose: tuple[str, ...], found: Earliest) -> None:
+    """Each item ends with a `Sample`, and begins with what it is chosen by."""
+    statistics.add(_QUOTED, {purpose: found})
+
+
+def kept(run: FinishedRun, purpose: tuple[str, ...]) -> list[Sample]:
+    return [item[-1] for item in run.statistics[_QUOTED].get(purpose, Earliest()).items]
+
+
+def positions_shown(statistics: Statistics) -> np.ndarray:
+    """Of the rollouts in the samples so far."""
+    found = (item[-1] for chosen in statistics[_QUOTED].values() for item in chosen.items)
+    return np.array([each.position for sample in found for each in sample.rollouts], np.uint64)
+
+
+def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Statistics:
+    """For samples that were taken from rows without their text."""
+    statistics = Statistics()
+    for row in np.flatnonzero(np.isin(batch[columns.POSITION].to_numpy(), shown)).tolist():
+        place = tuple(batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
+        texts = (excerpt(batch[name], row, LONG) for name in (columns.PROMPT, columns.RESPONSE))
+        statistics.add(_TEXTS, {(place, tuple(texts))})
+    return statistics
+
+
+def _with_texts(sample: Sample, statistics: Statistics) -> Sample:
+    if not (fetched := dict(statistics[_TEXTS])):
+        return sample
+    texts = [fetched[each.position, each.item] for each in sample.rollouts]
+    pairs = zip(sample.rollouts, texts, strict=True)
+    rollouts = tuple(each._replace(response=response) for each, (_, response) in pairs)
+    return sample._replace(prompt=texts[0][0], rollouts=rollouts)
+
+
+def draw(run: FinishedRun, sample: Sample, labels: Sequence[str]) -> Html:
+    sample = _with_texts(sample, run.statistics)
+    golds = {rollout.gold for rollout in sample.rollouts}
+
+    def fact(label: str, value: str) -> Content:
+        return el("span.fact", f"{label} ", el("b", value)) if value else None
+
+    def side(label: str, rollout: Rollout) -> Html:
+        facts = [
+            fact("reward", number(rollout.reward)),
+            fact("advantage", number(round(rollout.advantage, 3))),
+            [
+                fact(name(key), f"{number(x)} ({number(round(by, 2), '+')})")
+                for key, x, by in rollout.scores
+            ],
+            fact("gold", rollout.gold) if len(golds) > 1 else None,
+        ]
+        return el(
+            {"Top": "div.side.top", "Bottom": "div.side.bottom"}.get(label, "div.side"),
+            el("h4", el("span", label), facts),
+            el("div.text", rollout.response or el("em", "empty")),
+            el("p.where", run.place(Kind.ROLLOUT, rollout.position, rollout.item)),
+        )
+
+    about = fact("source", sample.source), fact("gold", min(golds)) if len(golds) == 1 else None
+    return el(
+        "div.sample",
+        el("h4", el("span", "Prompt"), about),
+        el("div.text.prompt", sample.prompt or el("em", "none")),
+        el("div.sides", map(side, labels, sample.rollouts)),
+    )

@@ -1,0 +1,91 @@
+"""Pickles a user's objects with the code that no other process could import."""
+
+import contextlib
+import functools
+import hashlib
+import io
+import sys
+import threading
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any
+
+import cloudpickle
+
+from rollsift.rewards.function.importing import is_importable
+
+_CACHED = type(functools.cache(len))
+_REGISTERING = threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, thing: Any) -> Any:
+        # A cached helper pickles as its name alone, which a notebook's cannot be found by.
+        if isinstance(thing, _CACHED) and thing.__module__ == "__main__":
+            return _cache, (thing.__wrapped__, thing.cache_parameters())
+        return super().reducer_override(thing)
+
+
+def _cache(function: Any, how: dict[str, Any]) -> Any:
+    return functools.lru_cache(**how)(function)
+
+
+class _Describer(_Pickler):
+    """Leaves out what differs between two sessions: files, line numbers, ids, the order of sets."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._classes: set[type] = set()
+
+    def persistent_id(self, thing: Any) -> Any:
+        if isinstance(thing, CodeType):
+            parts = (
+                "code",
+                "consts",
+                "names",
+                "varnames",
+                "freevars",
+                "argcount",
+                "exceptiontable",
+            )
+            return [getattr(thing, f"co_{part}") for part in parts]
+        if isinstance(thing, set | frozenset):
+            return sorted(map(_digest, thing))
+        if isinstance(thing, type) and (
+            thing.__module__ == "__main__" or "<" in thing.__qualname__
+        ):
+            if thing in self._classes:
+                return thing.__qualname__
+            self._classes.add(thing)
+            skipped = ("__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl")
+            return [thing.__bases__, {k: v for k, v in vars(thing).items() if k not in skipped}]
+        return None
+
+
+def dumps(thing: Any) -> bytes:
+    with _by_value(thing):
+        _Pickler(file := io.BytesIO()).dump(thing)
+    return file.getvalue()
+
+
+def digest(thing: Any) -> str:
+    """The same in another session, unless the code or a value that it holds has changed."""
+    with _by_value(thing):
+        return _digest(thing)
+
+
+def _digest(thing: Any) -> str:
+    _Describer(file := io.BytesIO()).dump(thing)
+    return hashlib.sha256(file.getbuffer()).hexdigest()
+
+
+@contextlib.contextmanager
+def _by_value(thing: Any) -> Iterator[None]:
+    """cloudpickle trusts any module that has a name, such as one that was loaded from a path."""
+    module = sys.modules.get(getattr(getattr(thing, "func", thing), "__module__", None) or "")
+    with _REGISTERING, contextlib.ExitStack() as stack:
+        known = ("__main__", *cloudpickle.list_registry_pickle_by_value())
+        if module and module.__name__ not in known and not is_importable(module):
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield

@@ -1,0 +1,95 @@
+"""A user's function as a reward: one that is imported, or one that is sent whole."""
+
+import os
+import pickle
+import re
+import sys
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+from rollsift.errors import UserError
+from rollsift.redaction import redact
+from rollsift.rewards.function import pickling
+from rollsift.rewards.function.importing import import_object, is_importable, own_code
+from rollsift.rewards.function.shipping import homes_of_imports
+from rollsift.rewards.pool.protocol import Caller, Setup
+from rollsift.rewards.reward import CalledReward
+from rollsift.settings.config import name_of
+from rollsift.settings.score import REWARD_FORMS
+
+
+class Function(CalledReward):
+    """`file.py:function`, whose target has the file's absolute path, or `module:function`."""
+
+    is_users_code = True
+
+    @classmethod
+    def parse(cls, spec: str) -> tuple[str, str]:
+        module, _, name = spec.rpartition(":")
+        usual_name = super().parse(name)[1]
+        if module.endswith(".py") and name:
+            path = os.path.abspath(os.path.expanduser(module))
+            if not os.path.isfile(path):
+                raise UserError(f"the reward file {module} does not exist")
+            return f"{path}:{name}", usual_name
+        if re.fullmatch(r"[\w.]+", module) and name:
+            return spec, usual_name
+        hint = f" Add the function's name, as in {spec}:compute_score" * spec.endswith(".py")
+        if spec == "overlong":
+            hint = " The overlong penalty is set by --overlong_limit"
+        raise UserError(f"--reward {redact(spec)!r} is none of {REWARD_FORMS}.{hint}")
+
+    def file(self) -> str | None:
+        where = self.target.rpartition(":")[0]
+        return where if where.endswith(".py") else None
+
+    def load(self, setup: Setup) -> Caller:
+        from rollsift.rewards.function.styles import make_caller
+
+        here = replace(self, target=setup.shipped.target(self.target)) if setup.shipped else self
+        caller = make_caller(here.find(), here, setup)
+        homes = homes_of_imports(self.target) if setup.check_only else ()
+        return caller._replace(needs=caller.needs._replace(homes=homes))
+
+    def find(self) -> Any:
+        return import_object(self.target)
+
+    def fingerprint(self) -> dict[str, str]:
+        return own_code(self.target)
+
+
+@dataclass(frozen=True)
+class PickledFunction(Function):
+    """A lambda, a closure, an object, or a function from a notebook or the main script."""
+
+    pickled: bytes = field(default=b"", repr=False, compare=False)
+    digest: str = ""
+
+    def find(self) -> Any:
+        return pickle.loads(self.pickled)
+
+    def fingerprint(self) -> dict[str, str]:
+        return super().fingerprint() | {f"<{self.name}>": self.digest}
+
+
+def of_callable(function: Any) -> Function:
+    """Sent whole, with the values that it has now, unless another process can import it."""
+    name = re.sub(r"\W+", "_", name_of(function))
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    path = getattr(function, "__qualname__", "")
+    is_named = reduce(lambda at, part: getattr(at, part, None), path.split("."), module) == function
+    if module and is_named and is_importable(module):
+        return Function(name, f"{module.__name__}:{path}")
+    try:
+        pickled, digest = pickling.dumps(function), pickling.digest(function)
+    except Exception as error:
+        # A script's function can still be had by running the script's top level again.
+        script = getattr(module and module.__spec__, "name", getattr(module, "__file__", ""))
+        if is_named and module and module.__name__ == "__main__" and script not in ("", "<stdin>"):
+            return Function(name, f"{script}:{path}")
+        raise UserError(
+            f"the reward {name} runs in another process, and cannot be sent there: {error}. "
+            "Make connections, locks and open files inside the function, on its first call"
+        ) from None
+    return PickledFunction(name, f"<{name}>", pickled=pickled, digest=digest)

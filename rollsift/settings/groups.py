@@ -1,0 +1,130 @@
+"""The settings of the stages that work on groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from rollsift.settings.estimators import ESTIMATORS
+from rollsift.settings.flags import (
+    chained,
+    check,
+    check_at_least,
+    check_choice,
+    comma_list,
+    flag,
+    freeze,
+    integer,
+    number,
+    word_or,
+)
+
+DEFAULT_K = 2
+DEVICES = ("auto", "cpu", "cuda")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupSettings:
+    """Which rollouts belong together."""
+
+    group_by: Sequence[str] = flag(
+        (),
+        "FIELD[,FIELD...]",
+        "the key of a group (default: the prompt id, else the prompt and its images; and the step)",
+        parse=comma_list(str),
+        collect=chained,
+    )
+    group_size: int | None = flag(None, "N", "reject groups of any other size", parse=integer)
+
+    def __post_init__(self) -> None:
+        freeze(self, "group_by")
+        check_at_least(1, group_size=self.group_size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdvantageSettings:
+    """How rewards become advantages."""
+
+    estimator: str = flag("flow_grpo", "NAME", f"one of {', '.join(ESTIMATORS)}")
+    global_std: bool = flag(False, None, "divide by the std of the whole run, not the group's")
+    clip: float | None = flag(None, "X", "clamp the written advantages to -X..X", parse=number)
+
+    def __post_init__(self) -> None:
+        check_choice("estimator", self.estimator, ESTIMATORS)
+        able = [name for name, e in ESTIMATORS.items() if e.epsilon and not e.decoupled]
+        check(
+            not self.global_std or self.estimator in able,
+            f"--global_std does not go with --estimator {self.estimator}; "
+            f"it needs one of {', '.join(able)}",
+        )
+        check(self.clip is None or self.clip > 0, f"--clip must be above 0, not {self.clip}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterSettings:
+    """Which groups are worth training on."""
+
+    filter_metric: str | None = flag(
+        None,
+        "NAME",
+        "what the filters look at: a reward, an entry that one returned, or a column "
+        "(default: a metric_for_dapo column, else the reward)",
+    )
+    min_std: float | None = flag(None, "X", "drop groups whose metric varies less", parse=number)
+    keep_uniform: bool = flag(False, None, "keep groups whose metric does not vary")
+    min_mean: float | None = flag(None, "X", "the least group mean to keep", parse=number)
+    max_mean: float | None = flag(None, "X", "the greatest group mean to keep", parse=number)
+    target_groups: int | None = flag(None, "N", "keep the first N groups that pass", parse=integer)
+
+    def __post_init__(self) -> None:
+        check_at_least(0, min_std=self.min_std)
+        check_at_least(1, target_groups=self.target_groups)
+        check(
+            not (self.keep_uniform and self.min_std),
+            "--keep_uniform keeps the groups that --min_std drops; give one of them",
+        )
+        if self.min_mean is not None and self.max_mean is not None:
+            check(self.min_mean <= self.max_mean, "--min_mean is above --max_mean")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectSettings:
+    """Which rollouts of a group to keep."""
+
+    k: int | Literal["all"] | None = flag(
+        None,
+        "N|all",
+        f"keep the N highest and the N lowest advantages of a group (default: {DEFAULT_K})",
+        parse=word_or("all", integer),
+    )
+    top_k: int | None = flag(None, "N", "keep the N highest, in place of --k", parse=integer)
+    bottom_k: int | None = flag(None, "N", "keep the N lowest, in place of --k", parse=integer)
+    device: str = flag(
+        "auto", "auto|cpu|cuda", "where the selection and models run", changes_results=False
+    )
+    seed: int = flag(42, "N", "for shuffling, sampling, and ties between advantages", parse=integer)
+
+    def __post_init__(self) -> None:
+        check_choice("device", self.device, DEVICES)
+        check(
+            self.k is None or (self.top_k is None and self.bottom_k is None),
+            "--k sets both ends; give it, or --top_k and --bottom_k",
+        )
+        check(
+            self.k == "all" or not isinstance(self.k, str),
+            f"--k is a number or 'all', not {self.k!r}",
+        )
+        check_at_least(0, top_k=self.top_k, bottom_k=self.bottom_k)
+        check(
+            self.ends is None or sum(self.ends) > 0,
+            "--k, or --top_k or --bottom_k, must be at least 1; --k all keeps every rollout",
+        )
+
+    @property
+    def ends(self) -> tuple[int, int] | None:
+        """How many to keep from the top and from the bottom; None keeps every rollout."""
+        if self.k == "all":
+            return None
+        if self.top_k is not None or self.bottom_k is not None:
+            return self.top_k or 0, self.bottom_k or 0
+        k = DEFAULT_K if self.k is None else self.k
+        return k, k

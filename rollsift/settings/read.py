@@ -1,0 +1,73 @@
+"""The settings of the readers."""
+
+import codecs
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeGuard
+
+from rollsift.errors import UserError
+from rollsift.settings.flags import (
+    check,
+    field_and_number,
+    flag,
+    integer,
+    number,
+)
+
+Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+
+class Frame(Protocol):
+    """A pandas or polars frame, an Arrow table or a `datasets.Dataset`."""
+
+    @property
+    def shape(self) -> Any: ...
+
+
+Source = Paths | Frame | Sequence[Mapping[str, Any]]
+
+
+def is_paths(source: object) -> TypeGuard[Paths]:
+    entries = source if isinstance(source, list | tuple) else [source]
+    return all(isinstance(entry, str | os.PathLike) for entry in entries)
+
+
+def _column_of(what: str, **how: Any) -> Any:
+    return flag(None, "FIELD", f"the column of {what}", **how)
+
+
+def _bounds(side: str) -> Any:
+    help = f"keep rows whose FIELD is {side} X; repeatable"
+    return flag({}, "FIELD=X", help, parse=field_and_number, collect=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings:
+    """Which columns to take, and the quality bounds. Fields are found by their usual names."""
+
+    prompt_field: str | None = _column_of("the prompt", alias="caption_field")
+    response_field: str | None = _column_of("the response", run_only=True)
+    prompt_id_field: str | None = _column_of("the prompt's id")
+    ground_truth_field: str | None = _column_of("the ground truth")
+    data_source_field: str | None = _column_of("the data source")
+    extra_info_field: str | None = _column_of("the extra info")
+    clarity_field: str | None = _column_of("the clarity score")
+    aesthetic_field: str | None = _column_of("the aesthetic score")
+    min_clarity: float | None = flag(None, "X", "the least clarity score to keep", parse=number)
+    min_aesthetic: float | None = flag(None, "X", "the least aesthetic score to keep", parse=number)
+    min: Mapping[str, float] = _bounds("at least")
+    max: Mapping[str, float] = _bounds("at most")
+    encoding: str = flag("utf-8", "NAME", "the encoding of text files")
+    pad_token_id: int | None = flag(
+        None, "N", "the padding in prompts and responses of token ids", parse=integer, run_only=True
+    )
+
+    def __post_init__(self) -> None:
+        try:
+            codecs.lookup(self.encoding)
+            "".encode(self.encoding)
+        except LookupError:
+            raise UserError(f"--encoding {self.encoding!r} is not a known text encoding") from None
+        for name in self.min.keys() & self.max.keys():
+            check(self.min[name] <= self.max[name], f"--min is above --max for {name!r}")

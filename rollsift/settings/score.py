@@ -1,0 +1,189 @@
+"""The settings of the rewards."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, cast
+
+from rollsift.errors import UserError
+from rollsift.registry import REWARDS
+from rollsift.settings.flags import (
+    byte_size,
+    chained,
+    check,
+    check_at_least,
+    check_choice,
+    comma_list,
+    flag,
+    freeze,
+    integer,
+    json_object,
+    key_and_value,
+    merged,
+    number,
+    word_or,
+)
+
+RewardSpec = str | Callable[..., Any]
+Rewards = RewardSpec | Sequence[RewardSpec] | Mapping[str, RewardSpec]
+REWARD_FORMS = f"{', '.join(REWARDS)}, file.py:function or package.module:function"
+_LARGEST_FACTOR = 1e20  # the squares of weighted scores are summed, and must stay finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoreSettings:
+    """The rewards, and the limits under which they run."""
+
+    reward: Rewards = flag(
+        (),
+        "[NAME=]SPEC",
+        f"{REWARD_FORMS}; repeatable "
+        "(default: a stored rm_scores, reward or score column of the rollouts, else auto)",
+        collect=tuple,
+        takes_objects=True,
+    )
+    reward_weights: Sequence[float] = flag(
+        (),
+        "W[,W...]",
+        "one weight for each reward (default: 1 each)",
+        parse=comma_list(number),
+        collect=chained,
+    )
+    reward_kwargs: Mapping[str, Any] = flag(
+        {},
+        "JSON",
+        "further arguments for the rewards that take them; under a reward's name, for it alone",
+        parse=json_object,
+        collect=merged,
+        secret=True,
+        takes_objects=True,
+    )
+    source_reward: Mapping[str, str] = flag(
+        {},
+        "SOURCE=BUILT_IN",
+        "what auto chooses for a data source, which may hold *; repeatable",
+        parse=key_and_value,
+        collect=dict,
+    )
+    tokenizer: str | None = flag(
+        None, "NAME", "the policy's: encodes prompts, and decodes and counts responses"
+    )
+    format_pattern: str = flag(
+        r"<think>(?!.*<think>)(?:(?!</think>).)*</think>(?!.*</think>)\s*\S.*",
+        "REGEX",
+        "what the format reward matches a whole response against "
+        "(default: one <think> block, then an answer)",
+    )
+    code_timeout: float = flag(
+        10, "SECONDS", "the limit on a program, for all its tests", parse=number
+    )
+    unsafe_no_sandbox: bool = flag(False, None, "run the model's programs with your own access")
+    overlong_limit: int | None = flag(
+        None, "TOKENS", "add DAPO's penalty for responses near or over this length", parse=integer
+    )
+    overlong_buffer: int | None = flag(
+        None,
+        "TOKENS",
+        "how far before the limit the penalty starts (default: a fifth of it)",
+        parse=integer,
+    )
+    overlong_factor: float = flag(1, "X", "the size of the penalty at the limit", parse=number)
+    http_concurrency: int = flag(
+        8, "N", "requests at once from a machine to a server", parse=integer, changes_results=False
+    )
+    timeout: float = flag(300, "SECONDS", "the limit on one reward call", parse=number)
+    num_processes: int | None = flag(
+        None,
+        "N",
+        "reward processes on a machine (default: its cores)",
+        parse=integer,
+        changes_results=False,
+    )
+    reward_memory: int | None = flag(
+        None,
+        "SIZE",
+        "resident memory of one reward process and its children, such as 4GB "
+        "(default: half of the machine's, shared between the processes)",
+        parse=byte_size,
+        takes_objects=True,
+    )
+    on_failure: float | Literal["reject"] = flag(
+        "reject",
+        "reject|NUMBER",
+        "reject a rollout whose reward failed, or give that reward this score",
+        parse=word_or("reject", number),
+    )
+    max_failure_rate: float = flag(
+        0.25,
+        "X",
+        "fail the run when a larger share of the calls fails",
+        parse=number,
+        changes_results=False,
+    )
+    num_examine: int = flag(
+        0, "N", "show N scored samples of each data source", parse=integer, changes_results=False
+    )
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.reward, Mapping):
+            given: Any = self.reward
+            one = isinstance(given, str) or callable(given) or not isinstance(given, Iterable)
+            object.__setattr__(self, "reward", (given,) if one else tuple(given))
+        for name, spec in self.specs():
+            check(
+                isinstance(spec, str) or callable(spec),
+                f"a reward is a function, or text such as 'math', and not {spec!r}",
+            )
+            check(
+                name is None or (isinstance(name, str) and re.fullmatch(r"[\w-]+", name)),
+                f"a reward's name is made of letters, digits, _ and -, unlike {name!r}",
+            )
+        check(isinstance(self.reward_kwargs, Mapping), "--reward_kwargs is a dict of arguments")
+        freeze(self, "reward_weights")
+        rewards, weights = max(1, len(self.specs())), len(self.reward_weights)
+        check(
+            weights in (0, rewards),
+            f"--reward_weights needs one weight for each reward: {rewards}, not {weights}",
+        )
+        check(self.timeout > 0, f"--timeout must be above 0, not {self.timeout}")
+        check(0 <= self.max_failure_rate <= 1, "--max_failure_rate is a share, from 0 to 1")
+        check(
+            self.on_failure == "reject" or not isinstance(self.on_failure, str),
+            f"--on_failure is a number or 'reject', not {self.on_failure!r}",
+        )
+        for name, values in (
+            ("reward_weights", self.reward_weights),
+            ("on_failure", [] if isinstance(self.on_failure, str) else [self.on_failure]),
+            ("overlong_factor", [self.overlong_factor]),
+        ):
+            fits = all(abs(value) <= _LARGEST_FACTOR for value in values)
+            check(fits, f"--{name} must be between -{_LARGEST_FACTOR:g} and {_LARGEST_FACTOR:g}")
+        check_at_least(1, num_processes=self.num_processes, reward_memory=self.reward_memory)
+        check_at_least(1, http_concurrency=self.http_concurrency)
+        check_at_least(0, num_examine=self.num_examine)
+        self._check_built_ins()
+
+    def specs(self) -> list[tuple[str | None, RewardSpec]]:
+        """Each reward, with its name if it was given in a dict."""
+        if isinstance(self.reward, Mapping):
+            return list(self.reward.items())
+        return [(None, spec) for spec in cast(Sequence[RewardSpec], self.reward)]
+
+    def _check_built_ins(self) -> None:
+        check(self.code_timeout > 0, f"--code_timeout must be above 0, not {self.code_timeout}")
+        for name in self.source_reward.values():
+            check_choice(
+                "source_reward", name, [n for n in REWARDS if ":" not in n and n != "auto"]
+            )
+        try:
+            re.compile(self.format_pattern)
+        except re.error as error:
+            raise UserError(f"--format_pattern is not a regular expression: {error}") from None
+        limit, buffer = self.overlong_limit, self.overlong_buffer
+        check_at_least(1, overlong_limit=limit, overlong_buffer=buffer)
+        check_at_least(0, overlong_factor=self.overlong_factor)
+        check(
+            limit is not None or (buffer is None and self.overlong_factor == 1),
+            "--overlong_buffer and --overlong_factor need --overlong_limit",
+        )
+        check((buffer or 0) <= (limit or 0), "--overlong_buffer is above --overlong_limit")

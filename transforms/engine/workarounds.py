@@ -1,0 +1,116 @@
+"""Where Beam 2.77 and 2.78 lose data, waste time or change the process, and the way round each."""
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.portability.job_server import StopOnExitJobServer
+from apache_beam.runners.worker import sdk_worker
+from apache_beam.typehints.decorators import IOTypeHints
+from apache_beam.utils.interactive_utils import alter_label_if_ipython
+
+# DirectRunner first tries to download Prism. This is the same engine without that.
+LOCAL_RUNNER = "FnApiRunner"
+
+# With threads, the local runner flushes each output once a second without locking out the thread
+# that writes to it, and loses what is written meanwhile. A batch job needs no such flush.
+worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
+
+# A worker logs each failure, and also prints it, past any logging setting.
+sdk_worker.print = lambda *_, **__: None
+
+
+def _label_by_cell(transform: beam.PTransform, value: Any) -> None:
+    """In a notebook, Beam numbers labels by their cell, which only a user's own pipeline needs."""
+    first = value
+    while isinstance(first, tuple) and first:
+        first = first[0]
+    is_ours = isinstance(getattr(getattr(first, "pipeline", first), "options", None), CachedOptions)
+    # Beam would import IPython merely to ask whether it is running.
+    if not is_ours and "IPython" in sys.modules and _can_be_interactive():
+        alter_label_if_ipython(transform, value)
+
+
+@functools.cache
+def _can_be_interactive() -> bool:
+    """Beam's support for notebooks fails to import beside pandas 3."""
+    with contextlib.suppress(Exception):
+        return bool(
+            importlib.import_module("apache_beam.runners.interactive.interactive_environment")
+        )
+    return False
+
+
+beam.pipeline.alter_label_if_ipython = _label_by_cell
+
+
+class CachedOptions(PipelineOptions):
+    """Beam asks for a view several times for each step, and would parse all the flags each time."""
+
+    def view_as(self, cls: type) -> Any:
+        views = self.__dict__.setdefault("_views", {})
+        if cls not in views or views[cls]._all_options is not self._all_options:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
+class UnexaminedDoFn(beam.DoFn):
+    """Spares Beam the study of its methods, which is most of the time that a small graph takes."""
+
+    def __dir__(self) -> list[str]:
+        """Beam searches every method for state and timers, a dozen times for each step."""
+        return ["process"]
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+    def infer_output_type(self, input_type: Any) -> Any:
+        return beam.typehints.Any
+
+
+class UnhintedTransform(beam.PTransform):
+    """Beam would read the annotations of `expand`, and warn that `Rows` is no PCollection."""
+
+    def default_type_hints(self) -> IOTypeHints:
+        return IOTypeHints.empty()
+
+
+def apply_whole(transform: Any, value: Any, pipeline: Any, label: str | None = None) -> Any:
+    """`value | transform`, in which Beam would rebuild each tuple from its items alone."""
+    return pipeline.apply(transform, value, label)
+
+
+@contextlib.contextmanager
+def owning_job_server(pipeline: beam.Pipeline) -> Iterator[None]:
+    """Ends with the job server that the runner starts.
+
+    Beam would keep it until Python exits, and take over SIGINT, which only the main thread may.
+    """
+    with contextlib.ExitStack() as stopping:
+        if usual := getattr(pipeline.runner, "default_job_server", None):
+
+            def own(options: PipelineOptions) -> Any:
+                options.view_as(DebugOptions).add_experiment("disable_prism_server_singleton")
+                server = usual(options)
+                if isinstance(server, StopOnExitJobServer):
+                    server = server._job_server
+                    stopping.callback(server.stop)
+                return server
+
+            pipeline.runner.default_job_server = own
+        yield
+
+
+def mark_workers(pipeline: beam.Pipeline, mark: str) -> None:
+    """The local runner keeps no handle on its worker processes, and cannot stop them.
+
+    This puts the mark into their PIPELINE_OPTIONS variable, by which they can be found.
+    """
+    if about := getattr(pipeline.runner, "_provision_info", None):
+        about.provision_info.pipeline_options["beam:option:job_name:v1"] = mark
