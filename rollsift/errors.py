@@ -6,12 +6,20 @@ An error comes back from a cluster's workers only as text. Its `code` travels in
 
 
 class UserError(ValueError):
-    """Bad usage or bad input. The command exits with status 2."""
+    """Bad usage or bad input. The command exits with status 2.
+
+    Example:
+        except rollsift.errors.UserError as error: print(error.code, error)
+    """
 
     code = "bad_input"
 
 
 class RunError(RuntimeError):
-    """The run could not be completed. The command exits with status 1."""
+    """A run that could not be completed. The command exits with status 1.
+
+    Example:
+        except rollsift.errors.RunError as error: print(error.code, error)
+    """
 
     code = "run_failed"

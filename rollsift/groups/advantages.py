@@ -85,7 +85,7 @@ def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[Series]
         return Series(column, values, groups.of_row, groups.stats(values))
 
     total = as_floats(
-        fields.require(batch, columns.REWARD, "the advantages, which ScoreRollouts adds")
+        fields.require(batch, columns.REWARD, "the advantages (ScoreRollouts adds it)")
     )
     if not np.isfinite(total).all():
         raise UserError("every reward must be a finite number; ScoreRollouts rejects the others")

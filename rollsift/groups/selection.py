@@ -19,7 +19,7 @@ def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
     groups = Groups(batch)
     ranked_by = columns.UNCLIPPED if columns.UNCLIPPED in batch.schema.names else columns.ADVANTAGE
     advantage = as_floats(
-        fields.require(batch, ranked_by, "the selection, which ComputeAdvantages adds")
+        fields.require(batch, ranked_by, "the selection (ComputeAdvantages adds it)")
     )
     if settings.ends is None:
         return Outcome(batch)

@@ -1,13 +1,16 @@
 """Declares a setting together with the flag that sets it."""
 
+import inspect
 import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, TypeVar
 
 from rollsift.errors import UserError
+
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,14 @@ def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
 def flags_of(settings: Any) -> dict[str, Flag]:
     """Of a settings class, or of one of its objects."""
     return {each.name: each.metadata["flag"] for each in fields(settings)}
+
+
+def documented(settings: type[S]) -> type[S]:
+    """Lists a class's fields in its docstring, each with its flag's help."""
+    about, _, example = inspect.cleandoc(settings.__doc__ or "").partition("\n\n")
+    arguments = "".join(f"\n    {name}: {flag.help}." for name, flag in flags_of(settings).items())
+    settings.__doc__ = f"{about}\n\nArgs:{arguments}\n\n{example}"
+    return settings
 
 
 def same_as(owner: Any, name: str) -> Any:

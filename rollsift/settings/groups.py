@@ -11,6 +11,7 @@ from rollsift.settings.flags import (
     check_at_least,
     check_choice,
     comma_list,
+    documented,
     flag,
     freeze,
     integer,
@@ -22,9 +23,14 @@ DEFAULT_K = 2
 DEVICES = ("auto", "cpu", "cuda")
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class GroupSettings:
-    """Which rollouts belong together."""
+    """Which rollouts belong together.
+
+    Example:
+        GroupSettings(group_by="uid", group_size=8)
+    """
 
     group_by: Sequence[str] = flag(
         (),
@@ -40,9 +46,14 @@ class GroupSettings:
         check_at_least(1, group_size=self.group_size)
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class AdvantageSettings:
-    """How rewards become advantages."""
+    """How rewards become advantages.
+
+    Example:
+        AdvantageSettings(estimator="verl", clip=5)
+    """
 
     estimator: str = flag("flow_grpo", "NAME", f"one of {', '.join(ESTIMATORS)}")
     global_std: bool = flag(False, None, "divide by the std of the whole run, not the group's")
@@ -59,9 +70,14 @@ class AdvantageSettings:
         check(self.clip is None or self.clip > 0, f"--clip must be above 0, not {self.clip}")
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class FilterSettings:
-    """Which groups are worth training on."""
+    """Which groups are worth training on.
+
+    Example:
+        FilterSettings(max_mean=0.5, target_groups=512)
+    """
 
     filter_metric: str | None = flag(
         None,
@@ -86,9 +102,14 @@ class FilterSettings:
             check(self.min_mean <= self.max_mean, "--min_mean is above --max_mean")
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class SelectSettings:
-    """Which rollouts of a group to keep."""
+    """Which rollouts of a group to keep.
+
+    Example:
+        SelectSettings(top_k=1, bottom_k=3)
+    """
 
     k: int | Literal["all"] | None = flag(
         None,

@@ -11,6 +11,7 @@ from rollsift.settings.flags import (
     check_at_least,
     check_choice,
     comma_list,
+    documented,
     flag,
     integer,
     number,
@@ -21,9 +22,14 @@ from rollsift.settings.groups import SelectSettings
 _ABOVE_ZERO = "(default: above 0, for rewards of 0/1 or -1/1; required for others)"
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class WriteSettings:
-    """The form of the output."""
+    """The form of the output.
+
+    Example:
+        WriteSettings(num_shards=8, overwrite=True)
+    """
 
     num_shards: int | None = flag(None, "N", "files in data/ (default: by size)", parse=integer)
     output_format: str = flag("parquet", "parquet|jsonl", "the format of the files in data/")
@@ -43,9 +49,14 @@ def _threshold(default: float | None, help: str) -> Any:
     return flag(default, "X", help, parse=number, changes_results=False)
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings:
-    """Files in the form that a trainer reads, chosen from all the scored rollouts."""
+    """Files in the form that a trainer reads, chosen from all the scored rollouts.
+
+    Example:
+        ExportSettings(export=["sft", "dpo"], dpo_min_margin=0.5)
+    """
 
     export: Sequence[str] = flag(
         (),

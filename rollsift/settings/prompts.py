@@ -6,6 +6,7 @@ from rollsift.settings.flags import (
     check,
     check_at_least,
     check_choice,
+    documented,
     flag,
     integer,
     number,
@@ -18,9 +19,14 @@ TRUNCATIONS = ("delete", "left", "right")
 _MOST_ROUNDS = 50  # each is a part of the graph
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class PromptSettings:
-    """Which prompts to take, in which order, and how to encode them."""
+    """Which prompts to take, in which order, and how to encode them.
+
+    Example:
+        PromptSettings(dedupe=True, tokenizer="gpt2", max_prompt_length=512)
+    """
 
     dedupe: bool = flag(False, None, "keep the first of the prompts with the same text")
     shuffle: bool = flag(False, None, "take the prompts in an order that follows from --seed")
@@ -46,9 +52,14 @@ class PromptSettings:
         )
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class GenerateSettings:
-    """How rollouts are made from the prompts."""
+    """How rollouts are made from the prompts.
+
+    Example:
+        GenerateSettings(generator="http://localhost:8000", num_generations=16)
+    """
 
     generator: str | None = flag(
         None,

@@ -9,6 +9,7 @@ from typing import Any, Protocol, TypeGuard
 from rollsift.errors import UserError
 from rollsift.settings.flags import (
     check,
+    documented,
     field_and_number,
     flag,
     integer,
@@ -42,9 +43,14 @@ def _bounds(side: str) -> Any:
     return flag({}, "FIELD=X", help, parse=field_and_number, collect=dict)
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings:
-    """Which columns to take, and the quality bounds. Fields are found by their usual names."""
+    """Which columns to take, and the quality bounds. Fields are found by their usual names.
+
+    Example:
+        ReadSettings(response_field="text", min={"aesthetic_score": 4.5})
+    """
 
     prompt_field: str | None = _column_of("the prompt", alias="caption_field")
     response_field: str | None = _column_of("the response", run_only=True)

@@ -14,6 +14,7 @@ from rollsift.settings.flags import (
     check_at_least,
     check_choice,
     comma_list,
+    documented,
     flag,
     freeze,
     integer,
@@ -30,9 +31,14 @@ REWARD_FORMS = f"{', '.join(REWARDS)}, file.py:function or package.module:functi
 _LARGEST_FACTOR = 1e20  # the squares of weighted scores are summed, and must stay finite
 
 
+@documented
 @dataclass(frozen=True, kw_only=True)
 class ScoreSettings:
-    """The rewards, and the limits under which they run."""
+    """The rewards, and the limits under which they run.
+
+    Example:
+        ScoreSettings(reward=["math", "format"], reward_weights=[1, 0.1], timeout=30)
+    """
 
     reward: Rewards = flag(
         (),

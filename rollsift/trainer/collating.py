@@ -15,10 +15,17 @@ from rollsift.trainer.tokenizing import Row, Tokens, check_rows, prompt_of
 
 
 class PromptCollator:
-    """Pads prompts on the left, and cuts them, to exactly `max_prompt_length` tokens.
+    """A `collate_fn` that encodes prompts, and pads them on the left to one length.
 
-    `truncation` is the side that is cut: by default a chat's left, which keeps the cue to answer,
-    and plain text's right.
+    Args:
+        tokenizer: a tokenizer, or its name.
+        max_prompt_length: the exact length. A longer prompt is cut.
+        truncation: the side that is cut. By default a chat's left, which keeps the cue to answer,
+            and plain text's right.
+        pad_token_id: the padding, if it is not the tokenizer's.
+
+    Example:
+        DataLoader(dataset, batch_size=None, collate_fn=PromptCollator("gpt2", 512))
     """
 
     def __init__(
@@ -39,7 +46,18 @@ class PromptCollator:
 
 
 class RolloutCollator:
-    """Pads prompts on the left and responses on the right, to the given lengths or the longest."""
+    """A `collate_fn` that makes a training step's tensors: ids, masks, rewards and advantages.
+
+    Args:
+        tokenizer: a tokenizer, or its name. Rows that have all their ids need none.
+        max_prompt_length: the prompts' exact length, padded on the left. By default the longest's.
+        max_response_length: the responses', padded and cut on the right.
+        truncation: the side on which a prompt is cut, as for `PromptCollator`.
+        pad_token_id: the padding, if it is not the tokenizer's.
+
+    Example:
+        DataLoader(dataset, batch_size=None, collate_fn=RolloutCollator("gpt2"))
+    """
 
     def __init__(
         self,

@@ -142,10 +142,24 @@ class _Dataset(IterableDataset[list[Row]]):
 
 
 class PromptDataset(_Dataset):
-    """Yields lists of rows from prompt files or an output folder, so load it with batch_size=None.
+    """A torch dataset of prompts, streamed in constant memory and shared out between the ranks.
 
-    `reading` are the fields of ReadSettings, such as `min_clarity`. Each row reaches one rank in
-    an epoch, and all ranks get the same number of batches.
+    It yields lists of rows, so load it with `batch_size=None`. In an epoch each row reaches one
+    rank, and all ranks get the same number of batches.
+
+    Args:
+        source: files, folders or globs, local or any fsspec URL; or a run's output.
+        batch_size: prompts in one rank's batch.
+        shuffle: shuffle the parts of the files, and the rows in the buffer, anew for each epoch.
+        shuffle_buffer: rows that are mixed at a time.
+        seed: for the shuffle. All ranks must give the same.
+        endless: go on from epoch to epoch, with every batch full.
+        rank: this process's, if it is not torch.distributed's.
+        world_size: likewise.
+        reading: the fields of `ReadSettings`, such as `min_clarity`.
+
+    Example:
+        loader = DataLoader(PromptDataset("koala/", batch_size=64, shuffle=True), batch_size=None)
     """
 
     _unit = "prompt"
@@ -190,7 +204,21 @@ class PromptDataset(_Dataset):
 
 
 class RolloutDataset(_Dataset):
-    """Yields lists of rows from a run's output, in whole groups. Otherwise like PromptDataset."""
+    """A torch dataset of a run's kept rollouts, in whole groups. It yields lists of rows.
+
+    Args:
+        source: the output folder of a run, or its `Result`.
+        groups_per_batch: groups in one rank's batch.
+        shuffle: shuffle the files, and the groups in the buffer, anew for each epoch.
+        shuffle_buffer: groups that are mixed at a time.
+        seed: for the shuffle. All ranks must give the same.
+        endless: go on from epoch to epoch, with every batch full.
+        rank: this process's, if it is not torch.distributed's.
+        world_size: likewise.
+
+    Example:
+        loader = DataLoader(RolloutDataset("out/run", groups_per_batch=8), batch_size=None)
+    """
 
     _unit = "group"
 

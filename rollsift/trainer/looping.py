@@ -10,7 +10,15 @@ T = TypeVar("T")
 
 
 def endless(loader: Iterable[T], *, first_epoch: int = 0) -> Iterator[T]:
-    """Goes through the loader again and again, and tells each new epoch to whatever shuffles it."""
+    """Goes through a loader again and again, and tells each new epoch to whatever shuffles it.
+
+    Args:
+        loader: any iterable. `set_epoch` is called on its dataset or sampler.
+        first_epoch: where a resumed training goes on.
+
+    Example:
+        for step, batch in zip(range(1000), endless(loader)): ...
+    """
     batches = getattr(loader, "batch_sampler", None)
     parts = [loader, batches, getattr(batches, "sampler", None)]
     parts += [getattr(loader, name, None) for name in ("dataset", "sampler")]

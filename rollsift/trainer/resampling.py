@@ -15,7 +15,20 @@ from rollsift.trainer.tokenizing import Row, Tokens, check_rows
 
 
 class Resampler:
-    """`backup` gives rows, or lists of rows. `rejected` counts the failed ones by reason."""
+    """A function that replaces a batch's prompts that are too long or cannot be encoded.
+
+    Its `rejected` counts them by reason.
+
+    Args:
+        backup: rows, or lists of rows, from which the replacements are taken.
+        tokenizer: a tokenizer, or its name.
+        max_prompt_length: the most tokens in a prompt.
+        truncation: "delete" replaces a longer prompt; "left" or "right" cuts it on that side.
+        max_resample_rounds: try at most so many more prompts for each one that is wanted.
+
+    Example:
+        rows = Resampler(backup, "gpt2", max_prompt_length=512)(rows)
+    """
 
     def __init__(
         self,

@@ -25,16 +25,38 @@ _OK = "ok"
 
 @dataclass(frozen=True)
 class Scores:
-    """Each list has an entry for every response, in their order."""
+    """What `ScoringPool.score` returns. Each list has an entry for every response, in their order.
 
-    rewards: list[float | None]  # None for a failure
-    statuses: list[str]  # "ok", or the reason for the failure
-    details: list[str | None]  # what went wrong, where the reward is None
-    columns: dict[str, list[Any]]  # reward_NAME, and what the rewards returned beside a score
+    Attributes:
+        rewards: the weighted sums, with None for a failure.
+        statuses: "ok", or the reason for the failure.
+        details: what went wrong, where the reward is None.
+        columns: each `reward_NAME`, and what the rewards returned beside their scores.
+
+    Example:
+        failed = [status != "ok" for status in pool.score(responses).statuses]
+    """
+
+    rewards: list[float | None]
+    statuses: list[str]
+    details: list[str | None]
+    columns: dict[str, list[Any]]
 
 
 class ScoringPool:
-    """Keeps its processes from one call to the next. `settings` are the fields of ScoreSettings."""
+    """Reward processes for a training loop, which score lists under the pipeline's hard limits.
+
+    They stay from one call to the next, until `close()`.
+
+    Args:
+        reward: a function, a text such as "math", a list of them, or a dict of them by name.
+        device: where reward models run: "auto", "cpu" or "cuda".
+        settings: the other fields of `ScoreSettings`, such as `timeout`.
+
+    Example:
+        with ScoringPool("math", timeout=5) as pool:
+            pool.score(["A: 4"], ground_truths=["4"]).rewards
+    """
 
     def __init__(self, reward: Rewards, *, device: str = "auto", **settings: Any) -> None:
         check_choice("device", device, DEVICES)

@@ -27,10 +27,21 @@ def select_top_bottom(
     group_size: int | None = None,
     seed: int = 42,
 ) -> dict[str, Any]:
-    """Keeps each group's k highest and k lowest rollouts, in their order.
+    """Keeps each group's k highest and k lowest rollouts, in their order, on the tensors' device.
 
-    Equal rows of `group_by` are a group, ranked by the first column of `rank_by`; a NaN there is
-    never kept. Tensors with a row for each rollout are cut, and other entries pass through.
+    Args:
+        batch: tensors with a row for each rollout are cut, and other entries pass through.
+        k: how many to keep at each end (2), or "all".
+        top_k: how many of the highest, in place of `k`.
+        bottom_k: how many of the lowest, in place of `k`.
+        group_by: the tensor whose equal rows are a group.
+        rank_by: the tensor whose first column ranks them. A NaN there is never kept.
+        num_groups: checked, if given.
+        group_size: checked, if given.
+        seed: for ties.
+
+    Example:
+        batch = select_top_bottom({"prompt_ids": ids, "advantages": advantages}, k=1)
     """
     ends = SelectSettings(k=k, top_k=top_k, bottom_k=bottom_k).ends
     ids, score = _tensor(batch, group_by), _tensor(batch, rank_by).detach()

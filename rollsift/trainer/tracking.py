@@ -18,7 +18,17 @@ from rollsift.trainer.identities import identities
 
 
 class PromptTracker:
-    """An update takes time in proportion to its own size, however long the history is."""
+    """Each prompt's rewards so far, against which new ones become advantages, as in flow-GRPO.
+
+    An update takes time in proportion to its own size, however long the history is.
+
+    Args:
+        estimator: any that `--estimator` takes, but "gdpo".
+        global_std: divide by the std of an update's rewards, and not by the prompt's.
+
+    Example:
+        advantages = PromptTracker().update(["a cat", "a cat"], [0.2, 0.9])
+    """
 
     def __init__(self, estimator: str = "flow_grpo", *, global_std: bool = False) -> None:
         AdvantageSettings(estimator=estimator, global_std=global_std)
