@@ -1,5 +1,6 @@
 """Runs the examples of the manual as they are written."""
 
+import inspect
 import re
 import shlex
 import subprocess
@@ -7,8 +8,12 @@ import sys
 
 import pytest
 
+import rollsift as package
+from rollsift import errors, trainer, transforms
+from rollsift.pipelines.cli import main
+from tests.generation import openai_server
 from tests.rewards.reward_server import serve
-from tests.support import ROOT, Run, blocks, datasets_offline
+from tests.support import ROOT, blocks, datasets_offline
 
 
 def marks(command):
@@ -60,9 +65,39 @@ def test_a_recipe_prints_what_it_states(rollsift, tmp_path, capfd, command, sour
     assert capfd.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", source) != []
 
 
-@pytest.mark.slow
-def test_the_transforms_work_in_a_pipeline_of_ones_own(tmp_path):
-    (source,) = blocks("architecture.md", "python")
-    subprocess.run([sys.executable, "-c", source], check=True, capture_output=True)
-    # Without bounds, six groups meet their prompts, and one of them is uniform.
-    assert len(Run(0, "", "", tmp_path / "out/own").data) == 5 * 2
+def without_times(text):
+    return re.sub(r"(?m)^    time: .*$| in [\d.]+ s$", "", text)
+
+
+def test_the_tutorial_prints_what_it_shows(capfd):
+    page, scope = (ROOT / "docs/tutorial.md").read_text(), {}
+    steps = re.findall(r"```(sh|python)\n(.*?)```\n\n```text\n(.*?)```", page, re.S)
+    assert len(steps) == 5
+    for language, source, shown in steps:
+        if language == "sh":
+            main(shlex.split(source.replace("\\\n", ""))[1:])
+        else:
+            exec(source, scope)
+        assert without_times("".join(capfd.readouterr())) == without_times(shown)
+
+
+@pytest.mark.parametrize("page", ["python.md", pytest.param("beam.md", marks=pytest.mark.slow)])
+def test_a_page_of_python_prints_what_it_states(page):
+    source = "\n".join(blocks(page, "python"))
+    with openai_server.serve() as server:
+        server.say = lambda asked, number: f"A: {17 + number % 2}"
+        script = [sys.executable, "-c", f"address = {server.address!r}\n{source}"]
+        printed = subprocess.check_output(script, text=True)
+    assert printed.splitlines() == re.findall(r"\)  # (.*)", source) != []
+
+
+@pytest.mark.parametrize("module", [package, errors, transforms, trainer])
+def test_each_public_name_is_in_the_reference_and_describes_its_arguments(module):
+    reference = (ROOT / "docs/reference.md").read_text()
+    for name in set(getattr(module, "__all__", ["UserError", "RunError"])) - {"errors"}:
+        thing = getattr(module, name)
+        assert re.search(rf"`{name}[`(]", reference)
+        assert "Example:" in thing.__doc__, name
+        if module in (transforms, trainer) and name != "Rows":
+            arguments = inspect.signature(thing).parameters
+            assert [each for each in arguments if f"  {each}: " not in thing.__doc__] == [], name

@@ -16,6 +16,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from rollsift import load
 from rollsift.pipelines.cli.arguments import parse_job
 from rollsift.trainer import PromptDataset, RolloutDataset
 from tests.generation.openai_server import serve
@@ -119,6 +120,16 @@ def test_a_finished_folder_is_a_source_and_can_be_trained_on(rollsift, here):
     assert [row for batch in batches for row in batch] == old.data
     (batch,) = PromptDataset(here / "finished/captions", batch_size=4)
     assert sorted(column(batch, "videoID")) == ["v0", "v1", "v2", "v3"]
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_finished_folder_loads_with_its_rows_summary_and_report(here, name):
+    old, result = Run(0, "", "", here / "finished" / name), load(here / "finished" / name)
+    for part in ("data", "rejects", "groups"):
+        assert getattr(result, part).to_table().to_pylist() == old.rows(part)
+    printed = (here / "finished" / f"{name}.txt").read_text()
+    assert str(result).partition("Wrote")[0] == printed.partition("Wrote")[0]
+    assert "Where did my rows go?" in result._repr_html_()
 
 
 def test_a_finished_folder_is_replaced_only_on_request(job):

@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -167,3 +168,10 @@ def test_the_pass_rates_of_gsm8k_are_those_of_its_labels(rollsift):
     assert re.findall(r": (\d+) groups", page) == ["219", "145", "113", "95", "88"]
     assert f"pass@1: {1008 / 2640:.1%}" in page
     assert f"pass@4: {1 - 219 / 660:.1%}" in page
+
+
+def test_the_figures_are_saved_beside_the_page(run):
+    out = run(scored(a=[0, 1, 1, 1], b=[0] * 4)).folder
+    saved = json.loads((out / "statistics.json").read_text())
+    assert saved["reward"]["reward"] == {"low": [0, 1], "high": [0, 1], "counts": [5, 3]}
+    assert saved["difficulty"]["passes"]["score"]["pass_at"]["1"] == pytest.approx(3 / 8)

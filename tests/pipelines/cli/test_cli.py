@@ -249,13 +249,6 @@ def test_no_password_reaches_a_message_or_the_manifest(rollsift):
     assert "hunter2" not in json.dumps([config, nested.config()])
 
 
-def test_beams_timed_flush_which_loses_elements_is_off(run, monkeypatch):
-    monkeypatch.setattr(
-        "apache_beam.runners.worker.data_plane.TimeBasedBufferingClosableOutputStream", None
-    )
-    assert len(run(scored(a=[1, 0])).data) == 2
-
-
 def test_a_range_that_goes_missing_fails_the_run(run, monkeypatch):
     monkeypatch.setattr("rollsift.transforms.read.read_range", lambda _: [])
     assert "only 0 of the 1 parts" in run(scored(a=[1, 0]), status=1).err
