@@ -258,6 +258,22 @@ def test_long_texts_with_stored_scores_are_fetched_from_the_store(job, runner, t
     assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
 
 
+@pytest.mark.parametrize("runner", ["flink", "prism"])
+def test_a_python_call_sends_its_rows_and_its_closure(job, runner):
+    source = f"""if True:
+        import psutil, rollsift, lengths
+        rows, scale = [dict(prompt="p", response="r" * n) for n in (1, 2, 4)], 64
+        result = rollsift.run(
+            rollouts=rows, reward=lambda response: scale * lengths.bonus(response), k=1,
+            output={job.output!r}, pipeline_options={job.cluster.flags[runner]!r},
+        )
+        print(result.data.to_table()["reward"].to_pylist(), psutil.Process().children())
+    """
+    python = [HOME / "env/bin/python", "-c", source]
+    printed = subprocess.check_output(python, env=environment(), cwd=job.cluster.code, text=True)
+    assert printed == "[1.0, 4.0] []\n"
+
+
 def test_flink_restarts_a_killed_worker_and_gives_the_same_rows(job):
     with job.launch("flink") as launcher:
         (flinks_id,) = re.findall(r"[0-9a-f]{32}", job.wait_at_the_gate(launcher))
