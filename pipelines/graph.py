@@ -1,4 +1,4 @@
-"""The pipeline, of public transforms alone. Building it checks all that can be checked early."""
+"""The pipeline, of the public transforms. Building it checks all that can be checked early."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -76,7 +76,7 @@ def _readers(job: Job, output: OutputFolder) -> Mapping[str, Stage]:
         for name, source in sources.items()
     }
     files = (file for reader in readers.values() for file in reader.plan.files)
-    output.check_not_a_source(file.place for file in files if not isinstance(file, StagedFile))
+    output.check_not_a_source(file.location for file in files if not isinstance(file, StagedFile))
     return readers
 
 

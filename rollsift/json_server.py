@@ -37,12 +37,16 @@ _TIME_TO_CONNECT = 10
 
 
 class ServerError(Exception):
+    """A request that failed, with its HTTP status if it got one."""
+
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
 
 
 class JsonServer:
+    """One server's address, key and connections."""
+
     def __init__(
         self,
         address: str,

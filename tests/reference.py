@@ -110,7 +110,7 @@ def run(job, rollout_files, prompt_files=None, favoured=frozenset()):
     return Outcome(prompts, rollouts, groups)
 
 
-def tally(rows):
+def accounts_of(rows):
     rejected = Counter(row.reason for row in rows if row.reason)
     return {"read": len(rows), "kept": len(alive(rows)), "rejected": dict(rejected)}
 

@@ -14,6 +14,7 @@ from rollsift.groups.advantages import (
     measure,
     needs_whole_run,
 )
+from rollsift.report.section import sections
 from rollsift.report.surveys import survey_scored
 from rollsift.settings.groups import AdvantageSettings
 from rollsift.transforms.engine.barrier import barrier
@@ -39,6 +40,9 @@ class ComputeAdvantages(Stage):
     ) -> None:
         super().__init__()
         self._settings, self._temp_dir = self._checked(settings, AdvantageSettings), temp_dir
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        return any(section.reads_text for section in sections().values())
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings, rows = self._settings, self._take(rows, Kind.ROLLOUT, SCORED, self._temp_dir)

@@ -46,7 +46,9 @@ class _Read(Stage):
             "A PCollection of your own goes straight to the next stage",
         )
         plan, run = self.plan, run_of(begin.pipeline)
-        Workers.of(begin.pipeline).check_reach([("the source", file.place) for file in plan.files])
+        Workers.of(begin.pipeline).check_reach(
+            [("the source", file.location) for file in plan.files]
+        )
         run.expect("reading", run.expected.get("reading", 0) + sum(f.size for f in plan.files))
 
         def read(task: FileRange | Outcome) -> Iterator[Outcome]:

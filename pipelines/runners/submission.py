@@ -30,6 +30,8 @@ _TIME_TO_ARRIVE, _TIME_TO_ANSWER = 120, 20
 
 @dataclass(frozen=True)
 class Submission:
+    """Where a job was sent, and how the cluster knows it."""
+
     kind: str
     address: str  # Flink's, a job service's, or Dataflow's REGION/PROJECT
     name: str = ""

@@ -11,6 +11,8 @@ _LIMB_BITS = 18  # sums of such limbs stay exact in float64 for 2**35 rows
 
 @dataclass(frozen=True)
 class Moments:
+    """The count, sum and sum of squares of some numbers, exact in any order."""
+
     count: int = 0
     total: Fraction = Fraction(0)
     squares: Fraction = Fraction(0)

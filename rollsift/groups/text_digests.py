@@ -11,7 +11,7 @@ from rollsift.settings.groups import GroupSettings
 TEXTS = (columns.PROMPT, columns.RESPONSE)
 
 
-def can_stand_in(schema: pa.Schema) -> bool:
+def can_be_digested(schema: pa.Schema) -> bool:
     prompt, response = (schema.field(name).type for name in TEXTS)
     return arrow_types.is_text(response) and (
         arrow_types.is_text(prompt) or arrow_types.is_messages(prompt)

@@ -48,7 +48,7 @@ class Intake:
                 yield from self._taken(positions.placed_as_a_whole(_plain(batch)), batch)
         else:
             check(
-                isinstance(row := frames.plain(element), dict),
+                isinstance(row := frames.as_builtins(element), dict),
                 "rollsift's transforms take dicts, beam.Row, Arrow tables and record batches, "
                 f"and not {type(element).__name__}: {element!r:.80}",
             )

@@ -40,8 +40,8 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
         rows = _table_or_rows(frame)
         lines = None if isinstance(rows, pa.Table) else _json_lines(rows)
         extension = ".parquet" if lines is None else ".jsonl"
-        place = folder / f"frame-{uuid.uuid4().hex}{extension}"
-        with place.create() as file:
+        location = folder / f"frame-{uuid.uuid4().hex}{extension}"
+        with location.create() as file:
             if lines is None:
                 _write_parquet(
                     file, rows if isinstance(rows, pa.Table) else pa.table(batch_of(rows))
@@ -52,10 +52,10 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
     except (*_NOT_ARROW, ValueError) as error:
         raise UserError(f"{label} cannot be read: {error}") from None
     digest = xxhash.xxh3_128()
-    with place.open() as file:
+    with location.open() as file:
         while chunk := file.read(sizes.BLOCK):
             digest.update(chunk)
-    return StagedFile(place, size, extension, None, label, digest.hexdigest())
+    return StagedFile(location, size, extension, None, label, digest.hexdigest())
 
 
 def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
@@ -87,14 +87,14 @@ def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
 
 
 def _rows(items: Iterable[Any]) -> list[dict[str, Any]]:
-    rows = list(map(plain, items))
+    rows = list(map(as_builtins, items))
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
             raise UserError(f"row {number:,} is a {type(row).__name__}, and not a dict")
     return rows
 
 
-def plain(value: Any) -> Any:
+def as_builtins(value: Any) -> Any:
     """With dicts, lists and None in place of named tuples, NumPy's types and NaN."""
     if isinstance(value, str):
         return value
@@ -103,9 +103,9 @@ def plain(value: Any) -> Any:
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): as_builtins(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(plain, value))
+        return list(map(as_builtins, value))
     return None if isinstance(value, float) and value != value else value
 
 

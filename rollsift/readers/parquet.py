@@ -82,8 +82,8 @@ class ParquetReader(Reader):
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        place = self.file.place
-        with pa.OSFile(place.path) if place.is_local else place.open() as raw:
+        location = self.file.location
+        with pa.OSFile(location.path) if location.is_local else location.open() as raw:
             try:
                 yield pq.ParquetFile(raw, buffer_size=sizes.MB, pre_buffer=False)
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:

@@ -62,7 +62,7 @@ class SourcePlan:
             return _look_at(rank, self.files[rank], size, kind, settings, joined)
 
         # On small local files, threads would only take turns with the interpreter.
-        waits = any(not file.place.is_local or file.size > size for file in self.files)
+        waits = any(not file.location.is_local or file.size > size for file in self.files)
         with ThreadPoolExecutor(8 if waits else 1) as pool:
             heads = [head for head in pool.map(look, range(len(self.files))) if head]
         lists = {name for head in heads for name in head.parallel}

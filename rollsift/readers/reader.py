@@ -38,7 +38,8 @@ class Reader(ABC):
     """One file of one format. Each format is a subclass, and a row in `registry.READERS`.
 
     It is made when the run is planned, and sent to the workers with each range. Only `read` must
-    be written; a format that can be read in parts also gives its `ranges`.
+    be written; a format that can be read in parts also gives its `ranges`. Columns must have
+    the types that `schemas.plain_type` gives, and a broken file raises a UserError that names it.
     """
 
     kinds: ClassVar[Collection[Kind]] = tuple(Kind)  # what such a file may hold

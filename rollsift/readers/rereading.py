@@ -14,7 +14,7 @@ from rollsift.data.accounts import Accounts
 from rollsift.data.positions import placed
 from rollsift.data.reasons import Kind
 from rollsift.errors import RunError
-from rollsift.groups.text_digests import TEXTS, can_stand_in
+from rollsift.groups.text_digests import TEXTS, can_be_digested
 from rollsift.readers.parquet import ParquetReader
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import FileRange
@@ -38,7 +38,7 @@ def is_worth_rereading(source: SourcePlan) -> bool:
     """Decoding Parquet again costs less than spilling long texts. Parsing text again does not."""
     return (
         all(file.format == ".parquet" for file in source.files)
-        and can_stand_in(source.schema)
+        and can_be_digested(source.schema)
         and source.surplus_of_text >= _LEAST_TEXT
     )
 

@@ -25,17 +25,17 @@ _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 class SourceFile:
     """A file to read rows from."""
 
-    place: StoragePath
+    location: StoragePath
     size: int
     format: str  # its extension
     compression: str | None
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.location)
 
     def version(self) -> str:
         """Changes when the content does."""
-        return self.place.version()
+        return self.location.version()
 
 
 def reader_for(extension: str) -> "type[Reader]":
@@ -60,8 +60,8 @@ def list_files(source: Paths, kind: Kind) -> list[SourceFile]:
     files: dict[str, SourceFile] = {}
     for entry in entries_of(source):
         try:
-            for place in _expand(entry, kind):
-                files.setdefault(place.identity, _describe(place, kind))
+            for location in _expand(entry, kind):
+                files.setdefault(location.identity, _describe(location, kind))
         except OSError as error:
             raise UserError(redact(f"cannot read {entry}: {error}")) from None
     if not files:
@@ -70,12 +70,12 @@ def list_files(source: Paths, kind: Kind) -> list[SourceFile]:
 
 
 def _expand(entry: str, kind: Kind) -> list[StoragePath]:
-    place = StoragePath.of(entry)
-    if place.exists():
-        matches = [place]
-    elif has_magic(place.path):
-        found = (StoragePath(place.fs, path) for path in sorted(place.fs.glob(place.path)))
-        matches = [match for match in found if not _hidden_from(place, match)]
+    location = StoragePath.of(entry)
+    if location.exists():
+        matches = [location]
+    elif has_magic(location.path):
+        found = (StoragePath(location.fs, path) for path in sorted(location.fs.glob(location.path)))
+        matches = [match for match in found if not _hidden_from(location, match)]
         if not matches:
             raise UserError(f"no {kind} file matches {redact(entry)}")
     else:
@@ -114,9 +114,9 @@ def _hidden_from(pattern: StoragePath, match: StoragePath) -> bool:
     )
 
 
-def _extensions(place: StoragePath) -> tuple[str, str | None]:
-    name = place.name.lower()
-    stem, last = os.path.splitext(name.partition("?")[0] if not place.is_local else name)
+def _extensions(location: StoragePath) -> tuple[str, str | None]:
+    name = location.name.lower()
+    stem, last = os.path.splitext(name.partition("?")[0] if not location.is_local else name)
     if last in _COMPRESSIONS:
         return os.path.splitext(stem)[1], _COMPRESSIONS[last]
     return last, None
@@ -126,13 +126,13 @@ def _listed(formats: list[str]) -> str:
     return f"{', '.join(formats)}; .gz or .zst may follow a text format"
 
 
-def _describe(place: StoragePath, kind: Kind) -> SourceFile:
-    extension, compression = _extensions(place)
+def _describe(location: StoragePath, kind: Kind) -> SourceFile:
+    extension, compression = _extensions(location)
     reader = reader_for(extension) if extension in registry.READERS else None
     if not reader or kind not in reader.kinds or (compression and not reader.unpacks):
         formats = _listed(_formats(kind))
-        raise UserError(f"{place} has no extension that {kind}s are read from ({formats})")
-    size = os.path.getsize(place.path) if place.is_local else place.fs.size(place.path)
+        raise UserError(f"{location} has no extension that {kind}s are read from ({formats})")
+    size = os.path.getsize(location.path) if location.is_local else location.fs.size(location.path)
     if size is None:
-        raise UserError(f"the server does not tell the size of {place}. Download it first")
-    return SourceFile(place, size, extension, compression)
+        raise UserError(f"the server does not tell the size of {location}. Download it first")
+    return SourceFile(location, size, extension, compression)

@@ -133,8 +133,8 @@ class TextReader(Reader):
 
     def _stored(self, start: int, end: int, size: int) -> Iterator[bytes]:
         compression = self.file.compression if self.file.size else None
-        looks_ahead = size > sizes.SAMPLE and self.file.place.is_local and not compression
-        with self.file.place.open() as raw:
+        looks_ahead = size > sizes.SAMPLE and self.file.location.is_local and not compression
+        with self.file.location.open() as raw:
             if start:
                 raw.seek(start)
             stream = pa.CompressedInputStream(raw, compression) if compression else raw

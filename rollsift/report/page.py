@@ -1,10 +1,11 @@
 """Puts the sections together into the page, and into statistics.json."""
 
-import contextlib
 import json
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
+import orjson
 
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, el, join
@@ -24,6 +25,7 @@ content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,"><title>rollsift report</title>
 """
 _WARNINGS_SHOWN = 30
+_AS_JSON = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
 def render(run: FinishedRun) -> str:
@@ -33,12 +35,15 @@ def render(run: FinishedRun) -> str:
 
 
 def figures_as_json(run: FinishedRun) -> str:
-    """Never raises either. A section that fails is left out."""
-    saved = {"generator": "rollsift", "format_version": FORMAT_VERSION}
+    """Never raises either. A section that fails has only its `fault`."""
+    saved: dict[str, Any] = {"generator": "rollsift", "format_version": FORMAT_VERSION}
     for label, section in sections().items():
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            if figures := section.figures(run):
-                saved[label.lower()] = json.loads(json.dumps(figures, allow_nan=False))
+        try:
+            with np.errstate(all="ignore"):
+                if figures := section.figures(run):
+                    saved[label.lower()] = orjson.loads(orjson.dumps(figures, option=_AS_JSON))
+        except Exception as error:
+            saved[label.lower()] = {"fault": describe_fault(error)}
     return json.dumps(saved) + "\n"
 
 

@@ -31,7 +31,7 @@ class Rollout(NamedTuple):
     scores: tuple[tuple[str, float, float], ...]  # of several rewards: name, score and advantage
 
 
-class Sample(NamedTuple):
+class QuotedGroup(NamedTuple):
     """Rollouts of one group."""
 
     prompt: str
@@ -41,7 +41,7 @@ class Sample(NamedTuple):
     rollouts: tuple[Rollout, ...]
 
 
-def sample(scored: Scored, *rows: int) -> Sample:
+def sample(scored: Scored, *rows: int) -> QuotedGroup:
     batch, groups = scored.batch, scored.groups
     names = batch.schema.names
 
@@ -67,7 +67,7 @@ def sample(scored: Scored, *rows: int) -> Sample:
 
     group = groups.of_row[rows[0]]
     start, size = groups.starts[group], int(groups.sizes[group])
-    return Sample(
+    return QuotedGroup(
         text(columns.PROMPT, rows[0], LONG),
         text(columns.DATA_SOURCE, rows[0], SHORT),
         size,
@@ -77,11 +77,11 @@ def sample(scored: Scored, *rows: int) -> Sample:
 
 
 def keep(statistics: Statistics, purpose: tuple[str, ...], found: Earliest) -> None:
-    """Each item ends with a `Sample`, and begins with what it is chosen by."""
+    """Each item ends with a `QuotedGroup`, and begins with what it is chosen by."""
     statistics.add(_QUOTED, {purpose: found})
 
 
-def kept(run: FinishedRun, purpose: tuple[str, ...]) -> list[Sample]:
+def kept(run: FinishedRun, purpose: tuple[str, ...]) -> list[QuotedGroup]:
     return [item[-1] for item in run.statistics[_QUOTED].get(purpose, Earliest()).items]
 
 
@@ -101,7 +101,7 @@ def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Statistics:
     return statistics
 
 
-def _with_texts(sample: Sample, statistics: Statistics) -> Sample:
+def _with_texts(sample: QuotedGroup, statistics: Statistics) -> QuotedGroup:
     if not (fetched := dict(statistics[_TEXTS])):
         return sample
     texts = [fetched[each.position, each.item] for each in sample.rollouts]
@@ -110,7 +110,7 @@ def _with_texts(sample: Sample, statistics: Statistics) -> Sample:
     return sample._replace(prompt=texts[0][0], rollouts=rollouts)
 
 
-def draw(run: FinishedRun, sample: Sample, labels: Sequence[str]) -> Html:
+def draw(run: FinishedRun, sample: QuotedGroup, labels: Sequence[str]) -> Html:
     sample = _with_texts(sample, run.statistics)
     golds = {rollout.gold for rollout in sample.rollouts}
 

@@ -21,6 +21,8 @@ class Section(ABC):
     """
 
     question: ClassVar[str]
+    # Without this, long prompts and responses may be null here, and still be in their files.
+    reads_text: ClassVar[bool] = False
 
     def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
         """Sees every scored rollout with its advantage, before the filters."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from rollsift.data.reasons import Reason
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.errors import RunError
-from rollsift.rewards.results import Failure, Result
+from rollsift.rewards.results import CallResult, Failure
 from rollsift.storage.saved_work import SavedWork
 
 FailureKey = tuple[str, str, str]  # the reward, the reason, and the sort of failure
@@ -76,7 +76,7 @@ class EarlyBudget:
         self._lock = threading.Lock()
 
     def observe(
-        self, reward: str, calls: Iterable[tuple[Result, bool]], calls_in_run: int | None
+        self, reward: str, calls: Iterable[tuple[CallResult, bool]], calls_in_run: int | None
     ) -> None:
         """Each call comes with whether it is its group's sample."""
         with self._lock:

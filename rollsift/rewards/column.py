@@ -20,8 +20,6 @@ _USUAL_COLUMNS = ("rm_scores", "reward", "score")
 class Column(StoredReward):
     """A score for each rollout, or a list of scores for its tokens, which are summed."""
 
-    prefix = "column:"
-
     def reads_text(self, is_text: Callable[[str], bool]) -> bool:
         return is_text(self.target)
 
@@ -32,7 +30,7 @@ class Column(StoredReward):
 class Vector(Column):
     """A list of scores for each rollout, one for each timestep."""
 
-    prefix, is_vector = "vector:", True
+    is_vector = True
 
 
 def default_spec(batch: pa.RecordBatch) -> str:

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rollsift.data import columns
-from rollsift.rewards.results import Failure, Result
+from rollsift.rewards.results import CallResult, Failure
 from rollsift.storage.saved_work import SavedWork
 
 SECONDS_BETWEEN_SAVES = 20.0
@@ -49,7 +49,7 @@ class Journal:
     ) -> None:
         self._store = store
         self._earlier = _load(store, max_failure_rate)
-        self._new: list[tuple[str, np.ndarray, np.ndarray, list[Result]]] = []
+        self._new: list[tuple[str, np.ndarray, np.ndarray, list[CallResult]]] = []
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._saver = threading.Thread(target=self._keep_saving, args=(on_error,), daemon=True)
@@ -58,11 +58,11 @@ class Journal:
     def places_of(self, batch: pa.RecordBatch) -> Places:
         return Places(self._store.keys_of(batch), batch[columns.ITEM].to_numpy())
 
-    def recall(self, reward: str, places: Places) -> dict[int, Result]:
+    def recall(self, reward: str, places: Places) -> dict[int, CallResult]:
         earlier = self._earlier.get(reward)
         return earlier.results_for(*places) if earlier else {}
 
-    def add(self, reward: str, places: Places, rows: list[int], results: list[Result]) -> None:
+    def add(self, reward: str, places: Places, rows: list[int], results: list[CallResult]) -> None:
         position, item = places
         with self._lock:
             self._new.append((reward, position[rows], item[rows], results))
@@ -108,14 +108,14 @@ class _Earlier:
         self._keys = keys[order]
         self._results = columns.one_batch(table.select(_SCHEMA.names[3:]).take(order))
 
-    def results_for(self, position: np.ndarray, item: np.ndarray) -> dict[int, Result]:
+    def results_for(self, position: np.ndarray, item: np.ndarray) -> dict[int, CallResult]:
         ranks = np.minimum(self._positions.searchsorted(position), len(self._positions) - 1)
         keys = ranks << 31 | item
         at = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
         rows = np.flatnonzero((self._positions[ranks] == position) & (self._keys[at] == keys))
         found = self._results.take(at[rows]).to_pydict().values()
         return {
-            row: Result(
+            row: CallResult(
                 score,
                 entries and json.loads(entries),
                 failure and Failure(*json.loads(failure)),

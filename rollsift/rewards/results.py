@@ -15,13 +15,17 @@ _NOT_THE_USERS = (os.path.dirname(__file__), importlib.__file__, "<frozen import
 
 
 class Failure(NamedTuple):
+    """Why a reward gave a rollout no score."""
+
     reason: str
     sort: str  # the same for failures that have the same cause
     detail: str
     trace: str = ""
 
 
-class Result(NamedTuple):
+class CallResult(NamedTuple):
+    """What one reward gave one rollout."""
+
     score: float | None = None  # None, and no failure: the reward does not apply
     entries: dict[str, Any] | None = None
     failure: Failure | None = None
@@ -32,7 +36,7 @@ class Result(NamedTuple):
         return self.score, self.entries, self.failure and tuple(map(str, self.failure)), seconds
 
     @classmethod
-    def unpack(cls, packed: tuple[Any, ...]) -> "Result":
+    def unpack(cls, packed: tuple[Any, ...]) -> "CallResult":
         score, entries, failure, seconds = packed
         return cls(score, entries, failure and Failure(*failure), seconds)
 
@@ -41,18 +45,18 @@ class NotScores(Exception):
     """A batch call returned something else than a score for each rollout."""
 
 
-def result_of(value: Any) -> Result:
+def result_of(value: Any) -> CallResult:
     if isinstance(value, Exception):
-        return Result(failure=failure_of(value))
+        return CallResult(failure=failure_of(value))
     try:
         return _read(value)
     except Exception:
         shown = _text(f"returned {value!r}, which is not a score")[:_LONGEST_MESSAGE]
         sort = f"returned a {type(value).__name__} that is not a score"
-        return Result(failure=Failure(Reason.REWARD_INVALID, sort, shown))
+        return CallResult(failure=Failure(Reason.REWARD_INVALID, sort, shown))
 
 
-def _read(value: Any) -> Result:
+def _read(value: Any) -> CallResult:
     entries = None
     if type(value) is not float:
         if isinstance(value, Mapping):
@@ -62,12 +66,12 @@ def _read(value: Any) -> Result:
         if isinstance(value, list | tuple):
             value = value[0]
         if value is None:
-            return Result(entries=entries)
+            return CallResult(entries=entries)
         if isinstance(value, str | bytes):
             raise TypeError
     if not abs(float(value)) <= LARGEST_SCORE:
         raise ValueError
-    return Result(float(value), entries)
+    return CallResult(float(value), entries)
 
 
 def one_for_each(values: Any, rollouts: int) -> list[Any]:

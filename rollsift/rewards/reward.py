@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from rollsift.redaction import redact
+from rollsift.registry import REWARDS
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
 from rollsift.settings.score import ScoreSettings
 
@@ -30,18 +31,24 @@ class Reward(ABC):
     weight: float = 1.0
     kwargs: dict[str, Any] = field(default_factory=dict, compare=False)  # offered to it
 
-    prefix: ClassVar[str] = ""
     is_penalty: ClassVar[bool] = False  # it judges no answer, so the filters leave it out
     is_vector: ClassVar[bool] = False  # it gives a score for each timestep
 
     @classmethod
+    def prefix(cls) -> str:
+        """Such as "column:", if its row in the registry has one."""
+        ours = f"{cls.__module__.removeprefix('rollsift.')}:{cls.__name__}"
+        written = next((written for written, row in REWARDS.items() if row == ours), "")
+        return "".join(re.findall(r"^\w+:(?=[A-Z])", written))
+
+    @classmethod
     def parse(cls, spec: str) -> tuple[str, str]:
         """The target of a --reward, and the name that it has unless it is given one."""
-        target = spec.removeprefix(cls.prefix)
+        target = spec.removeprefix(cls.prefix())
         return target, re.sub(r"\W+", "_", target.rpartition(".")[2].strip())
 
     def __str__(self) -> str:
-        return self.prefix + redact(self.target)
+        return self.prefix() + redact(self.target)
 
     def reads_text(self, is_text: Callable[[str], bool]) -> bool:
         """Whether it looks at prompts or responses. `is_text` tells that of a column's name."""
@@ -102,7 +109,7 @@ class CalledReward(Reward):
 
 
 class BuiltIn(CalledReward):
-    """A reward that is named by a word, and is a function of one rollout."""
+    """A reward of ours that is a function of one rollout."""
 
     needs: ClassVar[Needs]
 

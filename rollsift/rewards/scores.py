@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import schemas
-from rollsift.rewards.results import Failure, Result
+from rollsift.rewards.results import CallResult, Failure
 
 
 @dataclass
@@ -20,7 +20,7 @@ class RewardScores:
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
 
-def from_calls(results: dict[int, Result]) -> RewardScores:
+def from_calls(results: dict[int, CallResult]) -> RewardScores:
     ordered = [results[row] for row in range(len(results))]
     values, entries, failures, seconds = zip(*ordered, strict=True) if ordered else [()] * 4
     scores = RewardScores(np.array(values, np.float64), seconds=np.array(seconds, np.float64))

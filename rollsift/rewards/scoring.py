@@ -19,7 +19,7 @@ from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.protocol import Takes
-from rollsift.rewards.results import Result
+from rollsift.rewards.results import CallResult
 from rollsift.rewards.reward import CalledReward, Reward, StoredReward
 from rollsift.rewards.scores import RewardScores, from_calls
 from rollsift.rewards.session import Session, SharedSession
@@ -32,7 +32,7 @@ _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64}
 class _Calls(NamedTuple):
     pool: Pool
     queue: CallQueue
-    saved: dict[int, Result]  # by an earlier attempt
+    saved: dict[int, CallResult]  # by an earlier attempt
 
 
 def session_of(plan: ScorePlan, run: RunState, store: SavedWork | None = None) -> SharedSession:
@@ -97,7 +97,7 @@ class Scorer:
         def values(rows: list[int]) -> dict[str, list[Any]]:
             return Inputs(batch, rows, plan.settings.tokenizer).all_of(needs.fields)
 
-        def observe(rows: list[int], results: list[Result]) -> None:
+        def observe(rows: list[int], results: list[CallResult]) -> None:
             run.advance("scoring", len(rows) / called)
             if journal:
                 journal.add(reward.name, places, rows, results)

@@ -37,7 +37,7 @@ class SpillFile(NamedTuple):
     """A file of sorted rows, and where its chunks are."""
 
     stream: str  # the files of one stream hold the same sort of rows
-    place: StoragePath
+    location: StoragePath
     schema: bytes
     first: np.ndarray  # each chunk's least key
     last: np.ndarray
@@ -72,12 +72,12 @@ class Span(NamedTuple):
     def load(self) -> pa.Table:
         batches = []
         known: dict[bytes, tuple[pa.Schema, bool]] = {}
-        for place, stored, start, end in self.stretches:
+        for location, stored, start, end in self.stretches:
             if stored not in known:
                 schema = _read_schema(stored)
                 known[stored] = schema, schema.equals(self.schema, check_metadata=True)
             schema, same = known[stored]
-            for message in pa.ipc.MessageReader.open_stream(place.view(start, end)):
+            for message in pa.ipc.MessageReader.open_stream(location.view(start, end)):
                 chunk = pa.ipc.read_record_batch(message, schema)
                 keys = chunk[columns.SORT_KEY].to_numpy()
                 low = keys.searchsorted(np.uint64(self.low))
@@ -144,16 +144,16 @@ def _write(batches: list[pa.RecordBatch], folder: StoragePath, stream: str) -> S
     schema = batches[0].schema.serialize().to_pybytes()
     keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
     # A retried bundle writes new files, and the index names only those of the try that counts.
-    place = folder / f"{stream}-{uuid.uuid4().hex}.arrow"
+    location = folder / f"{stream}-{uuid.uuid4().hex}.arrow"
     rows, lengths = [], []
-    with place.create() as file:
+    with location.create() as file:
         for chunk in _sorted_chunks(batches, keys):
             rows.append(len(chunk))
             lengths.append(file.write(memoryview(chunk.serialize())))
     keys.sort()
     ends = np.cumsum(rows)
     first, last = keys[ends - rows], keys[ends - 1]
-    return SpillFile(stream, place, schema, first, last, np.cumsum([0, *lengths]), len(keys))
+    return SpillFile(stream, location, schema, first, last, np.cumsum([0, *lengths]), len(keys))
 
 
 def _sorted_chunks(batches: list[pa.RecordBatch], keys: np.ndarray) -> Iterator[pa.RecordBatch]:
@@ -216,7 +216,7 @@ class Spilled:
         """Loads one chunk, which must start with the key."""
         file = next(file for file in self.files if np.uint64(key) in file.first)
         at = int(file.first.searchsorted(np.uint64(key)))
-        stretch = (file.place, file.schema, int(file.offsets[at]), int(file.offsets[at + 1]))
+        stretch = (file.location, file.schema, int(file.offsets[at]), int(file.offsets[at + 1]))
         return Span(key, key, self.schema, [stretch]).load_unsorted()[:1]
 
     def rekeyed(
@@ -228,7 +228,7 @@ class Spilled:
                 pa.struct(_read_schema(file.schema)), pa.struct(self.schema)
             ):
                 continue
-            stretch = (file.place, file.schema, 0, int(file.offsets[-1]))
+            stretch = (file.location, file.schema, 0, int(file.offsets[-1]))
             rows = columns.one_batch(Span(0, _LAST_KEY, self.schema, [stretch]).load())
             keys = key(rows)
             if (keys != rows[columns.SORT_KEY].to_numpy()).any():
@@ -245,7 +245,7 @@ class Spilled:
             if start < end:
                 offsets = int(file.offsets[start]), int(file.offsets[end])
                 schema = self._one_copy.setdefault(file.schema, file.schema)
-                stretches.append((file.place, schema, *offsets))
+                stretches.append((file.location, schema, *offsets))
         return Span(low, high, self.schema, stretches)
 
 

@@ -246,7 +246,7 @@ class RolloutDataset(_Dataset):
         buffer = shuffle_buffer if shuffle else None
         super().__init__(plan, groups_per_batch, buffer, seed, endless, rank, world_size)
         self._source = source  # a Result's temporary folder lives as long as it does
-        shards = {posixpath.dirname(file.place.path): file.place for file in plan.files}
+        shards = {posixpath.dirname(file.location.path): file.location for file in plan.files}
         as_chat = set(map(_asked_as_chat, shards.values()))
         check(
             len(as_chat) == 1 or not arrow_types.is_text(plan.schema.field(columns.PROMPT).type),

@@ -39,6 +39,8 @@ class Units:
 
 
 class Seat(NamedTuple):
+    """One loader worker's place among the ranks and their workers."""
+
     rank: int
     ranks: int
     worker: int

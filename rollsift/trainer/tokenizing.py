@@ -19,6 +19,8 @@ _NO_TOKENIZER = "it has no token ids, and no tokenizer was given"
 
 
 class Response(NamedTuple):
+    """A response's token ids."""
+
     ids: list[int]
     mask: list[int]  # 1 where the policy chose the token
 

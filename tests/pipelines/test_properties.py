@@ -209,8 +209,8 @@ def check_groups(run, expected, group_id):
 
 
 def check_manifest(manifest, expected):
-    assert manifest["prompts"] == reference.tally(expected.prompts)
-    assert manifest["rollouts"] == reference.tally(expected.rollouts)
+    assert manifest["prompts"] == reference.accounts_of(expected.prompts)
+    assert manifest["rollouts"] == reference.accounts_of(expected.rollouts)
     assert sum(shard["rows"] for shard in manifest["shards"]) == manifest["rollouts"]["kept"]
     groups, reward = manifest["groups"], manifest["reward"]
     assert groups["total"] == len(expected.groups)

@@ -195,7 +195,7 @@ def test_kills_at_twenty_seeded_moments_lose_and_double_nothing(rollsift, job):
         if list(job.out.glob("_tmp/*")) or not (job.out / "manifest.json").exists():
             rollsift(*job.flags, output=job.out)
         assert results(Run(0, "", "", job.out)) == undisturbed
-        # Rows are parked for the writer only once a worker has scored all of its own.
+        # Rows are spilled for the writer only once a worker has scored all of its own.
         if "data/" in sign:
             assert not job.calls()
 

@@ -1,5 +1,6 @@
 import json
 import re
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +13,12 @@ from rollsift.data.accounts import InputFile
 from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
+from rollsift.data.statistics import Statistic
 from rollsift.report import charts, texts
 from rollsift.report.markup import el
+from rollsift.report.section import Section, sections
 from tests.report.pages import page_of, rendered, sound, totals_of, words
-from tests.support import SHARED, needs_shared, scored, write_jsonl
+from tests.support import SHARED, needs_shared, scored, write_jsonl, write_parquet
 
 
 def report(run):
@@ -175,3 +178,35 @@ def test_the_figures_are_saved_beside_the_page(run):
     saved = json.loads((out / "statistics.json").read_text())
     assert saved["reward"]["reward"] == {"low": [0, 1], "high": [0, 1], "counts": [5, 3]}
     assert saved["difficulty"]["passes"]["score"]["pass_at"]["1"] == pytest.approx(3 / 8)
+
+
+def test_a_section_that_reads_text_gets_it_even_where_it_could_stay_in_its_file(
+    rollsift, tmp_path, monkeypatch
+):
+    total = Statistic[int]("letters", int)
+
+    class Letters(Section):
+        question, reads_text = "How much was said?", True
+
+        def gather_scored(self, statistics, scored):
+            statistics.add(total, sum(map(len, scored.batch["response"].to_pylist())))
+
+        def draw(self, run):
+            return iter(())
+
+        def figures(self, run):
+            return {"all": np.int64(run.statistics[total])}
+
+    monkeypatch.setattr("rollsift.report.sections.run.RunSection", Letters)
+    rows = [row | {"response": "x" * 1000} for row in scored(a=[0, 1, 1])]
+    out = rollsift("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows)).folder
+    assert json.loads((out / "statistics.json").read_text())["run"] == {"all": 3000}
+
+
+def test_no_two_statistics_share_a_name():
+    sections()  # which imports theirs
+    modules = [module for name, module in sys.modules.items() if name.startswith("rollsift.")]
+    found = {
+        id(s): s.name for module in modules for s in vars(module).values() if type(s) is Statistic
+    }
+    assert len(set(found.values())) == len(found) > 30

@@ -4,9 +4,9 @@ import pytest
 
 from rollsift.errors import RunError
 from rollsift.rewards.budget import EarlyBudget
-from rollsift.rewards.results import Failure, Result
+from rollsift.rewards.results import CallResult, Failure
 
-GOOD, BAD = Result(1.0), Result(failure=Failure("reward_error", "sort", "detail"))
+GOOD, BAD = CallResult(1.0), CallResult(failure=Failure("reward_error", "sort", "detail"))
 
 
 def calls_until_stopped(calls, calls_in_run=None, in_flight=2):

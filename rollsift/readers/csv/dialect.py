@@ -14,6 +14,8 @@ _NUMBER = re.compile(r"-?[\d.,]+")
 
 
 class Dialect(NamedTuple):
+    """How a CSV file is written, and where its header is."""
+
     grammar: Grammar
     start: int  # of the header
     titles: list[bytes]  # the lines above it that hold anything

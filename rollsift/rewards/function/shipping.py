@@ -36,6 +36,8 @@ class Unpacked(NamedTuple):
 
 
 class Parcel(NamedTuple):
+    """The user's reward code, as it travels to a cluster."""
+
     files: dict[str, bytes]  # compressed, by absolute path
     homes: dict[str, str]  # the folder in which each top-level module was found
     path: tuple[str, ...]

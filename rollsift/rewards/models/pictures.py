@@ -14,10 +14,10 @@ from rollsift.redaction import redact
 
 
 class UnreadableFile(Exception):
-    pass
+    """An image or a video that cannot be decoded."""
 
 
-class _Encoded(NamedTuple):
+class _Frames(NamedTuple):
     text: dict[str, torch.Tensor]
     frames: dict[str, torch.Tensor]
     truncated: bool
@@ -25,6 +25,8 @@ class _Encoded(NamedTuple):
 
 
 class PictureScorer:
+    """A CLIP-style model, which scores an image or a video against its prompt."""
+
     LOADER = transformers.AutoModel
     FIELDS = ("prompt_text", "response")
     OPTIONS = ("frames", "media_root")
@@ -38,7 +40,7 @@ class PictureScorer:
         self._processor = transformers.AutoProcessor.from_pretrained(name, trust_remote_code=False)
         self._longest = config.text_config.max_position_embeddings
 
-    def prepare(self, row: dict[str, Any]) -> _Encoded:
+    def prepare(self, row: dict[str, Any]) -> _Frames:
         path = row["response"].strip()
         frames = read_frames(
             path if "://" in path else os.path.join(self._root, path), self._frames
@@ -54,9 +56,9 @@ class PictureScorer:
         )
         pixels = self._processor.image_processor(frames, return_tensors="pt")
         truncated = len(tokenizer(prompt)["input_ids"]) > self._longest
-        return _Encoded(dict(text), dict(pixels), truncated, len(frames))
+        return _Frames(dict(text), dict(pixels), truncated, len(frames))
 
-    def score(self, items: list[_Encoded]) -> list[dict[str, Any]]:
+    def score(self, items: list[_Frames]) -> list[dict[str, Any]]:
         parts = [item.text | item.frames for item in items]
         inputs = {
             name: torch.cat([part[name] for part in parts]).to(self.model.device)

@@ -10,12 +10,10 @@ from rollsift.settings.score import ScoreSettings
 class Model(CalledReward):
     """A transformers model, by its name on a hub or its folder."""
 
-    prefix = "model:"
-
     @classmethod
     def parse(cls, spec: str) -> tuple[str, str]:
         # After the prefix, no shell expands a ~.
-        return os.path.expanduser(spec.removeprefix(cls.prefix)), "rm"
+        return os.path.expanduser(spec.removeprefix(cls.prefix())), "rm"
 
     def models(self) -> Named:
         root = self.kwargs.get("media_root")

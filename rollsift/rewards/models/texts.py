@@ -13,6 +13,8 @@ class _Encoded(NamedTuple):
 
 
 class TextScorer:
+    """A sequence classifier, which scores a response to its prompt."""
+
     LOADER = transformers.AutoModelForSequenceClassification
     FIELDS = ("prompt_text", "response", "messages")
     OPTIONS = ()

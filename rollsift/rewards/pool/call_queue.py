@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any
 
 from rollsift.rewards.pool.protocol import Takes
-from rollsift.rewards.results import Result
+from rollsift.rewards.results import CallResult
 
 
 class CallQueue:
@@ -19,11 +19,11 @@ class CallQueue:
         takes: Takes,
         units: list[list[int]],
         values: Callable[[list[int]], dict[str, list[Any]]],
-        observe: Callable[[list[int], list[Result]], None],
+        observe: Callable[[list[int], list[CallResult]], None],
     ) -> None:
         """A unit is a group, or else any rows. `observe` sees results early, and may raise."""
         self.reward, self.takes, self.values, self._observe = reward, takes, values, observe
-        self.results: dict[int, Result] = {}
+        self.results: dict[int, CallResult] = {}
         self.done = threading.Event()
         self._size = sum(map(len, units))
         self._waiting = deque(unit for unit in units if unit)
@@ -61,7 +61,7 @@ class CallQueue:
             parts = [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
         self._suspects.extendleft(reversed(parts))
 
-    def record(self, rows: list[int], results: list[Result]) -> None:
+    def record(self, rows: list[int], results: list[CallResult]) -> None:
         self._observe(rows, results)
         self.results.update(zip(rows, results, strict=True))
         if len(self.results) == self._size:

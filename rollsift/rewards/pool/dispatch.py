@@ -11,7 +11,7 @@ from rollsift.rewards.pool.process import RewardProcess
 from rollsift.rewards.pool.protocol import Mishap, Setup, Takes
 from rollsift.rewards.pool.result_buffer import MOST_SINGLE_CALLS
 from rollsift.rewards.pool.slots import Slot
-from rollsift.rewards.results import Result
+from rollsift.rewards.results import CallResult
 from rollsift.run_state import Cancelled
 
 # Portions grow until they take so many seconds, or have so many rows: long enough to hide a round
@@ -44,7 +44,9 @@ class Pool:
                 self._waiting.append(calls)
             self._changed.notify_all()
 
-    def wait(self, calls: CallQueue, check: Callable[[], None] = lambda: None) -> dict[int, Result]:
+    def wait(
+        self, calls: CallQueue, check: Callable[[], None] = lambda: None
+    ) -> dict[int, CallResult]:
         """`check` raises if the wait is to be given up."""
         while not calls.done.wait(_POLL):
             check()
@@ -140,7 +142,7 @@ class _Tender(threading.Thread):
                     )
                 return self._pool.give_back(calls, rows, calls.divide)
             if _is_to_blame(mishap, len(results), process):
-                calls.record(rows[:1], [Result(failure=mishap.failure, seconds=mishap.seconds)])
+                calls.record(rows[:1], [CallResult(failure=mishap.failure, seconds=mishap.seconds)])
                 # More such calls may follow, and one process must not be left with them all.
                 if rows := rows[1:]:
                     self._portions[calls.reward] = 1

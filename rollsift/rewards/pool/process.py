@@ -14,7 +14,7 @@ from rollsift.errors import UserError
 from rollsift.rewards.function import pickling
 from rollsift.rewards.pool.protocol import IDLE, Mishap, Needs, Setup, cannot_load, send
 from rollsift.rewards.pool.result_buffer import ResultBuffer
-from rollsift.rewards.results import Failure, Result
+from rollsift.rewards.results import CallResult, Failure
 
 _TIME_TO_EXIT = 1.0
 # A fork would inherit held locks, and multiprocessing's spawn would import Beam again.
@@ -63,7 +63,9 @@ class RewardProcess:
             raise UserError(self._as_at_home(str(reply)))
         return reply
 
-    def run(self, reward: int, fields: dict[str, list[Any]]) -> tuple[list[Result], Mishap | None]:
+    def run(
+        self, reward: int, fields: dict[str, list[Any]]
+    ) -> tuple[list[CallResult], Mishap | None]:
         """The results of the first so many rows, and what befell the next call, if anything."""
         mishap = self._ask((reward, fields))
         results = self._results.take_all()

@@ -44,7 +44,11 @@ class Takes(Enum):
 
 
 class Needs(NamedTuple):
-    """What a reward wants to be called with. `inputs.py` knows the fields."""
+    """What a reward wants to be called with.
+
+    The fields are "prompt", "response", "ground_truth", "data_source" and "extra_info"; `COLUMN`
+    and a name, for any other column; and the forms that `inputs.Inputs` has a method for.
+    """
 
     fields: tuple[str, ...]
     takes: Takes = Takes.ONE_ROLLOUT

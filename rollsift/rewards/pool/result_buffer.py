@@ -8,7 +8,7 @@ import os
 import tempfile
 from itertools import repeat
 
-from rollsift.rewards.results import Result
+from rollsift.rewards.results import CallResult
 
 MOST_SINGLE_CALLS = 2048  # in one chunk
 _DOUBLE = 8
@@ -32,19 +32,19 @@ class ResultBuffer:
         slots[2 * index + 1], slots[2 * index + 2] = score, seconds
         slots[0] = index + 1
 
-    def put(self, index: int, results: list[Result], seconds: float) -> None:
+    def put(self, index: int, results: list[CallResult], seconds: float) -> None:
         os.write(self.fd, marshal.dumps((index, [result.pack(seconds) for result in results])))
 
-    def take_all(self) -> list[Result]:
+    def take_all(self) -> list[CallResult]:
         """While the reward process is idle or dead."""
         values = self._slots[1 : 1 + 2 * int(self._slots[0])].tolist()
         rows = zip(values[::2], repeat(None), repeat(None), values[1::2], strict=False)
-        results = list(map(tuple.__new__, repeat(Result), rows))
+        results = list(map(tuple.__new__, repeat(CallResult), rows))
         others = io.BytesIO(os.pread(self.fd, os.fstat(self.fd).st_size - _HEAD, _HEAD))
         with contextlib.suppress(EOFError):
             while True:
                 index, packed = marshal.load(others)
-                results[index : index + len(packed)] = map(Result.unpack, packed)
+                results[index : index + len(packed)] = map(CallResult.unpack, packed)
         self._slots[0] = 0
         _cut_to_head(self.fd)
         return results

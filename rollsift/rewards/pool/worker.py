@@ -27,8 +27,8 @@ from rollsift.rewards.pool.protocol import (
 from rollsift.rewards.pool.result_buffer import ResultBuffer
 from rollsift.rewards.results import (
     LARGEST_SCORE,
+    CallResult,
     Failure,
-    Result,
     failure_of,
     one_for_each,
     result_of,
@@ -118,7 +118,9 @@ def _call_each(
         if type(value) in _PLAIN and abs(value) <= LARGEST_SCORE:
             results.put_score(index, value, seconds)
         else:
-            results.put(index, [Result(failure=failure) if failure else result_of(value)], seconds)
+            results.put(
+                index, [CallResult(failure=failure) if failure else result_of(value)], seconds
+            )
         if stamp[STARTED] + seconds > end:
             break
 

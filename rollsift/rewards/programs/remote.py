@@ -17,6 +17,8 @@ class Unsendable(BaseException):
 
 
 class Program:
+    """The model's program as the tests see it, from another process."""
+
     def __init__(self, channel: wire.Channel) -> None:
         self._channel = channel
         self._objects: dict[int, Remote] = {}

@@ -19,6 +19,8 @@ class UnreadableTests(ValueError):
 
 @dataclass(frozen=True)
 class Suite:
+    """A problem's tests."""
+
     kind: str  # "assertions", "calls" or "stdio"
     count: int
     names: list[str]  # what the tests need from the program

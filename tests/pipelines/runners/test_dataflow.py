@@ -65,7 +65,7 @@ def accelerators(graph):
 
 
 def fused_with(graph, name):
-    """The steps that no shuffle parts from this one. Only tallies are flattened."""
+    """The steps that no shuffle parts from this one. Only totals are flattened."""
     unshuffled = [step for step in steps(graph) if step.spec.urn not in (SHUFFLE, FLATTEN)]
     edges = {s.unique_name: {*s.inputs.values(), *s.outputs.values()} for s in unshuffled}
     found = {name}
