@@ -16,7 +16,9 @@ from rollsift.groups.advantages import (
 )
 from rollsift.report.section import sections
 from rollsift.report.surveys import survey_scored
+from rollsift.rewards.figures import record_total
 from rollsift.settings.groups import AdvantageSettings
+from rollsift.settings.score import ScoreSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.shuffle import TempDir, temp_folder
@@ -47,9 +49,14 @@ class ComputeAdvantages(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings, rows = self._settings, self._take(rows, Kind.ROLLOUT, SCORED, self._temp_dir)
 
+        may_differ = rows.lineage.met_users_code or not rows.lineage.settings_of(ScoreSettings)
+
         def estimate(batch: pa.RecordBatch, moments: RunMoments | None = None) -> Outcome:
             estimated = add_advantages(batch, settings, moments).kept
-            return Outcome(estimated, statistics=survey_scored(estimated))
+            statistics = survey_scored(estimated)
+            if may_differ:
+                record_total(statistics, estimated, replaces_scoring=True)
+            return Outcome(estimated, statistics=statistics)
 
         # The report is of the latest advantages, and counts no rollout twice.
         others = tuple(s for s in rows.accounts.statistics if s is not rows.lineage.surveyed)

@@ -59,7 +59,7 @@ class DropRows(Stage):
         return True
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        rows = self._take(rows, None, ESTIMATED, self._temp_dir)
+        rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
         drop = partial(_drop, where=self._where, reason=self._reason, kind=rows.lineage.kind)
         dropped = map_batches(rows, "Drop", drop, ("kept", "rejected", "groups"))
         known = {"schema": rows.schema, "has_more_columns": rows.lineage.has_more_columns}

@@ -95,7 +95,7 @@ class GenerateRollouts(Stage):
     def generate(self, prompts: Rows, tasks: beam.PCollection, label: str) -> Rows:
         """A task is some of the prompts, spilled or not, or records to pass on."""
         generator, run = self.generator, run_of(tasks.pipeline)
-        store = prompts.lineage.saving_to(self._checkpoint, self, code=None)
+        store = prompts.lineage.saving_to(self._checkpoint, self, run, code=None)
 
         def treat(task: Span | pa.RecordBatch | Outcome) -> Outcome | Iterator[Outcome]:
             if isinstance(task, Outcome):

@@ -68,7 +68,7 @@ class ScoreRollouts(Stage):
         else:
             plan.check_this_machine()
         schema = rehearse(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
-        store = rows.lineage.saving_to(self._checkpoint, self, plan.code())
+        store = rows.lineage.saving_to(self._checkpoint, self, run, plan.code())
         device = plan.device if plan.has_model() else "cpu"
         outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan, run, store), SIFTS)
         saved = (*rows.lineage.saved, *filter(None, [store]))

@@ -130,7 +130,7 @@ def input_names(schema: pa.Schema) -> list[str]:
 
 
 def no_column(schema: pa.Schema, name: str, flag: str) -> str:
-    names = input_names(schema)
+    names = input_names(schema) or columns.visible(schema)
     near = difflib.get_close_matches(name, names, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     return f"no column {name!r} for {flag}.{hint} The columns are: {', '.join(names)}"

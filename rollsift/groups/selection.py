@@ -10,6 +10,7 @@ from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic
 from rollsift.machine import choose_device
+from rollsift.settings.flags import check
 from rollsift.settings.groups import SelectSettings
 
 DEVICES_USED = Statistic[set[str]]("devices", set)
@@ -23,6 +24,7 @@ def select_rollouts(batch: pa.RecordBatch, settings: SelectSettings) -> Outcome:
     )
     if settings.ends is None:
         return Outcome(batch)
+    check(not np.isnan(advantage).any(), "every advantage must be a number, and not null or NaN")
     sieve = Sieve(batch)
     devices = set()
     if batch.num_rows:

@@ -1,16 +1,16 @@
 """Takes in rows that come from a user's own transforms."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, fields, keys, positions, schemas, sizes
+from rollsift.data import columns, fields, positions, schemas, sizes
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.data.sorting import order_by
 from rollsift.errors import UserError
+from rollsift.groups.regrouping import kept_whole
 from rollsift.readers import frames
 from rollsift.readers.layout import find_layout, holds_several
 from rollsift.readers.shaping import shape
@@ -25,20 +25,23 @@ class Intake:
     """Makes batches of a PCollection's dicts, `beam.Row`s, Arrow tables and record batches.
 
     `given` names the columns that stand for those of the stages before. Without any, the rows are
-    a source, and their fields are found as a file's are.
+    a source, and their fields are found as a file's are. With `find_fields`, so are those of rows
+    without a group id. `can_meet` says that a later step can bring a group's rows together.
     """
 
     def __init__(
-        self, kind: Kind | None, given: Collection[str], whole_groups: bool = False
+        self, kind: Kind | None, given: Collection[str], find_fields: bool, can_meet: bool
     ) -> None:
-        """`whole_groups` says that no later step will bring a group's rows together."""
-        self._kind, self._given, self._whole_groups = kind, given, whole_groups
+        self._kind, self._given = kind, given
+        self._find_fields, self._can_meet = find_fields, can_meet
         self._rows: list[dict[str, Any]] = []
 
     def add(self, element: Any) -> Iterator[Outcome]:
         if isinstance(element, pa.RecordBatch):
-            yield take_in(element, self._kind, self._given)
-        elif self._whole_groups:
+            outcome = take_in(element, self._kind, self._given)
+            outcome.kept = _decoded(kept_whole(outcome.kept) if self._given else outcome.kept)
+            yield outcome
+        elif self._given and not self._can_meet:
             raise UserError(
                 "on a cluster, dicts, beam.Row and tables are put into their groups in a folder "
                 "that every worker reaches. Give this transform a temp_dir"
@@ -47,28 +50,39 @@ class Intake:
             for batch in batches_of(element):
                 yield from self._taken(positions.placed_as_a_whole(_plain(batch)), batch)
         else:
-            check(
-                isinstance(row := frames.as_builtins(element), dict),
-                "rollsift's transforms take dicts, beam.Row, Arrow tables and record batches, "
-                f"and not {type(element).__name__}: {element!r:.80}",
-            )
+            if not (isinstance(row := frames.as_builtins(element), dict) and row):
+                raise UserError(
+                    "rollsift's transforms take dicts, beam.Row, Arrow tables and record batches, "
+                    f"with columns, and not {element!r:.80}"
+                )
             self._rows.append(row)
             if len(self._rows) == _ROWS_AT_ONCE:
                 yield from self.flush()
 
     def flush(self) -> Iterator[Outcome]:
-        if self._rows:
-            batch, self._rows = frames.batch_of(self._rows), []
+        """A row's fields follow from its own keys, and not from those of its chance neighbours."""
+        alike: dict[frozenset[str], list[dict[str, Any]]] = {}
+        for row in self._rows:
+            alike.setdefault(frozenset(row), []).append(row)
+        self._rows = []
+        for batch in map(frames.batch_of, alike.values()):
             yield from self._taken(positions.placed_one_by_one(batch), batch)
 
     def close(self) -> None:
         pass
 
     def _taken(self, placed: pa.RecordBatch, original: pa.RecordBatch) -> Iterator[Outcome]:
-        if self._given or not self._kind:
+        kind, schema = None if self._given else self._kind, original.schema
+        if self._find_fields and columns.GROUP_ID not in schema.names:
+            has_response = fields.find_any(schema, fields.USUAL_NAMES[columns.RESPONSE])
+            kind = Kind.ROLLOUT if has_response else Kind.PROMPT
+        if not kind:
             yield take_in(_marked(placed, self._given), self._kind, self._given)
             return
-        layout = find_layout("the PCollection", original.schema, self._kind, ReadSettings(), True)
+        try:
+            layout = find_layout("a row of the PCollection", schema, kind, ReadSettings(), True)
+        except UserError as error:
+            raise UserError(f"{error}. Such flags are the readers'; rename the column") from None
         check(
             columns.RESPONSE not in layout.paths
             or not holds_several(fields.follow(placed, layout.paths[columns.RESPONSE]).type),
@@ -78,14 +92,32 @@ class Intake:
         yield from shape(placed, layout)
 
 
-def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
-    rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
-    return [columns.one_batch(table[at : at + rows]) for at in range(0, max(1, len(table)), rows)]
+def as_prompts(batch: pa.RecordBatch) -> Outcome:
+    check(
+        kind_of(batch) == Kind.PROMPT,
+        "DropRows took these prompts for rollouts, since they have a response column. "
+        "Apply EncodePrompts() before it",
+    )
+    return Outcome(batch)
 
 
 def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
     arrays = [schemas.cast(values, schemas.plain_type(values.type)) for values in batch.columns]
     return pa.RecordBatch.from_arrays(arrays, batch.schema.names)
+
+
+def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Dictionaries and views can be neither spilled nor sorted. Other types stay as they are."""
+    for field in batch.schema:
+        if re.search(r"dictionary<|_view\b", str(field.type)):
+            plain = schemas.cast(batch[field.name], schemas.plain_type(field.type))
+            batch = columns.replace(batch, field.name, plain)
+    return batch
+
+
+def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
+    rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+    return [columns.one_batch(table[at : at + rows]) for at in range(0, max(1, len(table)), rows)]
 
 
 def take_in(batch: pa.RecordBatch, kind: Kind | None, given: Collection[str]) -> Outcome:
@@ -109,16 +141,7 @@ def kind_of(batch: pa.RecordBatch) -> Kind:
     return Kind.ROLLOUT if grouped or columns.RESPONSE in batch.schema.names else Kind.PROMPT
 
 
-def with_groups_adjacent(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The batch must hold every row of its groups, if it has any."""
-    batch = batch.take(order_by(*(batch[name].to_numpy() for name in _NEEDED)))
-    if columns.is_ours(batch.schema, columns.GROUP_ID):
-        codes = keys.codes_of(keys.key_of(batch[columns.GROUP_ID]))[0]
-        batch = batch.take(np.argsort(codes, kind="stable"))
-    return positions.with_copies_numbered(batch)
-
-
-def take_back(element: Any, before: pa.Schema | None) -> Outcome:
+def take_back(element: Any, before: pa.Schema | None) -> pa.RecordBatch:
     """A batch that a user's step has had. `before` are its columns until then, where known."""
     check(
         isinstance(element, pa.RecordBatch | pa.Table),
@@ -149,7 +172,7 @@ def take_back(element: Any, before: pa.Schema | None) -> Outcome:
         "the step before with_kept dropped group_id, or the metadata of the columns. Add columns "
         "to the batch itself, as by batch.append_column",
     )
-    return Outcome(_with_fields(batch, before))
+    return _with_fields(_decoded(batch), before)
 
 
 def _with_fields(batch: pa.RecordBatch, before: pa.Schema | None) -> pa.RecordBatch:

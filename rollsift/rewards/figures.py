@@ -9,6 +9,7 @@ import pyarrow as pa
 from rollsift.data import columns, positions, schemas
 from rollsift.data.by_source import BySource, rank_sources
 from rollsift.data.moments import Moments
+from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups, Stats, top_means
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Earliest, Statistic, Statistics
@@ -20,8 +21,9 @@ _TOP_PERCENTS = (10, 25, 50, 100)
 _REWARDS = Statistic[set[tuple[int, str, str, float]]]("place, name, spec and weight", set)
 _MEANS = Statistic[dict[str, Moments]]("each reward", dict)
 _MEANS_BY_SOURCE = Statistic[dict[str, BySource[Moments]]]("each reward by data source", dict)
-_TOTAL = Statistic("total reward", Moments)
-_TOP_MEANS = Statistic[dict[int, Moments]]("top means", dict)
+# By whether they replace the scoring's, because a user's step made or changed the rewards.
+_TOTAL = Statistic[dict[bool, Moments]]("the weighted sums", dict)
+_TOP_MEANS = Statistic[dict[tuple[bool, int], Moments]]("top means", dict)
 _TIMES = Statistic[dict[str, Counter[int]]]("calls by their time", dict)
 _SLOWEST = Statistic[dict[str, Earliest]]("slowest calls", dict)
 _SAMPLES = Statistic[dict[str, Earliest]]("samples to examine", dict)
@@ -75,13 +77,14 @@ def _record_calls(
     statistics.add(_SLOWEST, {name: Earliest(_SLOWEST_SHOWN, items)})
 
 
-def record_total(statistics: Statistics, kept: pa.RecordBatch) -> None:
-    groups, rewards = Groups(kept), kept[columns.REWARD].to_numpy()
-    statistics.add(_TOTAL, groups.stats(rewards).moments())
-    for percent, means in zip(
-        _TOP_PERCENTS, top_means(rewards, groups, _TOP_PERCENTS), strict=True
-    ):
-        statistics.add(_TOP_MEANS, {percent: Moments.of(means)})
+def record_total(
+    statistics: Statistics, kept: pa.RecordBatch, replaces_scoring: bool = False
+) -> None:
+    groups, rewards = Groups(kept), as_floats(kept[columns.REWARD])
+    if np.isfinite(rewards).all():
+        statistics.add(_TOTAL, {replaces_scoring: groups.stats(rewards).moments()})
+        tops = zip(_TOP_PERCENTS, top_means(rewards, groups, _TOP_PERCENTS), strict=True)
+        statistics.add(_TOP_MEANS, {(replaces_scoring, p): Moments.of(means) for p, means in tops})
 
 
 def record_samples(statistics: Statistics, kept: pa.RecordBatch, count: int) -> None:
@@ -112,8 +115,9 @@ def _sample(row: pa.RecordBatch, source: str) -> tuple[tuple[str, Any], ...]:
 
 
 def describe_total(statistics: Statistics) -> dict[str, Any]:
-    total = statistics[_TOTAL]
-    top = {str(p): statistics[_TOP_MEANS].get(p, Moments()).mean() for p in _TOP_PERCENTS}
+    which = True in statistics[_TOTAL]
+    total, tops = statistics[_TOTAL].get(which, Moments()), statistics[_TOP_MEANS]
+    top = {str(p): tops.get((which, p), Moments()).mean() for p in _TOP_PERCENTS}
     return {"mean": total.mean(), "std": total.std(), "top_means": top}
 
 

@@ -33,12 +33,13 @@ class Checkpoint:
     def __init__(self, output: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         self._saved = SavedWork.in_output(StoragePath.of(output))
         self._job: dict[str, Any] = {"overwrite": overwrite}
-        self._stages: dict[type, object] = {}
+        self._stages: dict[tuple[str, type], object] = {}
         self._is_held = False
 
 
 def claim(
     checkpoint: Checkpoint,
+    run: str,
     stage: object,
     flags: Mapping[str, Any],
     inputs: Sequence[Any],
@@ -48,9 +49,11 @@ def claim(
 
     `code` is None before the rewards are known.
     """
+    use = (stage, flags, inputs)  # the same in each round of sampling
     check(
-        checkpoint._stages.setdefault(type(stage), stage) is stage,
-        f"a Checkpoint serves one {type(stage).__name__}. Make another, with a folder of its own",
+        checkpoint._stages.setdefault((run, type(stage)), use) == use,
+        f"a Checkpoint serves one {type(stage).__name__}, on one input. "
+        "Make another, with a folder of its own",
     )
     checkpoint._job |= {"inputs": inputs, "code": code}
     if not checkpoint._is_held:

@@ -1,6 +1,7 @@
 """The transforms among a Beam user's own."""
 
 import json
+from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -146,20 +147,20 @@ def test_dynamic_sampling_resumes_from_a_checkpoint_without_paying_again(tmp_pat
             print(file=calls)
         return int(response[-1])
 
-    def build(pipeline, step):
+    def build(pipeline, fails):
         saved, passing = t.Checkpoint(tmp_path / "out"), t.FilterSettings(target_groups=4)
         how = t.GenerateSettings(generator=server.address, num_generations=2, max_rounds=3)
         generate = t.GenerateRollouts(how, checkpoint=saved)
         score = t.ScoreRollouts(t.ScoreSettings(reward=reward), checkpoint=saved)
         rows = pipeline | beam.Create(prompts) | t.SampleInRounds(generate, score, passing)
         rows = rows | t.ComputeAdvantages() | t.DropUniformGroups(passing)
-        return rows.with_kept(rows.kept | beam.Map(step)) | t.WriteShards(tmp_path / "out")
+        return failing_after(rows, tmp_path / "out", fails)
 
     with serve() as server:
         with pytest.raises(ZeroDivisionError):
-            run(lambda pipeline: build(pipeline, lambda batch: 1 / 0))
+            run(lambda pipeline: build(pipeline, fails=True))
         paid = (server.given.total(), (tmp_path / "calls").read_text())
-        out = written(lambda pipeline: build(pipeline, lambda batch: batch), tmp_path / "out")
+        out = written(lambda pipeline: build(pipeline, fails=False), tmp_path / "out")
     assert (server.given.total(), (tmp_path / "calls").read_text()) == paid
     assert paid[0] == out.manifest["rollouts"]["read"] >= 8
     assert (out.manifest["groups"]["kept"], len(out.data)) == (4, 8)
@@ -195,6 +196,14 @@ def after(step):
         (lambda p: read(p) | t.DropRows(pc.field("x") > 1, "r"), "The columns are: prompt"),
         (lambda p: p | beam.Create(["text"]) | t.GroupRolloutsByPrompt(), "take dicts, beam.Row"),
         (lambda p: p | beam.Create([{"a": 1}]) | t.ComputeAdvantages(), "group_id"),
+        (
+            lambda p: p | beam.Create(groups_of("advantage", a=[1, None])) | t.SelectTopBottomK(),
+            "not null or NaN",
+        ),
+        (
+            lambda p: p | beam.Create(ROWS) | t.DropRows(bool, "r") | t.EncodePrompts(),
+            "took these prompts for rollouts",
+        ),
         (after(lambda batch: batch.to_pylist()), "gave a list"),
         (after(lambda batch: batch.select(["prompt", "response"])), "dropped the column"),
     ],
@@ -202,3 +211,105 @@ def after(step):
 def test_a_misuse_gets_our_message(build, message):
     with pytest.raises((UserError, RunError), match=message):
         run(build)
+
+
+def failing_after(rows, folder, fails):
+    step = beam.Map(lambda batch: 1 / 0 if fails else batch)
+    return rows.with_kept(rows.kept | step) | t.WriteShards(folder)
+
+
+def test_a_saved_score_is_not_given_to_a_response_that_was_generated_anew(tmp_path):
+    saved = t.Checkpoint(tmp_path / "out")
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "p"}, {"prompt": "q"}])
+
+    def build(pipeline, fails):
+        generate = t.GenerateRollouts(t.GenerateSettings(generator=server.address))
+        score = t.ScoreRollouts(
+            t.ScoreSettings(reward=lambda response: len(response)), checkpoint=saved
+        )
+        rows = pipeline | t.ReadKoalaPrompts(prompts) | generate | score
+        return failing_after(rows, tmp_path / "out", fails)
+
+    with serve() as server:
+        server.say = lambda _, number: "x" * number
+        with pytest.raises(ZeroDivisionError):
+            run(lambda pipeline: build(pipeline, fails=True))
+        assert list(tmp_path.glob("out/_tmp/*/*.scores.parquet"))
+        out = written(lambda pipeline: build(pipeline, fails=False), tmp_path / "out")
+    assert by_response(out.data, "reward") == {"x" * n: n for n in range(8, 16)}
+
+
+def test_a_checkpoint_is_refused_for_a_second_input(tmp_path):
+    score, pipeline = (
+        t.ScoreRollouts(checkpoint=t.Checkpoint(tmp_path)),
+        beam.Pipeline("FnApiRunner"),
+    )
+    pipeline | "a" >> (t.ReadRollouts(ROWS) | t.GroupRolloutsByPrompt() | score)
+    with pytest.raises(UserError, match="one ScoreRollouts, on one input"):
+        pipeline | "b" >> (t.ReadRollouts(ROWS[1:]) | t.GroupRolloutsByPrompt() | score)
+
+
+def test_a_dicts_fields_do_not_depend_on_its_neighbours():
+    rows = [
+        {"question": "q", "response": "1", "answer": "1"},
+        {"prompt": "q", "completion": "2", "solution": "2"},
+    ]
+    stages = t.DropRows(lambda row: not row["prompt"], "blank") | t.GroupRolloutsByPrompt()
+    stages |= t.ScoreRollouts(t.ScoreSettings(reward="exact_match"))
+    assert column(run(lambda pipeline: pipeline | beam.Create(rows) | stages).kept, "reward") == [
+        1,
+        1,
+    ]
+
+
+@pytest.mark.parametrize("hide_type", [False, True])
+def test_record_batches_keep_their_own_groups_whatever_their_ids_and_types(hide_type):
+    tags = pa.array(["x"] * 4).dictionary_encode()
+    batches = [
+        pa.record_batch({"group_id": [0, 1, 0, 1], "reward": rewards, "tag": tags})
+        for rewards in ([1.0, 4, 0, 0], [16.0, 20, 10, 10])
+    ]
+
+    def build(pipeline):
+        source = pipeline | beam.Create(batches)
+        source = (
+            source | beam.Map(lambda batch: batch).with_output_types(Any) if hide_type else source
+        )
+        return source | t.ComputeAdvantages(t.AdvantageSettings(estimator="dr_grpo"))
+
+    assert sorted(column(run(build).kept, "advantage")) == [-5, -3, -2, -0.5, 0.5, 2, 3, 5]
+
+
+def test_a_step_may_sort_and_rescale_a_batch_and_the_figures_follow(tmp_path):
+    def step(batch):
+        index = batch.schema.get_field_index("reward")
+        return batch.set_column(index, "reward", pc.multiply(batch["reward"], 7)).sort_by("score")
+
+    def build(pipeline):
+        rows = read(pipeline) | t.GroupRolloutsByPrompt() | t.ScoreRollouts()
+        rows = rows.with_kept(rows.kept | beam.Map(step))
+        return (
+            rows
+            | t.ComputeAdvantages(t.AdvantageSettings(estimator="dr_grpo"))
+            | t.WriteShards(tmp_path)
+        )
+
+    out = written(build, tmp_path)
+    assert (out.manifest["groups"]["total"], out.manifest["reward"]["mean"]) == (3, 13)
+    assert by_response(out.data, "advantage")["c1"] == 17.5
+
+
+def test_a_step_that_cuts_a_group_in_two_fails_the_run(tmp_path):
+    def build(pipeline):
+        rows = pipeline | t.ReadRollouts(scored(a=[0, 1])) | t.GroupRolloutsByPrompt()
+        pieces = rows.kept | beam.FlatMap(lambda batch: [batch[:1], batch[1:]])
+        return finish(rows.with_kept(pieces) | t.ScoreRollouts(), tmp_path)
+
+    with pytest.raises(RunError, match="cut groups into pieces"):
+        run(build)
+
+
+def test_rewards_that_no_stage_scored_have_their_mean_in_the_manifest(tmp_path):
+    rows = groups_of("reward", a=[1.0, 0.0], b=[2.0, 5.0])
+    out = written(lambda pipeline: finish(pipeline | beam.Create(rows), tmp_path), tmp_path)
+    assert out.manifest["reward"]["mean"] == 2

@@ -1,6 +1,6 @@
 """For a stage that must know a figure over the whole run before it can treat any row."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
 
 import apache_beam as beam
@@ -24,7 +24,7 @@ def barrier(
     folder: StoragePath,
     awaited: Sequence[beam.PCollection],
     learn: Callable[[Totals], T],
-    function: Callable[[pa.RecordBatch, T], Outcome],
+    function: Callable[[pa.RecordBatch, T], Outcome | Iterator[Outcome]],
     tags: Collection[str],
     key: Key = group_hashes,
     rekey: bool = False,
@@ -41,10 +41,14 @@ def barrier(
             spilled = spilled.rekeyed(key, folder)
         return [(span, learned) for (span,) in buckets([spilled]) if totals.spill_index]
 
-    def treat(task: tuple[Span, T]) -> Outcome:
+    def treat(task: tuple[Span, T]) -> Outcome | Iterator[Outcome]:
         return function(task[0].load_sorted(), task[1])
 
-    schema = rehearse(rows, lambda batch: function(batch, learn(Totals.of_nothing())))
+    def on_nothing(batch: pa.RecordBatch) -> Outcome:
+        made = function(batch, learn(Totals.of_nothing()))
+        return made if isinstance(made, Outcome) else next(made)
+
+    schema = rehearse(rows, on_nothing)
     index = spill(rows.kept, f"{label}/Spill", folder, _STREAM, key).spill_index
     tasks = spread(gather([index, *awaited], f"{label}/Wait"), f"{label}/Buckets", plan)
     return advance(rows, run_step(tasks, label, each(treat), tags), schema)

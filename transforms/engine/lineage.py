@@ -8,7 +8,9 @@ import pyarrow as pa
 
 from rollsift.data.reasons import Kind
 from rollsift.readers.plan import SourcePlan
+from rollsift.run_state import RunState
 from rollsift.settings.config import config_of
+from rollsift.settings.prompts import GenerateSettings
 from rollsift.storage.checkpoint import Checkpoint, claim
 from rollsift.storage.saved_work import SavedWork
 
@@ -25,8 +27,10 @@ class Lineage:
     schema: pa.Schema | None = None
     has_more_columns: bool = True  # than `schema`, perhaps, after a user's step
     is_unchecked: bool = True  # they come straight from a user's step
+    before_step: beam.PCollection = None  # what that step was given
     met_users_code: bool = True  # so their place in the input no longer says what they hold
     kind: Kind | None = None
+    kind_is_guessed: bool = False  # for each batch, by whether it has responses
     sources: tuple[SourcePlan, ...] = ()
     settings: tuple[Any, ...] = ()  # of each stage so far
     scored_by_model: bool = False
@@ -55,7 +59,11 @@ class Lineage:
         )
 
     def saving_to(
-        self, checkpoint: Checkpoint | None, stage: object, code: dict[str, str] | None
+        self,
+        checkpoint: Checkpoint | None,
+        stage: object,
+        run: RunState,
+        code: dict[str, str] | None,
     ) -> SavedWork | None:
         """Where a stage, whose settings are the last here, saves its work and finds it again."""
         if not checkpoint:
@@ -63,5 +71,8 @@ class Lineage:
         files = (file for source in self.sources for file in source.files)
         inputs = [[str(file), file.size, file.version()] for file in files]
         flags = config_of(reversed(self.settings), lambda flag: flag.changes_results)
-        saved = claim(checkpoint, stage, flags, inputs, code)
-        return replace(saved, by_content=self.met_users_code)
+        saved = claim(checkpoint, run.id, stage, flags, inputs, code)
+        # Rollouts that were not saved beside their scores are others in the next attempt.
+        is_new = code is not None and self.settings_of(GenerateSettings) is not None
+        is_new &= all(saved.folder != earlier.folder for earlier in self.saved)
+        return replace(saved, by_content=self.met_users_code or is_new)

@@ -50,13 +50,13 @@ class Rows(_Collections):
         rows.kept | beam.Map(lambda batch: print(batch.num_rows))
     """
 
-    lineage: Lineage
+    lineage = Lineage()
 
     def __new__(
         cls, kept: beam.PCollection, accounts: Records, lineage: Lineage | None = None
     ) -> Self:
         rows = super().__new__(cls, kept, accounts)
-        rows.lineage = lineage or Lineage()
+        rows.lineage = lineage or cls.lineage
         return rows
 
     @property
@@ -81,7 +81,7 @@ class Rows(_Collections):
     def with_kept(self, kept: beam.PCollection) -> "Rows":
         """These rows, after a step of your own that adds or changes columns.
 
-        The step must keep every row, in its batch and its order. `DropRows` drops rows.
+        The step must keep every row, in its batch. `DropRows` drops rows.
 
         Args:
             kept: what your step made of `rows.kept`: record batches, or Arrow tables.
@@ -101,7 +101,8 @@ class Rows(_Collections):
             not self.lineage.text_left_in, "after defer_text=True, your own step would see no text"
         )
         unknown = dict.fromkeys(("has_more_columns", "is_unchecked", "met_users_code"), True)
-        return Rows(kept, self.accounts, self.lineage.after(**unknown))
+        given = self.lineage.before_step if self.lineage.is_unchecked else self.kept
+        return Rows(kept, self.accounts, self.lineage.after(before_step=given, **unknown))
 
     def __or__(self, transform: Any) -> Any:
         inner = getattr(transform, "transform", transform)  # under its label

@@ -1,0 +1,83 @@
+"""Takes in a user's own PCollection, and takes back rows that a user's step has had."""
+
+from collections.abc import Collection, Iterator
+from functools import partial
+
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.data import columns
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.groups import regrouping
+from rollsift.readers import external_batches
+from rollsift.report.surveys import survey_scored
+from rollsift.rewards.figures import record_total
+from rollsift.settings.flags import check
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.cluster import Workers
+from rollsift.transforms.engine.lineage import Lineage
+from rollsift.transforms.engine.rows import Records, Rows, advance, noting
+from rollsift.transforms.engine.shuffle import TempDir, temp_folder
+from rollsift.transforms.engine.step import MEASURES, READS, each, run_step
+
+
+def take_in(
+    elements: beam.PCollection,
+    kind: Kind | None,
+    given: Collection[str],
+    temp_dir: TempDir,
+    find_fields: bool,
+) -> Rows:
+    """See `Intake` for `given` and `find_fields`."""
+    check(
+        elements.is_bounded and elements.windowing.is_default(),
+        "rollsift's transforms take a bounded PCollection in the global window",
+    )
+    # On a cluster, the rows of a group can meet only in a folder that all the workers reach.
+    can_meet = bool(temp_dir) or not Workers.of(elements.pipeline).are_remote
+    intake = partial(external_batches.Intake, kind, given, find_fields, can_meet)
+    lineage = Lineage(is_unchecked=False, kind=kind, kind_is_guessed=find_fields)
+    taken = run_step(elements, f"Take in {kind or 'row'}s", intake, READS)
+    rows = advance(Rows(elements, Records(), lineage), taken, None)
+    if not given:
+        return rows
+
+    def regroup(batch: pa.RecordBatch, _: None = None) -> Iterator[Outcome]:
+        for outcome in map(Outcome, regrouping.in_groups(batch)):
+            has = partial(columns.is_ours, outcome.kept.schema)
+            if columns.REWARD in given and has(columns.GROUP_ID) and has(columns.REWARD):
+                record_total(outcome.statistics, outcome.kept, replaces_scoring=True)
+                if has(columns.ADVANTAGE):
+                    outcome.statistics.merge(survey_scored(outcome.kept))
+            yield outcome
+
+    if can_meet and elements.element_type is not pa.RecordBatch:
+        folder, key = temp_folder(temp_dir), regrouping.meeting_keys
+        rows = barrier(rows, "Regroup", folder, (), lambda _: None, regroup, MEASURES, key)
+    else:
+        rows = advance(rows, run_step(rows.kept, "Regroup", each(regroup), MEASURES), None)
+    return noting(rows, surveyed=rows.accounts.statistics[-1])
+
+
+def take_back(rows: Rows, kind: Kind | None) -> Rows:
+    lineage, records, kept = rows.lineage, rows.accounts, rows.kept
+    label = f"Take back {kind or 'row'}s"
+    if lineage.is_unchecked:
+        sent = lineage.before_step
+
+        def checked(element: object) -> Outcome:
+            batch = regrouping.made_adjacent(external_batches.take_back(element, lineage.schema))
+            return Outcome(batch, statistics=regrouping.count_groups(batch, sign=bool(sent)))
+
+        outputs = run_step(kept, label, each(checked), MEASURES)
+        kept, records = outputs.kept, records.plus(outputs)
+        if sent:
+            count = each(lambda batch: Outcome(statistics=regrouping.count_groups(batch, sign=-1)))
+            records = records.plus(run_step(sent, f"{label}/Count", count, ["statistics"]))
+    if lineage.kind_is_guessed and kind == Kind.PROMPT:
+        kept = run_step(kept, f"{label}/Check", each(external_batches.as_prompts), ["kept"]).kept
+    guessed = lineage.kind_is_guessed and not kind
+    return Rows(
+        kept, records, lineage.after(is_unchecked=False, before_step=None, kind_is_guessed=guessed)
+    )
