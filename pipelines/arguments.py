@@ -78,7 +78,10 @@ def _beams(options: Any) -> tuple[list[str], dict[str, Any]]:
         isinstance(options, str | list | tuple),
         "pipeline_options is a dict, a list of flags, or Beam's PipelineOptions",
     )
-    return shlex.split(options) if isinstance(options, str) else list(map(str, options)), {}
+    try:
+        return shlex.split(options) if isinstance(options, str) else list(map(str, options)), {}
+    except ValueError as error:
+        raise UserError(f"pipeline_options cannot be split into flags: {error}") from None
 
 
 def _value(name: str, flag: Flag, given: Any) -> Any:

@@ -30,7 +30,7 @@ from rollsift.storage.manifest_file import Manifest, read_manifest
 from rollsift.transforms import WriteShards
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.step import run_of
-from rollsift.transforms.engine.workarounds import owning_job_server
+from rollsift.transforms.engine.workarounds import leaving_nothing
 
 
 def launch(job: Job, stderr: TextIO) -> Manifest | None:
@@ -40,40 +40,45 @@ def launch(job: Job, stderr: TextIO) -> Manifest | None:
         pipeline = beam.Pipeline(options=options)
     except (ValueError, ImportError) as error:
         raise UserError(f"Beam refuses its flags: {error}") from None
+    with leaving_nothing(pipeline), contextlib.closing(run_of(pipeline)):
+        return _build_and_run(pipeline, job, stderr)
+
+
+def _build_and_run(pipeline: beam.Pipeline, job: Job, stderr: TextIO) -> Manifest | None:
+    options = pipeline.options
     if not is_dry_run(options) and (manifest := _finish_cleaning_up(job)):
         return manifest
     write = WriteShards(job.files.output, job.write, config=job.config())
     folder, checkpoint = write.folder, Checkpoint(job.files.output, overwrite=job.write.overwrite)
     is_new, lease = not folder.root.exists(), Lease(folder)
-    with contextlib.closing(run_of(pipeline)), owning_job_server(pipeline):
-        try:
-            with held(checkpoint):
-                graph.build(pipeline, job, write, checkpoint)
-            if is_dry_run(options):
-                pipeline.run()
-                folder.withdraw(also_root=is_new)
-                print("rollsift: the job can be built; a dry run submits nothing", file=stderr)
-                return None
-            lease.take()
-        except BaseException:
+    try:
+        with held(checkpoint):
+            graph.build(pipeline, job, write, checkpoint)
+        if is_dry_run(options):
+            pipeline.run()
             folder.withdraw(also_root=is_new)
+            print("rollsift: the job can be built; a dry run submits nothing", file=stderr)
+            return None
+        lease.take()
+    except BaseException:
+        folder.withdraw(also_root=is_new)
+        raise
+    try:
+        for dead in folder.work_of_others():
+            dead.remove()
+        if resume_or_begin(checkpoint, job.config(lambda flag: flag.changes_results)):
+            print("rollsift: resuming, with the results that were saved", file=stderr)
+        return _run(pipeline, folder, lease, stderr)
+    except LeftRunning:
+        lease.release()
+        raise
+    except BaseException as raised:
+        if not folder.saved.saved_files():
+            folder.saved.discard()
+        folder.clean_up(also_root=is_new)
+        if (failure := explain(raised)) is raised:
             raise
-        try:
-            for dead in folder.work_of_others():
-                dead.remove()
-            if resume_or_begin(checkpoint, job.config(lambda flag: flag.changes_results)):
-                print("rollsift: resuming, with the results that were saved", file=stderr)
-            return _run(pipeline, folder, lease, stderr)
-        except LeftRunning:
-            lease.release()
-            raise
-        except BaseException as raised:
-            if not folder.saved.saved_files():
-                folder.saved.discard()
-            folder.clean_up(also_root=is_new)
-            if (failure := explain(raised)) is raised:
-                raise
-            raise failure from raised
+        raise failure from raised
 
 
 def _run(

@@ -122,7 +122,7 @@ def is_local(options: PipelineOptions) -> bool:
     return options.view_as(StandardOptions).runner == LOCAL_RUNNER
 
 
-def _checked(flags: list[str], our_flags: Collection[str], names: Collection[str]) -> list[str]:
+def _checked(flags: list[str], our_flags: Collection[str], values: Mapping[str, Any]) -> list[str]:
     """Beam itself passes over a flag that it does not know, and exits on a bad value."""
     parser = _BeamArgumentParser(
         conflict_handler="resolve", allow_abbrev=False, exit_on_error=False
@@ -132,12 +132,15 @@ def _checked(flags: list[str], our_flags: Collection[str], names: Collection[str
     for name in _OF_FLINKS_JOB_SERVER:
         parser.add_argument(name)
     actions = parser._option_string_actions
-    known = {action.dest for action in actions.values()}
-    for name in set(names) - known:
+    known = {action.dest: action.type for action in actions.values()}
+    for name in values.keys() - known:
         check(
             name not in our_flags, f"{name} is an argument of its own, and none of pipeline_options"
         )
         raise UserError(f"Beam has no option {name}.{_suggest(name, known)}")
+    for name, value in values.items():
+        is_amiss = known[name] in (int, float) and isinstance(value, str)
+        check(not is_amiss, f"Beam's {name} is a number, and not the text {value!r}")
     checked = []
     for flag in flags:
         name, _, value = flag.partition("=")

@@ -17,6 +17,7 @@ from rollsift.readers.sources import SourceFile
 from rollsift.storage.paths import StoragePath
 
 _NOT_ARROW = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
+_PANDAS_NULLS = ("NAType", "NaTType")
 
 
 @dataclass(frozen=True)
@@ -68,15 +69,22 @@ def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
         )
         try:
             return pa.Table.from_pandas(frame, preserve_index=False)
-        except _NOT_ARROW:  # a column of mixed objects
+        except (*_NOT_ARROW, TypeError, UnicodeError):  # such as a column of mixed objects
             return _rows(frame.astype(object).where(frame.notna(), None).to_dict("records"))
     if isinstance(frame, Mapping) and hasattr(frame, "with_format"):
         raise UserError(
             f"it holds the splits {', '.join(frame)}. Choose one, as in dataset['train']"
         )
     if hasattr(frame, "with_format") and hasattr(frame, "num_rows"):  # datasets
-        return frame.with_format("arrow")[:]
-    for method in ("collect", "to_arrow", "to_table"):  # polars, and Arrow's datasets
+        if frame.format["type"] == "custom":  # its transform runs only on the way out
+            return _rows(frame)
+        table = frame.with_format("arrow")[:]
+        # Objects whose keys vary are stored as JSON text.
+        return _rows(frame.to_list()) if "arrow.json" in str(table.schema.types) else table
+    frame = frame.collect() if hasattr(type(frame), "collect") else frame  # polars' lazy frames
+    if "Object" in map(str, getattr(frame, "dtypes", ())):  # Arrow would get their addresses
+        return _rows(frame.to_dicts())
+    for method in ("to_arrow", "to_table"):  # polars, and Arrow's datasets
         frame = getattr(frame, method)() if hasattr(type(frame), method) else frame
     if hasattr(frame, "__arrow_c_stream__"):
         return pa.table(frame)
@@ -106,7 +114,12 @@ def as_builtins(value: Any) -> Any:
         return {str(key): as_builtins(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(as_builtins, value))
-    return None if isinstance(value, float) and value != value else value
+    return None if is_missing(value) else value
+
+
+def is_missing(value: Any) -> bool:
+    """NaN, and pandas' NA and NaT."""
+    return value != value if isinstance(value, float) else type(value).__name__ in _PANDAS_NULLS
 
 
 def batch_of(rows: Sequence[dict[str, Any]]) -> pa.RecordBatch:
@@ -135,6 +148,17 @@ def _json_lines(rows: list[dict[str, Any]]) -> list[bytes] | None:
 
 
 def _write_parquet(file: IO[bytes], table: pa.Table) -> None:
+    for field in table.schema:
+        try:
+            pq.write_table(
+                pa.table([schemas.storable(pa.nulls(0, field.type))], [field.name]),
+                pa.MockOutputStream(),
+            )
+            schemas.cast(pa.nulls(0, field.type), schemas.plain_type(field.type))
+        except (*_NOT_ARROW, OSError):
+            raise UserError(
+                f"{field.name!r} is of the type {field.type}. Drop it, or make it text"
+            ) from None
     rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
     schema = pa.schema(
         f.with_type(schemas.storable(pa.nulls(0, f.type)).type) for f in table.schema

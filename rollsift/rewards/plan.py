@@ -79,6 +79,8 @@ class ScorePlan:
         if self._is_sent:
             return
         self._is_sent = True
+        for reward in self._needs:
+            reward.pack_for_other_machines()
         homes = {name: home for needs in self._needs.values() for name, home in needs.homes}
         named = {reward.file() for reward in self._needs}
         files = [f for f in self.code() if os.path.isabs(f) and (f in named or not is_library(f))]

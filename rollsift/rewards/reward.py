@@ -97,6 +97,9 @@ class CalledReward(Reward):
         """The user's file that it names."""
         return None
 
+    def pack_for_other_machines(self) -> None:
+        """Takes in what it has left on the launcher's disk."""
+
     def parts(self, settings: ScoreSettings, data_sources: Collection[str]) -> list["CalledReward"]:
         """The rewards that will do the work for rows of these data sources."""
         return [self]

@@ -151,7 +151,8 @@ class ScoreSettings:
             weights in (0, rewards),
             f"--reward_weights needs one weight for each reward: {rewards}, not {weights}",
         )
-        check(self.timeout > 0, f"--timeout must be above 0, not {self.timeout}")
+        is_time = not isinstance(self.timeout, str) and self.timeout > 0
+        check(is_time, f"--timeout must be above 0, not {self.timeout!r}")
         check(0 <= self.max_failure_rate <= 1, "--max_failure_rate is a share, from 0 to 1")
         check(
             self.on_failure == "reject" or not isinstance(self.on_failure, str),

@@ -1,7 +1,10 @@
 """The pipeline's reward processes, on lists."""
 
+import os
 import threading
+import weakref
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +14,7 @@ from rollsift.data import arrow_types, columns, entries, ledger, schemas, token_
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.readers.external_batches import take_in
+from rollsift.readers.frames import is_missing
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.results import plain
 from rollsift.rewards.scoring import Scorer, session_of
@@ -110,6 +114,7 @@ class ScoringPool:
                 # A new run, whose slots no loader's forked workers can be holding from the last.
                 self._run = RunState()
                 session_of(self._plan, self._run).join()
+                self._if_dropped = weakref.finalize(self, _close, self._run, os.getpid())
             scorer = Scorer(self._plan, self._run)
             try:
                 (outcome,) = (*scorer.add(batch), *scorer.flush())
@@ -123,7 +128,13 @@ class ScoringPool:
         with self._lock:
             if run := self._run:
                 self._run = None
+                self._if_dropped.detach()
                 session_of(self._plan, run).leave(abandon)
+
+
+def _close(run: RunState, owner: int) -> None:
+    if os.getpid() == owner:  # and not a fork of it, such as a loader's worker
+        run.close()
 
 
 def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
@@ -133,6 +144,7 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
         check(is_list, f"the {name}s are a list, with one for each rollout")
         count = len(lists[columns.RESPONSE])
         check(len(values) == count, f"there are {count:,} responses and {len(values):,} {name}s")
+    lists = {name: _listed(name, values) for name, values in lists.items()}
     keys = identities(lists[columns.PROMPT]) if columns.PROMPT in lists else range(count)
     numbers: dict[int, int] = {}
     group = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
@@ -145,6 +157,16 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
     order = np.argsort(group, kind="stable")
     batch = columns.put(batch, columns.GROUP_ID, pa.array(group).cast(pa.string())).take(order)
     return token_ids.with_response_length(take_in(batch, Kind.ROLLOUT, ()).kept, None), order
+
+
+def _listed(name: str, column: Any) -> list[Any]:
+    """With None for what a frame calls missing. Among numbers alone, a NaN is a number."""
+    values = column.to_pylist() if hasattr(column, "to_pylist") else column
+    values = values.to_list() if hasattr(values, "to_list") else values
+    values = values.tolist() if hasattr(values, "tolist") else list(values)
+    if name != columns.RESPONSE and all(isinstance(value, Real) for value in values):
+        return values
+    return [None if is_missing(value) else value for value in values]
 
 
 def _as_scores(batch: pa.RecordBatch, outcome: Outcome, order: np.ndarray) -> Scores:

@@ -1,7 +1,11 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
+import pandas as pd
+import polars as pl
 import psutil
+import pyarrow as pa
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -121,3 +125,12 @@ def test_a_script_needs_a_guard_only_if_its_reward_cannot_be_sent(tmp_path, held
     """
     done = run_python(write_reward(tmp_path, source, "train.py"), cwd=tmp_path, status=status)
     assert ("if __name__ == '__main__'" in done.stderr) == bool(status)
+
+
+def test_a_frames_columns_are_scored_as_lists_and_a_dropped_pool_ends():
+    before, pool = psutil.Process().children(), ScoringPool("exact_match", num_processes=1)
+    for form in (pd.Series, partial(pd.Series, dtype="string"), pl.Series, pa.array):
+        scores = pool.score(form(["4", None]), ground_truths=form(["4", None]))
+        assert (scores.rewards, scores.statuses) == ([1, None], ["ok", "no_response"])
+    del pool
+    assert psutil.Process().children() == before

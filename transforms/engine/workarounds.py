@@ -3,15 +3,18 @@
 import contextlib
 import functools
 import importlib
+import random
+import shutil
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+import psutil
 from apache_beam.options.pipeline_options import DebugOptions, PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.portability.job_server import StopOnExitJobServer
-from apache_beam.runners.worker import sdk_worker
+from apache_beam.runners.worker import opcounters, sdk_worker
 from apache_beam.typehints.decorators import IOTypeHints
 from apache_beam.utils.interactive_utils import alter_label_if_ipython
 
@@ -24,6 +27,9 @@ worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
 
 # A worker logs each failure, and also prints it, past any logging setting.
 sdk_worker.print = lambda *_, **__: None
+
+# Its counters sample elements with the global generator, which would shift a seeded script.
+opcounters.random = random.Random()
 
 
 def _label_by_cell(transform: beam.PTransform, value: Any) -> None:
@@ -87,12 +93,14 @@ def apply_whole(transform: Any, value: Any, pipeline: Any, label: str | None = N
 
 
 @contextlib.contextmanager
-def owning_job_server(pipeline: beam.Pipeline) -> Iterator[None]:
-    """Ends with the job server that the runner starts.
+def leaving_nothing(pipeline: beam.Pipeline) -> Iterator[None]:
+    """Ends with the job server that the runner starts, and with the pipeline's temporary folder.
 
-    Beam would keep it until Python exits, and take over SIGINT, which only the main thread may.
+    Beam would keep the server until Python exits, and take over SIGINT, which only the main thread
+    may. In a notebook it never removes the folder.
     """
     with contextlib.ExitStack() as stopping:
+        stopping.callback(shutil.rmtree, pipeline.local_tempdir, ignore_errors=True)
         if usual := getattr(pipeline.runner, "default_job_server", None):
 
             def own(options: PipelineOptions) -> Any:
@@ -100,11 +108,22 @@ def owning_job_server(pipeline: beam.Pipeline) -> Iterator[None]:
                 server = usual(options)
                 if isinstance(server, StopOnExitJobServer):
                     server = server._job_server
-                    stopping.callback(server.stop)
+                    stopping.callback(_stop, server)
                 return server
 
             pipeline.runner.default_job_server = own
         yield
+
+
+def _stop(server: Any) -> None:
+    """Beam may kill the process, and does not wait for it."""
+    if started := server._server:
+        processes = []
+        for child in psutil.Process().children():
+            with contextlib.suppress(psutil.Error):
+                processes += [child] * (child.cmdline()[1:] == started._cmd[1:])
+        server.stop()
+        psutil.wait_procs(processes, 5)
 
 
 def mark_workers(pipeline: beam.Pipeline, mark: str) -> None:

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import io
+import linecache
+import marshal
 import sys
 import threading
 from collections.abc import Iterator
@@ -23,7 +25,24 @@ class _Pickler(cloudpickle.Pickler):
         # A cached helper pickles as its name alone, which a notebook's cannot be found by.
         if isinstance(thing, _CACHED) and thing.__module__ == "__main__":
             return _cache, (thing.__wrapped__, thing.cache_parameters())
+        # cloudpickle would drop the file's name, and a cell's lines are only in this process.
+        if isinstance(thing, CodeType):
+            return _code, (marshal.dumps(thing), _lines_of(thing))
         return super().reducer_override(thing)
+
+
+def _lines_of(code: CodeType) -> dict[int, str]:
+    """Not the rest of its cell or script, where there may be a key."""
+    last = max(end or 0 for _, end, _, _ in code.co_positions())
+    return {n: linecache.getline(code.co_filename, n) for n in range(code.co_firstlineno, last + 1)}
+
+
+def _code(marshalled: bytes, lines: dict[int, str]) -> CodeType:
+    code: CodeType = marshal.loads(marshalled)
+    known = dict(enumerate(linecache.getlines(code.co_filename), 1)) | lines
+    whole = [known.get(number, "\n") for number in range(1, max(known, default=0) + 1)]
+    linecache.cache[code.co_filename] = (0, None, whole, code.co_filename)
+    return code
 
 
 def _cache(function: Any, how: dict[str, Any]) -> Any:

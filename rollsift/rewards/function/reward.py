@@ -4,8 +4,10 @@ import os
 import pickle
 import re
 import sys
+import tempfile
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from rollsift.errors import UserError
@@ -17,6 +19,8 @@ from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward
 from rollsift.settings.config import name_of
 from rollsift.settings.score import REWARD_FORMS
+
+_LARGE = 1 << 16  # bytes
 
 
 class Function(CalledReward):
@@ -59,15 +63,39 @@ class Function(CalledReward):
         return own_code(self.target)
 
 
+class _Pickle:
+    """A pickled function. Beam compresses each step over and over, so a large one is in a file."""
+
+    def __init__(self, content: bytes) -> None:
+        self._content, self._path, self._file = content, "", None
+        if len(content) > _LARGE:
+            self._file = tempfile.NamedTemporaryFile(prefix="rollsift-reward-")  # noqa: SIM115
+            self._file.write(content)
+            self._file.flush()
+            self._content, self._path = b"", self._file.name
+
+    def read(self) -> bytes:
+        return Path(self._path).read_bytes() if self._path else self._content
+
+    def take_along(self) -> None:
+        self._content, self._path = self.read(), ""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_file": None}  # which goes with the original alone
+
+
 @dataclass(frozen=True)
 class PickledFunction(Function):
     """A lambda, a closure, an object, or a function from a notebook or the main script."""
 
-    pickled: bytes = field(default=b"", repr=False, compare=False)
+    pickled: _Pickle = field(default=_Pickle(b""), repr=False, compare=False)
     digest: str = ""
 
     def find(self) -> Any:
-        return pickle.loads(self.pickled)
+        return pickle.loads(self.pickled.read())
+
+    def pack_for_other_machines(self) -> None:
+        self.pickled.take_along()
 
     def fingerprint(self) -> dict[str, str]:
         return super().fingerprint() | {f"<{self.name}>": self.digest}
@@ -92,4 +120,4 @@ def of_callable(function: Any) -> Function:
             f"the reward {name} runs in another process, and cannot be sent there: {error}. "
             "Make connections, locks and open files inside the function, on its first call"
         ) from None
-    return PickledFunction(name, f"<{name}>", pickled=pickled, digest=digest)
+    return PickledFunction(name, f"<{name}>", pickled=_Pickle(pickled), digest=digest)

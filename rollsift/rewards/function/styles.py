@@ -141,7 +141,7 @@ def _by_name(
 def _verl(function: _Function) -> Caller | None:
     # verl gives no prompt, so a parameter of that name with a text of its own is an option.
     prompt = function.signature.parameters.get("prompt")
-    wants_prompt = prompt and (prompt.default is None or prompt.default is prompt.empty)
+    wants_prompt = prompt and any(prompt.default is usual for usual in (None, "", prompt.empty))
     style = {**_VERL, "prompt": "prompt"} if wants_prompt else _VERL
     caller = _by_name(function, style, "solution_str", Takes.ONE_ROLLOUT)
     return caller or _by_name(
@@ -168,7 +168,7 @@ def _by_position(function: _Function) -> Caller | None:
     # A name that belongs elsewhere, or an option's default, shows that the order is another.
     for name, (ours, field) in zip(function.names, _VERL.items(), strict=False):
         is_option = isinstance(function.signature.parameters[name].default, int | float)
-        if is_option or (name in {*_VERL, "response"} and name not in (ours, field)):
+        if is_option or (name in {*_VERL, "response", "prompt"} and name not in (ours, field)):
             return None
     return Caller(
         Needs(tuple(_VERL.values())), lambda values: function(*map(values.get, _VERL.values()))

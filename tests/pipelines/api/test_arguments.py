@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -92,6 +93,10 @@ def test_beams_options_come_in_any_usual_form(given):
         ({"pipeline_options": {"direct_num_worker": 1}}, "Did you mean direct_num_workers?"),
         ({"pipeline_options": {"k": 1}}, "k is an argument of its own"),
         ({"pipeline_options": ["--k=1"]}, "k is an argument of its own"),
+        ({"pipeline_options": {"direct_num_workers": "x"}}, "is a number"),
+        ({"pipeline_options": "--a '"}, "cannot be split"),
+        ({"reward": lambda prompt, completion, answer, info: 1}, "cannot fill"),
+        ({"rollouts": pd.DataFrame({"band": pd.cut([1, 2], 2)})}, "'band' is of the type"),
         ({"pipeline_options": 5}, "pipeline_options is a dict"),
         ({"config": {"k": 1}}, "the path of a YAML file"),
     ],

@@ -17,7 +17,7 @@ from tests.support import SHARED, by_response, scored, write_jsonl, write_reward
 
 ROWS = scored(a=[0, 0], b=[0, 0])
 UNCHANGED = """
-    import gc, logging, multiprocessing, os, signal, sys, threading, time
+    import gc, logging, multiprocessing, os, random, signal, sys, threading, time
     import psutil, rollsift
 
     def state():
@@ -30,6 +30,7 @@ UNCHANGED = """
             environment=dict(os.environ),
             collector=(gc.isenabled(), gc.get_threshold()),
             start=multiprocessing.get_start_method(allow_none=True),
+            random=hash(random.getstate()),
             path=(sys.path[:], os.getcwd()),
         )
 
@@ -108,15 +109,22 @@ def test_a_jupyter_kernel_runs_its_own_functions_and_shows_the_report(tmp_path):
         "stages = t.GroupRolloutsByPrompt() | t.ScoreRollouts(t.ScoreSettings(reward=mine))\n"
         "with beam.Pipeline('FnApiRunner') as p:\n"
         "    p | beam.Create(rows) | stages | t.WriteShards('o')",
+        "def broken(response):\n    return 1 / 0  # mine\n"
+        "try: rollsift.run(rollouts=rows, reward=broken)\n"
+        "except rollsift.errors.RunError as error: print(error)",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+    (temporary := tmp_path / "tmp").mkdir()
+    notebook.cells[0].source = f"import tempfile; tempfile.tempdir = '{temporary}'\n{cells[0]}"
     NotebookClient(notebook, timeout=120).execute(cwd=tmp_path)
-    report, count, _, _, _, rewards, pooled, _ = (cell.outputs for cell in notebook.cells)
+    assert len(list(temporary.glob("beam-*"))) <= 1  # that of the notebook's own pipeline
+    report, count, _, _, _, rewards, pooled, _, failed = (cell.outputs for cell in notebook.cells)
     assert "Where did my rows go?" in report[-1].data["text/html"]
     assert f"{kept}  kept" in report[-1].data["text/plain"]
     assert (count[-1].data["text/plain"], pooled[-1].text) == (str(kept), "[6.0]\n")
     assert rewards[-1].data["text/plain"] == "[6.0, 13.0]"
     assert rollsift.load(tmp_path / "o").data.count_rows() == 8
+    assert "return 1 / 0  # mine" in failed[-1].text
     shown = "".join(output.text for output in rewards[:-1])
     assert "\rscoring" in shown
     assert "\n" not in shown

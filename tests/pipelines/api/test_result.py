@@ -55,7 +55,9 @@ def test_a_temporary_folder_lives_as_long_as_its_result_and_its_rows_longer(temp
 
 
 def test_a_failed_run_leaves_no_temporary_folder(temporary):
-    with pytest.raises(RunError, match="ZeroDivisionError"):
+    with pytest.raises(
+        RunError, match=r"(?s)test_result.py.*lambda response: 1 / 0.*ZeroDivisionError"
+    ):
         rollsift.run(rollouts=ROWS, reward=lambda response: 1 / 0)
     assert list(temporary.iterdir()) == []
 

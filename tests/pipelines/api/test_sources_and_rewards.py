@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pickle
 
 import pandas as pd
 import polars as pl
@@ -10,6 +11,8 @@ import pytest
 
 import rollsift
 from rollsift.errors import RunError, UserError
+from rollsift.rewards.plan import ScorePlan
+from rollsift.transforms import ScoreSettings
 from tests.support import by_response, column, scored, write_jsonl
 
 ROWS = [
@@ -109,3 +112,40 @@ def test_a_frame_and_a_closure_are_resumed_unless_either_has_changed(tmp_path):
     result = run(rollouts=pd.DataFrame(rows), reward=reward_with(1))
     assert result.manifest["rollouts"]["kept"] == 32
     assert (tmp_path / "calls").read_text().split().count("a1") == 1
+
+
+def test_a_dataset_gives_its_objects_and_its_transform(tmp_path):
+    import datasets
+
+    rows = [row | {"extra_info": {f"n{n}": n}} for n, row in enumerate(scored(a=[0, 0]))]
+    features = datasets.Dataset.from_list(rows).features
+    stored = datasets.Dataset.from_list(
+        rows, datasets.Features(features, extra_info=datasets.Json())
+    )
+    doubled = stored.with_transform(
+        lambda some: some | {"response": [r * 2 for r in some["response"]]}
+    )
+    for source, expected in ((stored, {"a0": 0, "a1": 1}), (doubled, {"a0a0": 0, "a1a1": 1})):
+        result = rollsift.run(
+            rollouts=source, reward=lambda response, extra_info: extra_info["n1"] or 0
+        )
+        assert by_response(rows_of(result), "reward") == expected
+
+
+def test_pandas_own_nulls_are_missing_in_a_list_of_rows_too():
+    frame = pd.DataFrame(scored(a=[1, 0, 2])).convert_dtypes()
+    frame.loc[2, "response"], frame["at"] = pd.NA, pd.to_datetime(["2020-01-01", None, None])
+    result = rollsift.run(rollouts=list(frame.itertuples(index=False)))
+    assert by_response(rows_of(result), "at") == {"a0": pd.Timestamp("2020-01-01"), "a1": None}
+    assert result.manifest["rollouts"]["rejected"] == {"no_response": 1}
+
+
+def test_what_a_closure_holds_is_in_the_job_only_when_that_goes_to_a_cluster():
+    table = os.urandom(1 << 20)
+    settings = ScoreSettings(reward=lambda response: len(table))
+    plan = ScorePlan(settings, "cpu")
+    assert len(pickle.dumps(plan)) < len(table) / 10
+    plan.send_away(lambda path: False)
+    assert len(pickle.dumps(plan)) > len(table)
+    result = rollsift.run(rollouts=scored(a=[0]), reward=settings.reward)
+    assert column(rows_of(result), "reward") == [len(table)]
