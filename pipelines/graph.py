@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import apache_beam as beam
 
@@ -20,13 +21,13 @@ from rollsift.transforms.engine.stage import Stage
 def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
     work = write.folder.work
     read = {name: pipeline | reader for name, reader in _readers(job, write.folder).items()}
-    prompts, rollouts = read.get("prompts"), read.get("rollouts")
     if job.command == PROMPTS:
-        prompts | t.EncodePrompts(job.encode, temp_dir=work) | write
+        read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work) | write
         return
 
+    group = partial(t.GroupRolloutsByPrompt, job.group, temp_dir=work)
     score = t.ScoreRollouts(job.score, device=job.select.device, checkpoint=saved)
-    after_scoring: list[Stage] = [
+    later: list[Stage] = [
         t.ComputeAdvantages(job.advantages, temp_dir=work),
         *_exports(job, work, after_filter=False),
         t.DropUniformGroups(job.filter, temp_dir=work),
@@ -34,32 +35,25 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
         t.SelectTopBottomK(job.select),
         write,
     ]
-    if job.generate.generator:
-        generate = t.GenerateRollouts(
-            job.generate,
-            group_size=job.group.group_size,
-            prompts=job.encode,
-            checkpoint=saved,
-            temp_dir=work,
-        )
-        in_rounds = job.filter.target_groups
-        rows = (
-            prompts | t.SampleInRounds(generate, score, job.filter)
-            if in_rounds
-            else prompts | generate | score
-        )
-    elif prompts:
-        prompts |= t.EncodePrompts(job.encode, temp_dir=work)
-        rows = (prompts, rollouts) | t.GroupRolloutsByPrompt(job.group, temp_dir=work) | score
+    if job.generate.generator and job.filter.target_groups:
+        rows = read["prompts"] | t.SampleInRounds(_generate(job, work, saved), score, job.filter)
+    elif job.generate.generator:
+        rows = read["prompts"] | _generate(job, work, saved) | score
+    elif "prompts" in read:
+        prompts = read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work)
+        rows = (prompts, read["rollouts"]) | group() | score
     else:
-        defer = not any(
-            stage.reads_text(read["rollouts"].schema) for stage in (score, *after_scoring)
-        )
-        rows = (
-            rollouts | t.GroupRolloutsByPrompt(job.group, temp_dir=work, defer_text=defer) | score
-        )
-    for stage in after_scoring:
+        needs_text = any(stage.reads_text(read["rollouts"].schema) for stage in (score, *later))
+        rows = read["rollouts"] | group(defer_text=not needs_text) | score
+    for stage in later:
         rows |= stage
+
+
+def _generate(job: Job, work: StoragePath, saved: t.Checkpoint) -> t.GenerateRollouts:
+    size = job.group.group_size
+    return t.GenerateRollouts(
+        job.generate, group_size=size, prompts=job.encode, checkpoint=saved, temp_dir=work
+    )
 
 
 def _readers(job: Job, output: OutputFolder) -> Mapping[str, Stage]:

@@ -59,7 +59,8 @@ class ScoreRollouts(Stage):
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = noting(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir), self._settings)
-        if rows.lineage.settings_of(GenerateSettings) and not self._plan.settings.reward:
+        is_new = rows.lineage.settings_of(GenerateSettings) and not rows.lineage.met_users_code
+        if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
         plan, run, workers = self._plan, run_of(rows.kept.pipeline), Workers.of(rows.kept.pipeline)
         if workers.are_remote:

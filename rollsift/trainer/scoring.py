@@ -3,7 +3,8 @@
 import os
 import threading
 import weakref
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.readers.external_batches import take_in
 from rollsift.readers.frames import is_missing
+from rollsift.rewards.function.reward import by_import_if_guarded
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.results import plain
 from rollsift.rewards.scoring import Scorer, session_of
@@ -66,6 +68,9 @@ class ScoringPool:
         check_choice("device", device, DEVICES)
         scoring = ScoreSettings(reward=reward, **settings)
         check(scoring.specs(), "a ScoringPool needs a reward")
+        specs = [by_import_if_guarded(spec) for _, spec in scoring.specs()]
+        named = dict(zip(reward, specs, strict=True)) if isinstance(reward, Mapping) else specs
+        scoring = replace(scoring, reward=named)
         self._plan, self._lock = ScorePlan(scoring, device), threading.RLock()
         self._run: RunState | None = None
 
@@ -164,7 +169,7 @@ def _listed(name: str, column: Any) -> list[Any]:
     values = column.to_pylist() if hasattr(column, "to_pylist") else column
     values = values.to_list() if hasattr(values, "to_list") else values
     values = values.tolist() if hasattr(values, "tolist") else list(values)
-    if name != columns.RESPONSE and all(isinstance(value, Real) for value in values):
+    if name != columns.RESPONSE and all(isinstance(value, Real | None) for value in values):
         return values
     return [None if is_missing(value) else value for value in values]
 

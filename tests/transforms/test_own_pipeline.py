@@ -313,3 +313,16 @@ def test_rewards_that_no_stage_scored_have_their_mean_in_the_manifest(tmp_path):
     rows = groups_of("reward", a=[1.0, 0.0], b=[2.0, 5.0])
     out = written(lambda pipeline: finish(pipeline | beam.Create(rows), tmp_path), tmp_path)
     assert out.manifest["reward"]["mean"] == 2
+
+
+def test_a_score_that_ones_own_step_gives_to_generated_rollouts_is_the_default_reward():
+    def build(pipeline):
+        generate = t.GenerateRollouts(
+            t.GenerateSettings(generator=server.address, num_generations=2)
+        )
+        rows = pipeline | t.ReadKoalaPrompts([{"prompt": "p", "data_source": "gsm8k"}]) | generate
+        step = beam.Map(lambda batch: batch.append_column("score", pa.repeat(7, len(batch))))
+        return rows.with_kept(rows.kept | step) | t.ScoreRollouts()
+
+    with serve() as server:
+        assert column(run(build).kept, "reward") == [7, 7]

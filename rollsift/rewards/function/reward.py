@@ -1,5 +1,7 @@
 """A user's function as a reward: one that is imported, or one that is sent whole."""
 
+import ast
+import inspect
 import os
 import pickle
 import re
@@ -8,6 +10,7 @@ import tempfile
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from rollsift.errors import UserError
@@ -18,7 +21,7 @@ from rollsift.rewards.function.shipping import homes_of_imports
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward
 from rollsift.settings.config import name_of
-from rollsift.settings.score import REWARD_FORMS
+from rollsift.settings.score import REWARD_FORMS, RewardSpec
 
 _LARGE = 1 << 16  # bytes
 
@@ -104,20 +107,50 @@ class PickledFunction(Function):
 def of_callable(function: Any) -> Function:
     """Sent whole, with the values that it has now, unless another process can import it."""
     name = re.sub(r"\W+", "_", name_of(function))
-    module = sys.modules.get(getattr(function, "__module__", None) or "")
-    path = getattr(function, "__qualname__", "")
-    is_named = reduce(lambda at, part: getattr(at, part, None), path.split("."), module) == function
-    if module and is_named and is_importable(module):
-        return Function(name, f"{module.__name__}:{path}")
+    if (module := _module_that_names(function)) and is_importable(module):
+        return Function(name, f"{module.__name__}:{function.__qualname__}")
     try:
         pickled, digest = pickling.dumps(function), pickling.digest(function)
     except Exception as error:
-        # A script's function can still be had by running the script's top level again.
-        script = getattr(module and module.__spec__, "name", getattr(module, "__file__", ""))
-        if is_named and module and module.__name__ == "__main__" and script not in ("", "<stdin>"):
-            return Function(name, f"{script}:{path}")
+        if spec := _spec_in_script(function):  # it can still be had by running the script again
+            return Function(name, spec)
         raise UserError(
             f"the reward {name} runs in another process, and cannot be sent there: {error}. "
             "Make connections, locks and open files inside the function, on its first call"
         ) from None
     return PickledFunction(name, f"<{name}>", pickled=_Pickle(pickled), digest=digest)
+
+
+def by_import_if_guarded(reward: RewardSpec) -> RewardSpec:
+    """The spec of a function that its script defines outside a `__main__` guard, else the reward.
+
+    A `ScoringPool` has such a script imported, so its top level has run where the function does.
+    """
+    if not (spec := _spec_in_script(reward)):
+        return reward
+    try:
+        script = ast.parse(inspect.getsource(sys.modules["__main__"]))
+    except OSError:
+        return spec
+    guards = [
+        n for n in ast.walk(script) if isinstance(n, ast.If) and "__name__" in ast.dump(n.test)
+    ]
+    within = {getattr(node, "name", None) for guard in guards for node in ast.walk(guard)}
+    return spec if guards and spec.rpartition(":")[2].partition(".")[0] not in within else reward
+
+
+def _module_that_names(function: Any) -> ModuleType | None:
+    module = sys.modules.get(getattr(function, "__module__", None) or "")
+    path = getattr(function, "__qualname__", "").split(".")
+    return (
+        module
+        if reduce(lambda at, part: getattr(at, part, None), path, module) == function
+        else None
+    )
+
+
+def _spec_in_script(function: Any) -> str | None:
+    if not (module := _module_that_names(function)) or module.__name__ != "__main__":
+        return None
+    script = getattr(module.__spec__, "name", getattr(module, "__file__", ""))
+    return None if script in ("", "<stdin>") else f"{script}:{function.__qualname__}"
