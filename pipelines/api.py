@@ -11,7 +11,6 @@ import shutil
 import sys
 import tempfile
 import warnings
-import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from rollsift.pipelines.arguments import job_of
 from rollsift.pipelines.job import PROMPTS, RUN, Job
 from rollsift.pipelines.quiet import quiet_beam
 from rollsift.redaction import printable, redact
+from rollsift.run_state import when_dropped
 from rollsift.settings.flags import check
 from rollsift.settings.read import Source
 from rollsift.settings.score import Rewards
@@ -229,7 +229,7 @@ def _call(command: str, /, unknown: Mapping[str, Any], **arguments: Any) -> "Res
         result = execute(job, sys.stderr)
     else:
         folder = tempfile.mkdtemp(prefix="rollsift-")
-        remove = partial(_remove, folder, os.getpid())
+        remove = partial(shutil.rmtree, folder, ignore_errors=True)
         try:
             result = execute(
                 replace(job, files=replace(job.files, output=folder)), sys.stderr, True
@@ -237,15 +237,10 @@ def _call(command: str, /, unknown: Mapping[str, Any], **arguments: Any) -> "Res
         except BaseException:
             remove()
             raise
-        weakref.finalize(result, remove)
+        when_dropped(result, remove)
     for warning in result.manifest.get("warnings", ()):
         warnings.warn(printable(redact(warning)), stacklevel=3)
     return result
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # and not a fork of it, such as a loader's worker
-        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextlib.contextmanager

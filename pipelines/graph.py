@@ -12,8 +12,6 @@ from rollsift.output.exports.export import export_named
 from rollsift.output.folder import OutputFolder
 from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.readers.frames import StagedFile
-from rollsift.readers.sources import entries_of
-from rollsift.settings.read import is_paths
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms.engine.stage import Stage
 
@@ -58,10 +56,7 @@ def _generate(job: Job, work: StoragePath, saved: t.Checkpoint) -> t.GenerateRol
 
 def _readers(job: Job, output: OutputFolder) -> Mapping[str, Stage]:
     sources, settings = job.files.sources(), job.read
-    named = (
-        entry for source in sources.values() if is_paths(source) for entry in entries_of(source)
-    )
-    output.check_not_a_source(map(StoragePath.of, named))
+    output.check_not_a_source(StoragePath.of(url) for _, url in job.files.source_urls())
     if job.encode.tokenizer and settings.pad_token_id is None:
         settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
     kinds = {"prompts": t.ReadKoalaPrompts, "rollouts": t.ReadRollouts}

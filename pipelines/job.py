@@ -16,7 +16,7 @@ from rollsift.settings.groups import (
 )
 from rollsift.settings.output import ExportSettings, WriteSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings
-from rollsift.settings.read import ReadSettings, Source, is_paths
+from rollsift.settings.read import ReadSettings, Source, entries_of, is_paths
 from rollsift.settings.score import ScoreSettings
 
 RUN, PROMPTS = "run", "prompts"
@@ -41,6 +41,11 @@ class Files:
             for name, source in named.items()
             if source is not None and (not isinstance(source, str) or source)
         }
+
+    def source_urls(self) -> list[tuple[str, str]]:
+        """Each file, folder or glob that a source names, after its flag."""
+        named = self.sources().items()
+        return [(f"--{name}", url) for name, s in named if is_paths(s) for url in entries_of(s)]
 
 
 @dataclass(frozen=True)

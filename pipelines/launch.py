@@ -21,7 +21,6 @@ from rollsift.pipelines.runners.options import (
     prepare_for_cluster,
     saved_as,
 )
-from rollsift.readers.sources import entries_of
 from rollsift.redaction import redact
 from rollsift.rewards.plan import reach_of
 from rollsift.settings.read import is_paths
@@ -99,14 +98,7 @@ def _run(
 def _checked_options(job: Job) -> PipelineOptions:
     options = beam_options(job.beam_flags, job.config(), job.beam_values)
     job.check_sources()
-    sources = job.files.sources().items()
-    files = [
-        (f"--{name}", url)
-        for name, source in sources
-        if is_paths(source)
-        for url in entries_of(source)
-    ]
-    files.append(("--output", job.files.output))
+    files = [*job.files.source_urls(), ("--output", job.files.output)]
     prepare_for_cluster(options, job.beam_flags, [url for _, url in files], job.beam_values)
     workers, (models, servers) = Workers.of(options), reach_of(job.score)
     if job.command == PROMPTS and job.encode.tokenizer:

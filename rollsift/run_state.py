@@ -1,6 +1,7 @@
 """What one run keeps in one process: its progress, its first failure, and its live resources."""
 
 import contextlib
+import os
 import threading
 import uuid
 import weakref
@@ -112,3 +113,9 @@ def _find(id: str) -> RunState:
         if not (state := _LIVE.get(id)):
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
         return state
+
+
+def when_dropped(owner: object, clean_up: Callable[[], None]) -> weakref.finalize:
+    """Cleans up after an object in this process, and not in a fork, such as a loader's worker."""
+    pid = os.getpid()
+    return weakref.finalize(owner, lambda: clean_up() if os.getpid() == pid else None)

@@ -83,4 +83,4 @@ def _drop(batch: pa.RecordBatch, where: Condition, reason: str, kind: Kind | Non
             mask[some] = [bool(where(row)) for row in shown[some].to_pylist()]
     sieve = Sieve(batch, kind or kind_of(batch))
     sieve.reject(mask, reason)
-    return sieve.outcome(Groups(batch) if columns.is_ours(batch.schema, columns.GROUP_ID) else None)
+    return sieve.outcome(Groups(batch) if columns.is_grouped(batch.schema) else None)

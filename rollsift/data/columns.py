@@ -119,6 +119,10 @@ def is_ours(schema: pa.Schema, name: str) -> bool:
     return name in schema.names and marked(schema.field(name), OURS)
 
 
+def is_grouped(schema: pa.Schema) -> bool:
+    return is_ours(schema, GROUP_ID)
+
+
 def ours(batch: pa.RecordBatch, name: str) -> pa.Array:
     return batch[name] if is_ours(batch.schema, name) else pa.nulls(batch.num_rows)
 

@@ -13,7 +13,7 @@ class Groups:
     """The groups of a batch in which each group's rows are adjacent."""
 
     def __init__(self, batch: pa.RecordBatch) -> None:
-        if not columns.is_ours(batch.schema, columns.GROUP_ID):
+        if not columns.is_grouped(batch.schema):
             raise UserError("these rows have no group_id. Apply GroupRolloutsByPrompt first")
         ids = batch[columns.GROUP_ID]
         begins = np.ones(len(ids), bool)

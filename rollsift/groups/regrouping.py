@@ -27,7 +27,7 @@ def meeting_keys(batch: pa.RecordBatch) -> np.ndarray:
     """The same for the rows that must be in one batch."""
     if _BATCH in batch.schema.names:
         return batch[_BATCH].to_numpy()
-    if not _is_grouped(batch):
+    if not columns.is_grouped(batch.schema):
         return batch[columns.POSITION].to_numpy()
     check(not batch[columns.GROUP_ID].null_count, "a row of the PCollection has no group_id")
     return group_hashes(batch)
@@ -47,14 +47,16 @@ def in_groups(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 def made_adjacent(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Each group's rows together, in their order, where its first row was."""
-    if not _is_grouped(batch):
+    if not columns.is_grouped(batch.schema):
         return batch
     codes = keys.codes_of(keys.key_of(batch[columns.GROUP_ID]))[0]
     return batch if (np.diff(codes) >= 0).all() else batch.take(np.argsort(codes, kind="stable"))
 
 
 def count_groups(batch: pa.RecordBatch, sign: int) -> Statistics:
-    return Statistics().add(_GAINED, sign * len(Groups(batch)) if _is_grouped(batch) else 0)
+    return Statistics().add(
+        _GAINED, sign * len(Groups(batch)) if columns.is_grouped(batch.schema) else 0
+    )
 
 
 def check_none_was_split(statistics: Statistics) -> None:
@@ -63,7 +65,3 @@ def check_none_was_split(statistics: Statistics) -> None:
             "a step before with_kept cut groups into pieces, which would each count as a group. "
             "It must return one batch for each batch that it is given"
         )
-
-
-def _is_grouped(batch: pa.RecordBatch) -> bool:
-    return columns.is_ours(batch.schema, columns.GROUP_ID)

@@ -13,10 +13,6 @@ SOURCE_FILE = "source_file"
 _RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column lacks", set)
 
 
-def is_grouped(schema: pa.Schema) -> bool:
-    return columns.is_ours(schema, columns.GROUP_ID)
-
-
 def survey_types(batch: pa.RecordBatch) -> Statistics:
     statistics = Statistics()
     for field in batch.schema:
@@ -51,7 +47,10 @@ class Publisher:
             batch = entries.publish(
                 columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
             )
-            ids = [columns.ROLLOUT_ID, *([columns.GROUP_ID] if is_grouped(batch.schema) else [])]
+            ids = [
+                columns.ROLLOUT_ID,
+                *([columns.GROUP_ID] if columns.is_grouped(batch.schema) else []),
+            ]
         names = ids + [name for name in columns.visible(batch.schema) if name not in ids]
         return pa.RecordBatch.from_arrays([schemas.storable(batch[name]) for name in names], names)
 

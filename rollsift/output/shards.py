@@ -22,7 +22,7 @@ from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.folder import DATA, GROUPS, REJECTS, export_part, shard_path
-from rollsift.output.publishing import SOURCE_FILE, Publisher, is_grouped, survey_types
+from rollsift.output.publishing import SOURCE_FILE, Publisher, survey_types
 from rollsift.run_state import RunState
 from rollsift.settings.output import WriteSettings
 from rollsift.storage.paths import StoragePath
@@ -46,7 +46,7 @@ def survey_kept(batch: pa.RecordBatch) -> Outcome:
     if is_scattered(batch.schema):  # and was surveyed before that
         return Outcome(batch)
     outcome = Outcome(columns.without(batch, columns.GROUP_ROW), statistics=survey_types(batch))
-    if is_grouped(batch.schema):
+    if columns.is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
         advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))
         outcome.statistics.add(KEPT_ADVANTAGE, Moments.of(advantages[np.isfinite(advantages)]))
@@ -80,7 +80,7 @@ def input_order(batch: pa.RecordBatch) -> np.ndarray:
 def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
     if is_scattered(batch.schema):
         return batch[columns.WRITE_ORDER].to_numpy()
-    if not is_grouped(batch.schema):
+    if not columns.is_grouped(batch.schema):
         return draw_order(batch)
     groups = Groups(batch)
     return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
@@ -95,7 +95,7 @@ def plan_shards(
         (DATA, data, publisher.data),
         (REJECTS, Spilled(index, REJECTS, ledger.LEDGER), publisher.rejects),
     ]
-    if is_grouped(data.schema):
+    if columns.is_grouped(data.schema):
         parts.append((GROUPS, Spilled(index, GROUPS, ledger.GROUPS), publisher.groups))
     parts += [(export_part(name), Spilled(index, name), how) for name, how in exports.items()]
     shards = []

@@ -48,4 +48,8 @@ def _recode(line: bytes) -> bytes:
 
 
 def _is_utf8(data: bytes) -> bool:
-    return len(data.decode(errors="ignore").encode()) == len(data)
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True

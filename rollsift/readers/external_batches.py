@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollsift.data import columns, fields, positions, schemas, sizes
+from rollsift.data import columns, fields, positions, schemas
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
@@ -116,7 +116,7 @@ def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
-    rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+    rows = frames.rows_in_a_block(table)
     return [columns.one_batch(table[at : at + rows]) for at in range(0, max(1, len(table)), rows)]
 
 
@@ -137,7 +137,7 @@ def _marked(batch: pa.RecordBatch, given: Collection[str], place: bool = False) 
 
 
 def kind_of(batch: pa.RecordBatch) -> Kind:
-    grouped = columns.is_ours(batch.schema, columns.GROUP_ID)
+    grouped = columns.is_grouped(batch.schema)
     return Kind.ROLLOUT if grouped or columns.RESPONSE in batch.schema.names else Kind.PROMPT
 
 
@@ -168,7 +168,7 @@ def take_back(element: Any, before: pa.Schema | None) -> pa.RecordBatch:
                 values = values.cast(field.type)
             batch = batch.set_column(index, field.with_type(values.type), values)
     check(
-        columns.GROUP_SIZE not in names or columns.is_ours(batch.schema, columns.GROUP_ID),
+        columns.GROUP_SIZE not in names or columns.is_grouped(batch.schema),
         "the step before with_kept dropped group_id, or the metadata of the columns. Add columns "
         "to the batch itself, as by batch.append_column",
     )

@@ -139,6 +139,10 @@ def batch_of(rows: Sequence[dict[str, Any]]) -> pa.RecordBatch:
         raise UserError(str(error)) from None
 
 
+def rows_in_a_block(table: pa.Table) -> int:
+    return max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+
+
 def _json_lines(rows: list[dict[str, Any]]) -> list[bytes] | None:
     """None if a value, such as an image's bytes, has no form in JSON."""
     try:
@@ -159,7 +163,7 @@ def _write_parquet(file: IO[bytes], table: pa.Table) -> None:
             raise UserError(
                 f"{field.name!r} is of the type {field.type}. Drop it, or make it text"
             ) from None
-    rows = max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+    rows = rows_in_a_block(table)
     schema = pa.schema(
         f.with_type(schemas.storable(pa.nulls(0, f.type)).type) for f in table.schema
     )

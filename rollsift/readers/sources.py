@@ -10,7 +10,7 @@ from rollsift import registry
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.redaction import redact
-from rollsift.settings.read import Paths
+from rollsift.settings.read import Paths, entries_of
 from rollsift.storage.manifest_file import read_manifest
 from rollsift.storage.paths import StoragePath
 
@@ -45,15 +45,6 @@ def reader_for(extension: str) -> "type[Reader]":
 def _formats(kind: Kind, in_folders: bool = False) -> list[str]:
     readers = {extension: reader_for(extension) for extension in registry.READERS}
     return [e for e, r in readers.items() if kind in r.kinds and (r.in_folders or not in_folders)]
-
-
-def entries_of(source: Paths) -> list[str]:
-    if isinstance(source, str | os.PathLike):
-        source = os.fspath(source)
-        if "," not in source or os.path.exists(source):
-            return [source]
-        return [entry.strip() for entry in source.split(",") if entry.strip()]
-    return [os.fspath(entry) for entry in source]
 
 
 def list_files(source: Paths, kind: Kind) -> list[SourceFile]:

@@ -25,7 +25,7 @@ def survey_ledger(batch: pa.RecordBatch) -> Statistics:
 
 def survey_kept_prompts(batch: pa.RecordBatch) -> Statistics:
     """Sees what is written, and passes over grouped rollouts."""
-    if columns.PROMPT not in batch.schema.names or columns.is_ours(batch.schema, columns.GROUP_ID):
+    if columns.PROMPT not in batch.schema.names or columns.is_grouped(batch.schema):
         return Statistics()
     return _survey(batch, lambda section, into: section.gather_prompts(into, batch))
 

@@ -34,6 +34,15 @@ def is_paths(source: object) -> TypeGuard[Paths]:
     return all(isinstance(entry, str | os.PathLike) for entry in entries)
 
 
+def entries_of(source: Paths) -> list[str]:
+    if isinstance(source, str | os.PathLike):
+        source = os.fspath(source)
+        if "," not in source or os.path.exists(source):
+            return [source]
+        return [entry.strip() for entry in source.split(",") if entry.strip()]
+    return [os.fspath(entry) for entry in source]
+
+
 def _column_of(what: str, **how: Any) -> Any:
     return flag(None, "FIELD", f"the column of {what}", **how)
 

@@ -35,7 +35,7 @@ class SavedWork:
         if not self.by_content:
             return batch[columns.POSITION].to_numpy()
         hashes = keys.row_hashes(batch)
-        if not columns.is_ours(batch.schema, columns.GROUP_ID):
+        if not columns.is_grouped(batch.schema):
             return hashes
         groups = Groups(batch)  # which a reward may see whole
         return keys.mix(hashes) + np.add.reduceat(hashes, groups.starts)[groups.of_row]

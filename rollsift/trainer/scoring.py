@@ -1,8 +1,6 @@
 """The pipeline's reward processes, on lists."""
 
-import os
 import threading
-import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -20,7 +18,7 @@ from rollsift.rewards.function.reward import by_import_if_guarded
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.results import plain
 from rollsift.rewards.scoring import Scorer, session_of
-from rollsift.run_state import RunState
+from rollsift.run_state import RunState, when_dropped
 from rollsift.settings.flags import check, check_choice
 from rollsift.settings.groups import DEVICES
 from rollsift.settings.score import Rewards, ScoreSettings
@@ -119,7 +117,7 @@ class ScoringPool:
                 # A new run, whose slots no loader's forked workers can be holding from the last.
                 self._run = RunState()
                 session_of(self._plan, self._run).join()
-                self._if_dropped = weakref.finalize(self, _close, self._run, os.getpid())
+                self._if_dropped = when_dropped(self, self._run.close)
             scorer = Scorer(self._plan, self._run)
             try:
                 (outcome,) = (*scorer.add(batch), *scorer.flush())
@@ -135,11 +133,6 @@ class ScoringPool:
                 self._run = None
                 self._if_dropped.detach()
                 session_of(self._plan, run).leave(abandon)
-
-
-def _close(run: RunState, owner: int) -> None:
-    if os.getpid() == owner:  # and not a fork of it, such as a loader's worker
-        run.close()
 
 
 def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
