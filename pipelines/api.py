@@ -42,6 +42,7 @@ def run(
     rollouts: Source | None = None,
     prompts: Source | None = None,
     output: str | os.PathLike[str] | None = None,
+    reuse: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None = None,
     temp_dir: str | os.PathLike[str] | None = None,
     prompt_field: str | None = None,
     response_field: str | None = None,
@@ -70,6 +71,7 @@ def run(
     generator: str | None = None,
     generator_model: str | None = None,
     generator_kwargs: Mapping[str, Any] | None = None,
+    system_prompt: str | None = None,
     num_generations: int | None = None,
     max_new_tokens: int | None = None,
     temperature: float | None = None,
@@ -79,6 +81,7 @@ def run(
     http_concurrency: int | None = None,
     group_by: str | Sequence[str] | None = None,
     group_size: int | None = None,
+    sample: int | None = None,
     reward: Rewards | None = None,
     reward_weights: Sequence[float] | None = None,
     reward_kwargs: Mapping[str, Any] | None = None,
@@ -112,7 +115,7 @@ def run(
     num_shards: int | None = None,
     output_format: Literal["parquet", "jsonl"] | None = None,
     keep_order: bool | None = None,
-    rejects: Literal["rows", "counts"] | None = None,
+    rejects: Literal["rows", "counts", "full"] | None = None,
     overwrite: bool | None = None,
     export: str | Sequence[str] | None = None,
     sft_min_reward: float | None = None,
@@ -132,6 +135,7 @@ def run(
             Arrow table, a `datasets.Dataset` or a list of dicts; or an earlier `Result`.
         prompts: likewise. They are joined to the rollouts, or given to the `generator`.
         output: the output folder. Without it, a temporary one lives as long as the result.
+        reuse: earlier results or their folders, whose rollouts and scores are not paid for again.
         reward: a function, a text such as "math", a list of them, or a dict of them by name.
         config: a YAML file of flags. The arguments win over it.
         pipeline_options: Beam's, as a dict, a list of flags, or a `PipelineOptions`.
@@ -173,10 +177,11 @@ def prompts(
     truncation: Literal["delete", "left", "right"] | None = None,
     keep_response: bool | None = None,
     max_resample_rounds: int | None = None,
+    sample: int | None = None,
     num_shards: int | None = None,
     output_format: Literal["parquet", "jsonl"] | None = None,
     keep_order: bool | None = None,
-    rejects: Literal["rows", "counts"] | None = None,
+    rejects: Literal["rows", "counts", "full"] | None = None,
     overwrite: bool | None = None,
     config: str | os.PathLike[str] | None = None,
     pipeline_options: BeamOptions | None = None,

@@ -57,6 +57,8 @@ def job_of(command: str, arguments: Mapping[str, Any]) -> Job:
         stage: kind(**{name: values[name] for name in stages.get(stage, ()) if name in values})
         for stage, kind in STAGES.items()
     }
+    if settings["generate"].generator:
+        settings["write"] = settings["write"].after_generation()
     return Job(command, beam_flags, beam_values, **settings)
 
 

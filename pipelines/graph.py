@@ -19,13 +19,14 @@ from rollsift.transforms.engine.stage import Stage
 
 def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
     work = write.temp_dir
+    sample = t.TakeSample(job.sample, temp_dir=work)
     read = {name: pipeline | reader for name, reader in _readers(job, write.folder).items()}
     if job.command == PROMPTS:
-        read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work) | write
+        read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work) | sample | write
         return
 
     group = partial(t.GroupRolloutsByPrompt, job.group, temp_dir=work)
-    score = t.ScoreRollouts(job.score, device=job.select.device, checkpoint=saved)
+    score = t.ScoreRollouts(job.score, device=job.select.device, checkpoint=saved, temp_dir=work)
     later: list[Stage] = [
         t.ComputeAdvantages(job.advantages, temp_dir=work),
         *_exports(job, work, after_filter=False),
@@ -40,10 +41,10 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
         rows = read["prompts"] | _generate(job, work, saved) | score
     elif "prompts" in read:
         prompts = read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work)
-        rows = (prompts, read["rollouts"]) | group() | score
+        rows = (prompts, read["rollouts"]) | group() | sample | score
     else:
         needs_text = any(stage.reads_text(read["rollouts"].schema) for stage in (score, *later))
-        rows = read["rollouts"] | group(defer_text=not needs_text) | score
+        rows = read["rollouts"] | group(defer_text=not needs_text) | sample | score
     for stage in later:
         rows |= stage
 
@@ -51,7 +52,12 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
 def _generate(job: Job, work: TempDir, saved: t.Checkpoint) -> t.GenerateRollouts:
     size = job.group.group_size
     return t.GenerateRollouts(
-        job.generate, group_size=size, prompts=job.encode, checkpoint=saved, temp_dir=work
+        job.generate,
+        group_size=size,
+        prompts=job.encode,
+        checkpoint=saved,
+        sample=job.sample,
+        temp_dir=work,
     )
 
 

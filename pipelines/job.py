@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,14 +15,13 @@ from rollsift.settings.groups import (
     SelectSettings,
 )
 from rollsift.settings.output import ExportSettings, WriteSettings
-from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
 from rollsift.settings.read import ReadSettings, Source, entries_of, is_paths
 from rollsift.settings.score import ScoreSettings
 
 RUN, PROMPTS = "run", "prompts"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
-# A resume compares the files that a source names, one by one.
-_HOW: dict[str, Any] = {"collect": ",".join, "takes_objects": True, "changes_results": False}
+_HOW: dict[str, Any] = {"collect": ",".join, "takes_objects": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +30,18 @@ class Files:
 
     rollouts: Source | None = flag(None, "SRC", _SOURCE, run_only=True, **_HOW)
     prompts: Source | None = flag(None, "SRC", _SOURCE, **_HOW)
-    output: str = flag("", "DIR", "the output folder", changes_results=False)
+    output: str = flag("", "DIR", "the output folder")
+    reuse: Sequence[str] = flag(
+        (),
+        "DIR",
+        "take the rollouts and scores that match from this earlier output; repeatable",
+        collect=tuple,
+        run_only=True,
+    )
     temp_dir: str | None = flag(
         None,
         "DIR",
         "where a local run's rows wait (default: in the output, or TMPDIR if that is remote)",
-        changes_results=False,
     )
 
     def sources(self) -> dict[str, Source]:
@@ -66,6 +71,7 @@ class Job:
     encode: PromptSettings
     generate: GenerateSettings
     group: GroupSettings
+    sample: SampleSettings
     score: ScoreSettings
     advantages: AdvantageSettings
     filter: FilterSettings
@@ -98,16 +104,12 @@ class Job:
         for name in sorted(flags.pop(stage).keys() - set().union(*flags.values())):
             check(getattr(given, name) == getattr(usual, name), f"--{name} needs {needs}")
 
-    def config(self, wanted: Callable[[Flag], bool] = lambda _: True) -> dict[str, Any]:
+    def config(self) -> dict[str, Any]:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""
         named: Any = {name: _as_text(source) for name, source in self.files.sources().items()}
         job = replace(self, files=replace(self.files, **named))
         stages = [getattr(job, stage) for stage in _STAGES_OF[self.command]]
-        return config_of(stages, lambda flag: _has(self.command, flag) and wanted(flag))
-
-    def defaults(self) -> dict[str, Any]:
-        """The config of the same command with no flags."""
-        return replace(self, **{name: stage() for name, stage in STAGES.items()}).config()
+        return config_of(stages, lambda flag: _has(self.command, flag))
 
 
 STAGES: dict[str, Any] = {
@@ -115,7 +117,7 @@ STAGES: dict[str, Any] = {
     for field in dataclasses.fields(Job)
     if dataclasses.is_dataclass(field.type)
 }
-_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "write")}
+_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "sample", "write")}
 
 
 def flags_by_stage(command: str) -> dict[str, dict[str, Flag]]:

@@ -2,11 +2,14 @@
 
 import contextlib
 import json
+from dataclasses import replace
 from typing import TextIO
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
+from rollsift.cache.checkpoint import Checkpoint, cache_of
+from rollsift.cache.folder import Source, has_unfinished_work, is_being_replaced
 from rollsift.errors import RunError, UserError
 from rollsift.machine import choose_device
 from rollsift.output.folder import OutputFolder
@@ -24,11 +27,9 @@ from rollsift.pipelines.runners.options import (
     saved_as,
 )
 from rollsift.pipelines.scratch import remove_leftovers, scratch
-from rollsift.redaction import redact
+from rollsift.redaction import printable, redact
 from rollsift.rewards.plan import reach_of
-from rollsift.settings.config import secrets_in
 from rollsift.settings.read import is_paths
-from rollsift.storage.checkpoint import Checkpoint, held, resume_or_begin
 from rollsift.storage.manifest_file import Manifest, read_manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms import WriteShards
@@ -61,11 +62,11 @@ def _build_and_run(
         print("rollsift: this run had finished, and is not made again", file=stderr)
         return manifest
     write = WriteShards(job.files.output, job.write, config=job.config(), temp_dir=temp_dir)
-    folder, checkpoint = write.folder, Checkpoint(job.files.output, overwrite=job.write.overwrite)
+    folder = write.folder
+    checkpoint = Checkpoint(job.files.output, overwrite=job.write.overwrite, reuse=job.files.reuse)
     is_new, lease = not folder.root.exists(), Lease(folder)
     try:
-        with held(checkpoint):
-            graph.build(pipeline, job, write, checkpoint)
+        graph.build(pipeline, job, write, checkpoint)
         if is_local(options):
             staff(pipeline, job)
         if is_dry_run(options):
@@ -81,20 +82,29 @@ def _build_and_run(
         for dead in folder.work_of_others():
             dead.remove()
         remove_leftovers(folder, temp_dir)
-        flags = job.config(lambda flag: flag.changes_results)
-        if resume_or_begin(checkpoint, flags, job.defaults()):
-            print("rollsift: resuming, with the results that were saved", file=stderr)
+        if job.command != PROMPTS and (note := _about_saved_work(checkpoint)):
+            print(f"rollsift: {note}", file=stderr)
         return _run(pipeline, folder, lease, stderr)
     except LeftRunning:
         lease.release()
         raise
     except BaseException as raised:
-        if not folder.saved.saved_files():
-            folder.saved.discard()
         folder.clean_up(also_root=is_new)
         if (failure := explain(raised)) is raised:
             raise
         raise failure from raised
+
+
+def _about_saved_work(checkpoint: Checkpoint) -> str | None:
+    own = cache_of(checkpoint).own
+    if replace(own, finished=False).has_work():
+        return "resuming, with the saved results that still match, as --reuse would take them"
+    if not own.finished and Source(own.root).has_work():
+        return (
+            "--overwrite pays again for the rollouts and scores that are saved in the output, and "
+            f"removes them at the end. --reuse {printable(str(own.root))} takes those that match"
+        )
+    return None
 
 
 def _run(
@@ -116,6 +126,7 @@ def _checked_options(job: Job) -> PipelineOptions:
     options = beam_options(job.beam_flags, job.config(), job.beam_values)
     job.check_sources()
     files = [*job.files.source_urls(), ("--output", job.files.output)]
+    files += [("--reuse", folder) for folder in job.files.reuse]
     prepare_for_cluster(options, job.beam_flags, [url for _, url in files], job.beam_values)
     workers, (models, servers) = Workers.of(options), reach_of(job.score)
     if job.command == PROMPTS and job.encode.tokenizer:
@@ -133,19 +144,19 @@ def _checked_options(job: Job) -> PipelineOptions:
 def _finish_cleaning_up(job: Job) -> Manifest | None:
     """The manifest, if this very job was killed between writing that and removing its work."""
     folder = OutputFolder(job.files.output)
-    if job.write.overwrite or not (folder.work_of_others() or folder.saved.folder.exists()):
+    if job.write.overwrite or not (folder.work_of_others() or has_unfinished_work(folder.root)):
         return None
     Lease(folder).check_no_other()
     manifest = read_manifest(folder.root)
     if not manifest or manifest["config"] != json.loads(json.dumps(job.config())):
         return None
     # A manifest has only the names of frames and functions, and no secrets. All may differ by now.
-    if any(secrets_in(job.config(lambda flag: flag.changes_results))):
+    if "***" in json.dumps(job.config()):
         return None
     by_name = all(map(is_paths, job.files.sources().values()))
     if not by_name or not all(isinstance(spec, str) for _, spec in job.score.specs()):
         return None
-    if (folder.saved.job() or {}).get("overwrite"):  # that is another job's work
+    if is_being_replaced(folder.root):  # that is another job's work
         return None
     folder.finish()
     return manifest

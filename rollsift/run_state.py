@@ -38,8 +38,9 @@ class RunState:
         self.expected: dict[str, int] = {}
         self.activity = ""
         self.failure: BaseException | None = None
+        self.keeps_rejected_rows = False  # the writer says so, after the other stages are built
         self._stopping, self._busy = False, 0
-        self._lock, self._starting = threading.Condition(), threading.Lock()
+        self._lock, self._starting = threading.Condition(), threading.RLock()
         self._resources: dict[Hashable, Any] = {}
         _LIVE[self.id] = self
 
@@ -98,8 +99,8 @@ class RunState:
         with self._lock:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
-    def __reduce__(self) -> tuple[Callable[[str], "RunState"], tuple[str]]:
-        return _find, (self.id,)
+    def __reduce__(self) -> tuple[Callable[[str, bool], "RunState"], tuple[str, bool]]:
+        return _find, (self.id, self.keeps_rejected_rows)
 
 
 _LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
@@ -108,10 +109,11 @@ _FINDING = threading.Lock()
 _LATEST_FROM_ELSEWHERE: list[RunState] = []
 
 
-def _find(id: str) -> RunState:
+def _find(id: str, keeps_rejected_rows: bool) -> RunState:
     with _FINDING:
         if not (state := _LIVE.get(id)):
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
+        state.keeps_rejected_rows |= keeps_rejected_rows
         return state
 
 

@@ -41,7 +41,7 @@ def rollsift(tmp_path, capfd):
         result = Run(found, *capfd.readouterr(), folder)
         assert found == status, result.err
         left = {work.name for work in folder.glob("_tmp/rollsift-*")} - before
-        assert left <= ({"rollsift-saved"} if status else set())
+        assert not left
         assert status or not (folder / "_tmp").exists()
         return result
 

@@ -10,12 +10,12 @@ from rollsift.settings.groups import (
     SelectSettings,
 )
 from rollsift.settings.output import ExportSettings, WriteSettings
-from rollsift.settings.prompts import GenerateSettings, PromptSettings
+from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
 from rollsift.settings.read import ReadSettings
 from rollsift.settings.score import ScoreSettings
 
 if TYPE_CHECKING:
-    from rollsift.storage.checkpoint import Checkpoint
+    from rollsift.cache.checkpoint import Checkpoint
     from rollsift.transforms.advantages import ComputeAdvantages
     from rollsift.transforms.drop_rows import DropRows
     from rollsift.transforms.encode import EncodePrompts
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rollsift.transforms.group import GroupRolloutsByPrompt
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
     from rollsift.transforms.rounds import SampleInRounds
+    from rollsift.transforms.sample import TakeSample
     from rollsift.transforms.score import ScoreRollouts
     from rollsift.transforms.top_bottom_k import SelectTopBottomK
     from rollsift.transforms.write import WriteShards
@@ -50,10 +51,12 @@ __all__ = [
     "ReadSettings",
     "Rows",
     "SampleInRounds",
+    "SampleSettings",
     "ScoreRollouts",
     "ScoreSettings",
     "SelectSettings",
     "SelectTopBottomK",
+    "TakeSample",
     "WriteSettings",
     "WriteShards",
 ]
@@ -61,7 +64,7 @@ __all__ = [
 __getattr__ = on_first_use(
     __name__,
     {
-        "Checkpoint": "storage.checkpoint",
+        "Checkpoint": "cache.checkpoint",
         "ComputeAdvantages": "transforms.advantages",
         "DropRows": "transforms.drop_rows",
         "DropUniformGroups": "transforms.filter_groups",
@@ -75,6 +78,7 @@ __getattr__ = on_first_use(
         "SampleInRounds": "transforms.rounds",
         "ScoreRollouts": "transforms.score",
         "SelectTopBottomK": "transforms.top_bottom_k",
+        "TakeSample": "transforms.sample",
         "WriteShards": "transforms.write",
     },
 )

@@ -1,29 +1,32 @@
 """Generates rollouts."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import apache_beam as beam
-import pyarrow as pa
 
+from rollsift.cache.checkpoint import Checkpoint
+from rollsift.cache.folder import Cache
 from rollsift.curation import sampling
 from rollsift.curation.prompts import check_tokenizer
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.generation.generator import ACTIVITY, Generator
+from rollsift.generation.generation import ACTIVITY, Generation
+from rollsift.generation.generator import Generator
+from rollsift.generation.system_prompt import with_system_prompt
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
-from rollsift.settings.prompts import GenerateSettings, PromptSettings
-from rollsift.storage.checkpoint import Checkpoint
+from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
 from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.spans import Span, cut
 from rollsift.transforms.encode import EncodePrompts, arrange
 from rollsift.transforms.engine.accelerator import run_step_on
+from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, each, run_of
+from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, run_of
 from rollsift.transforms.engine.totals import Totals, gather
+from rollsift.transforms.sample import take_sample
 
 _STREAM = "prompts"
 _TASK = 1 << 18  # bytes of prompts; generating for them takes minutes
@@ -40,7 +43,8 @@ class GenerateRollouts(Stage):
         temp_dir: where the prompts wait.
         prompts: which prompts to take. Unlike an earlier `EncodePrompts`, this encodes them as the
             generator will, and no repeated prompt uses up one of `num_prompts`.
-        checkpoint: where the rollouts are saved, so that a later attempt need not make them again.
+        checkpoint: where the rollouts are saved, so that a later run need not make them again.
+        sample: generate only for so many of the prompts that would be taken.
 
     Example:
         prompts | GenerateRollouts(GenerateSettings(generator="http://localhost:8000"))
@@ -54,6 +58,7 @@ class GenerateRollouts(Stage):
         temp_dir: TempDir = None,
         prompts: PromptSettings | None = None,
         checkpoint: Checkpoint | None = None,
+        sample: SampleSettings | None = None,
     ) -> None:
         super().__init__()
         self.generator = Generator(self._checked(settings, GenerateSettings), group_size)
@@ -62,9 +67,15 @@ class GenerateRollouts(Stage):
         check_tokenizer(self.prompts)
         self.temp_dir, self._group_size = temp_dir, group_size
         self._checkpoint = checkpoint and self._checked(checkpoint, Checkpoint)
+        self.sample = self._checked(sample, SampleSettings)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        run = run_of((rows := self.arranged(rows, in_rounds=False)).kept.pipeline)
+        rows = self.arranged(rows, in_rounds=False)
+        return self.for_all(take_sample(rows, self.sample, self.temp_dir))
+
+    def for_all(self, rows: Rows) -> Rows:
+        """Of prompts that have been `arranged`."""
+        run = run_of(rows.kept.pipeline)
 
         def plan(totals: Totals) -> list[Partition]:
             sides = [Span.of(totals.spill_index, _STREAM)]
@@ -84,9 +95,11 @@ class GenerateRollouts(Stage):
         """The prompts in the order of the draw, no two of which would share a group."""
         rows, how = self._take(rows, Kind.PROMPT), self.prompts
         earlier = rows.lineage.settings_of(PromptSettings)
+        system_prompt = self.generator.settings.system_prompt
         check(
-            not (self.generator.template_variables and earlier and earlier.tokenizer),
-            "an earlier EncodePrompts knows nothing of chat_template_kwargs. "
+            not (earlier and earlier.tokenizer)
+            or not (self.generator.template_variables or system_prompt),
+            "an earlier EncodePrompts knows nothing of a system_prompt or chat_template_kwargs. "
             "Give its settings to GenerateRollouts(prompts=...) instead",
         )
         distinct = partial(
@@ -96,24 +109,43 @@ class GenerateRollouts(Stage):
             how = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
         as_chat = not self.generator.settings.raw_prompts
         encode = EncodePrompts(how, as_chat=as_chat, temp_dir=self.temp_dir)
+        if system_prompt and self._chooses and how.tokenizer:
+            instruct = partial(with_system_prompt, text=system_prompt)
+            rows = map_batches(rows, "System prompt", instruct, MEASURES)
         if not self._chooses:
             rows = distinct(rows)
         elif in_rounds or how.num_prompts:  # a repeat must use up no place in the count
             rows = noting(distinct(rows) | encode, self.prompts)
         else:
             rows = distinct(rows | encode)
+        if sampling.may_have_copies(rows.lineage.exact_schema):
+            rows = _numbering_copies(rows, self.temp_dir)
         return noting(rows, GroupSettings(group_size=self._group_size), self.generator.settings)
+
+    def cache_for(self, prompts: Rows) -> Cache | None:
+        return prompts.lineage.cache_of(self._checkpoint, prompts.kept.pipeline, self.temp_dir)
 
     def generate(self, prompts: Rows, tasks: beam.PCollection, label: str) -> Rows:
         """A task is some of the prompts, or records to pass on."""
-        generator, run = self.generator, run_of(tasks.pipeline)
-        store = prompts.lineage.saving_to(self._checkpoint, self, run, code=None)
-
-        def treat(task: pa.RecordBatch | Outcome) -> Outcome | Iterator[Outcome]:
-            return task if isinstance(task, Outcome) else generator.rollouts(task, run, store)
-
-        schema = rehearse(prompts, lambda no_rows: next(generator.rollouts(no_rows, run)))
+        generator, run, cache = self.generator, run_of(tasks.pipeline), self.cache_for(prompts)
+        schema = rehearse(prompts, lambda no_rows: next(Generation(generator, run).add(no_rows)))
         device = "cpu" if generator.settings.is_server else generator.settings.device
-        outputs = run_step_on(device, tasks, label, each(treat), COUNTS_AND_SIFTS, one_process=True)
-        saved = (*prompts.lineage.saved, *filter(None, [store]))
-        return noting(advance(prompts, outputs, schema), kind=Kind.ROLLOUT, saved=saved)
+        step = partial(Generation, generator, run, cache)
+        outputs = run_step_on(device, tasks, label, step, COUNTS_AND_SIFTS, one_process=True)
+        caches = (*prompts.lineage.caches, *filter(None, [cache]))
+        return noting(advance(prompts, outputs, schema), kind=Kind.ROLLOUT, caches=caches)
+
+
+def _numbering_copies(prompts: Rows, temp_dir: TempDir) -> Rows:
+    """A rollout follows from its prompt's content, and two ids with one text want two groups."""
+    return barrier(
+        prompts,
+        "Copies",
+        temp_dir,
+        (),
+        lambda _: None,
+        lambda batch, _: sampling.number_copies(batch),
+        ["kept"],
+        sampling.text_hashes,
+        rekey=True,
+    )

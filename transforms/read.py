@@ -59,7 +59,7 @@ class _Read(Stage):
             if isinstance(task, Outcome):
                 yield task
                 return
-            yield from read_range(task)
+            yield from read_range(task, run.keeps_rejected_rows)
             run.advance("reading", task.bytes)
 
         # They are dealt out in turn, so in this order no worker gets all the large ones.

@@ -1,5 +1,6 @@
 """Generates and scores in rounds, until enough groups pass the filters."""
 
+import uuid
 from collections.abc import Iterator
 from functools import partial
 
@@ -7,11 +8,14 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from rollsift.cache.folder import Cache
 from rollsift.curation import sampling
+from rollsift.data import schemas
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistics
 from rollsift.generation import rounds
-from rollsift.generation.generator import ACTIVITY, Generator
+from rollsift.generation.generation import ACTIVITY
+from rollsift.generation.generator import Generator
 from rollsift.groups.grouping import group_hashes
 from rollsift.run_state import RunState
 from rollsift.settings.flags import check
@@ -19,12 +23,14 @@ from rollsift.settings.groups import FilterSettings
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.spans import Keys, Span, buckets
+from rollsift.transforms.engine.cluster import are_threads
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
-from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import run_of
+from rollsift.transforms.engine.step import READS, run_of
 from rollsift.transforms.engine.totals import Totals, gather, spread
 from rollsift.transforms.generate import GenerateRollouts
+from rollsift.transforms.sample import take_sample
 from rollsift.transforms.score import ScoreRollouts
 
 _PROMPTS, _SCORED = "prompts", "scored"
@@ -35,7 +41,8 @@ class SampleInRounds(Stage):
     """DAPO's dynamic sampling: generates for fresh prompts until enough groups pass the filters.
 
     It returns every scored group of every round. `DropUniformGroups`, with the same settings, later
-    keeps exactly the target.
+    keeps exactly the target. If `generate` has a sample, that is taken from the first round's
+    prompts, and there is no other round.
 
     Args:
         generate: makes each round's rollouts. Its settings have `max_rounds`.
@@ -68,8 +75,17 @@ class SampleInRounds(Stage):
             self._settings,
         )
         prompts = noting(generate.arranged(prompts, in_rounds=True), passing)
-        run = run_of(prompts.kept.pipeline)
-        draws = _Draws(generate.generator, generate.prompts, passing.target_groups or 0, run)
+        pipeline, target = prompts.kept.pipeline, passing.target_groups or 0
+        draws = _Draws(generate.generator, generate.prompts, passing, run_of(pipeline))
+        if generate.sample.sample:
+            sample = take_sample(prompts, generate.sample, folder, among=target)
+            return (
+                generate.for_all(map_batches(sample, "Encode", draws.encode, READS)) | self._score
+            )
+        # Elsewhere, another process may be dealt the prompts that this one has ordered. A local
+        # model's batches would depend on the timing.
+        if generate.generator.settings.is_server and are_threads(pipeline):
+            draws.look_ahead(generate.cache_for(prompts))
         rehearse(prompts, draws.encode)
         waiting = spill(
             prompts.kept, "Spill", folder, _PROMPTS, sampling.draw_order, for_the_planner=True
@@ -80,7 +96,7 @@ class SampleInRounds(Stage):
             tasks = spread(state, f"{name}/Draw", partial(draws.tasks, number=number))
             made = generate.generate(prompts, tasks, f"{name}/Generate")
             scored = made | f"{name}/Score" >> self._score
-            count = partial(rounds.count_passing, settings=passing, number=number)
+            count = partial(draws.count, number=number)
             done = spill(
                 scored.kept, f"{name}/Spill", folder, _SCORED, group_hashes, count, ["statistics"]
             )
@@ -95,48 +111,77 @@ class SampleInRounds(Stage):
 
 class _Draws:
     def __init__(
-        self, generator: Generator, encode: PromptSettings, target: int, run: RunState
+        self, generator: Generator, encode: PromptSettings, passing: FilterSettings, run: RunState
     ) -> None:
-        self._generate, self._encode, self._target = generator.settings, encode, target
-        self._run = run
-        self._task = max(_TASK, generator.first_slice)
+        self._generator, self._generate, self._encode = generator, generator.settings, encode
+        self._passing, self._target, self._run = passing, passing.target_groups or 0, run
+        self._id, self._looks_ahead = uuid.uuid4().hex, False
+        self._cache: Cache | None = None
         self.encode = partial(generator.encoded, how=encode)
+
+    def look_ahead(self, cache: Cache | None) -> None:
+        self._looks_ahead, self._cache = True, cache
 
     def tasks(self, state: Totals, number: int) -> list[pa.RecordBatch | Outcome]:
         rounds.check_metric(state.statistics)
         done = rounds.rounds_so_far(state.statistics, self._generate.num_generations)
         wanted = rounds.next_size(done, self._target, number == self._generate.max_rounds)
         draw = sampling.Draw(wanted, self._encode.max_resample_rounds)
-        valid, records = [], Outcome()
-        waiting, untried = _untried(state)
-        for keys in untried if wanted else ():
-            for outcome in draw.take(waiting.split([keys])[0].load_sorted(), self.encode):
-                valid.append(outcome.kept)
-                records = Outcome().after(outcome).after(records)
-            if not draw.room:
-                break
+        drawn, records = self._take(state, draw, rounds.first_untried(state.statistics))
         if not draw.tried and number > 1:
             return []
-        # Even with no prompts, one batch has to carry the columns to the output.
-        valid = valid or [self.encode(waiting.split([(1, 0)])[0].load_sorted()).kept]
-        drawn = pa.concat_batches(valid)
-        parts = np.array_split(np.arange(drawn.num_rows), drawn.num_rows // self._task + 1)
+        if self._looks_ahead:
+            lacking, following = self._target - sum(each.kept for each in done), None
+            if number < self._generate.max_rounds and not draw.room:
+                more = sampling.Draw(lacking, self._encode.max_resample_rounds)
+                following, _ = self._take(state, more, draw.last + 1)
+            self._lookahead().begin(following, spare=draw.valid - lacking)
+        parts = np.array_split(np.arange(drawn.num_rows), drawn.num_rows // _TASK + 1)
         self._run.expect(ACTIVITY, round(self._run.done[ACTIVITY]) + len(parts))
+        records.settle_rejects(self._run.keeps_rejected_rows)
         return [
             *map(drawn.take, parts),
             rounds.note_draw(number, draw.valid, draw.last).after(records),
         ]
 
+    def count(self, batch: pa.RecordBatch, number: int) -> Outcome:
+        counted = rounds.count_passing(batch, self._passing, number)
+        if self._looks_ahead and (
+            more := self._lookahead().needed_after(rounds.failed_in(counted))
+        ):
+            self._generator.sampler(self._run, self._cache).order(more, ahead=True)
+        return counted
+
+    def _lookahead(self) -> rounds.Lookahead:
+        return self._run.share(self._id, rounds.Lookahead)
+
+    def _take(
+        self, state: Totals, draw: sampling.Draw, first: int
+    ) -> tuple[pa.RecordBatch, Outcome]:
+        """The valid prompts from this place in the order on, and the records of the others."""
+        valid, records = [], Outcome()
+        waiting, untried = _from(state, first)
+        for keys in untried if draw.room else ():
+            for outcome in draw.take(waiting.split([keys])[0].load_sorted(), self.encode):
+                valid.append(outcome.kept)
+                records = Outcome().after(outcome).after(records)
+            if not draw.room:
+                break
+        # Even with no prompts, one batch has to carry the columns to the output.
+        valid = valid or [self.encode(waiting.split([(1, 0)])[0].load_sorted()).kept]
+        schema = schemas.unify(batch.schema for batch in valid)  # of their prompt_messages
+        return pa.concat_batches([schemas.conform(batch, schema) for batch in valid]), records
+
     def endings(self, state: Totals) -> Iterator[Partition]:
         done = rounds.rounds_so_far(state.statistics, self._generate.num_generations)
         scored = Span.of(state.spill_index, _SCORED)
         yield Partition.in_buckets([scored], Statistics().add(rounds.ROUNDS, set(done)))
-        waiting, untried = _untried(state)
+        waiting, untried = _from(state, rounds.first_untried(state.statistics))
         yield Partition([waiting], [Task(None, [keys]) for keys in untried])
 
 
-def _untried(state: Totals) -> tuple[Span, list[Keys]]:
-    waiting, first = Span.of(state.spill_index, _PROMPTS), rounds.first_untried(state.statistics)
+def _from(state: Totals, first: int) -> tuple[Span, list[Keys]]:
+    waiting = Span.of(state.spill_index, _PROMPTS)
     return waiting, [(max(first, low), high) for low, high in buckets([waiting]) if high >= first]
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.cache.checkpoint import Checkpoint
 from rollsift.data import columns
 from rollsift.data.reasons import Kind
 from rollsift.groups.text_digests import is_left_empty
@@ -15,7 +16,6 @@ from rollsift.settings.flags import check, check_choice
 from rollsift.settings.groups import DEVICES
 from rollsift.settings.prompts import GenerateSettings
 from rollsift.settings.score import ScoreSettings
-from rollsift.storage.checkpoint import Checkpoint
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.repartition import TempDir
@@ -32,8 +32,9 @@ class ScoreRollouts(Stage):
     Args:
         settings: the rewards, and the limits under which they run.
         device: where reward models run: "auto", "cpu" or "cuda".
-        checkpoint: where the scores are saved, so that a later attempt need not call again.
-        temp_dir: where the rows of a plain PCollection are put into their groups.
+        checkpoint: where the scores are saved, so that a later run need not call again.
+        temp_dir: where the rows of a plain PCollection are put into their groups, and where saved
+            scores are unpacked.
 
     Example:
         groups | ScoreRollouts(ScoreSettings(reward=lambda prompt, response: len(response) < 200))
@@ -69,11 +70,15 @@ class ScoreRollouts(Stage):
         else:
             plan.check_this_machine()
         schema = rehearse(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
-        store = rows.lineage.saving_to(self._checkpoint, self, run, plan.code())
+        cache = rows.lineage.cache_of(
+            self._checkpoint, rows.kept.pipeline, self._temp_dir, plan.code()
+        )
         device = plan.device if plan.has_model() else "cpu"
-        outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan, run, store), SIFTS)
-        saved = (*rows.lineage.saved, *filter(None, [store]))
-        return noting(advance(rows, outputs, schema), scored_by_model=plan.has_model(), saved=saved)
+        outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan, run, cache), SIFTS)
+        caches = (*rows.lineage.caches, *filter(None, [cache]))
+        return noting(
+            advance(rows, outputs, schema), scored_by_model=plan.has_model(), caches=caches
+        )
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """A score that is stored with a prompt says nothing about a response that is new."""

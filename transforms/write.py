@@ -1,6 +1,7 @@
 """Writes the output folder."""
 
 import os
+import time
 from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial, reduce
@@ -10,7 +11,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.data import columns, rare_entries
-from rollsift.data.ledger import Outcome
+from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
 from rollsift.generation.rollouts import check_generation
 from rollsift.output import shards
@@ -26,6 +27,7 @@ from rollsift.rewards.budget import check_budget
 from rollsift.settings.config import config_of
 from rollsift.settings.flags import check
 from rollsift.settings.output import WriteSettings
+from rollsift.settings.prompts import GenerateSettings
 from rollsift.storage.partitions import Partition
 from rollsift.storage.spans import Span
 from rollsift.transforms.engine.cluster import Workers
@@ -71,22 +73,28 @@ class WriteShards(Stage):
         self.temp_dir = temp_dir or self.folder.work
         self.folder.check_writable(self._settings.overwrite)
 
+    def reads_text(self, schema: pa.Schema) -> bool:
+        return self._settings.rejects == "full"
+
     def expand(self, rows: Rows | beam.PCollection) -> beam.PCollection:
-        folder, settings = self.folder, self._settings
+        folder, settings, began = self.folder, self._settings, time.time()
         rows = self._take(rows, None, ESTIMATED, self.temp_dir)
+        if rows.lineage.settings_of(GenerateSettings):
+            settings = settings.after_generation()
         rows = fetch_text(rows, settings.keep_order, self.temp_dir)
         lineage, run = rows.lineage, run_of(rows.kept.pipeline)
+        run.keeps_rejected_rows |= settings.rejects == "full"
         Workers.of(rows.kept.pipeline).check_reach(files=[("the output", folder.root)])
         for name in lineage.exports:
             folder.check_exportable(name)
         config = config_of([settings, *reversed(lineage.settings)])
         config |= {"export": list(lineage.exports)} if lineage.exports else {}
-        config, saved = config if self._config is None else dict(self._config), lineage.saved
+        config, caches = config if self._config is None else dict(self._config), lineage.caches
 
         def plan(totals: Totals) -> list[Partition]:
             accounts, statistics, index = totals
             check_generation(accounts, statistics)
-            check_budget(statistics, saved[-1] if saved else None)
+            check_budget(statistics)
             if shards.is_scattered((data := Span.of(index, DATA)).schema):
                 check_group_sizes([data], [Kind.ROLLOUT], accounts)  # only now with their text
             exports = dict.fromkeys(exported(statistics), publish)
@@ -99,29 +107,29 @@ class WriteShards(Stage):
             with run.working():
                 statistics.add(WARNINGS, rare_entries.warnings(Span.of(index, DATA).schema))
                 writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
-                manifest = build_manifest(accounts, statistics, config, writable)
+                manifest = build_manifest(
+                    accounts, statistics, config, writable, time.time() - began
+                )
                 finished = FinishedRun(accounts, statistics, manifest)
                 pages = {REPORT: render(finished), STATISTICS: figures_as_json(finished)}
-                folder.commit(list(accounts.written), manifest, pages)
-                for work in saved:
-                    work.discard()
+                folder.commit(list(accounts.written), manifest, pages, caches)
             return manifest
 
-        spilled, records = self._spilled(rows)
+        spilled, records = self._spilled(rows, settings.rejects)
         indexes = (step.spill_index for step in spilled)
         total = gather((*records.accounts, *records.statistics, *indexes), "Wait")
         write = partial(shards.write_shard, folder=folder.work, run=run)
         written = repartition(spilled, total, "Write", plan, write, ["accounts"]).accounts
         return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
 
-    def _spilled(self, rows: Rows) -> tuple[list[Outputs], Records]:
+    def _spilled(self, rows: Rows, wanted: str) -> tuple[list[Outputs], Records]:
         """The kept rows, the rejected ones, the groups and the exports; and the records by then."""
-        work, listed = self.temp_dir, self._settings.rejects == "rows"
+        work = self.temp_dir
         order = partial(shards.data_order, keep_order=self._settings.keep_order)
         tags: tuple[str, ...] = ("groups", "statistics")
         data = spill(rows.kept, "Spill data", work, DATA, order, _survey_kept, tags, _SHARE_OF_DATA)
         records, others = rows.accounts.plus(data), []
-        rejects = partial(_survey_rejects, listed=listed)
+        rejects = partial(_survey_rejects, wanted=wanted)
         for stream, stages, survey, tags in (
             (REJECTS, records.rejected, rejects, ("accounts", "statistics")),
             (GROUPS, records.groups, shards.survey_groups, ("accounts",)),
@@ -146,7 +154,8 @@ def _survey_kept(batch: pa.RecordBatch) -> Outcome:
     return outcome
 
 
-def _survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
-    outcome = shards.survey_rejects(batch, listed)
-    outcome.statistics.merge(survey_ledger(batch))
+def _survey_rejects(batch: pa.RecordBatch, wanted: str) -> Outcome:
+    listed = batch.select(LEDGER.names)
+    outcome = shards.survey_rejects(batch if wanted == "full" else listed, wanted != "counts")
+    outcome.statistics.merge(survey_ledger(listed))
     return outcome

@@ -25,7 +25,6 @@ ALONE, THREADS, PROCESSES = "in_memory", "multi_threading", "multi_processing"
 _PACKED = 3  # how many times as large a compressed file is taken to be
 _FEW = 3  # so many workers cost little, whatever the input
 _TASKS_FOR_A_WORKER = 64  # a worker's own cost, in the smallest tasks
-_PROMPTS_FOR_A_TASK = 1 << 16  # bytes of a file; with their ids, they are one task of a generator
 # The GIL lets threads use about eight cores, and a process takes over a second to start.
 _LARGE_INPUT, _MANY_PROCESSES = 2048 * sizes.MB, 12
 _MEMORY_FOR_A_PROCESS = 1024 * sizes.MB  # and as much again for a tokenizer's imports
@@ -54,7 +53,7 @@ def staff(pipeline: beam.Pipeline, job: Job) -> None:
 def choose(job: Job, sources: Sequence[SourcePlan], most: int | None, mode: str | None) -> Crew:
     """`most` and `mode` are what the user asked for, if anything."""
     most, size = most or machine.cores(), sum(map(_unpacked_size, sources))
-    threads = min(most, max(_for_input(size, sources), _for_generator(job, size)))
+    threads = min(most, _for_input(size, sources))
     room = machine.memory() // 2 // (_MEMORY_FOR_A_PROCESS * (2 if job.encode.tokenizer else 1))
     processes = min(most, machine.cores(), size // sizes.RANGE, room)
     if mode:
@@ -76,23 +75,12 @@ def _unpacked_size(source: SourcePlan) -> int:
 def _for_input(size: int, sources: Sequence[SourcePlan]) -> int:
     """Each worker takes a share of the work, and adds a cost that holds the GIL.
 
-    Their sum is least at a square root. Rewards need no more, because all the workers share their
-    processes, and one worker keeps them all busy.
+    Their sum is least at a square root. Rewards and generators need no more, because all the
+    workers share them, and one worker keeps them busy.
     """
     tasks = math.ceil(size / min(sizes.SMALL_BUCKET, sizes.BUCKET, sizes.RANGE))
     waited_for = sum(not file.location.is_local for source in sources for file in source.files)
     return max(1, min(tasks, _FEW), math.isqrt(tasks // _TASKS_FOR_A_WORKER), waited_for)
-
-
-def _for_generator(job: Job, size: int) -> int:
-    settings = job.generate
-    if not settings.generator:
-        return 1
-    if not settings.is_server:  # a worker uses one device at a time
-        return 1 if job.select.device == "cpu" else machine.count_gpus()
-    if job.filter.target_groups:  # a round's task fills every connection, but for its last replies
-        return 2
-    return min(math.ceil(size / _PROMPTS_FOR_A_TASK), 2 * settings.http_concurrency)
 
 
 def _suits_processes(job: Job, sources: Sequence[SourcePlan]) -> bool:

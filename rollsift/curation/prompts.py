@@ -29,6 +29,9 @@ def check_tokenizer(settings: PromptSettings) -> None:
 def prompts_and_tools(batch: pa.RecordBatch, as_chat: bool) -> tuple[list[Any], list[Any]]:
     stored, tools = prompts_of(batch), fields.find_any(batch.schema, fields.TOOLS)
     prompts = as_user_turns(stored) if as_chat else to_python(stored)
+    if as_chat and columns.is_ours(batch.schema, columns.PROMPT_MESSAGES):
+        fuller = to_python(batch[columns.PROMPT_MESSAGES])
+        prompts = [turns or prompt for turns, prompt in zip(fuller, prompts, strict=True)]
     return prompts, to_python(fields.follow(batch, tools)) if tools else [None] * len(prompts)
 
 

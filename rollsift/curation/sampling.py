@@ -9,10 +9,12 @@ import pyarrow as pa
 from rollsift.data import columns, fields, keys
 from rollsift.data.ledger import REASON, Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
+from rollsift.data.segments import Groups
 from rollsift.data.sorting import order_by
 from rollsift.errors import RunError
-from rollsift.groups.grouping import group_keys
+from rollsift.groups.grouping import group_keys, prompts_of
 from rollsift.settings.groups import GroupSettings
+from rollsift.storage.partitions import Key
 
 _AT_ONCE = 4096
 _63_BITS = np.uint64(2**63 - 1)
@@ -41,6 +43,23 @@ def drop_duplicates(batch: pa.RecordBatch, key: pa.Array) -> Outcome:
     return sieve.outcome()
 
 
+def may_have_copies(schema: pa.Schema | None) -> bool:
+    """Whether prompts with one text can be in different groups."""
+    if schema is None or fields.find(schema, "step"):
+        return True
+    return columns.PROMPT_ID in schema.names or columns.TASK in schema.names
+
+
+def text_hashes(batch: pa.RecordBatch) -> np.ndarray:
+    return keys.hashes_of(keys.key_of(prompts_of(batch)))
+
+
+def number_copies(batch: pa.RecordBatch) -> Outcome:
+    """The batch must hold every prompt that has one of its texts."""
+    copies = keys.earlier_equals(text_hashes(batch), then_by=batch[columns.POSITION].to_numpy())
+    return Outcome(columns.put(batch, columns.COPY, copies))
+
+
 def shuffled(batch: pa.RecordBatch, seed: int) -> pa.RecordBatch:
     """Scatters the settled positions one to one, so that no two prompts tie."""
     order = batch[columns.POSITION].to_numpy()
@@ -56,26 +75,28 @@ def draw_order(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def not_needed(batch: pa.RecordBatch, mask: np.ndarray | None = None) -> Outcome:
-    sieve = Sieve(batch, Kind.PROMPT)
+    """Of prompts, or of whole groups."""
+    sieve = Sieve(batch, Kind.ROLLOUT if columns.is_grouped(batch.schema) else Kind.PROMPT)
     sieve.reject(sieve.alive if mask is None else mask, Reason.NOT_NEEDED)
     return sieve.outcome()
 
 
 class Shortlist:
-    """Drops a prompt at once if `size` prompts that come before it have been seen."""
+    """Drops a prompt or a group at once if `size` that come before it have been seen."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, order: Key = draw_order) -> None:
+        self._size, self._order = size, order
         self._seen = [np.zeros(0, np.uint64)]
         self._last = np.uint64(2**64 - 1)
 
-    def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
-        order = draw_order(batch)
-        self._seen.append(order[order <= self._last])
+    def add(self, batch: pa.RecordBatch) -> list[Outcome]:
+        order = self._order(batch)
+        each = order[Groups(batch).starts] if columns.is_grouped(batch.schema) else order
+        self._seen.append(each[each <= self._last])
         if sum(map(len, self._seen)) > 2 * self._size:
             first = np.partition(np.concatenate(self._seen), self._size - 1)[: self._size]
             self._seen, self._last = [first], first[-1]
-        yield not_needed(batch, order > self._last)
+        return [not_needed(batch, order > self._last)]
 
     def flush(self) -> Iterable[Outcome]:
         return ()

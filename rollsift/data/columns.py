@@ -41,6 +41,7 @@ REWARD_VECTOR = WORKING + "reward_vector"
 UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"
 TRUNCATED = WORKING + "truncated"  # the prompt's ids are only a part of it
+COPY = WORKING + "copy"  # how many earlier prompts, with other ids, have the same text
 DRAW_ORDER = WORKING + "draw_order"  # the order in which prompts are taken
 WRITE_ORDER = WORKING + "write_order"  # marks rows whose groups are no longer adjacent
 GROUP_DIGEST = WORKING + "group_digest"  # these three stand in for the text; see text_digests.py

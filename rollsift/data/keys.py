@@ -11,6 +11,7 @@ import xxhash
 
 from rollsift.data import arrow_types, columns
 from rollsift.data.conversion import as_text, text_of, to_python
+from rollsift.data.sorting import order_by
 
 _KEY = pa.large_binary()
 _DIGEST = pa.binary(16)  # stands for a key, and is no longer than it takes to tell keys apart
@@ -133,6 +134,15 @@ def codes_of(keys: pa.Array) -> tuple[np.ndarray, pa.Array]:
     """A number for each key, and the distinct keys that these numbers point to."""
     encoded = pc.dictionary_encode(keys.fill_null(_NULL) if keys.null_count else keys)
     return encoded.indices.to_numpy(), encoded.dictionary
+
+
+def earlier_equals(hashes: np.ndarray, then_by: np.ndarray | None = None) -> np.ndarray:
+    """For each hash, how many equal ones come before it."""
+    order, places = order_by(hashes, *[] if then_by is None else [then_by]), np.arange(len(hashes))
+    is_copy = np.append(False, hashes[order][1:] == hashes[order][:-1])[: len(hashes)]
+    counts = np.empty(len(hashes), np.uint64)
+    counts[order] = places - np.maximum.accumulate(np.where(is_copy, 0, places))
+    return counts
 
 
 def mix(values: np.ndarray) -> np.ndarray:

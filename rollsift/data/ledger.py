@@ -1,6 +1,7 @@
 """The record of what a stage did not keep: a row for each rejected row, and for each group."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 from rollsift.data import columns
 from rollsift.data.accounts import Accounts
 from rollsift.data.numeric import as_floats
-from rollsift.data.reasons import Kind
+from rollsift.data.reasons import ONLY_COUNTED, Kind
 from rollsift.data.schemas import widen
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
@@ -28,6 +29,10 @@ LEDGER = pa.schema(
         *_COPIED,
     ]
 )
+SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
+_PUBLISHED = (KIND, REASON, DETAIL, SOURCE_FILE, SOURCE_ROW, columns.ROLLOUT_ID, *dict(_COPIED))
+# The working columns from which a row's visible ones are made.
+_KEPT = (columns.ENTRY, columns.UNPENALISED, *columns.SHADOWS)
 GROUPS = pa.schema(
     [
         (columns.GROUP_ID, pa.string()),
@@ -42,6 +47,28 @@ GROUPS = pa.schema(
 )
 
 
+class _Sifted(NamedTuple):
+    listed: pa.RecordBatch  # in the ledger
+    batch: pa.RecordBatch
+    rows: np.ndarray
+
+    def whole(self) -> pa.RecordBatch:
+        """The ledger's columns, and then the rows' own."""
+        schema = self.batch.schema
+        ours = [name for name in _PUBLISHED if columns.is_ours(schema, name)]
+        unseen = [
+            n for n in schema.names if n.startswith(columns.WORKING) and not n.startswith(_KEPT)
+        ]
+        own = columns.without(self.batch, *ours, *unseen).take(self.rows)
+        taken = {*_PUBLISHED, *own.schema.names}
+        clashing = [name for name in _PUBLISHED if name in own.schema.names]
+        own = columns.renamed(own, {name: columns.free_name(name, taken) for name in clashing})
+        fields = [*LEDGER, *own.schema]
+        return pa.RecordBatch.from_arrays(
+            [*self.listed.columns, *own.columns], schema=pa.schema(fields)
+        )
+
+
 @dataclass
 class Outcome:
     """What a stage made of one batch."""
@@ -51,6 +78,14 @@ class Outcome:
     groups: list[pa.RecordBatch] = field(default_factory=list)
     accounts: Accounts = field(default_factory=Accounts)
     statistics: Statistics = field(default_factory=Statistics)
+    sifted: list[_Sifted] = field(default_factory=list)  # where the rejected rows are still whole
+
+    def settle_rejects(self, whole: bool) -> None:
+        """Gives the rejected rows all their columns, or else lets go of those."""
+        if whole:
+            fuller = {id(each.listed): each.whole() for each in self.sifted}
+            self.rejected = [fuller.get(id(batch), batch) for batch in self.rejected]
+        self.sifted = []
 
     def after(self, earlier: "Outcome") -> "Outcome":
         """This outcome, together with the records of the one whose kept rows it was made from."""
@@ -60,6 +95,7 @@ class Outcome:
             earlier.groups + self.groups,
             earlier.accounts.merge(self.accounts),
             earlier.statistics.merge(self.statistics),
+            earlier.sifted + self.sifted,
         )
 
 
@@ -70,7 +106,7 @@ class Sieve:
         self.batch, self.kind = batch, kind
         self._reasons: list[str] = []
         self._verdict = np.full(batch.num_rows, -1, np.int16)
-        self._rejected: list[pa.RecordBatch] = []
+        self._rejected: list[tuple[pa.RecordBatch, np.ndarray]] = []
 
     @property
     def alive(self) -> np.ndarray:
@@ -89,13 +125,16 @@ class Sieve:
         )
         said += [self.batch[name].take(rows) for name in (columns.POSITION, columns.ITEM)]
         said += [widen(columns.ours(self.batch, name).take(rows), kind) for name, kind in _COPIED]
-        self._rejected.append(pa.RecordBatch.from_arrays(said, schema=LEDGER))
+        self._rejected.append((pa.RecordBatch.from_arrays(said, schema=LEDGER), rows))
 
     def outcome(self, groups: Groups | None = None) -> Outcome:
         """Given the batch's groups, also records those that lost their last row."""
         if not self._rejected:
             return Outcome(self.batch)
-        outcome = Outcome(self.batch.filter(self.alive), self._rejected)
+        outcome = Outcome(self.batch.filter(self.alive), [listed for listed, _ in self._rejected])
+        for reason, (listed, rows) in zip(self._reasons, self._rejected, strict=True):
+            if reason not in ONLY_COUNTED:
+                outcome.sifted.append(_Sifted(listed, self.batch, rows))
         if groups is not None:
             gone = np.flatnonzero(np.bincount(groups.of_row, self.alive, len(groups)) == 0)
             if len(gone):

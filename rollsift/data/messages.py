@@ -18,7 +18,7 @@ from rollsift.data.conversion import text_of, to_python
 Message = dict[str, Any]
 Chat = list[Message]
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
-_INSTRUCTS = (SYSTEM, "developer")
+INSTRUCTS = (SYSTEM, "developer")
 _READS_PARTS = re.compile(r"""\.text\b|\[['"]text['"]\]""")
 
 
@@ -100,7 +100,7 @@ def dialogue(prompt: Chat | str, response: Chat | str) -> Dialogue:
     first = next((at for at, message in enumerate(response) if is_policys(message)), len(response))
     lead, reply = response[:first], response[first:]
     unsaid = [message for message in asked if not any(_repeats(m, message) for m in lead)]
-    if not lead or lead[0].get("role") not in _INSTRUCTS:
+    if not lead or lead[0].get("role") not in INSTRUCTS:
         return Dialogue(unsaid + lead, reply)
     # A conversation has its instructions first, so this one is whole.
     if isinstance(prompt, str) and any(message.get("role") == USER for message in lead):
@@ -150,7 +150,7 @@ def for_template(chat: Chat, template: str = "") -> Chat:
         elif not isinstance(content, list) or not _READS_PARTS.search(template):
             content = words_of(content)
         message["content"] = content
-        if message.get("role") in _INSTRUCTS and message["role"] not in template:
+        if message.get("role") in INSTRUCTS and message["role"] not in template:
             message["role"] = SYSTEM
         if calls := message.pop("tool_calls", None):
             message["tool_calls"] = list(map(_with_parsed_arguments, calls))

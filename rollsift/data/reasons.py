@@ -57,8 +57,10 @@ def is_ours(reason: str) -> bool:
     return reason in _OURS
 
 
-def describe(reason: str) -> tuple[str, str]:
+def describe(reason: str, in_a_sample: bool = False) -> tuple[str, str]:
     """Its stage, and what it means."""
+    if in_a_sample and reason == Reason.NOT_NEEDED:
+        return "sample", "not in the --sample"
     ours = _OURS.get(reason)
     return (ours.stage, ours.meaning) if ours else ("own", "dropped by a step of your own")
 

@@ -10,6 +10,7 @@ CHUNKS = 256  # into which a spill is cut: the least that is read of it
 PARCEL = 2 * MB  # in a cluster's shuffle, where Flink fails on elements of some tens of MB
 BUCKET = 40 * MB  # loaded from the spill files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
+CACHE_FILE = 8 * MB  # of saved scores or rollouts, once unpacked
 SHARD = 128 * MB  # of Arrow data in one output file
 
 # Limits, which docs/inputs.md states.

@@ -9,7 +9,7 @@ STOP, LENGTH = "stop", "length"
 class Request(NamedTuple):
     """The rollouts that one prompt still lacks."""
 
-    row: int
+    row: int  # any number by which the samples know the prompt
     prompt: Any  # text, messages or token ids
     tools: Any
     seeds: dict[int, int]  # for each rollout, by its place in the group
@@ -31,7 +31,8 @@ Samples = dict[tuple[int, int], Sample]  # by row, and place in the group
 class Backend(Protocol):
     """A model or a server."""
 
-    def close(self) -> None: ...
+    slots: int  # how many calls of `generate` may run at once
+    model: Any  # as JSON, what tells it from other models; None if that cannot be found out
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
-        """Gives every rollout once, as soon as it is made, and comes back at short intervals."""
+        """Gives every rollout once, as soon as it is made."""

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 from rollsift.curation.bos import OneBos
@@ -18,7 +17,6 @@ from rollsift.redaction import redact
 from rollsift.settings.prompts import GenerateSettings
 
 KEY = "OPENAI_API_KEY"
-_POLL = 0.05
 _SECONDS, _SECONDS_FOR_A_TOKEN = 300, 0.5  # how long a reply may take
 _CHAT, _TEXT = "/chat/completions", "/completions"
 # After so many failures in a row, by the last one's status, the server itself is in doubt.
@@ -34,54 +32,46 @@ def connect(settings: GenerateSettings) -> JsonServer:
 
 
 class ChatServer:
-    """A server, with a thread for each request that may run at once."""
+    """A server. That it is gone is an error only once a rollout has to be made."""
 
     def __init__(self, settings: GenerateSettings) -> None:
         self._settings, self._server = settings, connect(settings)
         self._root = re.sub(r"(/chat)?(/completions)?/*$", "", self._server.path) or "/v1"
-        model = settings.generator_model or self._only_model()
-        self._model = {"model": model} if model else {}
-        self._threads = ThreadPoolExecutor(settings.http_concurrency, "rollsift-generate")
+        self.slots, self._absence = settings.http_concurrency, ""
+        name, weights = self._find_model()
+        self.model = None if self._absence else [name or settings.generator, weights]
+        self._model = {"model": name} if name else {}
         self._endpoints = {end: Dialect(self._server, self._root + end) for end in (_CHAT, _TEXT)}
         bos = load_tokenizer(settings.tokenizer).bos_token if settings.tokenizer else None
         self._one_bos = OneBos(self._server, self._root, self._model, bos)
         self._failures = 0
 
-    def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
-
-    def _only_model(self) -> str | None:
+    def _find_model(self) -> tuple[str | None, Any]:
+        """Its name, and the weights behind that name if the server says so, as vLLM does."""
+        name, served = self._settings.generator_model, {}
         try:
-            names = [str(model["id"]) for model in self._server.get(f"{self._root}/models")["data"]]
+            cards = self._server.get(f"{self._root}/models")["data"]
+            served = {str(card["id"]): card.get("root") for card in cards}
         except ServerError as error:
-            if error.status in (None, 401, 403):
-                raise RunError(f"the generator {brief(error)}") from None
-            return None
+            if error.status is None or (error.status in (401, 403) and not name):
+                self._absence = f"the generator {brief(error)}"
         except (LookupError, TypeError):
-            return None
-        if len(names) > 1:
+            pass
+        if not name and len(served) > 1:
             raise UserError(
-                f"{redact(self._settings.generator or '')} has {len(names)} models. "
-                f"Choose one with --generator_model: {', '.join(names[:20])}"
+                f"{redact(self._settings.generator or '')} has {len(served)} models. "
+                f"Choose one with --generator_model: {', '.join(list(served)[:20])}"
             )
-        return names[0] if names else None
+        name = name or next(iter(served), None)
+        return name, served.get(name or "")
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
-        made: list[Samples] = []  # appended to by the threads, so that no reply waits for another
-        running = {self._threads.submit(self._fill, request, made) for request in requests}
-        try:
-            while running:
-                done, running = wait(running, _POLL)
-                yield {}
-                while made:
-                    yield made.pop()
-                for future in done:
-                    future.result()
-        finally:
-            for future in running:
-                future.cancel()
+        if self._absence:
+            raise RunError(self._absence)
+        for request in requests:
+            yield from self._fill(request)
 
-    def _fill(self, request: Request, made: list[Samples]) -> None:
+    def _fill(self, request: Request) -> Iterator[Samples]:
         """A server may give fewer choices than it was asked for."""
         items = list(request.seeds)
         while items:
@@ -94,7 +84,7 @@ class ChatServer:
                 samples = [Sample(error=brief(error))] * len(items)
             except (ValueError, TypeError, RecursionError) as error:  # not to be written as JSON
                 samples = [Sample(error=brief(error))] * len(items)
-            made.append({(request.row, i): s for i, s in zip(items, samples, strict=False)})
+            yield {(request.row, i): s for i, s in zip(items, samples, strict=False)}
             items = items[len(samples) :]
 
     def _check_it_answers(self, failed: Request) -> None:
@@ -115,7 +105,7 @@ class ChatServer:
         if not samples:
             raise ServerError(hide(f"answered no choices: {reply!r}"))
         self._failures = 0
-        return list(map(self._counted, samples))
+        return [counted(sample, self._settings) for sample in samples]
 
     def _body(self, request: Request, count: int, seed: int) -> dict[str, Any]:
         settings, prompt = self._settings, request.prompt
@@ -143,13 +133,14 @@ class ChatServer:
         }
         return {**body, "messages": as_turns(prompt), **{k: v for k, v in given.items() if v}}
 
-    def _counted(self, sample: Sample) -> Sample:
-        if sample.error or sample.length is not None or not self._settings.tokenizer:
-            return sample
-        with LOCK:
-            tokenizer = load_tokenizer(self._settings.tokenizer)
-            ids = tokenizer.encode(sample.text, add_special_tokens=False)
-        return sample._replace(length=len(ids))
+
+def counted(sample: Sample, settings: GenerateSettings) -> Sample:
+    """With a length by --tokenizer, where the server gave none."""
+    if sample.error or sample.length is not None or not settings.tokenizer:
+        return sample
+    with LOCK:
+        ids = load_tokenizer(settings.tokenizer).encode(sample.text, add_special_tokens=False)
+    return sample._replace(length=len(ids))
 
 
 def _is_chat(prompt: Any) -> bool:

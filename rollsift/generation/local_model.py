@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 
+from rollsift.cache.fingerprints import model_version
 from rollsift.curation.tokenizer import LOCK, load_tokenizer
 from rollsift.errors import UserError
 from rollsift.generation.backend import LENGTH, STOP, Request, Sample, Samples
@@ -54,9 +55,9 @@ class LocalModels:
         self._idle: queue.PriorityQueue[tuple[int, str]] = queue.PriorityQueue()
         for place in enumerate(_devices(settings.device)):
             self._idle.put(place)
-
-    def close(self) -> None:
-        """Their memory goes with the object."""
+        self.slots = self._idle.qsize()
+        assert settings.generator
+        self.model = [settings.generator, model_version(settings.generator), settings.tokenizer]
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         number, device = self._idle.get()

@@ -17,6 +17,7 @@ from rollsift.data.segments import Groups
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.generation.backend import LENGTH, Samples
+from rollsift.generation.system_prompt import OWN_SYSTEM_PROMPTS
 from rollsift.groups.grouping import group_rollouts
 from rollsift.groups.metrics import DEFAULT_METRIC
 from rollsift.rewards.budget import BUDGET, LEAST_FAILURES
@@ -37,6 +38,7 @@ _STALE = {
     *(columns.PROMPT_IDS, columns.PROMPT_LENGTH, "attention_mask", "response_mask"),
     *(*ID_COLUMNS, DEFAULT_METRIC, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES),
 }
+BEGAN_AND_ENDED = Statistic[dict[bool, Earliest]]("when generating began, and -ended", dict)
 _FIRST_FAILURE = Statistic("first failed generation", Earliest)
 _CUT_OFF = Statistic("responses cut off", int)
 _UNCOUNTED = Statistic("responses without a length", int)
@@ -102,6 +104,11 @@ def _failures(accounts: Accounts, statistics: Statistics) -> tuple[int, str]:
     return failed, f"{failed:,} of {made:,} rollouts could not be generated. The first: {first}"
 
 
+def seconds_generating(statistics: Statistics) -> float:
+    """From the first request to the last reply."""
+    return -sum(end.items[0] for end in statistics[BEGAN_AND_ENDED].values())
+
+
 def check_generation(accounts: Accounts, statistics: Statistics) -> None:
     failed, what = _failures(accounts, statistics)
     made, rate = accounts.read[Kind.ROLLOUT], min(statistics[BUDGET], default=1)
@@ -127,6 +134,8 @@ def generation_warnings(
         yield f"{cut:,} of {made:,} responses were cut off. --max_new_tokens allows longer ones."
     if count := statistics[_UNCOUNTED]:
         yield f"The server did not count the tokens of {count:,} responses. --tokenizer does."
+    if count := statistics[OWN_SYSTEM_PROMPTS]:
+        yield f"Prompts that kept their own system message, in place of --system_prompt: {count:,}."
     prompts = accounts.prompts_joined
     if (alike := statistics[_ALIKE]) > max(1, _NEARLY_ALL * prompts):
         yield (

@@ -1,6 +1,7 @@
 """DAPO's dynamic sampling: how many fresh prompts a round takes, and what came of each."""
 
 import math
+import threading
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -44,6 +45,12 @@ def next_size(rounds: list[Round], target: int, is_last: bool) -> int:
     return min(math.ceil((lacking + margin) / share), _LARGEST_ROUND * target)
 
 
+def prompts_needed(target: int, tried: int, passed: float, max_rounds: int) -> int:
+    """About how many the rounds would draw, if a trial of so many prompts went so."""
+    most = target * (1 + _LARGEST_ROUND * (max_rounds - 1))
+    return min(math.ceil(target * (tried + 0.5) / (passed + 0.5)), most)
+
+
 def note_draw(number: int, prompts: int, last: int) -> Outcome:
     return Outcome(statistics=Statistics().add(_DRAWN, {(number, prompts, last)}))
 
@@ -53,6 +60,39 @@ def count_passing(batch: pa.RecordBatch, settings: FilterSettings, number: int) 
     filtered = filter_groups(batch, replace(settings, target_groups=None))
     passed = {number: len(Groups(filtered.kept))}
     return Outcome(batch, statistics=filtered.statistics.add(_PASSED, passed))
+
+
+def failed_in(counted: Outcome) -> int:
+    """How many groups did not pass `count_passing`."""
+    return len(Groups(counted.kept)) - sum(counted.statistics[_PASSED].values())
+
+
+class Lookahead:
+    """The prompts that follow a round, of which each is ordered once it is sure to be needed.
+
+    The target cannot be reached before so many prompts, and one more for each that has failed. So
+    the next round will draw these, and a server need not idle until it does.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next: pa.RecordBatch | None = None
+        self._spare = 0
+
+    def close(self) -> None:
+        self._next = None
+
+    def begin(self, following: pa.RecordBatch | None, spare: int) -> None:
+        """`spare` is how many of the round's own prompts may fail before another is needed."""
+        self._next, self._spare = following, spare
+
+    def needed_after(self, failed: int) -> pa.RecordBatch | None:
+        with self._lock:
+            count, self._spare = max(0, failed - self._spare), max(0, self._spare - failed)
+            if not count or not self._next:
+                return None
+            needed, self._next = self._next[:count], self._next[count:]
+            return needed
 
 
 def check_metric(statistics: Statistics) -> None:

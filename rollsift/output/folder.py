@@ -6,18 +6,18 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from rollsift.cache import folder as cache
 from rollsift.errors import RunError, UserError
 from rollsift.registry import EXPORTS
 from rollsift.storage.manifest_file import MANIFEST, read_manifest
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.saved_work import TEMPORARY, SavedWork
 
 REPORT, STATISTICS = "report.html", "statistics.json"
 DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
-_EXPORT = "export"
+TEMPORARY, _EXPORT = "_tmp", "export"
 _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
@@ -48,7 +48,6 @@ class OutputFolder:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.root = StoragePath.of(url)
         self.work = self.root / TEMPORARY / f"rollsift-{uuid.uuid4().hex}"
-        self.saved = SavedWork.in_output(self.root)
 
     def check_writable(self, overwrite: bool) -> None:
         if self.root.is_local:
@@ -70,7 +69,8 @@ class OutputFolder:
         if not overwrite:
             raise UserError(
                 f"{self.root} holds a finished run. Give --overwrite to replace it, "
-                "or choose another --output"
+                f"or choose another --output. With either, --reuse {self.root} takes the rollouts "
+                "and scores that it has paid for"
             )
 
     def check_exportable(self, name: str) -> None:
@@ -104,10 +104,17 @@ class OutputFolder:
                     "Choose another --output"
                 )
 
-    def commit(self, paths: list[str], manifest: dict[str, Any], pages: Mapping[str, str]) -> None:
+    def commit(
+        self,
+        paths: list[str],
+        manifest: dict[str, Any],
+        pages: Mapping[str, str],
+        caches: Sequence[cache.Cache] = (),
+    ) -> None:
         """Swaps the staged files in. A cluster may repeat this from any point.
 
-        `pages` are the report and the statistics, by their names.
+        `pages` are the report and the statistics, by their names. `caches` are those in which the
+        run's stages saved their work.
         """
         self.root.fs.invalidate_cache()  # an earlier try may have run on another worker
         staged = [path for path in paths if (self.work / path).exists()]
@@ -125,11 +132,16 @@ class OutputFolder:
             for name in filter(self.may_write, pages):
                 self._stage(name, pages[name].encode(errors="replace"))
                 staged.append(name)
+            saved = cache.merge_into(self.root, caches)
             if final.exists():
                 final.remove()
+            cache.remove_sorted_files(self.root, spared=saved)
             self._remove_shards(spared=set(paths))
             for path in (*staged, MANIFEST):
                 (self.work / path).move_to(self.root / path)
+        for elsewhere in {str(each.own.root): each.own.root for each in caches}.values():
+            if elsewhere.identity != self.root.identity:
+                cache.remove_unfinished_work(elsewhere)
         self.finish()
 
     def _stage(self, name: str, content: bytes) -> None:
@@ -143,7 +155,7 @@ class OutputFolder:
                     old.remove()
 
     def finish(self) -> None:
-        self.saved.discard()
+        cache.remove_unfinished_work(self.root)
         self.clean_up()
 
     def work_of_others(self) -> list[StoragePath]:

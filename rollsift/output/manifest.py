@@ -14,6 +14,7 @@ from rollsift.groups import filtering
 from rollsift.groups.grouping import GROUPS_WITH_SEVERAL_GOLDS, IDS_WITH_SEVERAL_TEXTS
 from rollsift.groups.joining import TEMPLATES, UNLIKE_COPIES
 from rollsift.groups.selection import DEVICES_USED
+from rollsift.output import spending
 from rollsift.output.exports.accounts import describe_exports, export_warnings
 from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, STATISTICS
 from rollsift.output.shards import KEPT_ADVANTAGE, files_written
@@ -32,8 +33,12 @@ def build_manifest(
     statistics: Statistics,
     config: Mapping[str, Any],
     pages: Collection[str] = (REPORT, STATISTICS),
+    seconds: float = 0.0,
 ) -> dict[str, Any]:
-    """`pages` are those of the report and the statistics that will be written."""
+    """`pages` are those of the report and the statistics that will be written.
+
+    `seconds` is how long the run has taken.
+    """
     filtering.check_metric_was_seen(statistics)
     files = {part: files_written(accounts, part) for part in (DATA, REJECTS, GROUPS)}
     written = sum(shard["rows"] for shard in files[DATA])
@@ -44,6 +49,7 @@ def build_manifest(
     exports = describe_exports(accounts, statistics)
     warnings = [
         *_warnings(accounts, statistics, config, funnels, rewards),
+        *spending.reuse_warnings(statistics, config),
         *filtering.filter_warnings(statistics),
         *sorted(statistics[WARNINGS]),
         *repeat_warnings(accounts, statistics, config),
@@ -74,6 +80,10 @@ def build_manifest(
         },
         "reward": figures.describe_total(statistics),
         "rewards": rewards,
+        "generation": spending.describe_generation(statistics),
+        "reward_calls": spending.describe_calls(statistics),
+        "reused": spending.describe_reuse(statistics),
+        "estimate": spending.estimate(accounts, statistics, config, seconds),
         "filter_metric": min(statistics[filtering.METRIC], default=None),
         "pass_metric": filtering.pass_metric(statistics),
         "advantage": {"kept_mean": statistics[KEPT_ADVANTAGE].mean()},
@@ -157,7 +167,7 @@ def _warnings(
     mostly_alone = 2 * accounts.group_sizes[1] > accounts.group_sizes.total()
     yield from turn_warnings(statistics, mostly_alone or statistics[IDS_WITH_SEVERAL_TEXTS] > 0)
     kept_groups, target = accounts.groups_kept, statistics[filtering.PASSED].limit
-    if kept_groups < target:
+    if kept_groups < target and not config.get("sample"):
         total = accounts.group_sizes.total()
         yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
     main = accounts.kind_written()

@@ -19,16 +19,16 @@ from rollsift.data.reasons import Kind
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic, Statistics
 
-SOURCE_FILE = "source_file"
 _RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column lacks", set)
+_RULED_OUT_IN_REJECTS = Statistic[set[tuple[str, pa.DataType]]]("the same, in rejects/", set)
 
 
-def survey_types(batch: pa.RecordBatch) -> Statistics:
-    statistics = Statistics()
+def survey_types(batch: pa.RecordBatch, rejected: bool = False) -> Statistics:
+    statistics, which = Statistics(), _RULED_OUT_IN_REJECTS if rejected else _RULED_OUT
     for field in batch.schema:
         if _is_untyped(field):
             ruled_out = numeric.types_ruled_out(as_text(batch[field.name]))
-            statistics.add(_RULED_OUT, {(field.name, kind) for kind in ruled_out})
+            statistics.add(which, {(field.name, kind) for kind in ruled_out})
     return statistics
 
 
@@ -40,25 +40,15 @@ class Publisher:
         self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
         self._paths = {kind: accounts.paths(kind) for kind in Kind}
         self._ruled_out = statistics[_RULED_OUT]
+        self._ruled_out_in_rejects = self._ruled_out | statistics[_RULED_OUT_IN_REJECTS]
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """In the types that Parquet holds."""
-        batch = self.rows(batch)
-        names = columns.visible(batch.schema)
-        return pa.RecordBatch.from_arrays([schemas.as_published(batch[n]) for n in names], names)
+        return _for_parquet(self.rows(batch))
 
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """With the shadows, from which JSON is written."""
-        for index, field in enumerate(batch.schema):
-            if _is_untyped(field):
-                kind = numeric.narrowest_type(
-                    {k for name, k in self._ruled_out if name == field.name}
-                )
-                if kind != pa.string():
-                    batch = batch.set_column(
-                        index, field.name, numeric.parse_as(as_text(batch.column(index)), kind)
-                    )
-        ids = []
+        batch, ids = _typed(batch, self._ruled_out), []
         if self.kind == Kind.ROLLOUT:
             batch = self._numbering[self.kind].settle(batch)
             batch = entries.publish(
@@ -91,11 +81,11 @@ class Publisher:
             if kind == Kind.ROLLOUT
             else pa.nulls(len(row), pa.string())
         )
-        return pa.record_batch(
+        listed = pa.record_batch(
             {
                 **{name: batch[name] for name in (ledger.KIND, ledger.REASON, ledger.DETAIL)},
-                SOURCE_FILE: pa.array(paths, pa.string()).take(pa.array(file, mask=unknown)),
-                "source_row": pa.array(row, mask=unknown),
+                ledger.SOURCE_FILE: pa.array(paths, pa.string()).take(pa.array(file, mask=unknown)),
+                ledger.SOURCE_ROW: pa.array(row, mask=unknown),
                 columns.ROLLOUT_ID: ids,
                 **{
                     name: batch[name]
@@ -103,9 +93,32 @@ class Publisher:
                 },
             }
         )
+        own = columns.without(batch, *ledger.LEDGER.names)
+        if not own.num_columns:
+            return listed
+        own = _typed(own, self._ruled_out_in_rejects)
+        for name in listed.schema.names:
+            own = columns.put(own, name, listed[name])
+        whole = _for_parquet(entries.publish(own))
+        return whole.select(list(dict.fromkeys([*listed.schema.names, *whole.schema.names])))
 
     def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch.select(columns.visible(batch.schema))
+
+
+def _typed(batch: pa.RecordBatch, ruled_out: set[tuple[str, pa.DataType]]) -> pa.RecordBatch:
+    for index, field in enumerate(batch.schema):
+        if _is_untyped(field):
+            kind = numeric.narrowest_type({k for name, k in ruled_out if name == field.name})
+            if kind != pa.string():
+                values = numeric.parse_as(as_text(batch.column(index)), kind)
+                batch = batch.set_column(index, field.name, values)
+    return batch
+
+
+def _for_parquet(batch: pa.RecordBatch) -> pa.RecordBatch:
+    names = columns.visible(batch.schema)
+    return pa.RecordBatch.from_arrays([schemas.as_published(batch[n]) for n in names], names)
 
 
 def _is_untyped(field: pa.Field) -> bool:

@@ -22,7 +22,7 @@ from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.folder import DATA, GROUPS, REJECTS, export_part, shard_path
-from rollsift.output.publishing import SOURCE_FILE, Publisher, survey_types
+from rollsift.output.publishing import Publisher, survey_types
 from rollsift.readers.frames import naming_json_columns
 from rollsift.run_state import RunState
 from rollsift.settings.output import WriteSettings
@@ -32,7 +32,7 @@ from rollsift.storage.spans import Span, cut
 from rollsift.storage.spill import SpillIndex
 
 KEPT_ADVANTAGE = Statistic("advantages of the kept rows", Moments)
-_FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, SOURCE_FILE)
+_FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE)
 _GROUP_AND_ROW = (columns.FIRST_POSITION, columns.FIRST_ITEM, columns.POSITION, columns.ITEM)
 Publish = Callable[[pa.RecordBatch], pa.RecordBatch]
 
@@ -64,6 +64,7 @@ def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
     outcome = Outcome(batch if listed and reason not in ONLY_COUNTED else None)
     outcome.accounts.rejected[kind, reason] = batch.num_rows
+    outcome.statistics.merge(survey_types(batch, rejected=True))
     return outcome
 
 

@@ -19,6 +19,8 @@ def summarise(manifest: Manifest, output: str, seconds: float | None = None) -> 
     if manifest["groups"]["total"]:
         lines += _figures(manifest)
     lines += _written(manifest, output.rstrip("/"), seconds)
+    if manifest.get("estimate"):
+        lines += _estimate(manifest["estimate"], output.rstrip("/"))
     return printable("\n".join(lines))
 
 
@@ -51,7 +53,7 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
         yield "  split with the responses: " + ", ".join(manifest["split_columns"])
     yield f"{account['read']:>{width},}  read"
     for name, lost in account["rejected"].items():
-        stage, meaning = describe(name)
+        stage, meaning = describe(name, bool(manifest["config"].get("sample")))
         yield f"{-lost:>{width},}  {stage:6}  {name:18}  {meaning}"
     yield f"{account['kept']:>{width},}  kept"
     yield ""
@@ -68,6 +70,7 @@ def _figures(manifest: Manifest) -> Iterator[str]:
     if groups["min_size"] != groups["max_size"]:
         size += f" to {groups['max_size']:,} (mean {groups['mean_size']:.1f})"
     metric = "" if manifest["filter_metric"] == "reward" else f", by {manifest['filter_metric']}"
+    yield from _spending(manifest)
     yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept{metric}"
     parts = [
         name if len(manifest["rewards"]) == 1 else f"{about['weight']:g} x {name}"
@@ -86,6 +89,38 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         yield line + (" (0 with --k all)" if cut else "")
         yield f"Device     {manifest['device']}"
     yield ""
+
+
+def _generated(made: dict[str, Any]) -> str:
+    amount = f"{count(made['rollouts'], 'rollout')}, {count(made['tokens'], 'token')}"
+    rate = made["tokens"] / max(made["seconds"], 1e-3)
+    return f"Generated  {amount} in {duration(made['seconds'])}: {rate:,.0f} tokens a second"
+
+
+def _spending(manifest: Manifest) -> Iterator[str]:
+    if "reused" not in manifest:  # as in 0.1.0
+        return
+    made, reused = manifest["generation"], manifest["reused"]
+    if made and made["rollouts"]:
+        yield _generated(made)
+    shares = [(reused["rollouts"], made["rollouts"], "rollouts")] if made else []
+    for name, calls in manifest["reward_calls"].items():
+        shares.append((reused["scores"][name], calls, f"scores of {name}"))
+    if manifest["config"].get("reuse") or any(old for old, _, _ in shares):
+        said = [f"{old:,} of {old + new:,} {what}" for old, new, what in shares if old + new]
+        yield f"Reused     {', '.join(said) or 'nothing, since nothing needed a call'}"
+
+
+def _estimate(whole: dict[str, Any], output: str) -> Iterator[str]:
+    unit = "prompt" if "prompts" in whole else "rollout"
+    paid = [f"{count(n, 'call')} of {name}" for name, n in whole["reward_calls"].items() if n]
+    if whole["generated"]:
+        paid.insert(0, f"{count(whole['generated'], 'rollout')}, {count(whole['tokens'], 'token')}")
+    yield ""
+    yield f"Estimate for the whole job, of {count(whole[f'{unit}s'], unit)}"
+    yield from (f"  {line}" for line in (duration(whole["seconds"]), *paid))
+    if paid:
+        yield f"With --reuse {output}, it does not pay again for this sample."
 
 
 def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:

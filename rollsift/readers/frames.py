@@ -9,7 +9,6 @@ from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import xxhash
 
 from rollsift.data import arrow_types, as_written, columns, schemas, sizes
 from rollsift.data.conversion import from_python
@@ -25,16 +24,12 @@ _PANDAS_NULLS = ("NAType", "NaTType")
 
 @dataclass(frozen=True)
 class StagedFile(SourceFile):
-    """The copy of a frame. It has a new path in every attempt, and is known by its content."""
+    """The copy of a frame, which is shown by a label in place of its temporary path."""
 
     label: str
-    digest: str
 
     def __str__(self) -> str:
         return self.label
-
-    def version(self) -> str:
-        return self.digest
 
 
 def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
@@ -53,11 +48,7 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
             size = file.tell()
     except (*_NOT_ARROW, ValueError) as error:
         raise UserError(f"{label} cannot be read: {error}") from None
-    digest = xxhash.xxh3_128()
-    with location.open() as file:
-        while chunk := file.read(sizes.BLOCK):
-            digest.update(chunk)
-    return StagedFile(location, size, extension, None, label, digest.hexdigest())
+    return StagedFile(location, size, extension, None, label)
 
 
 def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:

@@ -37,9 +37,13 @@ def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.
     return positions.placed(batch, positions.provisional(range_number, rows))
 
 
-def read_range(part: FileRange) -> Iterator[Outcome]:
+def read_range(part: FileRange, whole_rejects: bool = False) -> Iterator[Outcome]:
+    if whole_rejects:
+        part.reader.stop_screening()
     with part.reader.file.unchanged():
-        yield from _outcomes(part)
+        for outcome in _outcomes(part):
+            outcome.settle_rejects(whole_rejects)
+            yield outcome
 
 
 def _outcomes(part: FileRange) -> Iterator[Outcome]:

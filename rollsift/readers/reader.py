@@ -126,6 +126,9 @@ class Reader(ABC):
         """Allows a file of prompts to give rows as `Block.outside`, where that saves work."""
         return None
 
+    def stop_screening(self) -> None:
+        return None
+
 
 def complaint(cause: str, record: bytes) -> str:
     text = record.rstrip(b"\r\n").decode(errors="backslashreplace")

@@ -163,9 +163,10 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
     moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
     scores = apply_bounds(sieve, layout.bounds, moved)
 
+    sieve.batch = _name_main_fields(rows, layout)
     outcome = sieve.outcome()
     outcome.statistics.merge(scores).merge(turns)
-    kept = _name_main_fields(outcome.kept, layout)
+    kept = outcome.kept
     if layout.strips_prompts and layout.kind == Kind.PROMPT:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
     if (

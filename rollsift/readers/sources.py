@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import cached_property
 from glob import escape, has_magic
 from typing import IO, TYPE_CHECKING
 
@@ -36,14 +35,6 @@ class SourceFile:
 
     def __str__(self) -> str:
         return str(self.location)
-
-    def version(self) -> str:
-        """Changes when the content does."""
-        return self.mark or self._digest
-
-    @cached_property
-    def _digest(self) -> str:
-        return self.location.digest()
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:

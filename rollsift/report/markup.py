@@ -58,6 +58,8 @@ def size(bytes: int) -> str:
 
 
 def duration(seconds: float) -> str:
+    if seconds >= 600:
+        return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
     return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
 
 

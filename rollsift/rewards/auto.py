@@ -10,7 +10,7 @@ from typing import Any
 from rollsift import registry
 from rollsift.errors import UserError
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
-from rollsift.rewards.reward import BuiltIn, CalledReward, Resources
+from rollsift.rewards.reward import BuiltIn, CalledReward, Resources, source_of
 from rollsift.settings.score import ScoreSettings
 
 # A pattern may begin at any word of the name, so aime* also matches math-ai/aime25.
@@ -51,6 +51,10 @@ class Auto(CalledReward):
         fields = {field for each in _candidates(setup.settings) for field in each.needs.fields}
         needs = Needs(("data_source", *sorted(fields)), required=("data_source",))
         return Caller(needs, call, prepare)
+
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        each = {part.name: part.fingerprint(settings, code) for part in _candidates(settings)}
+        return [source_of(self), list(settings.source_reward.items()), each]
 
     def resources(self, settings: ScoreSettings) -> Resources:
         each = (reward.resources(settings).least_memory for reward in _candidates(settings))

@@ -9,7 +9,6 @@ from rollsift.data.reasons import Reason
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.rewards.results import CallResult, Failure
-from rollsift.storage.saved_work import SavedWork
 
 FailureKey = tuple[str, str, str]  # the reward, the reason, and the sort of failure
 CALLS = Statistic[Counter[str]]("reward calls", Counter)
@@ -20,7 +19,7 @@ LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
 
-def check_budget(statistics: Statistics, store: SavedWork | None) -> None:
+def check_budget(statistics: Statistics) -> None:
     """The verdict at the end of the run."""
     calls, failed = statistics[CALLS].total(), statistics[FAILURES].total()
     if not failed:
@@ -32,7 +31,7 @@ def check_budget(statistics: Statistics, store: SavedWork | None) -> None:
     # A reward that never works takes every rollout with it, however many others do work.
     broken = rate < 1 and any(by_reward[name] == statistics[CALLS][name] for name in by_reward)
     if broken or (failed > rate * calls and failed >= LEAST_FAILURES):
-        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics), store)
+        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics))
 
 
 def commonest_failure(statistics: Statistics) -> tuple[str, Failure, int]:
@@ -41,12 +40,7 @@ def commonest_failure(statistics: Statistics) -> tuple[str, Failure, int]:
     return key[0], statistics[FIRST_FAILURES][key].items[0][-1], count
 
 
-def _over_budget(
-    share: str, rate: float, reward: str, failure: Failure, count: int, store: SavedWork | None
-) -> RunError:
-    """Also notes, beside the saved scores, that these failures ended the run."""
-    if store:
-        store.give_up(rate)
+def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:
     advice = (
         " If the calls are only slow, raise --timeout."
         if failure.reason == Reason.REWARD_TIMEOUT
@@ -66,8 +60,8 @@ class EarlyBudget:
     random one. Groups come in the order of a hash, so the samples stand for the whole run.
     """
 
-    def __init__(self, rate: float, in_flight: int, store: SavedWork | None = None) -> None:
-        self._rate, self._store = rate, store
+    def __init__(self, rate: float, in_flight: int) -> None:
+        self._rate = rate
         # Errors return sooner than results do, so calls still running count as good ones.
         self._samples, self._in_flight = in_flight, in_flight
         self._failed_samples = self._calls = 0
@@ -75,8 +69,8 @@ class EarlyBudget:
         self._examples: dict[tuple[str, str], Failure] = {}
         self._lock = threading.Lock()
 
-    def observe_plain(self, scores: int, samples: int) -> None:
-        """Scores that needed no call count as calls that went well."""
+    def observe_known(self, scores: int, samples: int) -> None:
+        """Scores that were saved, or needed no call, count as calls that went well."""
         with self._lock:
             self._calls += scores
             self._samples += samples
@@ -99,9 +93,7 @@ class EarlyBudget:
             if (calls_in_run and failed > self._rate * calls_in_run) or self._is_plain():
                 key, count = self._failures.most_common(1)[0]
                 share = f"{failed:,} of the first {self._calls:,}"
-                raise _over_budget(
-                    share, self._rate, key[0], self._examples[key], count, self._store
-                )
+                raise _over_budget(share, self._rate, key[0], self._examples[key], count)
 
     def _is_plain(self) -> bool:
         """Chernoff's bound on seeing so many failures if their rate were within the budget."""

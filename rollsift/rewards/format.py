@@ -12,6 +12,7 @@ class Format(BuiltIn):
     """1 if a whole response matches --format_pattern."""
 
     needs = Needs(("response",))
+    uses = ("format_pattern",)
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         pattern = re.compile(setup.settings.format_pattern, re.S)

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import tokenizer
@@ -20,6 +21,20 @@ from rollsift.rewards.reward import Reward
 _FROM_THE_PROMPT = {"prompt", "prompt_text", "query", "messages"}
 _FROM_THE_RESPONSE = {"response", "completion", "query", "messages"}
 ID_COLUMNS = (columns.RESPONSE, "response_ids", "completion_ids", "response_token_ids")
+# The fields that are a column's own values, if that holds text.
+_AS_STORED = {
+    **dict.fromkeys(("prompt", "prompt_text"), columns.PROMPT),
+    **{"response": columns.RESPONSE, "solution": columns.GROUND_TRUTH},
+    **{name: fields.CARRIED[name] for name in ("ground_truth", "data_source", "extra_info")},
+}
+
+
+def stored_text(batch: pa.RecordBatch, field: str) -> pa.Array | None:
+    """A field's values for all the rows without making them, where they are a column of text."""
+    name = _AS_STORED.get(field, "")
+    if name not in batch.schema.names or columns.is_ours(batch.schema, columns.GIVEN + name):
+        return None
+    return batch[name] if arrow_types.is_text(batch[name].type) else None
 
 
 def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokenizer: bool) -> None:
@@ -79,12 +94,11 @@ def stored_ids(batch: pa.RecordBatch) -> list[pa.Array]:
 class Inputs:
     """The fields of some rows of a batch, as lists that are made when they are asked for."""
 
-    def __init__(self, batch: pa.RecordBatch, rows: list[int], tokenizer_name: str | None) -> None:
-        self._batch, self._rows, self._tokenizer_name = (
-            batch,
-            pa.array(rows, pa.int64()),
-            tokenizer_name,
-        )
+    def __init__(
+        self, batch: pa.RecordBatch, rows: list[int] | np.ndarray, tokenizer_name: str | None
+    ) -> None:
+        self._batch, self._tokenizer_name = batch, tokenizer_name
+        self._rows = pa.array(rows, pa.int64())
         self._made: dict[str, list[Any]] = {}
 
     def all_of(self, names: Iterable[str]) -> dict[str, list[Any]]:

@@ -7,11 +7,13 @@ import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift import machine
+from rollsift.cache.fingerprints import table_name, without_credentials
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data import columns
 from rollsift.data.conversion import as_text
@@ -28,7 +30,6 @@ from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Resources, Rew
 from rollsift.rewards.session import Session
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
-from rollsift.storage.saved_work import SavedWork
 
 
 class ScorePlan:
@@ -47,6 +48,7 @@ class ScorePlan:
         self.id, self.device = uuid.uuid4().hex, device
         self._path = tuple(os.path.abspath(folder) for folder in (*sys.path, os.curdir))
         self._needs: dict[CalledReward, Needs] = {}
+        self._fingerprints: dict[CalledReward, str] = {}
         self._parts: set[CalledReward] = set()
         self._is_sent = False
         self._parcel: Parcel | None = None
@@ -86,7 +88,7 @@ class ScorePlan:
             reward.pack_for_other_machines()
         homes = {name: home for needs in self._needs.values() for name, home in needs.homes}
         named = {reward.file() for reward in self._needs}
-        files = [f for f in self.code() if os.path.isabs(f) and (f in named or not is_library(f))]
+        files = [file for file in self.code() if file in named or not is_library(file)]
         if all(map(is_on_workers, files)):
             self._path = tuple(filter(is_on_workers, (*homes.values(), *self._path)))
         else:
@@ -96,23 +98,35 @@ class ScorePlan:
         return self._needs[reward]
 
     def code(self) -> dict[str, str]:
-        """The rewards' fingerprints."""
-        code = {name: digest for needs in self._needs.values() for name, digest in needs.code}
+        """The user's files that the rewards may run, and their digests."""
+        return {name: digest for needs in self._needs.values() for name, digest in needs.code}
+
+    def fingerprint(self, reward: CalledReward) -> str:
+        """The name of its table in the cache."""
+        return self._fingerprints[reward]
+
+    def _fingerprint(self, reward: CalledReward, needs: Needs) -> str:
+        arguments: Any = without_credentials({name: reward.kwargs[name] for name in needs.kwargs})
         try:
-            json.dumps(arguments := dict(self.settings.reward_kwargs))
-        except (TypeError, ValueError):  # the flags then show only these objects' names
-            code["<--reward_kwargs>"] = pickling.digest(arguments)
-        return code
+            json.dumps(arguments, sort_keys=True)
+        except (TypeError, ValueError):
+            arguments = pickling.digest(arguments)
+        about = reward.fingerprint(self.settings, dict(needs.code))
+        return table_name("scores", [type(reward).__name__, about, arguments])
 
     def _load(self, rewards: list[Reward]) -> list[Reward]:
         called = [reward for reward in rewards if isinstance(reward, CalledReward)]
         for reward in called:
             self._note_parts(reward, ())
         check_neighbours_differ(filter(None, (reward.file() for reward in called)))
-        for sharing in self._by_pool(called):
+        # Each function is loaded alone, or its fingerprint would have the others' code in it.
+        theirs = [(reward,) for reward in called if reward.is_users_code]
+        for sharing in (*theirs, *self._by_pool([r for r in called if not r.is_users_code])):
             setup = Setup(sharing, self.settings, self._path, machine.memory(), check_only=True)
             self._needs.update(zip(sharing, check_loadable(setup), strict=True))
+        self._needs = {reward: self._needs[reward] for reward in called}
         self._check_kwargs()
+        self._fingerprints = {r: self._fingerprint(r, needs) for r, needs in self._needs.items()}
         return rewards
 
     def _note_parts(self, reward: CalledReward, data_sources: Sequence[str]) -> list[CalledReward]:
@@ -144,7 +158,7 @@ class ScorePlan:
         shared = tuple(reward for reward in rewards if reward not in apart)
         return [pool for pool in (shared, *((reward,) for reward in apart)) if pool]
 
-    def start(self, run: str, store: SavedWork | None) -> Session:
+    def start(self, run: str) -> Session:
         """Sized for the machine that this is called on."""
         settings, pools = self.settings, {}
         for number, sharing in enumerate(self._by_pool(list(self._needs))):
@@ -159,7 +173,7 @@ class ScorePlan:
             setup = Setup(sharing, settings, self._path, memory, device, code=code)
             setup = self._for_this_machine(setup)
             pools.update(dict.fromkeys(sharing, Pool(setup, size, f"{run}-{self.id}-{number}")))
-        return Session(pools, settings.max_failure_rate, store)
+        return Session(pools, settings.max_failure_rate)
 
     def _for_this_machine(self, setup: Setup) -> Setup:
         if self._is_sent:  # Beam's worker pool never reads standard output, which would fill up

@@ -17,6 +17,8 @@ from rollsift.data.reasons import Reason
 LARGEST_SCORE = 1e100
 # An entry that is no column: remarks on a rollout's score, which the summary counts.
 NOTES = "rollsift:notes"
+# The entry for OpenRLHF's `scores`, whose name depends on the run's other rewards.
+FILTER_SCORE = "openrlhf:scores"
 _OURS = "rollsift:"  # as working columns begin, whose module would import Arrow here
 TRUNCATED = "cut at the model's length (the column truncated)"
 _LONGEST_MESSAGE = 500

@@ -3,10 +3,13 @@
 Reward processes import these modules, so a kind imports Arrow or torch only where it uses them.
 """
 
+import hashlib
+import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from rollsift.redaction import redact
@@ -97,9 +100,16 @@ class CalledReward(Reward):
     def resources(self, settings: ScoreSettings) -> Resources:
         return Resources()
 
-    def fingerprint(self) -> dict[str, str]:
-        """Digests of what its scores depend on beside the flags. Runs after `load`."""
+    def users_code(self) -> dict[str, str]:
+        """The path and the digest of each file of the user's that it may run. Runs after `load`."""
         return {}
+
+    @abstractmethod
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        """As JSON, all that its scores depend on beside its arguments and the rollouts.
+
+        `code` is its `users_code`.
+        """
 
     def file(self) -> str | None:
         """The user's file that it names."""
@@ -123,6 +133,7 @@ class BuiltIn(CalledReward):
     """A reward of ours that is a function of one rollout."""
 
     needs: ClassVar[Needs]
+    uses: ClassVar[tuple[str, ...]] = ()  # the settings that change its scores
 
     @abstractmethod
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
@@ -130,3 +141,13 @@ class BuiltIn(CalledReward):
 
     def load(self, setup: Setup) -> Caller:
         return Caller(self.needs, self.grader(setup))
+
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        return [source_of(self), *(getattr(settings, name) for name in self.uses)]
+
+
+def source_of(reward: Reward) -> str:
+    """A digest of one of our rewards' module, or of its package, so that a better grader counts."""
+    file = Path(inspect.getfile(type(reward)))
+    files = sorted(file.parent.glob("*.py")) if file.name == "reward.py" else [file]
+    return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()

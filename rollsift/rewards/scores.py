@@ -1,13 +1,16 @@
 """One reward's scores for a batch."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.data import rare_entries
-from rollsift.rewards.results import NOTES, CallResult, Failure
+from rollsift.groups.metrics import DEFAULT_METRIC
+from rollsift.rewards.results import FILTER_SCORE, NOTES, CallResult, Failure
 
 
 @dataclass
@@ -22,24 +25,46 @@ class RewardScores:
     vectors: pa.Array | None = None
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    def among(self, plain: np.ndarray, seconds: float) -> "RewardScores":
-        """These scores in the gaps of the plain ones, each of which took so many seconds."""
-        is_gap = np.isnan(plain)
-        rows, calls = np.flatnonzero(is_gap), pa.array(np.cumsum(is_gap) - 1, mask=~is_gap)
-        whole = replace(self, values=plain.copy(), seconds=np.full(len(plain), seconds))
-        whole.values[rows], whole.seconds[rows] = self.values, self.seconds
-        whole.failures = {int(rows[call]): failure for call, failure in self.failures.items()}
-        whole.entries = {key: values.take(calls) for key, values in self.entries.items()}
-        return whole
+
+class Known(NamedTuple):
+    """Some rows whose results take no call: they were saved, or are plain to see."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    seconds: np.ndarray | float
+    entries: list[dict[str, Any] | None] | None = None
+    is_reused: np.ndarray | None = None  # None if no call was ever made for them
 
 
-def from_calls(results: dict[int, CallResult]) -> RewardScores:
-    ordered = [results[row] for row in range(len(results))]
+def from_calls(
+    results: dict[int, CallResult], known: Sequence[Known] = (), is_alone: bool = True
+) -> RewardScores:
+    """The results are numbered among the rows that are not `known`.
+
+    OpenRLHF filters groups by its `scores`, which stand for the whole reward only if it `is_alone`.
+    """
+    size = len(results) + sum(len(some.rows) for some in known)
+    scores, is_called = RewardScores(np.empty(size), seconds=np.empty(size)), np.ones(size, bool)
+    for some in known:
+        scores.values[some.rows], scores.seconds[some.rows] = some.scores, some.seconds
+        is_called[some.rows] = False
+    called, ordered = np.flatnonzero(is_called), [results[row] for row in range(len(results))]
     values, entries, failures, seconds = zip(*ordered, strict=True) if ordered else [()] * 4
-    scores = RewardScores(np.array(values, np.float64), seconds=np.array(seconds, np.float64))
-    scores.failures = {row: failure for row, failure in enumerate(failures) if failure}
-    if any(entries):
-        rows = [dict(each or ()) for each in entries]
+    scores.values[called], scores.seconds[called] = np.array(values, np.float64), seconds
+    scores.failures = {int(called[at]): failure for at, failure in enumerate(failures) if failure}
+    given = [(called, entries), *((some.rows, some.entries or ()) for some in known)]
+    if any(any(each) for _, each in given):
+        rows: list[dict[str, Any]] = [{}] * size
+        for places, each in given:
+            for row, own in zip(places.tolist(), each, strict=False):
+                rows[row] = _named(own or {}, is_alone)
         scores.notes.update(note for row in rows for note in row.pop(NOTES, ()))
         scores.entries, scores.rare = rare_entries.as_columns(rows)
     return scores
+
+
+def _named(entries: dict[str, Any], is_alone: bool) -> dict[str, Any]:
+    named = dict(entries)
+    if FILTER_SCORE in named:
+        named[DEFAULT_METRIC if is_alone else "scores"] = named.pop(FILTER_SCORE)
+    return named

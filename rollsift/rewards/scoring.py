@@ -10,9 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.cache.costs import SCORING_COSTS, Cost, Costs
+from rollsift.cache.folder import Cache
 from rollsift.data import arrow_types, columns, sizes
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
+from rollsift.data.statistics import Statistics
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.rewards.combining import combine
 from rollsift.rewards.inputs import Inputs
@@ -22,36 +25,31 @@ from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.protocol import Takes
 from rollsift.rewards.results import CallResult
 from rollsift.rewards.reward import CalledReward, Reward, StoredReward
-from rollsift.rewards.scores import RewardScores, from_calls
+from rollsift.rewards.saved_scores import SavedScores
+from rollsift.rewards.scores import Known, RewardScores, from_calls
 from rollsift.rewards.session import Session, SharedSession
 from rollsift.run_state import RunState
-from rollsift.storage.saved_work import SavedWork
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64}
 _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_field)"
 
 
-class _Plain(NamedTuple):
-    scores: np.ndarray  # NaN for the rows that need a call
-    seconds: float  # for each
-
-
 class _Calls(NamedTuple):
     pool: Pool
-    queue: CallQueue
-    saved: dict[int, CallResult]  # by an earlier attempt
-    plain: _Plain | None  # if so, the queue counts only the other rows
+    queue: CallQueue  # of the rows that are not known
+    known: list[Known]
 
 
-def session_of(plan: ScorePlan, run: RunState, store: SavedWork | None = None) -> SharedSession:
-    return run.share(plan.id, partial(SharedSession, partial(plan.start, run.id, store)))
+def session_of(plan: ScorePlan, run: RunState) -> SharedSession:
+    return run.share(plan.id, partial(SharedSession, partial(plan.start, run.id)))
 
 
 class Scorer:
     """Takes further batches while the last calls of earlier ones run, so a hang idles no core."""
 
-    def __init__(self, plan: ScorePlan, run: RunState, store: SavedWork | None = None) -> None:
-        self._plan, self._run, self._store = plan, run, store
+    def __init__(self, plan: ScorePlan, run: RunState, cache: Cache | None = None) -> None:
+        self._plan, self._run, self._cache = plan, run, cache
+        self._saved: dict[Reward, SavedScores] = {}
         self._joined: tuple[SharedSession, Session] | None = None
         self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | RewardScores]]] = deque()
 
@@ -80,6 +78,8 @@ class Scorer:
         if self._joined:
             (shared, _), self._joined = self._joined, None
             shared.leave(abandon=bool(self._pending))
+        while self._saved:
+            self._saved.popitem()[1].table.save()
 
     def _begin(self, batch: pa.RecordBatch, reward: Reward, called: int) -> _Calls | RewardScores:
         plan, run = self._plan, self._run
@@ -89,26 +89,26 @@ class Scorer:
         if not batch.num_rows:
             return from_calls({})
         if not self._joined:
-            shared = session_of(plan, run, self._store)
+            shared = session_of(plan, run)
             self._joined = shared, shared.join()
         session, needs = self._joined[1], plan.needs(reward)
-        if plain := _plain_scores(batch, reward):
+        known, left = _plain_scores(batch, reward)
+        if saved := self._saved_scores(reward) if len(left) else None:
+            rest = _only(batch, left)
+            keys = saved.keys_of(rest)
+            found = saved.recall(rest, keys)
+            known.append(found._replace(rows=left[found.rows]))
+            left, keys = np.delete(left, found.rows), np.delete(keys, found.rows, axis=0)
+        if count := batch.num_rows - len(left):
             # The samples are drawn from all the rows, because failures gather in those left.
-            known = ~np.isnan(plain.scores)
-            is_sample = _one_of_each_group(batch, _shuffled(batch))
-            session.budget.observe_plain(int(known.sum()), int(is_sample[known].sum()))
-            run.advance("scoring", int(known.sum()) / called)
-            batch, is_sample = batch.filter(~known), is_sample[~known]
-            units = _cut(_shuffled(batch), needs.takes)
+            is_sample = _one_of_each_group(batch, _shuffled(batch))[left] if len(left) else left
+            session.budget.observe_known(count, len(Groups(batch)) - int(is_sample.sum()))
+            run.advance("scoring", count / called)
+            batch = batch.take(left)
+            units = _arrange(batch, needs.takes)[0] if len(left) else []
         else:
             units, is_sample = _arrange(batch, needs.takes)
-        pool, journal, saved = session.pools[reward], session.journal, {}
-        if journal:
-            places = journal.places_of(batch, by_group=needs.takes == Takes.WHOLE_GROUPS)
-            saved = journal.recall(reward.name, places)
-        if saved:
-            units = [[row for row in unit if row not in saved] for unit in units]
-            run.advance("scoring", len(saved) / called)
+        pool = session.pools[reward]
         run_size = (batch.schema.field(columns.GROUP_ID).metadata or {}).get(columns.RUN_SIZE)
 
         def values(rows: list[int]) -> dict[str, list[Any]]:
@@ -116,36 +116,62 @@ class Scorer:
 
         def observe(rows: list[int], results: list[CallResult]) -> None:
             run.advance("scoring", len(rows) / called)
-            if journal:
-                journal.add(reward.name, places, rows, results)
+            if saved:
+                saved.add(keys[rows], results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
             session.budget.observe(reward.name, calls, int(run_size or 0) * called)
 
         queue = CallQueue(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
         pool.submit(queue)
-        return _Calls(pool, queue, saved, plain)
+        return _Calls(pool, queue, known)
+
+    def _saved_scores(self, reward: CalledReward) -> SavedScores | None:
+        if self._cache and reward not in self._saved:
+            self._saved[reward] = SavedScores(self._plan, reward, self._run, self._cache)
+        return self._saved.get(reward)
 
     def _finish_oldest(self) -> Outcome:
         batch, begun = self._pending[0]
-        scored, devices = [], set()
+        scored, statistics = [], Statistics()
         for reward, work in begun.items():
             if isinstance(work, _Calls):
-                devices.add(work.pool.setup.device)
-                scores = from_calls(work.saved | work.pool.wait(work.queue, self._run.check))
-                work = scores.among(*work.plain) if work.plain else scores
+                results = work.pool.wait(work.queue, self._run.check)
+                statistics.add(DEVICES_USED, {work.pool.setup.device})
+                statistics.add(SCORING_COSTS, {reward.name: _costs(work)})
+                work = from_calls(results, work.known, len(self._plan.settings.specs()) == 1)
                 if isinstance(reward, CalledReward) and self._plan.needs(reward).names_gold:
                     work.notes[_NO_GOLD] = columns.optional(batch, columns.GROUND_TRUTH).null_count
             scored.append((reward, work))
         self._pending.popleft()
         outcome = combine(batch, scored, self._plan.settings)
-        outcome.statistics.add(DEVICES_USED, devices)
+        for each in (statistics, *(saved.table.statistics() for saved in self._saved.values())):
+            outcome.statistics.merge(each)
         return outcome
 
 
-def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> _Plain | None:
+def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> tuple[list[Known], np.ndarray]:
+    """And the rows that are left."""
     began = time.monotonic()
-    scores = reward.plain_scores(batch)
-    return None if scores is None else _Plain(scores, (time.monotonic() - began) / len(scores))
+    if (scores := reward.plain_scores(batch)) is None:
+        return [], np.arange(batch.num_rows)
+    rows, seconds = np.flatnonzero(~np.isnan(scores)), (time.monotonic() - began) / len(scores)
+    return [Known(rows, scores[rows], seconds)], np.flatnonzero(np.isnan(scores))
+
+
+def _only(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    return batch if len(rows) == batch.num_rows else batch.take(rows)
+
+
+def _costs(work: _Calls) -> Costs:
+    def cost(seconds: np.ndarray) -> Cost:
+        return Cost(len(seconds), float(seconds.sum()) / work.pool.size)
+
+    costs = Costs(cost(np.array([result.seconds for result in work.queue.results.values()])))
+    for some in work.known:
+        if some.is_reused is not None:
+            seconds = np.asarray(some.seconds)
+            costs += Costs(cost(seconds[~some.is_reused]), cost(seconds[some.is_reused]))
+    return costs
 
 
 def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.ndarray]:

@@ -1,6 +1,7 @@
 """Rewards from an HTTP server, in OpenRLHF's protocol, vLLM's or SGLang's."""
 
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from rollsift.curation.bos import OneBos
@@ -32,12 +33,15 @@ class Server(CalledReward):
     def resources(self, settings: ScoreSettings) -> Resources:
         return Resources(processes=settings.http_concurrency)
 
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        return [self.target, "/classify" in self.target and settings.tokenizer]
+
     def load(self, setup: Setup) -> Caller:
         return _caller(self, setup)
 
 
 def _caller(reward: Server, setup: Setup) -> Caller:
-    extra, alone = reward.kwargs, len(setup.settings.specs()) == 1
+    extra = reward.kwargs
     # --timeout bounds the wait for a reply, by ending this process.
     server = JsonServer(reward.target, "reward", KEY, extra)
 
@@ -48,7 +52,7 @@ def _caller(reward: Server, setup: Setup) -> Caller:
             "labels": ["" if gold is None else gold for gold in rows["ground_truth"]],
         }
         try:
-            return read_openrlhf(server.post(body), len(rows["query"]), alone)
+            return read_openrlhf(server.post(body), len(rows["query"]))
         except NotScores as error:
             raise NotScores(server.without_secrets(str(error))) from None
 

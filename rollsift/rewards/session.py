@@ -5,34 +5,23 @@ import threading
 from collections.abc import Callable
 
 from rollsift.rewards.budget import EarlyBudget
-from rollsift.rewards.journal import Journal
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.reward import CalledReward
 from rollsift.run_state import Cancelled
-from rollsift.storage.saved_work import SavedWork
 
 
 class Session:
-    """A pool for each reward, which may be the same for several, with a budget and a journal."""
+    """A pool for each reward, which may be the same for several, with a budget."""
 
-    def __init__(
-        self, pools: dict[CalledReward, Pool], max_failure_rate: float, store: SavedWork | None
-    ) -> None:
+    def __init__(self, pools: dict[CalledReward, Pool], max_failure_rate: float) -> None:
         self.pools = pools
-        self.budget = EarlyBudget(max_failure_rate, sum(p.size for p in set(pools.values())), store)
-        self.journal = Journal(store, max_failure_rate, self._stop) if store else None
-
-    def _stop(self, error: BaseException) -> None:
-        for pool in self.pools.values():
-            pool.stop(error)
+        self.budget = EarlyBudget(max_failure_rate, sum(p.size for p in set(pools.values())))
 
     def close(self, abandon: bool) -> None:
         for pool in set(self.pools.values()):
             pool.close(Cancelled() if abandon else None)
             if pool.setup.shipped:
                 shutil.rmtree(pool.setup.shipped.folder, ignore_errors=True)
-        if self.journal:
-            self.journal.close()
 
 
 class SharedSession:

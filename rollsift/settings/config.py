@@ -1,22 +1,12 @@
 """Settings as a manifest records them: by their flags, as JSON, and without secrets."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
 from rollsift.redaction import SECRET_NAME, redact
 from rollsift.settings.flags import Flag, flags_of
-
-
-class _Hidden(str):
-    """Text that lacks a secret. A digest of the whole stays with it, in this process alone."""
-
-    digest: str
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)
 
 
 def config_of(
@@ -31,13 +21,13 @@ def config_of(
     return config
 
 
-def secrets_in(recorded: Any) -> Iterator[str]:
-    """A digest of each value that is hidden in a part of a config. Not one to be stored."""
-    if isinstance(recorded, _Hidden):
-        yield recorded.digest
-    elif isinstance(recorded, Mapping | list):
-        for key in sorted(recorded) if isinstance(recorded, Mapping) else range(len(recorded)):
-            yield from secrets_in(recorded[key])
+def has_secrets(value: Any) -> bool:
+    """Whether a manifest would hide a part of it."""
+    if isinstance(value, Mapping):
+        return any(SECRET_NAME.search(str(key)) or has_secrets(value[key]) for key in value)
+    if isinstance(value, tuple | list):
+        return any(map(has_secrets, value))
+    return isinstance(value, str) and redact(value) != value
 
 
 def name_of(thing: Any) -> str:
@@ -55,12 +45,7 @@ def _recorded(value: Any, secret: bool = False) -> Any:
     if isinstance(value, tuple | list):
         return [_recorded(item, secret) for item in value]
     if isinstance(value, str | os.PathLike):
-        text = str(value)
-        if not secret and redact(text) == text:
-            return text
-        hidden = _Hidden("***" if secret else redact(text))
-        hidden.digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
-        return hidden
+        return "***" if secret else redact(str(value))
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, Integral):

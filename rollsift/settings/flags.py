@@ -25,7 +25,6 @@ class Flag:
     run_only: bool = False
     secret: bool = False  # its value may hold a key, so no message repeats it
     takes_objects: bool = False  # a Python call may give what no text can stand for
-    changes_results: bool = True  # of paid work, so that a run is not resumed with another value
 
 
 def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:

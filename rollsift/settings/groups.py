@@ -134,9 +134,7 @@ class SelectSettings:
     )
     top_k: int | None = flag(None, "N", "keep the N highest, in place of --k", parse=integer)
     bottom_k: int | None = flag(None, "N", "keep the N lowest, in place of --k", parse=integer)
-    device: str = flag(
-        "auto", "auto|cpu|cuda", "where the selection and models run", changes_results=False
-    )
+    device: str = flag("auto", "auto|cpu|cuda", "where the selection and models run")
     seed: int = flag(42, "N", "for shuffling, sampling, and ties between advantages", parse=integer)
 
     def __post_init__(self) -> None:

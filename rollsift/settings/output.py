@@ -22,6 +22,10 @@ from rollsift.settings.groups import SelectSettings
 _ABOVE_ZERO = "(default: above 0, for rewards of 0/1 or -1/1; required for others)"
 
 
+class _Unchosen(str):
+    """A default, as against the same word from the user."""
+
+
 @documented
 @dataclass(frozen=True, kw_only=True)
 class WriteSettings:
@@ -34,19 +38,26 @@ class WriteSettings:
     num_shards: int | None = flag(None, "N", "files in data/ (default: by size)", parse=integer)
     output_format: str = flag("parquet", "parquet|jsonl", "the format of the files in data/")
     keep_order: bool = flag(False, None, "order the groups by their first row in the input")
-    rejects: str = flag("rows", "rows|counts", "list every rejected row, or only count them")
-    overwrite: bool = flag(
-        False, None, "replace a finished run in the output folder", changes_results=False
+    rejects: str = flag(
+        _Unchosen("rows"),
+        "rows|counts|full",
+        "list every rejected row, only count them, or write them with all their columns, "
+        "as a run with a generator does unless told otherwise",
     )
+    overwrite: bool = flag(False, None, "replace a finished run in the output folder")
 
     def __post_init__(self) -> None:
         check_at_least(1, num_shards=self.num_shards)
         check_choice("output_format", self.output_format, ("parquet", "jsonl"))
-        check_choice("rejects", self.rejects, ("rows", "counts"))
+        check_choice("rejects", self.rejects, ("rows", "counts", "full"))
+
+    def after_generation(self) -> "WriteSettings":
+        """No input file holds the text of a generated rollout that was rejected."""
+        return replace(self, rejects="full") if isinstance(self.rejects, _Unchosen) else self
 
 
 def _threshold(default: float | None, help: str) -> Any:
-    return flag(default, "X", help, parse=number, changes_results=False)
+    return flag(default, "X", help, parse=number)
 
 
 @documented
@@ -64,7 +75,6 @@ class ExportSettings:
         "also write DIR/export/FORMAT/, whatever --k is; repeatable",
         parse=comma_list(str),
         collect=chained,
-        changes_results=False,
     )
     sft_min_reward: float | None = _threshold(
         None, f"the least reward of a rollout in sft {_ABOVE_ZERO}"

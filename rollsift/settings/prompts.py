@@ -58,6 +58,27 @@ class PromptSettings:
 
 @documented
 @dataclass(frozen=True, kw_only=True)
+class SampleSettings:
+    """A trial of a job on a part of its input.
+
+    Example:
+        SampleSettings(sample=100, seed=1)
+    """
+
+    sample: int | None = flag(
+        None,
+        "N",
+        "try the job on N groups or prompts, chosen by --seed, and estimate the whole",
+        parse=integer,
+    )
+    seed: int = same_as(SelectSettings, "seed")
+
+    def __post_init__(self) -> None:
+        check_at_least(1, sample=self.sample)
+
+
+@documented
+@dataclass(frozen=True, kw_only=True)
 class GenerateSettings:
     """How rollouts are made from the prompts.
 
@@ -81,6 +102,9 @@ class GenerateSettings:
         collect=merged,
         secret=True,
     )
+    system_prompt: str | None = flag(
+        None, "TEXT", "the system message of each prompt that has none of its own"
+    )
     num_generations: int = flag(8, "N", "rollouts for each prompt", parse=integer)
     max_new_tokens: int = flag(1024, "N", "the most tokens in a response", parse=integer)
     temperature: float = flag(1.0, "X", "0 always takes the likeliest token", parse=number)
@@ -101,6 +125,11 @@ class GenerateSettings:
         check_at_least(0, temperature=self.temperature)
         check(self.max_rounds <= _MOST_ROUNDS, f"--max_rounds is at most {_MOST_ROUNDS}")
         check_choice("device", self.device, DEVICES)
+        check(isinstance(self.system_prompt, str | None), "--system_prompt is text")
+        check(
+            not (self.system_prompt and self.raw_prompts),
+            "--system_prompt begins a chat, and --raw_prompts continues plain text. Give one",
+        )
         check(
             not self.generator_model or self.is_server,
             "--generator_model names a server's model, and needs --generator URL",

@@ -99,7 +99,6 @@ class ScoreSettings:
         "N",
         "requests at once from a machine to a server, or calls of an async reward",
         parse=integer,
-        changes_results=False,
     )
     timeout: float = flag(300, "SECONDS", "the limit on one reward call", parse=number)
     num_processes: int | None = flag(
@@ -107,7 +106,6 @@ class ScoreSettings:
         "N",
         "reward processes on a machine (default: its cores)",
         parse=integer,
-        changes_results=False,
     )
     reward_memory: int | None = flag(
         None,
@@ -128,11 +126,8 @@ class ScoreSettings:
         "X",
         "fail the run when a larger share of the calls fails",
         parse=number,
-        changes_results=False,
     )
-    num_examine: int = flag(
-        0, "N", "show N scored samples of each data source", parse=integer, changes_results=False
-    )
+    num_examine: int = flag(0, "N", "show N scored samples of each data source", parse=integer)
 
     def __post_init__(self) -> None:
         if not isinstance(self.reward, Mapping):

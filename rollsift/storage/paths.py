@@ -13,17 +13,15 @@ from typing import IO, Any, cast
 
 import fsspec
 import pyarrow as pa
-import xxhash
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from rollsift.data import sizes
 from rollsift.errors import UserError
 from rollsift.redaction import redact
 
 # These have no real folders. Asked to make one, they look at the whole bucket, or create it.
 _OBJECT_STORES = {"s3", "gs", "abfs", "hf", "memory"}
-# What file systems call a file's version. Saved jobs hold the first that they have, so add last.
+# What file systems call a file's version. Jobs saved by 0.1.0 hold the first, so add last.
 _MARKS = (
     *("etag", "generation", "mtime", "lastmodified", "last_modified"),
     *("content-md5", "digest", "last-modified"),  # HTTP
@@ -99,14 +97,6 @@ class StoragePath:
         found = self.fs.info(os.path.realpath(self.path) if self.is_local else self.path, **how)
         about = {key.lower(): value for key, value in found.items() if value not in (None, "")}
         return about.get("size"), next((str(about[mark]) for mark in _MARKS if mark in about), "")
-
-    def digest(self) -> str:
-        """Of a file's content."""
-        hashed = xxhash.xxh3_128()
-        with self.open() as file:
-            while chunk := file.read(sizes.BLOCK):
-                hashed.update(chunk)
-        return hashed.hexdigest()
 
     def is_folder(self) -> bool:
         try:

@@ -65,7 +65,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        cards = [{"id": name, "owned_by": self.server.kind} for name in self.server.models]
+        cards = [
+            {"id": name, "owned_by": self.server.kind, "root": self.server.weights}
+            for name in self.server.models
+        ]
         self._answer(200, {"data": cards})
 
     def do_POST(self):
@@ -136,6 +139,7 @@ def serve(kind="vllm"):
         server.models, server.key, server.unknown = ["policy"], None, set()
         server.say, server.hold, server.most_choices = _say, lambda asked: False, 100
         server.kind, server.adds_bos, server.sampled = kind, True, []
+        server.weights = "/checkpoints/step-100"
         server.mangle = lambda asked, reply: reply
         server.delay = server.busy = server.most_busy = 0
         server.address = f"http://127.0.0.1:{server.server_port}"

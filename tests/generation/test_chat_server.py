@@ -1,16 +1,12 @@
 import time
 
-import numpy as np
 import pytest
 
 from rollsift.errors import RunError, UserError
-from rollsift.generation.archive import Archive
-from rollsift.generation.backend import Sample
+from rollsift.generation.generation import Generation
 from rollsift.generation.generator import Generator
 from rollsift.rewards.inputs import Inputs
 from rollsift.run_state import RunState
-from rollsift.storage.paths import StoragePath
-from rollsift.storage.saved_work import SavedWork
 from rollsift.transforms import GenerateSettings
 from tests.generation.generating import generate, placed
 from tests.generation.openai_server import serve
@@ -137,25 +133,11 @@ def test_images_that_the_model_would_not_see_are_refused(server):
 
 
 def test_only_what_was_not_saved_is_asked_for_again(server, tmp_path):
-    store = SavedWork(StoragePath.of(tmp_path))
     server.most_choices, server.faults = 1, [200, 200, 418]
-    generate(server.address, ["mixed"], store=store, num_generations=4)
-    (tmp_path / "cut-short.rollouts.parquet").write_bytes(b"PAR1")
-    kept, _ = generate(server.address, ["mixed"], store=store, num_generations=4)
+    generate(server.address, ["mixed"], cache=tmp_path, num_generations=4)
+    kept, _ = generate(server.address, ["mixed"], cache=tmp_path, num_generations=4)
     assert column(kept, "response") == ["it is 0", "it is 1"] * 2
     assert server.given["mixed"] == 4
-
-
-@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
-def test_of_two_tries_at_once_the_older_is_recalled_whole(tmp_path, order):
-    archive, positions = Archive(SavedWork(StoragePath.of(tmp_path))), np.array([5], np.uint64)
-    for item in range(12):
-        for began in order:
-            if (began, item) != (1, 11):
-                archive.save(positions, {(0, item): Sample(f"try {began}", [began])}, began)
-    recalled = archive.recall(positions)
-    expected = [("try 1", [1])] * 11 + [("try 2", [2])]
-    assert [recalled[0, item][:2] for item in range(12)] == expected
 
 
 def test_the_tools_of_a_batch_request_are_sent(server):
@@ -182,6 +164,7 @@ def test_a_high_concurrency_is_reached(server):
 def test_a_reward_does_not_see_the_stored_answer_either(server):
     turns = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "gold"}]
     generator = Generator(GenerateSettings(generator=server.address))
-    (made,) = generator.rollouts(placed([turns]), RunState())
+    step = Generation(generator, RunState())
+    (made,) = (*step.add(placed([turns])), *step.flush())
     (messages,) = Inputs(made.kept, [0], None)["messages"]
     assert column(messages, "content") == ["q", "it is 0"]

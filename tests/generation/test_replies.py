@@ -4,8 +4,6 @@ from collections import Counter
 import pytest
 
 from rollsift.generation.replies import read_choices
-from rollsift.storage.paths import StoragePath
-from rollsift.storage.saved_work import SavedWork
 from tests.generation.generating import generate
 from tests.generation.mangling import mangled
 from tests.generation.openai_server import serve
@@ -63,7 +61,7 @@ def test_no_mangled_reply_ends_the_run_or_touches_another_prompt(tmp_path, kind,
     how = {
         "num_generations": count,
         "raw_prompts": raw,
-        "store": SavedWork(StoragePath.of(tmp_path)),
+        "cache": tmp_path,
     }
     with serve(kind) as server:
         server.mangle = lambda asked, reply: (

@@ -1,23 +1,19 @@
 import os
 import random
-import struct
 import subprocess
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 
 from rollsift.output.folder import OutputFolder
-from rollsift.storage.paths import StoragePath
-from rollsift.storage.saved_work import SavedWork
 from tests.support import Run, scored, write_jsonl, write_reward
 
 # The command, saving ten times a second, in small buckets.
 EAGER = (
-    "from rollsift.rewards import journal; journal.SECONDS_BETWEEN_SAVES = 0.1; "
+    "from rollsift.cache import table; table.LEAST_WAIT = 0.1; "
     "from rollsift.data import sizes; sizes.SMALL_BUCKET = 1000; "
     "from rollsift.pipelines.cli import command; command()"
 )
@@ -37,6 +33,8 @@ REWARD = """
         return {"score": n * n % 17 * SCALE, "odd": n % 2 == 1}
 """
 ROLLOUTS = 240
+FAILING = {"3", "103", "203"}
+LOGS = "cache/rollsift-unfinished/*/*.parquet"
 
 
 class Job:
@@ -83,7 +81,9 @@ def job(tmp_path):
 def results(run):
     manifest = run.manifest
     manifest["rewards"]["f"].pop("seconds")
-    return run.data, run.rejects, run.groups, {k: v for k, v in manifest.items() if k != "config"}
+    for key in ("config", "reused", "reward_calls"):
+        del manifest[key]
+    return run.data, run.rejects, run.groups, manifest
 
 
 @pytest.mark.slow
@@ -93,7 +93,7 @@ def test_a_live_run_is_left_alone_and_a_killed_one_is_resumed(rollsift, job):
     (job.folder / "hold").touch()
     with job.start("--num_processes", "6") as process:
         try:
-            job.wait_for(process, "out/_tmp/rollsift-saved/*.parquet")
+            job.wait_for(process, f"out/{LOGS}")
             refusal = rollsift(*job.flags, "--overwrite", output=job.out, status=2).err
             assert f"in use by another run, process {process.pid}" in refusal
             # Five processes are held, and the sixth has done all that it can.
@@ -119,43 +119,21 @@ def test_failures_that_broke_the_budget_are_tried_again_and_scores_are_not(rolls
     assert sum(n in repeated for n in scored) < len(scored) / 2
 
 
-@pytest.mark.slow
-def test_with_a_larger_budget_the_saved_failures_stand(rollsift, job):
-    job.fail(rollsift)
-    run = rollsift(*job.flags, "--max_failure_rate", 0.9, output=job.out)
-    assert run.manifest["rollouts"]["rejected"]["reward_error"] >= 20
-
-
-def test_saved_work_is_never_mixed_with_changes(rollsift, job):
+def test_a_changed_flag_resumes_and_changed_code_is_never_mixed_in(rollsift, job):
     job.fail(rollsift)
     write_reward(job.folder, "SCALE = 100", "scale.py")
-    job.rollouts.write_text(job.rollouts.read_text().replace("p1", "q1"))
-    refusal = rollsift(*job.flags, "--timeout", 7, output=job.out, status=2).err
-    for words in (
-        "--timeout has changed from 300 to 7",
-        "r.jsonl has changed",
-        "scale.py has changed",
-        "--overwrite",
-    ):
-        assert words in refusal
-    run = rollsift(*job.flags, "--overwrite", output=job.out)
+    run = rollsift(*job.flags, "--timeout", 7, output=job.out)
     assert job.calls().total() == ROLLOUTS
     assert all(row["reward"] % 100 == 0 for row in run.data)
 
 
 @pytest.mark.slow
-def test_a_hidden_flag_and_a_module_that_is_imported_late_are_compared_too(rollsift, job):
-    source = REWARD.replace("str):", "str, keyword):\n        from parts import late")
-    write_reward(job.folder, source)
-    (job.folder / "parts").mkdir()
-    late = write_reward(job.folder, "", "parts/late.py")
-    first, second = (f'--reward_kwargs={{"keyword": "{word}"}}' for word in ("one", "two"))
-    job.fail(rollsift, first)
-    assert "hidden in --reward_kwargs" in rollsift(*job.flags, second, output=job.out, status=2).err
-    late.write_text("CHANGED = True")
-    assert "late.py has changed" in rollsift(*job.flags, first, output=job.out, status=2).err
-    late.write_text("")
-    assert "resuming" in rollsift(*job.flags, first, output=job.out).err
+@pytest.mark.parametrize(("flags", "resumes"), [(["--k", 1], True), (["--overwrite"], False)])
+def test_only_overwrite_starts_an_unfinished_run_afresh(rollsift, job, flags, resumes):
+    job.fail(rollsift)
+    run = rollsift(*job.flags, *flags, output=job.out)
+    assert "--reuse" in run.err
+    assert (job.calls().total() < ROLLOUTS) == resumes
 
 
 @pytest.mark.slow
@@ -167,20 +145,10 @@ def test_a_run_that_replaces_another_is_resumed_by_the_same_command(rollsift, jo
 @pytest.mark.slow
 def test_a_saved_file_that_was_cut_short_is_passed_over(rollsift, job):
     job.fail(rollsift)
-    for file in job.out.glob("_tmp/rollsift-saved/*.parquet"):
+    for file in job.out.glob(LOGS):
         os.truncate(file, file.stat().st_size // 2)
-    rollsift(*job.flags, output=job.out)
+    assert "cut or damaged" in rollsift(*job.flags, output=job.out).err
     assert job.calls().total() == ROLLOUTS
-
-
-def test_a_saved_score_that_was_damaged_is_not_read(tmp_path):
-    saved = SavedWork.in_output(StoragePath.of(str(tmp_path)))
-    score = 0.123456789
-    saved.save("scores", pa.table({"score": [score]}))
-    (file,) = tmp_path.rglob("*.parquet")
-    assert saved.results(file.name).to_pylist() == [{"score": score}]
-    file.write_bytes(file.read_bytes().replace(struct.pack("d", score), struct.pack("d", 0.5)))
-    assert saved.results(file.name) is None
 
 
 @pytest.mark.slow
@@ -210,7 +178,7 @@ def test_kills_at_twenty_seeded_moments_lose_and_double_nothing(rollsift, job):
     rng = random.Random(0)
     stages = {
         "_tmp/*/lease-*": 0.8,
-        "_tmp/rollsift-saved/*.parquet": 0.6,
+        LOGS: 0.6,
         "_tmp/*/data-*.arrow": 0.2,
         "_tmp/*/data/*": 0.1,
         "data/*": 0.003,
@@ -227,7 +195,7 @@ def test_kills_at_twenty_seeded_moments_lose_and_double_nothing(rollsift, job):
         assert results(Run(0, "", "", job.out)) == undisturbed
         # Rows are spilled for the writer only once a worker has scored all of its own.
         if "data/" in sign:
-            assert not job.calls()
+            assert job.calls().keys() <= FAILING
 
 
 def test_a_lease_that_is_renewed_during_the_clean_up_does_not_fail_the_run(

@@ -7,7 +7,6 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
-import pyarrow as pa
 import pytest
 import xxhash
 
@@ -17,7 +16,6 @@ from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import read_range
 from rollsift.readers.sources import list_files
 from rollsift.settings.read import ReadSettings
-from rollsift.storage.checkpoint import Checkpoint, claim
 from tests.readers.reading import put, read_prompts, set_sizes
 from tests.support import write_parquet
 
@@ -64,27 +62,16 @@ def planned(source):
 
 
 def version(source):
-    return list_files(source, Kind.PROMPT)[0].version()
+    return list_files(source, Kind.PROMPT)[0].mark
 
 
-@pytest.mark.parametrize("header", ["ETag", "Last-Modified", "No-Such-Mark"])
+@pytest.mark.parametrize("header", ["ETag", "Last-Modified"])
 def test_a_file_on_a_web_server_that_keeps_its_size_has_a_new_version(site, header):
     site.headers, url = {header: "Mon, 01 Jan 2024 00:00:00 GMT"}, f"{site.url}/p.txt"
     before = version(url)
     assert (version(url), read_prompts(url)["prompt"]) == (before, ["cat"])
     site.content, site.headers = b"dog\n", {header: "Tue, 02 Jan 2024 00:00:00 GMT"}
     assert version(url) != before
-
-
-def test_saved_work_without_a_version_is_resumed_and_then_watched(tmp_path):
-    def attempt(version):
-        checkpoint, inputs = Checkpoint(tmp_path), [["http://127.0.0.1/p.txt", 4, version]]
-        return claim(checkpoint, "run", "stage", {}, inputs, {})
-
-    attempt("").save("scores", pa.table({"score": [1]}))  # as release 0.1.0 left it
-    assert attempt("cat").saved_files()
-    with pytest.raises(UserError, match=r"the input http.*/p\.txt has changed"):
-        attempt("dog")
 
 
 def test_a_file_on_the_hub_that_keeps_its_size_has_a_new_version(site, monkeypatch):

@@ -51,6 +51,7 @@ def here(tmp_path, monkeypatch, server):
 def job(rollsift, server, here):
     def run(name, output, *flags, status=0):
         words = JOBS[name].replace("ADDRESS", server.address).split()
+        words += ["--rejects", "rows"]  # a generator's have gained columns, which a test checks
         return rollsift(*words, *flags, output=here / output, status=status)
 
     return run
@@ -140,7 +141,7 @@ def test_a_finished_folder_is_replaced_only_on_request(job):
 @pytest.mark.parametrize("name", ["scored", "generated"])
 def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, name):
     saved = here / "unfinished" / name / "_tmp/rollsift-saved"
-    scored = sum(pq.read_metadata(file).num_rows for file in saved.glob("*.scores.parquet"))
+    scored = sum(pq.read_table(f)["failure"].null_count for f in saved.glob("*.scores.parquet"))
     made = [t for f in saved.glob("*.rollouts.parquet") for t in pq.read_table(f)["text"]]
     assert scored
     assert bool(made) == (name == "generated")
@@ -153,6 +154,26 @@ def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, na
     assert server.given.total() == (read - len(made) if made else 0)
 
 
-def test_saved_work_is_still_refused_after_a_change_of_flags(job):
-    refusal = job("scored", "unfinished/scored", "--timeout", 7, status=2).err
-    assert "since then --timeout has changed from 300 to 7." in refusal
+@pytest.mark.parametrize(
+    ("flags", "is_used"),
+    [(["--timeout", 7, "--k", 1], True), (["--response_field", "videoID"], False)],
+)
+def test_saved_scores_are_used_unless_a_flag_changes_what_they_were_for(job, flags, is_used):
+    manifest = job("scored", "unfinished/scored", *flags, "--max_failure_rate", 1).manifest
+    assert bool(manifest["reused"]["scores"]["last_digit"]) == is_used
+
+
+def test_an_unfinished_run_can_be_reused_from_another_folder(job, here, server):
+    first = job("generated", "new/first", "--reuse", here / "unfinished/generated")
+    assert first.manifest["reused"]["rollouts"]
+    assert first.manifest["reused"]["scores"]["last_digit"]
+    server.given.clear()
+    assert job("generated", "new/second", "--reuse", first.folder).data == first.data
+    assert not server.given
+
+
+def test_a_saved_score_is_dropped_with_the_rollout_that_it_was_for(job, here):
+    for file in here.glob("unfinished/generated/_tmp/*/*.rollouts.parquet"):
+        os.truncate(file, 10)
+    reused = job("generated", "unfinished/generated").manifest["reused"]
+    assert reused == {"rollouts": 0, "scores": {"last_digit": 0}}

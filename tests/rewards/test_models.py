@@ -103,9 +103,9 @@ def test_a_bfloat16_models_scores_have_the_precision_of_float32(family):
 def test_a_model_that_is_saved_anew_in_its_folder_is_another_version(tmp_path):
     (reward,) = setup_for(f"model:{tmp_path}").rewards
     (tmp_path / "model.safetensors").write_text("a")
-    before = reward.fingerprint()
+    before = reward.fingerprint(None, {})
     (tmp_path / "model.safetensors").write_text("bb")
-    assert reward.fingerprint() != before
+    assert reward.fingerprint(None, {}) != before
 
 
 def test_clip_scores_images_and_videos_and_loses_only_unreadable_rows(tmp_path, tokenizer):

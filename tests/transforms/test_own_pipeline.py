@@ -237,19 +237,9 @@ def test_a_saved_score_is_not_given_to_a_response_that_was_generated_anew(tmp_pa
         server.say = lambda _, number: "x" * number
         with pytest.raises(ZeroDivisionError):
             run(lambda pipeline: build(pipeline, fails=True))
-        assert list(tmp_path.glob("out/_tmp/*/*.scores.parquet"))
+        assert list(tmp_path.glob("out/cache/*/scores-*/*.parquet"))
         out = written(lambda pipeline: build(pipeline, fails=False), tmp_path / "out")
     assert by_response(out.data, "reward") == {"x" * n: n for n in range(8, 16)}
-
-
-def test_a_checkpoint_is_refused_for_a_second_input(tmp_path):
-    score, pipeline = (
-        t.ScoreRollouts(checkpoint=t.Checkpoint(tmp_path)),
-        beam.Pipeline("FnApiRunner"),
-    )
-    pipeline | "a" >> (t.ReadRollouts(ROWS) | t.GroupRolloutsByPrompt() | score)
-    with pytest.raises(UserError, match="one ScoreRollouts, on one input"):
-        pipeline | "b" >> (t.ReadRollouts(ROWS[1:]) | t.GroupRolloutsByPrompt() | score)
 
 
 def test_a_dicts_fields_do_not_depend_on_its_neighbours():

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
+    DirectOptions,
     FlinkRunnerOptions,
     PipelineOptions,
     PortableOptions,
@@ -127,6 +128,12 @@ class Workers:
         except ValueError:
             return host.rpartition(".")[2] != "localhost"
         return not (address.is_loopback or address.is_unspecified)
+
+
+def are_threads(pipeline: beam.Pipeline) -> bool:
+    """Whether all the workers are in the launcher's process."""
+    mode = pipeline.options.view_as(DirectOptions).direct_running_mode
+    return not Workers.of(pipeline).have_a_shuffle and mode != "multi_processing"
 
 
 def _is_loopback(runner: str, options: PipelineOptions) -> bool:

@@ -1,18 +1,21 @@
 """What is known about some rows before the run: where they come from, and what was done to them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.cache import release_0_1
+from rollsift.cache.checkpoint import Checkpoint, cache_of
+from rollsift.cache.folder import Cache
 from rollsift.data.reasons import Kind
 from rollsift.readers.plan import SourcePlan
-from rollsift.run_state import RunState
 from rollsift.settings.config import config_of
 from rollsift.settings.prompts import GenerateSettings
-from rollsift.storage.checkpoint import Checkpoint, claim
-from rollsift.storage.saved_work import SavedWork
+from rollsift.transforms.engine.cluster import Workers
+from rollsift.transforms.engine.repartition import TempDir, temp_folder
 
 S = TypeVar("S")
 
@@ -35,7 +38,7 @@ class Lineage:
     scored_by_model: bool = False
     exports: tuple[str, ...] = ()
     text_left_in: SourcePlan | None = None
-    saved: tuple[SavedWork, ...] = ()
+    caches: tuple[Cache, ...] = ()
     surveyed: beam.PCollection = None  # the report's statistics of the latest advantages
 
     @property
@@ -57,21 +60,38 @@ class Lineage:
             settings=(*prompts.settings, *self.settings),
         )
 
-    def saving_to(
+    def cache_of(
         self,
         checkpoint: Checkpoint | None,
-        stage: object,
-        run: RunState,
-        code: dict[str, str] | None,
-    ) -> SavedWork | None:
-        """Where a stage, whose settings are the last here, saves its work and finds it again."""
+        pipeline: beam.Pipeline,
+        temp_dir: TempDir,
+        code: dict[str, str] | None = None,
+    ) -> Cache | None:
+        """Where a stage, whose settings are the last here, saves its work and finds it again.
+
+        The scoring gives its rewards' `code`.
+        """
         if not checkpoint:
             return None
-        files = (file for source in self.sources for file in source.files)
-        inputs = [[str(file), file.size, file.version()] for file in files]
-        flags = config_of(reversed(self.settings), lambda flag: flag.changes_results)
-        saved = claim(checkpoint, run.id, stage, flags, inputs, code)
-        # Rollouts that were not saved beside their scores are others in the next attempt.
-        is_new = code is not None and self.settings_of(GenerateSettings) is not None
-        is_new &= all(saved.folder != earlier.folder for earlier in self.saved)
-        return replace(saved, by_content=self.met_users_code or is_new)
+        cache, workers = cache_of(checkpoint), Workers.of(pipeline)
+        workers.check_reach(files=[("--reuse", other.root) for other in cache.others])
+        scratch = temp_folder(temp_dir) if temp_dir and not workers.have_a_shuffle else None
+        released = tuple(self._saved_by_0_1(cache, code))
+        return replace(
+            cache, scratch=scratch.path if scratch and scratch.is_local else None, released=released
+        )
+
+    def _saved_by_0_1(
+        self, cache: Cache, code: dict[str, str] | None
+    ) -> Iterator[release_0_1.SavedWork]:
+        has_generator = self.settings_of(GenerateSettings) is not None
+        # Its results are known by their rows' places, which must still say what the rows hold.
+        if self.met_users_code or (has_generator and code is not None and not self.caches):
+            return
+        flags = config_of(reversed(self.settings))
+        defaults = config_of(type(each)() for each in reversed(self.settings))
+        inputs = [(str(f), f.size, f.mark) for source in self.sources for f in source.files]
+        for source in (cache.own, *cache.others):
+            job = release_0_1.job_in(source.root, source.whole)
+            if job and release_0_1.is_same_job(job, flags, defaults, inputs, code):
+                yield release_0_1.SavedWork(source.root, has_generator)

@@ -8,7 +8,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.data.columns import empty_batch
-from rollsift.data.ledger import Outcome
+from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.output.publishing import Publisher
 from rollsift.settings.flags import check
 from rollsift.transforms.engine.lineage import Lineage
@@ -65,14 +65,14 @@ class Rows(_Collections):
         return self.lineage.schema
 
     def rejected(self, label: str = "Rejected") -> beam.PCollection:
-        """What all the stages so far rejected, as batches with the columns of rejects/.
+        """What all the stages so far rejected, as batches with the usual columns of rejects/.
 
         Args:
             label: the step's name, which must differ if this is called twice in a pipeline.
         """
 
         def publish(batch: pa.RecordBatch, totals: Totals) -> pa.RecordBatch:
-            return Publisher(totals.accounts, totals.statistics).rejects(batch)
+            return Publisher(totals.accounts, totals.statistics).rejects(batch.select(LEDGER.names))
 
         totals = beam.pvalue.AsSingleton(gather(self.accounts.accounts, f"{label}/Count"))
         batches = self.accounts.rejected | f"{label}/Flatten" >> beam.Flatten()

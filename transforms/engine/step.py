@@ -122,6 +122,7 @@ class _StepFn(UnexaminedDoFn):
                         is_index = isinstance(outcome, SpillIndex)
                         yield "spill_index" if is_index else "spill_files", outcome
                         continue
+                    outcome.settle_rejects(self._run.keeps_rejected_rows)
                     yield from (("rejected", batch) for batch in outcome.rejected)
                     yield from (("groups", batch) for batch in outcome.groups)
                     self._accounts.merge(outcome.accounts)

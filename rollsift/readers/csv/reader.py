@@ -79,6 +79,9 @@ class CsvReader(TextReader):
         if not self._decimal_commas:  # of which any row may have to warn
             self._screen = Screen.of(self.schema, self._names, bounds, prompt[0])
 
+    def stop_screening(self) -> None:
+        self._screen = None
+
     def _header(self, data: bytes, final: bool) -> bytes:
         start = len(data) - len(data.lstrip(b"\r\n"))
         if start == len(data):

@@ -94,10 +94,11 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
         return el("span.what", label), charts.strip(parts, read), figures
 
     generated = run.accounts.inputs and all(file.kind != kind for file in run.accounts.inputs)
+    is_sample = bool(run.manifest["config"].get("sample"))
     start = "generated" if generated else "read"
     yield el("div.step", step(el("b", start), read, (read, "soft", f"{read:,} {start}")))
     for text, lost in account["rejected"].items():
-        (stage, meaning), left = reasons.describe(text), left - lost
+        (stage, meaning), left = reasons.describe(text, is_sample), left - lost
         label = el("code", text), " ", el("small", meaning)
         line = step(
             label, -lost, (left, "soft", f"{left:,} left"), (lost, "hard", f"{lost:,} lost")

@@ -7,6 +7,7 @@ import pickle
 import re
 import sys
 import tempfile
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
@@ -18,11 +19,11 @@ from rollsift.redaction import redact
 from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import import_object, is_importable
 from rollsift.rewards.function.shipping import homes_of_imports
-from rollsift.rewards.function.versions import own_code
+from rollsift.rewards.function.versions import own_code, wherever_it_lies
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward
 from rollsift.settings.config import name_of
-from rollsift.settings.score import REWARD_FORMS, RewardSpec
+from rollsift.settings.score import REWARD_FORMS, RewardSpec, ScoreSettings
 
 _LARGE = 1 << 16  # bytes
 
@@ -56,15 +57,18 @@ class Function(CalledReward):
         from rollsift.rewards.function.styles import make_caller
 
         here = replace(self, target=setup.shipped.target(self.target)) if setup.shipped else self
-        caller = make_caller(here.find(), here, setup)
+        caller = make_caller(here.find(), here)
         homes = homes_of_imports(self.target) if setup.check_only else ()
         return caller._replace(needs=caller.needs._replace(homes=homes))
 
     def find(self) -> Any:
         return import_object(self.target)
 
-    def fingerprint(self) -> dict[str, str]:
+    def users_code(self) -> dict[str, str]:
         return own_code(self.target)
+
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        return [os.path.basename(self.target), wherever_it_lies(code)]
 
 
 class _Pickle:
@@ -101,8 +105,11 @@ class PickledFunction(Function):
     def pack_for_other_machines(self) -> None:
         self.pickled.take_along()
 
-    def fingerprint(self) -> dict[str, str]:
-        return own_code(self.target, pickling.MAY_IMPORT) | {f"<{self.name}>": self.digest}
+    def users_code(self) -> dict[str, str]:
+        return own_code(self.target, pickling.MAY_IMPORT)
+
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        return [self.digest, wherever_it_lies(code)]
 
 
 def of_callable(function: Any) -> Function:

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from rollsift.errors import UserError
-from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Setup, Takes
-from rollsift.rewards.results import NOTES, NotScores, left_out, one_for_each, show
+from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Takes
+from rollsift.rewards.results import FILTER_SCORE, NOTES, NotScores, left_out, one_for_each, show
 from rollsift.rewards.reward import Reward
 
 # For each style: a parameter's name, and the field that it receives.
@@ -115,10 +115,9 @@ def _event_loop() -> Any:
     return asyncio.new_event_loop()
 
 
-def make_caller(found: Any, reward: Reward, setup: Setup) -> Caller:
+def make_caller(found: Any, reward: Reward) -> Caller:
     function = _Function(found, reward)
-    openrlhf = functools.partial(_openrlhf, alone=len(setup.settings.specs()) == 1)
-    styles: list[Callable[[_Function], Caller | None]] = [_verl, _verl_batch, openrlhf, _trl]
+    styles: list[Callable[[_Function], Caller | None]] = [_verl, _verl_batch, _openrlhf, _trl]
     for style in (*styles, _beside_the_gold, _by_position):
         if caller := style(function):
             needs = caller.needs._replace(
@@ -195,21 +194,18 @@ def _by_position(function: _Function) -> Caller | None:
     )
 
 
-def _openrlhf(function: _Function, alone: bool) -> Caller | None:
+def _openrlhf(function: _Function) -> Caller | None:
     caller = _by_name(function, _OPENRLHF, "queries", Takes.WHOLE_GROUPS)
     if not caller and function.names[:1] == ["queries"] and function.fits(*_OPENRLHF):
         needs = Needs(tuple(_OPENRLHF.values()), Takes.WHOLE_GROUPS)
         caller = Caller(needs, lambda values: function(*map(values.get, needs.fields)))
     if not caller:
         return None
-    return caller._replace(call=lambda v: read_openrlhf(caller.call(v), len(v["query"]), alone))
+    return caller._replace(call=lambda v: read_openrlhf(caller.call(v), len(v["query"])))
 
 
-def read_openrlhf(reply: Any, rollouts: int, alone: bool) -> list[Any]:
-    """`{rewards, scores, extra_logs}`, or in older functions only the rewards.
-
-    OpenRLHF filters groups by the scores, which stand for the whole reward only if it is `alone`.
-    """
+def read_openrlhf(reply: Any, rollouts: int) -> list[Any]:
+    """`{rewards, scores, extra_logs}`, or in older functions only the rewards."""
     if not isinstance(reply, Mapping):
         return one_for_each(reply, rollouts)
     if "rewards" not in reply:
@@ -226,7 +222,7 @@ def read_openrlhf(reply: Any, rollouts: int, alone: bool) -> list[Any]:
     if reply.get("scores") is not None:
         # A model's output has the shape (rollouts, 1).
         scores = [s[0] if len(_listed(s) or ()) == 1 else s for s in each(reply["scores"])]
-        logs["metric_for_dapo" if alone else "scores"] = scores
+        logs[FILTER_SCORE] = scores
     return _with_entries(rewards, logs)
 
 

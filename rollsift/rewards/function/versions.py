@@ -45,6 +45,14 @@ def own_code(target: str, modules: Iterable[str] = ()) -> dict[str, str]:
     return dict(sorted(found.items()))
 
 
+def wherever_it_lies(code: Mapping[str, str]) -> list[tuple[str, str]]:
+    """`own_code` without the folders, except of a file that may read what lies beside it."""
+    return sorted(
+        (path if b"__file__" in Path(path).read_bytes() else os.path.basename(path), digest)
+        for path, digest in code.items()
+    )
+
+
 def _within_reach(file: Path, nodes: list[ast.AST], roots: list[Path]) -> Iterator[Path]:
     """What a computed name may mean: its neighbours, and the packages that its texts name."""
     yield from modules_in(file.parent)
@@ -78,5 +86,6 @@ class ImportWatch:
             if planned and planned != _hash(file.read_bytes()):
                 raise UserError(
                     f"the reward code {file} has changed since the scoring began, and scores of "
-                    "two versions would be mixed. Undo that, or start afresh"
+                    "two versions would be mixed. Run the command again, which calls the edited "
+                    "reward anew and keeps all the other saved work, as --reuse does"
                 )

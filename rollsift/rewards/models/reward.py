@@ -1,6 +1,8 @@
 """The `model:NAME` reward."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward, Named, Resources
@@ -22,12 +24,10 @@ class Model(CalledReward):
     def resources(self, settings: ScoreSettings) -> Resources:
         return Resources(model=True)
 
-    def fingerprint(self) -> dict[str, str]:
-        """A folder's files by their sizes and times, as inputs are. Training may write it anew."""
-        if not os.path.isdir(self.target):
-            return {}
-        files = sorted((f.name, f.stat()) for f in os.scandir(self.target) if f.is_file())
-        return {f"<{self}>": str([(name, s.st_size, s.st_mtime) for name, s in files])}
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        from rollsift.cache.fingerprints import model_version  # with Arrow
+
+        return [self.target, model_version(self.target)]
 
     def load(self, setup: Setup) -> Caller:
         from rollsift.rewards.models.caller import make_caller  # which imports torch

@@ -28,7 +28,7 @@ class Setup(NamedTuple):
     slot: int = 0  # which of the machine's processes this is
     check_only: bool = False  # nothing will be called, so what is slow to load is left out
     shipped: Unpacked | None = None  # the user's code, on a worker that was sent it
-    code: tuple[tuple[str, str], ...] = ()  # the fingerprints, from when the run was planned
+    code: tuple[tuple[str, str], ...] = ()  # the users' code, from when the run was planned
     prints_to: int = 1  # the descriptor that gets all its output
 
 
@@ -51,7 +51,7 @@ class Needs(NamedTuple):
     takes: Takes = Takes.ONE_ROLLOUT
     required: tuple[str, ...] = ()  # columns without which a call is pointless; "a|b" is either
     kwargs: tuple[str, ...] = ()  # the entries of --reward_kwargs that it accepted
-    code: tuple[tuple[str, str], ...] = ()  # its fingerprint
+    code: tuple[tuple[str, str], ...] = ()  # its `users_code`
     homes: tuple[tuple[str, str], ...] = ()  # the user's top-level modules, and their folders
     awaits: bool = False  # it is `async`, so it needs no core for most of a call
     names_gold: bool = False  # a function has a parameter for the ground truth, with no default

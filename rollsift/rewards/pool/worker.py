@@ -99,7 +99,7 @@ def _serve(
 def load(reward: CalledReward, setup: Setup) -> Caller:
     try:
         caller = reward.load(setup)
-        code = tuple(reward.fingerprint().items()) if setup.check_only else ()
+        code = tuple(reward.users_code().items()) if setup.check_only else ()
         return caller._replace(needs=caller.needs._replace(code=code))
     except UserError:
         raise

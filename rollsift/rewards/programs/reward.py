@@ -20,6 +20,7 @@ class Code(BuiltIn):
         ("response", "ground_truth", "prompt", _TEST, _TEST_LIST, _ENTRY_POINT),
         required=("test|test_list|ground_truth",),
     )
+    uses = ("code_timeout", "unsafe_no_sandbox")
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         from rollsift.rewards.programs.grader import OutOfTime, grade

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import rollsift
-from rollsift.errors import RunError, UserError
+from rollsift.errors import RunError
 from rollsift.rewards.plan import ScorePlan
 from rollsift.transforms import ScoreSettings
 from tests.support import by_response, column, scored, write_jsonl
@@ -92,7 +92,7 @@ def test_a_closure_that_hangs_is_killed_and_a_warning_says_so():
 
 
 @pytest.mark.slow
-def test_a_frame_and_a_closure_are_resumed_unless_either_has_changed(tmp_path):
+def test_a_closure_is_resumed_on_a_frame_in_another_order_unless_its_values_differ(tmp_path):
     def reward_with(bonus):
         def reward(response):
             with open(tmp_path / "calls", "a") as calls:
@@ -106,14 +106,13 @@ def test_a_frame_and_a_closure_are_resumed_unless_either_has_changed(tmp_path):
     run = functools.partial(rollsift.run, output=tmp_path / "out", k="all", max_failure_rate=0.9)
     with pytest.raises(RunError, match="AssertionError"):
         run(rollouts=pd.DataFrame(rows), reward=reward_with(1))
-    with pytest.raises(UserError, match="the reward code <reward> has changed"):
-        run(rollouts=pd.DataFrame(rows), reward=reward_with(2))
-    with pytest.raises(UserError, match="<DataFrame of rollouts> has changed"):
-        run(rollouts=pd.DataFrame(rows[::-1]), reward=reward_with(1))
     (tmp_path / "mended").touch()
-    result = run(rollouts=pd.DataFrame(rows), reward=reward_with(1))
+    result = run(rollouts=pd.DataFrame(rows[::-1]), reward=reward_with(1))
     assert result.manifest["rollouts"]["kept"] == 32
     assert (tmp_path / "calls").read_text().split().count("a1") == 1
+    with pytest.warns(UserWarning, match="Nothing in --reuse matched"):
+        other = rollsift.run(rollouts=rows, reward=reward_with(2), k="all", reuse=result)
+    assert other.manifest["reward"]["mean"] == pytest.approx(result.manifest["reward"]["mean"] + 1)
 
 
 @pytest.mark.slow

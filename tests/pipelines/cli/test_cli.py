@@ -251,7 +251,7 @@ def test_no_password_reaches_a_message_or_the_manifest(rollsift):
 
 
 def test_a_range_that_goes_missing_fails_the_run(run, monkeypatch):
-    monkeypatch.setattr("rollsift.transforms.read.read_range", lambda _: [])
+    monkeypatch.setattr("rollsift.transforms.read.read_range", lambda *_: [])
     assert "only 0 of the 1 parts" in run(scored(a=[1, 0]), status=1).err
 
 

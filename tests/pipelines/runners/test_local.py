@@ -23,7 +23,6 @@ from tests.support import scored, write_jsonl, write_parquet
 
 KB, MB, GB = 1 << 10, 1 << 20, 1 << 30
 ROWS = scored(**{f"g{n}_": [n % 3, 1, 0, 2] for n in range(100)})
-SERVER = {"generator": "http://127.0.0.1:1", "reward": "math"}
 
 
 @pytest.fixture
@@ -100,14 +99,6 @@ def test_parquet_counts_as_unpacked_and_each_remote_file_is_waited_for(choose):
 def test_threads_stay_where_the_workers_share_something(choose, job):
     assert choose(100 * GB, reward="column:score") == (64, PROCESSES)
     assert choose(100 * GB, **job) == (64, THREADS)
-
-
-def test_a_generator_gets_workers_for_its_gpus_or_its_connections(choose):
-    assert choose(KB, generator="a/model").size == 8
-    assert choose(KB, generator="a/model", device="cpu").size == 1
-    assert choose(KB, **SERVER).size == 1
-    assert choose(KB, **SERVER, target_groups=500).size == 2
-    assert choose(2 * MB, **SERVER, http_concurrency=256).size == 32
 
 
 @pytest.fixture

@@ -1,0 +1,71 @@
+"""A job whose every score is found in --reuse, beside the same job on stored scores.
+
+Both also run on a tenth of the input, to show whether memory grows with the cache.
+"""
+
+import argparse
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from benchmarks import data
+from benchmarks.jobs import settle
+from benchmarks.measure import Usage, measure, rollsift, scratch
+from benchmarks.texts import MadeUp, Real, Texts
+
+
+def by_length(data_source: str, solution_str: str, ground_truth: str, extra_info: object) -> int:
+    return len(solution_str) % 2
+
+
+def compare(rollouts: int, texts: Texts, repeats: int) -> dict[str, list[Usage]]:
+    with scratch() as folder:
+        source, paid, out = (folder / name for name in ("in", "paid", "out"))
+        data.write_jsonl(source, rollouts, texts)
+        job = ["run", "--rollouts", source, "--k", 2, "--rejects", "counts"]
+        called = [*job, "--reward", "benchmarks.reuse:by_length"]
+        settle(source)
+        usage = {"calling the reward": [measure(rollsift(*called, "--output", paid))]}
+        for _ in range(repeats):
+            for name, flags in (("stored scores", job), ("a full hit", [*called, "--reuse", paid])):
+                shutil.rmtree(out, ignore_errors=True)
+                settle(source)
+                usage.setdefault(name, []).append(measure(rollsift(*flags, "--output", out)))
+        _check_full_hit(paid, out)
+    return usage
+
+
+def _check_full_hit(paid: Path, out: Path) -> None:
+    manifest = json.loads((out / "manifest.json").read_text())
+    if any(manifest["reward_calls"].values()):
+        raise SystemExit(f"calls were made again: {manifest['reward_calls']}")
+    first, again = (
+        pq.read_table(f / "data", columns=["rollout_id", "reward"]) for f in (paid, out)
+    )
+    if not first.equals(again):
+        raise SystemExit("the reused scores gave other rows")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rollouts", type=int, default=2_000_000)
+    parser.add_argument("--repeats", type=int, default=3, help="the best time of each is shown")
+    parser.add_argument("--real", type=Path, metavar="DATA", help="as in benchmarks.jobs")
+    arguments = parser.parse_args()
+    texts = Real(arguments.real) if arguments.real else MadeUp()
+    print("| Rollouts | Job | Seconds | Time / stored scores' | Peak memory, GB |")
+    print("|---|---|---|---|---|")
+    for rollouts in (arguments.rollouts // 10, arguments.rollouts):
+        usage = compare(rollouts, texts, arguments.repeats)
+        for name, runs in usage.items():
+            seconds, peak = min(runs).seconds, max(run.peak_bytes for run in runs) / 1e9
+            ratio = seconds / min(usage["stored scores"]).seconds
+            print(
+                f"| {rollouts:,} | {name} | {seconds:.1f} | {ratio:.2f} | {peak:.2f} |", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Paid work, kept by its content: generated rollouts, and the results of reward calls."""

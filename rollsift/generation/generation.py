@@ -1,0 +1,133 @@
+"""Turns batches of prompts into batches of groups."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from rollsift.cache.costs import GENERATION_COSTS, Cost, Costs
+from rollsift.cache.folder import Cache
+from rollsift.data import fields
+from rollsift.data.ledger import Outcome
+from rollsift.data.statistics import Earliest, Statistics
+from rollsift.generation.generator import Generator
+from rollsift.generation.rollouts import BEGAN_AND_ENDED, as_groups
+from rollsift.generation.sampler import Order, Sampler
+from rollsift.run_state import RunState
+from rollsift.settings.flags import check
+
+ACTIVITY = "sampling"
+# The first slices are small, so that a broken reward shows before much has been paid for.
+_FIRST_SLICE, _LARGEST_SLICE = 32, 1024
+_MOST_HELD = 8192  # prompts whose slices wait for a slow reply, beside those that fill the slots
+_POLL = 0.05
+
+
+@dataclass(eq=False)
+class _Slice:
+    encoded: Outcome
+    order: Order
+    step: float  # of the progress, for each rollout
+    shown: int = 0
+
+
+class Generation:
+    """Orders further slices of prompts while the last replies to earlier ones are awaited.
+
+    The prompts have settled positions, and keys that no other prompt of the run has.
+    """
+
+    def __init__(self, generator: Generator, run: RunState, cache: Cache | None = None) -> None:
+        self._generator, self._run, self._cache = generator, run, cache
+        self._sampler: Sampler | None = None
+        self._pending: list[_Slice] = []
+        self._open: set[Future[None]] = set()
+
+    def add(self, task: pa.RecordBatch | Outcome) -> Iterator[Outcome]:
+        """A task is some prompts, or records to pass on."""
+        if isinstance(task, Outcome):
+            yield task
+            return
+        _check_no_media(task)
+        generator, start, size = self._generator, 0, _FIRST_SLICE
+        while not start or start < task.num_rows:
+            encoded = generator.encoded(some := task[start : start + size])
+            share = some.num_rows / max(1, task.num_rows)
+            start, size = start + size, min(2 * size, _LARGEST_SLICE)
+            if not encoded.kept.num_rows:
+                yield as_groups(encoded.kept, {}, generator.settings, None).after(encoded)
+                continue
+            self._sampler = generator.sampler(self._run, self._cache)
+            order = self._sampler.order(encoded.kept)
+            rollouts = encoded.kept.num_rows * generator.settings.num_generations
+            self._pending.append(_Slice(encoded, order, share / rollouts))
+            self._open.update(call.future for call in order.calls)
+            yield from self._until(self._has_room)
+
+    def flush(self) -> Iterator[Outcome]:
+        yield from self._until(lambda: not self._pending)
+        self.close()
+
+    def close(self) -> None:
+        for future in self._open:
+            future.cancel()
+        if self._sampler and self._sampler.saved:
+            self._sampler.saved.table.save()
+
+    def _has_room(self) -> bool:
+        assert self._sampler
+        slots, held = self._sampler.slots, sum(len(each.order.prompts) for each in self._pending)
+        return len(self._open) < 2 * slots and held < _MOST_HELD + 4 * slots
+
+    def _until(self, is_enough: Callable[[], bool]) -> Iterator[Outcome]:
+        """Gives the slices that are done. Once it `is_enough`, more are ordered before the next."""
+        patience = 0.0
+        while True:
+            done, self._open = wait(self._open, patience)
+            self._run.check()
+            for future in done:
+                future.result()
+            for each in self._pending:
+                before, each.shown = each.shown, len(each.order)
+                if each.shown > before:
+                    self._run.advance(ACTIVITY, each.step * (each.shown - before))
+            for each in list(self._pending):
+                if self._open.isdisjoint(call.future for call in each.order.calls):
+                    self._pending.remove(each)
+                    yield self._finished(each)
+            if is_enough():
+                return
+            patience = _POLL
+
+    def _finished(self, done: _Slice) -> Outcome:
+        assert self._sampler
+        settings, order = self._generator.settings, done.order
+        samples = order.samples(settings.num_generations)
+        outcome = as_groups(done.encoded.kept, samples, settings, self._generator.group_size)
+        outcome.statistics.merge(_costs(order, self._sampler.slots))
+        if self._sampler.saved:
+            outcome.statistics.merge(self._sampler.saved.table.statistics())
+        return outcome.after(done.encoded)
+
+
+def _costs(order: Order, slots: int) -> Statistics:
+    made = [sample for call in order.calls for sample in call.made.values()]
+    seconds = sum(call.ended - call.began for call in order.calls) / slots
+    paid = Cost(len(made), seconds, sum(sample.length or 0 for sample in made))
+    statistics = Statistics().add(GENERATION_COSTS, Costs(paid, order.reused))
+    if order.calls:
+        ends = {True: min(c.began for c in order.calls), False: -max(c.ended for c in order.calls)}
+        statistics.add(BEGAN_AND_ENDED, {key: Earliest(1, [end]) for key, end in ends.items()})
+    return statistics
+
+
+def _check_no_media(prompts: pa.RecordBatch) -> None:
+    for name in (*fields.MEDIA, "image"):
+        media = fields.lookup(prompts, name)
+        check(
+            media is None or pa.null() in (media.type, getattr(media.type, "value_type", None)),
+            f"the prompts have a column {name}, which --generator would not show to the model. "
+            "A server takes images as image_url parts of the messages. If the model needs only "
+            "the text, rename the column",
+        )

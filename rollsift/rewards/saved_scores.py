@@ -1,0 +1,107 @@
+"""One reward's results in the cache, each under a digest of the values that its call was given."""
+
+import json
+import os
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.cache import fingerprints, release_0_1
+from rollsift.cache.folder import Cache
+from rollsift.cache.table import CacheTable
+from rollsift.data import columns, keys
+from rollsift.data.conversion import to_python
+from rollsift.data.segments import Groups
+from rollsift.rewards.inputs import Inputs, stored_text
+from rollsift.rewards.plan import ScorePlan
+from rollsift.rewards.pool.protocol import Takes
+from rollsift.rewards.results import CallResult
+from rollsift.rewards.reward import CalledReward
+from rollsift.rewards.scores import Known
+from rollsift.run_state import RunState
+
+_SCHEMA = pa.schema({"score": pa.float64(), "seconds": pa.float32(), "entries": pa.large_string()})
+_AT_ONCE = 4096  # rows whose values are made as Python objects
+_MEDIA = r"(?i)\.(png|jpe?g|webp|gif|bmp|tiff?|avif|mp4|mov|mkv|webm|avi)\s*$"
+_LONGEST_ENDING = 8
+
+
+class SavedScores:
+    """A failure is not saved, and so is tried again."""
+
+    def __init__(self, plan: ScorePlan, reward: CalledReward, run: RunState, cache: Cache) -> None:
+        self._needs, self._tokenizer = plan.needs(reward), plan.settings.tokenizer
+        self._media_root = str(reward.kwargs.get("media_root") or "")
+        released = chain.from_iterable(work.scores(reward.name) for work in cache.released)
+        name = plan.fingerprint(reward)
+        self.table = CacheTable.shared(
+            run, cache, name, _SCHEMA, released if cache.released else None
+        )
+
+    def keys_of(self, batch: pa.RecordBatch) -> np.ndarray:
+        parts = (batch[start : start + _AT_ONCE] for start in range(0, batch.num_rows, _AT_ONCE))
+        own = np.concatenate([fingerprints.combined(len(p), self._digests(p)) for p in parts])
+        return _within_groups(own, Groups(batch)) if self._sees_groups else own
+
+    def recall(self, batch: pa.RecordBatch, wanted: np.ndarray) -> Known:
+        """`wanted` are the batch's keys."""
+        places = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
+        rows, saved, is_reused = self.table.find(wanted, release_0_1.place_keys(*places))
+        if self._sees_groups and len(rows) < batch.num_rows:
+            # The call for a row that failed must be given the others of its group too.
+            groups = Groups(batch)
+            is_whole = np.bincount(groups.of_row[rows], minlength=len(groups)) == groups.sizes
+            usable = is_whole[groups.of_row[rows]]
+            rows, saved, is_reused = rows[usable], saved.filter(usable), is_reused[usable]
+        entries = None
+        if saved["entries"].null_count < len(rows):
+            entries = json.loads(f"[{','.join(to_python(saved['entries'].fill_null('null')))}]")
+        scores, seconds = (columns.to_numpy(saved[name]) for name in ("score", "seconds"))
+        return Known(rows, scores, seconds, entries, is_reused)
+
+    def add(self, wanted: np.ndarray, results: list[CallResult]) -> None:
+        if good := [at for at, result in enumerate(results) if not result.failure]:
+            scores, entries, _, seconds = zip(*(results[at] for at in good), strict=True)
+            as_json = [json.dumps(each) if each else None for each in entries]
+            self.table.add(wanted[good], (scores, seconds, as_json))
+
+    @property
+    def _sees_groups(self) -> bool:
+        return self._needs.takes == Takes.WHOLE_GROUPS
+
+    def _digests(self, batch: pa.RecordBatch) -> Iterator[tuple[str, np.ndarray]]:
+        inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer)
+        for field in self._needs.fields:
+            texts = stored_text(batch, field)
+            for name, values in ({field: texts} if texts else inputs.all_of([field])).items():
+                yield name, fingerprints.digests(values)
+        if (responses := stored_text(batch, "response")) is not None:
+            yield "media", self._media_versions(responses)
+
+    def _media_versions(self, responses: pa.Array) -> np.ndarray:
+        """A response may be the path of a picture, which the next run saves over."""
+        versions = np.zeros((len(responses), 2), np.uint64)
+        endings = pc.binary_slice(responses.cast(pa.large_binary()), -_LONGEST_ENDING)
+        rows = np.flatnonzero(columns.to_mask(pc.match_substring_regex(endings, _MEDIA)))
+        paths = to_python(responses.take(rows))
+        versions[rows] = fingerprints.digests(list(map(self._stamp, paths)))
+        return versions
+
+    def _stamp(self, response: str) -> Any:
+        """Of a local file. A model's text must not make this process call an address."""
+        try:
+            about = os.stat(os.path.join(self._media_root, response.strip()))
+        except (OSError, ValueError):
+            return None
+        return [about.st_size, about.st_mtime_ns]
+
+
+def _within_groups(own: np.ndarray, groups: Groups) -> np.ndarray:
+    """The same in any order of a group's rows. Equal rows are told apart by which comes first."""
+    copy = keys.earlier_equals(own[:, 0] + groups.of_row.astype(np.uint64))
+    whole = np.add.reduceat(own, groups.starts)[groups.of_row]
+    return keys.mix(keys.mix(own + copy[:, None]) + whole)

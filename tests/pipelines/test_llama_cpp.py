@@ -1,0 +1,62 @@
+"""Generation, refill and reuse against a real inference server."""
+
+import pytest
+
+from tests.generation.llama_server import serve
+from tests.support import ROOT, column
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serve(tmp_path_factory.mktemp("llama")) as running:
+        yield running
+
+
+@pytest.fixture
+def job(rollsift, server):
+    def run(*flags, generations=4):
+        given = ["--prompts", ROOT / "examples/questions.jsonl", "--generator", server.address]
+        given += ["--num_generations", generations, "--max_new_tokens", 20, "--temperature", 0.7]
+        return rollsift("run", *given, "--reward", "math", "--k", "all", *flags)
+
+    return run
+
+
+def test_rounds_refill_to_the_target_and_another_filter_asks_for_nothing(job, server):
+    first = job("--target_groups", 4)
+    rewards = {}
+    for row in first.data:
+        rewards.setdefault(row["prompt"], set()).add(row["reward"])
+    assert list(rewards.values()) == [{0, 1}] * 4
+    assert len(first.manifest["rounds"]) > 1
+    every = [*first.data, *first.rejects]
+    assert all(row["response"] and 0 < row["response_length"] <= 20 for row in every)
+    assert first.manifest["generation"]["tokens"] == sum(column(every, "response_length"))
+
+    before = server.steps()
+    again = job("--target_groups", 4, "--estimator", "verl", "--reuse", first.folder)
+    assert server.steps() == before > 0
+    assert column(again.data, "response") == column(first.data, "response")
+
+
+def test_more_generations_than_the_server_has_slots_add_to_the_saved_ones(job):
+    few = job("--num_prompts", 2, "--keep_uniform", generations=2)
+    many = job("--num_prompts", 2, "--keep_uniform", "--reuse", few.folder, generations=8)
+    assert (many.manifest["reused"]["rollouts"], many.manifest["generation"]["rollouts"]) == (4, 12)
+    texts = {row["rollout_id"]: row["response"] for row in many.data}
+    assert len(texts) == 16
+    assert len(set(texts.values())) > 4
+    assert all(texts[row["rollout_id"]] == row["response"] for row in few.data)
+
+
+def test_the_system_prompt_and_the_sampling_settings_take_effect(job):
+    def answers(*flags):
+        greedy = ["--generator_kwargs", '{"top_k": 1, "stop": ["."]}']
+        return column(job("--num_prompts", 3, "--keep_uniform", *greedy, *flags).data, "response")
+
+    plain = answers()
+    assert len(set(plain)) == 3
+    assert not any("." in text for text in plain)
+    assert answers("--system_prompt", "You are a pirate. Begin with Ahoy.") != plain

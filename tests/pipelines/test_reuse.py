@@ -1,0 +1,169 @@
+"""The loop of running, looking and changing one thing, through the command."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import apache_beam as beam
+import pyarrow.parquet as pq
+import pytest
+
+from rollsift import load
+from rollsift import transforms as t
+from tests.generation.openai_server import serve
+from tests.support import ROOT, blocks, column, scored, write_jsonl, write_reward
+
+COUNTED = """
+_{0} = {0}
+def {0}(response, ground_truth):
+    with open("calls", "a") as log:
+        print("{0}", file=log)
+    return _{0}(response, ground_truth)
+"""
+ROWS = scored(a=[0, 1], b=[1, 0])
+
+
+@pytest.fixture
+def server():
+    with serve() as running:
+        yield running
+
+
+@pytest.fixture
+def reward(tmp_path):
+    return ["--reward", f"{write_reward(tmp_path, 'def f(response): return int(response[-1])')}:f"]
+
+
+def calls(run):
+    return run.manifest["reward_calls"]["f"]
+
+
+@pytest.mark.slow
+def test_the_manuals_loop_pays_for_each_rollout_and_score_once(tmp_path, server):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for source in blocks("reuse.md", "python"):
+        name = re.search(r"def (\w+)", source)[1]
+        (tmp_path / source.split()[1]).write_text(source + COUNTED.format(name))
+    server.say = lambda asked, number: f"{asked} ({number}) {17 + number % 2}"
+    setup, *steps = (block for block in blocks("reuse.md", "sh"))
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    seen, printed = [], []
+    for step in re.split(r"\n(?=rollsift)", "".join(steps).strip()):
+        script = (setup + step).replace("http://localhost:8000", shlex.quote(server.address))
+        (log := tmp_path / "calls").write_text("")
+        server.requests.clear()
+        how = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
+        printed.append(subprocess.check_output(["bash", "-ec", script], **how))
+        made = Counter(log.read_text().split())
+        rollouts = sum(request["n"] for request in server.requests)
+        seen.append((len(server.requests), rollouts, made["correct"], made["brief"]))
+    table = re.findall(
+        r"\| (\d+) \| (\d+) \| (\d+) \| (\d+) \|", (ROOT / "docs/reuse.md").read_text()
+    )
+    assert seen == [tuple(map(int, row)) for row in table]
+    assert seen[:4] == [(5, 40, 40, 0), (35, 280, 280, 0), (0, 0, 0, 0), (0, 0, 0, 320)]
+    for line in "".join(blocks("reuse.md", "text")).splitlines():
+        assert line.endswith(" s") or line in "".join(printed)
+
+
+def test_nothing_is_reused_unless_it_is_asked_for(run, reward, tmp_path):
+    out = tmp_path / "out"
+    first = run(ROWS, *reward, output=out)
+    assert "Reused" not in first.out
+    assert f"--reuse {out}" in run(ROWS, *reward, output=out, status=2).err
+    again = run(ROWS, *reward, "--overwrite", output=out)
+    assert (calls(again), f"--reuse {out}" in again.err) == (4, True)
+    kept = run(ROWS, *reward, "--overwrite", "--reuse", out, output=out)
+    assert (calls(kept), kept.data, kept.err) == (0, first.data, "")
+    assert "Reused     4 of 4 scores of f" in kept.out
+    assert kept.manifest["reused"] == {"rollouts": 0, "scores": {"f": 4}}
+
+
+@pytest.mark.slow
+def test_a_folder_that_reuses_itself_keeps_what_this_run_did_not_need(run, reward, tmp_path):
+    again = {"output": (out := tmp_path / "out")}
+    for rows, flags, paid in ((ROWS, reward, 4), (ROWS, [], 0), (ROWS[:2], reward, 0)):
+        made = run(rows, *flags, "--overwrite", "--reuse", out, **again).manifest["reward_calls"]
+        assert sum(made.values()) == paid
+    assert calls(run(ROWS, *reward, "--reuse", out)) == 0
+    run(ROWS, "--overwrite", **again)
+    assert not (out / "cache").exists()
+
+
+@pytest.mark.slow
+def test_one_more_dump_costs_its_rows_from_several_folders_and_any_url(run, reward, tmp_path):
+    first, second = run(ROWS[:2], *reward), run(ROWS[2:], *reward)
+    rows = [*scored(c=[0, 1]), *ROWS][::-1]
+    both = run(rows, *reward, "--reuse", first.folder, "--reuse", f"file://{second.folder}")
+    assert calls(both) == 2
+    assert calls(run(rows, *reward, "--group_by", "score", "--reuse", both.folder)) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("absent", "does not exist"),
+        ("empty", "is not the output"),
+        ("r.jsonl", "is not the output"),
+    ],
+)
+def test_a_folder_that_is_no_run_is_refused(run, reward, tmp_path, name, cause):
+    (tmp_path / "empty").mkdir()
+    assert f"{name} {cause}" in run(ROWS, *reward, "--reuse", tmp_path / name, status=2).err
+
+
+def test_prompts_with_one_text_and_two_ids_keep_their_own_rollouts(
+    rollsift, tmp_path, server, reward
+):
+    server.say = lambda asked, number: str(number)
+    file = write_jsonl(tmp_path / "p.jsonl", [{"prompt_id": n, "prompt": "same"} for n in "ab"])
+    job = ["run", "--prompts", file, "--generator", server.address, "--num_generations", 2, *reward]
+    first = rollsift(*job)
+    assert sorted(column(first.data, "response")) == list("0123")
+    assert len(set(column(server.requests, "seed"))) == 2
+    assert "Generated  4 rollouts, 4 tokens in" in first.out
+    assert rollsift(*job, "--reuse", first.folder).data == first.data
+    assert server.given.total() == 4
+
+
+@pytest.mark.slow
+def test_no_secret_is_stored(rollsift, tmp_path, server, reward, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "walrus1")
+    address = server.address.replace("//", "//me:walrus2@") + "/v1"
+    file = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "mixed"}])
+    flags = ["--generator", address, "--generator_kwargs", '{"secret": "walrus4"}', *reward]
+    folder = rollsift("run", "--prompts", file, *flags).folder
+
+    saved = list(folder.glob("cache/*/*"))
+    assert len(saved) == 3
+    assert "walrus" not in str([(file, pq.read_table(file).to_pylist()) for file in saved])
+
+
+@pytest.mark.slow
+def test_a_pipeline_of_your_own_samples_and_reuses(tmp_path, server):
+    prompts = [{"prompt": f"mixed {n}", "answer": "it is 1"} for n in range(6)]
+
+    def run(name, sample=None, **how):
+        saved = t.Checkpoint(tmp_path / f"{name}-checkpoint", **how)
+        settings = t.GenerateSettings(generator=server.address, num_generations=2)
+        with beam.Pipeline("FnApiRunner") as pipeline:
+            (
+                pipeline
+                | beam.Create(prompts)
+                | t.GenerateRollouts(settings, checkpoint=saved, sample=sample)
+                | t.ScoreRollouts(t.ScoreSettings(reward="exact_match"), checkpoint=saved)
+                | t.DropRows(lambda row: not row["reward"], "wrong")
+                | t.WriteShards(tmp_path / name)
+            )
+        assert not list(tmp_path.glob("*-checkpoint/cache"))
+        return load(tmp_path / name)
+
+    trial = run("trial", t.SampleSettings(sample=2))
+    assert trial.manifest["estimate"]["generated"] == 12
+    whole = run("whole", reuse=trial)
+    assert (server.given.total(), whole.manifest["reused"]["rollouts"]) == (12, 4)
+    assert whole.rejects.to_table()["response"].to_pylist() == ["it is 0"] * 6
