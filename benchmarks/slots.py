@@ -4,6 +4,7 @@ import argparse
 import asyncio
 import json
 import random
+import shutil
 import time
 from pathlib import Path
 
@@ -47,13 +48,14 @@ async def run(
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=2 * slots).start()
     out, address = prompts.with_name("out"), f"http://127.0.0.1:{runner.addresses[0][1]}"
     command = rollsift("run", "--prompts", prompts, "--generator", address, "--output", out)
-    command += ["--reward=exact_match", f"--http_concurrency={slots}", "--overwrite"]
+    command += ["--reward=exact_match", f"--http_concurrency={slots}"]
     quiet = asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(*command, *map(str, flags), stdout=quiet)
     if await process.wait():
         raise SystemExit("rollsift failed")
     await runner.cleanup()
     manifest = json.loads((out / "manifest.json").read_text())
+    shutil.rmtree(out)
     if len(server.spans) != manifest["prompts"]["kept"]:
         raise SystemExit(f"{len(server.spans)} requests for {manifest['prompts']['kept']} prompts")
     return server, [each["prompts"] for each in manifest["rounds"]] or [len(server.spans)]

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +20,8 @@ from rollsift.storage.paths import StoragePath
 DAMAGED = Statistic[set[str]]("damaged cache files", set)
 # Seconds between saves. A long run saves less often, or it would leave a great many files.
 LEAST_WAIT, _LONGEST_WAIT, _SHARE_AT_RISK = 5.0, 60.0, 0.01
+_LEAST_ENTRY = 128  # bytes, as Python objects
+_Unsaved: TypeAlias = pa.RecordBatch | tuple[np.ndarray, Sequence[Sequence[object]]]
 
 
 class Found(NamedTuple):
@@ -55,7 +57,7 @@ class CacheTable:
         self._schema = pa.schema([*((key, pa.uint64()) for key in files.KEYS), *schema])
         self._finding, self._adding, self._saving = (threading.Lock() for _ in range(3))
         self._damaged: set[str] = set()
-        self._unsaved: list[pa.RecordBatch] = []
+        self._unsaved: list[_Unsaved] = []
         self._bytes, self._began, self._is_closed = 0, time.monotonic(), False
         self._timer: threading.Timer | None = None
         self._error: Exception | None = None
@@ -84,14 +86,16 @@ class CacheTable:
                     found.append(self._keyed(keys[hits], entries.columns[len(files.KEYS) :]))
                     lacking[hits], is_reused[hits] = False, origin.is_reused
                     if origin.is_copied:
-                        self._hold(found[-1])
+                        self._hold(found[-1], found[-1].nbytes)
         every = np.concatenate(rows)
         return Found(every, pa.concat_batches(found), is_reused[every])
 
-    def add(self, keys: np.ndarray, values: Iterable[Iterable[object]]) -> None:
-        """`values` has each column of the schema."""
-        types = self._schema.types[len(files.KEYS) :]
-        self._hold(self._keyed(keys, list(map(pa.array, values, types))))
+    def add(self, keys: np.ndarray, rows: Sequence[Sequence[object]], size: int = 0) -> None:
+        """Each row has the schema's values, which all take about `size` bytes beyond the numbers.
+
+        They stay Python's until they are saved, since Arrow takes megabytes for each new thread.
+        """
+        self._hold((keys, rows), size + _LEAST_ENTRY * len(rows))
 
     def statistics(self) -> Statistics:
         return Statistics().add(DAMAGED, self._damaged.copy())
@@ -103,8 +107,14 @@ class CacheTable:
                 if self._timer:
                     self._timer.cancel()
             if unsaved:
-                folder = self._cache.log_folder(self._name)
-                files.write_log(folder, self._run, pa.Table.from_batches(unsaved).combine_chunks())
+                batches = [each for each in unsaved if isinstance(each, pa.RecordBatch)]
+                if added := [each for each in unsaved if isinstance(each, tuple)]:
+                    values = zip(*(row for _, rows in added for row in rows), strict=True)
+                    arrays = map(pa.array, values, self._schema.types[len(files.KEYS) :])
+                    keys = np.concatenate([keys for keys, _ in added])
+                    batches.append(self._keyed(keys, list(arrays)))
+                entries = pa.Table.from_batches(batches).combine_chunks()
+                files.write_log(self._cache.log_folder(self._name), self._run, entries)
         if self._error:
             raise self._error
 
@@ -121,9 +131,9 @@ class CacheTable:
     def _keyed(self, keys: np.ndarray, values: list[pa.Array]) -> pa.RecordBatch:
         return pa.RecordBatch.from_arrays([*map(pa.array, keys.T), *values], schema=self._schema)
 
-    def _hold(self, entries: pa.RecordBatch) -> None:
+    def _hold(self, entries: _Unsaved, size: int) -> None:
         with self._adding:
-            if self._is_closed or not entries.num_rows:
+            if self._is_closed or not size:
                 return
             if not self._unsaved:
                 wait = min(_SHARE_AT_RISK * (time.monotonic() - self._began), _LONGEST_WAIT)
@@ -131,7 +141,7 @@ class CacheTable:
                 self._timer.daemon = True
                 self._timer.start()
             self._unsaved.append(entries)
-            self._bytes += entries.nbytes
+            self._bytes += size
         if self._error or self._bytes >= sizes.CACHE_FILE:
             self.save()
 

@@ -31,7 +31,7 @@ Samples = dict[tuple[int, int], Sample]  # by row, and place in the group
 class Backend(Protocol):
     """A model or a server."""
 
-    slots: int  # how many calls of `generate` may run at once
+    slots: int  # how many calls of `generate` it works on at once
     model: Any  # as JSON, what tells it from other models; None if that cannot be found out
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:

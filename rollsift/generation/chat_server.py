@@ -1,7 +1,8 @@
 """Generates through an OpenAI-compatible server."""
 
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from rollsift.curation.bos import OneBos
@@ -32,10 +33,14 @@ def connect(settings: GenerateSettings) -> JsonServer:
 
 
 class ChatServer:
-    """A server. That it is gone is an error only once a rollout has to be made."""
+    """A server. That it is gone is an error only once a rollout has to be made.
 
-    def __init__(self, settings: GenerateSettings) -> None:
-        self._settings, self._server = settings, connect(settings)
+    `check` raises when the run is being stopped.
+    """
+
+    def __init__(self, settings: GenerateSettings, check: Callable[[], None]) -> None:
+        self._settings, self._server, self._check = settings, connect(settings), check
+        self._connections = threading.Semaphore(settings.http_concurrency)
         self._root = re.sub(r"(/chat)?(/completions)?/*$", "", self._server.path) or "/v1"
         self.slots, self._absence = settings.http_concurrency, ""
         name, weights = self._find_model()
@@ -100,7 +105,10 @@ class ChatServer:
         # vLLM refuses several choices of the likeliest tokens.
         count = count if self._settings.temperature else 1
         endpoint = self._endpoints[_CHAT if _is_chat(request.prompt) else _TEXT]
-        reply, hide = endpoint.post(self._body(request, count, seed)), self._server.without_secrets
+        body, hide = self._body(request, count, seed), self._server.without_secrets
+        with self._connections:
+            self._check()
+            reply = endpoint.post(body)
         samples = read_choices(reply, count, self._settings.max_new_tokens, hide)
         if not samples:
             raise ServerError(hide(f"answered no choices: {reply!r}"))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from itertools import islice
 
 import pyarrow as pa
 
@@ -78,13 +79,12 @@ class Generation:
     def _has_room(self) -> bool:
         assert self._sampler
         slots, held = self._sampler.slots, sum(len(each.order.prompts) for each in self._pending)
-        return len(self._open) < 2 * slots and held < _MOST_HELD + 4 * slots
+        return len(self._open) < 3 * slots and held < _MOST_HELD + 4 * slots
 
     def _until(self, is_enough: Callable[[], bool]) -> Iterator[Outcome]:
         """Gives the slices that are done. Once it `is_enough`, more are ordered before the next."""
-        patience = 0.0
         while True:
-            done, self._open = wait(self._open, patience)
+            self._open -= (done := set(filter(Future.done, self._open)))
             self._run.check()
             for future in done:
                 future.result()
@@ -98,7 +98,7 @@ class Generation:
                     yield self._finished(each)
             if is_enough():
                 return
-            patience = _POLL
+            wait(islice(self._open, 1), _POLL)  # waiting for all would take each one's lock
 
     def _finished(self, done: _Slice) -> Outcome:
         assert self._sampler

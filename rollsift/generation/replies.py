@@ -45,7 +45,7 @@ def _sample(choice: Any, used: Any, most_tokens: int) -> Sample:
     else:
         raise _Unusable("the reply has no message and no text:", choice)
     ids = choice.get("token_ids") or choice.get("response_token_ids") or None  # vLLM's, SGLang's
-    if ids and not (isinstance(ids, list) and all(_is_within(i, _LARGEST_ID) for i in ids)):
+    if ids and not _are_token_ids(ids):
         raise _Unusable("the reply's token ids are", ids)
     # Hidden reasoning is counted too, but stays within the limit.
     used = used if _is_within(used, max(most_tokens, len(text.encode()) + 1)) else None
@@ -73,6 +73,11 @@ def _text(value: Any, name: str) -> str:
     if not isinstance(value, str | None):
         raise _Unusable(f"the reply's {name} is not text:", value)
     return (value or "").encode(errors="replace").decode()  # a cut may leave half a surrogate pair
+
+
+def _are_token_ids(ids: Any) -> bool:
+    are_whole = isinstance(ids, list) and set(map(type, ids)) == {int}
+    return are_whole and min(ids) >= 0 and max(ids) <= _LARGEST_ID
 
 
 def _is_within(value: Any, most: int) -> bool:

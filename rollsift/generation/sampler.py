@@ -64,14 +64,17 @@ class Sampler:
         self._settings, self._run = settings, run
         self._backend: Backend
         if settings.is_server:
-            self._backend = ChatServer(settings)
+            self._backend = ChatServer(settings, run.check)
         else:
             from rollsift.generation.local_model import LocalModels
 
             self._backend = LocalModels(settings, run.check)
         self.slots = self._backend.slots
         self.saved = saved_rollouts(settings, run, cache, self._backend) if cache else None
-        self._threads = ThreadPoolExecutor(self.slots, "rollsift-generate")
+        # While one thread reads a server's reply, another has the next request ready.
+        self._threads = ThreadPoolExecutor(
+            self.slots * (1 + settings.is_server), "rollsift-generate"
+        )
         self._waiting: list[tuple[int, int, Call]] = []
         self._numbers, self._lock = count(), threading.Lock()
         self._ahead: dict[int, Call] = {}

@@ -54,8 +54,9 @@ class SavedRollouts:
 
     def add(self, made: Samples, seconds: float) -> None:
         if good := {key: sample for key, sample in made.items() if not sample.error}:
-            *values, _ = zip(*good.values(), strict=True)
-            self.table.add(_keys(good), (*values, [seconds / len(made)] * len(good)))
+            rows = [(*sample[:-1], seconds / len(made)) for sample in good.values()]
+            size = sum(len(s.text or "") + 8 * len(s.ids or ()) for s in good.values())
+            self.table.add(_keys(good), rows, size)
 
 
 def _keys(rollouts: Iterable[tuple[int, int]]) -> np.ndarray:

@@ -64,10 +64,12 @@ class SavedScores:
         return Known(rows, scores, seconds, entries, is_reused)
 
     def add(self, wanted: np.ndarray, results: list[CallResult]) -> None:
-        if good := [at for at, result in enumerate(results) if not result.failure]:
-            scores, entries, _, seconds = zip(*(results[at] for at in good), strict=True)
-            as_json = [json.dumps(each) if each else None for each in entries]
-            self.table.add(wanted[good], (scores, seconds, as_json))
+        good = [at for at, result in enumerate(results) if not result.failure]
+        rows = [
+            (score, seconds, json.dumps(entries) if entries else None)
+            for score, entries, _, seconds in map(results.__getitem__, good)
+        ]
+        self.table.add(wanted[good], rows, sum(len(row[-1] or "") for row in rows))
 
     @property
     def _sees_groups(self) -> bool:

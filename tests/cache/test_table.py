@@ -35,7 +35,7 @@ def opened(cache, run=None):
 def save(cache, rows, plus=0, run=None):
     with opened(cache, run) as table:
         for some in np.array_split(np.array(rows), 7):
-            table.add(KEYS[some], [some + plus])
+            table.add(KEYS[some], (some + plus)[:, None].tolist())
 
 
 def complete(cache):
