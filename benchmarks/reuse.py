@@ -1,6 +1,7 @@
 """A job whose every score is found in --reuse, beside the same job on stored scores.
 
-Both also run on a tenth of the input, to show whether memory grows with the cache.
+An eighth of the input also runs with a cache of its own size and with the whole one, to show whether
+memory grows with the cache.
 """
 
 import argparse
@@ -24,8 +25,9 @@ def compare(rollouts: int, texts: Texts, repeats: int) -> dict[str, list[Usage]]
     with scratch() as folder:
         source, paid, out = (folder / name for name in ("in", "paid", "out"))
         data.write_jsonl(source, rollouts, texts)
-        job = ["run", "--rollouts", source, "--k", 2, "--rejects", "counts"]
-        called = [*job, "--reward", "benchmarks.reuse:by_length"]
+        how, reward = ["run", "--k", 2, "--rejects", "counts"], "benchmarks.reuse:by_length"
+        job = [*how, "--rollouts", source]
+        called = [*job, "--reward", reward]
         settle(source)
         usage = {"calling the reward": [measure(rollsift(*called, "--output", paid))]}
         for _ in range(repeats):
@@ -34,6 +36,13 @@ def compare(rollouts: int, texts: Texts, repeats: int) -> dict[str, list[Usage]]
                 settle(source)
                 usage.setdefault(name, []).append(measure(rollsift(*flags, "--output", out)))
         _check_full_hit(paid, out)
+        eighth = [*how, "--rollouts", min(source.iterdir()), "--reward", reward]
+        for name, cache, output in (
+            ("all", paid, "own"),
+            ("only its own", folder / "own", "again"),
+        ):
+            command = rollsift(*eighth, "--reuse", cache, "--output", folder / output)
+            usage[f"an eighth, with {name} scores saved"] = [measure(command)]
     return usage
 
 
@@ -55,16 +64,12 @@ def main() -> None:
     parser.add_argument("--real", type=Path, metavar="DATA", help="as in benchmarks.jobs")
     arguments = parser.parse_args()
     texts = Real(arguments.real) if arguments.real else MadeUp()
-    print("| Rollouts | Job | Seconds | Time / stored scores' | Peak memory, GB |")
-    print("|---|---|---|---|---|")
-    for rollouts in (arguments.rollouts // 10, arguments.rollouts):
-        usage = compare(rollouts, texts, arguments.repeats)
-        for name, runs in usage.items():
-            seconds, peak = min(runs).seconds, max(run.peak_bytes for run in runs) / 1e9
-            ratio = seconds / min(usage["stored scores"]).seconds
-            print(
-                f"| {rollouts:,} | {name} | {seconds:.1f} | {ratio:.2f} | {peak:.2f} |", flush=True
-            )
+    usage = compare(arguments.rollouts, texts, arguments.repeats)
+    print("| Job | Seconds | Time / stored scores' | Peak memory, GB |\n|---|---|---|---|")
+    for name, runs in usage.items():
+        seconds, peak = min(runs).seconds, max(run.peak_bytes for run in runs) / 1e9
+        ratio = seconds / min(usage["stored scores"]).seconds
+        print(f"| {name} | {seconds:.1f} | {ratio:.2f} | {peak:.2f} |")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tests.support import ROOT
         ("planning --gb 1 30", 4),
         ("space --gb 0.01", 4),
         ("workers --repeats 1", 5),
-        ("reuse --rollouts 2000 --repeats 1", 8),
+        ("reuse --rollouts 2000 --repeats 1", 7),
         ("slots --slots 8 --latency 0.05", 4),
         ("kernel --device cpu --most_rows 40000", 4),
     ],

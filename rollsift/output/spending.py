@@ -48,10 +48,14 @@ def estimate(
     scale, rewards = offered / chosen, sum(scoring.values(), Costs())
     # What grows with the job is the paid work. Reading and grouping were done for all of it.
     rest = max(0.0, seconds - seconds_generating(statistics) - rewards.paid.seconds)
+    least = rest + scale * (generation.whole.seconds + rewards.whole.seconds)
+    # A sample seldom fills every connection, and a server may be no faster when it is full.
+    idle = max(0.0, seconds_generating(statistics) - generation.paid.seconds)
     of_prompts = generation.whole.count or accounts.kind_written() == Kind.PROMPT
     return {
         "prompts" if of_prompts else "rollouts": offered,
-        "seconds": rest + scale * (generation.whole.seconds + rewards.whole.seconds),
+        "seconds": least,
+        "most_seconds": least + scale * idle,
         "generated": round(scale * generation.whole.count),
         "tokens": round(scale * generation.whole.tokens),
         "reward_calls": {

@@ -118,7 +118,10 @@ def _estimate(whole: dict[str, Any], output: str) -> Iterator[str]:
         paid.insert(0, f"{count(whole['generated'], 'rollout')}, {count(whole['tokens'], 'token')}")
     yield ""
     yield f"Estimate for the whole job, of {count(whole[f'{unit}s'], unit)}"
-    yield from (f"  {line}" for line in (duration(whole["seconds"]), *paid))
+    time = duration(whole["seconds"])
+    if whole["most_seconds"] > max(1.25 * whole["seconds"], 10):
+        time += f", or {duration(whole['most_seconds'])} if generating stays at the sample's pace"
+    yield from (f"  {line}" for line in (time, *paid))
     if paid:
         yield f"With --reuse {output}, it does not pay again for this sample."
 

@@ -9,7 +9,6 @@ import subprocess
 import time
 from pathlib import Path
 
-import numpy as np
 import pytest
 import urllib3
 
@@ -51,13 +50,15 @@ def write_gguf(path):
     file.add_chat_template(tokenizer.chat_template)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    types = gguf.GGMLQuantizationType
     for name, parameter in model.named_parameters():
         values = parameter.detach().float().numpy()
         if "q_proj" in name or "k_proj" in name:  # it rotates neighbours, and not a head's halves
             halves = values.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
             values = halves.swapaxes(1, 2).reshape(values.shape)
-        kind = np.float16 if values.ndim == 2 else np.float32
-        file.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values.astype(kind))
+        kind = types.Q8_0 if values.ndim == 2 else types.F32
+        name = names.get_name(name, try_suffixes=[".weight"])
+        file.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
     file.write_header_to_file()
     file.write_kv_data_to_file()
     file.write_tensors_to_file()

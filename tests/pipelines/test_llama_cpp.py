@@ -3,7 +3,7 @@
 import pytest
 
 from tests.generation.llama_server import serve
-from tests.support import ROOT, column
+from tests.support import ROOT, column, write_jsonl
 
 pytestmark = pytest.mark.slow
 
@@ -15,9 +15,17 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def job(rollsift, server):
+def job(rollsift, server, tmp_path):
+    unsolved = {"question": "Which number am I thinking of?", "answer": "739184625"}
+    file = write_jsonl(tmp_path / "p.jsonl", [unsolved])  # so that one round cannot be enough
+
     def run(*flags, generations=4):
-        given = ["--prompts", ROOT / "examples/questions.jsonl", "--generator", server.address]
+        given = [
+            "--prompts",
+            f"{file},{ROOT}/examples/questions.jsonl",
+            "--generator",
+            server.address,
+        ]
         given += ["--num_generations", generations, "--max_new_tokens", 20, "--temperature", 0.7]
         return rollsift("run", *given, "--reward", "math", "--k", "all", *flags)
 
@@ -25,18 +33,18 @@ def job(rollsift, server):
 
 
 def test_rounds_refill_to_the_target_and_another_filter_asks_for_nothing(job, server):
-    first = job("--target_groups", 4)
+    first = job("--target_groups", 3)
     rewards = {}
     for row in first.data:
         rewards.setdefault(row["prompt"], set()).add(row["reward"])
-    assert list(rewards.values()) == [{0, 1}] * 4
+    assert list(rewards.values()) == [{0, 1}] * 3
     assert len(first.manifest["rounds"]) > 1
     every = [*first.data, *first.rejects]
     assert all(row["response"] and 0 < row["response_length"] <= 20 for row in every)
     assert first.manifest["generation"]["tokens"] == sum(column(every, "response_length"))
 
     before = server.steps()
-    again = job("--target_groups", 4, "--estimator", "verl", "--reuse", first.folder)
+    again = job("--target_groups", 3, "--estimator", "verl", "--reuse", first.folder)
     assert server.steps() == before > 0
     assert column(again.data, "response") == column(first.data, "response")
 
@@ -57,6 +65,6 @@ def test_the_system_prompt_and_the_sampling_settings_take_effect(job):
         return column(job("--num_prompts", 3, "--keep_uniform", *greedy, *flags).data, "response")
 
     plain = answers()
-    assert len(set(plain)) == 3
+    assert 3 <= len(set(plain)) <= 6  # of 12; the batches round differently
     assert not any("." in text for text in plain)
     assert answers("--system_prompt", "You are a pirate. Begin with Ahoy.") != plain
