@@ -7,6 +7,7 @@ from functools import partial
 import apache_beam as beam
 
 from rollsift import transforms as t
+from rollsift.curation.conditions import Condition
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.output.exports.export import export_named
 from rollsift.output.folder import OutputFolder
@@ -19,42 +20,84 @@ from rollsift.transforms.engine.stage import Stage
 
 def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
     work = write.temp_dir
-    sample = t.TakeSample(job.sample, temp_dir=work)
     read = {name: pipeline | reader for name, reader in _readers(job, write.folder).items()}
+    where = _Conditions(job, work)
+    sample, split = t.TakeSample(job.sample, temp_dir=work), t.SplitRows(job.split, temp_dir=work)
     if job.command == PROMPTS:
-        read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work) | sample | write
+        prompts, encode = _curated(job, read["prompts"] | where.all(), work)
+        exports = t.ExportPrompts(job.export)
+        prompts | t.EncodePrompts(encode, temp_dir=work) | sample | split | exports | write
         return
 
     group = partial(t.GroupRolloutsByPrompt, job.group, temp_dir=work)
     score = t.ScoreRollouts(job.score, device=job.select.device, checkpoint=saved, temp_dir=work)
     later: list[Stage] = [
         t.ComputeAdvantages(job.advantages, temp_dir=work),
+        split,
         *_exports(job, work, after_filter=False),
         t.DropUniformGroups(job.filter, temp_dir=work),
         *_exports(job, work, after_filter=True),
         t.SelectTopBottomK(job.select),
         write,
     ]
-    if job.generate.generator and job.filter.target_groups:
-        rows = read["prompts"] | t.SampleInRounds(_generate(job, work, saved), score, job.filter)
-    elif job.generate.generator:
-        rows = read["prompts"] | _generate(job, work, saved) | score
-    elif "prompts" in read:
-        prompts = read["prompts"] | t.EncodePrompts(job.encode, temp_dir=work)
-        rows = (prompts, read["rollouts"]) | group() | sample | score
+    if "prompts" not in read:
+        # A quota counts rows, and the rest judge a group's prompt.
+        quotas = t.CurateSettings(max_per=job.curate.max_per, best_by=job.curate.best_by)
+        rows = read["rollouts"] | where.all() | "Quotas" >> t.CuratePrompts(quotas, temp_dir=work)
+        alike = t.CuratePrompts(replace(job.curate, max_per={}), temp_dir=work)
+        needs_text = any(stage.reads_text(rows.schema) for stage in (alike, score, *later))
+        rows = rows | group(defer_text=not needs_text) | alike | sample | score
     else:
-        needs_text = any(stage.reads_text(read["rollouts"].schema) for stage in (score, *later))
-        rows = read["rollouts"] | group(defer_text=not needs_text) | sample | score
+        prompts, encode = _curated(job, where.that_fit(read["prompts"], "prompts"), work)
+        if not job.generate.generator:
+            prompts |= t.EncodePrompts(encode, temp_dir=work)
+            rows = (prompts, where.that_fit(read["rollouts"], "rollouts")) | group()
+            rows = rows | where.all() | sample | score
+        elif job.filter.target_groups:
+            generate = _generate(job, encode, work, saved)
+            rows = prompts | t.SampleInRounds(generate, score, job.filter, keep=where.all())
+        else:
+            rows = prompts | _generate(job, encode, work, saved) | where.all() | score
     for stage in later:
         rows |= stage
 
 
-def _generate(job: Job, work: TempDir, saved: t.Checkpoint) -> t.GenerateRollouts:
+class _Conditions:
+    """Those of --where that have not been applied. Each goes to the first rows with its columns."""
+
+    def __init__(self, job: Job, work: TempDir) -> None:
+        self._left, self._work = list(job.where.where), work
+
+    def that_fit(self, rows: t.Rows, label: str) -> t.Rows:
+        fitting = [text for text in self._left if Condition(text).fits(rows.schema)]
+        self._left = [text for text in self._left if text not in fitting]
+        return rows | f"Filter {label}" >> self._keeping(fitting)
+
+    def all(self) -> t.FilterRows:
+        return self._keeping(self._left)
+
+    def _keeping(self, conditions: list[str]) -> t.FilterRows:
+        return t.FilterRows(t.WhereSettings(where=conditions), temp_dir=self._work)
+
+
+def _curated(job: Job, prompts: t.Rows, work: TempDir) -> tuple[t.Rows, t.PromptSettings]:
+    """And what is left to do. A plain duplicate goes first, so that it uses up no quota."""
+    encode, curate = job.encode, t.CuratePrompts(job.curate, temp_dir=work)
+    if encode.dedupe and curate.reads_text(prompts.schema):
+        early = t.PromptSettings(dedupe=True, best_by=encode.best_by)
+        prompts |= "Dedupe" >> t.EncodePrompts(early, temp_dir=work)
+        encode = replace(encode, dedupe=False)
+    return prompts | curate, encode
+
+
+def _generate(
+    job: Job, encode: t.PromptSettings, work: TempDir, saved: t.Checkpoint
+) -> t.GenerateRollouts:
     size = job.group.group_size
     return t.GenerateRollouts(
         job.generate,
         group_size=size,
-        prompts=job.encode,
+        prompts=encode,
         checkpoint=saved,
         sample=job.sample,
         temp_dir=work,
@@ -63,7 +106,7 @@ def _generate(job: Job, work: TempDir, saved: t.Checkpoint) -> t.GenerateRollout
 
 def _readers(job: Job, output: OutputFolder) -> Mapping[str, Stage]:
     sources, settings = job.files.sources(), job.read
-    output.check_not_a_source(StoragePath.of(url) for _, url in job.files.source_urls())
+    output.check_not_a_source(StoragePath.of(url) for _, url in job.source_urls())
     if job.encode.tokenizer and settings.pad_token_id is None:
         settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
     kinds = {"prompts": t.ReadKoalaPrompts, "rollouts": t.ReadRollouts}

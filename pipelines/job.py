@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rollsift.settings.config import config_of
+from rollsift.settings.curation import CurateSettings, SplitSettings, WhereSettings
 from rollsift.settings.flags import Flag, check, flag, flags_of
 from rollsift.settings.groups import (
     AdvantageSettings,
@@ -68,16 +69,23 @@ class Job:
     beam_values: Mapping[str, Any]  # Beam's options, where they were given by name
     files: Files
     read: ReadSettings
+    where: WhereSettings
+    curate: CurateSettings
     encode: PromptSettings
     generate: GenerateSettings
     group: GroupSettings
     sample: SampleSettings
     score: ScoreSettings
     advantages: AdvantageSettings
+    split: SplitSettings
     filter: FilterSettings
     select: SelectSettings
     write: WriteSettings
     export: ExportSettings
+
+    def source_urls(self) -> list[tuple[str, str]]:
+        excluded = (url for source in self.curate.exclude for url in entries_of(source))
+        return [*self.files.source_urls(), *(("--exclude", url) for url in excluded)]
 
     def check_sources(self) -> None:
         given, generator = self.files.sources(), self.generate.generator
@@ -95,6 +103,11 @@ class Job:
             if "prompts" not in given:
                 self._check_unset("encode", needs="--prompts")
             self._check_unset("generate", needs="--generator")
+        choices = (self.curate.max_per, self.curate.near_dedupe, self.encode.dedupe)
+        check(
+            not self.curate.best_by or any(choices) or self.encode.num_prompts,
+            "--best_by needs --max_per, --dedupe, --near_dedupe or --num_prompts",
+        )
         check(self.files.output, f"rollsift {self.command} needs --output")
 
     def _check_unset(self, stage: str, needs: str) -> None:
@@ -117,7 +130,10 @@ STAGES: dict[str, Any] = {
     for field in dataclasses.fields(Job)
     if dataclasses.is_dataclass(field.type)
 }
-_STAGES_OF = {RUN: tuple(STAGES), PROMPTS: ("files", "read", "encode", "sample", "write")}
+_STAGES_OF = {
+    RUN: tuple(STAGES),
+    PROMPTS: ("files", "read", "where", "curate", "encode", "sample", "split", "write", "export"),
+}
 
 
 def flags_by_stage(command: str) -> dict[str, dict[str, Flag]]:

@@ -125,7 +125,7 @@ def _run(
 def _checked_options(job: Job) -> PipelineOptions:
     options = beam_options(job.beam_flags, job.config(), job.beam_values)
     job.check_sources()
-    files = [*job.files.source_urls(), ("--output", job.files.output)]
+    files = [*job.source_urls(), ("--output", job.files.output)]
     files += [("--reuse", folder) for folder in job.files.reuse]
     prepare_for_cluster(options, job.beam_flags, [url for _, url in files], job.beam_values)
     workers, (models, servers) = Workers.of(options), reach_of(job.score)

@@ -39,12 +39,14 @@ EXPORTS = {
     "sft": "output.exports.sft:Sft",
     "dpo": "output.exports.dpo:Dpo",
     "kto": "output.exports.kto:Kto",
+    "flow_grpo": "output.exports.flow_grpo:FlowGrpo",
 }
 
 # Subclasses of report.section.Section, by their label, in the order of the page.
 SECTIONS = {
     "Rows": "report.sections.rows:RowsSection",
     "Bounds": "report.sections.bounds:BoundsSection",
+    "Dropped": "report.sections.likeness:LikenessSection",
     "Difficulty": "report.sections.difficulty:DifficultySection",
     "Reward": "report.sections.reward:RewardSection",
     "Prompts": "report.sections.prompts:PromptsSection",

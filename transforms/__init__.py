@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rollsift.registry import on_first_use
+from rollsift.settings.curation import CurateSettings, SplitSettings, WhereSettings
 from rollsift.settings.groups import (
     AdvantageSettings,
     FilterSettings,
@@ -17,17 +18,20 @@ from rollsift.settings.score import ScoreSettings
 if TYPE_CHECKING:
     from rollsift.cache.checkpoint import Checkpoint
     from rollsift.transforms.advantages import ComputeAdvantages
+    from rollsift.transforms.curate import CuratePrompts
     from rollsift.transforms.drop_rows import DropRows
     from rollsift.transforms.encode import EncodePrompts
     from rollsift.transforms.engine.rows import Rows
-    from rollsift.transforms.export import ExportRollouts
+    from rollsift.transforms.export import ExportPrompts, ExportRollouts
     from rollsift.transforms.filter_groups import DropUniformGroups
+    from rollsift.transforms.filter_rows import FilterRows
     from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
     from rollsift.transforms.rounds import SampleInRounds
     from rollsift.transforms.sample import TakeSample
     from rollsift.transforms.score import ScoreRollouts
+    from rollsift.transforms.split import SplitRows
     from rollsift.transforms.top_bottom_k import SelectTopBottomK
     from rollsift.transforms.write import WriteShards
 
@@ -35,11 +39,15 @@ __all__ = [
     "AdvantageSettings",
     "Checkpoint",
     "ComputeAdvantages",
+    "CuratePrompts",
+    "CurateSettings",
     "DropRows",
     "DropUniformGroups",
     "EncodePrompts",
+    "ExportPrompts",
     "ExportRollouts",
     "ExportSettings",
+    "FilterRows",
     "FilterSettings",
     "GenerateRollouts",
     "GenerateSettings",
@@ -56,7 +64,10 @@ __all__ = [
     "ScoreSettings",
     "SelectSettings",
     "SelectTopBottomK",
+    "SplitRows",
+    "SplitSettings",
     "TakeSample",
+    "WhereSettings",
     "WriteSettings",
     "WriteShards",
 ]
@@ -66,10 +77,13 @@ __getattr__ = on_first_use(
     {
         "Checkpoint": "cache.checkpoint",
         "ComputeAdvantages": "transforms.advantages",
+        "CuratePrompts": "transforms.curate",
         "DropRows": "transforms.drop_rows",
         "DropUniformGroups": "transforms.filter_groups",
         "EncodePrompts": "transforms.encode",
+        "ExportPrompts": "transforms.export",
         "ExportRollouts": "transforms.export",
+        "FilterRows": "transforms.filter_rows",
         "GenerateRollouts": "transforms.generate",
         "GroupRolloutsByPrompt": "transforms.group",
         "ReadKoalaPrompts": "transforms.read",
@@ -78,6 +92,7 @@ __getattr__ = on_first_use(
         "SampleInRounds": "transforms.rounds",
         "ScoreRollouts": "transforms.score",
         "SelectTopBottomK": "transforms.top_bottom_k",
+        "SplitRows": "transforms.split",
         "TakeSample": "transforms.sample",
         "WriteShards": "transforms.write",
     },

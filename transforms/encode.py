@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from rollsift.curation import sampling
 from rollsift.curation.prompts import check_tokenizer, encode_prompts
-from rollsift.data import keys
+from rollsift.data import columns, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
 from rollsift.settings.prompts import PromptSettings
-from rollsift.storage.partitions import Loads, Partition, Task
+from rollsift.storage.partitions import Key, Loads, Partition, Task
 from rollsift.storage.spans import Span, buckets
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
@@ -22,6 +22,7 @@ from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.totals import Totals, gather
 
 _STREAM = "prompts"
+_TIES = (columns.DRAW_ORDER, columns.POSITION)
 _REJECTS = ("kept", "rejected")
 
 
@@ -56,7 +57,7 @@ class EncodePrompts(Stage):
         if settings.dedupe or settings.shuffle:
             key = sampling.text_keys if settings.dedupe else None
             seed = settings.seed if settings.shuffle else None
-            rows = arrange(rows, "Arrange", self._temp_dir, key, seed)
+            rows = arrange(rows, "Arrange", self._temp_dir, key, seed, settings.best_by)
         if not settings.num_prompts:
             return map_batches(rows, "Encode", encode, _REJECTS) if settings.tokenizer else rows
         new_draw = partial(sampling.Draw, settings.num_prompts, settings.max_resample_rounds)
@@ -68,14 +69,18 @@ class EncodePrompts(Stage):
         def take(_: None, loads: Loads) -> Iterator[Outcome]:
             draw = new_draw()
             for (span,) in loads:
-                batch, before = span.load_sorted(), draw.tried
+                batch, before = span.load_sorted(_TIES), draw.tried
                 yield from draw.take(batch, encode)
                 yield Outcome(rejected=sampling.not_needed(batch[draw.tried - before :]).rejected)
             draw.check_enough()
 
-        shortlist = partial(sampling.Shortlist, new_draw().limit)
+        rank: Key = sampling.draw_order
+        if settings.best_by:
+            rank = partial(sampling.choice_ranks, best_by=settings.best_by)
+            rehearse(rows, lambda no_rows: sampling.Shortlist(1, rank).add(no_rows)[0])
+        shortlist = partial(sampling.Shortlist, new_draw().limit, rank)
         rows = map_batches(rows, "Shortlist", Outcome, _REJECTS, shortlist)
-        spilled = spill(rows.kept, "Spill", self._temp_dir, _STREAM, sampling.draw_order)
+        spilled = spill(rows.kept, "Spill", self._temp_dir, _STREAM, rank)
         taken = repartition(
             [spilled], gather([spilled.spill_index], "Wait"), "Take", plan, take, _REJECTS
         )
@@ -88,13 +93,14 @@ def arrange(
     temp_dir: TempDir,
     key: Callable[[pa.RecordBatch], pa.Array] | None,
     seed: int | None = None,
+    best_by: str | None = None,
 ) -> Rows:
     """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed."""
 
     def settle(batch: pa.RecordBatch, numbering: Numbering) -> Outcome:
         batch = numbering.settle(batch)
         batch = batch if seed is None else sampling.shuffled(batch, seed)
-        return sampling.drop_duplicates(batch, key(batch)) if key else Outcome(batch)
+        return sampling.drop_duplicates(batch, key(batch), best_by) if key else Outcome(batch)
 
     return barrier(
         prompts,

@@ -9,10 +9,12 @@ from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.output.exports.accounts import export_batch
-from rollsift.output.exports.export import Context
+from rollsift.output.exports.export import Context, export_named
+from rollsift.settings.curation import SplitSettings
+from rollsift.settings.flags import check
 from rollsift.settings.groups import FilterSettings
 from rollsift.settings.output import ExportSettings
-from rollsift.settings.prompts import GenerateSettings
+from rollsift.settings.prompts import GenerateSettings, PromptSettings
 from rollsift.settings.score import ScoreSettings
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, rehearse
@@ -20,11 +22,54 @@ from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import MEASURES, each, run_step
 
 
-class ExportRollouts(Stage):
+class _Export(Stage):
+    kind: Kind
+
+    def __init__(self, settings: ExportSettings, *, temp_dir: TempDir = None) -> None:
+        self._settings, self._temp_dir = self._checked(settings, ExportSettings), temp_dir
+        super().__init__(f"{self._name}({', '.join(self._settings.export)})")
+        for name in self._settings.export if self.kind == Kind.PROMPT else ():
+            check(
+                export_named(name).of_prompts, f"--export {name} needs rollouts: see rollsift run"
+            )
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        return bool(self._settings.export)
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        of_prompts, names = self.kind == Kind.PROMPT, self._settings.export
+        rows = self._take(rows, self.kind, () if of_prompts else ESTIMATED, self._temp_dir)
+        lineage, records = rows.lineage, rows.accounts
+        for twice in set(names) & set(lineage.exports):
+            raise UserError(f"these rows have been exported as {twice} already")
+        context = Context(
+            self._settings,
+            tokenizer=getattr(
+                lineage.settings_of(PromptSettings if of_prompts else ScoreSettings),
+                "tokenizer",
+                None,
+            ),
+            filter_metric=getattr(lineage.settings_of(FilterSettings), "filter_metric", None),
+            scored_by_model=lineage.scored_by_model,
+            asked_as_chat=bool(names) and _asks_as_chat(lineage.settings_of(GenerateSettings)),
+            of_prompts=of_prompts,
+        )
+        for name in names:
+            choose = partial(export_batch, name=name, context=context)
+            rehearse(rows, choose)
+            chosen = run_step(rows.kept, name, each(choose), MEASURES)
+            records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))
+        lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
+        if lineage.settings_of(SplitSettings):
+            lineage = lineage.after(split_exports=(*lineage.split_exports, *names))
+        return Rows(rows.kept, records, lineage)
+
+
+class ExportRollouts(_Export):
     """Has `WriteShards` also write the groups that reach this point, in a trainer's form.
 
     It changes no row. The command puts `sft`, `dpo` and `kto` before `DropUniformGroups`, so that
-    they see every scored rollout, and `verl` after it.
+    they see every scored rollout, and `verl` and `flow_grpo` after it.
 
     Args:
         settings: the formats, and their thresholds.
@@ -34,35 +79,21 @@ class ExportRollouts(Stage):
         scored | ExportRollouts(ExportSettings(export=["sft", "dpo"])) | ... | WriteShards("out")
     """
 
-    def __init__(self, settings: ExportSettings, *, temp_dir: TempDir = None) -> None:
-        self._settings, self._temp_dir = self._checked(settings, ExportSettings), temp_dir
-        super().__init__(f"ExportRollouts({', '.join(self._settings.export)})")
+    kind = Kind.ROLLOUT
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return bool(self._settings.export)
 
-    def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        rows, names = (
-            self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir),
-            self._settings.export,
-        )
-        lineage, records = rows.lineage, rows.accounts
-        for twice in set(names) & set(lineage.exports):
-            raise UserError(f"these rows have been exported as {twice} already")
-        context = Context(
-            self._settings,
-            tokenizer=getattr(lineage.settings_of(ScoreSettings), "tokenizer", None),
-            filter_metric=getattr(lineage.settings_of(FilterSettings), "filter_metric", None),
-            scored_by_model=lineage.scored_by_model,
-            asked_as_chat=bool(names) and _asks_as_chat(lineage.settings_of(GenerateSettings)),
-        )
-        for name in names:
-            choose = partial(export_batch, name=name, context=context)
-            rehearse(rows, choose)
-            chosen = run_step(rows.kept, name, each(choose), MEASURES)
-            records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))
-        lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
-        return Rows(rows.kept, records, lineage)
+class ExportPrompts(_Export):
+    """Has `WriteShards` also write the prompts that reach this point, as `verl` or `flow_grpo`.
+
+    Args:
+        settings: the formats.
+        temp_dir: not needed for prompts, and taken as `ExportRollouts` takes it.
+
+    Example:
+        prompts | ExportPrompts(ExportSettings(export="flow_grpo")) | WriteShards("out")
+    """
+
+    kind = Kind.PROMPT
 
 
 def _asks_as_chat(how: GenerateSettings | None) -> bool:

@@ -22,6 +22,7 @@ from rollsift.transforms.encode import EncodePrompts, arrange
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
+from rollsift.transforms.engine.response_bounds import bound_responses
 from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, run_of
@@ -89,7 +90,7 @@ class GenerateRollouts(Stage):
         spilled = spill(rows.kept, "Spill", self.temp_dir, _STREAM, sampling.draw_order)
         totals = gather([spilled.spill_index], "Wait")
         dealt = repartition([spilled], totals, "Prompts", plan, load, ["kept"])
-        return self.generate(rows, dealt.kept, "Generate")
+        return bound_responses(self.generate(rows, dealt.kept, "Generate"), "Bounds", self.temp_dir)
 
     def arranged(self, rows: Rows | beam.PCollection, in_rounds: bool) -> Rows:
         """The prompts in the order of the draw, no two of which would share a group."""
@@ -103,10 +104,16 @@ class GenerateRollouts(Stage):
             "Give its settings to GenerateRollouts(prompts=...) instead",
         )
         distinct = partial(
-            arrange, label="Distinct", temp_dir=self.temp_dir, key=sampling.own_group_keys
+            arrange,
+            label="Distinct",
+            temp_dir=self.temp_dir,
+            key=sampling.own_group_keys,
+            best_by=how.best_by,
         )
         if in_rounds and not how.num_prompts:  # they are encoded only when they are drawn
-            how = PromptSettings(dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed)
+            how = PromptSettings(
+                dedupe=how.dedupe, shuffle=how.shuffle, seed=how.seed, best_by=how.best_by
+            )
         as_chat = not self.generator.settings.raw_prompts
         encode = EncodePrompts(how, as_chat=as_chat, temp_dir=self.temp_dir)
         if system_prompt and self._chooses and how.tokenizer:

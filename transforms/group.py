@@ -21,6 +21,7 @@ from rollsift.storage.partitions import Key
 from rollsift.transforms.engine.late_text import leave_text
 from rollsift.transforms.engine.meeting import meet
 from rollsift.transforms.engine.repartition import TempDir
+from rollsift.transforms.engine.response_bounds import bound_responses
 from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, SIFTS
@@ -60,7 +61,7 @@ class GroupRolloutsByPrompt(Stage):
             prompts, rollouts = map(self._take, rows, (Kind.PROMPT, Kind.ROLLOUT))
             rows, is_grouped = self._join(prompts, rollouts)
             if is_grouped:
-                return noting(rows, settings)
+                return bound_responses(noting(rows, settings), "Bounds", self._temp_dir)
         else:
             rows = self._take(rows, Kind.ROLLOUT)
             rows = leave_text(rows, settings) if self._defer_text else rows
@@ -71,7 +72,8 @@ class GroupRolloutsByPrompt(Stage):
         schema = rehearse(rows, partial(group, 0))
         sides, keyed = {Kind.ROLLOUT: rows}, partial(with_digests, settings=settings)
         grouped = meet(sides, "Group", self._temp_dir, hashes_to_be, group, SIFTS, keyed=keyed)
-        return noting(advance(rows, grouped, schema), settings)
+        rows = noting(advance(rows, grouped, schema), settings)
+        return bound_responses(rows, "Bounds", self._temp_dir)
 
     def _join(self, prompts: Rows, rollouts: Rows) -> tuple[Rows, bool]:
         """Also groups them, and says so, if the rollouts of a group are sure to have one key."""

@@ -10,14 +10,17 @@ import pyarrow as pa
 
 from rollsift.cache.folder import Cache
 from rollsift.curation import sampling
+from rollsift.curation.bounds import percentiles
 from rollsift.data import schemas
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistics
+from rollsift.errors import UserError
 from rollsift.generation import rounds
 from rollsift.generation.generation import ACTIVITY
 from rollsift.generation.generator import Generator
 from rollsift.groups.grouping import group_hashes
 from rollsift.run_state import RunState
+from rollsift.settings.curation import WhereSettings
 from rollsift.settings.flags import check
 from rollsift.settings.groups import FilterSettings
 from rollsift.settings.prompts import PromptSettings
@@ -25,10 +28,12 @@ from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.spans import Keys, Span, buckets
 from rollsift.transforms.engine.cluster import are_threads
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
+from rollsift.transforms.engine.response_bounds import bound_responses, left_for_responses
 from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import READS, run_of
 from rollsift.transforms.engine.totals import Totals, gather, spread
+from rollsift.transforms.filter_rows import FilterRows
 from rollsift.transforms.generate import GenerateRollouts
 from rollsift.transforms.sample import take_sample
 from rollsift.transforms.score import ScoreRollouts
@@ -48,6 +53,7 @@ class SampleInRounds(Stage):
         generate: makes each round's rollouts. Its settings have `max_rounds`.
         score: scores them.
         settings: which groups pass, and `target_groups`.
+        keep: filters each round's rollouts before they are scored.
 
     Example:
         passing = FilterSettings(target_groups=512)
@@ -56,12 +62,20 @@ class SampleInRounds(Stage):
     """
 
     def __init__(
-        self, generate: GenerateRollouts, score: ScoreRollouts, settings: FilterSettings
+        self,
+        generate: GenerateRollouts,
+        score: ScoreRollouts,
+        settings: FilterSettings,
+        *,
+        keep: FilterRows | None = None,
     ) -> None:
         super().__init__()
         self._generate = self._checked(generate, GenerateRollouts, default=False)
         self._score = self._checked(score, ScoreRollouts, default=False)
         self._settings = self._checked(settings, FilterSettings)
+        self._keep = (
+            FilterRows(WhereSettings()) if keep is None else self._checked(keep, FilterRows)
+        )
         check(self._settings.target_groups, "SampleInRounds needs FilterSettings(target_groups=N)")
 
     def expand(self, prompts: Rows | beam.PCollection) -> Rows:
@@ -75,12 +89,18 @@ class SampleInRounds(Stage):
             self._settings,
         )
         prompts = noting(generate.arranged(prompts, in_rounds=True), passing)
+        for flag in percentiles(left_for_responses(prompts.lineage)):
+            raise UserError(
+                f"{flag} needs all the rollouts at once, and --target_groups has rounds"
+            )
         pipeline, target = prompts.kept.pipeline, passing.target_groups or 0
         draws = _Draws(generate.generator, generate.prompts, passing, run_of(pipeline))
         if generate.sample.sample:
             sample = take_sample(prompts, generate.sample, folder, among=target)
             return (
-                generate.for_all(map_batches(sample, "Encode", draws.encode, READS)) | self._score
+                generate.for_all(map_batches(sample, "Encode", draws.encode, READS))
+                | self._keep
+                | self._score
             )
         # Elsewhere, another process may be dealt the prompts that this one has ordered. A local
         # model's batches would depend on the timing.
@@ -95,7 +115,8 @@ class SampleInRounds(Stage):
             name = f"Round {number}"
             tasks = spread(state, f"{name}/Draw", partial(draws.tasks, number=number))
             made = generate.generate(prompts, tasks, f"{name}/Generate")
-            scored = made | f"{name}/Score" >> self._score
+            within = bound_responses(made, f"{name}/Bounds", folder)
+            scored = within | f"{name}/Filter" >> self._keep | f"{name}/Score" >> self._score
             count = partial(draws.count, number=number)
             done = spill(
                 scored.kept, f"{name}/Spill", folder, _SCORED, group_hashes, count, ["statistics"]

@@ -13,9 +13,11 @@ import pyarrow as pa
 from rollsift.data import columns, rare_entries
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
+from rollsift.errors import UserError
 from rollsift.generation.rollouts import check_generation
 from rollsift.output import shards
-from rollsift.output.exports.accounts import export_order, exported, publish
+from rollsift.output.exports.accounts import export_order, exported
+from rollsift.output.exports.parts import Part, parts_of
 from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, STATISTICS, OutputFolder
 from rollsift.output.manifest import build_manifest
 from rollsift.output.publishing import Publisher
@@ -34,6 +36,7 @@ from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.late_text import fetch_text
 from rollsift.transforms.engine.meeting import check_group_sizes
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
+from rollsift.transforms.engine.response_bounds import left_for_responses
 from rollsift.transforms.engine.rows import Records, Rows
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import Outputs, run_of
@@ -85,8 +88,11 @@ class WriteShards(Stage):
         lineage, run = rows.lineage, run_of(rows.kept.pipeline)
         run.keeps_rejected_rows |= settings.rejects == "full"
         Workers.of(rows.kept.pipeline).check_reach(files=[("the output", folder.root)])
-        for name in lineage.exports:
-            folder.check_exportable(name)
+        for bound in left_for_responses(lineage) if lineage.kind == Kind.PROMPT else ():
+            raise UserError(f"{bound.flag} needs responses, and these are prompts alone")
+        parts = {name: parts_of(name, name in lineage.split_exports) for name in lineage.exports}
+        for name, own in parts.items():
+            folder.check_exportable(name, [part.path for part in own if part.is_file])
         config = config_of([settings, *reversed(lineage.settings)])
         config |= {"export": list(lineage.exports)} if lineage.exports else {}
         config, caches = config if self._config is None else dict(self._config), lineage.caches
@@ -97,7 +103,7 @@ class WriteShards(Stage):
             check_budget(statistics)
             if shards.is_scattered((data := Span.of(index, DATA)).schema):
                 check_group_sizes([data], [Kind.ROLLOUT], accounts)  # only now with their text
-            exports = dict.fromkeys(exported(statistics), publish)
+            exports = [part for name in exported(statistics) for part in parts[name]]
             planned = shards.plan_shards(index, Publisher(accounts, statistics), settings, exports)
             run.expect("writing", sum(len(part.keys) for part in planned))
             return planned
@@ -115,14 +121,16 @@ class WriteShards(Stage):
                 folder.commit(list(accounts.written), manifest, pages, caches)
             return manifest
 
-        spilled, records = self._spilled(rows, settings.rejects)
+        spilled, records = self._spilled(rows, settings.rejects, parts)
         indexes = (step.spill_index for step in spilled)
         total = gather((*records.accounts, *records.statistics, *indexes), "Wait")
         write = partial(shards.write_shard, folder=folder.work, run=run)
         written = repartition(spilled, total, "Write", plan, write, ["accounts"]).accounts
         return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
 
-    def _spilled(self, rows: Rows, wanted: str) -> tuple[list[Outputs], Records]:
+    def _spilled(
+        self, rows: Rows, wanted: str, parts: Mapping[str, list[Part]]
+    ) -> tuple[list[Outputs], Records]:
         """The kept rows, the rejected ones, the groups and the exports; and the records by then."""
         work = self.temp_dir
         order = partial(shards.data_order, keep_order=self._settings.keep_order)
@@ -138,8 +146,10 @@ class WriteShards(Stage):
                 where = (f"Spill {stream} {number}", work, stream, shards.input_order)
                 others.append(spill(batches, *where, survey, tags, _SHARE_OF_A_LEDGER))
         for name, batches in ChainMap(*records.exports).items():
-            where = (f"Spill {name}", work, name, export_order)
-            others.append(spill(batches, *where, share=len(records.exports)))
+            for part in parts[name]:
+                where = (f"Spill {part.path}", work, part.path, export_order)
+                share = sum(map(len, parts.values()))
+                others.append(spill(batches, *where, part.rows_of, share=share))
         return [data, *others], reduce(Records.plus, others, records)
 
 

@@ -1,71 +1,101 @@
 """Applies the quality bounds, and keeps for the report what they were applied to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.curation import measures, ranks
 from rollsift.data import fields
 from rollsift.data.conversion import as_text
 from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Sieve
 from rollsift.data.numeric import as_floats
-from rollsift.data.reasons import Kind, Reason
+from rollsift.data.reasons import Reason
 from rollsift.data.statistics import Statistic, Statistics
+from rollsift.settings.read import percentile_in
 
 QUALITY = Statistic[dict[str, Histogram]]("quality scores", dict)
 # By the score's name, the limit, and whether that is the least.
 OUTSIDE = Statistic[dict[tuple[str, float, bool], int]]("rows outside a bound", dict)
 
 
+# By the flags of percentiles that are not known yet. The reader's caller takes them out.
+MEASURED = Statistic[dict[str, np.ndarray]]("the numbers of one batch", dict)
+
+
 class Bound(NamedTuple):
-    """An inclusive limit on the score at a path."""
+    """An inclusive limit on the score at a path. That of a percentile is infinite until known."""
 
     path: fields.Path
     limit: float
     is_least: bool
+    percentile: Fraction | None = None
+    flag: str = ""  # as the user gave it
+
+    @classmethod
+    def of(cls, flag: str, name: str, limit: float | str, path: fields.Path) -> "Bound":
+        is_least, given = flag == "--min", f"{flag} {name}={limit}"
+        if isinstance(limit, str):
+            return cls(path, np.inf if is_least else -np.inf, is_least, percentile_in(limit), given)
+        return cls(path, limit, is_least, None, given)
 
     def excludes(self, scores: np.ndarray) -> np.ndarray:
         return scores < self.limit if self.is_least else scores > self.limit
 
 
-def scores_surveyed(schema: pa.Schema, bounds: Sequence[Bound], kind: Kind) -> list[fields.Path]:
-    """A prompt's usual scores are shown without a bound too, which helps to choose one."""
-    names = ("clarity", "aesthetic") if kind == Kind.PROMPT else ()
-    usual = (fields.find_any(schema, fields.USUAL_NAMES[name]) for name in names)
-    return list(dict.fromkeys([*(bound.path for bound in bounds), *filter(None, usual)]))
+def percentiles(bounds: Iterable[Bound]) -> dict[str, ranks.Rank]:
+    sought = (bound for bound in bounds if bound.percentile is not None)
+    return {
+        bound.flag: partial(ranks.percentile, bound.percentile or Fraction()) for bound in sought
+    }
+
+
+def resolved(bounds: Iterable[Bound], found: Mapping[str, float]) -> tuple[Bound, ...]:
+    """Where no row has a number, any limit will do."""
+    return tuple(
+        b if b.percentile is None else b._replace(limit=found.get(b.flag, 0.0), percentile=None)
+        for b in bounds
+    )
 
 
 def apply_bounds(
-    sieve: Sieve, bounds: Sequence[Bound], moved: Mapping[fields.Path, fields.Path]
+    sieve: Sieve,
+    bounds: Sequence[Bound],
+    surveyed: Iterable[fields.Path] = (),
+    follow: Callable[[fields.Path], pa.Array] | None = None,
 ) -> Statistics:
-    """`moved` says where the columns of the bounds are that have been renamed."""
-    scores = {}
+    """`surveyed` are further columns to draw. `follow` gives the values at a path."""
+    follow, scores = follow or partial(measures.follow, sieve.batch), {}
     for path in dict.fromkeys(bound.path for bound in bounds):
-        stored = fields.follow(sieve.batch, moved.get(path, path))
-        scores[path] = as_floats(stored)
+        scores[path] = as_floats(stored := follow(path))
         bad = ~np.isfinite(scores[path])
         if bad.any():
             shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
-            detail = pc.binary_join_element_wise(f"{'.'.join(path)} is '", shown, "'", "")
+            detail = pc.binary_join_element_wise(f"{measures.name_of(path)} is '", shown, "'", "")
             sieve.reject(bad, Reason.BAD_SCORE, detail)
-    outside_each = {}
+    statistics = Statistics()
     for bound in bounds:
-        path, limit, is_least = bound
+        path, limit, is_least = bound[:3]
         outside = bound.excludes(scores[path])
-        detail = f"{'.'.join(path)} is {'below' if is_least else 'above'} {limit}"
+        detail = f"{measures.name_of(path)} is {'below' if is_least else 'above'} {limit}"
         sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)
-        count = np.count_nonzero(outside & np.isfinite(scores[path]))
-        outside_each[_name(path), limit, is_least] = int(count)
-    for path in scores_surveyed(sieve.batch.schema, bounds, sieve.kind):
-        if path not in scores:
-            scores[path] = as_floats(fields.follow(sieve.batch, path))
-    histograms = {_name(path): Histogram.of(values) for path, values in scores.items()}
-    return Statistics().add(OUTSIDE, outside_each).add(QUALITY, histograms)
+        if bound.percentile is not None:
+            statistics.add(MEASURED, {bound.flag: scores[path]})
+    cuts = {(_name(b.path), b.limit, b.is_least): b for b in bounds}
+    for key, bound in cuts.items():
+        lost = bound.excludes(scores[bound.path]) & np.isfinite(scores[bound.path])
+        statistics.add(OUTSIDE, {key: int(np.count_nonzero(lost))})
+    scores |= {path: as_floats(follow(path)) for path in surveyed if path not in scores}
+    return statistics.add(
+        QUALITY, {_name(path): Histogram.of(each) for path, each in scores.items()}
+    )
 
 
 def _name(path: fields.Path) -> str:
     """The same for files that spell the column differently."""
-    return fields.normalise(".".join(path))
+    return fields.normalise(measures.name_of(path))

@@ -6,13 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, fields, keys
+from rollsift.curation import measures
+from rollsift.data import arrow_types, columns, fields, keys
 from rollsift.data.ledger import REASON, Outcome, Sieve
+from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
 from rollsift.data.sorting import order_by
 from rollsift.errors import RunError
 from rollsift.groups.grouping import group_keys, prompts_of
+from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.storage.partitions import Key
 
@@ -31,11 +34,24 @@ def text_keys(batch: pa.RecordBatch) -> pa.Array:
     return own_group_keys(columns.without(batch, columns.PROMPT_ID, *steps))
 
 
-def drop_duplicates(batch: pa.RecordBatch, key: pa.Array) -> Outcome:
+def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
+    """Least for the highest. A row without a number comes last."""
+    values, path = measures.require(batch, best_by, "--best_by"), fields.find(batch.schema, best_by)
+    is_prose = path and columns.marked(batch.schema.field(path[0]), columns.PROSE)
+    check(
+        not (is_prose or pa.types.is_nested(values.type) or path == (columns.PROMPT,)),
+        f"--best_by needs numbers, and {best_by!r} holds {arrow_types.describe(values.type)}",
+    )
+    numbers = as_floats(values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values)
+    return ~keys.of_floats(np.where(np.isfinite(numbers), numbers, -np.inf))
+
+
+def drop_duplicates(batch: pa.RecordBatch, key: pa.Array, best_by: str | None = None) -> Outcome:
     """The batch must hold every prompt that has one of its keys."""
     codes, distinct = keys.codes_of(key)
     rank = np.empty(batch.num_rows, np.int64)  # equal rows from a user's pipeline share a position
-    rank[order_by(batch[columns.POSITION].to_numpy())] = np.arange(batch.num_rows)
+    better = [choice_ranks(batch, best_by)] if best_by else []
+    rank[order_by(*better, batch[columns.POSITION].to_numpy())] = np.arange(batch.num_rows)
     first = np.full(len(distinct), batch.num_rows)
     np.minimum.at(first, codes, rank)
     sieve = Sieve(batch, Kind.PROMPT)
@@ -81,22 +97,35 @@ def not_needed(batch: pa.RecordBatch, mask: np.ndarray | None = None) -> Outcome
     return sieve.outcome()
 
 
+def ranks_and_ties(batch: pa.RecordBatch, rank: Key) -> np.ndarray:
+    """Two numbers for each row. Prompts that share a rank come in the order of the draw."""
+    is_grouped = columns.is_grouped(batch.schema)
+    return np.stack(
+        [rank(batch), np.zeros(len(batch), np.uint64) if is_grouped else draw_order(batch)]
+    )
+
+
+def comes_after(places: np.ndarray, last: np.ndarray) -> np.ndarray:
+    return (places[0] > last[0]) | ((places[0] == last[0]) & (places[1] > last[1]))
+
+
 class Shortlist:
     """Drops a prompt or a group at once if `size` that come before it have been seen."""
 
-    def __init__(self, size: int, order: Key = draw_order) -> None:
-        self._size, self._order = size, order
-        self._seen = [np.zeros(0, np.uint64)]
-        self._last = np.uint64(2**64 - 1)
+    def __init__(self, size: int, rank: Key = draw_order) -> None:
+        self._size, self._rank = size, rank
+        self._seen = [np.zeros((2, 0), np.uint64)]
+        self._last = np.full(2, 2**64 - 1, np.uint64)
 
     def add(self, batch: pa.RecordBatch) -> list[Outcome]:
-        order = self._order(batch)
-        each = order[Groups(batch).starts] if columns.is_grouped(batch.schema) else order
-        self._seen.append(each[each <= self._last])
-        if sum(map(len, self._seen)) > 2 * self._size:
-            first = np.partition(np.concatenate(self._seen), self._size - 1)[: self._size]
-            self._seen, self._last = [first], first[-1]
-        return [not_needed(batch, order > self._last)]
+        places = ranks_and_ties(batch, self._rank)
+        each = places[:, Groups(batch).starts] if columns.is_grouped(batch.schema) else places
+        self._seen.append(each[:, ~comes_after(each, self._last)])
+        if sum(seen.shape[1] for seen in self._seen) > 2 * self._size:
+            every = np.concatenate(self._seen, axis=1)
+            first = every[:, order_by(*every)[: self._size]]
+            self._seen, self._last = [first], first[:, -1]
+        return [not_needed(batch, comes_after(places, self._last))]
 
     def flush(self) -> Iterable[Outcome]:
         return ()

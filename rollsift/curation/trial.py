@@ -5,7 +5,13 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from rollsift.curation.sampling import Shortlist, not_needed, own_group_keys
+from rollsift.curation.sampling import (
+    Shortlist,
+    comes_after,
+    not_needed,
+    own_group_keys,
+    ranks_and_ties,
+)
 from rollsift.data import columns, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
@@ -35,26 +41,17 @@ class FirstByRank(Shortlist):
 
     def add(self, batch: pa.RecordBatch) -> list[Outcome]:
         (outcome,) = super().add(batch)
-        rank, place = _ranks_and_places(outcome.kept, self._order)
+        places = ranks_and_ties(outcome.kept, self._rank)
         if columns.is_grouped(batch.schema):
-            rank, place = (each[Groups(outcome.kept).starts] for each in (rank, place))
-        first = order_by(rank, place)[: self._size]
-        items = list(zip(rank[first].tolist(), place[first].tolist(), strict=True))
+            places = places[:, Groups(outcome.kept).starts]
+        items = list(map(tuple, places[:, order_by(*places)[: self._size]].T.tolist()))
         outcome.statistics.add(FIRST, Earliest(self._size, items))
         outcome.statistics.add(SAMPLED, Counter({OFFERED: batch.num_rows * self._counts}))
         return [outcome]
 
 
 def keep_first(batch: pa.RecordBatch, first: Earliest, by: Key, counts: bool) -> Outcome:
-    last_rank, last_place = map(np.uint64, first.items[-1] if first.items else (0, 0))
-    rank, place = _ranks_and_places(batch, by)
-    outcome = not_needed(batch, (rank > last_rank) | ((rank == last_rank) & (place > last_place)))
+    last = np.array(first.items[-1] if first.items else (0, 0), np.uint64)
+    outcome = not_needed(batch, comes_after(ranks_and_ties(batch, by), last))
     outcome.statistics.add(SAMPLED, Counter({CHOSEN: outcome.kept.num_rows * counts}))
     return outcome
-
-
-def _ranks_and_places(batch: pa.RecordBatch, rank: Key) -> tuple[np.ndarray, np.ndarray]:
-    """Prompts that are repeated share a rank, and their places part them."""
-    if columns.is_grouped(batch.schema):
-        return rank(batch), np.zeros(batch.num_rows, np.uint64)
-    return rank(batch), batch[columns.POSITION].to_numpy()

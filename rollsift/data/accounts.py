@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from rollsift.data.positions import Numbering, RangeCount, file_and_row
 from rollsift.data.reasons import Kind
+from rollsift.redaction import printable
 
 
 class InputFile(NamedTuple):
@@ -57,7 +59,13 @@ class Accounts:
 
     def locate(self, kind: Kind, position: int) -> str | None:
         """The row and the file of a position, in words. None if it is not from a file."""
-        settled = self.numbering(kind).settle_positions(np.array([position], np.uint64))
-        rank, row = (int(part[0]) for part in file_and_row(settled))
+        return self.locate_all(kind, np.array([position], np.uint64))[0].as_py()
+
+    def locate_all(self, kind: Kind, positions: np.ndarray) -> pa.Array:
+        ranks, rows = file_and_row(self.numbering(kind).settle_positions(positions))
         paths = self.paths(kind)
-        return f"row {row:,} of {paths[rank]}" if rank < len(paths) else None
+        each = zip(ranks.tolist(), rows.tolist(), strict=True)
+        said = [
+            f"row {row:,} of {paths[rank]}" if rank < len(paths) else None for rank, row in each
+        ]
+        return pa.array([text and printable(text) for text in said], pa.string())

@@ -22,6 +22,7 @@ REWARD = "reward"
 REWARD_STATUS = "reward_status"
 ADVANTAGE = "advantage"
 ADVANTAGES = "advantages"
+SPLIT = "split"
 
 # Working columns travel between stages and are never written.
 WORKING = "rollsift:"
@@ -57,6 +58,7 @@ GIVEN = WORKING + "given:"  # likewise: what a ScoringPool was given, pickled. N
 ORIGINAL_NAME = b"rollsift:original_name"
 UNTYPED = b"rollsift:untyped"  # CSV text, typed when all of it has been seen
 PROSE = b"rollsift:prose"  # text, and in no sampled row a number
+SEEMS = b"rollsift:seems"  # "number" or "boolean", for CSV text that mostly is in a file's head
 NOT_SPLIT = b"rollsift:not_split"  # a list that is not as long as the list of responses
 IS_ID = b"rollsift:is_id"  # the input column that holds the prompt id
 WEIGHT = b"rollsift:weight"  # marks a reward_NAME column

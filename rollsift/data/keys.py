@@ -152,6 +152,12 @@ def mix(values: np.ndarray) -> np.ndarray:
     return values ^ (values >> np.uint64(31))
 
 
+def of_floats(values: np.ndarray) -> np.ndarray:
+    """Keys that sort as the values do."""
+    bits = (values + 0.0).view(np.uint64)  # -0.0 is 0.0
+    return np.where(values < 0, ~bits, bits | np.uint64(1 << 63))
+
+
 def of_seed(seed: int) -> np.ndarray:
     """One scattered uint64, in an array, whose sums wrap around without a warning."""
     return mix(np.array([seed % 2**64], np.uint64))

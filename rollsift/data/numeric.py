@@ -7,9 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data.arrow_types import is_json, is_number, is_text, make_lists
-from rollsift.data.columns import to_numpy
+from rollsift.data.columns import UNTYPED, marked, to_numpy
 from rollsift.data.conversion import as_text
 
+_ROWS_TO_TELL = 200
 _SPECIAL = r"(?i:[+-]?(nan|inf|infinity))"
 _ANY_NUMBER = rf"^([+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|{_SPECIAL})$"
 
@@ -36,6 +37,19 @@ def as_floats(array: pa.Array) -> np.ndarray:
         text = pc.if_else(pc.equal(text, word), value, text)
     text = pc.if_else(pc.match_substring_regex(text, _ANY_NUMBER), text, "inf")
     return to_numpy(text.cast(pa.float64()))
+
+
+def types_in_text(sample: pa.RecordBatch) -> dict[str, str]:
+    """The columns of CSV text in which most values are a "number", or a "boolean"."""
+    found = {}
+    for field in sample.schema:
+        if marked(field, UNTYPED) and is_text(field.type):
+            values = sample[field.name][:_ROWS_TO_TELL]
+            numbers = as_floats(values)
+            if np.isfinite(numbers).sum() > np.isinf(numbers).sum():
+                are_words = pc.any(pc.match_substring_regex(values, "(?i)true|false")).as_py()
+                found[field.name] = "boolean" if are_words else "number"
+    return found
 
 
 def types_ruled_out(text: pa.Array) -> set[pa.DataType]:

@@ -18,6 +18,7 @@ LONGEST_LINE = 256 * MB
 LONGEST_QUOTED_ROW = 16 * MB  # a CSV quote that stays open for longer was never closed
 DEEPEST = 30  # Arrow's own limit is 64 levels, and Parquet spends two on a list
 MOST_COLUMNS = 2000
+MOST_DRAWN = 64  # columns of numbers, in the report
 MOST_KEYS = (
     256  # an object with more is a table, such as of log-probabilities by token, and is JSON
 )

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rollsift.cache import folder as cache
+from rollsift.curation.splits import SPLITS
 from rollsift.errors import RunError, UserError
 from rollsift.registry import EXPORTS
 from rollsift.storage.manifest_file import MANIFEST, read_manifest
@@ -22,6 +23,7 @@ _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
 _OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
+_NAMED = re.compile(rf"{_EXPORT}/\w+/(train|test)\w*\.(txt|jsonl)")
 _OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
 _OUR_MARKS = {
     REPORT: b'<meta name="generator" content="rollsift">',
@@ -35,7 +37,8 @@ def export_part(name: str) -> str:
 
 
 # A folder of another name under export/ is the user's, even if it is a copy of one of ours.
-_WITH_SHARDS = (*PARTS, *map(export_part, EXPORTS))
+_SIDES = [f"{export_part(name)}/{split}" for name in EXPORTS for split in SPLITS]
+_WITH_SHARDS = (*PARTS, *_SIDES, *map(export_part, EXPORTS))
 
 
 def shard_path(part: str, number: int, extension: str) -> str:
@@ -73,8 +76,20 @@ class OutputFolder:
                 "and scores that it has paid for"
             )
 
-    def check_exportable(self, name: str) -> None:
+    def check_exportable(self, name: str, files: Sequence[str] = ()) -> None:
+        """`files` have names that a trainer sets, so only a manifest tells that they are ours."""
         self._check_folders(_EXPORT, export_part(name))
+        was_cut_short = self.work_of_others() and not (self.root / MANIFEST).exists()
+        for path in () if was_cut_short else set(files) - self._exported():
+            if (self.root / path).exists():
+                raise UserError(
+                    f"{self.root / path} is not rollsift's, and would be replaced. "
+                    "Choose another --output"
+                )
+
+    def _exported(self) -> set[str]:
+        exports = (read_manifest(self.root) or {}).get("exports", {}).values()
+        return {file["path"] for about in exports for file in about["files"]}
 
     def _check_folders(self, *names: str) -> None:
         for folder in (self.root / name for name in names):
@@ -133,8 +148,11 @@ class OutputFolder:
                 self._stage(name, pages[name].encode(errors="replace"))
                 staged.append(name)
             saved = cache.merge_into(self.root, caches)
+            named = [path for path in self._exported() - set(paths) if _NAMED.fullmatch(path)]
             if final.exists():
                 final.remove()
+            for old in filter(StoragePath.exists, (self.root / path for path in named)):
+                old.remove()
             cache.remove_sorted_files(self.root, spared=saved)
             self._remove_shards(spared=set(paths))
             for path in (*staged, MANIFEST):

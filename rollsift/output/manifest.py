@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from rollsift.curation import ranks, splits
 from rollsift.data import reasons
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind, Reason
@@ -67,6 +68,10 @@ def build_manifest(
         ],
         "fields": {f"{kind}s": _fields(statistics, kind) for kind in Kind},
         "split_columns": sorted(statistics[SPLIT]),
+        "percentiles": dict(sorted(statistics[ranks.FOUND].items())),
+        "split": {side: statistics[splits.SIZES][side] for side in splits.SPLITS}
+        if splits.SIZES in statistics
+        else None,
         "device": "cuda" if "cuda" in statistics[DEVICES_USED] else "cpu",
         "prompts": funnels[Kind.PROMPT],
         "rollouts": funnels[Kind.ROLLOUT],
@@ -170,6 +175,8 @@ def _warnings(
     if kept_groups < target and not config.get("sample"):
         total = accounts.group_sizes.total()
         yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
+    if (sizes := statistics[splits.SIZES]).total() and not sizes[splits.TRAIN]:
+        yield "The test set has every row. Lower --test_size, or choose a finer --split_by."
     main = accounts.kind_written()
     if not funnels[main]["kept"]:
         # When no prompt is left, the rollouts only follow from that.

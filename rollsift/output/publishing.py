@@ -20,11 +20,13 @@ from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic, Statistics
 
 _RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column lacks", set)
-_RULED_OUT_IN_REJECTS = Statistic[set[tuple[str, pa.DataType]]]("the same, in rejects/", set)
+_RULED_OUT_ELSEWHERE = Statistic[set[tuple[str, pa.DataType]]](
+    "the same, in rejects/ and exports", set
+)
 
 
-def survey_types(batch: pa.RecordBatch, rejected: bool = False) -> Statistics:
-    statistics, which = Statistics(), _RULED_OUT_IN_REJECTS if rejected else _RULED_OUT
+def survey_types(batch: pa.RecordBatch, beyond_data: bool = False) -> Statistics:
+    statistics, which = Statistics(), _RULED_OUT_ELSEWHERE if beyond_data else _RULED_OUT
     for field in batch.schema:
         if _is_untyped(field):
             ruled_out = numeric.types_ruled_out(as_text(batch[field.name]))
@@ -40,7 +42,7 @@ class Publisher:
         self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
         self._paths = {kind: accounts.paths(kind) for kind in Kind}
         self._ruled_out = statistics[_RULED_OUT]
-        self._ruled_out_in_rejects = self._ruled_out | statistics[_RULED_OUT_IN_REJECTS]
+        self._ruled_out_anywhere = self._ruled_out | statistics[_RULED_OUT_ELSEWHERE]
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """In the types that Parquet holds."""
@@ -60,6 +62,10 @@ class Publisher:
             ]
         batch = as_written.shown(batch)
         return batch.select(ids + [name for name in batch.schema.names if name not in ids])
+
+    def as_written(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Of an export that is written as text."""
+        return as_written.shown(_typed(batch, self._ruled_out_anywhere))
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         present = [Kind(name) for name in pc.unique(batch[ledger.KIND]).to_pylist()]
@@ -96,7 +102,7 @@ class Publisher:
         own = columns.without(batch, *ledger.LEDGER.names)
         if not own.num_columns:
             return listed
-        own = _typed(own, self._ruled_out_in_rejects)
+        own = _typed(own, self._ruled_out_anywhere)
         for name in listed.schema.names:
             own = columns.put(own, name, listed[name])
         whole = _for_parquet(entries.publish(own))

@@ -1,7 +1,7 @@
 """Lays the spilled rows out in output files, and writes them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -21,14 +21,16 @@ from rollsift.data.reasons import ONLY_COUNTED
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic
 from rollsift.groups.grouping import group_hashes
-from rollsift.output.folder import DATA, GROUPS, REJECTS, export_part, shard_path
+from rollsift.output.exports.attachments import with_features
+from rollsift.output.exports.parts import Part
+from rollsift.output.folder import DATA, GROUPS, REJECTS, shard_path
 from rollsift.output.publishing import Publisher, survey_types
 from rollsift.readers.frames import naming_json_columns
 from rollsift.run_state import RunState
 from rollsift.settings.output import WriteSettings
 from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Span, cut
+from rollsift.storage.spans import Span, buckets, cut
 from rollsift.storage.spill import SpillIndex
 
 KEPT_ADVANTAGE = Statistic("advantages of the kept rows", Moments)
@@ -64,7 +66,7 @@ def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
     outcome = Outcome(batch if listed and reason not in ONLY_COUNTED else None)
     outcome.accounts.rejected[kind, reason] = batch.num_rows
-    outcome.statistics.merge(survey_types(batch, rejected=True))
+    outcome.statistics.merge(survey_types(batch, beyond_data=True))
     return outcome
 
 
@@ -90,9 +92,8 @@ def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
 
 
 def plan_shards(
-    index: SpillIndex, publisher: Publisher, settings: WriteSettings, exports: Mapping[str, Publish]
+    index: SpillIndex, publisher: Publisher, settings: WriteSettings, exports: Iterable[Part]
 ) -> list[Partition]:
-    """Each export's rows are in the stream of its name."""
     data = Span.of(index, DATA)
     parts: list[tuple[str, Span, Publish]] = [
         (DATA, data, publisher.rows if settings.output_format == "jsonl" else publisher.data),
@@ -100,8 +101,14 @@ def plan_shards(
     ]
     if columns.is_grouped(data.schema):
         parts.append((GROUPS, Span.of(index, GROUPS, ledger.GROUPS), publisher.groups))
-    parts += [(export_part(name), Span.of(index, name), how) for name, how in exports.items()]
     planned = []
+    for path, _, is_file in exports:
+        spilled = Span.of(index, path)
+        if is_file:
+            task = Task(Shard(path, publisher.as_written), buckets([spilled]))
+            planned.append(Partition([spilled], [task]))
+        else:
+            parts.append((path, spilled, _publish_export))
     for part, spilled, publish in parts:
         count = max(1, -(-spilled.bytes // sizes.SHARD))
         extension = "parquet"
@@ -115,6 +122,10 @@ def plan_shards(
         ]
         planned.append(Partition([spilled], tasks))
     return planned
+
+
+def _publish_export(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return with_features(batch.select(columns.visible(batch.schema)))
 
 
 def write_shard(shard: Shard, loads: Loads, folder: StoragePath, run: RunState) -> Outcome:
@@ -193,4 +204,9 @@ def _spelled_out(value: Any) -> Any:
     return orjson.Fragment(dumps(value)) if is_large else value
 
 
-_WRITERS = {"parquet": _write_parquet, "jsonl": _write_jsonl}
+def _write_lines(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
+    for batch in batches:
+        file.writelines(f"{text}\n".encode() for text in batch[columns.PROMPT].to_pylist())
+
+
+_WRITERS = {"parquet": _write_parquet, "jsonl": _write_jsonl, "txt": _write_lines}

@@ -15,6 +15,7 @@ def summarise(manifest: Manifest, output: str, seconds: float | None = None) -> 
     lines = list(_samples(manifest))
     for kind in ("prompt", "rollout"):
         lines += _funnel(manifest, kind)
+    lines += _curation(manifest)
     lines += map(_round, manifest["rounds"])
     if manifest["groups"]["total"]:
         lines += _figures(manifest)
@@ -57,6 +58,18 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
         yield f"{-lost:>{width},}  {stage:6}  {name:18}  {meaning}"
     yield f"{account['kept']:>{width},}  kept"
     yield ""
+
+
+def _curation(manifest: Manifest) -> list[str]:
+    """0.1.0 wrote neither key."""
+    found = manifest.get("percentiles", {}).items()
+    lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
+    if sides := manifest.get("split"):
+        unit = "group" if manifest["groups"]["total"] else "prompt"
+        lines.append(
+            f"Split      {count(sides['train'], unit)} in train, {sides['test']:,} in test"
+        )
+    return lines + [""] * (bool(lines) and not manifest["groups"]["total"])
 
 
 def _round(about: dict[str, int]) -> str:
@@ -147,12 +160,16 @@ def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
 
 def _written(manifest: Manifest, output: str, seconds: float | None) -> Iterator[str]:
     yield f"Wrote {output}" + ("" if seconds is None else f" in {seconds:.1f} s")
-    parts = [(manifest[key], "") for key in ("shards", "reject_files", "group_files")]
-    parts += [(about["files"], _choice(about)) for about in manifest["exports"].values()]
-    folders = {files[0]["path"].rpartition("/")[0] + "/": (files, n) for files, n in parts if files}
+    parts = {"data": "shards", "rejects": "reject_files", "groups": "group_files"}
+    folders = {
+        f"{part}/": (manifest[key], sum(file["rows"] for file in manifest[key]), "")
+        for part, key in parts.items()
+        if manifest[key]
+    }
+    for name, about in manifest["exports"].items():
+        folders[f"export/{name}/"] = about["files"], about["rows"], _choice(about)
     width = max(9, *(len(folder) + 1 for folder in folders))
-    for folder, (files, note) in folders.items():
-        rows = sum(file["rows"] for file in files)
+    for folder, (files, rows, note) in folders.items():
         yield f"  {folder:{width}} {count(rows, 'row')} in {count(len(files), 'file')}{note}"
     yield from (f"  {manifest[key]}" for key in ("report", "statistics") if manifest.get(key))
     yield "  manifest.json"

@@ -8,8 +8,9 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.curation import measures
 from rollsift.curation.bounds import Bound
-from rollsift.data import arrow_types, columns, fields
+from rollsift.data import arrow_types, columns, fields, sizes
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text, to_python
 from rollsift.data.fields import USUAL_NAMES, Path
@@ -44,6 +45,8 @@ class Layout:
     system: Path | None  # instructions that belong before the prompt's messages
     task: tuple[Path, ...]
     requests: bool  # these two as a `known_formats.Format` has them
+    surveyed: tuple[Path, ...] = ()  # columns of numbers that the report draws, bounded or not
+    response_bounds: tuple[Bound, ...] = ()  # which prompts leave for their rollouts
     chats: frozenset[str] = frozenset()  # the fields that hold messages
     all_turns: bool = False
     repeats_response: bool = False  # the prompt's messages end with it
@@ -94,7 +97,9 @@ def find_layout(
     if PROMPT not in flagged:
         _check_one_candidate(file, schema, paths)
 
-    bounds = tuple(_bounds(file, schema, paths, settings)) if bounded else ()
+    every = list(_bounds(file, schema, paths, settings)) if bounded else []
+    later = [b for b in every if kind == Kind.PROMPT and measures.is_of_responses(b.path)]
+    bounds = tuple(bound for bound in every if bound not in later)
     in_use = {n: p for n, p in paths.items() if n not in _SCORES or p in (b.path for b in bounds)}
     beside = paths.get(RESPONSE if whole_chats else PROMPT) or ()
     system = known_formats.SYSTEM.get(fields.normalise(".".join(beside)))
@@ -105,6 +110,8 @@ def find_layout(
         system=fields.find(schema, system) if system else None,
         task=tuple(filter(None, (fields.find(schema, name) for name in known.task))),
         requests=known.requests,
+        surveyed=tuple(paths[name] for name in _SCORES if name in paths and kind == Kind.PROMPT),
+        response_bounds=tuple(later),
     )
 
 
@@ -147,10 +154,10 @@ def _bounds(
             yield Bound(_need(file, schema, paths, name), least, True)
     for flag, limits in (("--min", settings.min), ("--max", settings.max)):
         for column, limit in limits.items():
-            path = fields.find(schema, column)
+            path = measures.find(schema, column, always=(PROMPT, RESPONSE))
             if path is None:
-                raise UserError(f"{file} has {fields.no_column(schema, column, flag)}")
-            yield Bound(path, limit, flag == "--min")
+                raise UserError(f"{file} has {measures.no_field(schema, column, flag)}")
+            yield Bound.of(flag, column, limit, path)
 
 
 def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -> None:
@@ -160,6 +167,19 @@ def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -
         raise UserError(
             f"{file} has both 'instruction' and 'input'. Choose the prompt with --prompt_field"
         )
+
+
+def with_columns_of_numbers(layout: Layout, schema: pa.Schema, seems: Mapping[str, str]) -> Layout:
+    """A prompt's numbers are drawn without a bound too, which helps to choose one."""
+    found = [
+        (field.name,)
+        for field in schema
+        if field.name in columns.visible(schema) and (field.name,) not in layout.paths.values()
+        if seems.get(field.name) == "number"
+        or (arrow_types.is_number(field.type) and field.type != pa.bool_())
+    ]
+    surveyed = tuple(dict.fromkeys([*layout.surveyed, *found]))[: sizes.MOST_DRAWN]
+    return dataclasses.replace(layout, surveyed=surveyed) if layout.kind == Kind.PROMPT else layout
 
 
 def holds_several(values: pa.Array) -> bool:

@@ -10,17 +10,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.curation import bounds, measures
 from rollsift.data import arrow_types, columns, fields, schemas, sizes
 from rollsift.data.accounts import InputFile
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text
 from rollsift.data.ledger import Outcome
-from rollsift.data.numeric import as_floats
+from rollsift.data.numeric import as_floats, types_in_text
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
 from rollsift.readers import batch_results
-from rollsift.readers.layout import SEVERAL_RESPONSES, Layout, find_layout, with_conversations
+from rollsift.readers.layout import (
+    SEVERAL_RESPONSES,
+    Layout,
+    find_layout,
+    with_columns_of_numbers,
+    with_conversations,
+)
 from rollsift.readers.parallel_lists import doubts, parallel_lists
 from rollsift.readers.ranges import WARNINGS, FileRange, placed_in
 from rollsift.readers.reader import Reader
@@ -48,6 +55,7 @@ class _Head(NamedTuple):
     has_numbers: dict[str, bool]  # for each column that has values
     data_sources: list[str]
     surplus_of_text: int
+    seems: dict[str, str]
 
 
 class SourcePlan:
@@ -81,6 +89,8 @@ class SourcePlan:
             for flag, complaint in (layouts[0].absent if heads else {}).items()
             if all(flag in layout.absent for layout in layouts)
         }
+        self.percentiles = bounds.percentiles(b for layout in layouts for b in layout.bounds)
+        self.response_bounds = list({b: None for layout in layouts for b in layout.response_bounds})
         self.ranges: list[FileRange] = []
         for head, layout in zip(heads, layouts, strict=True):
             parts = head.reader.ranges()
@@ -153,12 +163,19 @@ def _look_at(
     )
     text = sum(fields.follow(sample, path).nbytes for path in set(main))
     surplus = (2 * text - sample.nbytes) // max(1, sample.num_rows)
-    return _Head(rank, reader, layout, first, parallel, has_numbers, named, surplus)
+    seems = types_in_text(sample)
+    layout = with_columns_of_numbers(layout, sample.schema, seems)
+    return _Head(rank, reader, layout, first, parallel, has_numbers, named, surplus, seems)
+
+
+def _bounded_columns(layout: Layout) -> list[fields.Path]:
+    paths = dict.fromkeys(bound.path for bound in layout.bounds)
+    return [path for path in paths if not measures.is_measure(path)]
 
 
 def _check_bounded_columns(sample: pa.RecordBatch, layout: Layout) -> None:
     """Every row would be read, only to be rejected."""
-    for path in dict.fromkeys(bound.path for bound in layout.bounds):
+    for path in _bounded_columns(layout):
         values = fields.follow(sample, path)
         while arrow_types.is_list(values.type) and layout.kind == Kind.ROLLOUT:
             values = values.flatten()  # perhaps a score for each response
@@ -223,9 +240,7 @@ def _settle(head: _Head, split: list[str], spellings: dict[str, str]) -> Layout:
         head.layout, split=names, spelling=spelling, strips_prompts=head.reader.strips_prompts
     )
     head.reader.hold_text([layout.paths[name] for name in _AS_WRITTEN if name in layout.paths])
-    if layout.kind == Kind.PROMPT and not layout.system:  # the turns of every row are counted
-        head.reader.screen(layout.bounds, layout.paths[PROMPT])
-    paths = [*layout.paths.values(), *(bound.path for bound in layout.bounds)]
+    paths = [*layout.paths.values(), *_bounded_columns(layout)]
     head.reader.hold_containers(
         lists=[(name,) for name in names if name in head.parallel],
         objects=[path[:depth] for path in paths for depth in range(1, len(path))],
@@ -265,6 +280,7 @@ def _with_what_the_heads_show(schema: pa.Schema, heads: list[_Head]) -> pa.Schem
     sources = sorted({source for head in heads for source in head.data_sources})
     marks = [
         *((name, columns.PROSE, "") for name in prose),
+        *((name, columns.SEEMS, kind) for head in heads for name, kind in head.seems.items()),
         *((name, columns.NOT_SPLIT, "") for name in _unequal_lists(heads)),
         (columns.DATA_SOURCE, columns.SAMPLED, json.dumps(sources[:_MOST_DATA_SOURCES])),
     ]

@@ -1,12 +1,13 @@
 """Reads one range of a file into rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rollsift.curation.bounds import apply_bounds
+from rollsift.curation.bounds import MEASURED, apply_bounds, resolved
 from rollsift.data import columns, positions, schemas, sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import DETAIL, REASON, Outcome, Sieve
@@ -38,12 +39,28 @@ def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.
 
 
 def read_range(part: FileRange, whole_rejects: bool = False) -> Iterator[Outcome]:
-    if whole_rejects:
-        part.reader.stop_screening()
+    layout = part.layout
+    if layout.kind == Kind.PROMPT and not layout.system:  # the turns of every row are counted
+        bounds = () if whole_rejects else layout.bounds
+        part.reader.screen(bounds, layout.surveyed, layout.paths[columns.PROMPT])
     with part.reader.file.unchanged():
         for outcome in _outcomes(part):
             outcome.settle_rejects(whole_rejects)
             yield outcome
+
+
+def measure_range(part: FileRange) -> Iterator[Outcome]:
+    """Keeps only the numbers whose percentiles are bounds, in a column for each flag."""
+    sought = tuple(bound for bound in part.layout.bounds if bound.percentile is not None)
+    for outcome in read_range(
+        part._replace(layout=replace(part.layout, bounds=sought, surveyed=()))
+    ):
+        if numbers := outcome.statistics[MEASURED]:
+            yield Outcome(pa.record_batch(numbers))
+
+
+def with_percentiles(part: FileRange, found: Mapping[str, float]) -> FileRange:
+    return part._replace(layout=replace(part.layout, bounds=resolved(part.layout.bounds, found)))
 
 
 def _outcomes(part: FileRange) -> Iterator[Outcome]:
@@ -81,7 +98,7 @@ def _reject_malformed(malformed: dict[int, str], part: FileRange, before: int) -
 def _reject_outside(outside: Outside, part: FileRange, before: int) -> Outcome:
     batch = placed_in(outside.scores, part.number, before + 1 + outside.indexes)
     sieve = Sieve(batch, part.layout.kind)
-    statistics = apply_bounds(sieve, part.layout.bounds, {})
+    statistics = apply_bounds(sieve, part.layout.bounds, part.layout.surveyed)
     outcome = Outcome(rejected=sieve.outcome().rejected, statistics=statistics)
     outcome.accounts.read[part.layout.kind] = batch.num_rows
     return outcome

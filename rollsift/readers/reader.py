@@ -122,11 +122,8 @@ class Reader(ABC):
         """Makes a row malformed if it has anything else where a list or an object belongs."""
         return None
 
-    def screen(self, bounds: Sequence[Bound], prompt: Path) -> None:
+    def screen(self, bounds: Sequence[Bound], surveyed: Sequence[Path], prompt: Path) -> None:
         """Allows a file of prompts to give rows as `Block.outside`, where that saves work."""
-        return None
-
-    def stop_screening(self) -> None:
         return None
 
 

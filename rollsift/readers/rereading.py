@@ -37,6 +37,7 @@ def is_worth_rereading(source: SourcePlan) -> bool:
     """Decoding Parquet again costs less than spilling long texts. Parsing text again does not."""
     return (
         all(file.format == ".parquet" for file in source.files)
+        and not source.percentiles
         and can_be_digested(source.schema)
         and source.surplus_of_text >= _LEAST_TEXT
     )

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.curation import measures
 from rollsift.curation.bounds import apply_bounds
 from rollsift.data import arrow_types, as_written, columns, fields, schemas, sizes, token_ids
 from rollsift.data.columns import PROMPT, RESPONSE
@@ -161,9 +162,12 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         why = batch[batch_results.FAILURE] if layout.batch_results else None
         sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE, why)
     moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
-    scores = apply_bounds(sieve, layout.bounds, moved)
+    sieve.batch = named = _name_main_fields(rows, layout)
 
-    sieve.batch = _name_main_fields(rows, layout)
+    def follow(path: fields.Path) -> pa.Array:
+        return measures.follow(named if measures.is_measure(path) else rows, moved.get(path, path))
+
+    scores = apply_bounds(sieve, layout.bounds, layout.surveyed, follow)
     outcome = sieve.outcome()
     outcome.statistics.merge(scores).merge(turns)
     kept = outcome.kept

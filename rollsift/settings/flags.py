@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, fields
+from os import PathLike
 from typing import Any, TypeVar
 
 from rollsift.errors import UserError
@@ -84,11 +85,14 @@ def comma_list(parse: Callable[[str], Any]) -> Callable[[str], tuple[Any, ...]]:
     return lambda text: tuple(parse(part.strip()) for part in text.split(","))
 
 
-def field_and_number(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
-    if not name:
-        raise ValueError("FIELD=NUMBER")
-    return name, number(value)
+def field_and(what: str, parse: Callable[[str], Any]) -> Callable[[str], tuple[str, Any]]:
+    def pair(text: str) -> tuple[str, Any]:
+        name, _, value = text.rpartition("=")
+        if not name:
+            raise ValueError(f"FIELD={what}")
+        return name, parse(value)
+
+    return pair
 
 
 def key_and_value(text: str) -> tuple[str, str]:
@@ -127,7 +131,9 @@ def byte_size(text: str) -> int:
 def freeze(settings: object, name: str) -> None:
     """Lets one string stand for a sequence of one, which would else be read letter by letter."""
     value = getattr(settings, name)
-    object.__setattr__(settings, name, (value,) if isinstance(value, str) else tuple(value))
+    object.__setattr__(
+        settings, name, (value,) if isinstance(value, str | PathLike) else tuple(value)
+    )
 
 
 def check(holds: object, message: str) -> None:

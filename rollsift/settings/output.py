@@ -57,7 +57,7 @@ class WriteSettings:
 
 
 def _threshold(default: float | None, help: str) -> Any:
-    return flag(default, "X", help, parse=number)
+    return flag(default, "X", help, parse=number, run_only=True)
 
 
 @documented
@@ -72,7 +72,8 @@ class ExportSettings:
     export: Sequence[str] = flag(
         (),
         "|".join(EXPORTS),
-        "also write DIR/export/FORMAT/, whatever --k is; repeatable",
+        "also write DIR/export/FORMAT/, whatever --k is; repeatable. Prompts alone give verl and "
+        "flow_grpo",
         parse=comma_list(str),
         collect=chained,
     )

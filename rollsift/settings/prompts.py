@@ -36,6 +36,9 @@ class PromptSettings:
     shuffle: bool = flag(False, None, "take the prompts in an order that follows from --seed")
     seed: int = same_as(SelectSettings, "seed")
     num_prompts: int | None = flag(None, "N", "take exactly N valid prompts", parse=integer)
+    best_by: str | None = flag(
+        None, "FIELD", "take the highest as first, for duplicates, --max_per and --num_prompts"
+    )
     tokenizer: str | None = same_as(ScoreSettings, "tokenizer")
     max_prompt_length: int | None = flag(None, "N", "the most tokens in a prompt", parse=integer)
     truncation: str = flag(

@@ -2,8 +2,10 @@
 
 import codecs
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Protocol, TypeGuard
 
 from rollsift.errors import UserError
@@ -11,7 +13,7 @@ from rollsift.settings.flags import (
     check,
     check_choice,
     documented,
-    field_and_number,
+    field_and,
     flag,
     integer,
     number,
@@ -49,8 +51,20 @@ def _column_of(what: str, **how: Any) -> Any:
 
 
 def _bounds(side: str) -> Any:
-    help = f"keep rows whose FIELD is {side} X; repeatable"
-    return flag({}, "FIELD=X", help, parse=field_and_number, collect=dict)
+    help = f"keep rows whose FIELD is {side} X, or a percentile such as p90; repeatable"
+    return flag({}, "FIELD=X", help, parse=field_and("NUMBER", _limit), collect=dict)
+
+
+def percentile_in(limit: float | str) -> Fraction | None:
+    found = isinstance(limit, str) and re.fullmatch(r"[pP](\d+(\.\d+)?)", limit)
+    return Fraction(found[1]) if found and float(found[1]) <= 100 else None
+
+
+def _limit(text: str) -> float | str:
+    try:
+        return number(text) if percentile_in(text) is None else text
+    except ValueError as wanted:
+        raise ValueError(f"{wanted}, or a percentile from p0 to p100") from None
 
 
 @documented
@@ -78,8 +92,8 @@ class ReadSettings:
     aesthetic_field: str | None = _column_of("the aesthetic score")
     min_clarity: float | None = flag(None, "X", "the least clarity score to keep", parse=number)
     min_aesthetic: float | None = flag(None, "X", "the least aesthetic score to keep", parse=number)
-    min: Mapping[str, float] = _bounds("at least")
-    max: Mapping[str, float] = _bounds("at most")
+    min: Mapping[str, float | str] = _bounds("at least")
+    max: Mapping[str, float | str] = _bounds("at most")
     encoding: str = flag("utf-8", "NAME", "the encoding of text files")
     pad_token_id: int | None = flag(
         None, "N", "the padding in prompts and responses of token ids", parse=integer, run_only=True
@@ -92,5 +106,11 @@ class ReadSettings:
             "".encode(self.encoding)
         except LookupError:
             raise UserError(f"--encoding {self.encoding!r} is not a known text encoding") from None
+        for name, limit in (*self.min.items(), *self.max.items()):
+            fits = not isinstance(limit, str) or percentile_in(limit) is not None
+            check(fits, f"a bound on {name} is a number, or from p0 to p100, not {limit!r}")
         for name in self.min.keys() & self.max.keys():
-            check(self.min[name] <= self.max[name], f"--min is above --max for {name!r}")
+            ends: list[Any] = [self.min[name], self.max[name]]
+            if isinstance(ends[0], str) == isinstance(ends[1], str):
+                low, high = map(percentile_in, ends) if isinstance(ends[0], str) else ends
+                check((low or 0) <= (high or 0), f"--min is above --max for {name!r}")

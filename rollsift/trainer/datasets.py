@@ -180,6 +180,8 @@ class PromptDataset(_Dataset):
         plan = SourcePlan(
             list_files(source, Kind.PROMPT), Kind.PROMPT, ReadSettings(**reading), joined=False
         )
+        for flag in (*plan.percentiles, *(bound.flag for bound in plan.response_bounds)):
+            raise UserError(f"a dataset reads prompts as it goes, and so cannot apply {flag}")
         buffer = shuffle_buffer if shuffle else None
         super().__init__(plan, batch_size, buffer, seed, endless, rank, world_size)
         self._source = source  # a Result's temporary folder lives as long as it does

@@ -37,6 +37,7 @@ class Lineage:
     settings: tuple[Any, ...] = ()  # of each stage so far
     scored_by_model: bool = False
     exports: tuple[str, ...] = ()
+    split_exports: tuple[str, ...] = ()  # those of them that came after a split
     text_left_in: SourcePlan | None = None
     caches: tuple[Cache, ...] = ()
     surveyed: beam.PCollection = None  # the report's statistics of the latest advantages

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rollsift.curation.sampling import draw_order
+from rollsift.curation.splits import TRAIN
 from rollsift.data import columns, fields, keys
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
 from rollsift.data.schemas import storable
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.groups.grouping import present
-from rollsift.output.exports.attachments import with_features
 from rollsift.output.exports.export import (
     LABEL,
     LEFT_OUT,
@@ -23,7 +25,9 @@ from rollsift.output.exports.export import (
     Context,
     export_named,
 )
+from rollsift.output.exports.parts import SIDE
 from rollsift.output.folder import export_part
+from rollsift.output.publishing import survey_types
 from rollsift.output.shards import files_written
 from rollsift.registry import EXPORTS
 from rollsift.report.repeats import Repeats
@@ -38,9 +42,11 @@ _SEEN = ("seen", "")
 def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
     """The rows of an export, with the keys by which they are to be sorted."""
     export, candidates = export_named(name), Candidates(batch, context)
-    rows, made = export.choose(candidates)
-    groups = candidates.groups
-    if context.settings.keep_order:
+    rows, made, beside = export.choose(candidates)
+    if context.of_prompts:
+        key, item = draw_order(batch)[rows], np.zeros(len(rows), np.int32)
+    elif context.settings.keep_order:
+        groups = candidates.groups
         key, item = (part[groups.of_row[rows]] for part in groups.firsts())
     else:
         # Scattered, because KTO takes a row's neighbour for an answer to another prompt.
@@ -49,11 +55,16 @@ def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
     kept = pa.record_batch(made | {columns.FIRST_ITEM: item})
     for column in export.structs:
         kept = columns.mark(kept, column, {columns.ANY_KEYS: b""})
-    outcome = Outcome(columns.put(kept, columns.SORT_KEY, key))
-    candidates.notes[_SEEN] = len(groups) if export.of_groups else batch.num_rows
+    if beside is not None:
+        for field in beside.schema:
+            kept = kept.append_column(field, beside[field.name])
+    sides = columns.ours(batch, columns.SPLIT).take(rows).cast(pa.string()).fill_null(TRAIN)
+    outcome = Outcome(columns.put(columns.put(kept, SIDE, sides), columns.SORT_KEY, key))
+    outcome.statistics.merge(survey_types(kept, beyond_data=True))
+    candidates.notes[_SEEN] = len(candidates.starts) if export.of_groups else batch.num_rows
     outcome.statistics.add(_NOTES, {name: candidates.notes})
     # A training set of prompts. In the other exports, each copy comes with other responses.
-    if export.after_filter and len(rows):
+    if export.after_filter and len(rows) and candidates.is_scored:
         _record_prompts(outcome.statistics, name, made[columns.PROMPT], batch.take(rows))
     return outcome
 
@@ -74,10 +85,6 @@ def export_order(batch: pa.RecordBatch) -> np.ndarray:
     return batch[columns.SORT_KEY].to_numpy()
 
 
-def publish(batch: pa.RecordBatch) -> pa.RecordBatch:
-    return with_features(batch.select(columns.visible(batch.schema)))
-
-
 def exported(statistics: Statistics) -> list[str]:
     return [name for name in EXPORTS if name in statistics[_NOTES]]
 
@@ -89,8 +96,10 @@ def describe_exports(accounts: Accounts, statistics: Statistics) -> dict[str, An
             files_written(accounts, export_part(name)),
             _notes(statistics, name, LEFT_OUT),
         )
-        rows, seen = sum(file["rows"] for file in files), statistics[_NOTES][name][_SEEN]
-        unit = "groups" if export_named(name).of_groups else "rollouts"
+        export, seen = export_named(name), statistics[_NOTES][name][_SEEN]
+        rows = sum(file["rows"] for file in files) // max(1, len(export.files))
+        unit = "groups" if export.of_groups else "rollouts"
+        unit = "prompts" if accounts.kind_written() == Kind.PROMPT else unit
         if seen != rows + sum(left_out.values()):
             raise RunError(
                 f"the accounts of the export {name} do not add up: it saw {seen:,} {unit}, "

@@ -30,14 +30,20 @@ class Context:
     filter_metric: str | None = None
     scored_by_model: bool = False
     asked_as_chat: bool = False  # a generator took a text prompt as the user's turn
+    of_prompts: bool = False
 
 
 class Candidates:
-    """A batch of whole groups, and the notes that an export takes about it."""
+    """A batch of whole groups, or of prompts alone, and the notes that an export takes about it."""
 
     def __init__(self, batch: pa.RecordBatch, context: Context) -> None:
-        self.batch, self.context, self.groups = batch, context, Groups(batch)
+        self.batch, self.context, self.is_scored = batch, context, not context.of_prompts
         self.notes: Counter[tuple[str, str]] = Counter()
+        if context.of_prompts:
+            self.starts = np.arange(batch.num_rows)
+            return
+        self.groups = Groups(batch)
+        self.starts = self.groups.starts
         self._called = any(columns.marked(field, columns.CALLED) for field in batch.schema)
         # The number that --on_failure stands in for a score says nothing about the answer.
         self.failed = passing.failed(batch)
@@ -98,6 +104,7 @@ class Chosen(NamedTuple):
 
     rows: np.ndarray  # of the batch, one for each exported row
     columns: dict[str, pa.Array]
+    beside: pa.RecordBatch | None = None  # columns of the input, which come through as they are
 
 
 class ExportFormat(ABC):
@@ -105,6 +112,8 @@ class ExportFormat(ABC):
 
     of_groups: ClassVar[bool] = True  # a row for each group, and not for each rollout
     after_filter: ClassVar[bool] = False  # the command shows it only the groups that passed
+    of_prompts: ClassVar[bool] = False  # it can also be made of prompts alone
+    files: ClassVar[tuple[str, ...]] = ()  # in place of shards; each has all the rows of a {split}
     structs: ClassVar[tuple[str, ...]] = ()  # columns whose objects get the keys of all the others
 
     @abstractmethod

@@ -85,7 +85,8 @@ def dialogues(
 ) -> list[Dialogue]:
     batch = candidates.batch
     prompts = chats_of(_prompts(candidates, rows, False, stored))
-    needed = with_text or arrow_types.is_messages(batch[columns.RESPONSE].type)
+    is_chat = candidates.is_scored and arrow_types.is_messages(batch[columns.RESPONSE].type)
+    needed = with_text or is_chat
     responses = chats_of(_responses(candidates, rows)) if needed else [""] * len(rows)
     fuller = (chats_of(columns.optional(batch, name).take(rows)) for name in _FULLER)
     return list(map(messages.dialogue_of, prompts, responses, *fuller))

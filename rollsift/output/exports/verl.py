@@ -1,8 +1,9 @@
-"""The prompt of each group that passed the filter, as a row of a verl training set."""
+"""Each kept prompt, or that of each group that passed the filter, as a row for verl."""
 
 import numpy as np
 import pyarrow as pa
 
+from rollsift.curation.splits import TRAIN
 from rollsift.data import arrow_types, columns, fields, messages, schemas, sizes
 from rollsift.data.conversion import from_objects, from_python, text_of, to_python
 from rollsift.groups import passing
@@ -21,11 +22,11 @@ _ALSO_READ = ("videos", "audios", "agent_name")
 class Verl(ExportFormat):
     """verl's columns, with each group's pass rate in `extra_info`."""
 
-    after_filter = True
+    after_filter = of_prompts = True
     structs = ("reward_model", "extra_info")
 
     def choose(self, candidates: Candidates) -> Chosen:
-        rows = candidates.groups.starts
+        rows = candidates.starts
         firsts = candidates.batch.take(rows)
         chats = prompt_chats(candidates, rows, joined_prompts(candidates.batch))
         source = _text(columns.optional(firsts, columns.DATA_SOURCE))
@@ -36,7 +37,7 @@ class Verl(ExportFormat):
             "prompt": as_column(chats),
             "ability": _text(_column(firsts, "ability")),
             "reward_model": _reward_model(candidates, firsts),
-            "extra_info": _extra_info(firsts, _pass_rates(candidates)),
+            "extra_info": _extra_info(firsts, _added_info(candidates, firsts)),
         }
         if (images := images_of(firsts)) is not None:
             made[IMAGES] = images
@@ -46,6 +47,13 @@ class Verl(ExportFormat):
             candidates.note(WARNING, wrong, (tags != arrow_types.lengths_of(images)) & ~in_parts)
         also = ((name, _column(firsts, name)) for name in _ALSO_READ)
         return Chosen(rows, made | {name: found for name, found in also if found.type != pa.null()})
+
+
+def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.Array]:
+    added = {"pass_rate": _pass_rates(candidates)} if candidates.is_scored else {}
+    if columns.is_ours(firsts.schema, columns.SPLIT):
+        return added | {columns.SPLIT: firsts[columns.SPLIT]}
+    return added
 
 
 def _pass_rates(candidates: Candidates) -> pa.Array:
@@ -72,7 +80,7 @@ def _reward_model(candidates: Candidates, firsts: pa.RecordBatch) -> pa.Array:
     return pa.StructArray.from_arrays(list(parts.values()), list(parts))
 
 
-def _extra_info(firsts: pa.RecordBatch, pass_rates: pa.Array) -> pa.Array:
+def _extra_info(firsts: pa.RecordBatch, added: dict[str, pa.Array]) -> pa.Array:
     stored = columns.optional(firsts, columns.EXTRA_INFO)
     parts = _parts(stored)
     if arrow_types.is_json(stored.type):
@@ -80,10 +88,11 @@ def _extra_info(firsts: pa.RecordBatch, pass_rates: pa.Array) -> pa.Array:
         stored = from_python(others)
     if not pa.types.is_struct(stored.type) and stored.type != pa.null():
         parts["input_extra_info"] = stored
-    if "pass_rate" in parts:
-        aside = columns.free_name("pass_rate", parts)
-        parts[aside] = parts["pass_rate"]
-    parts["pass_rate"] = pass_rates
+    for name, values in added.items():
+        if name in parts:
+            parts[columns.free_name(name, parts)] = parts[name]
+        parts[name] = values
+    parts = parts or {columns.SPLIT: pa.repeat(TRAIN, len(stored))}  # Parquet has no empty object
     return pa.StructArray.from_arrays(list(parts.values()), list(parts))
 
 

@@ -75,12 +75,9 @@ class CsvReader(TextReader):
     def hold_text(self, paths: Collection[Path]) -> None:
         self._decimal_commas = [name for name in self._decimal_commas if (name,) not in paths]
 
-    def screen(self, bounds: Sequence[Bound], prompt: Path) -> None:
+    def screen(self, bounds: Sequence[Bound], surveyed: Sequence[Path], prompt: Path) -> None:
         if not self._decimal_commas:  # of which any row may have to warn
-            self._screen = Screen.of(self.schema, self._names, bounds, prompt[0])
-
-    def stop_screening(self) -> None:
-        self._screen = None
+            self._screen = Screen.of(self.schema, self._names, bounds, surveyed, prompt[0])
 
     def _header(self, data: bytes, final: bool) -> bytes:
         start = len(data) - len(data.lstrip(b"\r\n"))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.curation.bounds import Bound, scores_surveyed
+from rollsift.curation.bounds import Bound
+from rollsift.data.fields import Path
 from rollsift.data.numeric import as_floats
-from rollsift.data.reasons import Kind
 from rollsift.readers.csv.cleaning import longest_header_cell
 from rollsift.readers.csv.cutting import Cells
 from rollsift.readers.reader import Block, Outside
@@ -31,9 +31,14 @@ class Screen(NamedTuple):
 
     @classmethod
     def of(
-        cls, schema: pa.Schema, header: Sequence[str], bounds: Sequence[Bound], prompt: str
+        cls,
+        schema: pa.Schema,
+        header: Sequence[str],
+        bounds: Sequence[Bound],
+        surveyed: Sequence[Path],
+        prompt: str,
     ) -> "Screen | None":
-        paths = scores_surveyed(schema, bounds, Kind.PROMPT)
+        paths = {*(bound.path for bound in bounds), *surveyed}
         scores = {name: at for at, name in enumerate(schema.names) if (name,) in paths}
         if not bounds or len(scores) < len(paths) or prompt in scores:
             return None

@@ -19,7 +19,6 @@ from rollsift.report.markup import (
 )
 from rollsift.report.section import Section
 
-_MOST_SCORES = 24
 _PERCENTILES = (10, 25, 50, 75, 90)
 
 
@@ -30,7 +29,7 @@ class BoundsSection(Section):
 
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         outside = dict(sorted(run.statistics[OUTSIDE].items()))
-        for score, values in sorted(run.statistics[QUALITY].items())[:_MOST_SCORES]:
+        for score, values in sorted(run.statistics[QUALITY].items()):
             cuts = {key[1:]: lost for key, lost in outside.items() if key[0] == score}
             if not values.total:
                 if cuts:

@@ -1,0 +1,160 @@
+"""--near_dedupe: MinHash over three-word sequences, with bands to find the candidates."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.curation import verdicts, words
+from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpts
+from rollsift.curation.verdicts import KEY, LIKENESS, OTHER, OTHER_RANK, RANK
+from rollsift.data import columns, fields, keys, messages
+from rollsift.data.accounts import Accounts
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.sorting import order_by
+from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.groups.grouping import present
+
+FIRST_PAIRS = Statistic("the first near-duplicates, each with a row that it is like", Earliest)
+REPEATED = Statistic[dict[int, Earliest]]("the texts of the rows that they repeat", dict)
+_HASHES, _WORDS = 128, 3
+_FACTORS = keys.mix(np.arange(1, _HASHES + 1, dtype=np.uint64)).astype(np.uint32) | np.uint32(1)
+_SIGNATURE, _AS_BYTES = "signature", pa.binary(_HASHES)
+# Among the prompts that share a band, each is compared with the first and with so many just before
+# it. That keeps the time linear, however many share one.
+_NEIGHBOURS = 8
+_FACTORS_AT_ONCE = 4
+_FLAG = "--near_dedupe"
+
+
+class NearDuplicates:
+    """A `Judge`. The earlier prompt need not itself be kept."""
+
+    def __init__(self, likeness: float, best_by: str | None) -> None:
+        self._likeness, self._best_by = likeness, best_by
+
+    @cached_property
+    def _bands(self) -> tuple[int, int]:
+        """How many, and how wide: the widest that nearly always meet for a pair that is alike."""
+        for width in range(_HASHES, 0, -1):
+            needs = ((self._likeness, 0.1), (min(1.0, self._likeness + 0.1), 0.003))
+            count = max(_tries(likeness**width, missed) for likeness, missed in needs)
+            if count * width <= _HASHES:
+                return count, width
+        return _HASHES, 1
+
+    def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """A row for each band of each unit."""
+        units, (count, width) = verdicts.firsts(batch)[0], self._bands
+        minima, numbers = sketch(words.prompts_in(units, _FLAG, messages.USER))
+        # Other numbers, or another image, make another problem.
+        apart = numbers + keys.hashes_of(keys.composite(len(units), present(units, *fields.MEDIA)))
+        bands = minima[:, : count * width].reshape(-1, count, width).astype(np.uint64)
+        salts = keys.mix(np.arange(count * width, dtype=np.uint64) + np.uint64(1))
+        key = keys.mix(keys.mix(bands + salts.reshape(count, width)).sum(2) + apart[:, None])
+        # A byte of each minimum is enough to compare by.
+        short = np.ascontiguousarray(minima * _FACTORS[0] >> np.uint32(24), np.uint8)
+        signature = pa.Array.from_buffers(
+            _AS_BYTES, len(units), [None, pa.py_buffer(short.ravel())]
+        )
+        described = verdicts.described(units, self._best_by).append_column(_SIGNATURE, signature)
+        return described.take(np.arange(key.size) // count).append_column(KEY, [key.ravel()])
+
+    def decide(self, described: pa.RecordBatch) -> Outcome:
+        _, bucket, sizes = np.unique(verdicts.by_key(described), False, True, True)
+        described, before = verdicts.in_turn(described.filter(sizes[bucket] > 1))
+        content = described[_SIGNATURE].buffers()[1] or b""
+        signatures = np.frombuffer(content, np.uint8, len(before) * _HASHES).reshape(-1, _HASHES)
+        other, alike = np.full(len(before), -1), np.zeros(len(before))
+        for back in (None, *range(_NEIGHBOURS, 0, -1)):
+            rows = np.flatnonzero((other < 0) & (before > (back or 0)))
+            earlier = rows - (back or before[rows])
+            share = np.count_nonzero(signatures[rows] == signatures[earlier], 1) / _HASHES
+            hit = share >= self._likeness
+            other[rows[hit]], alike[rows[hit]] = earlier[hit], share[hit]
+        rows = np.flatnonzero(other >= 0)
+        own, theirs = described.take(rows), described.take(other[rows])
+        found = {name: own[name] for name in (verdicts.UNIT, *verdicts.PLACE)}
+        found |= {OTHER_RANK: theirs[RANK], OTHER: theirs[columns.POSITION], LIKENESS: alike[rows]}
+        outcome = Outcome(batch := pa.record_batch(found))
+        # A row may be here once for each band, and its verdict is the first of those.
+        names, most = (columns.POSITION, OTHER_RANK, OTHER), MOST_SHOWN * self._bands[0]
+        first = batch.select(names).take(_order(batch, *names)[:most]).to_pydict().values()
+        outcome.statistics.add(FIRST_PAIRS, Earliest(most, list(zip(*first, strict=True))))
+        return outcome
+
+    def apply(
+        self,
+        batch: pa.RecordBatch,
+        found: pa.RecordBatch,
+        kind: Kind,
+        accounts: Accounts,
+        statistics: Statistics,
+    ) -> Outcome:
+        noted = Statistics()
+
+        def details(units: pa.RecordBatch) -> pa.Array:
+            places = units[columns.POSITION].to_numpy()
+            wanted = np.array([other for *_, other in statistics[FIRST_PAIRS].items], np.uint64)
+            shown = np.flatnonzero(np.isin(places, wanted))
+            for place, text in zip(places[shown].tolist(), excerpts(units, shown), strict=True):
+                noted.add(REPEATED, {place: Earliest(1, [text])})
+            if not found.num_rows:
+                return pa.nulls(units.num_rows)
+            ordered = found.take(_order(found, OTHER_RANK, OTHER))
+            at = verdicts.verdicts_on(units, ordered)
+            rows, own = np.flatnonzero(at >= 0), ordered.take(at[at >= 0])
+            share = pa.array(np.round(100 * own[LIKENESS].to_numpy()).astype(int)).cast(pa.string())
+            where = accounts.locate_all(kind, own[OTHER].to_numpy()).fill_null("an earlier row")
+            said = pc.binary_join_element_wise(share, "% like ", where, "")
+            first = order_by(places[rows])[:MOST_SHOWN]
+            each = (places[rows[first]].tolist(), excerpts(units, rows[first]))
+            others = (said.take(first).to_pylist(), own[OTHER].take(first).to_pylist())
+            pairs = map(Pair, *each, [kind] * len(first), *others)
+            noted.add(EXAMPLES, {Reason.NEAR_DUPLICATE: Earliest(MOST_SHOWN, list(pairs))})
+            return said.take(pa.array(np.cumsum(at >= 0) - 1, mask=at < 0))
+
+        outcome = verdicts.rejecting(batch, kind, Reason.NEAR_DUPLICATE, details)
+        outcome.statistics.merge(noted)
+        return outcome
+
+
+def sketch(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Each text's least value under each hash function, and a hash of its numbers."""
+    minima, numbers, done = np.empty((len(texts), _HASHES), np.uint32), [np.zeros(0, np.uint64)], 0
+    for piece in words.in_pieces(texts):
+        found = words.Words(piece)
+        sequences, starts = _sequences(found, piece)
+        least = np.empty((_HASHES, len(piece)), np.uint32)
+        for at in range(0, _HASHES, _FACTORS_AT_ONCE):
+            some = slice(at, at + _FACTORS_AT_ONCE)
+            np.minimum.reduceat(_FACTORS[some, None] * sequences, starts, 1, out=least[some])
+        minima[done : (done := done + len(piece))] = least.T
+        numbers.append(found.numbers())
+    return minima, np.concatenate(numbers)
+
+
+def _sequences(found: words.Words, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Their hashes, and where each text's start. A shorter text is one sequence."""
+    sizes = found.ends - found.starts
+    counts = np.maximum(sizes - (_WORDS - 1), 1)
+    starts = counts.cumsum() - counts
+    every = np.append(found.sequences(_WORDS), np.uint64(0))
+    hashes = every[np.arange(counts.sum()) + np.repeat(found.starts - starts, counts)]
+    for length in range(_WORDS):
+        if len(rows := np.flatnonzero(sizes == length)):
+            own = found.sequences(length)[found.starts[rows]] if length else None
+            hashes[starts[rows]] = keys.hashes_of(texts.take(rows)) if own is None else own
+    return (keys.mix(hashes) >> np.uint64(32)).astype(np.uint32) | np.uint32(1), starts
+
+
+def _tries(chance: float, missed: float) -> int:
+    """How many it takes for all to fail no more often than this."""
+    return 1 if chance >= 1 else math.ceil(math.log(missed) / math.log1p(-max(chance, 1e-9)))
+
+
+def _order(batch: pa.RecordBatch, *names: str) -> np.ndarray:
+    return order_by(*(batch[name].to_numpy() for name in names))

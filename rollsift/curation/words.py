@@ -1,0 +1,167 @@
+"""The words of many texts at once, as hashes, without their case or punctuation."""
+
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, keys, messages
+from rollsift.data.conversion import as_text, to_python
+from rollsift.settings.flags import check
+
+# Thai, Lao, Myanmar, Khmer, kana and Han have no spaces, so each character counts as a word.
+UNSPACED = (
+    *((0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF)),
+    *((0x3400, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x323AF)),
+)
+_AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
+_BREAKS, _MAY_BREAK = b'\n"?!;', b".:"  # the latter not inside 3.5 or 10:30
+_PADDING = 8
+_MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_SPELT = (
+    "zero two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen "
+    "sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety "
+    "hundred thousand million twice 零二两三四五六七八九十百千万"  # "one" is mostly no number
+)
+
+
+class _Plain(dict[int, str]):
+    """For `str.translate`: leaves only ASCII beside the letters, digits and marks."""
+
+    def __missing__(self, code: int) -> str:
+        sign = chr(code)
+        if sign in "\u3002\u0964\u061f\u201c\u201d\u300c\u300d":  # full stops and quotes
+            sign = "\n"
+        elif sign == "\u2212":
+            sign = "-"
+        elif code > 127 and (kind := unicodedata.category(sign))[0] not in "LMN":
+            sign = "" if kind == "Cf" else " "
+        elif any(low <= code <= high for low, high in UNSPACED):
+            sign = f" {sign} "
+        self[code] = sign
+        return sign
+
+
+_PLAIN = _Plain()
+_LOWER = bytes(b | 32 if 65 <= b <= 90 else b for b in range(256))
+_IN_A_WORD = bytes(b > 127 or chr(b).isalnum() for b in range(256))
+
+
+def said_in(values: pa.Array, flag: str, by: str = "") -> pa.Array:
+    """Text as it is, and of chats the words of all the turns, or only of those `by` one role."""
+    check(
+        not arrow_types.is_token_ids(values.type),
+        f"{flag} reads words, and these are token ids. Name a column of text with --prompt_field "
+        "or --response_field",
+    )
+    if not arrow_types.is_list(values.type):
+        return as_text(values).cast(pa.large_string()).fill_null("")
+    chats = ([m for m in chat if isinstance(m, dict)] for chat in messages.chats_of(values))
+    turns = ([m for m in chat if not by or m.get("role", by) == by] or chat for chat in chats)
+    return pa.array(map(messages.all_words, turns), pa.large_string())
+
+
+def in_pieces(texts: pa.Array) -> Iterator[pa.Array]:
+    ends = np.cumsum(pc.binary_length(texts).to_numpy() + 16) // _AT_ONCE
+    starts = np.flatnonzero(np.diff(ends, prepend=-1)).tolist()
+    return (texts[start:end] for start, end in zip(starts, [*starts[1:], len(texts)], strict=False))
+
+
+def joined(texts: pa.Array) -> tuple[bytes, np.ndarray]:
+    """Their bytes, each text after a line break, and where those breaks are."""
+    lists = arrow_types.make_lists(texts, np.array([len(texts)]))
+    content = pc.binary_join(lists, pa.scalar("\n", texts.type))[0].as_buffer().to_pybytes()
+    lengths = pc.binary_length(texts).to_numpy() + 1
+    return b"\n" + content + b"\n" * _PADDING, np.cumsum(lengths) - lengths
+
+
+class Words:
+    """Of one of `in_pieces`. `hashes` has every text's, and `ends` says where each text's end."""
+
+    def __init__(self, texts: pa.Array) -> None:
+        if (foreign := pc.invert(pc.string_is_ascii(texts))).true_count:
+            each = (unicodedata.normalize("NFKC", t) for t in to_python(texts.filter(foreign)))
+            plain = pa.array([text.casefold().translate(_PLAIN) for text in each], texts.type)
+            texts = pc.replace_with_mask(texts, foreign, plain)
+        content, self._text_starts = joined(texts)
+        content = content.translate(_LOWER)
+        self._bytes = np.frombuffer(content, np.uint8)
+        self._in_a_word = np.frombuffer(content.translate(_IN_A_WORD), bool)
+        self._starts, stops = _runs(self._in_a_word)
+        self.hashes = self._hashed(self._starts, stops)
+        self.starts = self._starts.searchsorted(self._text_starts)
+        self.ends = np.append(self.starts[1:], len(self.hashes))
+
+    @cached_property
+    def of_text(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts)), self.ends - self.starts)
+
+    def sequences(self, length: int) -> np.ndarray:
+        return sequences_of(self.hashes, length)
+
+    def begin_clauses(self) -> np.ndarray:
+        """For each word, and for the end, whether a sentence, a line or a quote begins there."""
+        is_break = np.isin(self._bytes, list(_BREAKS))
+        is_break[:-1] |= np.isin(self._bytes[:-1], list(_MAY_BREAK)) & ~self._in_a_word[1:]
+        begins = np.zeros(len(self.hashes) + 1, bool)
+        begins[self._starts.searchsorted(np.flatnonzero(is_break))] = True
+        return begins
+
+    def numbers(self) -> np.ndarray:
+        """For each text, a hash of its numbers in their order, with their signs."""
+        starts, stops = _runs(self._bytes - np.uint8(ord("0")) < 10)
+        signed = (self._bytes[starts - 1] == ord("-")) & ~self._in_a_word[starts - 2]
+        spelt = np.flatnonzero(_MAY_BE_SPELT[self.hashes.astype(np.uint16)])
+        spelt = spelt[np.isin(self.hashes[spelt], _SPELT_HASHES)]
+        places = np.append(starts, self._starts[spelt])
+        order = places.argsort(kind="stable")
+        found = np.append(self._hashed(starts - signed, stops), self.hashes[spelt])[order]
+        first = places[order].searchsorted(self._text_starts)
+        counts = np.diff(first, append=len(found))
+        nth = (np.arange(len(found)) - np.repeat(first, counts)).astype(np.uint64)
+        sums = np.append(np.uint64(0), keys.mix(found + nth).cumsum())
+        return sums[first + counts] - sums[first]
+
+    def _hashed(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """Of each run of bytes, eight at a time."""
+        eights: np.ndarray = np.ndarray(len(self._bytes) - 7, "<u8", self._bytes, strides=(1,))
+        left = stops - starts
+        hashes = keys.mix(eights[starts] & _MASKS[np.minimum(left, 8)])
+        longer, done = np.flatnonzero(left > 8), 8
+        while len(longer) and done < 256:
+            more = eights[starts[longer] + done] & _MASKS[np.minimum(left[longer] - done, 8)]
+            hashes[longer] = keys.mix(hashes[longer] + more)
+            done += 8
+            longer = longer[left[longer] > done]
+        for at in longer.tolist():
+            hashes[at] = keys.hashes_of(pa.array([self._bytes[starts[at] : stops[at]].tobytes()]))[
+                0
+            ]
+        return hashes
+
+
+def sequences_of(hashes: np.ndarray, length: int) -> np.ndarray:
+    """For each word, a hash of so many from it on. The last few reach into the next text."""
+    padded, total = np.append(hashes, np.zeros(length, np.uint64)), np.zeros_like(hashes)
+    for shift in range(length):
+        total *= _ODD
+        total += padded[shift : shift + len(hashes)]
+    return total
+
+
+def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where it turns true, and false again. It is false at both ends."""
+    edges = np.flatnonzero(mask[1:] != mask[:-1]) + 1
+    return edges[::2], edges[1::2]
+
+
+_SPELT_HASHES = Words(pa.array([_SPELT], pa.large_string())).hashes
+_MAY_BE_SPELT = np.isin(np.arange(1 << 16), _SPELT_HASHES.astype(np.uint16))
+
+
+def prompts_in(batch: pa.RecordBatch, flag: str, by: str = "") -> pa.Array:
+    return said_in(columns.optional(batch, columns.PROMPT), flag, by)

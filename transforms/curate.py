@@ -1,0 +1,95 @@
+"""Drops prompts that are in a benchmark, like an earlier one, or over a quota."""
+
+import uuid
+from collections.abc import Callable
+from functools import partial
+
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.curation import verdicts
+from rollsift.curation.contamination import FLAG, Benchmarks, drop_contaminated
+from rollsift.curation.near_duplicates import NearDuplicates
+from rollsift.curation.quotas import Quota
+from rollsift.data import positions
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.readers import benchmarks
+from rollsift.readers.external_batches import kind_of
+from rollsift.settings.curation import CurateSettings
+from rollsift.settings.read import ReadSettings
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.cluster import Workers
+from rollsift.transforms.engine.judging import Judge, judged
+from rollsift.transforms.engine.repartition import TempDir
+from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.stage import ESTIMATED, Stage
+from rollsift.transforms.engine.step import SIFTS, run_of
+
+
+class CuratePrompts(Stage):
+    """Drops prompts that hold a benchmark's item, then near-duplicates, then those over a quota.
+
+    Given groups of rollouts, it judges each by its first, and keeps or drops it whole.
+
+    Args:
+        settings: the benchmarks, the likeness, the quotas, and which rows come first.
+        temp_dir: where the rows wait while they are compared.
+
+    Example:
+        prompts | CuratePrompts(CurateSettings(near_dedupe=0.8, max_per={"url": 1}))
+    """
+
+    def __init__(self, settings: CurateSettings, *, temp_dir: TempDir = None) -> None:
+        super().__init__()
+        self._settings, self._temp_dir = self._checked(settings, CurateSettings), temp_dir
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        settings = self._settings
+        return bool(settings.exclude or settings.near_dedupe or settings.max_per)
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
+        settings, kind = self._settings, rows.lineage.kind
+        judges: dict[str, Judge] = {}
+        if settings.near_dedupe:
+            judges["Near-duplicates"] = NearDuplicates(settings.near_dedupe, settings.best_by)
+        for field, most in settings.max_per.items():
+            judges[f"Quota {len(judges)}"] = Quota(field, most, settings.best_by)
+
+        def kind_in(batch: pa.RecordBatch) -> Kind:
+            return kind or kind_of(batch)
+
+        if settings.exclude:
+            rows = self._excluded(rows, kind_in)
+        if judges and rows.lineage.met_users_code:
+            rows = _told_apart(rows, self._temp_dir)
+        for label, judge in judges.items():
+            rows = judged(rows, label, self._temp_dir, judge, kind_in)
+        return noting(rows, settings) if judges or settings.exclude else rows
+
+    def _excluded(self, rows: Rows, kind_in: Callable[[pa.RecordBatch], Kind]) -> Rows:
+        """Each process reads the files itself, since a cluster takes only a small graph."""
+        field = getattr(rows.lineage.settings_of(ReadSettings), "prompt_field", None)
+        plans = benchmarks.plan_benchmarks(self._settings.exclude, field)
+        pipeline, key = rows.kept.pipeline, uuid.uuid4().hex
+        Workers.of(pipeline).check_reach([(FLAG, f.location) for plan in plans for f in plan.files])
+        run, load = run_of(pipeline), partial(benchmarks.read_benchmarks, plans)
+        run.share(key, load)  # a bad row shows before any work
+
+        def exclude(batch: pa.RecordBatch) -> Outcome:
+            found: Benchmarks = run.share(key, load)
+            return drop_contaminated(batch, found, kind_in(batch))
+
+        return map_batches(rows, "Exclude", exclude, SIFTS)
+
+
+def _told_apart(rows: Rows, temp_dir: TempDir) -> Rows:
+    """Equal rows of a user's own have one place, and would share a verdict."""
+
+    def number(batch: pa.RecordBatch, _: None) -> Outcome:
+        return Outcome(positions.with_copies_numbered(batch))
+
+    return barrier(
+        rows, "Copies", temp_dir, (), lambda _: None, number, ["kept"], verdicts.unit_keys
+    )

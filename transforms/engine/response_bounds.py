@@ -1,0 +1,58 @@
+"""Applies the bounds on responses that a file of prompts had to leave for its rollouts."""
+
+from functools import partial
+
+import pyarrow as pa
+
+from rollsift.curation import bounds, measures, ranks
+from rollsift.curation.bounds import Bound
+from rollsift.data.ledger import Outcome, Sieve
+from rollsift.data.numeric import as_floats
+from rollsift.data.segments import Groups
+from rollsift.groups.grouping import group_hashes
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.lineage import Lineage
+from rollsift.transforms.engine.ranking import find_ranks
+from rollsift.transforms.engine.repartition import TempDir
+from rollsift.transforms.engine.rows import Records, Rows, map_batches
+from rollsift.transforms.engine.step import SIFTS, each, run_step
+
+
+def left_for_responses(lineage: Lineage) -> list[Bound]:
+    return [bound for source in lineage.sources for bound in source.response_bounds]
+
+
+def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
+    """Of rollouts in their groups."""
+    if not (left := left_for_responses(rows.lineage)):
+        return rows
+
+    def apply(batch: pa.RecordBatch, found: dict[str, float]) -> Outcome:
+        statistics = bounds.apply_bounds(sieve := Sieve(batch), bounds.resolved(left, found))
+        outcome = sieve.outcome(Groups(batch))
+        outcome.statistics.merge(statistics)
+        return outcome
+
+    def measure(batch: pa.RecordBatch) -> Outcome:
+        found = {
+            b.flag: as_floats(measures.follow(batch, b.path))
+            for b in left
+            if b.percentile is not None
+        }
+        return Outcome(pa.record_batch(found))
+
+    if not (wanted := bounds.percentiles(left)):
+        return map_batches(rows, label, partial(apply, found={}), SIFTS)
+    numbers = run_step(rows.kept, f"{label}/Measure", each(measure), ["kept"]).kept
+    found = find_ranks(numbers, f"{label}/Percentiles", temp_dir, wanted)
+    rows = Rows(rows.kept, rows.accounts.plus(Records(statistics=(found,))), rows.lineage)
+    return barrier(
+        rows,
+        label,
+        temp_dir,
+        [found],
+        lambda t: t.statistics[ranks.FOUND],
+        apply,
+        SIFTS,
+        group_hashes,
+    )

@@ -1,0 +1,45 @@
+"""Keeps the rows for which conditions hold."""
+
+import apache_beam as beam
+import pyarrow as pa
+
+from rollsift.curation.conditions import Condition, apply_conditions
+from rollsift.data.ledger import Outcome
+from rollsift.readers.external_batches import kind_of
+from rollsift.settings.curation import WhereSettings
+from rollsift.transforms.engine.repartition import TempDir
+from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.stage import ESTIMATED, Stage
+
+
+class FilterRows(Stage):
+    """Keeps the prompts or rollouts for which SQL conditions hold. The rest are `filtered_out`.
+
+    Args:
+        settings: the conditions.
+        temp_dir: where the rows of a plain PCollection are put into their groups.
+
+    Example:
+        rollouts | FilterRows(WhereSettings(where=["step >= 100", "repetition < 3"]))
+    """
+
+    def __init__(self, settings: WhereSettings, *, temp_dir: TempDir = None) -> None:
+        super().__init__()
+        self._settings, self._temp_dir = self._checked(settings, WhereSettings), temp_dir
+        self._conditions = list(map(Condition, self._settings.where))
+
+    def reads_text(self, schema: pa.Schema) -> bool:
+        return bool(self._conditions)
+
+    def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
+        conditions, kind = self._conditions, rows.lineage.kind
+        if not conditions:
+            return rows
+
+        def keep(batch: pa.RecordBatch) -> Outcome:
+            return apply_conditions(batch, conditions, kind or kind_of(batch))
+
+        return noting(
+            map_batches(rows, "Where", keep, ("kept", "rejected", "groups")), self._settings
+        )
