@@ -1,7 +1,7 @@
 """A job whose every score is found in --reuse, beside the same job on stored scores.
 
-An eighth of the input also runs with a cache of its own size and with the whole one, to show whether
-memory grows with the cache.
+An eighth of the input also runs with a cache of its own size and with the whole one, to show
+whether memory grows with the cache.
 """
 
 import argparse

@@ -82,7 +82,7 @@ def _build_and_run(
         for dead in folder.work_of_others():
             dead.remove()
         remove_leftovers(folder, temp_dir)
-        if job.command != PROMPTS and (note := _about_saved_work(checkpoint)):
+        if note := _about_saved_work(job, checkpoint):
             print(f"rollsift: {note}", file=stderr)
         return _run(pipeline, folder, lease, stderr)
     except LeftRunning:
@@ -95,8 +95,11 @@ def _build_and_run(
         raise failure from raised
 
 
-def _about_saved_work(checkpoint: Checkpoint) -> str | None:
+def _about_saved_work(job: Job, checkpoint: Checkpoint) -> str | None:
     own = cache_of(checkpoint).own
+    if job.command == PROMPTS:
+        is_there = Source(own.root).has_work()
+        return "this removes the rollouts and scores that are saved in the output" * is_there
     if replace(own, finished=False).has_work():
         return "resuming, with the saved results that still match, as --reuse would take them"
     if not own.finished and Source(own.root).has_work():

@@ -17,18 +17,19 @@ from rollsift.settings.config import has_secrets
 # These open a door, and say nothing about what is behind it. "keyword" or "secret" may be a task's.
 _CREDENTIAL = re.compile(r"(\w+_)?(api_?key|(access|auth|hf)_token|authorization)", re.I)
 _ROUNDS = 200_000
-_as_json = json.JSONEncoder(sort_keys=True, default=lambda value: {"": [repr(value)]}).encode
+_as_json = json.JSONEncoder(default=lambda value: {"": [repr(value)]}).encode
 
 
 def table_name(kind: str, about: Any) -> str:
-    """`about` is JSON. With a secret in it, the digest is as slow to guess at as a password's."""
+    """`about` is plain values. With a secret, the digest is as slow to guess at as a password's."""
     rounds = _ROUNDS if has_secrets(about) else 1
-    text = _as_json(about).encode()
+    text = ascii(about).encode()
     return f"{kind}-{hashlib.pbkdf2_hmac('sha256', text, b'rollsift', rounds, 16).hex()}"
 
 
 def without_credentials(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in arguments.items() if not _CREDENTIAL.fullmatch(name)}
+    """In the order of their names. That of the keys within a value may matter, and stays."""
+    return {name: arguments[name] for name in sorted(arguments) if not _CREDENTIAL.fullmatch(name)}
 
 
 def model_version(name: str) -> str:
@@ -59,8 +60,8 @@ def _as_bytes(value: Any) -> bytes:
 
 
 def combined(rows: int, parts: Iterable[tuple[str, np.ndarray]]) -> np.ndarray:
-    """One key for each row of some named `digests`, whatever their order."""
+    """One key for each row of some named `digests`, whatever their order. Zeros add nothing."""
     total = np.zeros((rows, 2), np.uint64)
     for name, part in parts:
-        total += keys.mix(part + digests([name]))
+        total += keys.mix(part + digests([name])) * (part != 0)
     return keys.mix(total)

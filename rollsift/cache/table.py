@@ -108,11 +108,11 @@ class CacheTable:
                     self._timer.cancel()
             if unsaved:
                 batches = [each for each in unsaved if isinstance(each, pa.RecordBatch)]
-                if added := [each for each in unsaved if isinstance(each, tuple)]:
+                if added := [each for each in reversed(unsaved) if isinstance(each, tuple)]:
                     values = zip(*(row for _, rows in added for row in rows), strict=True)
                     arrays = map(pa.array, values, self._schema.types[len(files.KEYS) :])
                     keys = np.concatenate([keys for keys, _ in added])
-                    batches.append(self._keyed(keys, list(arrays)))
+                    batches.insert(0, self._keyed(keys, list(arrays)))  # a key's first entry counts
                 entries = pa.Table.from_batches(batches).combine_chunks()
                 files.write_log(self._cache.log_folder(self._name), self._run, entries)
         if self._error:

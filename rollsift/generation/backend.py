@@ -32,7 +32,7 @@ class Backend(Protocol):
     """A model or a server."""
 
     slots: int  # how many calls of `generate` it works on at once
-    model: Any  # as JSON, what tells it from other models; None if that cannot be found out
+    model: Any  # plain values that tell it from other models; None if that cannot be found out
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         """Gives every rollout once, as soon as it is made."""

@@ -71,7 +71,7 @@ def reuse_warnings(statistics: Statistics, config: Mapping[str, Any]) -> Iterato
             f"The first is {min(damaged)}"
         )
     every = sum(statistics[SCORING_COSTS].values(), statistics[GENERATION_COSTS])
-    if config.get("reuse") and every.paid.count and not every.reused.count:
+    if config.get("reuse") and every.paid.count and not every.reused.count and not damaged:
         yield (
             "Nothing in --reuse matched. A score needs the same reward code, arguments and values, "
             "and a rollout the same prompt, model, sampling settings and seed."

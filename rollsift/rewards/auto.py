@@ -54,7 +54,7 @@ class Auto(CalledReward):
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
         each = {part.name: part.fingerprint(settings, code) for part in _candidates(settings)}
-        return [source_of(self), list(settings.source_reward.items()), each]
+        return [source_of(self), list(settings.source_reward.items()), sorted(each.items())]
 
     def resources(self, settings: ScoreSettings) -> Resources:
         each = (reward.resources(settings).least_memory for reward in _candidates(settings))

@@ -108,7 +108,7 @@ class ScorePlan:
     def _fingerprint(self, reward: CalledReward, needs: Needs) -> str:
         arguments: Any = without_credentials({name: reward.kwargs[name] for name in needs.kwargs})
         try:
-            json.dumps(arguments, sort_keys=True)
+            json.dumps(arguments)
         except (TypeError, ValueError):
             arguments = pickling.digest(arguments)
         about = reward.fingerprint(self.settings, dict(needs.code))

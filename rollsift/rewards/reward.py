@@ -106,7 +106,7 @@ class CalledReward(Reward):
 
     @abstractmethod
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
-        """As JSON, all that its scores depend on beside its arguments and the rollouts.
+        """In plain values, all that its scores depend on beside its arguments and the rollouts.
 
         `code` is its `users_code`.
         """
@@ -143,7 +143,8 @@ class BuiltIn(CalledReward):
         return Caller(self.needs, self.grader(setup))
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
-        return [source_of(self), *(getattr(settings, name) for name in self.uses)]
+        used = (getattr(settings, name) for name in self.uses)
+        return [source_of(self), *(each if isinstance(each, str) else float(each) for each in used)]
 
 
 def source_of(reward: Reward) -> str:

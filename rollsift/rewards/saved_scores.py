@@ -18,7 +18,7 @@ from rollsift.data.conversion import to_python
 from rollsift.data.segments import Groups
 from rollsift.rewards.inputs import Inputs, stored_text
 from rollsift.rewards.plan import ScorePlan
-from rollsift.rewards.pool.protocol import Takes
+from rollsift.rewards.pool.protocol import EVERY_COLUMN, Takes
 from rollsift.rewards.results import CallResult
 from rollsift.rewards.reward import CalledReward
 from rollsift.rewards.scores import Known
@@ -80,7 +80,10 @@ class SavedScores:
         for field in self._needs.fields:
             texts = stored_text(batch, field)
             for name, values in ({field: texts} if texts else inputs.all_of([field])).items():
-                yield name, fingerprints.digests(values)
+                found = fingerprints.digests(values)
+                if field == EVERY_COLUMN:  # one that only other rows have is nothing to this one
+                    found = found * (found != fingerprints.digests([None]))
+                yield name, found
         if (responses := stored_text(batch, "response")) is not None:
             yield "media", self._media_versions(responses)
 

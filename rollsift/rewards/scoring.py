@@ -116,7 +116,7 @@ class Scorer:
 
         def observe(rows: list[int], results: list[CallResult]) -> None:
             run.advance("scoring", len(rows) / called)
-            if saved:
+            if saved and queue.parted.isdisjoint(rows):
                 saved.add(keys[rows], results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
             session.budget.observe(reward.name, calls, int(run_size or 0) * called)

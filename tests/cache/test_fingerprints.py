@@ -17,11 +17,8 @@ def test_text_has_one_digest_in_a_column_and_in_a_list(texts, start):
 def test_values_that_a_function_can_tell_apart_have_different_digests():
     values = [1, 1.0, True, "1", b"1", [1], None, "null", "", float("nan"), float("inf"), 10**30]
     values += [{}, {"a": None}, {"a": 1}, {"a": "1"}, [], [None], "b'1'"]
+    values += [{"a": 1, "b": 2}, {"b": 2, "a": 1}]
     assert len(set(map(tuple, digests(values).tolist()))) == len(values)
-
-
-def test_the_order_of_an_objects_keys_makes_no_difference():
-    assert (digests([{"a": 1, "b": 2}]) == digests([{"b": 2, "a": 1}])).all()
 
 
 @pytest.mark.parametrize(

@@ -120,3 +120,13 @@ def test_what_a_lost_try_of_this_run_saved_is_found_and_is_not_called_reused(tmp
     with opened(cache, run) as table:
         rows, _, is_reused = table.find(KEYS)
     assert (len(rows), sorted(rows[is_reused])) == (30, list(range(10)))
+
+
+def test_an_entry_that_is_made_anew_replaces_one_that_was_just_copied(tmp_path):
+    save(cache_in(tmp_path / "a"), range(7))
+    with opened(later := cache_in(tmp_path / "b", reuse=[tmp_path / "a"])) as table:
+        table.find(KEYS[:2])
+        table.add(KEYS[:1], [[5]])
+        table.add(KEYS[:1], [[6]])
+    complete(later)
+    assert found(cache_in(tmp_path / "c", reuse=[tmp_path / "b"])) == {0: 6, 1: 1}

@@ -67,6 +67,8 @@ def test_entries_and_scores_that_do_not_apply_come_back_as_they_were(score, spec
     [
         ({"keyword": "walrus"}, {"keyword": "otter"}, 4),
         ({"keyword": {1, 2}}, {"keyword": {1, 3}}, 4),
+        ({"keyword": {"a": 1, "b": 2}}, {"keyword": {"b": 2, "a": 1}}, 4),
+        ({"keyword": {"3": 1}}, {"keyword": {3: 1}}, 4),
         ({"api_key": "walrus"}, {"api_key": "otter"}, 0),
     ],
 )
@@ -156,3 +158,33 @@ def test_a_group_in_which_one_rollout_failed_is_called_whole_again(score, spec, 
     assert column(score(ROWS, reward=reward)[0], "reward") == [-1, 4, 4, 4]
     (tmp_path / "mended").touch()
     assert column(score(ROWS, reward=reward)[0], "reward") == [4] * 4
+
+
+def test_scores_of_a_group_that_an_error_parted_are_not_saved_as_the_groups(score, spec, tmp_path):
+    reward = spec(f"""
+        import os
+        def f(completions):
+            assert len(completions) == 1 or os.path.exists({str(tmp_path / "mended")!r})
+            return [len(completions)] * len(completions)
+    """)
+    assert column(score(ROWS, reward=reward)[0], "reward") == [1] * 4
+    (tmp_path / "mended").touch()
+    assert column(score(ROWS, reward=reward)[0], "reward") == [4] * 4
+
+
+def test_a_batch_function_that_only_ever_scores_one_rollout_is_saved(score, spec):
+    reward = spec("def f(queries, prompts, labels): return {'rewards': 0.5}")
+    score(ROWS, reward=reward)
+    assert score(ROWS, reward=reward)[1] == {"f": 0}
+
+
+def test_a_column_that_only_new_rows_have_costs_the_old_ones_nothing(score, spec):
+    reward = spec("def f(completions, **columns): return columns['level']")
+    score(ROWS, reward=reward)
+    assert score([*ROWS, ROWS[0] | {"group_id": "h", "new": 1}], reward=reward)[1] == {"f": 1}
+
+
+def test_a_function_is_the_same_by_its_file_and_by_its_module(score, spec, tmp_path, monkeypatch):
+    score(ROWS, reward=spec(LENGTH, "my_grader.py"))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert score(ROWS, reward="my_grader:f")[1] == {"f": 0}

@@ -68,7 +68,9 @@ class Function(CalledReward):
         return own_code(self.target)
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
-        return [os.path.basename(self.target), wherever_it_lies(code)]
+        where, _, name = self.target.rpartition(":")
+        module = os.path.basename(where).removesuffix(".py").rpartition(".")[2]
+        return [module, name, wherever_it_lies(code)]
 
 
 class _Pickle:

@@ -24,6 +24,7 @@ class CallQueue:
         """A unit is a group, or else any rows. `observe` sees results early, and may raise."""
         self.reward, self.takes, self.values, self._observe = reward, takes, values, observe
         self.results: dict[int, CallResult] = {}
+        self.parted: set[int] = set()  # rows that a failure has taken from their groups
         self.done = threading.Event()
         self._size = sum(map(len, units))
         self._waiting = deque(unit for unit in units if unit)
@@ -52,11 +53,16 @@ class CallQueue:
     def put_back(self, rows: list[int]) -> None:
         self._waiting.appendleft(rows)
 
-    def divide(self, rows: list[int]) -> None:
-        """After a call on several rows has failed: into groups and then rollouts, or in halves."""
+    def divide(self, rows: list[int], by_accident: bool = True) -> None:
+        """After a call on several rows has failed: into groups and then rollouts, or in halves.
+
+        It was not `by_accident` if the function returned, as one does that takes single rollouts.
+        """
         if self.takes == Takes.WHOLE_GROUPS:
             parts = [list(group) for _, group in groupby(rows, self._group_of.get)]
-            parts = parts if len(parts) > 1 else [[row] for row in rows]
+            if len(parts) == 1:
+                parts = [[row] for row in rows]
+                self.parted.update(rows if by_accident else ())
         else:
             parts = [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
         self._suspects.extendleft(reversed(parts))

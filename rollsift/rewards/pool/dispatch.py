@@ -4,7 +4,9 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
+from rollsift.data.reasons import Reason
 from rollsift.errors import RunError, UserError
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.process import RewardProcess
@@ -140,7 +142,10 @@ class _Tender(threading.Thread):
                     self._portions[calls.reward] = self._fit_in_memory[calls.reward] = (
                         len(rows) // 2
                     )
-                return self._pool.give_back(calls, rows, calls.divide)
+                by_accident = mishap.failure.reason != Reason.REWARD_INVALID
+                return self._pool.give_back(
+                    calls, rows, partial(calls.divide, by_accident=by_accident)
+                )
             if _is_to_blame(mishap, len(results), process):
                 calls.record(rows[:1], [CallResult(failure=mishap.failure, seconds=mishap.seconds)])
                 # More such calls may follow, and one process must not be left with them all.
