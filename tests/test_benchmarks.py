@@ -20,6 +20,8 @@ from tests.support import ROOT
         ("workers --repeats 1", 5),
         ("reuse --rollouts 2000 --repeats 1", 7),
         ("slots --slots 8 --latency 0.05", 4),
+        ("near_duplicates --rows 2000", 4),
+        ("conditions --gb 0.005 --repeats 1", 6),
         ("kernel --device cpu --most_rows 40000", 4),
     ],
 )

@@ -61,7 +61,9 @@ class NearDuplicates:
             _AS_BYTES, len(units), [None, pa.py_buffer(short.ravel())]
         )
         described = verdicts.described(units, self._best_by).append_column(_SIGNATURE, signature)
-        return described.take(np.arange(key.size) // count).append_column(KEY, [key.ravel()])
+        return described.take(np.arange(key.size) // count).append_column(
+            KEY, pa.array(key.ravel())
+        )
 
     def decide(self, described: pa.RecordBatch) -> Outcome:
         _, bucket, sizes = np.unique(verdicts.by_key(described), False, True, True)

@@ -27,7 +27,7 @@ class Quota(NamedTuple):
         hashes, has_one = value_hashes(units, self.field, "--max_per")
         return (
             verdicts.described(units, self.best_by)
-            .append_column(verdicts.KEY, [hashes])
+            .append_column(verdicts.KEY, pa.array(hashes))
             .filter(has_one)
         )
 

@@ -1,0 +1,79 @@
+import pyarrow as pa
+import pytest
+
+from rollsift.curation.conditions import Condition
+from rollsift.data import as_written
+from rollsift.data.fields import noting_keys
+from rollsift.errors import UserError
+
+ROWS = noting_keys(
+    as_written.from_rows(
+        [
+            {
+                "prompt": "it's a cat",
+                "Motion Score": 1,
+                "info": {"level": 1},
+                "tags": ["a"],
+                "x": 1,
+            },
+            {"prompt": "dog", "Motion Score": 2.5, "info": {"level": 5, "more": 1}, "tags": []},
+            {"prompt": "é", "Motion Score": None, "info": {"more": 2}, "tags": None, "x": "n/a"},
+        ]
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("motion_score between 2 and 3", [1]),
+        ('"Motion Score" < 2 or MOTION_SCORE is null', [0, 2]),
+        ("not motion_score < 2", [1]),
+        ("info.level >= 3 -- the hard ones", [1]),
+        ("prompt like '%''s%' and prompt_words = 3", [0]),
+        ("len(list_filter(tags, lambda t: t = 'a')) > 0", [0]),
+        ("try_cast(x as int) = 1", [0]),
+        ("prompt in ('é', 'rows', '1')", [2]),
+        ("true", [0, 1, 2]),
+    ],
+)
+def test_a_condition_holds_for_these_rows(text, rows):
+    assert Condition(text).holds_for(ROWS).nonzero()[0].tolist() == rows
+    assert not len(Condition(text).holds_for(ROWS[:0]))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("motion_score >", "syntax error"),
+        ("", "syntax error"),
+        ("motion_scor > 1", "Did you mean 'Motion Score'"),
+        ("duration > 1", "worked out from a timestamp"),
+        ("prompt > 1", "prompt is text"),
+        ("no_such(prompt)", "no_such"),
+        ("true; select 1", "more than a condition"),
+        ("true limit 1", "more than a condition"),
+        ("true union select 1", "more than a condition"),
+        ("motion_score > avg(motion_score)", "aggregate"),
+        ("row_number() over () < 3", "one row"),
+        ("random() < 0.5", "other rows each time"),
+        ("prompt::int > 0", "Could not convert"),
+    ],
+)
+def test_a_bad_condition_is_refused_with_its_cause(text, cause):
+    with pytest.raises(UserError, match=cause) as refusal:
+        Condition(text).holds_for(ROWS)
+    assert f"--where {text!r}" in str(refusal.value)
+
+
+def test_a_condition_reads_and_writes_no_file(tmp_path):
+    (tmp_path / "secret").write_text("dog")
+    for text in (
+        f"prompt in (select content from read_text('{tmp_path}/secret'))",
+        f"true; copy (select 1) to '{tmp_path}/new'",
+    ):
+        with pytest.raises(UserError):
+            Condition(text).holds_for(ROWS)
+    assert [file.name for file in tmp_path.iterdir()] == ["secret"]
+    shut = Condition("not current_setting('enable_external_access')")
+    assert shut.holds_for(pa.record_batch({"a": [1]})).all()

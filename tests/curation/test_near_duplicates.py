@@ -1,0 +1,73 @@
+import random
+
+import pytest
+
+import rollsift
+from benchmarks import likeness
+from rollsift.data import sizes
+from tests.support import SHARED, needs_shared
+
+STORY = (
+    "a baker dusts a loaf with flour and slides it into a brick oven while the morning light "
+    "falls through the window onto the wooden table beside her and the cat sleeps on a chair"
+)
+CHINESE = "一位面包师把面粉撒在面包上然后把它放进砖砌的烤炉里清晨的阳光透过窗户照在她身旁的木桌上"
+
+
+def dropped(prompts, **flags):
+    rows = [row if isinstance(row, dict) else {"prompt": row} for row in prompts]
+    rejects = rollsift.prompts(prompts=rows, near_dedupe=0.8, **flags).rejects.to_table()
+    return {row["source_row"]: row["detail"].partition(" of ")[0] for row in rejects.to_pylist()}
+
+
+def test_case_punctuation_and_a_few_words_make_no_other_prompt_but_numbers_do():
+    prompts = [STORY, STORY.upper().replace(" ", ", "), f"{STORY} again", CHINESE, f"{CHINESE}呢"]
+    prompts += [f"{STORY} {end}" for end in ("3 5", "3 6", "5 3", "-3 5", "two", "three")]
+    prompts += ["Hi", "hi!", "hi there", "🐈", "🐕", "🐈", STORY[::-1]]
+    found = dropped(prompts)
+    assert {row: said.partition("like ")[2] for row, said in found.items()} == {
+        2: "row 1",
+        3: "row 1",
+        5: "row 4",
+        13: "row 12",
+        17: "row 15",
+    }
+    assert found[2] == "100% like row 1"
+
+
+def test_the_best_stays_and_a_shared_system_message_or_another_image_is_no_likeness():
+    def chat(text, **more):
+        turns = [{"role": "system", "content": STORY * 5}, {"role": "user", "content": text}]
+        return {"prompt": turns, **more}
+
+    rows = [chat(STORY, q=1), chat("a dog", q=0), chat(f"{STORY} now", q=2), chat(STORY)]
+    rows += [chat("a dog", q=0, images=["dog.png"])]
+    assert {row: said[-5:] for row, said in dropped(rows, best_by="q").items()} == {
+        1: "row 3",
+        4: "row 3",
+    }
+
+
+@pytest.mark.slow
+def test_many_copies_of_one_and_any_number_of_workers_give_the_same_rows(monkeypatch):
+    chance = random.Random(0)
+    words = sorted(set(STORY.split()))
+    texts = [" ".join(chance.choices(words, k=40)) for _ in range(300)]
+    prompts = likeness.with_edited_copies(texts) + [STORY] * 3000
+    alone = dropped(prompts, pipeline_options={"direct_num_workers": 1})
+    assert {alone[row] for row in range(1202, 4201)} == {"100% like row 1,201"}
+    for name in ("BLOCK", "RANGE", "SMALL_BUCKET"):
+        monkeypatch.setattr(sizes, name, 50_000)
+    assert dropped(prompts, pipeline_options={"direct_num_workers": 3}) == alone
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.parametrize("threshold", [0.5, 0.8])
+def test_it_agrees_with_an_exact_search_on_real_prompts(threshold):
+    prompts = likeness.with_edited_copies(
+        list(dict.fromkeys(likeness.real_prompts(SHARED / "data")))
+    )
+    (found, alike), (wrong, unlike) = likeness.shares_dropped(prompts, threshold)
+    assert found >= 0.98 * alike > 1000
+    assert wrong < 0.01 * unlike
