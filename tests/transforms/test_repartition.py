@@ -29,9 +29,11 @@ def jobs(tmp_path):
     ]
     asked = ("--prompts", write_jsonl(tmp_path / "p.jsonl", prompts))
     stored = ("--rollouts", write_parquet(tmp_path / "r.parquet", rows, row_group_size=50))
+    curating = "--max prompt_id=p95 --near_dedupe 0.9 --max_per prompt_words=60 --test_size 9"
     return {
         "join": ("run", *asked, *stored, "--global_std", "--export", "dpo", "--num_shards", 3),
         "late text": ("run", *stored, "--keep_order", "--target_groups", 30),
+        "curated": ("prompts", *asked, *curating.split()),
         "prompts": ("prompts", *asked, "--dedupe", "--shuffle", "--num_prompts", 50),
     }
 
@@ -43,6 +45,7 @@ def jobs(tmp_path):
         ("join", "local"),
         ("late text", "dataflow"),
         ("prompts", "flink"),
+        ("curated", "dataflow"),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [("join", "flink"), ("join", "dataflow"), ("late text", "local")]
