@@ -63,7 +63,9 @@ def count_passing(batch: pa.RecordBatch, settings: FilterSettings, number: int) 
 
 
 def failed_in(counted: Outcome) -> int:
-    """How many groups did not pass `count_passing`."""
+    """How many groups did not pass `count_passing`, unless its metric may be mistyped."""
+    if counted.statistics[WITHOUT_METRIC]:
+        return 0
     return len(Groups(counted.kept)) - sum(counted.statistics[_PASSED].values())
 
 

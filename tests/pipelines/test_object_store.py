@@ -94,6 +94,7 @@ def test_a_failed_run_is_resumed_from_the_store(store, tmp_path, capfd):
         f"def f(solution_str): return int(open({str(tmp_path / 'key')!r}).read() + solution_str[1])"
     )
     job = ("run", "--rollouts", source, "--reward", f"{write_reward(tmp_path, body)}:f")
+    job += ("--reward", "format")  # whose scores are saved
     assert run(store, *job) == 1
     (tmp_path / "key").write_text("1")
     assert run(store, *job) == 0
@@ -115,7 +116,7 @@ def test_access_to_one_prefix_is_enough(store, tmp_path, capfd):
     body = (
         f"def f(solution_str): return int(open({str(tmp_path / 'key')!r}).read() + solution_str[1])"
     )
-    job += ["--reward", f"{write_reward(tmp_path, body)}:f"]
+    job += ["--reward", f"{write_reward(tmp_path, body)}:f", "--reward", "format"]
     store.prefix = "team/"
     assert main(job) == 1
     (tmp_path / "key").write_text("1")
