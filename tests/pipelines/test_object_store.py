@@ -30,6 +30,7 @@ def written(store):
     manifest = json.loads(store.fs.cat(f"{store.bucket}/out/manifest.json"))
     listed = [f["path"] for key in ("shards", "reject_files", "group_files") for f in manifest[key]]
     found = [path.partition("/out/")[2] for path in store.fs.find(f"{store.bucket}/out")]
+    found = [path for path in found if not path.startswith("cache/scores-")]
     assert sorted(found) == sorted([*listed, "report.html", "statistics.json", "manifest.json"])
     files = (store.fs.cat(f"{store.bucket}/out/{shard['path']}") for shard in manifest["shards"])
     return [row for file in files for row in pq.read_table(io.BytesIO(file)).to_pylist()]

@@ -62,7 +62,7 @@ def test_further_passes_and_the_runners_shuffle_change_no_row(
         as_a_cluster(monkeypatch, way == "flink")
     # Unlike Flink, this runner deals the elements of a stateful step out without regard to keys.
     found = rollsift(*jobs[job], "--direct_num_workers", 1 if way == "flink" else 2)
-    assert again or job == "prompts"
+    assert again or jobs[job][0] == "prompts"
     assert found.data
     for part in ("data", "rejects", "groups", "export/dpo"):
         assert found.rows(part) == expected.rows(part)
