@@ -41,7 +41,7 @@ def main() -> None:
             )
             job = ["prompts", "--prompts", folder / "in", "--near_dedupe", 0.8, "--output"]
             commands = {"rollsift": rollsift(*job, folder / "rollsift")}
-            if arguments.datatrove and rows == arguments.rows:
+            if arguments.datatrove and rows < arguments.rows:  # all would take it an hour
                 script = Path(__file__).with_name("datatrove_minhash.py")
                 words = (arguments.datatrove, script, folder / "in", folder / "datatrove")
                 commands["datatrove"] = list(map(str, words))
