@@ -3,15 +3,15 @@
 import json
 import threading
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollsift.curation import measures
-from rollsift.data import arrow_types, columns, numeric
-from rollsift.data.conversion import as_text
+from rollsift.curation.operands import Node, Use, operand, use_of
+from rollsift.data import arrow_types, columns
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
@@ -44,14 +44,22 @@ class Condition:
             raise self._refusal("a condition looks at one row, with no subquery, window or *")
         if any(node.get("function_name") in _BY_CHANCE for node in nodes):
             raise self._refusal("it would give other rows each time. --sample takes some by chance")
+        if method := next(
+            (node for node in nodes if node.get("schema") not in ("", None, "main")), None
+        ):
+            raise self._refusal(f"write {method['function_name']}({method['schema']})")
         lambdas = (node["lhs"] for node in nodes if node["class"] == "LAMBDA")
         own = {name for lhs in lambdas for n in _nodes(lhs) for name in n.get("column_names", ())}
-        named = [n for n in nodes if n["class"] == "COLUMN_REF" and n["column_names"][0] not in own]
-        for node in named:
-            node["column_names"] = [".".join(node["column_names"])]
-        self.names = list(
-            {n["column_names"][0].lower(): n["column_names"][0] for n in named}.values()
-        )
+        self._operands: dict[str, tuple[str, Use]] = {}  # by their names in the query
+        for parent in [{"type": "WHERE", "of": expression}, *nodes]:
+            operands = list(_children(parent))
+            for node in operands:
+                if node["class"] == "COLUMN_REF" and node["column_names"][0] not in own:
+                    name = ".".join(node["column_names"])
+                    use = use_of(node, parent, operands, _takes_text)
+                    node["column_names"] = [f"{name.lower()} {use.value}"]
+                    self._operands[node["column_names"][0]] = name, use
+        self.names = list(dict.fromkeys(name for name, _ in self._operands.values()))
         whole = {"statements": [{"node": tree | {"where_clause": expression}}], "error": False}
         (sql,) = self._ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
         self._query = sql.replace("1", f'"{_ROW}" FROM {_TABLE}', 1)
@@ -63,14 +71,18 @@ class Condition:
         import duckdb
 
         flag, holds = f"--where {self.text!r}", np.zeros(batch.num_rows, bool)
-        given = {name: _typed(batch, name, flag) for name in self.names}
+        given = {key: operand(batch, *each, flag) for key, each in self._operands.items()}
         connection = _connection()
-        connection.register(_TABLE, pa.table(given | {_ROW: np.arange(batch.num_rows)}))
         try:
+            connection.register(_TABLE, pa.table(given | {_ROW: np.arange(batch.num_rows)}))
             holds[connection.sql(self._query).to_arrow_table()[0].to_numpy()] = True
         except duckdb.Error as error:
-            kinds = "".join(f"; {n} is {arrow_types.describe(v.type)}" for n, v in given.items())
-            raise self._refusal(str(error).partition("\n")[0] + kinds) from None
+            said = str(error).partition("\n")[0]
+            for key, (name, _) in self._operands.items():
+                said = (
+                    f"{said.replace(key, name)}; {name} is {arrow_types.describe(given[key].type)}"
+                )
+            raise self._refusal(said) from None
         finally:
             connection.unregister(_TABLE)
         return holds
@@ -102,31 +114,27 @@ def apply_conditions(batch: pa.RecordBatch, conditions: Sequence[Condition], kin
     return sieve.outcome(Groups(batch) if columns.is_grouped(batch.schema) else None)
 
 
-def _typed(batch: pa.RecordBatch, name: str, flag: str) -> pa.Array:
-    """CSV's text has the type that the file's head shows. A cell that is no number is null."""
-    values, path = measures.require(batch, name, flag), measures.find(batch.schema, name)
-    field = batch.schema.field(path[0]) if path and len(path) == 1 else pa.field(name, values.type)
-    seems = (field.metadata or {}).get(columns.SEEMS)
-    if arrow_types.is_json(values.type):
-        numbers = numeric.as_floats(values)
-        return as_text(values) if np.isinf(numbers).any() else pa.array(numbers, from_pandas=True)
-    if not arrow_types.is_text(values.type):
-        return values
-    if not seems:
-        is_csv = columns.marked(field, columns.UNTYPED)
-        return pc.if_else(pc.equal(values, ""), None, values) if is_csv else values
-    if seems == b"number" and pa.int64() not in numeric.types_ruled_out(values):
-        return numeric.parse_as(values, pa.int64())
-    numbers = numeric.as_floats(values)
-    found = pa.array(numbers, mask=~np.isfinite(numbers))
-    return found if seems == b"number" else found.cast(pa.bool_())
+def _children(node: Node) -> Iterator[Node]:
+    inner = list(node.values())[::-1]
+    while inner:
+        if isinstance(each := inner.pop(), dict) and "class" in each:
+            yield each
+        elif isinstance(each, dict | list):
+            inner += list(each.values() if isinstance(each, dict) else each)[::-1]
 
 
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict) and "class" in tree:
-        yield tree
-    for inner in tree.values() if isinstance(tree, dict) else tree if type(tree) is list else ():
-        yield from _nodes(inner)
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for child in _children(node):
+        yield from _nodes(child)
+
+
+@cache
+def _takes_text(function: str) -> bool:
+    """Whether its first argument can be text, and cannot be a number."""
+    query = "SELECT parameter_types[1] FROM duckdb_functions() WHERE function_name = lower(?)"
+    kinds = {kind for (kind,) in _connection().execute(query, [function]).fetchall()}
+    return "VARCHAR" in kinds and not kinds & {"DOUBLE", "ANY"}
 
 
 def _connection() -> Any:

@@ -42,7 +42,9 @@ def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
         not (is_prose or pa.types.is_nested(values.type) or path == (columns.PROMPT,)),
         f"--best_by needs numbers, and {best_by!r} holds {arrow_types.describe(values.type)}",
     )
-    numbers = as_floats(values.cast(pa.int64()) if pa.types.is_timestamp(values.type) else values)
+    if pa.types.is_temporal(values.type):
+        values = values.view(pa.int32() if values.type.bit_width == 32 else pa.int64())
+    numbers = as_floats(values)
     return ~keys.of_floats(np.where(np.isfinite(numbers), numbers, -np.inf))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
@@ -12,7 +13,7 @@ from rollsift.curation.quotas import value_hashes
 from rollsift.curation.sampling import text_keys
 from rollsift.data import columns, keys
 from rollsift.data.ledger import Outcome
-from rollsift.data.statistics import Statistic
+from rollsift.data.statistics import Statistic, Statistics
 from rollsift.settings.curation import SplitSettings
 
 SPLITS = TRAIN, TEST = ("train", "test")
@@ -42,3 +43,16 @@ def split(batch: pa.RecordBatch, last_lot: float, settings: SplitSettings) -> Ou
     outcome = Outcome(columns.put(batch, columns.SPLIT, sides))
     outcome.statistics.add(SIZES, Counter({TRAIN: int((~is_test).sum()), TEST: int(is_test.sum())}))
     return outcome
+
+
+def split_warnings(statistics: Statistics, size: float | None) -> Iterator[str]:
+    if not size or not (sizes := statistics[SIZES]).total():
+        return
+    wanted = int(last_of_the_test(size, sizes.total())) + 1
+    if not sizes[TRAIN]:
+        yield "The test set has every row. Lower --test_size, or choose a finer --split_by."
+    elif sizes[TEST] > max(2 * wanted, wanted + 10):
+        yield (
+            f"The test set has {sizes[TEST]:,} where {wanted:,} were asked for, because so many "
+            "must stay on one side. Choose a finer --split_by."
+        )

@@ -19,6 +19,12 @@ UNSPACED = (
 )
 _AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
 _BREAKS, _MAY_BREAK = b'\n"?!;', b".:"  # the latter not inside 3.5 or 10:30
+_OPERATORS = b"+-<>=^*/."  # the point only between digits
+_BITS = np.array([1 << _OPERATORS.find(b) if b in _OPERATORS else 0 for b in range(256)], np.uint16)
+_IS_OPERATOR = bytes(b in _OPERATORS for b in range(256))
+_MINUS, _NEGATIVE = _BITS[ord("-")], np.uint16(1 << len(_OPERATORS))
+_BEFORE_A_NUMBER, _BETWEEN_NUMBERS = (_BITS[list(b)].sum(dtype=np.uint16) for b in (b"+<>", b"*/."))
+_IN_ASCII = {"\u2212": "-", "\u00d7": "*", "\u00f7": "/", "\u2264": "<=", "\u2265": ">="}
 _PADDING = 8
 _MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -36,8 +42,8 @@ class _Plain(dict[int, str]):
         sign = chr(code)
         if sign in "\u3002\u0964\u061f\u201c\u201d\u300c\u300d":  # full stops and quotes
             sign = "\n"
-        elif sign == "\u2212":
-            sign = "-"
+        elif sign in _IN_ASCII:
+            sign = _IN_ASCII[sign]
         elif code > 127 and (kind := unicodedata.category(sign))[0] not in "LMN":
             sign = "" if kind == "Cf" else " "
         elif any(low <= code <= high for low, high in UNSPACED):
@@ -88,7 +94,7 @@ class Words:
             plain = pa.array([text.casefold().translate(_PLAIN) for text in each], texts.type)
             texts = pc.replace_with_mask(texts, foreign, plain)
         content, self._text_starts = joined(texts)
-        content = content.translate(_LOWER)
+        self._content = content = content.translate(_LOWER)
         self._bytes = np.frombuffer(content, np.uint8)
         self._in_a_word = np.frombuffer(content.translate(_IN_A_WORD), bool)
         self._starts, stops = _runs(self._in_a_word)
@@ -103,23 +109,48 @@ class Words:
     def sequences(self, length: int) -> np.ndarray:
         return sequences_of(self.hashes, length)
 
-    def begin_clauses(self) -> np.ndarray:
-        """For each word, and for the end, whether a sentence, a line or a quote begins there."""
-        is_break = np.isin(self._bytes, list(_BREAKS))
-        is_break[:-1] |= np.isin(self._bytes[:-1], list(_MAY_BREAK)) & ~self._in_a_word[1:]
-        begins = np.zeros(len(self.hashes) + 1, bool)
-        begins[self._starts.searchsorted(np.flatnonzero(is_break))] = True
-        return begins
+    @cached_property
+    def are_numbers(self) -> np.ndarray:
+        return _are_digits(self._bytes[self._starts])
+
+    @cached_property
+    def operators(self) -> np.ndarray:
+        """For each word but a text's first, a bit for each kind of operator before it."""
+        at = np.flatnonzero(np.frombuffer(self._content.translate(_IS_OPERATOR), bool))
+        before, signs, after = (self._bytes[at + step] for step in (-1, 0, 1))
+        bits = _BITS[signs] * ((signs != ord(".")) | (_are_digits(before) & _are_digits(after)))
+        bits[(bits == _MINUS) & _are_digits(after) & ~self._in_a_word[at - 1]] |= _NEGATIVE
+        found = np.zeros(len(self.hashes) + 1, np.uint16)
+        np.bitwise_or.at(found, self._starts.searchsorted(at), bits)
+        found[self.starts] = 0
+        return found[:-1]
+
+    @cached_property
+    def clauses(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each word, and for the end, whether a sentence, a line or a quote may begin there,
+        and whether one may end. Labels and tags count too: 1) [INST] <user> </user> <|end|>"""
+
+        def among(signs: bytes, step: int = 0) -> np.ndarray:
+            return np.roll(np.isin(self._bytes, list(signs)), -step)
+
+        breaks = among(_BREAKS) | (among(_MAY_BREAK) & ~np.roll(self._in_a_word, -1))
+        found = np.zeros((2, len(self.hashes) + 1), bool)
+        for side, tags in enumerate((among(b")]>"), among(b"[<") & among(b"/|", 1))):
+            found[side, self._starts.searchsorted(np.flatnonzero(breaks | tags))] = True
+        return found[0], found[1]
 
     def numbers(self) -> np.ndarray:
-        """For each text, a hash of its numbers in their order, with their signs."""
-        starts, stops = _runs(self._bytes - np.uint8(ord("0")) < 10)
+        """For each text, a hash of its numbers in their order, with their signs and operators."""
+        starts, stops = _runs(_are_digits(self._bytes))
         signed = (self._bytes[starts - 1] == ord("-")) & ~self._in_a_word[starts - 2]
+        word = self._starts.searchsorted(starts, "right") - 1
+        telling = _BEFORE_A_NUMBER | _BETWEEN_NUMBERS * self.are_numbers[word - 1]
+        digits = self._hashed(starts - signed, stops) + (self.operators[word] & telling)
         spelt = np.flatnonzero(_MAY_BE_SPELT[self.hashes.astype(np.uint16)])
         spelt = spelt[np.isin(self.hashes[spelt], _SPELT_HASHES)]
         places = np.append(starts, self._starts[spelt])
         order = places.argsort(kind="stable")
-        found = np.append(self._hashed(starts - signed, stops), self.hashes[spelt])[order]
+        found = np.append(digits, self.hashes[spelt])[order]
         first = places[order].searchsorted(self._text_starts)
         counts = np.diff(first, append=len(found))
         nth = (np.arange(len(found)) - np.repeat(first, counts)).astype(np.uint64)
@@ -138,9 +169,7 @@ class Words:
             done += 8
             longer = longer[left[longer] > done]
         for at in longer.tolist():
-            hashes[at] = keys.hashes_of(pa.array([self._bytes[starts[at] : stops[at]].tobytes()]))[
-                0
-            ]
+            (hashes[at],) = keys.hashes_of(pa.array([self._content[starts[at] : stops[at]]]))
         return hashes
 
 
@@ -151,6 +180,19 @@ def sequences_of(hashes: np.ndarray, length: int) -> np.ndarray:
         total *= _ODD
         total += padded[shift : shift + len(hashes)]
     return total
+
+
+def contradict(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether the same words have other `operators`. Those that one side left out do not count."""
+    differ = (one & ~other & ~_NEGATIVE).astype(bool) & (other & ~one & ~_NEGATIVE).astype(bool)
+    one_is_negative = ((one | other) & _NEGATIVE).astype(bool) & ~(one & other & _MINUS).astype(
+        bool
+    )
+    return bool((differ | one_is_negative).any())
+
+
+def _are_digits(content: np.ndarray) -> np.ndarray:
+    return content - np.uint8(ord("0")) < 10
 
 
 def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -47,8 +47,10 @@ def types_in_text(sample: pa.RecordBatch) -> dict[str, str]:
             values = sample[field.name][:_ROWS_TO_TELL]
             numbers = as_floats(values)
             if np.isfinite(numbers).sum() > np.isinf(numbers).sum():
-                are_words = pc.any(pc.match_substring_regex(values, "(?i)true|false")).as_py()
-                found[field.name] = "boolean" if are_words else "number"
+                words = pc.match_substring_regex(values, r"(?i)^\s*(true|false)\s*$").true_count
+                found[field.name] = (
+                    "boolean" if 2 * words > np.isfinite(numbers).sum() else "number"
+                )
     return found
 
 

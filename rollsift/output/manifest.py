@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from rollsift.curation import ranks, splits
+from rollsift.curation import contamination, ranks, splits
 from rollsift.data import reasons
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind, Reason
@@ -48,6 +48,7 @@ def build_manifest(
     funnels = {kind: _funnel(accounts, kind, kept[kind]) for kind in Kind}
     groups, rewards = accounts.group_sizes.total(), figures.describe_each(statistics)
     exports = describe_exports(accounts, statistics)
+    found_in = statistics[contamination.FOUND]
     warnings = [
         *_warnings(accounts, statistics, config, funnels, rewards),
         *spending.reuse_warnings(statistics, config),
@@ -69,6 +70,10 @@ def build_manifest(
         "fields": {f"{kind}s": _fields(statistics, kind) for kind in Kind},
         "split_columns": sorted(statistics[SPLIT]),
         "percentiles": dict(sorted(statistics[ranks.FOUND].items())),
+        "benchmarks": [
+            {"path": path, "column": column, "items": items, "found_in": found_in[path]}
+            for path, column, items in sorted(statistics[contamination.FILES])
+        ],
         "split": {side: statistics[splits.SIZES][side] for side in splits.SPLITS}
         if splits.SIZES in statistics
         else None,
@@ -175,8 +180,7 @@ def _warnings(
     if kept_groups < target and not config.get("sample"):
         total = accounts.group_sizes.total()
         yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
-    if (sizes := statistics[splits.SIZES]).total() and not sizes[splits.TRAIN]:
-        yield "The test set has every row. Lower --test_size, or choose a finer --split_by."
+    yield from splits.split_warnings(statistics, config.get("test_size"))
     main = accounts.kind_written()
     if not funnels[main]["kept"]:
         # When no prompt is left, the rollouts only follow from that.

@@ -61,11 +61,16 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
 
 
 def _curation(manifest: Manifest) -> list[str]:
-    """0.1.0 wrote neither key."""
+    """0.1.0 wrote none of these keys."""
     found = manifest.get("percentiles", {}).items()
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
+    unit = "group" if manifest["groups"]["total"] else "prompt"
+    for about in manifest.get("benchmarks", ()):
+        items = f"{count(about['items'], 'item')} in {about['column']}"
+        lines.append(
+            f"Benchmark  {about['path']}: {items}, found in {count(about['found_in'], unit)}"
+        )
     if sides := manifest.get("split"):
-        unit = "group" if manifest["groups"]["total"] else "prompt"
         lines.append(
             f"Split      {count(sides['train'], unit)} in train, {sides['test']:,} in test"
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import words
-from rollsift.curation.contamination import FLAG, Benchmarks
+from rollsift.curation.contamination import FLAG, Benchmark, Benchmarks
 from rollsift.data import columns, ledger, messages, positions
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind, Reason
@@ -17,6 +17,8 @@ from rollsift.readers.ranges import read_range
 from rollsift.readers.sources import SourceFile, list_files
 from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings
+
+_OTHER_NAMES = ("prompt_en", "question_content", "query")  # VBench's, LiveCodeBench's, and others'
 
 
 def plan_benchmarks(
@@ -32,17 +34,20 @@ def plan_benchmarks(
 
 def _plan(file: SourceFile, prompt_field: str | None) -> SourcePlan:
     """The run's --prompt_field counts where the file has that column."""
-    try:
-        return SourcePlan([file], Kind.PROMPT, ReadSettings(prompt_field=prompt_field), False)
-    except UserError:
-        return SourcePlan([file], Kind.PROMPT, ReadSettings(), False)
+    errors = {}
+    for column in dict.fromkeys((prompt_field, None, *_OTHER_NAMES)):
+        try:
+            return SourcePlan([file], Kind.PROMPT, ReadSettings(prompt_field=column), False)
+        except UserError as error:
+            errors[column] = str(error)
+    raise UserError(errors[None].replace("Name it with --prompt_field", "Rename it to 'prompt'"))
 
 
 def read_benchmarks(plans: Sequence[SourcePlan]) -> Benchmarks:
     return Benchmarks(map(_items, plans))
 
 
-def _items(plan: SourcePlan) -> tuple[str, np.ndarray, pa.Array]:
+def _items(plan: SourcePlan) -> Benchmark:
     name, accounts = str(plan.files[0]), Accounts()
     outcomes = [outcome for part in plan.ranges for outcome in read_range(part)]
     for outcome in outcomes:
@@ -60,4 +65,5 @@ def _items(plan: SourcePlan) -> tuple[str, np.ndarray, pa.Array]:
     kept = [outcome.kept for outcome in outcomes if outcome.kept]
     check(kept, f"{FLAG}: {name} holds no prompt")
     texts = pa.concat_arrays([words.prompts_in(batch, FLAG, messages.USER) for batch in kept])
-    return name, np.concatenate(list(map(rows_of, kept))), texts
+    column = ".".join(plan.ranges[0].layout.paths[columns.PROMPT])
+    return Benchmark(name, column, np.concatenate(list(map(rows_of, kept))), texts)

@@ -1,3 +1,4 @@
+import numpy as np
 import pyarrow as pa
 import pytest
 
@@ -35,11 +36,23 @@ ROWS = noting_keys(
         ("try_cast(x as int) = 1", [0]),
         ("prompt in ('é', 'rows', '1')", [2]),
         ("true", [0, 1, 2]),
+        ("x >= 1 or x = 'n/a'", [0, 2]),
+        ("x + 1 = 2 and x like '1%' and length(x) = 1", [0]),
+        ("x is null", [1]),
+        ("x = x and x != 'n/a'", [0]),
+        ("info.level in ('5', 'hard')", [1]),
     ],
 )
 def test_a_condition_holds_for_these_rows(text, rows):
     assert Condition(text).holds_for(ROWS).nonzero()[0].tolist() == rows
     assert not len(Condition(text).holds_for(ROWS[:0]))
+    assert [row for row in range(3) if Condition(text).holds_for(ROWS[row : row + 1])[0]] == rows
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64])
+def test_nan_is_no_number(kind):
+    batch = pa.record_batch({"a": np.array([1, np.nan, 3], kind)})
+    assert Condition("a > 2").holds_for(batch).tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -51,6 +64,7 @@ def test_a_condition_holds_for_these_rows(text, rows):
         ("duration > 1", "worked out from a timestamp"),
         ("prompt > 1", "prompt is text"),
         ("no_such(prompt)", "no_such"),
+        ("prompt.upper() = 'A'", r"write upper\(prompt\)"),
         ("true; select 1", "more than a condition"),
         ("true limit 1", "more than a condition"),
         ("true union select 1", "more than a condition"),

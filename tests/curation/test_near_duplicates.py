@@ -35,6 +35,24 @@ def test_case_punctuation_and_a_few_words_make_no_other_prompt_but_numbers_do():
     assert found[2] == "100% like row 1"
 
 
+def test_another_operator_makes_another_problem():
+    sums = (
+        "12 + 4",
+        "12 - 4",
+        "12.4",
+        "12 / 4",
+        "12 > 4",
+        "12 < 4",
+        "12+4.",
+        "(12*4)",
+        "12 \u00d7 4",
+    )
+    assert dropped([f"{STORY} {sum}" for sum in sums]) == {
+        7: "100% like row 1",
+        9: "100% like row 8",
+    }
+
+
 def test_the_best_stays_and_a_shared_system_message_or_another_image_is_no_likeness():
     def chat(text, **more):
         turns = [{"role": "system", "content": STORY * 5}, {"role": "user", "content": text}]

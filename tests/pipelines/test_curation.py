@@ -1,6 +1,7 @@
 """The flags that curate a set of prompts, alone and together, through the command."""
 
 import csv
+import datetime
 import json
 import random
 from collections import Counter
@@ -254,3 +255,34 @@ def test_generated_rollouts_are_filtered_before_they_are_scored(rollsift, tmp_pa
     assert server.given == {"a": 4, "b": 4}
     assert made.manifest["rollouts"]["rejected"] == {"score_out_of_range": 2, "filtered_out": 2}
     assert made.manifest["reward_calls"] == {"exact_match": 4}
+
+
+@pytest.mark.parametrize(
+    ("cells", "condition", "kept"),
+    [
+        (["007", "7", "n/a", "8"], "motion_score = '007'", [0]),
+        (["007", "7", "n/a", "8"], "motion_score = 7 or motion_score like 'n/%'", [0, 1, 2]),
+        ([10**19, 10**19 + 1, "?"], f"motion_score = {10**19 + 1}", [1]),
+        ([2, 3, "true", "not true", 5], "motion_score > 2", [1, 4]),
+        (["true", "False", "?"], "motion_score", [0]),
+        ([""] * 300 + [10, 2], "motion_score > 9", [300]),
+    ],
+)
+def test_a_csv_column_is_what_the_condition_takes_it_for(prompts, cells, condition, kept):
+    rows = [clip | {"motion_score": cell} for clip, cell in zip(CLIPS, cells, strict=False)]
+    assert ids(prompts("--where", condition, rows=rows).data) == [f"v{n}" for n in kept]
+
+
+def test_the_best_day_is_the_latest(rollsift, tmp_path):
+    rows = [{"prompt": "a", "day": datetime.date(2025, 1, day)} for day in (2, 9, 4)]
+    file = write_parquet(tmp_path / "p.parquet", rows)
+    run = rollsift("prompts", "--prompts", file, "--dedupe", "--best_by", "day")
+    assert column(run.data, "day") == [rows[1]["day"]]
+
+
+def test_the_summary_says_what_each_benchmark_held_and_a_test_set_far_too_large(prompts, tmp_path):
+    file = write_jsonl(tmp_path / "b.jsonl", [{"prompt_en": t} for t in (CLIPS[9]["caption"], "z")])
+    rows = [clip | {"url": n % 2} for n, clip in enumerate(CLIPS)]
+    run = prompts("--exclude", file, "--test_size", 5, "--split_by", "url", rows=rows)
+    assert f"Benchmark  {file}: 2 items in prompt_en, found in 1 prompt\n" in run.out
+    assert f"has {run.manifest['split']['test']} where 5 were" in str(run.manifest["warnings"])
