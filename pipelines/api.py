@@ -88,7 +88,7 @@ def run(
     group_size: int | None = None,
     sample: int | None = None,
     reward: Rewards | None = None,
-    reward_weights: Sequence[float] | None = None,
+    reward_weights: Sequence[float] | Mapping[str, float] | None = None,
     reward_kwargs: Mapping[str, Any] | None = None,
     source_reward: Mapping[str, str] | None = None,
     format_pattern: str | None = None,

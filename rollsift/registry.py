@@ -31,13 +31,16 @@ READERS = {
     ".jsonl": "readers.jsonl.reader:JsonLinesReader",
     ".parquet": "readers.parquet:ParquetReader",
     ".txt": "readers.txt:TxtReader",
+    ".tar": "readers.samples.tar:TarReader",
 }
+SAMPLES_READER = "readers.samples.folder:FolderReader"  # of pictures and clips, with no index
 
 # Subclasses of output.exports.export.ExportFormat, by their name in --export.
 EXPORTS = {
     "verl": "output.exports.verl:Verl",
     "sft": "output.exports.sft:Sft",
     "dpo": "output.exports.dpo:Dpo",
+    "diffusion_dpo": "output.exports.diffusion_dpo:DiffusionDpo",
     "kto": "output.exports.kto:Kto",
     "flow_grpo": "output.exports.flow_grpo:FlowGrpo",
 }

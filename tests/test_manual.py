@@ -53,14 +53,17 @@ def test_an_example_of_a_reward_gives_the_mean_that_it_states(rollsift, tmp_path
 @pytest.mark.parametrize(
     ("command", "source"),
     [
-        pytest.param(command, source, id=re.search(r"out/(\w+)", command)[1])
+        pytest.param(command, source, id=re.findall(r"out/(\w+)", command)[-1])
         for command, source in zip(
             *(blocks("recipes.md", k) for k in ("sh", "python")), strict=True
         )
     ],
 )
 def test_a_recipe_prints_what_it_states(rollsift, tmp_path, capfd, command, source):
-    _, *words, _, output = shlex.split(command.replace("\\\n", ""))
+    *before, last = map(shlex.split, command.replace("\\\n", "").splitlines())
+    for _, *script in before:
+        subprocess.run([sys.executable, *script], check=True)
+    _, *words, _, output = last
     assert rollsift(*words, output=tmp_path / output).manifest["warnings"] == []
     with datasets_offline(tmp_path):
         exec(source, {})

@@ -8,7 +8,7 @@ import pyarrow as pa
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.output.exports.accounts import export_batch
+from rollsift.output.exports.accounts import export_batch, export_in_parts
 from rollsift.output.exports.export import Context, export_named
 from rollsift.settings.curation import SplitSettings
 from rollsift.settings.flags import check
@@ -55,8 +55,8 @@ class _Export(Stage):
             of_prompts=of_prompts,
         )
         for name in names:
-            choose = partial(export_batch, name=name, context=context)
-            rehearse(rows, choose)
+            rehearse(rows, partial(export_batch, name=name, context=context))
+            choose = partial(export_in_parts, name=name, context=context)
             chosen = run_step(rows.kept, name, each(choose), MEASURES)
             records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))
         lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
@@ -68,8 +68,8 @@ class _Export(Stage):
 class ExportRollouts(_Export):
     """Has `WriteShards` also write the groups that reach this point, in a trainer's form.
 
-    It changes no row. The command puts `sft`, `dpo` and `kto` before `DropUniformGroups`, so that
-    they see every scored rollout, and `verl` and `flow_grpo` after it.
+    It changes no row. The command puts `verl` and `flow_grpo` after `DropUniformGroups`, and the
+    others before it, so that they see every scored rollout.
 
     Args:
         settings: the formats, and their thresholds.

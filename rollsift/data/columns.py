@@ -23,6 +23,8 @@ REWARD_STATUS = "reward_status"
 ADVANTAGE = "advantage"
 ADVANTAGES = "advantages"
 SPLIT = "split"
+MEDIA_FOLDER = "media_folder"  # beside which a response that is a relative path was found
+MEDIA_OFFSET = "media_offset"  # of a response in its tar
 
 # Working columns travel between stages and are never written.
 WORKING = "rollsift:"
@@ -33,6 +35,7 @@ TASK = WORKING + "task"  # tells apart the tasks of an environment that open wit
 GROUND_TRUTH = WORKING + "ground_truth"
 DATA_SOURCE = WORKING + "data_source"
 EXTRA_INFO = WORKING + "extra_info"
+MEDIA_ROOT = WORKING + "media_root"  # as a reward was given it
 BARE_PROMPT = WORKING + "bare_prompt"  # token ids without their left padding
 GROUP_SIZE = WORKING + "group_size"  # as the group arrived
 FIRST_POSITION = WORKING + "first_position"  # of the group's first rollout, kept or not
@@ -62,6 +65,9 @@ SEEMS = b"rollsift:seems"  # "number" or "boolean", for CSV text that mostly is 
 NOT_SPLIT = b"rollsift:not_split"  # a list that is not as long as the list of responses
 IS_ID = b"rollsift:is_id"  # the input column that holds the prompt id
 WEIGHT = b"rollsift:weight"  # marks a reward_NAME column
+PART = (
+    b"rollsift:part"  # marks a named score of a reward: as JSON, that reward and its weight there
+)
 CALLED = b"rollsift:called"  # marks the column of a reward that is a function
 RUN_SIZE = b"rollsift:run_size"  # on the group id: how many rollouts the run has read
 SAMPLED = b"rollsift:sampled"  # the values in the heads of the files, as JSON
@@ -98,6 +104,12 @@ def reward_weights(schema: pa.Schema) -> dict[str, float]:
     """The weight of each reward, by name, that the batch was scored with."""
     prefix = len(reward_column(""))
     return {f.name[prefix:]: float(f.metadata[WEIGHT]) for f in schema if marked(f, WEIGHT)}
+
+
+def reward_parts(schema: pa.Schema) -> dict[str, tuple[str, float]]:
+    """For each named score, the reward that returned it, and its weight within that."""
+    prefix = len(reward_column(""))
+    return {f.name[prefix:]: tuple(json.loads(f.metadata[PART])) for f in schema if marked(f, PART)}
 
 
 def visible(schema: pa.Schema) -> list[str]:

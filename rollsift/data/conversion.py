@@ -28,8 +28,12 @@ def to_python(array: pa.Array) -> list[Any]:
     kind = array.type
     if is_text(kind):
         return columns.to_numpy(array).tolist()  # several times as fast as Arrow's way
-    if not holds(kind, lambda inner: is_json(inner) or _is_nanoseconds(inner)):
+    if not holds(kind, lambda inner: is_json(inner) or _is_nanoseconds(inner) or _is_flat(inner)):
         return array.to_pylist()
+    if _is_flat(kind):
+        present = array.drop_null()
+        shaped = iter(present.to_numpy_ndarray().tolist() if len(present) else ())
+        return [next(shaped) if valid else None for valid in array.is_valid().to_pylist()]
     if is_json(kind):
         return json.loads(f"[{','.join(to_python(array.storage.fill_null('null')))}]")
     if is_list(kind):
@@ -43,6 +47,11 @@ def to_python(array: pa.Array) -> list[Any]:
     for row in np.flatnonzero(columns.to_numpy(array.is_null())):
         made[row] = None
     return made
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    """A tensor, whose shape is only in its type."""
+    return isinstance(kind, pa.FixedShapeTensorType)
 
 
 def _is_nanoseconds(kind: pa.DataType) -> bool:

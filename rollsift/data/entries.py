@@ -35,7 +35,8 @@ def in_schema(schema: pa.Schema) -> list[tuple[str, str]]:
 def publish(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Names each entry KEY, or REWARD_KEY with several rewards or if KEY is a column of ours."""
     penalties = columns.UNPENALISED in batch.schema.names
-    several = len(columns.reward_weights(batch.schema)) - penalties > 1
+    rewards = columns.reward_weights(batch.schema).keys() - columns.reward_parts(batch.schema)
+    several = len(rewards) - penalties > 1
     ours = {field.name for field in batch.schema if columns.marked(field, columns.OURS)}
     ours |= {columns.PROMPT, columns.RESPONSE}
     for reward, key in in_schema(batch.schema):

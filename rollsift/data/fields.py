@@ -47,6 +47,8 @@ CARRIED = {
 }
 
 CHATS = ("messages", "conversations")  # a whole conversation, the response included
+# A picture or a clip is the response where there is no other.
+SAMPLES = ("image", "video", "path", "image_path", "video_path", "file_name", "filename")
 # A prompt's tools: in a data set, a batch job's requests, NeMo Gym's files and verifiers'.
 TOOLS = (
     *("tools", "body.tools", "params.tools", "responses_create_params.tools"),

@@ -16,6 +16,8 @@ SHARD = 128 * MB  # of Arrow data in one output file
 # Limits, which docs/inputs.md states.
 LONGEST_LINE = 256 * MB
 LONGEST_QUOTED_ROW = 16 * MB  # a CSV quote that stays open for longer was never closed
+LARGEST_MEDIA, LARGEST_SIDECAR = 512 * MB, 16 * MB
+MOST_PIXELS = 8192 * 8192  # in a picture, or in one frame
 DEEPEST = 30  # Arrow's own limit is 64 levels, and Parquet spends two on a list
 MOST_COLUMNS = 2000
 MOST_DRAWN = 64  # columns of numbers, in the report

@@ -97,7 +97,10 @@ def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[Series]
     }
     if estimator.decoupled:
         # Each part sums to 0 in every group, so the run's mean is the group's, and is 0.
-        weighted = [(weights[name], part) for name, part in parts.items()]
+        named = columns.reward_parts(batch.schema)  # which stand in for their reward
+        shares = weights | {whole: 0.0 for whole, _ in named.values()}
+        shares |= {name: weights[whole] * share for name, (whole, share) in named.items()}
+        weighted = [(shares[name], part) for name, part in parts.items()]
         weighted = weighted or [(1.0, series(columns.ADVANTAGE, total))]
         total = np.sum([w * np.nan_to_num(estimate(p, estimator, None)) for w, p in weighted], 0)
     yield series(columns.ADVANTAGE, total)

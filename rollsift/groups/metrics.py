@@ -48,6 +48,7 @@ def metric_of(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]
 
 
 def graders(schema: pa.Schema) -> dict[str, float]:
-    """Each reward's weight, but not the length penalty's, which comes last and judges no answer."""
-    weights = list(columns.reward_weights(schema).items())
+    """Each reward's weight, without named scores, and the length penalty, which comes last."""
+    parts = columns.reward_parts(schema)
+    weights = [each for each in columns.reward_weights(schema).items() if each[0] not in parts]
     return dict(weights[:-1] if columns.UNPENALISED in schema.names else weights)

@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 from rollsift.data import arrow_types, columns, fields, keys
 from rollsift.data.ledger import Outcome
 from rollsift.groups.grouping import group_keys, prompts_of
+from rollsift.media.responses import content_of, is_inline
 from rollsift.settings.groups import GroupSettings
 
 TEXTS = (columns.PROMPT, columns.RESPONSE)
@@ -15,7 +16,7 @@ _TRIMMED_DIGEST = columns.WORKING + "trimmed_prompt_digest"
 
 def can_be_digested(schema: pa.Schema) -> bool:
     prompt, response = (schema.field(name).type for name in TEXTS)
-    return arrow_types.is_text(response) and (
+    return (arrow_types.is_text(response) or is_inline(response)) and (
         arrow_types.is_text(prompt) or arrow_types.is_messages(prompt)
     )
 
@@ -36,10 +37,15 @@ def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
     if (bare := _trimmed(batch[columns.PROMPT])) is not None:
         digests = keys.digests_of(keys.key_of(bare))
     batch = columns.put(batch, _TRIMMED_DIGEST, digests)
-    batch = columns.put(batch, columns.RESPONSE_BYTES, pc.binary_length(batch[columns.RESPONSE]))
+    batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
     for name in TEXTS:
         batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
     return Outcome(batch)
+
+
+def response_bytes(batch: pa.RecordBatch) -> pa.Array:
+    content = content_of(batch[columns.RESPONSE])
+    return pc.binary_length(content.cast(pa.binary()) if content.type == pa.null() else content)
 
 
 def trimmed_prompts(batch: pa.RecordBatch, rows: np.ndarray) -> pa.Array:

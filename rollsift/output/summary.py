@@ -90,10 +90,8 @@ def _figures(manifest: Manifest) -> Iterator[str]:
     metric = "" if manifest["filter_metric"] == "reward" else f", by {manifest['filter_metric']}"
     yield from _spending(manifest)
     yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept{metric}"
-    parts = [
-        name if len(manifest["rewards"]) == 1 else f"{about['weight']:g} x {name}"
-        for name, about in manifest["rewards"].items()
-    ]
+    whole = {name: about for name, about in manifest["rewards"].items() if "part_of" not in about}
+    parts = [n if len(whole) == 1 else f"{about['weight']:g} x {n}" for n, about in whole.items()]
     if parts:
         yield f"Reward     {' + '.join(parts)}: mean {reward['mean']:.4g}, std {reward['std']:.4g}"
     for name, about in manifest["rewards"].items():
@@ -148,6 +146,9 @@ def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
     mean = (
         "no score" if about["mean"] is None else f"mean {about['mean']:.4g} of {about['scored']:,}"
     )
+    if "part_of" in about:
+        yield f"    {name}: {mean}; weight {about['weight']:g}"
+        return
     failures = ", ".join(f"{n:,} {reason}" for reason, n in about["failures"].items())
     yield f"  {name}: {mean}; {failures or 'no failures'}"
     for note, rollouts in about.get("notes", {}).items():  # which 0.1.0 did not write

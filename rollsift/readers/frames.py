@@ -10,10 +10,11 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollsift.data import arrow_types, as_written, columns, schemas, sizes
+from rollsift.data import arrow_types, as_written, columns, fields, schemas, sizes, tensors
 from rollsift.data.conversion import from_python
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
+from rollsift.media import arrays
 from rollsift.readers.sources import SourceFile
 from rollsift.storage.paths import StoragePath
 
@@ -54,7 +55,7 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
 def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
     """Told by their methods, so that none of these libraries has to be imported."""
     if isinstance(frame, list | tuple):
-        return _rows(frame)
+        return _with_tensors(frame)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):  # pandas
         frame = (
             frame.reset_index() if any(n and n not in frame for n in frame.index.names) else frame
@@ -63,14 +64,14 @@ def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
             table = pa.Table.from_pandas(frame, preserve_index=False)
             return _with_json(table, frame.attrs.get(_JSON_COLUMNS, ()))
         except (*_NOT_ARROW, TypeError, UnicodeError):  # such as a column of mixed objects
-            return _rows(frame.astype(object).where(frame.notna(), None).to_dict("records"))
+            return _with_tensors(frame.astype(object).where(frame.notna(), None).to_dict("records"))
     if isinstance(frame, Mapping) and hasattr(frame, "with_format"):
         raise UserError(
             f"it holds the splits {', '.join(frame)}. Choose one, as in dataset['train']"
         )
     if hasattr(frame, "with_format") and hasattr(frame, "num_rows"):  # datasets
         if frame.format["type"] == "custom":  # its transform runs only on the way out
-            return _rows(frame)
+            return _with_tensors(list(frame))
         table = frame.with_format("arrow")[:]
         # Objects whose keys vary are stored as JSON text.
         return _rows(frame.to_list()) if "arrow.json" in str(table.schema.types) else table
@@ -114,6 +115,30 @@ def _with_json(table: pa.Table, names: Iterable[str]) -> pa.Table:
     return table
 
 
+def _with_tensors(items: Sequence[Any]) -> pa.Table | list[dict[str, Any]]:
+    """A table if some column has arrays whose type or bulk JSON would not do justice to."""
+    if not all(isinstance(item, Mapping) for item in items):
+        return _rows(items)
+    found: dict[Any, list[Any]] = {}
+    for name in dict.fromkeys(name for item in items for name in item if not _is_sample(name)):
+        if any(tensors.is_array(item.get(name)) for item in items):
+            values = [item.get(name) for item in items]
+            ranks = {tensors.is_array(v) and v.ndim for v in values if v is not None}
+            found |= {name: values} if len(ranks) == 1 else {}
+    given = (array for values in found.values() for array in values if array is not None)
+    if all(array.ndim == 1 and str(array.dtype).endswith("64") for array in given):
+        return _rows(items)
+    table = _table_of(_rows({k: None if k in found else v for k, v in i.items()} for i in items))
+    for name, values in found.items():
+        index = table.column_names.index(str(name))
+        table = table.set_column(index, str(name), tensors.as_column(values))
+    return table
+
+
+def _is_sample(name: Any) -> bool:
+    return name in (columns.RESPONSE, *fields.SAMPLES)
+
+
 def _rows(items: Iterable[Any]) -> list[dict[str, Any]]:
     rows = list(map(as_builtins, items))
     for number, row in enumerate(rows, 1):
@@ -123,15 +148,22 @@ def _rows(items: Iterable[Any]) -> list[dict[str, Any]]:
 
 
 def as_builtins(value: Any) -> Any:
-    """With dicts, lists and None in place of named tuples, NumPy's types and NaN."""
+    """With dicts, lists, None and bytes in place of named tuples, arrays, NaN and pictures."""
     if isinstance(value, str):
         return value
+    if arrays.is_image(value):
+        return arrays.encoded(value)
     if hasattr(value, "_asdict"):
         value = value._asdict()
     elif hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): as_builtins(item) for key, item in value.items()}
+        return {
+            str(key): arrays.encoded(v)
+            if _is_sample(key) and arrays.is_pixels(v)
+            else as_builtins(v)
+            for key, v in value.items()
+        }
     if isinstance(value, list | tuple):
         return list(map(as_builtins, value))
     return None if is_missing(value) else value

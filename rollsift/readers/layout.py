@@ -17,6 +17,7 @@ from rollsift.data.fields import USUAL_NAMES, Path
 from rollsift.data.messages import ASSISTANT, chats_of, turn
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
+from rollsift.media import responses as media
 from rollsift.readers import batch_results, known_formats
 from rollsift.readers.chat_forms import is_message
 from rollsift.settings.flags import check
@@ -53,6 +54,8 @@ class Layout:
     several_prompts: bool = False  # one for each response
     several_messages: bool = False  # each is a response
     split: tuple[str, ...] = ()  # lists that hold one item for each response
+    media: frozenset[str] = frozenset()  # pictures or clips, if the responses are such
+    media_folder: str = ""  # the file's own, if its relative paths lead somewhere from there
     strips_prompts: bool = False
     spelling: Mapping[str, str] = field(default_factory=dict)  # of columns, by earlier files
 
@@ -60,7 +63,9 @@ class Layout:
 def names_in_use(settings: ReadSettings) -> set[str]:
     """Every name under which the run might look for a column."""
     flagged = (getattr(settings, f"{name}_field") for name in USUAL_NAMES)
-    names = chain(*USUAL_NAMES.values(), filter(None, flagged), settings.min, settings.max)
+    names = chain(
+        *USUAL_NAMES.values(), fields.SAMPLES, filter(None, flagged), settings.min, settings.max
+    )
     return set(map(fields.normalise, names))
 
 
@@ -86,6 +91,8 @@ def find_layout(
             results = paths.setdefault(RESPONSE, (answer,)) == (answer,)
         if RESPONSE not in paths and (chats := fields.find_any(schema, fields.CHATS)):
             paths[RESPONSE], whole_chats = chats, True
+        if sample := fields.find_any(schema, fields.SAMPLES, paths.values()):
+            paths.setdefault(RESPONSE, sample)
         _need(file, schema, paths, RESPONSE)
     if results and not joined and PROMPT not in paths:
         raise UserError(
@@ -188,7 +195,7 @@ def holds_several(values: pa.Array) -> bool:
         return False
     if arrow_types.is_json(values.type.value_type):
         return not pc.any(pc.starts_with(values.flatten().storage, "{")).as_py()
-    return not arrow_types.is_messages(values.type)
+    return media.is_inline(values.type.value_type) or not arrow_types.is_messages(values.type)
 
 
 def with_conversations(layout: Layout, sample: pa.RecordBatch, settings: ReadSettings) -> Layout:
@@ -212,11 +219,19 @@ def with_conversations(layout: Layout, sample: pa.RecordBatch, settings: ReadSet
     return dataclasses.replace(
         layout,
         chats=frozenset(chats),
+        media=_media_in(found[RESPONSE], layout) if rollouts else frozenset(),
         all_turns=settings.response_turns == "all" and rollouts and bool(chats) and not ids,
         several_prompts=several and PROMPT in found and _is_list_of_prompts(found[PROMPT]),
         several_messages=RESPONSE in chats and _are_alternatives(found[RESPONSE], layout),
         repeats_response=rollouts and chats == {PROMPT} and _end_with(**found),
     )
+
+
+def _media_in(responses: pa.Array, layout: Layout) -> frozenset[str]:
+    """Under such a name, a path or a URL needs no ending."""
+    name = fields.normalise(layout.paths[RESPONSE][-1]).partition("_")[0]
+    by_name = {"image": [media.PICTURE], "video": [media.CLIP]}.get(name, [])
+    return media.kinds_in(responses) or frozenset(by_name if RESPONSE not in layout.flagged else [])
 
 
 def _holds_chats(values: pa.Array) -> bool:

@@ -28,6 +28,7 @@ from rollsift.readers.layout import (
     with_columns_of_numbers,
     with_conversations,
 )
+from rollsift.readers.media_folder import with_media_folder
 from rollsift.readers.parallel_lists import doubts, parallel_lists
 from rollsift.readers.ranges import WARNINGS, FileRange, placed_in
 from rollsift.readers.reader import Reader
@@ -126,6 +127,7 @@ def _look_at(
 ) -> _Head | None:
     try:
         reader = reader_for(file.format)(file, settings)
+        reader.is_joined = joined
         sample = reader.sample(size)
         if not sample.num_rows and not sample.num_columns:
             return None
@@ -146,6 +148,7 @@ def _look_at(
     except OSError as error:
         raise UserError(redact(f"cannot read {file}: {error.strerror or error}")) from None
     layout = with_conversations(layout, sample, settings)
+    layout = with_media_folder(layout, sample, reader)
     parallel = parallel_lists(sample, layout)
     reader.warnings += [*_lists_as_text(sample, layout), *doubts(sample, layout, parallel)]
     _check_bounded_columns(sample, layout)

@@ -60,6 +60,7 @@ class Reader(ABC):
     in_folders: ClassVar[bool] = True  # a folder as a source includes such files
     unpacks: ClassVar[bool] = False  # .gz or .zst may follow the extension
     strips_prompts: ClassVar[bool] = False
+    is_joined = False  # to files of the other kind; set before the first read
 
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         self.file = file

@@ -13,7 +13,7 @@ from rollsift.data import columns, schemas, sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.positions import placed
 from rollsift.data.reasons import Kind
-from rollsift.groups.text_digests import TEXTS, can_be_digested
+from rollsift.groups.text_digests import TEXTS, can_be_digested, response_bytes
 from rollsift.readers.parquet import ParquetReader
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import FileRange
@@ -107,7 +107,7 @@ def _fill(
         filled, rows, texts = rows[:count], rows[count:], found
         if not np.array_equal(wanted[:count], there):
             texts = found.take(pc.index_in(wanted[:count], pa.array(there)))
-        if not pc.binary_length(texts[columns.RESPONSE]).equals(filled[columns.RESPONSE_BYTES]):
+        if not response_bytes(texts).equals(filled[columns.RESPONSE_BYTES]):
             raise task.part.reader.file.changed()
         for name in TEXTS:
             filled = columns.replace(filled, name, texts[name])

@@ -15,6 +15,7 @@ from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import UserError
+from rollsift.media import responses as media
 from rollsift.readers import batch_results, conversations
 from rollsift.readers.carrying import carry_fields, numbers_as_text
 from rollsift.readers.layout import Layout, holds_several
@@ -57,7 +58,9 @@ def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBa
         path = layout.paths[name]
         values = fields.follow(source, path)
         values = retyped(values) if arrow_types.is_json(values.type) else values
-        field = pa.field(working, values.type, metadata={columns.ORIGINAL_NAME: ".".join(path)})
+        marks = media.marks_for(layout.media) if name == RESPONSE else {}
+        marks[columns.ORIGINAL_NAME] = ".".join(path).encode()
+        field = pa.field(working, values.type, metadata=marks)
         index = batch.schema.get_field_index(path[0])
         # An object that gave one value, or messages that give their last turn, hold more, and stay.
         if index < 0 or len(path) > 1 or (layout.whole_chats and name == RESPONSE):
@@ -181,6 +184,8 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         kept = columns.put(
             kept, columns.BARE_PROMPT, token_ids.without_left_padding(kept[PROMPT], layout.pad)
         )
+    if layout.media_folder and columns.MEDIA_FOLDER not in kept.schema.names:
+        kept = columns.put(kept, columns.MEDIA_FOLDER, pa.repeat(layout.media_folder, len(kept)))
     if layout.kind == Kind.ROLLOUT:
         kept = token_ids.with_response_length(kept, layout.pad)
     outcome.kept = kept
@@ -199,11 +204,14 @@ def _checked(values: pa.Array, name: str, layout: Layout) -> pa.Array:
         or arrow_types.is_token_ids(kind)
         or arrow_types.is_messages(kind)
         or inner == pa.null()
+        or (name == RESPONSE and media.is_inline(kind))
     ):
         return values
     raise UserError(
         f"in {layout.origin}, {'.'.join(layout.paths[name])!r} holds {arrow_types.describe(kind)}, "
-        f"and a {name} is text, chat messages or token ids. Name another column with "
+        f"and a {name} is text, chat messages or token ids"
+        f"{', or a picture or a clip as a path or bytes' * (name == RESPONSE)}. "
+        "Name another column with "
         f"--{name}_field; a dotted name reaches into an object"
     )
 

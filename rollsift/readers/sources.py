@@ -1,7 +1,9 @@
 """Turns what a user names as a source into a list of files."""
 
 import contextlib
+import functools
 import os
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -11,6 +13,8 @@ from typing import IO, TYPE_CHECKING
 from rollsift import registry
 from rollsift.data.reasons import Kind
 from rollsift.errors import RunError, UserError
+from rollsift.media.files import is_media_file
+from rollsift.readers.samples.listing import GENEVAL_PROMPT, GENEVAL_SAMPLES, HIDDEN, Listing
 from rollsift.redaction import redact
 from rollsift.settings.read import Paths, entries_of
 from rollsift.storage.manifest_file import read_manifest
@@ -19,7 +23,7 @@ from rollsift.storage.paths import StoragePath
 if TYPE_CHECKING:
     from rollsift.readers.reader import Reader
 
-_HIDDEN = ("_", ".")
+_SAMPLES = "samples"  # the format of pictures and clips that no file lists
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 
 
@@ -69,8 +73,35 @@ class SourceFile:
         return RunError(f"{self} changed while it was being read. Run again once it is whole")
 
 
+@dataclass(frozen=True)
+class SampleFiles(SourceFile):
+    """The pictures and clips that a folder or a glob stands for, as if they were one file's rows.
+
+    Each process lists them itself, since a cluster takes only a small graph.
+    """
+
+    plan: str  # for which a process lists them once
+
+    def listing(self) -> Listing:
+        found = _listing(self.location, self.plan)
+        if found.mark != self.mark:
+            raise self.changed()
+        return found
+
+    def _check_unchanged(self) -> None:
+        """The listing has done so."""
+
+
+@functools.lru_cache(256)
+def _listing(location: StoragePath, plan: str) -> Listing:
+    location.fs.invalidate_cache()
+    matches = [location] if location.exists() else _matches(location)
+    return Listing.of(m for m in matches if is_media_file(m.path) or m.is_folder())
+
+
 def reader_for(extension: str) -> "type[Reader]":
-    return registry.resolve(registry.READERS[extension])
+    is_samples = extension == _SAMPLES
+    return registry.resolve(registry.SAMPLES_READER if is_samples else registry.READERS[extension])
 
 
 def _formats(kind: Kind, in_folders: bool = False) -> list[str]:
@@ -82,8 +113,8 @@ def list_files(source: Paths, kind: Kind) -> list[SourceFile]:
     files: dict[str, SourceFile] = {}
     for entry in entries_of(source):
         try:
-            for location in _expand(entry, kind):
-                files.setdefault(location.identity, _describe(location, kind))
+            for file in _expand(entry, kind):
+                files.setdefault(file.location.identity, file)
         except OSError as error:
             raise UserError(redact(f"cannot read {entry}: {error}")) from None
     if not files:
@@ -91,7 +122,7 @@ def list_files(source: Paths, kind: Kind) -> list[SourceFile]:
     return list(files.values())
 
 
-def _expand(entry: str, kind: Kind) -> list[StoragePath]:
+def _expand(entry: str, kind: Kind) -> list[SourceFile]:
     location = StoragePath.of(entry)
     location.fs.invalidate_cache()  # a notebook's process may have listed these files long ago
     if location.exists():
@@ -104,24 +135,40 @@ def _expand(entry: str, kind: Kind) -> list[StoragePath]:
     files: list[StoragePath] = []
     for match in matches:
         files += _in_folder(match, kind) if match.is_folder() else [match]
+    may_be_samples = not files or any(is_media_file(file.path) for file in files)
+    plan = uuid.uuid4().hex
+    if kind == Kind.ROLLOUT and may_be_samples and (found := _listing(location, plan)).samples:
+        return [SampleFiles(location, found.size, _SAMPLES, None, plan, mark=found.mark)]
     if not files:
         formats = _listed(_formats(kind, in_folders=True))
+        samples = ", no pictures or clips" * (kind == Kind.ROLLOUT)
         raise UserError(
-            f"{redact(entry)} holds no {kind} files ({formats}), and no finished run. "
+            f"{redact(entry)} holds no {kind} files ({formats}){samples}, and no finished run. "
             "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them, "
             "and 'FOLDER/*.json' takes .json files"
         )
     # A glob with ** matches a folder and also the files in it.
-    return sorted(files, key=lambda file: file.path) if len(matches) > 1 else files
+    files = sorted(files, key=lambda file: file.path) if len(matches) > 1 else files
+    return [_describe(file, kind) for file in files]
 
 
 def _in_folder(folder: StoragePath, kind: Kind) -> list[StoragePath]:
     manifest = read_manifest(folder)
     if manifest is not None:
         return [folder / shard["path"] for shard in manifest["shards"]]
-    named = (child for child in folder.children() if not child.name.startswith(_HIDDEN))
-    formats = _formats(kind, in_folders=True)
-    return [c for c in named if _extensions(c)[0] in formats and not c.is_folder()]
+    named = [child for child in folder.children() if not child.name.startswith(HIDDEN)]
+
+    def of(*formats: str) -> list[StoragePath]:
+        return [c for c in named if _extensions(c)[0] in formats and not c.is_folder()]
+
+    files = of(*_formats(kind, in_folders=True))
+    if kind == Kind.PROMPT:
+        return files
+    if [f.name for f in files] == [GENEVAL_PROMPT] and GENEVAL_SAMPLES in (c.name for c in named):
+        with files[0].open() as file:
+            if file.readline() and not file.readline().strip():  # one prompt, and no index
+                return []
+    return files or of(".tar")
 
 
 def _matches(pattern: StoragePath) -> list[StoragePath]:
@@ -137,9 +184,9 @@ def _matches(pattern: StoragePath) -> list[StoragePath]:
 
 def _is_hidden(names: list[str], wanted: list[str]) -> bool:
     """A wildcard skips hidden files and folders, such as a notebook's checkpoints."""
-    asked_for = [part for part in wanted if part.startswith(_HIDDEN)]
+    asked_for = [part for part in wanted if part.startswith(HIDDEN)]
     return any(
-        name.startswith(_HIDDEN) and not any(fnmatchcase(name, part) for part in asked_for)
+        name.startswith(HIDDEN) and not any(fnmatchcase(name, part) for part in asked_for)
         for name in names
     )
 

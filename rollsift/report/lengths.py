@@ -9,6 +9,7 @@ import numpy as np
 from rollsift.data import columns
 from rollsift.data.numeric import as_floats
 from rollsift.data.statistics import Statistic, Statistics
+from rollsift.media.responses import kinds_marked
 from rollsift.report import texts
 from rollsift.report.scored import Scored
 
@@ -83,6 +84,8 @@ def record_lengths(statistics: Statistics, scored: Scored) -> None:
         )
         statistics.add(LENGTHS, {unit: by_length})
 
+    if kinds_marked(scored.batch.schema):  # a path's length, or a file's, is not the sample's
+        return
     rest: np.ndarray | slice = slice(None)
     if columns.RESPONSE_LENGTH in scored.batch.schema.names:
         given = as_floats(scored.batch[columns.RESPONSE_LENGTH])

@@ -9,14 +9,28 @@ import pyarrow as pa
 from rollsift.data import columns
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.media import responses
+from rollsift.media.files import Media
+from rollsift.report import thumbnails
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, el, name, number
 from rollsift.report.scored import Scored
 from rollsift.report.texts import excerpt
+from rollsift.rewards.figures import HOSTS_REACHED
 
 LONG, SHORT = 1400, 200  # characters
+
+
+class Shown(NamedTuple):
+    """A picture or a clip. One in a file is decoded only once the page has chosen it."""
+
+    media: Media = Media()
+    thumbnail: bytes = b""
+    fault: str = ""
+
+
 _QUOTED = Statistic[dict[tuple[str, ...], Earliest]]("samples to quote", dict)
-_TEXTS = Statistic[set[tuple[tuple[int, ...], tuple[str, ...]]]]("texts that were fetched", set)
+_TEXTS = Statistic[set[tuple[tuple[int, ...], tuple[str, str, Shown]]]]("fetched texts", set)
 
 
 class Rollout(NamedTuple):
@@ -29,6 +43,7 @@ class Rollout(NamedTuple):
     reward: float
     advantage: float
     scores: tuple[tuple[str, float, float], ...]  # of several rewards: name, score and advantage
+    shown: tuple[Shown, ...] = ()  # one, if the response is a picture or a clip
 
 
 class QuotedGroup(NamedTuple):
@@ -63,6 +78,7 @@ def sample(scored: Scored, *rows: int) -> QuotedGroup:
             float(scored.reward[row]),
             float(scored.advantage[row]),
             tuple(scores),
+            (_shown(batch, row),) if responses.kinds_marked(batch.schema) else (),
         )
 
     group = groups.of_row[rows[0]]
@@ -74,6 +90,14 @@ def sample(scored: Scored, *rows: int) -> QuotedGroup:
         float(scored.reward[start : start + size].mean()),
         tuple(rollout(int(row)) for row in rows),
     )
+
+
+def _shown(batch: pa.RecordBatch, row: int) -> Shown:
+    (media,) = responses.media_of(batch, [row])
+    if not media.content:
+        return Shown(media)
+    made = thumbnails.thumbnail(media)
+    return Shown(thumbnail=made) if isinstance(made, bytes) else Shown(fault=made)
 
 
 def keep(statistics: Statistics, purpose: tuple[str, ...], found: Earliest) -> None:
@@ -96,8 +120,11 @@ def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Statistics:
     statistics = Statistics()
     for row in np.flatnonzero(np.isin(batch[columns.POSITION].to_numpy(), shown)).tolist():
         place = tuple(batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
-        texts = (excerpt(batch[name], row, LONG) for name in (columns.PROMPT, columns.RESPONSE))
-        statistics.add(_TEXTS, {(place, tuple(texts))})
+        prompt, response = (
+            excerpt(batch[n], row, LONG) for n in (columns.PROMPT, columns.RESPONSE)
+        )
+        seen = _shown(batch, row) if responses.kinds_marked(batch.schema) else Shown()
+        statistics.add(_TEXTS, {(place, (prompt, response, seen))})
     return statistics
 
 
@@ -106,8 +133,38 @@ def _with_texts(sample: QuotedGroup, statistics: Statistics) -> QuotedGroup:
         return sample
     texts = [fetched[each.position, each.item] for each in sample.rollouts]
     pairs = zip(sample.rollouts, texts, strict=True)
-    rollouts = tuple(each._replace(response=response) for each, (_, response) in pairs)
+    rollouts = tuple(
+        each._replace(
+            response=response,
+            shown=tuple(
+                seen._replace(media=was.media._replace(path=seen.media.path)) for was in each.shown
+            ),
+        )
+        for each, (_, response, seen) in pairs
+    )
     return sample._replace(prompt=texts[0][0], rollouts=rollouts)
+
+
+def _picture(run: FinishedRun, rollout: Rollout) -> Html:
+    ((media, made, fault),) = rollout.shown
+    sources = [*(file.path for file in run.accounts.inputs), *run.statistics[HOSTS_REACHED]]
+    if not (made or fault) and not thumbnails.may_open(media, sources):
+        fault = f"{media} is on a host that the run did not read from"
+    return thumbnails.picture(made or fault or thumbnails.thumbnail(media), rollout.response)
+
+
+def draw_row(run: FinishedRun, sample: QuotedGroup) -> Html:
+    """Of pictures or clips, side by side."""
+    sample = _with_texts(sample, run.statistics)
+
+    def figure(rollout: Rollout) -> Html:
+        scores = (el("span", f"{name(key)} {number(x)}") for key, x, _ in rollout.scores)
+        where = run.place(Kind.ROLLOUT, rollout.position, rollout.item)
+        said = el("figcaption", el("b", number(rollout.reward)), scores, title=where)
+        return el("figure", _picture(run, rollout), said)
+
+    prompt = el("div.text.prompt", sample.prompt or el("em", "none"))
+    return el("div.sample", prompt, el("div.gallery", map(figure, sample.rollouts)))
 
 
 def draw(run: FinishedRun, sample: QuotedGroup, labels: Sequence[str]) -> Html:
@@ -130,7 +187,9 @@ def draw(run: FinishedRun, sample: QuotedGroup, labels: Sequence[str]) -> Html:
         return el(
             {"Top": "div.side.top", "Bottom": "div.side.bottom"}.get(label, "div.side"),
             el("h4", el("span", label), facts),
-            el("div.text", rollout.response or el("em", "empty")),
+            _picture(run, rollout)
+            if rollout.shown
+            else el("div.text", rollout.response or el("em", "empty")),
             el("p.where", run.place(Kind.ROLLOUT, rollout.position, rollout.item)),
         )
 

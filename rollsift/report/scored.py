@@ -46,7 +46,9 @@ class Scored:
     @cached_property
     def rewards(self) -> dict[str, np.ndarray]:
         """Each reward's own scores, but not the length penalty's."""
-        names = list(graders(self.batch.schema))
+        parts = columns.reward_parts(self.batch.schema)
+        wholes = {whole for whole, _ in parts.values()}
+        names = [*(name for name in graders(self.batch.schema) if name not in wholes), *parts]
         each = {n: as_floats(self.batch[columns.reward_column(n)]) for n in names[:MOST_REWARDS]}
         return each or {columns.REWARD: self.reward}
 

@@ -88,6 +88,14 @@ padding:8px 10px;max-height:21em;overflow:hidden auto}
 .side{flex:1 1 300px;min-width:0}
 .top .text{border-left:3px solid var(--easy)}
 .bottom .text{border-left:3px solid var(--hard)}
+.gallery{display:flex;flex-wrap:wrap;gap:10px 8px;margin-top:8px}
+figure{margin:0;max-width:100%}
+figcaption{font-size:12px;color:var(--dim);width:0;min-width:100%}
+figcaption b{color:var(--ink);margin-right:6px}
+figcaption span{display:inline-block;margin-right:6px}
+img{display:block;max-width:100%;border-radius:4px;outline:1px solid var(--line)}
+.unseen{display:grid;place-items:center;width:128px;height:96px;border-radius:4px;font-size:12px;
+color:var(--dim);background:var(--well)}
 .fact{font-weight:400;color:var(--dim);border:1px solid var(--line);border-radius:5px;padding:0 6px}
 .fact b{color:var(--ink)}
 @media (max-width:760px){.step{grid-template-columns:minmax(0,1fr) auto 3.2em;align-items:baseline}

@@ -1,13 +1,16 @@
 """Adds up a batch's rewards, and rejects the rollouts that failed."""
 
+import json
+
 import numpy as np
 import pyarrow as pa
 
 from rollsift.data import arrow_types, columns, entries, rare_entries, segments
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
-from rollsift.rewards import figures
+from rollsift.rewards import figures, media_options
 from rollsift.rewards.budget import BUDGET
+from rollsift.rewards.parts import take_parts
 from rollsift.rewards.reward import CalledReward, Reward
 from rollsift.rewards.scores import RewardScores
 from rollsift.settings.score import ScoreSettings
@@ -16,7 +19,7 @@ Scored = list[tuple[Reward, RewardScores]]
 
 
 def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> Outcome:
-    rejects = settings.on_failure == "reject"
+    rejects, parts = settings.on_failure == "reject", take_parts(scored, settings.named_weights())
     # A rollout's status is the failure of the first of its rewards that had one.
     status, detail = np.empty((2, batch.num_rows), object)
     failed = np.zeros(batch.num_rows, bool)
@@ -39,6 +42,14 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
         if isinstance(reward, CalledReward):
             marks[columns.CALLED] = ""
         batch = columns.put(batch, columns.reward_column(reward.name), scores.values, marks)
+        for part in parts[reward.name]:
+            marks = marks | {
+                columns.WEIGHT: "0",
+                columns.PART: json.dumps([reward.name, part.weight]),
+            }
+            batch = columns.put(batch, columns.reward_column(part.name), part.values, marks)
+        if root := media_options.root_of(reward.kwargs):
+            batch = columns.put(batch, columns.MEDIA_ROOT, pa.repeat(root, batch.num_rows))
         for key in sorted(scores.entries):
             name = entries.working_name(reward.name, key)
             marks = {rare_entries.RARE: ""} if key in scores.rare else {}
@@ -61,7 +72,7 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
     sieve.reject(~applies, Reason.REWARD_INVALID, "no reward applies to it")
     outcome = sieve.outcome(segments.Groups(batch))
     outcome.statistics.add(BUDGET, {settings.max_failure_rate})
-    figures.record_each(outcome.statistics, batch, scored)
+    figures.record_each(outcome.statistics, batch, scored, parts)
     figures.record_total(outcome.statistics, outcome.kept)
     if settings.num_examine:
         figures.record_samples(outcome.statistics, outcome.kept, settings.num_examine)

@@ -1,12 +1,14 @@
 """What the manifest says about each reward: its means, its failures, its time, and samples."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rollsift.data import columns, positions
+from rollsift.data import arrow_types, columns, positions
 from rollsift.data.by_source import BySource, rank_sources
 from rollsift.data.conversion import as_text
 from rollsift.data.moments import Moments
@@ -14,12 +16,15 @@ from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups, Stats, top_means
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.media.responses import is_inline, media_of
 from rollsift.rewards.budget import CALLS, FAILURES, FIRST_FAILURES, FailureKey
+from rollsift.rewards.parts import Part
 from rollsift.rewards.reward import CalledReward, Reward
 from rollsift.rewards.scores import RewardScores
 
+HOSTS_REACHED = Statistic[set[str]]("hosts from which a reward was given pictures or clips", set)
 _TOP_PERCENTS = (10, 25, 50, 100)
-_REWARDS = Statistic[set[tuple[int, str, str, float]]]("place, name, spec and weight", set)
+_REWARDS = Statistic[set[tuple[int, str, str, str, float]]]("place, whole, name, spec, weight", set)
 _MEANS = Statistic[dict[str, Moments]]("each reward", dict)
 _MEANS_BY_SOURCE = Statistic[dict[str, BySource[Moments]]]("each reward by data source", dict)
 # By whether they replace the scoring's, because a user's step made or changed the rewards.
@@ -37,7 +42,10 @@ _LONGEST_SAMPLE = 2000
 
 
 def record_each(
-    statistics: Statistics, batch: pa.RecordBatch, scored: list[tuple[Reward, RewardScores]]
+    statistics: Statistics,
+    batch: pa.RecordBatch,
+    scored: list[tuple[Reward, RewardScores]],
+    parts: Mapping[str, list[Part]],
 ) -> None:
     ranks, sources = rank_sources(columns.optional(batch, columns.DATA_SOURCE))
     groups = Groups(batch)
@@ -48,12 +56,16 @@ def record_each(
     names = sources[:_MOST_SOURCES].to_pylist()
     starts = cells.searchsorted(np.arange(len(names) + 1) * len(groups)).tolist()
     for place, (reward, scores) in enumerate(scored):
-        statistics.add(_REWARDS, {(place, reward.name, str(reward), reward.weight)})
-        stats = Stats(scores.values, cell, len(cells))
-        each = {name: stats.moments(slice(*starts[n : n + 2])) for n, name in enumerate(names)}
-        statistics.add(_MEANS_BY_SOURCE, {reward.name: BySource(_MOST_SOURCES, each)})
-        whole = each[names[0]] if len(names) == 1 else stats.moments()
-        statistics.add(_MEANS, {reward.name: whole})
+        for name, weight, values in (
+            Part(reward.name, reward.weight, scores.values),
+            *parts[reward.name],
+        ):
+            whole_of = "" if values is scores.values else reward.name
+            statistics.add(_REWARDS, {(place, whole_of, name, str(reward), weight)})
+            stats = Stats(values, cell, len(cells))
+            each = {of: stats.moments(slice(*starts[n : n + 2])) for n, of in enumerate(names)}
+            statistics.add(_MEANS_BY_SOURCE, {name: BySource(_MOST_SOURCES, each)})
+            statistics.add(_MEANS, {name: each[names[0]] if len(names) == 1 else stats.moments()})
         if isinstance(reward, CalledReward):
             _record_calls(statistics, batch, reward.name, scores)
 
@@ -81,6 +93,13 @@ def _record_calls(
     statistics.add(_SLOWEST, {name: Earliest(_SLOWEST_SHOWN, items)})
 
 
+def record_hosts(statistics: Statistics, batch: pa.RecordBatch) -> None:
+    for name in (columns.RESPONSE, columns.MEDIA_ROOT, columns.MEDIA_FOLDER):
+        if arrow_types.is_text((paths := columns.optional(batch, name)).type):
+            found = pc.extract_regex(paths, r"(?P<host>\w+://[^/?#]*)").drop_null().field(0)
+            statistics.add(HOSTS_REACHED, set(found.unique()[:_MOST_SOURCES].to_pylist()))
+
+
 def record_total(
     statistics: Statistics, kept: pa.RecordBatch, replaces_scoring: bool = False
 ) -> None:
@@ -105,7 +124,9 @@ def record_samples(statistics: Statistics, kept: pa.RecordBatch, count: int) -> 
 
 def _sample(row: pa.RecordBatch, source: str) -> tuple[tuple[str, Any], ...]:
     def shown(column: str) -> str | None:
-        text, half = as_text(columns.optional(row, column))[0].as_py(), _LONGEST_SAMPLE // 2
+        if is_inline((values := columns.optional(row, column)).type) and column == columns.RESPONSE:
+            return str(media_of(row, [0])[0])
+        text, half = as_text(values)[0].as_py(), _LONGEST_SAMPLE // 2
         return f"{text[:half]} [...] {text[-half:]}" if len(text or "") > 2 * half else text
 
     return (
@@ -127,7 +148,7 @@ def describe_total(statistics: Statistics) -> dict[str, Any]:
 
 def describe_each(statistics: Statistics) -> dict[str, Any]:
     described = {}
-    for _, name, spec, weight in sorted(statistics[_REWARDS]):
+    for _, whole_of, name, spec, weight in sorted(statistics[_REWARDS]):
         means = {s: m for s, m in statistics[_MEANS_BY_SOURCE][name].figures.items() if m.count}
         failures: Counter[str] = Counter()
         for (of, reason, _), count in sorted(statistics[FAILURES].items()):
@@ -145,6 +166,8 @@ def describe_each(statistics: Statistics) -> dict[str, Any]:
             "notes": dict(_commonest(statistics[_NOTES].get(name, Counter()), _NOTES_SHOWN)),
             "seconds": _describe_time(statistics, name) if statistics[CALLS][name] else None,
         }
+        if whole_of:
+            described[name]["part_of"] = whole_of
         if unlisted := whole.count - sum(moments.count for moments in means.values()):
             described[name]["scored_in_unlisted_sources"] = unlisted
     return described

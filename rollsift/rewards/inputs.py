@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from rollsift.curation import tokenizer
 from rollsift.curation.encoding import as_turns, templated
-from rollsift.data import arrow_types, as_written, columns, fields, messages
+from rollsift.data import arrow_types, as_written, columns, fields, messages, tensors
 from rollsift.data.conversion import to_python
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.data.numeric import as_floats
 from rollsift.errors import UserError
+from rollsift.media import responses
+from rollsift.media.files import Media
+from rollsift.rewards import media_options
 from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Needs
 from rollsift.rewards.queries import queries
 from rollsift.rewards.reward import Reward
@@ -48,11 +51,24 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
                 f"the reward {reward.name} needs a column {' or '.join(names)}, and the rollouts "
                 f"have none.{flags} The columns are: {', '.join(fields.input_names(batch.schema))}"
             )
-    if "response" in needs.fields and columns.RESPONSE not in batch.schema.names:
+    if {"response", "media"} & set(needs.fields) and columns.RESPONSE not in batch.schema.names:
         raise UserError(
             f"the rollouts have {fields.no_column(batch.schema, 'response', 'the reward')}"
         )
     response = columns.optional(batch, columns.RESPONSE).type
+    if "media" in needs.fields and arrow_types.is_list(response):
+        raise UserError(
+            f"the reward {reward.name} needs pictures or clips, and the responses are "
+            f"{arrow_types.describe(response)}. Name their column with --response_field"
+        )
+    if (
+        responses.is_inline(response)
+        and not getattr(reward, "is_users_code", False)
+        and _FROM_THE_RESPONSE & set(needs.fields)
+    ):
+        raise UserError(
+            f"the responses are pictures or clips, and the reward {reward.name} needs text"
+        )
     if arrow_types.is_messages(response) and _FROM_THE_RESPONSE & set(needs.fields):
         keys = keys_of_items(batch[columns.RESPONSE])
         if keys and not {"role", "content"} & set(
@@ -95,8 +111,13 @@ class Inputs:
     """The fields of some rows of a batch, as lists that are made when they are asked for."""
 
     def __init__(
-        self, batch: pa.RecordBatch, rows: list[int] | np.ndarray, tokenizer_name: str | None
+        self,
+        batch: pa.RecordBatch,
+        rows: list[int] | np.ndarray,
+        tokenizer_name: str | None,
+        reward: Reward | None = None,
     ) -> None:
+        self._root = media_options.root_of(reward.kwargs) if reward else ""
         self._batch, self._tokenizer_name = batch, tokenizer_name
         self._rows = pa.array(rows, pa.int64())
         self._made: dict[str, list[Any]] = {}
@@ -223,6 +244,28 @@ class Inputs:
 
     def _messages(self) -> list[Chat]:
         return [each.history + each.reply for each in self["dialogue"]]
+
+    def _media(self) -> list[Media]:
+        found = responses.media_of(self._batch, self._rows)
+        return [each._replace(root=self._root) for each in found]
+
+    def _metadata(self) -> list[dict[str, Any]]:
+        """The row's own object of that name, or else the row, as flow_grpo's data sets give it."""
+        schema = self._batch.schema
+        own = [None] * len(self._rows)
+        own = self._stored(path[0]) if (path := fields.find(schema, "metadata")) else own
+        names = [
+            field.name
+            for field in schema
+            if not columns.marked(field, columns.OURS) and not tensors.is_tensor(field.type)
+            if field.name not in (columns.RESPONSE, columns.MEDIA_FOLDER, columns.MEDIA_OFFSET)
+            if not arrow_types.holds(field.type, arrow_types.is_bytes)
+        ]
+        names += [
+            n for n in schema.names if n.startswith(columns.SHADOWS) and n.split(":", 2)[2] in names
+        ]
+        rows = as_written.to_rows(self._batch.select(names).take(self._rows))
+        return [its if isinstance(its, dict) else row for its, row in zip(own, rows, strict=True)]
 
     def _solution(self) -> list[Any]:
         return self["ground_truth"]

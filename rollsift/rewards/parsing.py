@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, repeat
+from typing import Any
 
 from rollsift import registry
 from rollsift.errors import UserError
@@ -19,13 +20,14 @@ def parse_rewards(
     specs: Sequence[tuple[str | None, RewardSpec]], settings: ScoreSettings
 ) -> list[Reward]:
     rewards: list[Reward] = []
-    for (name, spec), weight in zip(
-        specs, chain(settings.reward_weights, repeat(1.0)), strict=False
-    ):
+    by_name = settings.named_weights()
+    weights: Any = chain(() if by_name else settings.reward_weights, repeat(1.0))
+    for (name, spec), weight in zip(specs, weights, strict=False):
         reward = parse_reward(spec) if isinstance(spec, str) else of_callable(spec)
         if not name and reward.name == "lambda" and any(r.name == "lambda" for r in rewards):
             name = f"lambda_{len(rewards) + 1}"
-        rewards.append(replace(reward, name=name or reward.name, weight=weight))
+        name = name or reward.name
+        rewards.append(replace(reward, name=name, weight=by_name.get(name, weight)))
     if rewards and settings.overlong_limit:
         rewards.append(Overlong("overlong", "overlong"))
     names = [reward.name for reward in rewards]

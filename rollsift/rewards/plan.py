@@ -77,7 +77,7 @@ class ScorePlan:
             reward.check_machine(self.settings)
 
     def has_model(self) -> bool:
-        return any(reward.resources(self.settings).model for reward in self._needs)
+        return any(self._resources(reward).model for reward in self._needs)
 
     def send_away(self, is_on_workers: Callable[[str], bool]) -> None:
         """Prepares the plan for other machines: packs the user's code, unless they have it."""
@@ -148,7 +148,8 @@ class ScorePlan:
     def _resources(self, reward: CalledReward) -> Resources:
         """Like a server's, each call of an `async` function that may run at once has a process."""
         asked, needs = reward.resources(self.settings), self._needs.get(reward)
-        awaits = needs and needs.awaits
+        asked = asked._replace(model=True) if needs and needs.on_device else asked
+        awaits = needs and needs.awaits and not needs.on_device
         return asked._replace(processes=self.settings.http_concurrency) if awaits else asked
 
     def _by_pool(self, rewards: Sequence[CalledReward]) -> list[tuple[CalledReward, ...]]:

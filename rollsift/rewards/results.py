@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from rollsift.data import sizes
 from rollsift.data.reasons import Reason
+from rollsift.media.files import UnreadableFile
 
 # Squares of scores are summed over a run, and must stay finite.
 LARGEST_SCORE = 1e100
@@ -19,6 +20,9 @@ LARGEST_SCORE = 1e100
 NOTES = "rollsift:notes"
 # The entry for OpenRLHF's `scores`, whose name depends on the run's other rewards.
 FILTER_SCORE = "openrlhf:scores"
+# The entry that says which others are scores of their own, and what each weighs.
+PARTS = "rollsift:parts"
+_TOTALS = ("avg", "Overall", "overall")  # as flow_grpo, VideoAlign and EasyR1 call theirs
 _OURS = "rollsift:"  # as working columns begin, whose module would import Arrow here
 TRUNCATED = "cut at the model's length (the column truncated)"
 _LONGEST_MESSAGE = 500
@@ -80,6 +84,7 @@ def _read(value: Any) -> CallResult:
     entries = None
     if type(value) is not float:
         if isinstance(value, Mapping):
+            value = with_parts(value)
             entries = _entries_of(value)
             value = value["score"]
         value = plain(value) if hasattr(value, "tolist") else value
@@ -94,12 +99,29 @@ def _read(value: Any) -> CallResult:
     return CallResult(float(value), entries)
 
 
+def with_parts(named: Mapping[Any, Any], weights: Any = None, may_sum: bool = False) -> Any:
+    """Named scores, with their total as the `score`. `weights` are flow_grpo's `score_dict`."""
+    total = next((key for key in _TOTALS if key in named), None)
+    if "score" in named or not (total or may_sum):
+        return named
+    own = {key: value for key, value in named.items() if key != total}
+    parts = {_text(key): 1.0 for key, value in own.items() if _is_scalar(value)}
+    if isinstance(weights, Mapping) and weights.keys() <= parts.keys():
+        parts = {key: float(weight) for key, weight in weights.items()}
+    if total:
+        return {**own, "score": named[total], PARTS: parts}
+    scores = [weight * own[key] for key, weight in parts.items() if own.get(key) is not None]
+    return {**own, "score": sum(scores), PARTS: parts} if scores else named
+
+
 def _entries_of(returned: Mapping[Any, Any]) -> dict[str, Any]:
     """One that cannot be stored is left out, with a note."""
     entries: dict[str, Any] = {}
     notes = list(map(_text, returned.get(NOTES, ())))
     for key, item in returned.items():
-        if key in ("score", NOTES):
+        if key == PARTS:
+            entries[key] = dict(item)
+        if key in ("score", NOTES, PARTS):
             continue
         try:
             name, value = _text(key), plain(item, sizes.DEEPEST)
@@ -193,6 +215,9 @@ def failure_of(error: BaseException) -> Failure:
     if isinstance(error, NotScores):
         detail = _text(error)[:_LONGEST_MESSAGE]
         return Failure(Reason.REWARD_INVALID, "returned no list of scores", detail)
+    if isinstance(error, UnreadableFile):
+        detail = _text(f"{type(error).__name__}: {error}")[:_LONGEST_MESSAGE]
+        return Failure(Reason.REWARD_ERROR, type(error).__name__, detail)
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [f for f in report.stack if not f.filename.startswith(_NOT_THE_USERS)]
     name = type(error).__name__

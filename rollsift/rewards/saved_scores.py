@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from rollsift.cache import fingerprints, release_0_1
 from rollsift.cache.folder import Cache
@@ -16,6 +18,8 @@ from rollsift.cache.table import CacheTable
 from rollsift.data import columns, keys
 from rollsift.data.conversion import to_python
 from rollsift.data.segments import Groups
+from rollsift.media.files import Media
+from rollsift.rewards import media_options
 from rollsift.rewards.inputs import Inputs, stored_text
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.protocol import EVERY_COLUMN, Takes
@@ -23,11 +27,12 @@ from rollsift.rewards.results import CallResult
 from rollsift.rewards.reward import CalledReward
 from rollsift.rewards.scores import Known
 from rollsift.run_state import RunState
+from rollsift.storage.paths import StoragePath
 
 _SCHEMA = pa.schema({"score": pa.float64(), "seconds": pa.float32(), "entries": pa.large_string()})
 _AT_ONCE = 4096  # rows whose values are made as Python objects
 _MEDIA = r"(?i)\.(png|jpe?g|webp|gif|bmp|tiff?|avif|mp4|mov|mkv|webm|avi)\s*$"
-_LONGEST_ENDING = 8
+_LONGEST_ENDING, _REQUESTS_AT_ONCE = 8, 16
 
 
 class SavedScores:
@@ -35,7 +40,7 @@ class SavedScores:
 
     def __init__(self, plan: ScorePlan, reward: CalledReward, run: RunState, cache: Cache) -> None:
         self._needs, self._tokenizer = plan.needs(reward), plan.settings.tokenizer
-        self._media_root = str(reward.kwargs.get("media_root") or "")
+        self._reward = reward
         released = chain.from_iterable(work.scores(reward.name) for work in cache.released)
         name = plan.fingerprint(reward)
         self.table = CacheTable.shared(
@@ -76,15 +81,21 @@ class SavedScores:
         return self._needs.takes == Takes.WHOLE_GROUPS
 
     def _digests(self, batch: pa.RecordBatch) -> Iterator[tuple[str, np.ndarray]]:
-        inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer)
+        inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer, self._reward)
         for field in self._needs.fields:
+            if field == "media":
+                yield field, fingerprints.digests(_versions(inputs[field]))
+                continue
             texts = stored_text(batch, field)
             for name, values in ({field: texts} if texts else inputs.all_of([field])).items():
                 found = fingerprints.digests(values)
                 if field == EVERY_COLUMN:  # one that only other rows have is nothing to this one
                     found = found * (found != fingerprints.digests([None]))
                 yield name, found
-        if (responses := stored_text(batch, "response")) is not None:
+        if (
+            "media" not in self._needs.fields
+            and (responses := stored_text(batch, "response")) is not None
+        ):
             yield "media", self._media_versions(responses)
 
     def _media_versions(self, responses: pa.Array) -> np.ndarray:
@@ -99,10 +110,31 @@ class SavedScores:
     def _stamp(self, response: str) -> Any:
         """Of a local file. A model's text must not make this process call an address."""
         try:
-            about = os.stat(os.path.join(self._media_root, response.strip()))
+            about = os.stat(
+                os.path.join(media_options.root_of(self._reward.kwargs), response.strip())
+            )
         except (OSError, ValueError):
             return None
         return [about.st_size, about.st_mtime_ns]
+
+
+def _versions(media: list[Media]) -> list[Any]:
+    """Of bytes their digest, and of a file its place, its size and its time or its store's mark."""
+
+    def stamp(file: str) -> Any:
+        try:
+            return StoragePath.of(file).stamp(afresh=True)
+        except Exception:  # the call will say why, and a failure is not saved
+            return None
+
+    files = list({each.file() for each in media if not each.content})
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        each_of = pool.map if any("://" in file for file in files) else map
+        stamps = dict(zip(files, each_of(stamp, files), strict=True))
+    return [
+        xxhash.xxh3_128_hexdigest(m.content) if m.content else [m.location(), stamps.get(m.file())]
+        for m in media
+    ]
 
 
 def _within_groups(own: np.ndarray, groups: Groups) -> np.ndarray:

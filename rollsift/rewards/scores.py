@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rollsift.data import rare_entries
 from rollsift.groups.metrics import DEFAULT_METRIC
-from rollsift.rewards.results import FILTER_SCORE, NOTES, CallResult, Failure
+from rollsift.rewards.results import FILTER_SCORE, NOTES, PARTS, CallResult, Failure
 
 
 @dataclass
@@ -20,6 +20,7 @@ class RewardScores:
     values: np.ndarray  # NaN where the reward does not apply, or failed
     failures: dict[int, Failure] = field(default_factory=dict)
     entries: dict[str, pa.Array] = field(default_factory=dict)
+    parts: dict[str, float] = field(default_factory=dict)  # entries that are scores, with weights
     rare: set[str] = field(default_factory=set)  # the entries that only some rollouts have
     notes: Counter[str] = field(default_factory=Counter)  # of how many rollouts each is true
     vectors: pa.Array | None = None
@@ -59,7 +60,9 @@ def from_calls(
             for row, own in zip(places.tolist(), each, strict=False):
                 rows[row] = _named(own or {}, is_alone)
         scores.notes.update(note for row in rows for note in row.pop(NOTES, ()))
+        parts = {key: weight for row in rows for key, weight in row.pop(PARTS, {}).items()}
         scores.entries, scores.rare = rare_entries.as_columns(rows)
+        scores.parts = {key: weight for key, weight in parts.items() if key in scores.entries}
     return scores
 
 

@@ -18,6 +18,7 @@ from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.rewards.combining import combine
+from rollsift.rewards.figures import record_hosts
 from rollsift.rewards.inputs import Inputs
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
@@ -30,7 +31,7 @@ from rollsift.rewards.scores import Known, RewardScores, from_calls
 from rollsift.rewards.session import Session, SharedSession
 from rollsift.run_state import RunState
 
-_UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64}
+_UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
 _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_field)"
 
 
@@ -112,7 +113,7 @@ class Scorer:
         run_size = (batch.schema.field(columns.GROUP_ID).metadata or {}).get(columns.RUN_SIZE)
 
         def values(rows: list[int]) -> dict[str, list[Any]]:
-            return Inputs(batch, rows, plan.settings.tokenizer).all_of(needs.fields)
+            return Inputs(batch, rows, plan.settings.tokenizer, reward).all_of(needs.fields)
 
         def observe(rows: list[int], results: list[CallResult]) -> None:
             run.advance("scoring", len(rows) / called)
@@ -141,6 +142,8 @@ class Scorer:
                 work = from_calls(results, work.known, len(self._plan.settings.specs()) == 1)
                 if isinstance(reward, CalledReward) and self._plan.needs(reward).names_gold:
                     work.notes[_NO_GOLD] = columns.optional(batch, columns.GROUND_TRUTH).null_count
+                if isinstance(reward, CalledReward) and "media" in self._plan.needs(reward).fields:
+                    record_hosts(statistics, batch)
             scored.append((reward, work))
         self._pending.popleft()
         outcome = combine(batch, scored, self._plan.settings)
@@ -186,7 +189,11 @@ def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.n
         groups = np.split(np.arange(batch.num_rows), Groups(batch).starts[1:])
         units, is_sample = [rows.tolist() for rows in groups], _one_of_each_group(batch, shuffled)
     else:
-        units = _cut(np.argsort(_lengths(batch), kind="stable"), takes)
+        is_media = takes == Takes.MEDIA
+        order = (
+            np.arange(batch.num_rows) if is_media else np.argsort(_lengths(batch), kind="stable")
+        )
+        units = _cut(order, takes)
         is_sample = np.isin(np.arange(batch.num_rows), [rng.choice(unit) for unit in units])
     return [units[index] for index in rng.permutation(len(units))], is_sample
 

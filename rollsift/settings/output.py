@@ -56,6 +56,11 @@ class WriteSettings:
         return replace(self, rejects="full") if isinstance(self.rejects, _Unchosen) else self
 
 
+def _used_by(setting: str) -> list[str]:
+    """The exports that a setting is for, if it is not for all."""
+    return [name for name in EXPORTS if name.rpartition("_")[2] == setting.partition("_")[0]]
+
+
 def _threshold(default: float | None, help: str) -> Any:
     return flag(default, "X", help, parse=number, run_only=True)
 
@@ -94,11 +99,12 @@ class ExportSettings:
         object.__setattr__(self, "export", tuple(name for name in EXPORTS if name in named))
         check_at_least(0, dpo_min_margin=self.dpo_min_margin)
         for setting, value in vars(self).items():
-            name = setting.partition("_")[0]
-            if name in EXPORTS and value != getattr(ExportSettings, setting):
-                check(name in named, f"--{setting} needs --export {name}")
+            if (users := _used_by(setting)) and value != getattr(ExportSettings, setting):
+                check(set(users) & set(named), f"--{setting} needs --export {' or '.join(users)}")
 
     def only(self, names: Sequence[str]) -> "ExportSettings":
         """These settings for some of their exports."""
-        others = [name for name in vars(self) if name.partition("_")[0] in EXPORTS.keys() - names]
+        others = [
+            name for name in vars(self) if _used_by(name) and set(names).isdisjoint(_used_by(name))
+        ]
         return replace(self, export=names, **{n: getattr(ExportSettings, n) for n in others})

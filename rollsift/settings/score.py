@@ -15,6 +15,7 @@ from rollsift.settings.flags import (
     check_choice,
     comma_list,
     documented,
+    field_and,
     flag,
     freeze,
     integer,
@@ -29,6 +30,19 @@ RewardSpec = str | Callable[..., Any]
 Rewards = RewardSpec | Sequence[RewardSpec] | Mapping[str, RewardSpec]
 REWARD_FORMS = f"{', '.join(REWARDS)}, file.py:function or package.module:function"
 _LARGEST_FACTOR = 1e20  # the squares of weighted scores are summed, and must stay finite
+
+
+def _weight(text: str) -> float | tuple[str, float]:
+    return field_and("W", number)(text) if "=" in text else number(text)
+
+
+def _weights(lists: list[tuple[Any, ...]]) -> Any:
+    named = [each for each in chained(lists) if isinstance(each, tuple)]
+    check(
+        len(dict(named)) in (0, len(chained(lists))),
+        "--reward_weights names each weight once, or none",
+    )
+    return dict(named) or chained(lists)
 
 
 @documented
@@ -48,12 +62,13 @@ class ScoreSettings:
         collect=tuple,
         takes_objects=True,
     )
-    reward_weights: Sequence[float] = flag(
+    reward_weights: Sequence[float] | Mapping[str, float] = flag(
         (),
-        "W[,W...]",
-        "one weight for each reward (default: 1 each)",
-        parse=comma_list(number),
-        collect=chained,
+        "[NAME=]W[,...]",
+        "one weight for each reward (default: 1 each); or by name, also of the named scores that "
+        "a reward returns",
+        parse=comma_list(_weight),
+        collect=_weights,
     )
     reward_kwargs: Mapping[str, Any] = flag(
         {},
@@ -144,10 +159,11 @@ class ScoreSettings:
                 f"a reward's name is made of letters, digits, _ and -, unlike {name!r}",
             )
         check(isinstance(self.reward_kwargs, Mapping), "--reward_kwargs is a dict of arguments")
-        freeze(self, "reward_weights")
+        if not (by_name := self.named_weights()):
+            freeze(self, "reward_weights")
         rewards, weights = max(1, len(self.specs())), len(self.reward_weights)
         check(
-            weights in (0, rewards),
+            by_name or weights in (0, rewards),
             f"--reward_weights needs one weight for each reward: {rewards}, not {weights}",
         )
         is_time = not isinstance(self.timeout, str) and self.timeout > 0
@@ -158,7 +174,7 @@ class ScoreSettings:
             f"--on_failure is a number or 'reject', not {self.on_failure!r}",
         )
         for name, values in (
-            ("reward_weights", self.reward_weights),
+            ("reward_weights", cast(Any, by_name.values() or self.reward_weights)),
             ("on_failure", [] if isinstance(self.on_failure, str) else [self.on_failure]),
             ("overlong_factor", [self.overlong_factor]),
         ):
@@ -174,6 +190,9 @@ class ScoreSettings:
         if isinstance(self.reward, Mapping):
             return list(self.reward.items())
         return [(None, spec) for spec in cast(Sequence[RewardSpec], self.reward)]
+
+    def named_weights(self) -> Mapping[str, float]:
+        return self.reward_weights if isinstance(self.reward_weights, Mapping) else {}
 
     def _check_built_ins(self) -> None:
         check(self.code_timeout > 0, f"--code_timeout must be above 0, not {self.code_timeout}")

@@ -15,6 +15,7 @@ from rollsift.data.conversion import as_text, from_python, to_python
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
+from rollsift.media import arrays
 from rollsift.readers.chat_forms import NotAChat, as_chat, is_message
 from rollsift.readers.external_batches import take_in
 from rollsift.readers.frames import is_missing
@@ -87,7 +88,10 @@ class ScoringPool:
         extra_infos: Any = None,
         **more: Any,
     ) -> Scores:
-        """`more` are further columns, each with a value for every response."""
+        """`more` are further columns, each with a value for every response.
+
+        A picture or a clip is a path, bytes, a PIL image, an array, a tensor or a list of frames.
+        """
         named = {
             columns.RESPONSE: responses,
             columns.PROMPT: prompts,
@@ -171,6 +175,10 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
 
 
 def _as_column(name: str, values: list[Any]) -> pa.Array:
+    if name == columns.RESPONSE and any(isinstance(value, bytes) for value in values):
+        fits = all(isinstance(value, bytes | None) for value in values)
+        check(fits, "the responses are all paths, or all pictures and clips in memory")
+        return pa.array(values, pa.large_binary())
     values = plain(values)
     if name not in (columns.PROMPT, columns.RESPONSE):
         return from_python(values)
@@ -209,8 +217,21 @@ def _built_in(value: Any) -> Any:
     return value if stays else plain(value)
 
 
+def _holds_pixels(column: Any) -> bool:
+    if getattr(column, "ndim", 1) > 1:
+        check(
+            column.ndim != 3, f"a batch of pictures is NCHW or NHWC, unlike {tuple(column.shape)}"
+        )
+        return column.ndim > 3
+    return any(map(arrays.is_pixels, column))
+
+
 def _listed(name: str, column: Any) -> list[Any]:
     """With None for what a frame calls missing. Among numbers alone, a NaN is a number."""
+    if name == columns.RESPONSE and _holds_pixels(column):
+        return [
+            arrays.encoded(each, fast=True) if arrays.is_pixels(each) else each for each in column
+        ]
     values = column.to_pylist() if hasattr(column, "to_pylist") else column
     values = values.to_list() if hasattr(values, "to_list") else values
     values = values.tolist() if hasattr(values, "tolist") else list(values)

@@ -30,12 +30,14 @@ def select_top_bottom(
     """Keeps each group's k highest and k lowest rollouts, in their order, on the tensors' device.
 
     Args:
-        batch: tensors with a row for each rollout are cut, and other entries pass through.
+        batch: tensors with a row for each rollout are cut, also in nested dicts, and other
+            entries pass through.
         k: how many to keep at each end (2), or "all".
         top_k: how many of the highest, in place of `k`.
         bottom_k: how many of the lowest, in place of `k`.
         group_by: the tensor whose equal rows are a group.
-        rank_by: the tensor whose first column ranks them. A NaN there is never kept.
+        rank_by: the tensor whose first column ranks them, such as "rewards.avg" in a nested dict.
+            A NaN there is never kept.
         num_groups: checked, if given.
         group_size: checked, if given.
         seed: for ties.
@@ -64,20 +66,42 @@ def select_top_bottom(
         tie = _scattered(count, seed, score.device)
         top, bottom = (min(end, count) for end in ends)
         rows = rows[top_bottom_mask(group[rows], score[rows], tie[rows], top, bottom)]
-    return {
-        name: value[rows.to(value.device)] if _is_rows(value) and len(value) == count else value
-        for name, value in batch.items()
-    }
+    return _cut(batch, rows, count)
+
+
+def _cut(value: Any, rows: torch.Tensor, count: int) -> Any:
+    if isinstance(value, Mapping):
+        return {
+            key: _cut(item, rows, count) if _holds_rows(item) else item
+            for key, item in value.items()
+        }
+    return value[rows.to(value.device)] if len(value) == count else value
+
+
+def _holds_rows(value: Any) -> bool:
+    return bool(_tensors(value)) if isinstance(value, Mapping) else _is_rows(value)
 
 
 def _is_rows(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
+def _tensors(batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+    """By their dotted names."""
+    nested = ((key, value) for key, value in batch.items() if isinstance(value, Mapping))
+    found = {
+        f"{key}.{name}": each for key, value in nested for name, each in _tensors(value).items()
+    }
+    return found | {key: value for key, value in batch.items() if _is_rows(value)}
+
+
 def _tensor(batch: Mapping[str, Any], name: str) -> torch.Tensor:
-    tensors = ", ".join(str(key) for key, value in batch.items() if _is_rows(value)) or "none"
-    check(_is_rows(batch.get(name)), f"the batch has no tensor {name!r}. It has: {tensors}")
-    return batch[name]
+    found = _tensors(batch)
+    check(
+        name in found,
+        f"the batch has no tensor {name!r}. It has: {', '.join(map(str, found)) or 'none'}",
+    )
+    return found[name]
 
 
 def _number_groups(ids: torch.Tensor) -> torch.Tensor:

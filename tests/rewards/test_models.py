@@ -2,18 +2,17 @@
 
 from types import SimpleNamespace
 
-import av
 import pytest
 import torch
 import transformers
-from PIL import Image, ImageDraw
 
 from rollsift.errors import UserError
+from rollsift.media.files import Media, UnreadableFile
 from rollsift.rewards.models.caller import _Batcher, with_float32_head
-from rollsift.rewards.models.pictures import UnreadableFile, read_frames
 from rollsift.rewards.pool.dispatch import _Tender
 from rollsift.rewards.pool.worker import load
-from rollsift.rewards.results import NOTES, TRUNCATED
+from rollsift.rewards.results import NOTES
+from tests.media.drawing import drawing, write_video
 from tests.rewards.calls import setup_for
 from tests.support import by_response, column, write_jsonl
 
@@ -24,22 +23,6 @@ TINY = {
     "num_hidden_layers": 1,
     "num_attention_heads": 2,
 }
-
-
-def drawing(colour):
-    image = Image.new("RGB", (96, 96), "white")
-    ImageDraw.Draw(image).ellipse((16, 16, 80, 80), colour)
-    return image
-
-
-def write_video(path, frames):
-    with av.open(str(path), "w") as video:
-        stream = video.add_stream("libx264" if path.suffix == ".mp4" else "ffv1", rate=8)
-        stream.width, stream.height = frames[0].size
-        stream.pix_fmt = "yuv420p" if path.suffix == ".mp4" else "bgr0"
-        for frame in [*map(av.VideoFrame.from_image, frames), None]:
-            video.mux(stream.encode(frame))
-    return path
 
 
 def save_decoder(folder, tokenizer, kind=transformers.LlamaForSequenceClassification):
@@ -142,26 +125,18 @@ def test_clip_scores_images_and_videos_and_loses_only_unreadable_rows(tmp_path, 
         ["a.png", "c.mp4", "b.mkv", "gone.png"],
     )
     call = load(setup.rewards[0], setup).call
-    image, broken, video, gone = call({"prompt_text": prompts, "response": files})
-    (cut,) = call({"prompt_text": ["one " * 20], "response": ["a.png"]})
-    assert (NOTES in image, cut[NOTES]) == (False, [TRUNCATED])
+    image, broken, video, gone = call(
+        {"prompt_text": prompts, "media": [Media(path=name, root=str(tmp_path)) for name in files]}
+    )
+    (cut,) = call({"prompt_text": ["one " * 20], "media": [Media(path=str(tmp_path / "a.png"))]})
+    assert NOTES not in image
+    assert cut[NOTES] == ["its caption was cut to the model's 8 tokens (the column truncated)"]
     assert (image["score"], video["score"]) == (
         direct(prompts[0], frames[:1]),
         direct(prompts[2], frames),
     )
     assert isinstance(broken, UnreadableFile)
     assert "gone.png': No such file" in str(gone)
-
-
-@pytest.mark.parametrize("name", ["v.mp4", "v.mkv", "v.gif"])
-def test_frames_are_spread_evenly_over_a_video(tmp_path, name):
-    frames = [Image.new("RGB", (32, 32), (20 * n,) * 3) for n in range(12)]
-    if name == "v.gif":
-        frames[0].save(tmp_path / name, save_all=True, append_images=frames[1:])
-    else:
-        write_video(tmp_path / name, frames)
-    chosen = read_frames(str(tmp_path / name), 3)
-    assert [round(frame.getpixel((9, 9))[0] / 20) for frame in chosen] == [2, 6, 10]
 
 
 def test_a_batch_is_halved_until_it_fits_and_stays_that_size():
@@ -173,8 +148,8 @@ def test_a_batch_is_halved_until_it_fits_and_stays_that_size():
             torch.empty(1 << 60, dtype=torch.uint8)  # the allocator's own error
         return [item.size for item in items]
 
-    scorer = SimpleNamespace(ROOM=80, prepare=lambda row: SimpleNamespace(**row), score=score)
-    batcher = _Batcher(scorer)
+    scorer = SimpleNamespace(TAKES=None, prepare=lambda row: SimpleNamespace(**row), score=score)
+    batcher = _Batcher(scorer, 80)
     assert batcher({"size": [10] * 8}) == [10] * 8
     assert batches == [8, 4, 2, 2, 2, 2]
     small, huge = batcher({"size": [1, 30]})

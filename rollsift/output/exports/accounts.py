@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.schemas import storable
+from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import RunError
 from rollsift.groups.grouping import present
@@ -37,6 +39,13 @@ _PROMPTS = Statistic[dict[str, Repeats]]("prompts of each export that is a set o
 _KEY = Statistic[set[tuple[int, str]]]("columns that make an exported prompt, in order", set)
 _HAS_STEPS = Statistic("exported batches with a step", int)
 _SEEN = ("seen", "")
+
+
+def export_in_parts(batch: pa.RecordBatch, name: str, context: Context) -> Iterator[Outcome]:
+    most = export_named(name).groups_at_once
+    starts = Groups(batch).starts[::most].tolist() if most and batch.num_rows else [0]
+    for start, end in pairwise([*starts, batch.num_rows]):
+        yield export_batch(batch[start:end], name, context)
 
 
 def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:

@@ -16,12 +16,7 @@ class Dpo(ExportFormat):
     """TRL's `prompt`, `chosen` and `rejected`."""
 
     def choose(self, candidates: Candidates) -> Chosen:
-        batch, score = candidates.batch, candidates.score
-        margin = candidates.context.settings.dpo_min_margin
-        pairs = np.stack(candidates.ends(), axis=1)
-        pairs = candidates.without(pairs, reaches(score[pairs[:, 1]], score[pairs[:, 0]]), "tie")
-        best, worst = score[pairs.T]
-        pairs = candidates.without(pairs, ~reaches(best - worst, margin), "below_min_margin")
+        batch, pairs = candidates.batch, pairs_by_score(candidates)
         # A group that is made by an id or by --group_by may hold answers to different questions.
         same_prompt, same_response = _alike(candidates, pairs)
         pairs = candidates.without(pairs, ~same_prompt, "different_prompts")
@@ -29,6 +24,15 @@ class Dpo(ExportFormat):
         prompt, chosen, rejected = prompts_and_completions(candidates, *pairs.T)
         made = {"prompt": prompt, "chosen": chosen, "rejected": rejected}
         return Chosen(pairs[:, 0], made | attachments(batch, pairs[:, 0]))
+
+
+def pairs_by_score(candidates: Candidates) -> np.ndarray:
+    """The best and the worst row of each group in which they are far enough apart."""
+    score, margin = candidates.score, candidates.context.settings.dpo_min_margin
+    pairs = np.stack(candidates.ends(), axis=1)
+    pairs = candidates.without(pairs, reaches(score[pairs[:, 1]], score[pairs[:, 0]]), "tie")
+    best, worst = score[pairs.T]
+    return candidates.without(pairs, ~reaches(best - worst, margin), "below_min_margin")
 
 
 def _alike(candidates: Candidates, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

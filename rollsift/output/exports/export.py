@@ -56,14 +56,18 @@ class Candidates:
         self.score = np.where(self.failed, np.nan, plain)
         self.lots = selection.tie_breakers(batch, context.settings.seed)
 
-    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
         """The best and the worst row of each group that has a score."""
         total, groups = as_floats(self.batch[columns.REWARD]), self.groups
         order = groups.order_by(self.lots, total, self.score)  # NaN comes last
         scored = groups.stats(self.score).size
-        self.note(LEFT_OUT, FAILED, scored == 0)
         starts = groups.starts[scored > 0]
         return order[starts + scored[scored > 0] - 1], order[starts]
+
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `extremes`. The other groups are left out."""
+        self.note(LEFT_OUT, FAILED, self.groups.stats(self.score).size == 0)
+        return self.extremes()
 
     def good(self, setting: str) -> np.ndarray:
         """The rows that reach the threshold of this name. Raises if it is needed and not set."""
@@ -113,6 +117,7 @@ class ExportFormat(ABC):
     of_groups: ClassVar[bool] = True  # a row for each group, and not for each rollout
     after_filter: ClassVar[bool] = False  # the command shows it only the groups that passed
     of_prompts: ClassVar[bool] = False  # it can also be made of prompts alone
+    groups_at_once: ClassVar[int | None] = None  # where its rows are far larger than those given
     files: ClassVar[tuple[str, ...]] = ()  # in place of shards; each has all the rows of a {split}
     structs: ClassVar[tuple[str, ...]] = ()  # columns whose objects get the keys of all the others
 

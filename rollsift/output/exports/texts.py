@@ -8,6 +8,7 @@ from rollsift.data import arrow_types, chat, columns, messages, schemas
 from rollsift.data.conversion import as_json
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.groups import grouping
+from rollsift.media.responses import is_inline
 from rollsift.output.exports.export import WARNING, Candidates
 from rollsift.rewards.inputs import Inputs, keys_of_items
 from rollsift.settings.flags import check
@@ -116,6 +117,10 @@ def _said(found: Dialogue) -> Chat:
 
 def _checked(values: pa.Array, name: str, candidates: Candidates) -> pa.Array:
     """Text, messages, or token ids that can be decoded."""
+    check(
+        not is_inline(values.type),
+        f"the {name}s are pictures or clips, and this --export needs text. See diffusion_dpo",
+    )
     if arrow_types.is_messages(values.type):
         names = keys_of_items(values)
         check(

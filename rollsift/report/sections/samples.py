@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rollsift.data import columns
 from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.media.responses import kinds_marked
 from rollsift.report import quotes, texts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import (
@@ -20,6 +21,7 @@ from rollsift.report.section import Section
 
 _FIRST_PROMPTS = Statistic("first prompts that were kept", Earliest)
 _MIXED, _UNIFORM = "mixed", "uniform"
+_IN_A_ROW = 16  # pictures or clips
 
 
 class SamplesSection(Section):
@@ -41,12 +43,19 @@ class SamplesSection(Section):
 def _record_groups(statistics: Statistics, scored: Scored) -> None:
     groups, (low, high) = scored.groups, scored.ends
     drawn = lots(*groups.firsts())
-    for key, among, most in ((_MIXED, low < high, 4), (_UNIFORM, low == high, 2)):
+    of_media = bool(kinds_marked(scored.batch.schema))
+    for key, among, most in (
+        (_MIXED, low < high, 6 if of_media else 4),
+        (_UNIFORM, low == high, 2),
+    ):
         found = []
         for group in np.flatnonzero(among)[smallest(drawn[among], most)[:most]]:
             start = groups.starts[group]
             rewards = scored.reward[start : start + groups.sizes[group]]
             rows = dict.fromkeys([start + rewards.argmax(), start + rewards.argmin()])
+            if of_media:
+                ranks = np.linspace(0, len(rewards) - 1, _IN_A_ROW).round().astype(int)
+                rows = dict.fromkeys(start + np.argsort(-rewards, kind="stable")[ranks])
             found.append((int(drawn[group]), quotes.sample(scored, *rows)))
         quotes.keep(statistics, (key,), Earliest(most, sorted(found)))
 
@@ -69,15 +78,19 @@ def _prompts(run: FinishedRun) -> Iterator[Html]:
 
 
 def _groups(run: FinishedRun) -> Iterator[Html]:
-    if quotes.kept(run, (_MIXED,)) or quotes.kept(run, (_UNIFORM,)):
-        yield el(
-            "p.note.wide",
-            "Groups drawn at random. A long text opens at its end; scroll up for the rest.",
-        )
+    drawn = quotes.kept(run, (_MIXED,)) + quotes.kept(run, (_UNIFORM,))
+    if any(sample.rollouts[0].shown for sample in drawn):
+        said = f"from the highest reward to the lowest. Of a larger group, {_IN_A_ROW} are shown."
+        yield el("p.note.wide", f"Groups drawn at random, each {said}")
+    elif drawn:
+        said = "A long text opens at its end; scroll up for the rest."
+        yield el("p.note.wide", f"Groups drawn at random. {said}")
     for key, title, labels in (
         (_MIXED, "Mixed", ["Top", "Bottom"]),
         (_UNIFORM, "Uniform", ["First"]),
     ):
         for sample in quotes.kept(run, (key,)):
             head = f"{title} group of {sample.size:,}, mean reward {number(sample.mean)}"
-            yield card(head, quotes.draw(run, sample, labels), wide=True)
+            of_media = sample.rollouts[0].shown
+            shown = quotes.draw_row(run, sample) if of_media else quotes.draw(run, sample, labels)
+            yield card(head, shown, wide=True)

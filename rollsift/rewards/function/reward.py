@@ -16,12 +16,13 @@ from typing import Any
 
 from rollsift.errors import UserError
 from rollsift.redaction import redact
+from rollsift.rewards import media_options
 from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import import_object, is_importable
 from rollsift.rewards.function.shipping import homes_of_imports
 from rollsift.rewards.function.versions import own_code, wherever_it_lies
 from rollsift.rewards.pool.protocol import Caller, Setup
-from rollsift.rewards.reward import CalledReward
+from rollsift.rewards.reward import CalledReward, Named
 from rollsift.settings.config import name_of
 from rollsift.settings.score import REWARD_FORMS, RewardSpec, ScoreSettings
 
@@ -57,9 +58,12 @@ class Function(CalledReward):
         from rollsift.rewards.function.styles import make_caller
 
         here = replace(self, target=setup.shipped.target(self.target)) if setup.shipped else self
-        caller = make_caller(here.find(), here)
+        caller = make_caller(here.find(), here, setup.own_device)
         homes = homes_of_imports(self.target) if setup.check_only else ()
         return caller._replace(needs=caller.needs._replace(homes=homes))
+
+    def models(self) -> Named:
+        return media_options.roots_to_reach(self.kwargs)
 
     def find(self) -> Any:
         return import_object(self.target)

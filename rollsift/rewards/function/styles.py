@@ -1,14 +1,12 @@
 """Calls a user's function as its trainer would. The style is told by the parameters' names."""
 
-import functools
-import inspect
 import re
 from collections.abc import Callable, Mapping
 from inspect import Parameter
-from types import SimpleNamespace
 from typing import Any
 
 from rollsift.errors import UserError
+from rollsift.rewards.function.calling import UsersFunction
 from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Takes
 from rollsift.rewards.results import FILTER_SCORE, NOTES, NotScores, left_out, one_for_each, show
 from rollsift.rewards.reward import Reward
@@ -32,108 +30,44 @@ _TRL = {
 }
 _TRL_HOOKS = ("trainer_state", "log_extra", "log_metric")
 _COMPLETIONS = ("completions", "infer_requests")  # the second in ms-swift's older rewards
-_GOLDS = ("ground_truth", "ground_truths", "labels", "solution")
 _EVERY_NAME = {*_VERL, *_VERL_BATCH, *_OPENRLHF, *_TRL, *_COMPLETIONS, "response"}
 # What Python says when text is taken for chat turns, and when turns are taken for text.
 _NOT_TURNS = re.compile(r"string ind(ices|ex)|'str' object has no attribute '(get|items|keys)'")
 _NOT_TEXT = re.compile(r"\blist\b(?! ind)|expected string")
 
 
-class _Function:
-    """The user's callable, with its share of --reward_kwargs, and awaited if need be."""
-
-    def __init__(self, found: Any, reward: Reward) -> None:
-        offered = reward.kwargs
-        self.is_class = inspect.isclass(found)
-        made_with: dict[str, Any] = {}
-        if self.is_class or _is_factory(found, offered):
-            wanted = inspect.signature(found).parameters
-            made_with = {k: v for k, v in offered.items() if k in wanted}
-            found = _make(found, made_with, reward)
-        self.callable = found
-        self.signature = inspect.signature(found)
-        parameters = self.signature.parameters.values()
-        self.takes_any = any(p.kind == Parameter.VAR_KEYWORD for p in parameters)
-        by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
-        self.names = [p.name for p in parameters if p.kind in by_name]
-        self._kwargs = {k: v for k, v in offered.items() if self.takes(k) and k not in made_with}
-        self.accepted = (*made_with, *self._kwargs)
-        inner = inspect.unwrap(getattr(found, "func", found))
-        self.awaits = any(map(inspect.iscoroutinefunction, (found, inner, type(inner).__call__)))
-        unfilled = {p.name for p in parameters if p.default is p.empty} - self._kwargs.keys()
-        self.names_gold = not unfilled.isdisjoint(_GOLDS)
-
-    def takes(self, name: str) -> bool:
-        return self.takes_any or name in self.names
-
-    def fits(self, *arguments: str, **keywords: str) -> bool:
-        try:
-            self.signature.bind(*arguments, **{**keywords, **self._kwargs})
-        except TypeError:
-            return False
-        return True
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        value = self.callable(*arguments, **{**keywords, **self._kwargs})
-        return _event_loop().run_until_complete(value) if hasattr(value, "__await__") else value
-
-
-def _is_factory(function: Any, offered: Mapping[str, Any]) -> bool:
-    """Whether it has no place for a rollout, as TRL's get_..._reward, which return the reward."""
-    parameters = inspect.signature(function).parameters.values()
-    if any(p.name in _EVERY_NAME for p in parameters):
-        return False
-    unset = [p for p in parameters if p.name not in offered]
-    has_room = len(unset) >= len(_VERL) and unset[0].default is None
-    return not has_room and all(p.default is not p.empty for p in unset)
-
-
-def _make(maker: Any, arguments: dict[str, Any], reward: Reward) -> Any:
-    if isinstance(arguments.get("args"), dict):  # ms-swift hands its classes the trainer's flags
-        arguments = {**arguments, "args": SimpleNamespace(**arguments["args"])}
-    try:
-        made = maker(**arguments)
-    except AttributeError as error:
-        if "args" not in inspect.signature(maker).parameters or not (
-            error.name and isinstance(error.obj, SimpleNamespace | None)
-        ):
-            raise
-        raise UserError(
-            f"the reward {reward} reads args.{error.name}. Give it as "
-            f"""--reward_kwargs '{{"args": {{"{error.name}": ...}}}}'"""
-        ) from None
-    if not callable(made):
-        raise UserError(f"the reward {reward} takes no rollout, and makes nothing that does")
-    return made
-
-
-@functools.cache
-def _event_loop() -> Any:
-    """One for all calls, because a client that is made in one call is bound to it."""
-    import asyncio  # slow to import, and most rewards do without
-
-    return asyncio.new_event_loop()
-
-
-def make_caller(found: Any, reward: Reward) -> Caller:
-    function = _Function(found, reward)
-    styles: list[Callable[[_Function], Caller | None]] = [_verl, _verl_batch, _openrlhf, _trl]
-    for style in (*styles, _beside_the_gold, _by_position):
+def make_caller(found: Any, reward: Reward, device: str = "cpu") -> Caller:
+    function = UsersFunction(found, reward, device, _EVERY_NAME)
+    styles: list[Callable[[UsersFunction], Caller | None]] = [_verl, _verl_batch, _openrlhf, _trl]
+    for style in (*styles, _of_media, _beside_the_gold, _by_position):
         if caller := style(function):
             needs = caller.needs._replace(
-                kwargs=function.accepted, awaits=function.awaits, names_gold=function.names_gold
+                kwargs=function.accepted,
+                awaits=function.awaits,
+                names_gold=function.names_gold,
+                on_device=bool(function.device),
             )
             return caller._replace(needs=needs)
     raise UserError(
         f"the reward {reward} takes {function.signature}, which rollsift cannot fill. It knows "
         "(prompt, response, ground_truth), or any of these with the response, "
         f"verl's ({', '.join(_VERL)}) and their plurals, TRL's and ms-swift's (completions, ...), "
-        f"and OpenRLHF's ({', '.join(_OPENRLHF)}); --reward_kwargs fills further parameters"
+        f"OpenRLHF's ({', '.join(_OPENRLHF)}), flow_grpo's (images, prompts, metadata), "
+        "VideoAlign's (video_paths, prompts), and (image, ...) or (frames, ...); "
+        "--reward_kwargs fills further parameters"
     )
 
 
+def _of_media(function: UsersFunction) -> Caller | None:
+    if not function.media:
+        return None
+    from rollsift.rewards.function.media_styles import media_caller  # which imports the decoders
+
+    return media_caller(function)
+
+
 def _by_name(
-    function: _Function, style: Mapping[str, str], telling: str, takes: Takes
+    function: UsersFunction, style: Mapping[str, str], telling: str, takes: Takes
 ) -> Caller | None:
     given = {name: field for name, field in style.items() if function.takes(name)}
     if telling not in function.names or not function.fits(**given):
@@ -156,7 +90,7 @@ def _with_extra_info(values: dict[str, Any], takes: Takes) -> dict[str, Any]:
     return values | {"extra_info": [{} if info is None else info for info in given]}
 
 
-def _verl(function: _Function) -> Caller | None:
+def _verl(function: UsersFunction) -> Caller | None:
     # verl gives no prompt, so a parameter of that name with a text of its own is an option.
     prompt = function.signature.parameters.get("prompt")
     wants_prompt = prompt and any(prompt.default is usual for usual in (None, "", prompt.empty))
@@ -167,11 +101,11 @@ def _verl(function: _Function) -> Caller | None:
     )
 
 
-def _verl_batch(function: _Function) -> Caller | None:
+def _verl_batch(function: UsersFunction) -> Caller | None:
     return _by_name(function, _VERL_BATCH, "solution_strs", Takes.WHOLE_GROUPS)
 
 
-def _beside_the_gold(function: _Function) -> Caller | None:
+def _beside_the_gold(function: UsersFunction) -> Caller | None:
     """As verl's graders that call the response `predict_str` or `model_output`."""
     first, *others = function.names or [""]
     if others[:1] != ["ground_truth"] or first in _EVERY_NAME:
@@ -180,8 +114,8 @@ def _beside_the_gold(function: _Function) -> Caller | None:
     return _by_name(function, {**style, first: "response"}, first, Takes.ONE_ROLLOUT)
 
 
-def _by_position(function: _Function) -> Caller | None:
-    if not function.fits(*_VERL):
+def _by_position(function: UsersFunction) -> Caller | None:
+    if function.media or not function.fits(*_VERL):
         return None
     # A name that belongs elsewhere, or an option's default, shows that the order is another.
     for name, (ours, field) in zip(function.names, _VERL.items(), strict=False):
@@ -194,7 +128,7 @@ def _by_position(function: _Function) -> Caller | None:
     )
 
 
-def _openrlhf(function: _Function) -> Caller | None:
+def _openrlhf(function: UsersFunction) -> Caller | None:
     caller = _by_name(function, _OPENRLHF, "queries", Takes.WHOLE_GROUPS)
     if not caller and function.names[:1] == ["queries"] and function.fits(*_OPENRLHF):
         needs = Needs(tuple(_OPENRLHF.values()), Takes.WHOLE_GROUPS)
@@ -243,7 +177,7 @@ def _with_entries(results: list[Any], logs: Mapping[str, list[Any]]) -> list[Any
     ]
 
 
-def _trl(function: _Function) -> Caller | None:
+def _trl(function: UsersFunction) -> Caller | None:
     taken_as = next((name for name in _COMPLETIONS if name in function.names), None)
     if not taken_as and "completion_ids" not in function.names:
         return None
@@ -303,7 +237,7 @@ def _is_about_the_form(error: Exception, completions: list[Any]) -> bool:
     return is_misuse and bool(complaint.search(str(error)))
 
 
-def _completions_wanted(function: _Function, parameter: str) -> str:
+def _completions_wanted(function: UsersFunction, parameter: str) -> str:
     """TRL gives turns if the prompt is a chat. ms-swift, whose rewards are classes, gives text."""
     annotation = str(function.signature.parameters[parameter].annotation).lower()
     if "dict" in annotation and parameter == "completions":

@@ -8,10 +8,11 @@ import torch
 import transformers
 
 from rollsift.errors import UserError
+from rollsift.media.decoding import ahead
 from rollsift.rewards.models.pictures import PictureScorer
 from rollsift.rewards.models.texts import TextScorer
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
-from rollsift.rewards.results import NOTES, TRUNCATED
+from rollsift.rewards.results import NOTES
 from rollsift.rewards.reward import Reward
 
 
@@ -34,11 +35,9 @@ def make_caller(reward: Reward, setup: Setup) -> Caller:
     options = {name: reward.kwargs[name] for name in kind.OPTIONS if name in reward.kwargs}
     scorer = kind(reward.target, config, **options)
     if not setup.check_only:
-        device = f"cuda:{setup.slot}" if setup.device == "cuda" else "cpu"
-        scorer.model = with_float32_head(load_weights(kind.LOADER, reward.target, device))
-    return Caller(
-        Needs(kind.FIELDS, Takes.SIMILAR_LENGTHS, kwargs=tuple(options)), _Batcher(scorer)
-    )
+        scorer.model = with_float32_head(load_weights(kind.LOADER, reward.target, setup.own_device))
+    room = kind.ROOM_ON_A_CPU if setup.device == "cpu" else kind.ROOM
+    return Caller(Needs(kind.FIELDS, kind.TAKES, kwargs=tuple(options)), _Batcher(scorer, room))
 
 
 def _is_dual(config: Any) -> bool:
@@ -86,20 +85,36 @@ def _widen(trunk: Any, inputs: Any, output: Any) -> Any:
 class _Batcher:
     """Scores rollouts in batches of similar sizes, which shrink when memory runs out."""
 
-    def __init__(self, scorer: TextScorer | PictureScorer) -> None:
-        self._scorer = scorer
-        self._room = scorer.ROOM  # in the scorer's own measure of an item's size
+    def __init__(self, scorer: TextScorer | PictureScorer, room: int) -> None:
+        self._scorer, self._room = scorer, room  # in the scorer's own measure of an item's size
 
     def __call__(self, fields: dict[str, list[Any]]) -> list[Any]:
         rows = [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
-        results = [_or_error(self._scorer.prepare, row) for row in rows]
-        items = {i: item for i, item in enumerate(results) if not isinstance(item, Exception)}
-        waiting = sorted(items, key=lambda i: items[i].size, reverse=True)
+        scorer, results = self._scorer, list[Any]()
+        # Texts are all encoded first, to be sorted. Pictures are decoded while the model runs.
+        is_media = scorer.TAKES == Takes.MEDIA
+        prepared = (
+            ahead(scorer.prepare, rows, self._room)
+            if is_media
+            else (_or_error(scorer.prepare, row) for row in rows)
+        )
+        waiting: list[int] = []
+        for item in prepared:
+            waiting += [] if isinstance(item, Exception) else [len(results)]
+            results.append(item)
+            if is_media and sum(results[row].size for row in waiting) >= self._room:
+                self._score(results, waiting)
+        self._score(results, waiting)
+        return results
+
+    def _score(self, results: list[Any], waiting: list[int]) -> None:
+        """Puts its score in the place of each item that waits."""
+        waiting.sort(key=lambda row: results[row].size, reverse=True)
         while waiting:
-            largest = max(1, items[waiting[0]].size)
+            largest = max(1, results[waiting[0]].size)
             batch = waiting[: max(1, self._room // largest)]
             with torch.inference_mode():
-                scores = _or_error(self._scorer.score, [items[i] for i in batch])
+                scores = _or_error(self._scorer.score, [results[row] for row in batch])
             if isinstance(scores, Exception):
                 if not is_out_of_memory(scores):
                     raise scores
@@ -107,11 +122,10 @@ class _Batcher:
                     self._room = len(batch) // 2 * largest
                     continue
                 scores = [scores]
-            for i, score in zip(batch, scores, strict=True):
+            for row, score in zip(batch, scores, strict=True):
                 is_cut = isinstance(score, dict) and score["truncated"]
-                results[i] = score | {NOTES: [TRUNCATED]} if is_cut else score
-            waiting = waiting[len(batch) :]
-        return results
+                results[row] = score | {NOTES: [self._scorer.cut]} if is_cut else score
+            del waiting[: len(batch)]
 
 
 def _or_error(function: Callable[[Any], Any], argument: Any) -> Any:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from rollsift.rewards import media_options
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward, Named, Resources
 from rollsift.settings.score import ScoreSettings
@@ -18,8 +19,7 @@ class Model(CalledReward):
         return os.path.expanduser(spec.removeprefix(cls.prefix())), "rm"
 
     def models(self) -> Named:
-        root = self.kwargs.get("media_root")
-        return [("the reward model", self.target), *[("the media_root", str(root))] * bool(root)]
+        return [("the reward model", self.target), *media_options.roots_to_reach(self.kwargs)]
 
     def resources(self, settings: ScoreSettings) -> Resources:
         return Resources(model=True)

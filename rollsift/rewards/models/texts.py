@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
+from rollsift.rewards.pool.protocol import Takes
+from rollsift.rewards.results import TRUNCATED
+
 
 class _Encoded(NamedTuple):
     inputs: dict[str, list[int]]
@@ -16,9 +19,10 @@ class TextScorer:
     """A sequence classifier, which scores a response to its prompt."""
 
     LOADER = transformers.AutoModelForSequenceClassification
-    FIELDS = ("prompt_text", "response", "messages")
+    FIELDS, TAKES = ("prompt_text", "response", "messages"), Takes.SIMILAR_LENGTHS
     OPTIONS = ()
-    ROOM = 16384  # tokens in one forward pass
+    ROOM = ROOM_ON_A_CPU = 16384  # tokens in one forward pass
+    cut = TRUNCATED
     model: Any
 
     def __init__(self, name: str, config: Any) -> None:

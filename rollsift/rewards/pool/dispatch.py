@@ -22,6 +22,7 @@ _PORTIONS = {
     Takes.ONE_ROLLOUT: (0.2, MOST_SINGLE_CALLS),
     Takes.WHOLE_GROUPS: (0.5, 256),
     Takes.SIMILAR_LENGTHS: (10.0, 2048),
+    Takes.MEDIA: (10.0, 2048),
 }
 _POLL, _IDLE = 0.2, 1.0  # a thread that wakes takes a core from a reward
 
@@ -138,7 +139,7 @@ class _Tender(threading.Thread):
             if not mishap:
                 return self._pool.give_back(calls, rows, calls.put_back)
             if calls.takes != Takes.ONE_ROLLOUT and len(rows) > 1:
-                if mishap.out_of_memory and calls.takes == Takes.SIMILAR_LENGTHS:
+                if mishap.out_of_memory and calls.takes != Takes.WHOLE_GROUPS:
                     self._portions[calls.reward] = self._fit_in_memory[calls.reward] = (
                         len(rows) // 2
                     )

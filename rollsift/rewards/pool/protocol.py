@@ -31,6 +31,10 @@ class Setup(NamedTuple):
     code: tuple[tuple[str, str], ...] = ()  # the users' code, from when the run was planned
     prints_to: int = 1  # the descriptor that gets all its output
 
+    @property
+    def own_device(self) -> str:
+        return f"cuda:{self.slot}" if self.device == "cuda" else "cpu"
+
 
 class Takes(Enum):
     """What one call is given."""
@@ -38,6 +42,7 @@ class Takes(Enum):
     ONE_ROLLOUT = auto()
     WHOLE_GROUPS = auto()
     SIMILAR_LENGTHS = auto()
+    MEDIA = auto()  # pictures or clips, with those of a prompt together
 
 
 class Needs(NamedTuple):
@@ -54,6 +59,7 @@ class Needs(NamedTuple):
     code: tuple[tuple[str, str], ...] = ()  # its `users_code`
     homes: tuple[tuple[str, str], ...] = ()  # the user's top-level modules, and their folders
     awaits: bool = False  # it is `async`, so it needs no core for most of a call
+    on_device: bool = False  # a function that was given the run's device
     names_gold: bool = False  # a function has a parameter for the ground truth, with no default
 
 

@@ -1,0 +1,1 @@
+"""Responses that are pictures or clips: where they are, and their pixels."""

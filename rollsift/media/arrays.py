@@ -1,0 +1,63 @@
+"""Makes files' bytes, without loss, of the pictures and clips that a program has in memory."""
+
+import io
+from typing import Any
+
+import numpy as np
+
+from rollsift.data.tensors import as_numpy
+from rollsift.errors import UserError
+
+_CHANNELS = (1, 3, 4)
+_OVERSHOOT = 0.25  # a decoder's output is often a little outside 0..1; -1..1 and 0..255 are far
+
+
+def is_image(value: Any) -> bool:
+    """One of PIL's, which need not be imported to tell."""
+    return hasattr(value, "getbands")
+
+
+def is_pixels(value: Any) -> bool:
+    """A PIL image, an array or a tensor with channels, or a list of such frames."""
+    first = value[0] if isinstance(value, list | tuple) and value else value
+    return is_image(first) or getattr(first, "ndim", 0) >= 3
+
+
+def encoded(value: Any, fast: bool = False) -> bytes:
+    """A PNG, or for a clip a TIFF with a page for each frame. `fast` compresses nothing."""
+    is_clip = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 4
+    if getattr(value, "ndim", 0) == 4 and not _has_channels(value.shape[1:]):
+        value = value.swapaxes(0, 1)  # the channels come before the frames
+    first, *rest = map(_as_image, value if is_clip else [value])
+    file = io.BytesIO()
+    if rest or fast:
+        first.save(file, "TIFF", save_all=True, append_images=rest, compression="raw")
+    else:
+        first.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _has_channels(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and (shape[0] in _CHANNELS or shape[2] in _CHANNELS)
+
+
+def _as_image(value: Any) -> Any:
+    from PIL import Image
+
+    if is_image(value):
+        return value.convert("RGB")
+    pixels = as_numpy(value)
+    if not _has_channels(pixels.shape):
+        raise UserError(f"a picture is HWC or CHW, and a clip FHWC or FCHW, unlike {pixels.shape}")
+    if pixels.shape[2] not in _CHANNELS or (pixels.shape[0] == 3 != pixels.shape[2]):
+        pixels = pixels.transpose(1, 2, 0)
+    low, high, most = pixels.min(), pixels.max(), 1 if pixels.dtype.kind == "f" else 255
+    if not (low >= -_OVERSHOOT and high <= most + _OVERSHOOT):
+        raise UserError(
+            f"pixels are floats from 0 to 1 or whole numbers to 255, and these are {pixels.dtype} "
+            f"from {low:.3g} to {high:.3g}"
+        )
+    if most == 1:
+        pixels = (pixels.astype(np.float32) * 255).round().clip(0, 255)
+    pixels = pixels.astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")

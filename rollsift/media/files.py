@@ -1,0 +1,110 @@
+"""Finds and reads a picture or a clip. Reward processes import this, so it does without Arrow."""
+
+import contextlib
+import os
+import re
+import tarfile
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from rollsift.data import sizes
+from rollsift.redaction import redact
+
+PICTURES = ("png", "jpg", "jpeg", "webp", "gif", "bmp", "tif", "tiff", "avif")
+CLIPS = ("mp4", "m4v", "mov", "mkv", "webm", "avi")
+_IN_A_TAR = re.compile(r"tar://(.+?)::(.+)")  # as fsspec spells it
+
+
+class UnreadableFile(Exception):
+    """A picture or a clip that is missing, too large, or cannot be decoded."""
+
+
+class Media(NamedTuple):
+    """A response that is a picture or a clip: its bytes, or else where they are."""
+
+    content: bytes = b""
+    path: str = ""  # or a URL
+    root: str = ""  # in which a relative path is looked for first; by default the working folder
+    folder: str = ""  # and then in this, that of the file that named it
+    offset: int = -1  # of a member's header in its tar, if that is known
+
+    def __str__(self) -> str:
+        if self.content:
+            return f"the response's {len(self.content):,} bytes"
+        return repr(redact(self.path)[:300])
+
+    def location(self) -> str:
+        """An absolute path, or a URL."""
+        if "://" in self.path:
+            return self.path
+        places = [os.path.join(each, self.path) for each in (self.root, self.folder or self.root)]
+        found = places[0] if "://" in places[0] or os.path.exists(places[0]) else places[1]
+        return found if "://" in found else os.path.abspath(found)
+
+    def file(self) -> str:
+        """Its `location`, or that of the tar that it is in."""
+        member = _IN_A_TAR.fullmatch(location := self.location())
+        return member[2] if member else location
+
+    def read(self) -> bytes:
+        with self.naming_faults():
+            if self.content or not self.path:
+                _check_size(len(self.content))
+                return self.content
+            with _open(self.file()) as file:
+                if member := _IN_A_TAR.fullmatch(self.path):
+                    return _from_tar(file, member[1], self.offset)
+                content = bytearray()
+                while piece := file.read(16 * sizes.MB):  # a server may not tell the size
+                    _check_size(len(content) + len(piece))
+                    content += piece
+                return bytes(content)
+
+    @contextlib.contextmanager
+    def naming_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except UnreadableFile:
+            raise
+        except Exception as error:
+            cause = getattr(error, "strerror", None) or error
+            cause = "No such file or directory" if type(error) is FileNotFoundError else cause
+            raise UnreadableFile(redact(f"no image or video in {self}: {cause}")) from None
+
+
+def extension_of(name: str) -> str:
+    return os.path.splitext(name)[1][1:].lower()
+
+
+def is_media_file(name: str) -> bool:
+    return extension_of(name) in (*PICTURES, *CLIPS)
+
+
+def in_a_tar(member: str, tar: str) -> str:
+    return f"tar://{member}::{tar}"
+
+
+def _open(location: str) -> IO[bytes]:
+    if "://" in location:
+        import fsspec  # which is slow to import
+
+        return fsspec.open(location, expand=False)
+    _check_size(0 if location.endswith(".tar") else os.path.getsize(location))
+    if not os.path.isfile(location):  # a pipe would never end
+        raise ValueError("it is not a file")
+    return open(location, "rb")
+
+
+def _from_tar(file: IO[bytes], name: str, offset: int) -> bytes:
+    file.seek(max(0, offset))
+    with tarfile.TarFile(fileobj=file) as tar:
+        member = tar.next() if offset >= 0 else tar.getmember(name)
+        if not member or member.name != name or not (content := tar.extractfile(member)):
+            raise ValueError("the tar has changed since it was listed")
+        _check_size(member.size)
+        return content.read()
+
+
+def _check_size(size: int) -> None:
+    if size > sizes.LARGEST_MEDIA:
+        raise ValueError(f"it is larger than {sizes.LARGEST_MEDIA // sizes.MB} MB")

@@ -1,0 +1,91 @@
+"""The pictures and clips in a batch's responses."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, fields
+from rollsift.data.conversion import as_text, to_python
+from rollsift.media.files import CLIPS, PICTURES, Media
+
+PICTURE, CLIP = "picture", "clip"
+_MARKS = {PICTURE: b"rollsift:pictures", CLIP: b"rollsift:clips"}  # on the response
+_NAMED = {
+    kind: rf"(?i)^\s*(tar://[^\n]+\.({ends})::[^\n]+|[^\n]+\.({ends})(\?\S*)?)\s*$"
+    for kind, ends in ((PICTURE, "|".join(PICTURES)), (CLIP, "|".join(CLIPS)))
+}
+_LONGEST_PATH = 4096
+_ROWS_TO_TELL = 200
+
+
+def is_inline(kind: pa.DataType) -> bool:
+    """Bytes, or `{bytes, path}` as `datasets` writes them."""
+    if pa.types.is_struct(kind):
+        return bool(kind.names) and set(kind.names) <= {"bytes", "path"}
+    return arrow_types.is_bytes(kind)
+
+
+def content_of(values: pa.Array) -> pa.Array:
+    """The text or the bytes of each."""
+    return fields.reach(values, ("bytes",)) if pa.types.is_struct(values.type) else values
+
+
+def kinds_in(values: pa.Array) -> frozenset[str]:
+    """`PICTURE` and `CLIP`, as far as they occur, if most of the first responses are either."""
+    values = values.flatten() if arrow_types.is_list(values.type) else values
+    values = values[:_ROWS_TO_TELL].drop_null()
+    if is_inline(values.type):
+        return frozenset(kind_of(_media(value)) for value in to_python(values))
+    if not arrow_types.is_text(values.type):
+        return frozenset()
+    short = values.filter(pc.less(pc.binary_length(values), _LONGEST_PATH))
+    found = {
+        kind: pc.match_substring_regex(short, rule).true_count for kind, rule in _NAMED.items()
+    }
+    return frozenset(
+        kind for kind in found if found[kind] and 2 * sum(found.values()) > len(values)
+    )
+
+
+def kind_of(media: Media) -> str:
+    if not media.content:
+        return CLIP if pc.match_substring_regex(media.path, _NAMED[CLIP]).as_py() else PICTURE
+    head = media.content[:12]
+    is_mp4 = head[4:8] == b"ftyp" and head[8:] not in (b"avif", b"avis")
+    return CLIP if is_mp4 or head[:4] == b"\x1aE\xdf\xa3" or head[8:] == b"AVI " else PICTURE
+
+
+def marks_for(kinds: frozenset[str]) -> dict[bytes, bytes]:
+    return {_MARKS[kind]: b"" for kind in sorted(kinds)}
+
+
+def kinds_marked(schema: pa.Schema) -> frozenset[str]:
+    """What the reader took the responses for. Empty for text."""
+    if columns.RESPONSE not in schema.names:
+        return frozenset()
+    field = schema.field(columns.RESPONSE)
+    return frozenset(kind for kind, mark in _MARKS.items() if columns.marked(field, mark))
+
+
+def media_of(batch: pa.RecordBatch, rows: Sequence[int] | np.ndarray | pa.Array) -> list[Media]:
+    def at(name: str) -> pa.Array:
+        return columns.optional(batch, name).take(pa.array(rows, pa.int64()))
+
+    roots, folders = (
+        to_python(as_text(at(name)).fill_null(""))
+        for name in (columns.MEDIA_ROOT, columns.MEDIA_FOLDER)
+    )
+    offsets = (
+        int(n) if n and n.isdigit() else -1 for n in to_python(as_text(at(columns.MEDIA_OFFSET)))
+    )
+    each = zip(map(_media, to_python(at(columns.RESPONSE))), roots, folders, offsets, strict=True)
+    return [Media(media.content, media.path, root, folder, at) for media, root, folder, at in each]
+
+
+def _media(value: Any) -> Media:
+    if isinstance(value, dict):
+        value = value.get("bytes") or value.get("path")
+    return Media(value) if isinstance(value, bytes) else Media(path=str(value or "").strip())

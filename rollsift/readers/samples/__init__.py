@@ -1,0 +1,1 @@
+"""Pictures and clips as a sampling script saved them, without an index file."""

@@ -1,0 +1,74 @@
+"""Which files under a folder are samples, and which describe them."""
+
+import posixpath
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import xxhash
+
+from rollsift.media.files import is_media_file
+from rollsift.storage.paths import StoragePath
+
+SIDECARS = ("json", "txt")
+GENEVAL_PROMPT, GENEVAL_SAMPLES, _GENEVAL_GRID = "metadata.jsonl", "samples", "grid.png"
+HIDDEN = ("_", ".")
+
+
+class Listing(NamedTuple):
+    """The paths of some samples, in order, and of the files around them."""
+
+    samples: list[str]
+    files: dict[str, int]  # with their sizes
+
+    @classmethod
+    def of(cls, places: Iterable[StoragePath]) -> "Listing":
+        """Each place is a sample, or a folder with samples at any depth."""
+        samples: set[str] = set()
+        files: dict[str, int] = {}
+        listed: set[str] = set()
+
+        def list_once(fs: Any, folder: str, depth: int | None) -> dict[str, int]:
+            found = {} if folder in listed else fs.find(folder, maxdepth=depth, detail=True)
+            listed.add(folder)
+            files.update(sizes := {path: about["size"] or 0 for path, about in found.items()})
+            return sizes
+
+        for place in places:
+            folder = place.path.rstrip("/")
+            if is_media_file(place.path) and not place.is_folder():
+                samples.add(place.path)
+                list_once(place.fs, folder := posixpath.dirname(folder), 1)
+            else:
+                listed.discard(folder)
+                inside = filter(is_media_file, list_once(place.fs, folder, None))
+                samples.update(path for path in inside if not _is_hidden(path[len(folder) + 1 :]))
+            if posixpath.basename(folder) == GENEVAL_SAMPLES:
+                list_once(place.fs, posixpath.dirname(folder), 1)
+        return cls(sorted(path for path in samples if not _is_grid(path, files)), files)
+
+    @property
+    def size(self) -> int:
+        return sum(self.files.get(path, 0) for path in self.samples)
+
+    @property
+    def mark(self) -> str:
+        return xxhash.xxh3_64_hexdigest(ascii(self.samples).encode())
+
+    def sidecars_of(self, sample: str) -> list[str]:
+        stem, folder = posixpath.splitext(sample)[0], posixpath.dirname(sample)
+        names = [f"{start}.{end}" for end in SIDECARS for start in (stem, sample)]
+        if posixpath.basename(folder) == GENEVAL_SAMPLES:
+            names.append(posixpath.join(posixpath.dirname(folder), GENEVAL_PROMPT))
+        return [name for name in names if name in self.files]
+
+
+def _is_hidden(relative: str) -> bool:
+    """A file may start with an underscore, as a video's id does."""
+    *folders, name = relative.split("/")
+    return name.startswith(".") or any(folder.startswith(HIDDEN) for folder in folders)
+
+
+def _is_grid(path: str, files: dict[str, int]) -> bool:
+    """GenEval also saves each prompt's samples side by side."""
+    folder, name = posixpath.split(path)
+    return name == _GENEVAL_GRID and posixpath.join(folder, GENEVAL_PROMPT) in files

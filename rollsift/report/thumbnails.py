@@ -1,0 +1,48 @@
+"""Small JPEGs of pictures, and strips of a clip's frames, to lie in the page."""
+
+import base64
+import io
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+from rollsift.media.files import Media, UnreadableFile
+from rollsift.report.markup import Html, el
+
+_SIDE, _FRAMES = 128, 4
+_LARGEST = 12_000  # bytes, so that even noise leaves the page bounded
+
+
+def thumbnail(media: Media) -> bytes | str:
+    """Or why there is none."""
+    from PIL import Image, ImageOps  # which a run of text does without
+
+    from rollsift.media.decoding import read_frames
+
+    try:
+        frames = read_frames(media, _FRAMES)
+    except UnreadableFile as error:
+        return str(error)
+    side = _SIDE if len(frames) == 1 else _SIDE * 3 // 4
+    scale = side / max(frames[0].size)
+    width, height = (max(1, round(length * scale)) for length in frames[0].size)
+    strip = Image.new("RGB", (len(frames) * (width + 1) - 1, height))
+    for number, frame in enumerate(frames):
+        strip.paste(ImageOps.fit(frame, (width, height)), (number * (width + 1), 0))
+    for quality in (80, 50, 20):
+        strip.save(file := io.BytesIO(), "JPEG", quality=quality)
+        if file.tell() <= _LARGEST:
+            break
+    return file.getvalue()
+
+
+def may_open(media: Media, sources: Collection[str]) -> bool:
+    """A response is a model's text, which must not make the report call an address of its own."""
+    host = urlsplit(media.file())[:2] if "://" in media.file() else None
+    return not host or host in {urlsplit(source)[:2] for source in sources}
+
+
+def picture(shown: bytes | str, title: str) -> Html:
+    if isinstance(shown, str):
+        return el("div.unseen", "no picture", title=shown)
+    source = Html(f"data:image/jpeg;base64,{base64.b64encode(shown).decode()}")
+    return Html(el("img", src=source, alt=title, title=title).removesuffix("</img>"))

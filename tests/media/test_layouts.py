@@ -1,0 +1,160 @@
+"""Samples as they are saved, through the command. Each one's score is its brightness."""
+
+import json
+
+import fsspec
+import pyarrow.parquet as pq
+import pytest
+
+import rollsift as package
+from rollsift.readers.samples import folder as folder_reader
+from tests.media.drawing import BRIGHTNESS, grey, png, write_files, write_tar, write_video
+from tests.support import column, write_jsonl, write_parquet
+
+LEVELS = {"a red cube": (10, 30), "two-2 dogs": (50, 70)}
+SAMPLES = [(prompt, level) for prompt, levels in LEVELS.items() for level in levels]
+PAIRS = {
+    name: content
+    for n, (prompt, level) in enumerate(SAMPLES)
+    for name, content in {
+        f"{n}.png": png(level),
+        **(
+            {f"{n}.txt": f"\ufeff{prompt}\r\n"}
+            if n % 2
+            else {f"{n}.json": json.dumps({"prompt": prompt})}
+        ),
+    }.items()
+}
+
+
+def geneval(folder):
+    for n, (prompt, levels) in enumerate(LEVELS.items()):
+        files = {f"samples/{i:05}.png": png(level) for i, level in enumerate(levels)}
+        about = {"metadata.jsonl": json.dumps({"prompt": prompt}), "grid.png": png(0)}
+        write_files(folder / f"{n:05}", files | about)
+    return folder
+
+
+def vbench(folder):
+    (folder / "colour").mkdir()
+    for prompt, level in SAMPLES:
+        write_video(folder / "colour" / f"{prompt}-{level}.mkv", [grey(level)] * 3)
+    return write_files(folder, {".ipynb_checkpoints/x-0.png": png(0), "._a-0.mkv": b"?"})
+
+
+def index(folder, name="image"):
+    rows = [{"prompt": p, name: f"images/{level}.png"} for p, level in SAMPLES]
+    write_files(folder, {f"images/{level}.png": png(level) for _, level in SAMPLES})
+    return write_jsonl(folder / "index.jsonl", rows)
+
+
+def parquet(folder, form):
+    rows = [{"caption": prompt, "image": form(png(level))} for prompt, level in SAMPLES]
+    return write_parquet(folder / "rows.parquet", rows)
+
+
+def scores_of(rows):
+    return sorted((row["prompt"], row["reward"]) for row in rows)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        geneval,
+        vbench,
+        index,
+        pytest.param(lambda f: f"{geneval(f)}/00000,{f}/00001/samples", id="parts of geneval"),
+        pytest.param(lambda f: write_files(f, PAIRS), id="sidecars"),
+        pytest.param(lambda f: f"{write_files(f, PAIRS)}/*", id="glob"),
+        pytest.param(lambda f: write_tar(f / "0.tar", PAIRS).parent, id="tar"),
+        pytest.param(lambda f: write_tar(f / "0.tar.gz", PAIRS), id="tar.gz"),
+        pytest.param(lambda f: parquet(f, bytes), id="bytes"),
+        pytest.param(lambda f: parquet(f, lambda b: {"bytes": b, "path": "x"}), id="datasets"),
+    ],
+)
+def test_a_layout_needs_no_flag_and_its_output_is_a_source_too(rollsift, folder, save, monkeypatch):
+    monkeypatch.setattr(folder_reader, "_IN_A_RANGE", 3)
+    run = rollsift("run", "--rollouts", save(folder), "--reward", BRIGHTNESS)
+    assert (scores_of(run.data), run.rejects, run.manifest["warnings"]) == (SAMPLES, [], [])
+    again = rollsift("run", "--rollouts", run.folder, "--reward", BRIGHTNESS, "--reuse", run.folder)
+    assert (scores_of(again.data), again.manifest["reward_calls"]) == (SAMPLES, {"brightness": 0})
+    for each in (run, again):
+        page = (each.folder / "report.html").read_text()
+        assert (page.count("data:image/jpeg"), "against length" in page) == (4, False)
+
+
+def test_pictures_in_memory_are_a_source():
+    rows = [{"prompt": prompt, "image": grey(level)} for prompt, level in SAMPLES]
+    result = package.run(rollouts=rows, reward=BRIGHTNESS)
+    assert scores_of(pq.read_table(f"{result.path}/data").to_pylist()) == SAMPLES
+
+
+def test_a_tars_sample_is_a_url_that_fsspec_opens(rollsift, folder):
+    long = {"deep/" * 30 + name: content for name, content in PAIRS.items()}
+    run = rollsift("run", "--rollouts", write_tar(folder / "0.tar", long), "--reward", BRIGHTNESS)
+    assert scores_of(run.data) == SAMPLES
+    for row in run.data:
+        with fsspec.open(row["response"]) as file:
+            assert file.read() == png(int(row["reward"]))
+
+
+@pytest.mark.parametrize("pack", [write_files, lambda f, files: write_tar(f / "0.tar", files)])
+def test_a_bad_sample_costs_only_its_own_row(rollsift, folder, pack):
+    bad = {"a-1.png": png(1), "b.png": png(1), "b.json": "[]", "c.png": png(1), "c.txt": b"\xff"}
+    bad |= {"d.png": b"no picture", "d.json": json.dumps({"prompt": "a red cube", "response": 7})}
+    run = rollsift("run", "--rollouts", pack(folder, PAIRS | bad), "--reward", BRIGHTNESS)
+    assert scores_of(run.data) == SAMPLES
+    rejects = sorted(run.rejects, key=lambda row: row["source_row"])
+    assert column(rejects, "reason") == ["malformed_row"] * 3 + ["reward_error"]
+    for row, said in zip(rejects, ("a-1.png", "no JSON object", "c.txt", "d.png"), strict=True):
+        assert said in row["detail"]
+
+
+def test_what_cannot_be_samples_is_refused_with_the_cause(rollsift, folder):
+    def refusal(source):
+        return rollsift("run", "--rollouts", source, "--reward", BRIGHTNESS, status=2).err
+
+    assert "no pictures or clips" in refusal(folder)
+    assert "no img-1.txt or img-1.json beside it" in refusal(
+        write_files(folder, {"img-1.png": png(1)})
+    )
+    tar = write_tar(folder / "0.tar", PAIRS)
+    for size in (1100, 2560):
+        tar.write_bytes(write_tar(tar, PAIRS).read_bytes()[:size])
+        assert "0.tar cannot be read as a tar" in refusal(tar)
+
+
+def test_the_working_folder_comes_first_as_in_0_1_and_that_is_said(
+    rollsift, folder, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(write_files(tmp_path / "here", {"images/10.png": png(11)}))
+    run = rollsift("run", "--rollouts", index(folder, "path"), "--reward", BRIGHTNESS)
+    assert sorted(column(run.data, "reward")) == [11, 30, 50, 70]
+    assert "images/10.png is in the working folder" in run.manifest["warnings"][0]
+    assert {row["response"][:7] for row in run.data} == {"images/"}
+
+
+def test_clips_that_are_named_by_their_ids_join_koalas_captions(rollsift, folder, tmp_path):
+    (tmp_path / "k.csv").write_text("videoID,caption\n_a-b_1,a red cube\n-c_2,two-2 dogs\n")
+    for name, levels in zip(("_a-b_1", "-c_2"), LEVELS.values(), strict=True):
+        for n, level in enumerate(levels):
+            write_video(folder / f"{name}-{n}.mkv", [grey(level)] * 2)
+    sources = ("--prompts", tmp_path / "k.csv", "--rollouts", folder)
+    run = rollsift("run", *sources, "--reward", BRIGHTNESS)
+    assert scores_of(run.data) == SAMPLES
+    assert "4 rollouts: a clip, of which the function was given the middle frame" in run.out
+
+
+def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
+    job = ("run", "--rollouts", write_files(folder, PAIRS), "--reward", BRIGHTNESS)
+    first = rollsift(*job)
+    write_files(folder, {"0.png": png(12), "4.png": png(90), "4.txt": "a red cube"})
+    again = rollsift(*job, "--reuse", first.folder)
+    assert again.manifest["reward_calls"] == {"brightness": 2}
+    assert sorted(column(again.data, "reward")) == [12, 30, 50, 70, 90]
