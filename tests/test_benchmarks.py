@@ -22,6 +22,7 @@ from tests.support import ROOT
         ("slots --slots 8 --latency 0.05", 4),
         ("near_duplicates --rows 2000", 4),
         ("conditions --gb 0.005 --repeats 1", 6),
+        ("media --pictures 4 --clips 2", 4),
         ("kernel --device cpu --most_rows 40000", 4),
     ],
 )

@@ -9,6 +9,8 @@ import pytest
 from rollsift import load
 from rollsift.data import sizes
 from rollsift.pipelines.cli import main
+from tests.media import test_layouts
+from tests.media.drawing import BRIGHTNESS, png, write_tar
 from tests.pipelines.s3_server import serve
 from tests.readers.reading import set_sizes
 from tests.support import column, scored, write_parquet, write_reward
@@ -34,6 +36,21 @@ def written(store):
     assert sorted(found) == sorted([*listed, "report.html", "statistics.json", "manifest.json"])
     files = (store.fs.cat(f"{store.bucket}/out/{shard['path']}") for shard in manifest["shards"])
     return [row for file in files for row in pq.read_table(io.BytesIO(file)).to_pylist()]
+
+
+@pytest.mark.parametrize("source", ["geneval", "index/index.jsonl", "tars/*.tar"])
+def test_samples_are_read_scored_shown_and_paired_from_the_store(store, rollsift, tmp_path, source):
+    for save in (test_layouts.geneval, test_layouts.index):
+        save(tmp_path / "in" / save.__name__)
+    (tmp_path / "in/tars").mkdir()
+    write_tar(tmp_path / "in/tars/0.tar", test_layouts.PAIRS)
+    store.fs.put(f"{tmp_path}/in/", f"{store.bucket}/in/", recursive=True)
+    job = ("run", "--rollouts", f"{store.bucket}/in/{source}", "--reward", BRIGHTNESS)
+    done = rollsift(*job, "--export", "diffusion_dpo")
+    assert test_layouts.scores_of(done.data) == test_layouts.SAMPLES
+    assert set(column(done.rows("export/diffusion_dpo"), "jpg_0")) == {png(30), png(70)}
+    assert (done.folder / "report.html").read_text().count("data:image/jpeg") == 4
+    assert rollsift(*job, "--reuse", done.folder).manifest["reward_calls"] == {"brightness": 0}
 
 
 def test_a_glob_over_more_files_than_one_listing_holds(store):

@@ -11,9 +11,10 @@ import subprocess
 
 import pytest
 
+from tests.media.test_layouts import geneval
 from tests.pipelines.runners.cluster import HOME, SCRIPT, Job, environment, ports, running, started
 from tests.pipelines.s3_server import serve
-from tests.support import ROOT, Run, needs_sandbox, write_jsonl, write_parquet
+from tests.support import ROOT, Run, needs_sandbox, write_jsonl, write_parquet, write_reward
 
 pytestmark = [
     pytest.mark.slow,
@@ -107,6 +108,22 @@ def test_prompts_are_curated_on_flink_as_they_are_here(job, tmp_path, rollsift):
     assert len(theirs.manifest["prompts"]["rejected"]) == 5
     test_set = "export/flow_grpo/test.txt"
     assert (theirs.folder / test_set).read_text() == (ours.folder / test_set).read_text() != ""
+
+
+def test_a_folder_of_pictures_is_scored_on_flink_as_it_is_here(job, tmp_path, rollsift):
+    job.store.fs.put(f"{geneval(tmp_path / 'in')}/", f"{job.store.bucket}/samples/", recursive=True)
+    reward = write_reward(
+        job.cluster.code, "def f(image): return image.getpixel((0, 0))[0]", "grey.py"
+    )
+    job.words = f"""run --rollouts {job.store.bucket}/samples --reward {reward}:f
+        --export diffusion_dpo""".split()
+    with job.launch("flink") as launcher:
+        assert launcher.wait() == 0, launcher.stderr.read()
+    job.store.fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
+    theirs, ours = Run(0, "", "", tmp_path / "theirs"), rollsift(*job.words)
+    for part in ("data", "export/diffusion_dpo"):
+        assert theirs.rows(part) == ours.rows(part) != []
+    assert (theirs.folder / "report.html").read_text().count("data:image/jpeg") == 4
 
 
 def test_flink_reuses_the_scores_of_a_sample_that_was_run_here(job, tmp_path, rollsift):
