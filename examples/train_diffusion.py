@@ -46,8 +46,8 @@ class Policy:
 
 @torch.no_grad()
 def sample(policy: Policy, prompt: str, size: int) -> Iterator[dict[str, Any]]:
-    """The model takes no prompt, so a group's samples share their first noise instead."""
-    latents, log_probs = [torch.randn(1, 3, 32, 32).expand(size, -1, -1, -1)], []
+    """The model takes no prompt, so here a prompt only names a group."""
+    latents, log_probs = [torch.randn(size, 3, 32, 32)], []
     for time, then in TIMESTEPS.unfold(0, 2, 1):
         gaussian = policy.step(latents[-1], time, then)
         latents.append(gaussian.sample())
@@ -80,7 +80,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     policy = Policy()
-    rollouts = [row for n in range(flags.groups) for row in sample(policy, f"noise {n}", 8)]
+    rollouts = [row for n in range(flags.groups) for row in sample(policy, f"group {n}", 8)]
     print(rollsift.run(rollouts=rollouts, reward=compressibility, k=1, output=flags.output))
 
     optimizer = torch.optim.AdamW(policy.unet.parameters(), lr=1e-5)

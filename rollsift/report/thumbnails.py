@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from rollsift.media.files import Media, UnreadableFile
 from rollsift.report.markup import Html, el
 
-_SIDE, _FRAMES = 128, 4
+_SIDE, _FRAMES = 120, 4  # eight pictures, or two strips, fill a line
 _LARGEST = 12_000  # bytes, so that even noise leaves the page bounded
 
 
@@ -22,10 +22,9 @@ def thumbnail(media: Media) -> bytes | str:
         frames = read_frames(media, _FRAMES)
     except UnreadableFile as error:
         return str(error)
-    side = _SIDE if len(frames) == 1 else _SIDE * 3 // 4
-    scale = side / max(frames[0].size)
+    scale = _SIDE / max(frames[0].size)
     width, height = (max(1, round(length * scale)) for length in frames[0].size)
-    strip = Image.new("RGB", (len(frames) * (width + 1) - 1, height))
+    strip = Image.new("RGB", (len(frames) * (width + 1) - 1, height), "silver")
     for number, frame in enumerate(frames):
         strip.paste(ImageOps.fit(frame, (width, height)), (number * (width + 1), 0))
     for quality in (80, 50, 20):
