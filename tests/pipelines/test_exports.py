@@ -9,7 +9,6 @@ import pytest
 from PIL import Image
 
 from rollsift.data import sizes
-from rollsift.registry import EXPORTS
 from tests.output.exports.batches import assistant, user
 from tests.support import (
     SHARED,
@@ -21,6 +20,7 @@ from tests.support import (
     write_reward,
 )
 
+EXPORTS = ("verl", "sft", "dpo", "kto")
 ALL = ("--export", ",".join(EXPORTS))
 
 

@@ -25,6 +25,8 @@ def table(*rows):
 
 def blocks(path, size, **settings):
     plan = SourcePlan(list_files(path, Kind.PROMPT), Kind.PROMPT, ReadSettings(**settings), False)
+    for part in plan.ranges:
+        part.reader.screen(part.layout.bounds, part.layout.surveyed, part.layout.paths["prompt"])
     return [block for part in plan.ranges for block in part.reader.read(part.start, part.end, size)]
 
 

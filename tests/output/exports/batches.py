@@ -54,6 +54,5 @@ def export(name, rows, context=None, **settings):
     outcome.accounts.written[f"export/{name}/rollsift-00000.parquet"] = outcome.kept.num_rows
     described = accounts.describe_exports(outcome.accounts, outcome.statistics)
     warnings = "\n".join(accounts.export_warnings(outcome.statistics, described))
-    return Exported(
-        accounts.publish(outcome.kept).to_pylist(), described[name]["left_out"], warnings
-    )
+    rows = outcome.kept.select(columns.visible(outcome.kept.schema)).to_pylist()
+    return Exported(rows, described[name]["left_out"], warnings)

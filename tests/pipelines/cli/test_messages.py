@@ -21,7 +21,7 @@ from tests.support import write_jsonl
 @pytest.mark.parametrize(
     ("flag", "advice"),
     [
-        ("--exclude", ""),
+        ("--verbose", ""),
         ("--filter", ""),
         ("--top_p", """ Sampling settings go in --generator_kwargs '{"top_p": ...}'."""),
         ("--topp", """ Sampling settings go in --generator_kwargs '{"top_p": ...}'."""),

@@ -49,7 +49,8 @@ def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
     sections = [
         line[:-1] for line in done.stdout.splitlines() if line.endswith(":") and line[0] != " "
     ]
-    stages = "read encode generate group sample score advantages filter select write export"
+    stages = "read where curate encode generate group sample score advantages split filter select"
+    stages += " write export"
     assert " ".join(sections[2:]) == stages
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
