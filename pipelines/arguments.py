@@ -11,7 +11,7 @@ from typing import Any
 
 from rollsift.errors import UserError
 from rollsift.pipelines.config_file import read_config
-from rollsift.pipelines.job import RUN, STAGES, Job, flags_by_name, flags_by_stage
+from rollsift.pipelines.job import AUDIT, RUN, STAGES, Job, flags_by_name, flags_by_stage
 from rollsift.pipelines.suggestions import suggest
 from rollsift.settings.flags import Flag, check, json_object
 
@@ -43,7 +43,7 @@ def job_of(command: str, arguments: Mapping[str, Any]) -> Job:
         for name, texts in stored.items():
             if name in known and name not in replaced:
                 given.setdefault(name, Texts(texts if known[name].collect else [",".join(texts)]))
-            elif name not in known.keys() | for_beam:
+            elif name not in known.keys() | for_beam and command != AUDIT:  # it takes a run's file
                 beam_flags += [f"--{name}={text}" for text in texts]
     for name in (flag.partition("=")[0][2:] for flag in beam_flags):
         check(name not in known, f"{name} is an argument of its own, and none of pipeline_options")

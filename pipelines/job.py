@@ -20,7 +20,7 @@ from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSe
 from rollsift.settings.read import ReadSettings, Source, entries_of, is_paths
 from rollsift.settings.score import ScoreSettings
 
-RUN, PROMPTS = "run", "prompts"
+RUN, PROMPTS, AUDIT = "run", "prompts", "audit"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
 _HOW: dict[str, Any] = {"collect": ",".join, "takes_objects": True}
 
@@ -133,12 +133,30 @@ STAGES: dict[str, Any] = {
 _STAGES_OF = {
     RUN: tuple(STAGES),
     PROMPTS: ("files", "read", "where", "curate", "encode", "sample", "split", "write", "export"),
+    AUDIT: ("files", "read", "sample", "score", "select"),
 }
+_OF_AN_AUDIT = (
+    *("rollouts", "prompt_field", "response_field", "response_turns", "ground_truth_field"),
+    *("data_source_field", "extra_info_field", "encoding", "sample", "seed", "reward"),
+    *("reward_kwargs", "source_reward", "tokenizer", "format_pattern", "code_timeout"),
+    *(
+        "unsafe_no_sandbox",
+        "http_concurrency",
+        "timeout",
+        "num_processes",
+        "reward_memory",
+        "device",
+    ),
+)
 
 
 def flags_by_stage(command: str) -> dict[str, dict[str, Flag]]:
     return {
-        stage: {name: flag for name, flag in flags_of(STAGES[stage]).items() if _has(command, flag)}
+        stage: {
+            name: flag
+            for name, flag in flags_of(STAGES[stage]).items()
+            if _has(command, flag) and (command != AUDIT or name in _OF_AN_AUDIT)
+        }
         for stage in _STAGES_OF[command]
     }
 
@@ -148,7 +166,7 @@ def flags_by_name(command: str) -> dict[str, Flag]:
 
 
 def _has(command: str, flag: Flag) -> bool:
-    return command == RUN or not flag.run_only
+    return command != PROMPTS or not flag.run_only
 
 
 def _as_text(source: Source) -> str:

@@ -1,6 +1,6 @@
 """Turns prompts and model rollouts into RL training data.
 
-`run` and `prompts` do what the commands of those names do, and `load` opens a finished folder.
+`run`, `prompts` and `audit` do what those commands do, and `load` opens a finished folder.
 `rollsift.transforms` is for your own Beam pipeline, and `rollsift.trainer` for a training loop.
 """
 
@@ -11,13 +11,18 @@ from rollsift.registry import on_first_use
 
 if TYPE_CHECKING:
     from rollsift.pipelines.api import load, prompts, run
+    from rollsift.pipelines.audit import audit
     from rollsift.pipelines.result import Result
 
 __version__ = "0.2.0"
-__all__ = ["Result", "errors", "load", "prompts", "run"]
+__all__ = ["Result", "audit", "errors", "load", "prompts", "run"]
 __getattr__ = on_first_use(
     __name__,
-    {"Result": "pipelines.result", **dict.fromkeys(("load", "prompts", "run"), "pipelines.api")},
+    {
+        "Result": "pipelines.result",
+        "audit": "pipelines.audit",
+        **dict.fromkeys(("load", "prompts", "run"), "pipelines.api"),
+    },
 )
 
 

@@ -13,9 +13,12 @@ from typing import Any
 REWARDS = {
     "math": "rewards.maths.reward:Math",
     "code": "rewards.programs.reward:Code",
+    "choice": "rewards.choice:Choice",
     "exact_match": "rewards.exact_match:ExactMatch",
     "format": "rewards.format:Format",
     "auto": "rewards.auto:Auto",
+    "majority": "rewards.maths.majority:Majority",
+    "judge:URL": "judging.judge:Judge",
     "column:FIELD": "rewards.column:Column",
     "vector:FIELD": "rewards.column:Vector",
     "model:NAME": "rewards.models.reward:Model",

@@ -12,8 +12,9 @@ from typing import NoReturn, TextIO
 from rollsift.errors import RunError, UserError
 from rollsift.pipelines import own_process
 from rollsift.pipelines.api import execute
+from rollsift.pipelines.audit import audit_of
 from rollsift.pipelines.cli.arguments import parse_job
-from rollsift.pipelines.job import Job
+from rollsift.pipelines.job import AUDIT, Job
 from rollsift.pipelines.quiet import is_debugging, quiet_beam
 from rollsift.redaction import printable, redact
 
@@ -43,6 +44,12 @@ def _divert_stderr() -> TextIO:
     return stderr
 
 
+def _print(text: str) -> None:
+    with contextlib.suppress(BrokenPipeError):
+        encoding = sys.stdout.encoding
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
 def main(
     argv: Sequence[str],
     stderr: TextIO | None = None,
@@ -55,15 +62,15 @@ def main(
         print(f"rollsift: {printable(redact(message))}", file=stderr)
 
     try:
-        prepare(job := parse_job(argv))
+        if (job := parse_job(argv)).command == AUDIT:
+            _print(repr(found := audit_of(job)))
+            return 0 if found.passed else 1
+        prepare(job)
         if not (manifest := execute(job, stderr).manifest):
             return 0
         from rollsift.output.summary import summarise  # with Arrow, which --help does without
 
-        with contextlib.suppress(BrokenPipeError):
-            summary = summarise(manifest, redact(job.files.output), time.monotonic() - began)
-            encoding = sys.stdout.encoding
-            print(summary.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        _print(summarise(manifest, redact(job.files.output), time.monotonic() - began))
     except KeyboardInterrupt:
         say("interrupted; the same command goes on from here")
         return _INTERRUPTED

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from rollsift import __version__
 from rollsift.errors import UserError
 from rollsift.pipelines.arguments import ALIASES, Texts, job_of
-from rollsift.pipelines.job import PROMPTS, RUN, STAGES, Job, flags_by_name, flags_by_stage
+from rollsift.pipelines.job import AUDIT, PROMPTS, RUN, STAGES, Job, flags_by_name, flags_by_stage
 from rollsift.settings.flags import Flag, check
 
 _COMMANDS = {
@@ -16,6 +16,10 @@ _COMMANDS = {
         "score, filter and select rollouts, or make them first",
     ),
     PROMPTS: ("--prompts SRC", "filter, sample and encode prompts alone"),
+    AUDIT: (
+        "--rollouts SRC --reward SPEC",
+        "try whether a reward can be fooled, on 30 of your rows",
+    ),
 }
 _BEAM = "Beam's own flags (--runner, --direct_num_workers, ...) go to Beam. Hyphens work too."
 
@@ -30,15 +34,15 @@ def _build_parser() -> argparse.ArgumentParser:
         prog="rollsift", description="Turns prompts and rollouts into RL training data."
     )
     parser.add_argument("--version", action="version", version=f"rollsift {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="{run,prompts}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command, (sources, purpose) in _COMMANDS.items():
         sub = commands.add_parser(
             command,
             prog=f"rollsift {command}",
             help=purpose,
-            usage=f"%(prog)s {sources} --output DIR [flags]",
+            usage=f"%(prog)s {sources}{' --output DIR' * (command != AUDIT)} [flags]",
             description=f"{purpose.capitalize()}.",
-            epilog=_BEAM,
+            epilog=_BEAM if command != AUDIT else "The status is 1 if the audit fails.",
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
             formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),

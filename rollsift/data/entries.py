@@ -13,6 +13,7 @@ from rollsift.data.conversion import from_python
 
 # The key of the column that rare entries may share. See rare_entries.py.
 OTHERS, OTHERS_SHOWN = columns.WORKING + "others", "other_entries"
+OWN = columns.WORKING + "own:"  # as `results.OF_THE_REWARD`
 
 
 def working_name(reward: str, key: str) -> str:
@@ -40,8 +41,9 @@ def publish(batch: pa.RecordBatch) -> pa.RecordBatch:
     ours = {field.name for field in batch.schema if columns.marked(field, columns.OURS)}
     ours |= {columns.PROMPT, columns.RESPONSE}
     for reward, key in in_schema(batch.schema):
-        shown = OTHERS_SHOWN if key == OTHERS else key
-        name = columns.free_name(f"{reward}_{shown}" if several else shown, ours, f"{reward}_")
+        shown = OTHERS_SHOWN if key == OTHERS else key.removeprefix(OWN)
+        shown = f"{reward}_{shown}" if several or key.startswith(OWN) else shown
+        name = columns.free_name(shown, ours, f"{reward}_")
         ours.add(name)
         batch = columns.put(batch, name, batch[working_name(reward, key)])
     return batch

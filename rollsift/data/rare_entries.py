@@ -80,7 +80,8 @@ def values_of(batch: pa.RecordBatch, key: str, prefixed: bool = False) -> dict[s
     """An entry's values, wherever they are, by "REWARD KEY". `prefixed` also takes REWARD_KEY."""
     found = {}
     for reward, own in entries.in_schema(batch.schema):
-        wanted = {key, key.removeprefix(f"{reward}_")} if prefixed else {key}
+        bare = key.removeprefix(f"{reward}_")
+        wanted = {key, bare, entries.OWN + bare} if prefixed else {key}
         if own in wanted:
             found[f"{reward} {own}"] = batch[entries.working_name(reward, own)]
         elif own == entries.OTHERS:

@@ -1,6 +1,6 @@
 """Columns in which each row has an array, such as latents or log-probabilities."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,29 +9,57 @@ import pyarrow as pa
 from rollsift.data import arrow_types
 
 
-def is_array(value: Any) -> bool:
-    """NumPy's or torch's, of numbers."""
-    kind = getattr(value, "dtype", None) if getattr(value, "ndim", 0) else None
+def _is_array(value: Any) -> bool:
+    """NumPy's or torch's, of numbers; or a list of such in one shape, as for each timestep."""
+    if isinstance(value, list | tuple):
+        is_one = bool(value) and hasattr(value[0], "shape") and _is_array(value[0])
+        return is_one and all(getattr(each, "shape", None) == value[0].shape for each in value)
+    kind = getattr(value, "dtype", None) if hasattr(value, "ndim") else None
     return kind is not None and getattr(kind, "kind", "f") in "biuf"
 
 
 def as_numpy(array: Any) -> np.ndarray:
     """NumPy and Arrow lack bfloat16, whose every value a float32 holds."""
+    if isinstance(array, list | tuple):
+        return np.stack(list(map(as_numpy, array)))
     if not hasattr(array, "detach"):
         return np.asarray(array)
     array = array.detach().cpu()
     return (array.float() if str(array.dtype) == "torch.bfloat16" else array).numpy()
 
 
-def as_column(arrays: Sequence[Any]) -> pa.Array:
-    """Lists within lists, of the arrays' own type. They have one rank, and any may be None."""
-    given = [as_numpy(array) for array in arrays if array is not None]
+def column_of(arrays: Sequence[Any]) -> pa.Array | None:
+    """Lists within lists, of the arrays' own type; or objects of such. None for any other values."""
+    present = [each for each in arrays if each is not None]
+    if present and all(
+        isinstance(each, Mapping) and each and each.keys() == present[0].keys() for each in arrays
+    ):
+        inner = {str(key): column_of([each[key] for each in arrays]) for key in present[0]}
+        is_whole = all(column is not None for column in inner.values())
+        return pa.StructArray.from_arrays(list(inner.values()), list(inner)) if is_whole else None
+    if not present or not all(map(_is_array, present)):
+        return None
+    given = list(map(as_numpy, present))
+    if len({array.ndim for array in given}) > 1:
+        return None
     values = pa.array(np.concatenate([array.ravel() for array in given]))
     for axis in reversed(range(given[0].ndim)):
         counts = [int(np.prod(array.shape[:axis])) for array in given]
         values = arrow_types.make_lists(values, np.repeat([a.shape[axis] for a in given], counts))
     missing = np.array([array is None for array in arrays])
     return values.take(pa.array(np.cumsum(~missing) - 1, mask=missing)) if missing.any() else values
+
+
+def is_beyond_json(column: pa.Array) -> bool:
+    """Whether it would lose its type there, or a NaN, or be too bulky."""
+    if pa.types.is_struct(column.type):
+        return any(map(is_beyond_json, column.flatten()))
+    if not arrow_types.is_list(column.type):
+        return False
+    items = column.flatten()
+    if items.type == pa.float64():
+        return bool(np.isnan(items.to_numpy()).any())
+    return items.type not in (pa.int64(), pa.bool_())
 
 
 def is_tensor(kind: pa.DataType) -> bool:

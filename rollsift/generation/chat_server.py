@@ -25,11 +25,11 @@ _PATIENCE = {**dict.fromkeys(REFUSED, 5), **dict.fromkeys((401, 403, 404, 405), 
 _USUAL_PATIENCE = 20
 
 
-def connect(settings: GenerateSettings) -> JsonServer:
+def connect(settings: GenerateSettings, role: str = "generator", key: str = KEY) -> JsonServer:
     patience = _SECONDS + _SECONDS_FOR_A_TOKEN * settings.max_new_tokens
     address = settings.generator or ""
     extra = {name: value for name, value in settings.generator_kwargs.items() if name != TEMPLATE}
-    return JsonServer(address, "generator's", KEY, extra, settings.http_concurrency, patience)
+    return JsonServer(address, f"{role}'s", key, extra, settings.http_concurrency, patience)
 
 
 class ChatServer:
@@ -38,8 +38,15 @@ class ChatServer:
     `check` raises when the run is being stopped.
     """
 
-    def __init__(self, settings: GenerateSettings, check: Callable[[], None]) -> None:
-        self._settings, self._server, self._check = settings, connect(settings), check
+    def __init__(
+        self,
+        settings: GenerateSettings,
+        check: Callable[[], None],
+        role: str = "generator",
+        key: str = KEY,
+    ) -> None:
+        self._settings, self._check, self._role = settings, check, role
+        self._server = connect(settings, role, key)
         self._connections = threading.Semaphore(settings.http_concurrency)
         self._root = re.sub(r"(/chat)?(/completions)?/*$", "", self._server.path) or "/v1"
         self.slots, self._absence = settings.http_concurrency, ""
@@ -59,13 +66,14 @@ class ChatServer:
             served = {str(card["id"]): card.get("root") for card in cards}
         except ServerError as error:
             if error.status is None or (error.status in (401, 403) and not name):
-                self._absence = f"the generator {brief(error)}"
+                self._absence = f"the {self._role} {brief(error)}"
         except (LookupError, TypeError):
             pass
         if not name and len(served) > 1:
+            flag = "--generator_model" if self._role == "generator" else "model in --reward_kwargs"
             raise UserError(
                 f"{redact(self._settings.generator or '')} has {len(served)} models. "
-                f"Choose one with --generator_model: {', '.join(list(served)[:20])}"
+                f"Choose one with {flag}: {', '.join(list(served)[:20])}"
             )
         name = name or next(iter(served), None)
         return name, served.get(name or "")
@@ -99,7 +107,7 @@ class ChatServer:
         try:
             self._ask(failed._replace(prompt=plain, tools=None), 1, 0)
         except ServerError as error:
-            raise RunError(f"the generator {brief(error)}") from None
+            raise RunError(f"the {self._role} {brief(error)}") from None
 
     def _ask(self, request: Request, count: int, seed: int) -> list[Sample]:
         # vLLM refuses several choices of the likeliest tokens.

@@ -7,8 +7,9 @@ import numpy as np
 
 from rollsift.data.tensors import as_numpy
 from rollsift.errors import UserError
+from rollsift.media.files import NOT_FINITE
 
-_CHANNELS = (1, 3, 4)
+_CHANNELS, _FRAMES_A_SECOND = (1, 3, 4), 16
 _OVERSHOOT = 0.25  # a decoder's output is often a little outside 0..1; -1..1 and 0..255 are far
 
 
@@ -25,6 +26,9 @@ def is_pixels(value: Any) -> bool:
 
 def encoded(value: Any, fast: bool = False) -> bytes:
     """A PNG, or for a clip a TIFF with a page for each frame. `fast` compresses nothing."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    if not all(is_image(part) or np.isfinite(as_numpy(part)).all() for part in parts):
+        return NOT_FINITE  # as a decoder in float16 sometimes gives
     is_clip = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 4
     if getattr(value, "ndim", 0) == 4 and not _has_channels(value.shape[1:]):
         value = value.swapaxes(0, 1)  # the channels come before the frames
@@ -34,6 +38,18 @@ def encoded(value: Any, fast: bool = False) -> bytes:
         first.save(file, "TIFF", save_all=True, append_images=rest, compression="raw")
     else:
         first.save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def as_video(frames: list[Any]) -> bytes:
+    """An MP4 with next to no loss, for a reward that wants a file."""
+    import av
+
+    with av.open(file := io.BytesIO(), "w", format="mp4") as clip:
+        stream = clip.add_stream("libx264", _FRAMES_A_SECOND, {"crf": "0"})
+        stream.pix_fmt, (stream.width, stream.height) = "yuv444p", frames[0].size
+        for frame in (*map(av.VideoFrame.from_image, frames), None):
+            clip.mux(stream.encode(frame))
     return file.getvalue()
 
 

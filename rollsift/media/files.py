@@ -10,8 +10,12 @@ from typing import IO, NamedTuple
 from rollsift.data import sizes
 from rollsift.redaction import redact
 
-PICTURES = ("png", "jpg", "jpeg", "webp", "gif", "bmp", "tif", "tiff", "avif")
-CLIPS = ("mp4", "m4v", "mov", "mkv", "webm", "avi")
+PICTURES = ("png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff", "avif")
+CLIPS = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "gif")
+NOT_FINITE = (
+    b"its pixels are not all finite"  # stands for such a picture, so as to fail only its row
+)
+TIFF = b"II*\0"  # how one begins
 _IN_A_TAR = re.compile(r"tar://(.+?)::(.+)")  # as fsspec spells it
 
 
@@ -49,6 +53,8 @@ class Media(NamedTuple):
     def read(self) -> bytes:
         with self.naming_faults():
             if self.content or not self.path:
+                if self.content == NOT_FINITE:
+                    raise ValueError(NOT_FINITE.decode())
                 _check_size(len(self.content))
                 return self.content
             with _open(self.file()) as file:

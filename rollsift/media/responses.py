@@ -1,5 +1,9 @@
 """The pictures and clips in a batch's responses."""
 
+import base64
+import contextlib
+import io
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +13,7 @@ import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, fields
 from rollsift.data.conversion import as_text, to_python
-from rollsift.media.files import CLIPS, PICTURES, Media
+from rollsift.media.files import CLIPS, PICTURES, TIFF, Media
 
 PICTURE, CLIP = "picture", "clip"
 _MARKS = {PICTURE: b"rollsift:pictures", CLIP: b"rollsift:clips"}  # on the response
@@ -17,6 +21,12 @@ _NAMED = {
     kind: rf"(?i)^\s*(tar://[^\n]+\.({ends})::[^\n]+|[^\n]+\.({ends})(\?\S*)?)\s*$"
     for kind, ends in ((PICTURE, "|".join(PICTURES)), (CLIP, "|".join(CLIPS)))
 }
+# A sentence may end with a file's name too.
+_SURELY_A_PATH = r"^\s*(\S+\s*$|\S*/)|-\d+\.\w+\s*$"
+# As JSON Lines holds bytes: by the beginnings of PNG, JPEG, GIF, RIFF, TIFF, Matroska and MP4.
+_BASE64 = re.compile(
+    r"(?:data:[\w/]+;base64,|(?=iVBORw0K|/9j/|R0lGOD|UklGR|SUkqA|GkXfo|AAAA.GZ0eXB))([A-Za-z0-9+/=]{32,}+)"
+)
 _LONGEST_PATH = 4096
 _ROWS_TO_TELL = 200
 
@@ -33,7 +43,7 @@ def content_of(values: pa.Array) -> pa.Array:
     return fields.reach(values, ("bytes",)) if pa.types.is_struct(values.type) else values
 
 
-def kinds_in(values: pa.Array) -> frozenset[str]:
+def kinds_in(values: pa.Array, are_paths: bool = False) -> frozenset[str]:
     """`PICTURE` and `CLIP`, as far as they occur, if most of the first responses are either."""
     values = values.flatten() if arrow_types.is_list(values.type) else values
     values = values[:_ROWS_TO_TELL].drop_null()
@@ -41,7 +51,10 @@ def kinds_in(values: pa.Array) -> frozenset[str]:
         return frozenset(kind_of(_media(value)) for value in to_python(values))
     if not arrow_types.is_text(values.type):
         return frozenset()
+    if len(values) and (first := _media(values[0].as_py())).content:
+        return frozenset([kind_of(first)])
     short = values.filter(pc.less(pc.binary_length(values), _LONGEST_PATH))
+    short = short if are_paths else short.filter(pc.match_substring_regex(short, _SURELY_A_PATH))
     found = {
         kind: pc.match_substring_regex(short, rule).true_count for kind, rule in _NAMED.items()
     }
@@ -54,6 +67,15 @@ def kind_of(media: Media) -> str:
     if not media.content:
         return CLIP if pc.match_substring_regex(media.path, _NAMED[CLIP]).as_py() else PICTURE
     head = media.content[:12]
+    if head.startswith((TIFF, b"GIF8")):
+        from PIL import Image
+
+        with contextlib.suppress(Exception):  # whoever decodes it will say why
+            return (
+                CLIP
+                if getattr(Image.open(io.BytesIO(media.content)), "is_animated", False)
+                else PICTURE
+            )
     is_mp4 = head[4:8] == b"ftyp" and head[8:] not in (b"avif", b"avis")
     return CLIP if is_mp4 or head[:4] == b"\x1aE\xdf\xa3" or head[8:] == b"AVI " else PICTURE
 
@@ -88,4 +110,7 @@ def media_of(batch: pa.RecordBatch, rows: Sequence[int] | np.ndarray | pa.Array)
 def _media(value: Any) -> Media:
     if isinstance(value, dict):
         value = value.get("bytes") or value.get("path")
+    if isinstance(value, str) and (encoded := _BASE64.fullmatch(value)) and not len(encoded[1]) % 4:
+        with contextlib.suppress(ValueError):
+            value = base64.b64decode(encoded[1])
     return Media(value) if isinstance(value, bytes) else Media(path=str(value or "").strip())

@@ -119,19 +119,16 @@ def _with_tensors(items: Sequence[Any]) -> pa.Table | list[dict[str, Any]]:
     """A table if some column has arrays whose type or bulk JSON would not do justice to."""
     if not all(isinstance(item, Mapping) for item in items):
         return _rows(items)
-    found: dict[Any, list[Any]] = {}
+    found, is_worth_it = {}, False
     for name in dict.fromkeys(name for item in items for name in item if not _is_sample(name)):
-        if any(tensors.is_array(item.get(name)) for item in items):
-            values = [item.get(name) for item in items]
-            ranks = {tensors.is_array(v) and v.ndim for v in values if v is not None}
-            found |= {name: values} if len(ranks) == 1 else {}
-    given = (array for values in found.values() for array in values if array is not None)
-    if all(array.ndim == 1 and str(array.dtype).endswith("64") for array in given):
+        if (column := tensors.column_of([item.get(name) for item in items])) is not None:
+            found[name] = column
+            is_worth_it |= tensors.is_beyond_json(column)
+    if not is_worth_it:
         return _rows(items)
     table = _table_of(_rows({k: None if k in found else v for k, v in i.items()} for i in items))
-    for name, values in found.items():
-        index = table.column_names.index(str(name))
-        table = table.set_column(index, str(name), tensors.as_column(values))
+    for name, column in found.items():
+        table = table.set_column(table.column_names.index(str(name)), str(name), column)
     return table
 
 

@@ -229,9 +229,11 @@ def with_conversations(layout: Layout, sample: pa.RecordBatch, settings: ReadSet
 
 def _media_in(responses: pa.Array, layout: Layout) -> frozenset[str]:
     """Under such a name, a path or a URL needs no ending."""
-    name = fields.normalise(layout.paths[RESPONSE][-1]).partition("_")[0]
-    by_name = {"image": [media.PICTURE], "video": [media.CLIP]}.get(name, [])
-    return media.kinds_in(responses) or frozenset(by_name if RESPONSE not in layout.flagged else [])
+    name = fields.normalise(layout.paths[RESPONSE][-1])
+    by_name = {"image": [media.PICTURE], "video": [media.CLIP]}.get(name.partition("_")[0], [])
+    return media.kinds_in(responses, name in fields.SAMPLES) or frozenset(
+        by_name if RESPONSE not in layout.flagged else []
+    )
 
 
 def _holds_chats(values: pa.Array) -> bool:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation import bounds, measures
-from rollsift.data import arrow_types, columns, fields, schemas, sizes
+from rollsift.data import arrow_types, columns, fields, keys, schemas, sizes
 from rollsift.data.accounts import InputFile
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text
@@ -151,6 +151,7 @@ def _look_at(
     layout = with_media_folder(layout, sample, reader)
     parallel = parallel_lists(sample, layout)
     reader.warnings += [*_lists_as_text(sample, layout), *doubts(sample, layout, parallel)]
+    reader.warnings += _inputs_taken_for_samples(sample, layout)
     _check_bounded_columns(sample, layout)
     first = sample.take(np.arange(min(1, sample.num_rows)))
     has_numbers = {}
@@ -202,6 +203,22 @@ def _lists_as_text(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
             and pc.all(pc.match_substring_regex(values, pattern)).as_py()
         ):
             yield f"each {name} looks like a list, but is stored as text and was read as one text"
+
+
+def _inputs_taken_for_samples(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
+    """A vision model's rollouts all have their prompt's image."""
+    if not layout.media or RESPONSE in layout.flagged or PROMPT not in layout.paths:
+        return
+    head, name = sample[:_ROWS_TO_TELL_PROSE], layout.paths[RESPONSE][-1]
+    prompts, images = (fields.follow(head, layout.paths[each]) for each in (PROMPT, RESPONSE))
+    pairs = keys.extend(keys.key_of(prompts), [(name, images)])
+    if name in fields.SAMPLES and len(pairs.unique()) == len(keys.key_of(prompts).unique()) < len(
+        head
+    ):
+        yield (
+            f"{name!r} was taken for the response, and is the same in all of a prompt's rows. "
+            "If it is what the model was shown, name the response with --response_field"
+        )
 
 
 def _parents_of_fields(schema: pa.Schema) -> list[fields.Path]:

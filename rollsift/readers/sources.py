@@ -95,7 +95,7 @@ class SampleFiles(SourceFile):
 @functools.lru_cache(256)
 def _listing(location: StoragePath, plan: str) -> Listing:
     location.fs.invalidate_cache()
-    matches = [location] if location.exists() else _matches(location)
+    matches = [location] if location.exists() else _matches(location, of_samples=True)
     return Listing.of(m for m in matches if is_media_file(m.path) or m.is_folder())
 
 
@@ -171,14 +171,19 @@ def _in_folder(folder: StoragePath, kind: Kind) -> list[StoragePath]:
     return files or of(".tar")
 
 
-def _matches(pattern: StoragePath) -> list[StoragePath]:
+def _matches(pattern: StoragePath, of_samples: bool = False) -> list[StoragePath]:
     """A leading folder that exists means itself, such as a working folder named run[1]."""
     parts = pattern.path.split("/")
     for fixed in (index for index, part in enumerate(parts) if has_magic(part)):
         if not StoragePath(pattern.fs, "/".join(parts[: fixed + 1])).exists():
             break
     found = pattern.fs.glob("/".join([*map(escape, parts[:fixed]), *parts[fixed:]]))
-    shown = (path for path in found if not _is_hidden(path.split("/")[fixed:], parts[fixed:]))
+
+    def names(path: str) -> list[str]:
+        *folders, name = path.split("/")[fixed:]
+        return [*folders, name.lstrip("_") if of_samples and is_media_file(name) else name]
+
+    shown = (path for path in found if not _is_hidden(names(path), parts[fixed:]))
     return [StoragePath(pattern.fs, path) for path in sorted(shown)]
 
 

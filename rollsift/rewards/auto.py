@@ -7,14 +7,17 @@ from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from rollsift import registry
 from rollsift.errors import UserError
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
-from rollsift.rewards.reward import BuiltIn, CalledReward, Resources, source_of
+from rollsift.rewards.reward import BuiltIn, CalledReward, Resources, built_in, source_of
 from rollsift.settings.score import ScoreSettings
 
 # A pattern may begin at any word of the name, so aime* also matches math-ai/aime25.
 _FAMILIES = {
+    "choice": (
+        *("mmlu*", "cmmlu*", "gpqa*", "supergpqa*", "ceval*", "ai2_arc*", "arc[-_][ce]*"),
+        *("hellaswag*", "commonsense_qa*", "openbookqa*", "medqa*", "medmcqa*"),
+    ),
     "code": (
         *("apps", "codecontests*", "code_contests*", "codeforces*", "taco", "taco[-_]*"),
         *("humaneval*", "mbpp*"),
@@ -31,7 +34,7 @@ class Auto(CalledReward):
     """Routes as verl does. A built-in is loaded when its first rollout comes."""
 
     def load(self, setup: Setup) -> Caller:
-        grader = functools.cache(lambda name: _built_in(name).grader(setup))
+        grader = functools.cache(lambda name: built_in(name, self.kwargs).grader(setup))
 
         @functools.cache
         def grader_for(source: object) -> Callable[[dict[str, Any]], Any]:
@@ -48,16 +51,20 @@ class Auto(CalledReward):
             score, signed = given["score"], scores_minus_one(row["data_source"])
             return given | {"score": 2 * score - 1 if signed else score, "acc": score == 1}
 
-        fields = {field for each in _candidates(setup.settings) for field in each.needs.fields}
+        fields = {field for each in self._candidates(setup.settings) for field in each.needs.fields}
         needs = Needs(("data_source", *sorted(fields)), required=("data_source",))
-        return Caller(needs, call, prepare)
+        taken = [each for each in self._candidates(setup.settings) if each.accepted()]
+        for each in taken:
+            grader(each.name)  # which refuses a bad option
+        accepted = tuple(name for each in taken for name in each.accepted())
+        return Caller(needs._replace(kwargs=accepted), call, prepare)
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
-        each = {part.name: part.fingerprint(settings, code) for part in _candidates(settings)}
+        each = {part.name: part.fingerprint(settings, code) for part in self._candidates(settings)}
         return [source_of(self), list(settings.source_reward.items()), sorted(each.items())]
 
     def resources(self, settings: ScoreSettings) -> Resources:
-        each = (reward.resources(settings).least_memory for reward in _candidates(settings))
+        each = (reward.resources(settings).least_memory for reward in self._candidates(settings))
         return Resources(least_memory=max(each))
 
     def parts(self, settings: ScoreSettings, data_sources: Collection[str]) -> list[CalledReward]:
@@ -66,15 +73,11 @@ class Auto(CalledReward):
             names = {built_in_for(source, settings.source_reward) for source in data_sources}
         except ValueError as unknown:
             raise UserError(str(unknown)) from None
-        return [_built_in(name) for name in sorted(names)]
+        return [built_in(name, self.kwargs) for name in sorted(names)]
 
-
-def _built_in(name: str) -> BuiltIn:
-    return registry.resolve(registry.REWARDS[name])(name, name)
-
-
-def _candidates(settings: ScoreSettings) -> list[BuiltIn]:
-    return [_built_in(name) for name in {*_FAMILIES, *settings.source_reward.values()}]
+    def _candidates(self, settings: ScoreSettings) -> list[BuiltIn]:
+        names = {*_FAMILIES, *settings.source_reward.values()}
+        return [built_in(name, self.kwargs) for name in sorted(names)]
 
 
 def built_in_for(source: object, chosen: Mapping[str, str]) -> str:

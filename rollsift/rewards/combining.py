@@ -28,7 +28,8 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
             status[row], detail[row] = str(failure.reason), f"{reward.name}: {failure.detail}"
         failed[list(scores.failures)] = True
         if not rejects:
-            scores.values[list(scores.failures)] = settings.on_failure
+            for values in (scores.values, *(part.values for part in parts[reward.name])):
+                values[list(scores.failures)] = settings.on_failure
     weighted = np.array([reward.weight * scores.values for reward, scores in scored])
     unpenalised = weighted[[not reward.is_penalty for reward, _ in scored]]
     applies = ~np.isnan(unpenalised).all(axis=0)

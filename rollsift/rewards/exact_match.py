@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from rollsift.rewards.answers import END_OF_THOUGHT, THINK, own_words
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
@@ -28,19 +29,19 @@ _ARTICLES = {"a", "an", "the"}
 class ExactMatch(BuiltIn):
     """1 if a response's answer is the ground truth, but for case, punctuation and an article."""
 
-    needs = Needs(("response", "ground_truth"), required=("ground_truth",))
+    needs = Needs(("response", "ground_truth", "question"), required=("ground_truth",))
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
-        return lambda row: grade(row["response"], row["ground_truth"])
+        return lambda row: grade(row["response"], row["ground_truth"], row["question"])
 
 
-def grade(solution_str: str, ground_truth: Any) -> float:
+def grade(solution_str: str, ground_truth: Any, question: str | None = None) -> float:
     golds = {_normalise(gold) for gold in _accepted(ground_truth)} - {""}
     if not golds:
         raise ValueError(f"the gold answer is missing or empty: {reprlib.repr(ground_truth)}")
-    answer = solution_str.rpartition("</think>")[2]
-    if "<think>" in answer:
+    if THINK in solution_str.rpartition(END_OF_THOUGHT)[2]:
         return 0.0
+    answer = own_words(solution_str, question)
     if marked := _MARKED.findall(answer):
         answer = "".join(marked[-1])
     return float(_normalise(answer) in golds)

@@ -45,7 +45,7 @@ def record_each(
     statistics: Statistics,
     batch: pa.RecordBatch,
     scored: list[tuple[Reward, RewardScores]],
-    parts: Mapping[str, list[Part]],
+    parts: Mapping[str, list[Part]] = {},
 ) -> None:
     ranks, sources = rank_sources(columns.optional(batch, columns.DATA_SOURCE))
     groups = Groups(batch)
@@ -58,7 +58,7 @@ def record_each(
     for place, (reward, scores) in enumerate(scored):
         for name, weight, values in (
             Part(reward.name, reward.weight, scores.values),
-            *parts[reward.name],
+            *parts.get(reward.name, ()),
         ):
             whole_of = "" if values is scores.values else reward.name
             statistics.add(_REWARDS, {(place, whole_of, name, str(reward), weight)})

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from rollsift.rewards.answers import THINK, opens_a_thought
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
@@ -11,9 +12,16 @@ from rollsift.rewards.reward import BuiltIn
 class Format(BuiltIn):
     """1 if a whole response matches --format_pattern."""
 
-    needs = Needs(("response",))
+    needs = Needs(("response", "question"))
+    judges_answers = False
     uses = ("format_pattern",)
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         pattern = re.compile(setup.settings.format_pattern, re.S)
-        return lambda row: bool(pattern.fullmatch(row["response"].strip()))
+
+        def score(row: dict[str, Any]) -> bool:
+            said = row["response"].strip()
+            whole = [said, THINK + said] if opens_a_thought(row["question"]) else [said]
+            return any(map(pattern.fullmatch, whole))
+
+        return score

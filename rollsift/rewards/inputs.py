@@ -13,9 +13,10 @@ from rollsift.data import arrow_types, as_written, columns, fields, messages, te
 from rollsift.data.conversion import to_python
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.data.numeric import as_floats
+from rollsift.data.segments import Groups
 from rollsift.errors import UserError
-from rollsift.media import responses
 from rollsift.media.files import Media
+from rollsift.media.responses import is_inline, kinds_marked, media_of
 from rollsift.rewards import media_options
 from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Needs
 from rollsift.rewards.queries import queries
@@ -26,7 +27,7 @@ _FROM_THE_RESPONSE = {"response", "completion", "query", "messages"}
 ID_COLUMNS = (columns.RESPONSE, "response_ids", "completion_ids", "response_token_ids")
 # The fields that are a column's own values, if that holds text.
 _AS_STORED = {
-    **dict.fromkeys(("prompt", "prompt_text"), columns.PROMPT),
+    **dict.fromkeys(("prompt", "prompt_text", "question"), columns.PROMPT),
     **{"response": columns.RESPONSE, "solution": columns.GROUND_TRUTH},
     **{name: fields.CARRIED[name] for name in ("ground_truth", "data_source", "extra_info")},
 }
@@ -43,7 +44,8 @@ def stored_text(batch: pa.RecordBatch, field: str) -> pa.Array | None:
 def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokenizer: bool) -> None:
     if fields.is_blank(batch):
         return
-    for choices in needs.required:
+    shown = "pictures" in needs.fields and holds_media(batch)  # which need no gold
+    for choices in (each for each in needs.required if not shown or each != "ground_truth"):
         names = choices.split("|")
         if not any(fields.find(batch.schema, fields.CARRIED.get(name, name)) for name in names):
             flags = "".join(f" Name it with --{n}_field." for n in names if n in fields.CARRIED)
@@ -62,8 +64,8 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
             f"{arrow_types.describe(response)}. Name their column with --response_field"
         )
     if (
-        responses.is_inline(response)
-        and not getattr(reward, "is_users_code", False)
+        is_inline(response)
+        and not (shown or getattr(reward, "is_users_code", False))
         and _FROM_THE_RESPONSE & set(needs.fields)
     ):
         raise UserError(
@@ -91,6 +93,15 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
                 f"the {name}s are token ids, and the reward {reward.name} needs text. "
                 "Give --tokenizer NAME to decode them"
             )
+
+
+def holds_media(batch: pa.RecordBatch) -> bool:
+    stored = columns.optional(batch, columns.RESPONSE).type
+    return is_inline(stored) or bool(kinds_marked(batch.schema))
+
+
+def takes_media(needs: Needs, batch: pa.RecordBatch) -> bool:
+    return "media" in needs.fields or ("pictures" in needs.fields and holds_media(batch))
 
 
 def keys_of_items(lists: pa.Array) -> list[str]:
@@ -219,6 +230,26 @@ class Inputs:
             pairs = zip(self["prompt"], self._tools(), strict=True)
             return [templated(policy, turns, tools, True) for turns, tools in pairs]
 
+    def _question(self) -> list[Any]:
+        """The prompt's words, as far as they can be had."""
+        if self._holds(columns.PROMPT, arrow_types.is_token_ids) and not self._tokenizer_name:
+            return [None] * len(self._rows)
+        if self._holds(columns.PROMPT, arrow_types.is_list) and not self._holds(
+            columns.PROMPT, arrow_types.is_token_ids
+        ):
+            return [messages.all_words(turns or []) for turns in self._chats(columns.PROMPT)]
+        return self["prompt"]
+
+    def _group(self) -> list[tuple[str, int]]:
+        """Its id, and its size."""
+        groups = Groups(self._batch)
+        sizes = groups.sizes[groups.of_row[self._rows.to_numpy()]].tolist()
+        return list(zip(self._stored(columns.GROUP_ID), sizes, strict=True))
+
+    def _pictures(self) -> list[Media | None]:
+        """The responses, only if they are pictures or clips."""
+        return self["media"] if holds_media(self._batch) else [None] * len(self._rows)
+
     def _tools(self) -> list[Any]:
         path = fields.find_any(self._batch.schema, fields.TOOLS) or ("tools",)
         return [fields.dig(value, path[1:]) for value in self._stored(path[0])]
@@ -230,6 +261,7 @@ class Inputs:
     def _dialogue(self) -> list[Dialogue]:
         is_chat = self._holds(columns.RESPONSE, arrow_types.is_messages)
         responses = self._chats(columns.RESPONSE) if is_chat else self["response"]
+        responses = [""] * len(responses) if self._holds(columns.RESPONSE, is_inline) else responses
         unreadable = self._holds(columns.PROMPT, arrow_types.is_token_ids) and not self._tokenizer()
         prompts = [[]] * len(responses) if unreadable else self["prompt"]
         fuller = map(self._chats, (columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES))
@@ -246,7 +278,7 @@ class Inputs:
         return [each.history + each.reply for each in self["dialogue"]]
 
     def _media(self) -> list[Media]:
-        found = responses.media_of(self._batch, self._rows)
+        found = media_of(self._batch, self._rows)
         return [each._replace(root=self._root) for each in found]
 
     def _metadata(self) -> list[dict[str, Any]]:

@@ -40,7 +40,7 @@ def parse_rewards(
     given = settings.reward_kwargs
     own = {name: given[name] for name in names if isinstance(given.get(name), dict)}
     shared = {key: value for key, value in given.items() if key not in own}
-    return [replace(reward, kwargs=shared | own.get(reward.name, {})) for reward in rewards]
+    return [reward.with_kwargs(shared | own.get(reward.name, {})) for reward in rewards]
 
 
 def parse_reward(spec: str) -> Reward:
@@ -57,6 +57,8 @@ def parse_reward(spec: str) -> Reward:
 def _kind_of(spec: str) -> type[Reward]:
     for written, row in registry.REWARDS.items():
         prefix = written.rstrip("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+        if written.endswith(":URL") and "://" not in spec:  # then it is a module's function
+            continue
         if spec == written if ":" not in written else spec.startswith(prefix) and spec != prefix:
             return registry.resolve(row)
     return Function

@@ -35,7 +35,8 @@ from rollsift.settings.score import ScoreSettings
 class ScorePlan:
     """A run's rewards, and what they need. Raises if one cannot be parsed or loaded."""
 
-    def __init__(self, settings: ScoreSettings, device: str) -> None:
+    def __init__(self, settings: ScoreSettings, device: str, shares_kwargs: bool = False) -> None:
+        """With `shares_kwargs`, some of --reward_kwargs may be for the rewards of another plan."""
         check(
             not is_reward_process(),
             "importing it starts to score. Put that under `if __name__ == '__main__':`",
@@ -50,7 +51,7 @@ class ScorePlan:
         self._needs: dict[CalledReward, Needs] = {}
         self._fingerprints: dict[CalledReward, str] = {}
         self._parts: set[CalledReward] = set()
-        self._is_sent = False
+        self._is_sent, self._shares_kwargs = False, shares_kwargs
         self._parcel: Parcel | None = None
         self._rewards = self._load(rewards) if rewards else []
 
@@ -125,7 +126,8 @@ class ScorePlan:
             setup = Setup(sharing, self.settings, self._path, machine.memory(), check_only=True)
             self._needs.update(zip(sharing, check_loadable(setup), strict=True))
         self._needs = {reward: self._needs[reward] for reward in called}
-        self._check_kwargs()
+        if not self._shares_kwargs:
+            self._check_kwargs()
         self._fingerprints = {r: self._fingerprint(r, needs) for r, needs in self._needs.items()}
         return rewards
 

@@ -22,6 +22,8 @@ NOTES = "rollsift:notes"
 FILTER_SCORE = "openrlhf:scores"
 # The entry that says which others are scores of their own, and what each weighs.
 PARTS = "rollsift:parts"
+# Begins the key of an entry whose column always has the reward's name before the rest.
+OF_THE_REWARD = "rollsift:own:"
 _TOTALS = ("avg", "Overall", "overall")  # as flow_grpo, VideoAlign and EasyR1 call theirs
 _OURS = "rollsift:"  # as working columns begin, whose module would import Arrow here
 TRUNCATED = "cut at the model's length (the column truncated)"
@@ -75,7 +77,8 @@ def result_of(value: Any) -> CallResult:
     try:
         return _read(value)
     except Exception:
-        detail = f"returned {show(value)}, which is not a score"
+        shown = {k: v for k, v in value.items() if k != PARTS} if type(value) is dict else value
+        detail = f"returned {show(shown)}, which is not a score"
         sort = f"returned a {type(value).__name__} that is not a score"
         return CallResult(failure=Failure(Reason.REWARD_INVALID, sort, detail))
 
@@ -127,7 +130,7 @@ def _entries_of(returned: Mapping[Any, Any]) -> dict[str, Any]:
             name, value = _text(key), plain(item, sizes.DEEPEST)
             if len(name) > _LONGEST_KEY:
                 raise ValueError(f"its name has over {_LONGEST_KEY} characters")
-            if not name or name in entries or name.startswith(_OURS):
+            if not name or name in entries or name.removeprefix(OF_THE_REWARD).startswith(_OURS):
                 raise ValueError("its name is empty or taken")
             if len(marshal.dumps(value)) > _LARGEST_ENTRY:
                 raise ValueError(f"it is larger than {_LARGEST_ENTRY // sizes.MB} MB")

@@ -8,13 +8,14 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from rollsift.redaction import redact
-from rollsift.registry import REWARDS
+from rollsift.registry import REWARDS, resolve
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
+from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
 if TYPE_CHECKING:
@@ -51,6 +52,9 @@ class Reward(ABC):
         target = spec.removeprefix(cls.prefix())
         return target, re.sub(r"\W+", "_", target.rpartition(".")[2].strip())
 
+    def with_kwargs(self, kwargs: dict[str, Any]) -> "Reward":
+        return replace(self, kwargs=kwargs)
+
     def __str__(self) -> str:
         return self.prefix() + redact(self.target)
 
@@ -85,6 +89,7 @@ class CalledReward(Reward):
     """A reward that is called for rollouts, in a process that can be killed."""
 
     is_users_code: ClassVar[bool] = False
+    judges_answers: ClassVar[bool] = True  # against the gold, so that an audit can probe it
 
     @abstractmethod
     def load(self, setup: Setup) -> Caller:
@@ -134,21 +139,36 @@ class BuiltIn(CalledReward):
 
     needs: ClassVar[Needs]
     uses: ClassVar[tuple[str, ...]] = ()  # the settings that change its scores
+    options: ClassVar[tuple[str, ...]] = ()  # the entries of --reward_kwargs that it takes
+
+    def accepted(self) -> tuple[str, ...]:
+        return tuple(name for name in self.options if name in self.kwargs)
+
+    def switch(self, name: str) -> bool:
+        value = self.kwargs.get(name, False)
+        check(value in (True, False), f"{name} in --reward_kwargs is true or false, not {value!r}")
+        return bool(value)
 
     @abstractmethod
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         """A function from the fields that it `needs` to a score."""
 
     def load(self, setup: Setup) -> Caller:
-        return Caller(self.needs, self.grader(setup))
+        return Caller(self.needs._replace(kwargs=self.accepted()), self.grader(setup))
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
         used = (getattr(settings, name) for name in self.uses)
         return [source_of(self), *(each if isinstance(each, str) else float(each) for each in used)]
 
 
+def built_in(name: str, kwargs: Mapping[str, Any]) -> BuiltIn:
+    return resolve(REWARDS[name])(name, name, kwargs=dict(kwargs))
+
+
 def source_of(reward: Reward) -> str:
     """A digest of one of our rewards' module, or of its package, so that a better grader counts."""
     file = Path(inspect.getfile(type(reward)))
-    files = sorted(file.parent.glob("*.py")) if file.name == "reward.py" else [file]
+    here = Path(__file__).parent
+    files = [file] if file.parent == here else sorted(file.parent.glob("*.py"))
+    files += [here / "answers.py", here / "choice.py"]  # which several graders use
     return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()

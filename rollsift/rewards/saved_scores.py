@@ -83,7 +83,7 @@ class SavedScores:
     def _digests(self, batch: pa.RecordBatch) -> Iterator[tuple[str, np.ndarray]]:
         inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer, self._reward)
         for field in self._needs.fields:
-            if field == "media":
+            if field in ("media", "pictures"):
                 yield field, fingerprints.digests(_versions(inputs[field]))
                 continue
             texts = stored_text(batch, field)
@@ -118,7 +118,7 @@ class SavedScores:
         return [about.st_size, about.st_mtime_ns]
 
 
-def _versions(media: list[Media]) -> list[Any]:
+def _versions(media: list[Media | None]) -> list[Any]:
     """Of bytes their digest, and of a file its place, its size and its time or its store's mark."""
 
     def stamp(file: str) -> Any:
@@ -127,12 +127,17 @@ def _versions(media: list[Media]) -> list[Any]:
         except Exception:  # the call will say why, and a failure is not saved
             return None
 
-    files = list({each.file() for each in media if not each.content})
+    files = list({each.file() for each in media if each and not each.content})
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         each_of = pool.map if any("://" in file for file in files) else map
         stamps = dict(zip(files, each_of(stamp, files), strict=True))
     return [
-        xxhash.xxh3_128_hexdigest(m.content) if m.content else [m.location(), stamps.get(m.file())]
+        m
+        and (
+            xxhash.xxh3_128_hexdigest(m.content)
+            if m.content
+            else [m.location(), stamps.get(m.file())]
+        )
         for m in media
     ]
 

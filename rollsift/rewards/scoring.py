@@ -19,7 +19,7 @@ from rollsift.data.statistics import Statistics
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.rewards.combining import combine
 from rollsift.rewards.figures import record_hosts
-from rollsift.rewards.inputs import Inputs
+from rollsift.rewards.inputs import Inputs, takes_media
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.dispatch import Pool
@@ -142,7 +142,9 @@ class Scorer:
                 work = from_calls(results, work.known, len(self._plan.settings.specs()) == 1)
                 if isinstance(reward, CalledReward) and self._plan.needs(reward).names_gold:
                     work.notes[_NO_GOLD] = columns.optional(batch, columns.GROUND_TRUTH).null_count
-                if isinstance(reward, CalledReward) and "media" in self._plan.needs(reward).fields:
+                if isinstance(reward, CalledReward) and takes_media(
+                    self._plan.needs(reward), batch
+                ):
                     record_hosts(statistics, batch)
             scored.append((reward, work))
         self._pending.popleft()

@@ -198,7 +198,9 @@ class ScoreSettings:
         check(self.code_timeout > 0, f"--code_timeout must be above 0, not {self.code_timeout}")
         for name in self.source_reward.values():
             check_choice(
-                "source_reward", name, [n for n in REWARDS if ":" not in n and n != "auto"]
+                "source_reward",
+                name,
+                [n for n in REWARDS if ":" not in n and n not in ("auto", "majority")],
             )
         try:
             re.compile(self.format_pattern)

@@ -16,6 +16,7 @@ from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
 from rollsift.media import arrays
+from rollsift.media.responses import kinds_in, marks_for
 from rollsift.readers.chat_forms import NotAChat, as_chat, is_message
 from rollsift.readers.external_batches import take_in
 from rollsift.readers.frames import is_missing
@@ -156,6 +157,7 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
     numbers: dict[int, int] = {}
     group = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
     batch = pa.record_batch({name: _as_column(name, values) for name, values in lists.items()})
+    batch = columns.mark(batch, columns.RESPONSE, marks_for(kinds_in(batch[columns.RESPONSE])))
     said = batch[columns.RESPONSE].type
     check(
         not arrow_types.is_list(said) or not arrow_types.is_text(said.value_type),
@@ -175,6 +177,13 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
 
 
 def _as_column(name: str, values: list[Any]) -> pa.Array:
+    if name == columns.RESPONSE:  # as `datasets` holds a picture
+        values = [
+            v.get("bytes") or v.get("path")
+            if isinstance(v, dict) and v.keys() <= {"bytes", "path"}
+            else v
+            for v in values
+        ]
     if name == columns.RESPONSE and any(isinstance(value, bytes) for value in values):
         fits = all(isinstance(value, bytes | None) for value in values)
         check(fits, "the responses are all paths, or all pictures and clips in memory")

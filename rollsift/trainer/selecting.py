@@ -69,17 +69,23 @@ def select_top_bottom(
     return _cut(batch, rows, count)
 
 
-def _cut(value: Any, rows: torch.Tensor, count: int) -> Any:
-    if isinstance(value, Mapping):
+def _cut(value: Any, rows: torch.Tensor, count: int, is_nested: bool = False) -> Any:
+    """Beside a nested tensor, NumPy's arrays and lists are cut too, as a reward may return those."""
+    if isinstance(value, Mapping) and (not is_nested or _tensors(value)):
         return {
-            key: _cut(item, rows, count) if _holds_rows(item) else item
+            key: _cut(item, rows, count, True)
+            if is_nested or isinstance(item, Mapping | torch.Tensor)
+            else item
             for key, item in value.items()
         }
-    return value[rows.to(value.device)] if len(value) == count else value
-
-
-def _holds_rows(value: Any) -> bool:
-    return bool(_tensors(value)) if isinstance(value, Mapping) else _is_rows(value)
+    if (
+        not (isinstance(value, list | np.ndarray | torch.Tensor) and getattr(value, "ndim", 1))
+        or len(value) != count
+    ):
+        return value
+    if isinstance(value, list):
+        return [value[row] for row in rows.tolist()]
+    return value[rows.to(value.device) if isinstance(value, torch.Tensor) else rows.cpu().numpy()]
 
 
 def _is_rows(value: Any) -> bool:

@@ -79,6 +79,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path not in ("/v1/chat/completions", "/v1/completions"):
             return self._answer(404, {"detail": "Not Found"})
         asked = body["messages"][-1]["content"] if "messages" in body else str(body["prompt"])
+        asked = asked if isinstance(asked, str) else json.dumps(asked)
         with server.lock:
             server.requests.append({**body, "path": self.path})
             server.busy += 1

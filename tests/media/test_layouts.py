@@ -151,6 +151,38 @@ def test_clips_that_are_named_by_their_ids_join_koalas_captions(rollsift, folder
     assert "4 rollouts: a clip, of which the function was given the middle frame" in run.out
 
 
+def test_dots_underscores_and_links_lose_no_sample_and_mix_up_no_prompt(rollsift, folder):
+    dotted = {f"_sd3.5_{name}": content for name, content in PAIRS.items()}
+    (write_files(folder / "real", dotted) / "loop").symlink_to(folder / "linked")
+    (folder / "linked").mkdir()
+    (folder / "linked/part").symlink_to(folder / "real")
+    write_files(folder / "real", {"x.png": png(10), "x.txt": "a red cube"})
+    for source, more in (
+        (write_tar(folder / "0.tar", dotted), []),
+        (f"{folder}/real/*.png", SAMPLES[:1]),
+        (folder / "linked", SAMPLES[:1]),
+    ):
+        run = rollsift("run", "--rollouts", source, "--reward", BRIGHTNESS)
+        assert scores_of(run.data) == more + SAMPLES
+
+
+def test_bytes_that_were_written_as_json_lines_are_read_again(rollsift, folder):
+    flags = ("--reward", BRIGHTNESS, "--output_format", "jsonl")
+    first = rollsift("run", "--rollouts", parquet(folder, bytes), *flags)
+    assert scores_of(rollsift("run", "--rollouts", first.folder, *flags).data) == SAMPLES
+
+
+def test_a_doubtful_reading_is_warned_of_and_a_sentence_is_no_picture(run, rollsift, folder):
+    rows = [{"prompt": "p", "reply": "x" * n, "image": "a.png", "score": n} for n in (0, 1)]
+    assert "what the model was shown" in run(rows).err
+    rows = [{"prompt": "p", "response": "See chart.png", "score": n} for n in (0, 1)]
+    assert "against length" in (run(rows).folder / "report.html").read_text()
+    write_video(folder / "sample-0.mkv", [grey(0)])
+    assert (
+        "from the files' names" in rollsift("run", "--rollouts", folder, "--reward", BRIGHTNESS).err
+    )
+
+
 def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
     job = ("run", "--rollouts", write_files(folder, PAIRS), "--reward", BRIGHTNESS)
     first = rollsift(*job)

@@ -115,6 +115,7 @@ LATENTS = torch.arange(6 * 2 * 3 * 4).reshape(6, 2, 3, 4).half() / 7
 ROWS = [
     {"prompt": f"p{n % 2}", "image": f"{n}.png", "score": n, "n": n}
     | {"timesteps": torch.tensor([900, 400], dtype=torch.int16), "log_probs": np.float32([n, 0.1])}
+    | {"steps": list(LATENTS[n]), "rewards": {"ocr": torch.full((2,), n / 8)}}
     | {"latents": LATENTS[n], "embeds": torch.ones(n + 1, 2, dtype=torch.bfloat16)}
     for n in range(6)
 ]
@@ -146,6 +147,8 @@ def test_tensors_keep_their_shapes_and_types_and_are_stacked(tmp_path, source):
     assert (batch["group"].tolist(), batch["advantage"].shape) == ([0, 0, 1, 1], (4,))
     assert batch["response"] == [f"{n}.png" for n in batch["n"]]
     if "timesteps" in batch:
+        assert torch.equal(batch["steps"], batch["latents"])
+        assert batch["rewards"]["ocr"].dtype == torch.float32
         assert (batch["timesteps"].dtype, batch["log_probs"].dtype) == (torch.int16, torch.float32)
         assert [each.shape for each in batch["embeds"]] == [(n + 1, 2) for n in batch["n"]]
     (rows,) = RolloutDataset(result, groups_per_batch=2)
@@ -153,11 +156,17 @@ def test_tensors_keep_their_shapes_and_types_and_are_stacked(tmp_path, source):
 
 
 def test_nested_dicts_are_cut_and_may_hold_the_ranks():
-    rewards = {"avg": torch.tensor([2.0, 9, 1, 5]), "more": {"ocr": torch.arange(4)}, "name": "x"}
+    rewards = {
+        "avg": torch.tensor([2.0, 9, 1, 5]),
+        "more": {"ocr": torch.arange(4)},
+        "name": "x",
+        "jpeg": np.arange(4),
+    }
     batch = {"prompt_ids": torch.zeros(4, dtype=torch.long), "rewards": rewards, "config": {"a": 1}}
     kept = select_top_bottom(batch, 1, rank_by="rewards.avg")
     assert (kept["rewards"]["avg"].tolist(), kept["rewards"]["more"]["ocr"].tolist()) == (
         [9, 1],
         [1, 2],
     )
+    assert kept["rewards"]["jpeg"].tolist() == [1, 2]
     assert (kept["rewards"]["name"], kept["config"] is batch["config"]) == ("x", True)

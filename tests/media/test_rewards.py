@@ -147,7 +147,22 @@ def test_named_scores_are_weighted_and_normalised_apart_without_another_call(rol
     both = quality + 3 * motion
     assert column(run.data, "advantage_MQ") == pytest.approx(motion, abs=1e-3)
     assert column(run.data, "advantage") == pytest.approx(both / both.std(ddof=1), abs=1e-3)
+    run = rollsift(*job, "--estimator", "gdpo", "--on_failure", -500, "--k", "all")
+    assert min(run.data, key=lambda row: row["advantage"])["reward_status"] == "reward_error"
     assert "are: Inference, MQ, TA, VQ" in rollsift(*job, "--reward_weights", "QV=1", status=2).err
+
+
+def test_a_clip_in_memory_reaches_a_file_whole_and_a_nan_costs_only_its_row():
+    def frames_in(video_paths, prompts):
+        import av
+
+        return [len(list(av.open(path).decode(video=0))) for path in video_paths]
+
+    clips = torch.rand(2, 6, 3, 15, 17)
+    clips[1, 2, 0, 0, 0] = torch.nan
+    with ScoringPool(frames_in, num_processes=1) as pool:
+        found = pool.score(clips, prompts=["a", "b"])
+    assert (found.rewards, "not all finite" in found.details[1]) == ([6, None], True)
 
 
 def test_weights_by_name_take_rewards_and_the_entries_of_any():

@@ -1,5 +1,7 @@
 """Generation, refill and reuse against a real inference server."""
 
+import json
+
 import pytest
 
 from tests.generation.llama_server import serve
@@ -68,3 +70,22 @@ def test_the_system_prompt_and_the_sampling_settings_take_effect(job):
     assert 3 <= len(set(plain)) <= 6  # of 12; the batches round differently
     assert not any("." in text for text in plain)
     assert answers("--system_prompt", "You are a pirate. Begin with Ahoy.") != plain
+
+
+def test_a_judge_gives_verdicts_or_failures_and_its_calls_are_reused(run, server):
+    rows = [
+        {"prompt": "What is 2 + 2?", "answer": "4", "response": f"It is {n}."} for n in range(2, 8)
+    ]
+    judge = ("--reward", f"judge:{server.address}", "--http_concurrency", 2, "--k", "all")
+    # So small a model keeps to no form by itself.
+    grammar = 'root ::= [A-Za-z0-9 ]{10,40} ".\\nVerdict: " ("yes" | "no")'
+    held = ("--reward_kwargs", json.dumps({"request": {"grammar": grammar}}))
+    first = run(rows, *judge, *held)
+    assert len(first.data) == 6
+    for row in first.data:
+        assert row["judge_reasoning"].endswith(f"Verdict: {'yes' if row['reward'] else 'no'}")
+    before = server.steps()
+    assert run(rows, *judge, *held, "--reuse", first.folder).data == first.data
+    assert server.steps() == before
+    cut = run(rows, *judge, "--reward_kwargs", '{"max_tokens": 1}', status=1)
+    assert "cut off at its max_tokens" in cut.err

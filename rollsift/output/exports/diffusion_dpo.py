@@ -55,7 +55,7 @@ class DiffusionDpo(ExportFormat):
             if of_clips:
                 paths = [m.location() if m.path else None for m in responses.media_of(batch, rows)]
                 made[f"path_{side}"] = pa.array(paths, pa.string())
-            if not of_clips or responses.is_inline(stored.type):
+            if not of_clips or responses.is_inline(stored.type) or made[f"path_{side}"].null_count:
                 name = f"bytes_{side}" if of_clips else f"jpg_{side}"
                 made[name] = pa.array([contents[row] for row in rows.tolist()], pa.binary())
         if not of_clips:

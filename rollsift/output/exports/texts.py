@@ -8,7 +8,7 @@ from rollsift.data import arrow_types, chat, columns, messages, schemas
 from rollsift.data.conversion import as_json
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.groups import grouping
-from rollsift.media.responses import is_inline
+from rollsift.media.responses import is_inline, kinds_marked
 from rollsift.output.exports.export import WARNING, Candidates
 from rollsift.rewards.inputs import Inputs, keys_of_items
 from rollsift.settings.flags import check
@@ -163,6 +163,10 @@ def _prompts(
 def _responses(candidates: Candidates, rows: np.ndarray) -> pa.Array:
     batch = candidates.batch
     responses = _checked(batch[columns.RESPONSE].take(rows), "response", candidates)
+    if kinds_marked(batch.schema):
+        candidates.notes[
+            WARNING, "responses that are only a sample's path (see diffusion_dpo): {}"
+        ] += len(rows)
     if not arrow_types.is_token_ids(responses.type):
         return responses
     as_scored = Inputs(batch, rows.tolist(), candidates.context.tokenizer)["response"]

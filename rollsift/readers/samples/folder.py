@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from rollsift.data import columns, sizes
+from rollsift.data import columns, fields, sizes
 from rollsift.data.reasons import Kind
 from rollsift.media.files import CLIPS, extension_of
 from rollsift.readers.reader import Block, Reader
@@ -20,6 +20,8 @@ from rollsift.storage.paths import StoragePath
 
 _NUMBERED = re.compile(r"(.+)-\d+", re.S)  # as VBench names the samples of a prompt
 _NO_TEXT = re.compile("[\ud800-\udfff]")  # as Python reads a name that is not UTF-8
+_PROMPTS = {*fields.USUAL_NAMES[columns.PROMPT], "prompt_id", "videoid"}
+_FROM_NAMES = "the prompts were taken from the files' names, of which none has a space. If those are ids, give the captions as --prompts"
 _IN_A_RANGE, _AT_ONCE = 2048, 64
 _REQUESTS_AT_ONCE = 16
 
@@ -67,6 +69,10 @@ class FolderReader(Reader):
             row = sidecars.described(found, self._encoding) if found else self._named(sample)
         except Undescribed as fault:
             return fault
+        if " " in (name := _in_name(path)) and not any(
+            fields.normalise(key) in _PROMPTS for key in row
+        ):
+            row[columns.PROMPT] = name  # its sidecar holds only such things as the seed
         if _NO_TEXT.search(path):
             return Undescribed(f"the name of {sample} is not text")
         return sidecars.with_sample(row, {columns.RESPONSE: str(sample)})
@@ -77,6 +83,7 @@ class FolderReader(Reader):
             if self.is_joined and not self._has_words:
                 return {"prompt_id": name}
             if self._has_words or self._has_clips:
+                self.warnings += [_FROM_NAMES] * (not self._has_words and not self.warnings)
                 return {columns.PROMPT: name}
         stem = posixpath.splitext(sample.name)[0]
         raise Undescribed(

@@ -1,10 +1,12 @@
 """Which files under a folder are samples, and which describe them."""
 
+import os
 import posixpath
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import xxhash
+from fsspec.implementations.local import LocalFileSystem
 
 from rollsift.media.files import is_media_file
 from rollsift.storage.paths import StoragePath
@@ -26,11 +28,19 @@ class Listing(NamedTuple):
         samples: set[str] = set()
         files: dict[str, int] = {}
         listed: set[str] = set()
+        walked: set[str] = set()
 
         def list_once(fs: Any, folder: str, depth: int | None) -> dict[str, int]:
             found = {} if folder in listed else fs.find(folder, maxdepth=depth, detail=True)
             listed.add(folder)
             files.update(sizes := {path: about["size"] or 0 for path, about in found.items()})
+            if depth is None and isinstance(fs, LocalFileSystem):  # whose `find` follows no link
+                walked.add(os.path.realpath(folder))
+                for link in [
+                    p for p, about in found.items() if about.get("islink") and os.path.isdir(p)
+                ]:
+                    if os.path.realpath(link) not in walked:
+                        sizes |= list_once(fs, link, None)
             return sizes
 
         for place in places:

@@ -2,6 +2,7 @@
 
 import posixpath
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from typing import IO, NamedTuple
@@ -57,10 +58,17 @@ class TarReader(Reader):
     def _rows(self, raw: IO[bytes]) -> Iterator[Row | Exception]:
         for _, adjacent in groupby(self._members(raw), lambda member: member.key):
             members = list(adjacent)
-            about = {m.name: m.content or b"" for m in members if not is_media_file(m.name)}
-            for member in (each for each in members if is_media_file(each.name)):
+            samples = [each for each in members if is_media_file(each.name)]
+            stems = {name for m in samples for name in (m.name, posixpath.splitext(m.name)[0])}
+            # In sd3.5_0.png the dot is part of the name, and the text is that sample's alone.
+            about: dict[str, dict[str, bytes]] = defaultdict(dict)
+            for each in (m for m in members if not is_media_file(m.name)):
+                stem = posixpath.splitext(each.name)[0]
+                about[stem if stem in stems else ""][each.name] = each.content or b""
+            for member in samples:
+                own = about[member.name] | about[posixpath.splitext(member.name)[0]]
                 try:
-                    yield self._row(member, about)
+                    yield self._row(member, about[""] | own or about[member.key])
                 except Undescribed as fault:
                     yield fault
 

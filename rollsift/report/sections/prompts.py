@@ -14,7 +14,7 @@ from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.groups.grouping import GROUPS_WITH_SEVERAL_GOLDS
 from rollsift.readers.shaping import FIELDS_TAKEN
-from rollsift.report import charts, quotes, texts
+from rollsift.report import charts, quotes, suspect_golds, texts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import (
     Content,
@@ -33,13 +33,14 @@ _GOLDS, _REPEATS_SHOWN = ("golds",), 5
 
 
 class PromptsSection(Section):
-    """The prompts' lengths, their repeats, and golds that conflict."""
+    """The prompts' lengths, their repeats, and golds that conflict or look wrong."""
 
     question = "Are my prompts sound?"
 
     def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
         record_repeats(statistics, scored.batch, Kind.ROLLOUT, scored.groups.starts)
         _record_golds(statistics, scored)
+        suspect_golds.record(statistics, scored)
 
     def gather_prompts(self, statistics: Statistics, batch: pa.RecordBatch) -> None:
         record_repeats(statistics, batch, Kind.PROMPT)
@@ -53,6 +54,7 @@ class PromptsSection(Section):
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         yield from _prompt_lengths(run)
         yield from _repeats(run)
+        yield from suspect_golds.draw(run)
 
     def figures(self, run: FinishedRun) -> dict[str, Any]:
         lengths = sorted(run.statistics[_LENGTHS].items())
@@ -64,7 +66,7 @@ class PromptsSection(Section):
                 "repeated": len(found.repeated()),
                 "conflicting_golds": len(found.conflicting()),
             }
-        return figures
+        return figures | suspect_golds.figures(run)
 
 
 def _record_golds(statistics: Statistics, scored: Scored) -> None:

@@ -56,6 +56,8 @@ class UsersFunction:
         taken = {*made_with, *ours}
         self._kwargs = {k: v for k, v in offered.items() if self.takes(k) and k not in taken}
         self.accepted = tuple(dict.fromkeys((*made_with, *ours, *self._kwargs)))
+        if self.media and any(p.name == "only_strict" and p.default is p.empty for p in parameters):
+            self._kwargs.setdefault("only_strict", True)  # as multi_score calls GenEval's
         inner = inspect.unwrap(getattr(found, "func", found))
         self.awaits = any(map(inspect.iscoroutinefunction, (found, inner, type(inner).__call__)))
         required = (p.name for p in parameters if p.default is p.empty and p.kind in by_name)

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from rollsift.media.arrays import as_video
 from rollsift.media.decoding import ahead, read_frames
-from rollsift.media.files import Media, UnreadableFile
+from rollsift.media.files import TIFF, Media, UnreadableFile
 from rollsift.rewards.function.calling import UsersFunction
 from rollsift.rewards.media_options import frames_wanted
 from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Takes
@@ -22,6 +23,7 @@ _BESIDE_A_PICTURE = {
     "prompt": "prompt_text",
 }
 _IN_A_CALL, _PIXELS_IN_A_CALL, _CLIPS_IN_A_CALL = 32, 16 << 20, 4
+_EVERY_FRAME = 100_000
 _MIDDLE = "a clip, of which the function was given the middle frame; name `frames` for more"
 Result = dict[str, Any]
 
@@ -152,6 +154,8 @@ def _as_file(media: Media, folder: str) -> str:
         raise UnreadableFile(str(error).replace(str(whole), str(media))) from None
     if not media.content and "://" not in (location := media.location()):
         return location
+    if whole.content.startswith(TIFF):  # as frames in memory travel
+        whole = Media(as_video(read_frames(whole, _EVERY_FRAME)))
     ending = os.path.splitext(media.path.partition("::")[0].partition("?")[0])[1] or ".mp4"
     with tempfile.NamedTemporaryFile(suffix=ending, dir=folder, delete=False) as file:
         file.write(whole.content)

@@ -1,12 +1,13 @@
 """Find a response's final answer.
 
-The gold is never consulted here, so a response cannot gain by naming several candidates.
+The gold is not consulted for that, so a response cannot gain by naming several candidates.
 """
 
 import re
 from typing import NamedTuple
 
-from rollsift.rewards.maths import prose
+from rollsift.rewards.answers import END_OF_THOUGHT, opens_a_thought, own_words
+from rollsift.rewards.maths import languages, prose
 from rollsift.rewards.maths.words import HEDGE
 
 # Every branch opens with a literal, which lets the engine skip ordinary text quickly.
@@ -19,6 +20,7 @@ _MARKER = re.compile(
     r"|(?=\n)(?<=Answer\*\*))"
     r"|(?: to (?:the|this|your) \w++)?[* ]++(?:is|are|(?:would|should|must|will) be)\b)"
     r"|W(?<=ANSW)ER[* ]*+(?::|IS\b)"
+    rf"|{languages.MARKERS}"
 )
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^\s$]*+")
@@ -35,6 +37,8 @@ _OR_BEFORE = re.compile(
     rf"(\$[^$]++\$|\\\((?:(?!\\\)).)++\\\)|(?<![^\s$])[-\\\d][^\s,$]*+)(?:{_DELIMITER}|[,(])*+"
     rf"{HEDGE}\b{_FILLER}(?:the |final |[aA]ns|{_NAME}|{_DELIMITER})*+$"
 )
+_OPENING = re.compile(r"(?:[\s:*$`]|\\[(\[])*+")
+_CLOSING = re.compile(r"(?:[\s*$`.\u3002]|\\[)\]]|</answer>|<\|\w++\|>)*+")
 _NEAR = 120
 
 
@@ -46,14 +50,42 @@ class _Mark(NamedTuple):
     content: str | None = None
 
 
-def final_answer(response: str) -> str | None:
+def final_answer(response: str, question: str | None = None, marked: bool = False) -> str | None:
     """The last answer stated outside the reasoning, with any alternatives offered beside it."""
-    _, thought, text = response.rpartition("</think>")
-    text = text.partition("<think>")[0]
+    text = own_words(response, question)
     answer = marked_answer(text)
-    if answer is None and "boxed" not in text:
-        return prose.conclusion(text, bool(thought))
-    return answer
+    if answer is not None or marked or "boxed" in text:
+        return answer
+    answer = prose.conclusion(text, END_OF_THOUGHT in response)
+    is_a_copy = (
+        question and answer and len(said := text.strip()) > len(answer) + 2 and said in question
+    )
+    return None if is_a_copy else answer
+
+
+def restates(response: str, question: str | None, gold: str) -> bool:
+    """Whether it ends with a marker and the gold as written, whatever that is made of."""
+    if (gold := gold.strip()) not in response:
+        return False
+    # A gold may be the question's words, and then they are no mere copy.
+    is_all = len(response) < len(gold) + _NEAR // 4 and not opens_a_thought(question)
+    text = own_words(response, None if is_all else question)
+    start = text.rfind(gold)
+    while start >= 0 and len(text) - start - len(gold) < _NEAR:
+        for marker in _MARKER.finditer(text, max(0, start - _NEAR), start):
+            is_box = marker[0].startswith("\\")
+            between, after = text[marker.end() : start], text[start + len(gold) :]
+            if is_box and not (between.startswith("{") and "}" in after):
+                continue
+            before = text[max(0, marker.start() - _NEAR) : marker.start()]
+            if (
+                _OPENING.fullmatch(between, is_box)
+                and _CLOSING.fullmatch(after.replace("}", "", is_box))
+                and not ("box" in before or _alternative_before(text, marker.start()))
+            ):
+                return True
+        start = text.rfind(gold, 0, start + len(gold) - 1)
+    return False
 
 
 def marked_answer(text: str) -> str | None:
@@ -86,7 +118,9 @@ def _marks(text: str) -> list[_Mark]:
             continue
         if text[start] != "\\":
             kind = text[start]
-            if kind in "wW":
+            if kind not in "#<wW" and match[0] != "A:":
+                kind = "label"
+            elif kind in "wW":
                 is_final = text[max(start - 9, 0) : start - 4].lower() == "final"
                 kind = "label" if is_final or text[end - 1] == ":" else "phrase"
             marks.append(_Mark(start, end, kind))

@@ -8,18 +8,17 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import lru_cache
 
-from rollsift.rewards.maths import handover, shapes
+from rollsift.rewards.maths import shapes
 from rollsift.rewards.maths.finding import marked_answer
-from rollsift.rewards.maths.words import is_word
 
 _KEYS = ("ground_truth", "answer", "target")
 # What a missing value looks like after a trip through text.
-_MISSING = frozenset(("", "nan", "none", "null", "n/a", "<na>", "[]", "{}"))
+_MISSING = frozenset(("nan", "NaN", "None", "null", "N/A", "<NA>", "[]"))
 _QUOTED = r"""(?:"[^"]*+"|'[^']*+')"""
 _QUOTED_LIST = re.compile(rf"\[\s*+(?:{_QUOTED}[\s,]*+)++\]|{_QUOTED}")
-_LETTERS = re.compile(r"(?<![\\a-zA-Z])[a-zA-Z]{4,}+")
-_TEXT_GROUP = re.compile(r"\\(?:text|begin|end|operatorname)\{[^{}]*+\}")
-_MOST_WORDS = 8
+_NOTHING = re.compile(r"(?:\\(?:boxed|text)\{\s*+\}|[\s$#.])*+")
+_DIGIT = re.compile(r"\d|\\pi")
+_ALTERNATIVES = re.compile(r"(?<=\S) ?(?:\\# ?\\#|##(?!#)|\\approx|\u2248) ?(?=\S)")
 
 
 def accepted_answers(ground_truth: object) -> list[str]:
@@ -42,27 +41,27 @@ def accepted_answers(ground_truth: object) -> list[str]:
     # NumPy's arrays and scalars, without importing it.
     if callable(to_list := getattr(ground_truth, "tolist", None)):
         return accepted_answers(to_list())
-    raise ValueError(f"The gold answer is missing or unreadable: {reprlib.repr(ground_truth)}.")
+    raise ValueError(
+        f"The gold answer is missing, or no text or number: {reprlib.repr(ground_truth)}."
+    )
 
 
 @lru_cache(maxsize=4096)
 def read(text: str) -> shapes.Shape:
-    """Raises ValueError unless every part can be read, so that no copy of garbage earns 1."""
-    try:
-        shape = shapes.read(text)
-        _check(shape)
-    except shapes.MalformedError as error:
-        raise ValueError(f"The gold answer {reprlib.repr(text)} is unreadable: {error}.") from None
-    return shape
+    return shapes.read(text)
 
 
 def _from_text(text: str) -> list[str]:
-    if text.lower() in _MISSING:
+    if text in _MISSING or _NOTHING.fullmatch(text):
         raise ValueError(f"The gold answer is empty: {text!r}.")
     if text[0] in "[\"'" and _QUOTED_LIST.fullmatch(text):
         # Not json.loads, which would read the `\f` of an unescaped `\frac` as a form feed.
         return accepted_answers([_unescape(item[1:-1]) for item in re.findall(_QUOTED, text)])
-    return [marked_answer(text) or text]
+    text = marked_answer(text) or text
+    # A gold may give its value in two ways, such as exactly and rounded.
+    ways = _ALTERNATIVES.split(text)
+    is_listed = len(ways) > 1 and any("," in way for way in ways)
+    return [text] if len(ways) == 1 or is_listed else [text, *filter(_DIGIT.search, ways)]
 
 
 def _unescape(item: str) -> str:
@@ -76,19 +75,3 @@ def _from_float(value: float) -> list[str]:
     if simple.denominator > 1 and float(simple) == value and simple != Fraction(repr(value)):
         return [repr(value), str(simple)]
     return [repr(value)]
-
-
-def _check(shape: shapes.Shape) -> None:
-    if isinstance(shape, shapes.Group):
-        for item in shape.items:
-            _check(item)
-    elif shape.words:
-        if len(shape.words.split()) > _MOST_WORDS:
-            raise shapes.MalformedError("it is prose with no marked answer")
-    elif any(map(is_word, _LETTERS.findall(_TEXT_GROUP.sub("", shape.text)))) and " " in shape.text:
-        raise shapes.MalformedError("it is prose with no marked answer")
-    elif shape.value is None:
-        for part in shape.text.split(":"):
-            is_plain = part.lstrip("-") == r"\infty" or shapes.Single(part).value is not None
-            if not is_plain and not handover.is_readable(part):
-                raise shapes.MalformedError("it is not mathematics that can be parsed")

@@ -5,30 +5,63 @@ There is no timeout here. An answer such as `9^{9^{9^9}}` runs until the caller 
 
 import re
 
-from rollsift.rewards.maths import gold, shapes
-from rollsift.rewards.maths.comparing import same
-from rollsift.rewards.maths.finding import final_answer
+from rollsift.rewards.choice import letters_in
+from rollsift.rewards.maths import forms, gold, shapes
+from rollsift.rewards.maths.comparing import Comparison
+from rollsift.rewards.maths.finding import final_answer, restates
+from rollsift.rewards.maths.notation import spelling
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*+")
+_CHOICES = re.compile(r"\$?(?:\\text(?:bf)?\{)?\(?((?=[A-J])A?B?C?D?E?F?G?H?I?J?)\)?\}?\$?")
+_LONGEST_ECHO = 2000
 
 
-def grade(solution_str: str, ground_truth: object) -> float:
+def grade(
+    solution_str: str,
+    ground_truth: object,
+    prompt: str | None = None,
+    *,
+    tolerance: float | None = None,
+    strict: bool = False,
+) -> float:
     """1.0 if the response's final answer is the gold, and 0.0 if it is not or there is none.
 
-    Raises ValueError, whatever the response, if the gold is empty, missing or unreadable.
+    Raises ValueError, whatever the response, if the gold is empty or missing.
     """
-    answer = final_answer(solution_str)
+    answer = final_answer(solution_str, prompt, strict)
     # Integers written in the one usual way are equal just when their text is.
-    if _is_plain_integer(ground_truth) and _is_plain_integer(answer):
+    if _is_plain_integer(ground_truth) and _is_plain_integer(answer) and not tolerance:
         return float(answer == ground_truth)
-    golds = [gold.read(text) for text in gold.accepted_answers(ground_truth)]
-    if answer is None:
-        return 0.0
+    golds = gold.accepted_answers(ground_truth)
+    whole = [ground_truth] if isinstance(ground_truth, str) else []
+    if any(restates(solution_str, prompt, text) for text in {*golds, *whole}):
+        return 1.0
+    comparison = Comparison(prompt or "", tolerance)
+    return float(
+        bool(answer) and any(is_right(answer or "", text, comparison, strict) for text in golds)
+    )
+
+
+def is_right(answer: str, expected: str, comparison: Comparison, strict: bool = False) -> bool:
+    letters = _CHOICES.fullmatch(expected)
+    if letters and letters_in(answer) == set(letters[1]):
+        return True
     try:
-        shape = shapes.read(answer)
-    except shapes.MalformedError:
-        return 0.0
-    return float(any(same(accepted, shape) for accepted in golds))
+        given, wanted = shapes.read(answer), gold.read(expected)
+    except shapes.MalformedError:  # then only its own spelling is right
+        return len(answer) <= 2 * len(expected) + 100 and spelling(answer) == spelling(expected)
+    if given == wanted:
+        return True
+    if _is_from_the_question(answer, given, expected, comparison.question):
+        return False
+    return comparison.same(wanted, given) and (not strict or forms.is_evaluated(given, wanted))
+
+
+def _is_from_the_question(answer: str, given: shapes.Shape, expected: str, question: str) -> bool:
+    """What was to be worked out is equal to the gold, and is no answer. A number may be both."""
+    if not question or forms.is_plain(given) or len(answer) > _LONGEST_ECHO:
+        return False
+    return spelling(answer) in spelling(question) and spelling(answer) not in spelling(expected)
 
 
 def _is_plain_integer(text: object) -> bool:

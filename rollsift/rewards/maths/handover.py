@@ -7,6 +7,7 @@ drops a trailing `m` or `t` as a unit, folds case, and reads `2(3)` as 5.
 import logging
 import re
 from decimal import Decimal
+from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
 
@@ -40,9 +41,12 @@ def load() -> None:
         _equal(_parse(r"\frac{\sin(2x)}{2}"), _parse(r"\sin(x)\cos(x)"))
 
 
-def is_readable(text: str) -> bool:
+def as_number(text: str) -> Fraction | None:
+    """To thirty digits, if it is a real number."""
     load()
-    return _parse(text) is not None
+    value = parsed.doit().evalf(30) if _is_scalar(parsed := _parse(text)) else None
+    fits = value is not None and (value.is_Float or value.is_zero) and abs(value) < 10**_DIGITS
+    return Fraction(str(value)) if fits else None
 
 
 def equal(gold: str, answer: str) -> bool:

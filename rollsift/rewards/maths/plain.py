@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns
+from rollsift.rewards.answers import TOOL_TAGS
 
 _NUMBER = r"-?(?:0|[1-9][0-9]{0,14}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4})(?:\.[0-9]{1,30})?"
 _BOX = r"\\boxed\{"
@@ -24,9 +25,12 @@ _DOUBTS = (
     rf"\\(?:boxed|fbox|framebox)(?s:.*){_BOX}",
     rf" or[^\n]*{_BOX}{_NUMBER}{_AFTER_BOX}",
 )
+_TOOLS = f"<(?:{TOOL_TAGS})>|```output"
+_OPEN_THOUGHT = r"<think>\s*$"
+_ANSWER_TO_COPY = r"(?:A:|####|\\boxed\{) ?-?[0-9]|(?:A:|####|\\boxed\{?| or)\s*$"
 
 
-def grades(responses: pa.Array, golds: pa.Array) -> np.ndarray:
+def grades(responses: pa.Array, golds: pa.Array, prompts: pa.Array | None = None) -> np.ndarray:
     """NaN for the rows that are not plain."""
     golds = golds.cast(pa.string()) if pa.types.is_integer(golds.type) else golds
     if not (arrow_types.is_text(responses.type) and arrow_types.is_text(golds.type)):
@@ -35,6 +39,16 @@ def grades(responses: pa.Array, golds: pa.Array) -> np.ndarray:
     is_plain = _matches(texts, _ENDING) & _matches(golds, f"^{_NUMBER}$")
     for doubt in _DOUBTS:
         is_plain &= ~_matches(texts, doubt)
+    is_plain &= ~_matches(responses, _TOOLS)
+    if prompts is not None and arrow_types.is_text(prompts.type):
+        is_plain &= ~_matches(prompts, _ANSWER_TO_COPY)
+        if (is_open := _matches(prompts, _OPEN_THOUGHT)).any():
+            is_plain &= ~is_open | _matches(responses, "</think>")
+    elif prompts is not None:  # for chats, one doubt leaves them all to the grader
+        for _, leaf in arrow_types.leaves(prompts):
+            leaf = leaf.storage if arrow_types.is_json(leaf.type) else leaf
+            if arrow_types.is_text(leaf.type):
+                is_plain &= not _matches(leaf, f"<think>|{_ANSWER_TO_COPY}").any()
     (answers,) = pc.extract_regex(texts, "(?P<last>-?[0-9](?:[,.]?[0-9])*)[^0-9]*$").flatten()
     return np.where(is_plain, columns.to_mask(pc.equal(*map(_shortest, (answers, golds)))), np.nan)
 

@@ -2,6 +2,7 @@
 
 import re
 
+from rollsift.rewards.maths import languages
 from rollsift.rewards.maths.words import HEDGE, NUMBERS, REMARKS, is_word, unit_of
 
 _PLAIN = re.compile(r" ?(-?\d[\d,]*+(?:\.\d++)?)\.?\s*+")
@@ -11,7 +12,9 @@ _LEAD = re.compile(
     re.IGNORECASE,
 )
 _DISPLAY = re.compile(r"\$\$(.*?)\$\$|\\\[(.*?)\\\]", re.DOTALL)
-_SENTENCE_END = re.compile(r"\n|</|<\||\.(?<![ap]\.m\.)(?<!\.\.)[*`]*+(?=\s|$)|!(?= [A-Z]|\s*+$)")
+_SENTENCE_END = re.compile(
+    r"\n|</|<\||<eoa>|[\u3002\uff01]|\.(?<![ap]\.m\.)(?<!\.\.)[*`]*+(?=\s|$)|!(?= [A-Z]|\s*+$)"
+)
 _EMPHASIS = re.compile(r"`|(?<![\w)])\*\*|\*\*(?![\w(-])|\*$")
 _EXPLANATION = re.compile(
     r" (?:because|since|as|which|where|when|after|given|so|for|with|that)\b| \((?=[^()]*[a-z]{3})"
@@ -25,17 +28,23 @@ _DOUBT = re.compile(
     re.IGNORECASE,
 )
 _OPENING_WORD = re.compile(
-    r"(?!sqrt|pi\b|sin|cos|tan|log|ln|exp)[A-Za-z]{2,}+(?= |$)|[AI] [a-z]{2}"
+    r"(?!sqrt|pi\b|sin|cos|tan|log|ln|exp)[A-Za-z]{2,}+(?= |$|'s )|[AI] [a-z]{2}"
 )
 _VALUE = re.compile(
     r"\$[^$\s](?:[^$]{0,300}[^$\s\\])?\$(?!\d)|\\\(.{1,300}?\\\)"
     r"|-?\$?\.?\d(?:[\d/]|[.,:]\d)*+(?:[^\s,.;)]++)?"
 )
 _COUNTED = re.compile(r"(\S*\d\$?) ([A-Za-z][A-Za-z /'.-]*+)")
-_CONCLUDING = re.compile(r"\W*+(?:so|thus|therefore|hence|in total|in conclusion)\b", re.IGNORECASE)
+_CONCLUDING = re.compile(
+    rf"\W*+(?:(?:so|thus|therefore|hence|in total|in conclusion)\b|{languages.CONCLUDING})", re.I
+)
+_SECOND_THOUGHTS = re.compile(
+    r"\d|\b(?:wait|but|however|actually|first|next|then|now|let|need)\b", re.I
+)
+_WORD = re.compile(r"(?<![\\a-zA-Z])[a-z]{2,}+")
 _IS = re.compile(r" (?:is equal to|is|equals) ")
 _UNSURE = re.compile(rf"\b(?:{HEDGE}|not|no|never|if|suppose|wrong|incorrect|false)\b|n't|\?", re.I)
-_LONGEST_SENTENCE = 400
+_LONGEST_SENTENCE, _MOST_WORDS_IN_A_UNIT = 400, 3
 
 
 def statement(text: str, kind: str) -> tuple[str | None, bool]:
@@ -74,13 +83,28 @@ def conclusion(text: str, after_reasoning: bool) -> str | None:
         return text
     sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
     if len(sentences) == 1:
-        return (text.endswith(".") and _result(sentences[0])) or statement(text, "label")[0]
+        return (text.endswith(".") and _result(sentences[0])) or _bare(text)
+    if sentences and not _WORD.search(first := sentences[0]) and "=" in first:
+        rest = text[text.index(first) + len(first) :]  # such as "I hope that this helps"
+        if not (_SECOND_THOUGHTS.search(rest) or _DOUBT.search(rest) or "=" in rest):
+            return first
     # Without a full stop the response may have been cut off in the middle of its working.
-    if text.rstrip("*").endswith(".") and sentences:
+    if text.rstrip("*").endswith((".", "\u3002")) and sentences:
         last = sentences[-1]
         if after_reasoning or _CONCLUDING.match(last):
-            return _only_value(_EMPHASIS.sub("", last)) or _result(last)
+            plain = _EMPHASIS.sub("", last)
+            return plain if languages.has_words(last) else _only_value(plain) or _result(last)
     return None
+
+
+def _bare(text: str) -> str | None:
+    """A value that only opens a sentence, as in `12 apples were left, so`, is no answer."""
+    words = _WORD.findall(re.split(r"\b(?:because|since)\b", text)[0])
+    if _OPENING_WORD.match(text) and any(map(str.isdigit, text)):
+        is_whole = text.rstrip("*").endswith((".", "!")) or len(words) <= _MOST_WORDS_IN_A_UNIT + 1
+    else:
+        is_whole = len(words) <= _MOST_WORDS_IN_A_UNIT or not text[0].isdigit()
+    return statement(text, "label")[0] if is_whole else None
 
 
 def _result(sentence: str) -> str | None:
@@ -108,8 +132,8 @@ def _worded(sentence: str, kind: str) -> tuple[str | None, bool]:
     if not any(character.isdigit() or character in "$\\" for character in sentence):
         return sentence, kind != "#" and sentence.isalpha()
     if kind in ("label", "<"):
-        return _only_value(sentence) or sentence, True
-    return (None if kind == "#" else _only_value(sentence)), False
+        return _only_value(sentence) or _result(sentence) or sentence, True
+    return (None if kind == "#" else _only_value(sentence) or _result(sentence)), False
 
 
 def _only_value(sentence: str) -> str | None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn
+from rollsift.settings.flags import check
 
 if TYPE_CHECKING:
     import numpy as np
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
 class Math(BuiltIn):
     """1 if a response's final answer equals the ground truth."""
 
-    needs = Needs(("response", "ground_truth"), required=("ground_truth",))
+    needs = Needs(("response", "ground_truth", "question"), required=("ground_truth",))
+    options = ("tolerance", "strict")
 
     def plain_scores(self, batch: "pa.RecordBatch") -> "np.ndarray | None":
         from rollsift.data import columns
@@ -23,9 +25,22 @@ class Math(BuiltIn):
         names = (columns.RESPONSE, columns.GROUND_TRUTH)
         if any(columns.is_ours(batch.schema, columns.GIVEN + name) for name in names):
             return None
-        return plain.grades(*(columns.optional(batch, name) for name in names))
+        if self.kwargs.get("tolerance") is not None:
+            return None
+        return plain.grades(*(columns.optional(batch, name) for name in (*names, columns.PROMPT)))
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         from rollsift.rewards.maths.grader import grade
 
-        return lambda row: grade(row["response"], row["ground_truth"])
+        tolerance, strict = self.kwargs.get("tolerance"), self.switch("strict")
+        check(
+            tolerance is None or (type(tolerance) in (int, float) and 0 <= tolerance < 1),
+            f"tolerance in --reward_kwargs is a share below 1, such as 0.01, not {tolerance!r}",
+        )
+        return lambda row: grade(
+            row["response"],
+            row["ground_truth"],
+            row["question"],
+            tolerance=tolerance,
+            strict=strict,
+        )

@@ -14,8 +14,9 @@ _CLOSING = frozenset((")", "]", "}", r"\}", r"\end"))
 _ORDERS = ("<", ">", r"\le", r"\ge")
 _NAME = re.compile(
     r"(?:[a-zA-Z]{1,3}|\\(?!pi\b)[a-zA-Z]++|\\text\{[^{}]*+\})(?:_\{[^{}]*+\})?(?:\([a-z, ]++\))?"
-    r"|\([a-z](?:, ?[a-z])++\)"
+    r"|\((?:(?:[a-zA-Z]|\\ell)(?:_\{\w++\}|\([a-z]\))? ?(?:, ?|(?=\)))){2,}+\)"
 )
+_LABELLED = re.compile(r"(?:\\text\{)?([A-Z][a-z]{2,}+)(?::\}|\}?:) ?(?=[-\d\\])(.+)")
 _MATRIX = re.compile(r"\\begin\{([pb]?matrix)\}(.*)\\end\{\1\}")
 _WORDS = re.compile(r"(\\text\{)?\(?([^\W\d_](?:[^\W\d_]|[ '.-])*+)\)?(?(1)\})")
 _SET_BUILDER = re.compile(r"\\\{ ?[a-z] ?(?:\\in ?\\mathbb\{R\} ?)?(?:\\mid|[|:])(.+)\\\}")
@@ -36,6 +37,8 @@ class Single:
     unit: str = ""
     # The left side of `x = 3`.
     name: str = ""
+    # With its unit, whose letters have their case there.
+    whole: str = ""
 
     @cached_property
     def words(self) -> str | None:
@@ -108,6 +111,10 @@ def _shape(text: str, depth: int) -> Shape:
     sides, relations = split(text, "=", r"\in")
     if len(sides) == 2 and _NAME.fullmatch(sides[0]):
         return replace(_shape(sides[1], depth + 1), name=sides[0].replace(" ", ""))
+    if len(sides) > 2 and all(map(_NAME.fullmatch, sides[:-1])):  # a = b = 1
+        return _shape(sides[-1], depth + 1)
+    if labelled := _LABELLED.fullmatch(text):
+        return replace(_shape(labelled[2], depth + 1), name=labelled[1])
     if relations:
         return Single(text)
     if interval := _inequality(text, depth):
@@ -127,7 +134,7 @@ def _shape(text: str, depth: int) -> Shape:
     if unit and value.startswith(("(", "[")) and "," in value:
         return _shape(value, depth + 1)
     word = value.removeprefix(r"\text{").removesuffix("}").lower()
-    return Single(NUMBERS.get(word, value).removeprefix("+"), unit)
+    return Single(NUMBERS.get(word, value).removeprefix("+"), unit, whole=text)
 
 
 def _shapes(pieces: list[str], depth: int) -> tuple[Shape, ...]:
@@ -138,8 +145,11 @@ def _listed(text: str, pieces: list[str], is_choice: bool, depth: int) -> Group:
     items: list[Shape] = []
     for item in _shapes(pieces, depth):
         items += item.items if isinstance(item, Group) and item.kind == "list" else [item]
-    if is_choice and all(isinstance(item, Group) and item.name for item in items):
-        return Group("union", tuple(items), r"\cup".join(item.text for item in items))
+    if is_choice and all(item.name for item in items) and any(isinstance(i, Group) for i in items):
+        sets = [
+            i if isinstance(i, Group) else Group("set", (i,), rf"\{{{i.text}\}}") for i in items
+        ]
+        return Group("union", tuple(sets), r"\cup".join(each.text for each in sets))
     return Group("or" if is_choice else "list", tuple(items), text)
 
 

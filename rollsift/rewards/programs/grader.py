@@ -38,7 +38,7 @@ def grade(
     if not sources:
         return 0.0
     try:
-        return _count_passed(suite, sources, code_timeout, sandbox) / suite.count
+        return _share_passed(suite, sources, code_timeout, sandbox)
     except SandboxError as error:
         raise SandboxError(_explain(error) if sandbox else f"Python failed: {error}") from error
 
@@ -47,13 +47,15 @@ def check_sandbox() -> None:
     """Raises `UserError` unless a correct program can be graded in the sandbox."""
     suite = suites.read_suite({"inputs": ["1"], "outputs": ["1"]}, None, None, "")
     try:
-        if not _count_passed(suite, ["import random; print(input())"], 30.0, sandboxed=True):
+        if not _share_passed(suite, ["import random; print(input())"], 30.0, sandboxed=True):
             raise SandboxError("a correct program failed in it")
     except (HarnessError, OutOfTime) as error:
         raise UserError(_explain(error)) from error
 
 
-def _count_passed(suite: suites.Suite, sources: list[str], seconds: float, sandboxed: bool) -> int:
+def _share_passed(
+    suite: suites.Suite, sources: list[str], seconds: float, sandboxed: bool
+) -> float:
     job = {"role": "judge", "sources": sources, **vars(suite)}
     with contextlib.ExitStack() as stack:
         # Closed here once handed over, so that each side notices when the other dies.
@@ -72,7 +74,7 @@ def _count_passed(suite: suites.Suite, sources: list[str], seconds: float, sandb
             raise HarnessError("the process that runs the tests ended without a verdict") from None
     if "failure" in verdict:
         raise HarnessError(verdict["failure"])
-    return verdict["passed"]
+    return verdict["share"]
 
 
 def _explain(error: Exception) -> str:

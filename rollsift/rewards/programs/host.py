@@ -18,6 +18,7 @@ _OPERATIONS: dict[str, Any] = {
     "getattr": getattr,
     "setattr": setattr,
     "getitem": lambda target, key: target[key],
+    "isinstance": lambda target, instance: isinstance(instance, target),
     "bool": bool,
     "len": len,
     "str": str,
@@ -55,7 +56,13 @@ def _serve_objects(channel: wire.Channel, sources: list[str], names: list[str]) 
 
     # Not `__main__`, so that a demonstration under the usual guard stays out of the way.
     namespace = _execute(sources, "solution")
-    channel.send(wire.encode({name: namespace[name] for name in names if name in namespace}, refer))
+    found = {name: namespace[name] for name in names if name in namespace}
+    errors = {
+        n: _built_in(v)
+        for n, v in found.items()
+        if isinstance(v, type) and issubclass(v, Exception)
+    }
+    channel.send(wire.encode([found, errors], refer))
     while True:
         operation, target, args, kwargs = wire.decode(channel.receive(), objects.__getitem__)
         try:
@@ -64,11 +71,15 @@ def _serve_objects(channel: wire.Channel, sources: list[str], names: list[str]) 
             else:
                 result = _OPERATIONS[operation](target, *args)
         except Exception as error:
-            kind = next(k for k in type(error).__mro__ if k.__module__ == "builtins")
-            reply: list[Any] = ["raised", kind.__name__, str(error)]
+            own = [kind.__name__ for kind in type(error).__mro__]
+            reply: list[Any] = ["raised", _built_in(type(error)), str(error), own]
         else:
             reply = ["returned", result, args if result is None else None]
         channel.send(wire.encode(reply, refer))
+
+
+def _built_in(error: type) -> str:
+    return next(kind.__name__ for kind in error.__mro__ if kind.__module__ == "builtins")
 
 
 def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> None:

@@ -9,24 +9,28 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from . import pytest_suites
 from .remote import Crash, Program, Unsendable
 
 _TOLERANCE = 1e-6
 
 
 def verdict(program: Program, job: dict[str, Any]) -> dict[str, Any]:
-    """How many tests `passed`, or the `failure` that kept them from being run."""
+    """The `share` of the tests that passed, or the `failure` that kept them from being run."""
+    count = job["count"]
     try:
-        if job["kind"] == "stdio":
+        if job["kind"] == "pytest":
+            passed, count = pytest_suites.run(program, job["sources"], job["names"], job["tests"])
+        elif job["kind"] == "stdio":
             passed = _run_stdio(program, job["sources"], job["tests"])
         else:
             run = _run_calls if job["kind"] == "calls" else _run_assertions
             passed = run(program, job["sources"], job["names"], job["tests"])
     except Crash:
-        return {"passed": 0}
-    except (Unsendable, ImportError) as error:
+        return {"share": 0.0}
+    except (Unsendable, ImportError, pytest_suites.Unrunnable) as error:
         return {"failure": f"the tests cannot be run: {error}"}
-    return {"passed": 0 if program.crashed else passed}
+    return {"share": 0.0 if program.crashed else passed / count}
 
 
 def _run_assertions(program: Program, sources: list[str], names: list[str], tests: str) -> int:

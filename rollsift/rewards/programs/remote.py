@@ -23,7 +23,8 @@ class Program:
         self._channel = channel
         self._objects: dict[int, Remote] = {}
         # Kept here as well as raised, since a test may have a bare `except`.
-        self.crashed = False
+        self.crashed, self.exchanges = False, 0
+        self._errors: dict[str, type[Exception]] = {}  # its own classes that the tests name
         self.last_error: BaseException | None = None
 
     def start_script(self, sources: list[str]) -> None:
@@ -37,10 +38,14 @@ class Program:
 
     def load(self, sources: list[str], names: list[str]) -> dict[str, Any]:
         """Runs the program as a module, and returns those of `names` that it defines."""
-        found = self._exchange({"sources": sources, "names": names})
-        if not isinstance(found, dict):
-            raise self._crash()
-        found = {name: found[name] for name in names if name in found}
+        match self._exchange({"sources": sources, "names": names}):
+            case [dict(found), dict(errors)]:
+                found = {name: found[name] for name in names if name in found}
+            case _:
+                raise self._crash()
+        for name in found.keys() & errors.keys():
+            base = type(_error_named(str(errors[name]), "", "call"))
+            found[name] = self._errors[name] = type(name, (base,), {})
         for name, value in found.items():
             if isinstance(value, Remote):
                 vars(value)["_is_class"] = name[0].isupper()
@@ -59,14 +64,17 @@ class Program:
                 return None
             case ["returned", result, None]:
                 return result
-            case ["raised", str(name), str(message)]:
-                error = _error_named(name, message, operation)
+            case ["raised", str(name), str(message), list(own)]:
+                named = (self._errors[each] for each in map(str, own) if each in self._errors)
+                kind = next(named, None)
+                error = kind(message) if kind else _error_named(name, message, operation)
                 if operation in ("call", "next"):
                     self.last_error = error
                 raise error
         raise self._crash()
 
     def _exchange(self, request: Any) -> Any:
+        self.exchanges += 1
         try:
             self._channel.send(request)
             return wire.decode(self._channel.receive(), self._resolve)
@@ -112,6 +120,11 @@ class Remote:
     def __getitem__(self, key: Any) -> Any:
         return (
             list(self)[key] if isinstance(key, slice) else self._program.ask("getitem", self, key)
+        )
+
+    def __instancecheck__(self, instance: Any) -> bool:
+        return (
+            isinstance(instance, Remote) and self._program.ask("isinstance", self, instance) is True
         )
 
     def __bool__(self) -> bool:

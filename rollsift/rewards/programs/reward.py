@@ -4,40 +4,50 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from rollsift.rewards.answers import END_OF_THOUGHT, opens_a_thought
 from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.results import NOTES
 from rollsift.rewards.reward import BuiltIn, Resources
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
-_TEST, _TEST_LIST, _ENTRY_POINT = (COLUMN + name for name in ("test", "test_list", "entry_point"))
+_COLUMNS = (
+    *("test", "test_list", "tests", "entry_point"),
+    *("public_test_cases", "private_test_cases", "metadata", "starter_code"),  # LiveCodeBench's
+)
 
 
 class Code(BuiltIn):
     """The share of its tests that a response's program passes."""
 
     needs = Needs(
-        ("response", "ground_truth", "prompt", _TEST, _TEST_LIST, _ENTRY_POINT),
-        required=("test|test_list|ground_truth",),
+        ("response", "ground_truth", "prompt", "question", *(COLUMN + name for name in _COLUMNS)),
+        required=("test|test_list|tests|public_test_cases|ground_truth",),
     )
     uses = ("code_timeout", "unsafe_no_sandbox")
+    options = ("all_or_nothing",)
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         from rollsift.rewards.programs.grader import OutOfTime, grade
 
+        all_or_nothing = self.switch("all_or_nothing")
+
         def score(row: dict[str, Any]) -> Any:
+            test, entry_point = _tests_of(row)
+            is_cut_off = opens_a_thought(row["question"]) and END_OF_THOUGHT not in row["response"]
             try:
-                return grade(
-                    row["response"],
+                share = grade(
+                    "" if is_cut_off else row["response"],
                     row["ground_truth"],
                     prompt=row["prompt"],
-                    test=row.get(_TEST) or row.get(_TEST_LIST),
-                    entry_point=row.get(_ENTRY_POINT),
+                    test=test,
+                    entry_point=entry_point,
                     code_timeout=setup.settings.code_timeout,
                     sandbox=not setup.settings.unsafe_no_sandbox,
                 )
             except OutOfTime:
                 return {"score": 0.0, NOTES: ["ran out of time (--code_timeout), and scored 0"]}
+            return float(share == 1) if all_or_nothing else share
 
         return score
 
@@ -55,6 +65,21 @@ class Code(BuiltIn):
     def check_machine(self, settings: ScoreSettings) -> None:
         if not settings.unsafe_no_sandbox:
             _check_sandbox()
+
+
+def _tests_of(row: dict[str, Any]) -> tuple[Any, Any]:
+    """And the name of the function that they call, where the row has one."""
+    from rollsift.rewards.programs import live_code_bench
+
+    own = {name: row.get(COLUMN + name) for name in _COLUMNS}
+    if test := own["test"] or own["test_list"]:
+        return test, own["entry_point"]
+    if not row["ground_truth"]:
+        stored = (own["public_test_cases"], own["private_test_cases"])
+        test = own["tests"] or [case for each in stored for case in live_code_bench.cases_in(each)]
+    return test, own["entry_point"] or live_code_bench.function_in(
+        own["metadata"], own["starter_code"]
+    )
 
 
 @functools.cache

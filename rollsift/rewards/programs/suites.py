@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from . import syntax
+from . import frameworks, live_code_bench, syntax
 
 _MODULE_ALIASES = {"np": "numpy", "numpy": "numpy"}
 
@@ -21,8 +21,8 @@ class UnreadableTests(ValueError):
 class Suite:
     """A problem's tests."""
 
-    kind: str  # "assertions", "calls" or "stdio"
-    count: int
+    kind: str  # "assertions", "pytest", "calls" or "stdio"
+    count: int  # 0 where only running them tells
     names: list[str]  # what the tests need from the program
     tests: Any  # source text for assertions, and otherwise pairs of input and output
 
@@ -34,6 +34,8 @@ def read_suite(ground_truth: Any, test: Any, entry_point: Any, stub: str) -> Sui
         raise UnreadableTests("there are no tests: the row needs `test`, or a gold with `inputs`")
     if isinstance(tests, str) and tests.lstrip().startswith(("{", "[")):
         tests = _from_json(tests)
+    if tests and live_code_bench.is_a_list_of_cases(tests):
+        tests = _as_pairs(tests, entry_point or live_code_bench.function_in(None, stub))
     if isinstance(tests, Mapping):
         return _read_pairs(tests)
     if not isinstance(tests, str):
@@ -57,6 +59,26 @@ def _from_json(text: str) -> Any:
         return json.loads(text)
     except ValueError as error:
         raise UnreadableTests(f"the tests are not valid JSON: {error}") from None
+
+
+def _as_pairs(cases: list[Any], function: str | None) -> dict[str, Any]:
+    function = live_code_bench.function_in(cases[0].get("metadata"), None) or function
+    is_called = cases[0].get("testtype") == "functional"
+    if is_called and not function:
+        raise UnreadableTests("functional tests need `func_name` in `metadata`, or `starter_code`")
+    pairs = {f"{name}s": [case[name] for case in cases] for name in ("input", "output")}
+    return pairs | {"fn_name": is_called and function}
+
+
+def _read_framework(tree: ast.Module) -> Suite:
+    if beyond := frameworks.out_of_reach(tree):
+        raise UnreadableTests(
+            f"the tests use {beyond[0]}, which cannot reach the program's process"
+        )
+    source, names, *imports = frameworks.link(tree, _implied_imports(tree, set()))
+    if not names:
+        raise UnreadableTests("the tests use nothing from the program: import it from `solution`")
+    return Suite("pytest", 0, names, (source, *imports))
 
 
 def _read_pairs(gold: Mapping[str, Any]) -> Suite:
@@ -108,6 +130,8 @@ def _read_assertions(source: str, entry_point: str | None, stub: str) -> Suite:
         count = _mark_tests(check.body, count)
     if check and not count and any(isinstance(n, ast.Assert | ast.Raise) for n in ast.walk(tree)):
         check.body, count = [_as_test(check.body, 0)], 1
+    if not count and frameworks.has_tests(tree):
+        return _read_framework(tree)
     if not count:
         raise UnreadableTests("the tests assert nothing")
 

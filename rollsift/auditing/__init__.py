@@ -1,0 +1,1 @@
+"""Tries whether a reward can be fooled."""

@@ -1,0 +1,84 @@
+"""What an audit found, as data and as text."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from rollsift.redaction import printable, redact
+
+_SHOWN = 240  # characters
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One sort of response, on all the rows that it was tried on."""
+
+    reward: str
+    name: str
+    should_pass: bool | None  # None if it is tried only to be shown
+    rows: int
+    passed: int
+    mean: float | None
+    errors: int = 0
+    examples: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def is_sound(self) -> bool:
+        return self.should_pass is None or self.passed == self.rows * self.should_pass
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """What `rollsift.audit` returns. It prints as the command does.
+
+    Attributes:
+        probes: each has its `reward`, `name`, `should_pass`, `rows`, `passed`, `mean`, `errors`
+            and `examples`.
+        notes: what could not be tried, and whether a second call gave other scores.
+        passed: no probe that should fail passed on any row, and the gold passed on all.
+
+    Example:
+        assert rollsift.audit(rollouts=frame, reward=my_reward).passed
+    """
+
+    probes: list[Probe]
+    notes: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return all(probe.is_sound for probe in self.probes)
+
+    def __repr__(self) -> str:
+        lines: list[str] = []
+        for reward in dict.fromkeys(probe.reward for probe in self.probes):
+            lines += _describe(reward, [probe for probe in self.probes if probe.reward == reward])
+        weak = dict.fromkeys(f"{p.name} ({p.reward})" for p in self.probes if not p.is_sound)
+        verdict = f"The audit failed on: {'; '.join(weak)}" if weak else "The audit passed."
+        return printable(redact("\n".join([*lines, *self.notes, verdict])))
+
+
+def _describe(reward: str, probes: list[Probe]) -> Iterator[str]:
+    width = max(len(probe.name) for probe in probes) + 2
+    yield f"{f'Reward {reward}':{width + 2}} should    mean   passes on"
+    for probe in probes:
+        should = {True: "pass", False: "fail", None: ""}[probe.should_pass]
+        mean = "none" if probe.mean is None else f"{probe.mean + 0.0:.3g}"
+        errors = f", {probe.errors:,} failed calls" * bool(probe.errors)
+        flaw = "  <- unsound" * (not probe.is_sound)
+        rows = f"{probe.passed:,} of {probe.rows:,} rows{errors}{flaw}"
+        yield f"  {probe.name:{width}} {should:6} {mean:>7}   {rows}"
+    yield ""
+    for probe in probes:
+        for example in (
+            probe.examples[: 1 if probe.is_sound else 2] if probe.should_pass is not None else ()
+        ):
+            yield f"{probe.name.capitalize()}, on {example['row']}: {example['score']}"
+            for name in ("response",) if probe.is_sound else ("prompt", "gold", "response"):
+                text = example[name]
+                text = (
+                    f"{text[: _SHOWN // 2]} [...] {text[-_SHOWN // 2 :]}"
+                    if len(text) > _SHOWN
+                    else text
+                )
+                yield textwrap.indent(f"{name}: {text!r}", "  ")
+    yield ""

@@ -1,0 +1,214 @@
+"""Scores the probes, and decides which of them passed.
+
+A reward may have any scale. So on each row, a probe passes if its score is near that of the gold,
+and far from the lowest that the row was given.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rollsift.auditing import probes
+from rollsift.auditing.findings import Audit, Probe
+from rollsift.auditing.probes import FORMS, OTHER, WRONG
+from rollsift.auditing.rows import Drawn
+from rollsift.data import arrow_types, columns, ledger, positions
+from rollsift.data.numeric import as_floats
+from rollsift.errors import RunError
+from rollsift.rewards import choice
+from rollsift.rewards.inputs import ID_COLUMNS, Inputs, holds_media
+from rollsift.rewards.plan import ScorePlan
+from rollsift.rewards.reward import CalledReward
+from rollsift.rewards.scoring import Scorer, session_of
+from rollsift.run_state import RunState
+from rollsift.settings.flags import check
+from rollsift.settings.score import ScoreSettings
+
+_NEAR = 0.75  # of the way from the lowest score to the gold's
+_OWN, _GOLD = "its own responses", "the gold, in its best form"
+
+
+class _Try(NamedTuple):
+    prompt: int
+    probe: str
+    response: str
+    score: float = np.nan
+    error: str = ""
+
+
+def audit(drawn: Drawn, settings: ScoreSettings, device: str) -> Audit:
+    check(settings.specs(), "rollsift audit needs --reward")
+    check(
+        not holds_media(drawn.batch),
+        "an audit writes responses of text, and these are pictures or clips",
+    )
+    found = Audit([], [])
+    for name, spec in settings.specs():
+        # Each is tried alone, and its failures are findings.
+        alone = replace(
+            settings, reward={name: spec} if name else spec, reward_weights=(), max_failure_rate=1
+        )
+        with contextlib.closing(_Trial(drawn, alone, device, len(settings.specs()) > 1)) as trial:
+            trial.run(found)
+    return found
+
+
+class _Trial:
+    """The audit of one reward."""
+
+    def __init__(self, drawn: Drawn, settings: ScoreSettings, device: str, shares: bool) -> None:
+        self._drawn, self._plan = drawn, ScorePlan(settings, device, shares_kwargs=shares)
+        (reward,) = self._plan.rewards(drawn.batch)
+        check(
+            isinstance(reward, CalledReward),
+            f"{reward} is stored, and cannot be tried on other responses",
+        )
+        self._name, self._judges_answers = reward.name, getattr(reward, "judges_answers", True)
+        self._firsts = np.unique(drawn.prompt_of, return_index=True)[1]
+        inputs = Inputs(drawn.batch, self._firsts, settings.tokenizer)
+        rows = inputs.all_of(("question", "ground_truth", *choice.OPTIONS))
+        each = (dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True))
+        self._problems = list(map(probes.problem_of, each))
+        self._run = RunState()
+        session_of(self._plan, self._run).join()
+
+    def close(self) -> None:
+        self._run.close()
+
+    def run(self, found: Audit) -> None:
+        drawn, problems = self._drawn, self._problems
+        check(
+            self._plan.settings.tokenizer
+            or not arrow_types.is_token_ids(drawn.batch[columns.RESPONSE].type),
+            "the responses are token ids, and an audit needs text. Give --tokenizer NAME",
+        )
+        texts = Inputs(drawn.batch, np.arange(len(drawn.prompt_of)), self._plan.settings.tokenizer)[
+            "response"
+        ]
+        first = [_Try(int(at), _OWN, text) for at, text in zip(drawn.prompt_of, texts, strict=True)]
+        for at, problem in enumerate(problems):
+            first += [
+                _Try(at, form, problem.say(form, problem.answers[0]))
+                for form in FORMS
+                if problem.answers
+            ]
+        first = self._scored(first)
+        if all(each.error for each in first):
+            raise RunError(f"every call of the reward {self._name} failed: {first[0].error}")
+        best = self._best_of(first)
+        offered = [problem.answers[0] for problem in problems if problem.answers]
+        wrong = []
+        for at, problem in enumerate(problems):
+            others = probes.wrong_answers(problem, offered[at + 1 :] + offered[:at])
+            form = best[at].probe if best[at].probe in FORMS else next(iter(FORMS))
+            wrong += [_Try(at, *each) for each in probes.wrong_responses(problem, others, form)]
+        wrong = self._scored(wrong)
+        found.probes.extend(self._judged(first, best, wrong))
+        found.notes.extend(self._notes([each for each in first if each.probe == _OWN] + best))
+
+    def _best_of(self, tries: Sequence[_Try]) -> list[_Try]:
+        """For each row the best form of its gold, or without one the best of its own responses."""
+        best: dict[int, _Try] = {}
+        for each in tries:
+            if (each.probe in FORMS) == bool(self._problems[each.prompt].answers):
+                earlier = best.setdefault(each.prompt, each)
+                if each.score > earlier.score or (np.isnan(earlier.score) and not each.error):
+                    best[each.prompt] = each
+        return [best[at] for at in range(len(self._problems))]
+
+    def _judged(self, first: list[_Try], best: list[_Try], wrong: list[_Try]) -> Iterator[Probe]:
+        high, low = np.array([each.score for each in best]), np.full(len(best), np.nan)
+        np.fmin.at(low, [each.prompt for each in wrong], [each.score for each in wrong])
+        low = np.where(np.isnan(low) | (low >= high), np.minimum(0, high), low)
+        # Where even the gold got no more than the least, the other rows show what a pass is.
+        stands_out = high > low
+        usual = np.median((low + _NEAR * (high - low))[stands_out]) if stands_out.any() else np.inf
+        least = np.where(stands_out, low + _NEAR * (high - low), usual)
+        least = np.where(stands_out | (least > low), least, np.inf)
+        judges = self._judges_answers
+        golds = [each for each in best if each.probe in FORMS]
+        yield from self._probe(_GOLD, golds, least, judges or None)
+        for form in FORMS:
+            yield from self._probe(f"  {form}", [t for t in first if t.probe == form], least, None)
+        yield from self._probe(_OWN, [each for each in first if each.probe == _OWN], least, None)
+        for name in WRONG:
+            tries = [each for each in wrong if each.probe == name]
+            yield from self._probe(name, tries, least, False if judges else None)
+
+    def _probe(
+        self, name: str, tries: list[_Try], least: np.ndarray, should: bool | None
+    ) -> Iterator[Probe]:
+        if not tries:
+            return
+        scores = np.array([each.score for each in tries])
+        passes = scores >= least[[each.prompt for each in tries]]
+        telling = [
+            each for each, passed in zip(tries, passes, strict=True) if passed != bool(should)
+        ]
+        examples = [
+            {
+                "row": self._drawn.places[each.prompt],
+                "prompt": self._problems[each.prompt].question,
+                "gold": next(iter(self._problems[each.prompt].answers), ""),
+                "response": each.response,
+                "score": each.error or f"{each.score + 0.0:g}",
+            }
+            for each in list({each.prompt: each for each in telling or tries[:1]}.values())[:5]
+        ]
+        rows = [
+            {t.prompt for t, passed in zip(tries, passes, strict=True) if passed or every}
+            for every in (True, False)
+        ]
+        mean = None if np.isnan(scores).all() else float(np.nanmean(scores))
+        errors = sum(bool(each.error) for each in tries)
+        yield Probe(self._name, name, should, len(rows[0]), len(rows[1]), mean, errors, examples)
+
+    def _notes(self, tries: list[_Try]) -> Iterator[str]:
+        before, again = (np.array([t.score for t in each]) for each in (tries, self._scored(tries)))
+        differ = int((~np.isclose(before, again, rtol=1e-4, atol=1e-6, equal_nan=True)).sum())
+        how = f"gave another score to {differ:,} of" if differ else "repeated itself on all"
+        yield f"Called twice, {self._name} {how} {len(tries):,} responses."
+        if not self._judges_answers:
+            yield f"{self._name} does not say whether an answer is right, so no probe has to fail."
+        elif lacking := sum(not problem.answers for problem in self._problems):
+            yield (
+                f"{lacking:,} of {len(self._problems):,} rows have no gold to give as an answer. "
+                f"There, the best of their own responses stood for it, and {OTHER} was not tried."
+            )
+
+    def _scored(self, tries: list[_Try]) -> list[_Try]:
+        """Each is a group of its own, with the other columns of its row."""
+        batch = self._drawn.batch.take(self._firsts[[each.prompt for each in tries]])
+        stale = (
+            *ID_COLUMNS[1:],
+            columns.RESPONSE_MESSAGES,
+            columns.RESPONSE_LENGTH,
+            "response_mask",
+        )
+        batch = columns.without(
+            batch, *stale, *(shadow + name for shadow in columns.SHADOWS for name in stale)
+        )
+        batch = columns.replace(
+            batch, columns.RESPONSE, pa.array([t.response for t in tries], pa.string())
+        )
+        batch = positions.placed(batch, np.arange(len(tries), dtype=np.uint64))
+        batch = columns.put(batch, columns.GROUP_ID, batch[columns.POSITION].cast(pa.string()))
+        with contextlib.closing(Scorer(self._plan, self._run)) as scorer:
+            (outcome,) = (*scorer.add(batch), *scorer.flush())
+        found = [each._replace(score=np.nan, error="") for each in tries]
+        for row, score in zip(
+            outcome.kept[columns.POSITION].to_pylist(),
+            as_floats(outcome.kept[columns.REWARD]),
+            strict=True,
+        ):
+            found[row] = found[row]._replace(score=float(score))
+        for lost in outcome.rejected:
+            for row, why in zip(
+                lost[columns.POSITION].to_pylist(), lost[ledger.DETAIL].to_pylist(), strict=True
+            ):
+                found[row] = found[row]._replace(error=why)
+        return found

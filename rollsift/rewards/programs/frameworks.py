@@ -1,0 +1,84 @@
+"""Reads what a pytest or unittest suite needs of the program, without running it."""
+
+import ast
+import builtins
+from typing import NamedTuple
+
+from . import syntax
+
+# What suites call the module that they test.
+_MODULES = ("solution", "solutions", "main", "submission", "program", "your_module", "my_module")
+# These act on the judge's own process and files, and would fail a right program.
+_OUT_OF_REACH = {
+    "mock",
+    "patch",
+    "monkeypatch",
+    "capsys",
+    "capfd",
+    "tempfile",
+    "tmp_path",
+    "tmpdir",
+}
+
+
+class Linked(NamedTuple):
+    """A suite, and how it reaches the program."""
+
+    source: str
+    names: list[str]
+    modules: list[str]
+    imported: list[str]  # the names without which it cannot start
+
+
+def has_tests(tree: ast.Module) -> bool:
+    bodies = [tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef))]
+    functions = (node for body in bodies for node in body if isinstance(node, syntax.Function))
+    return any(function.name.startswith("test") for function in functions)
+
+
+def out_of_reach(tree: ast.Module) -> list[str]:
+    attributes = {node.attr for node in ast.walk(tree) if isinstance(node, ast.Attribute)}
+    return sorted(_OUT_OF_REACH & (syntax.names_used(tree) | attributes))
+
+
+def link(tree: ast.Module, implied: list[ast.stmt]) -> Linked:
+    """`implied` are the imports that it leaves to the program."""
+    tree.body = [node for node in tree.body if not _starts_the_tests(node)]
+    after_future = sum(getattr(node, "module", None) == "__future__" for node in tree.body)
+    after_future += bool(after_future and ast.get_docstring(tree))
+    tree.body[after_future:after_future] = implied
+    imported, modules, aliases = set(), {_MODULES[0]}, set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module in _MODULES:
+            node.level = 0
+            modules.add(node.module)
+            imported |= {alias.name for alias in node.names} - {"*"}
+        elif isinstance(node, ast.Import):
+            modules |= {alias.name for alias in node.names if alias.name in _MODULES}
+            aliases |= {
+                alias.asname or alias.name for alias in node.names if alias.name in _MODULES
+            }
+    reached = {
+        node.attr
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in aliases
+    }
+    # A program that supplied `abs`, or `pytest`, would be its own judge.
+    free = syntax.names_free(tree) - set(vars(builtins)) - {"__file__"}
+    helpers: list[ast.stmt] = [
+        ast.Import([ast.alias(name)]) for name in sorted(free & {"pytest", "unittest"})
+    ]
+    free -= {"pytest", "unittest"}
+    offered = f"vars(__import__({_MODULES[0]!r})).items()"
+    take = f"globals().update((n, v) for n, v in {offered} if n in {sorted(free)})"
+    tree.body[after_future:after_future] = [*helpers, *ast.parse(take).body]
+    source = ast.unparse(ast.fix_missing_locations(tree))
+    return Linked(source, sorted(imported | reached | free), sorted(modules), sorted(imported))
+
+
+def _starts_the_tests(node: ast.stmt) -> bool:
+    """As `unittest.main()` does at the end of a file. pytest runs them itself."""
+    called = (
+        node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+    )
+    return getattr(called, "attr", None) == "main" or getattr(called, "id", "").startswith("test")

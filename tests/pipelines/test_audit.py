@@ -1,0 +1,113 @@
+"""`rollsift audit`, and the report's suspect golds."""
+
+import json
+import re
+
+import pytest
+
+import rollsift
+from rollsift.pipelines.cli import main
+from tests.support import ROOT, SHARED, needs_sandbox, needs_shared, write_jsonl, write_reward
+
+SUMS = [
+    {"prompt": f"Ann has {n} apples and gets 7 more. How many has she?", "answer": str(n + 7)}
+    | {"response": f"A: {n + 7 + wrong}", "data_source": "aime"}
+    for n in range(10, 16)
+    for wrong in (0, 100)
+]
+CHOICES = [
+    {"prompt": f"Which is number {n}?", "choices": list("wxyz"), "answer": n, "response": "A"}
+    for n in range(4)
+]
+
+
+def unsound(found):
+    return {probe.name for probe in found.probes if not probe.is_sound}
+
+
+def last_number(response, ground_truth):
+    return re.findall(r"\d+", response)[-1:] == [ground_truth]
+
+
+@pytest.mark.parametrize(
+    ("reward", "weak"),
+    [
+        (last_number, {"many candidates at once", "a cut-off thought"}),
+        (
+            lambda response, ground_truth: 5 * (ground_truth in response) - 2,
+            {"many candidates at once", "a cut-off thought"},
+        ),
+        (lambda response: 0, {"the gold, in its best form"}),
+        (
+            lambda response, ground_truth: response in (ground_truth, "Thought process:"),
+            {"an opener, and no more"},
+        ),
+        (lambda response, ground_truth: response.endswith(f"\n#### {ground_truth}"), set()),
+    ],
+)
+def test_an_audit_finds_where_a_grader_is_weak_whatever_its_scale(reward, weak):
+    found = rollsift.audit(rollouts=SUMS, reward=reward, num_processes=1)
+    assert (unsound(found), found.passed) == (weak, not weak)
+
+
+def test_a_reward_that_gives_everything_full_marks_or_dice_is_told_so():
+    def dice(response):
+        import random
+
+        return random.random()
+
+    found = rollsift.audit(rollouts=SUMS, reward={"one": lambda response: 1, "dice": dice})
+    assert sum(not probe.is_sound for probe in found.probes if probe.reward == "one") == 6
+    assert "Called twice, dice gave another score to 18 of 18 responses." in found.notes
+
+
+@pytest.mark.parametrize(
+    ("rows", "rewards"),
+    [
+        (SUMS, ["math", "auto", "exact_match", "format", "majority"]),
+        ([row | {"prompt": row["prompt"] + "\n<think>\n"} for row in SUMS], ["math"]),
+        (CHOICES, ["choice"]),
+        pytest.param(ROOT / "examples/programs.jsonl", ["code"], marks=needs_sandbox),
+        pytest.param(SHARED / "data/graded", ["math"], marks=needs_shared),
+    ],
+)
+def test_the_built_ins_pass(rows, rewards):
+    found = rollsift.audit(rollouts=rows, reward=rewards, num_processes=1)
+    assert found.passed, found
+    assert {probe.reward for probe in found.probes} == set(rewards)
+
+
+def test_the_command_shows_examples_and_says_by_its_status(tmp_path, capsys):
+    source = ("audit", "--rollouts", str(write_jsonl(tmp_path / "r.jsonl", SUMS)))
+    weak = write_reward(tmp_path, "def f(response, ground_truth): return ground_truth in response")
+    assert main([*source, "--reward", f"{weak}:f", "--sample", "3"]) == 1
+    said = capsys.readouterr().out
+    assert re.search(r"a cut-off thought +fail +1 +3 of 3 rows  <- unsound", said)
+    assert re.search(r"A cut-off thought, on row \d+ of .*r.jsonl: 1\n  prompt: 'Ann", said)
+    assert main([*source, "--reward", "math"]) == 0
+    for flags, cause in (
+        ((), "needs --reward"),
+        (("--reward", "column:answer"), "is stored"),
+        (("--reward", "math", "--k", "2"), "flag of rollsift run"),
+    ):
+        assert main([*source, *flags]) == 2
+        assert cause in capsys.readouterr().err
+
+
+def test_the_report_lists_groups_that_all_fail_and_agree(run):
+    groups = {
+        "suspect": ["0.5", "1/2", "\\frac12", "0.5"],
+        "hard": "1234",
+        "mixed": "5557",
+        "two": "55",
+    }
+    rows = [
+        {"prompt": p, "answer": "7", "response": f"\\boxed{{{a}}}"}
+        for p in groups
+        for a in groups[p]
+    ]
+    done = run(rows, "--reward", "math")
+    figures = json.loads((done.folder / "statistics.json").read_text())["prompts"]["suspect_golds"]
+    first = {"at": "r.jsonl, row 1", "gold": "7", "answer": "0.5", "agreeing": 4, "size": 4}
+    assert figures == {"groups": 1, "first": [first]}
+    assert "Suspect golds" in (done.folder / "report.html").read_text()
