@@ -2,9 +2,9 @@
 
     python -m benchmarks.maths DATA [--passes 3] [--disagreements]
 
-DATA holds `gsm8k/`, `math/` and `nemo/`. Both graders get one untimed pass, which pays for imports
-and for the LaTeX parser's tables. Before each timed pass, the caches of parsed text and SymPy's
-cache are emptied; within a pass each grader keeps its own (ours hold 4,096 golds and 1,024
+DATA holds `gsm8k/`, `math/`, `nemo/` and `graded/`. Both graders get one untimed pass, which pays
+for imports and for the LaTeX parser's tables. Before each timed pass, the caches of parsed text and
+SymPy's cache are emptied; within a pass each grader keeps its own (ours hold 4,096 golds and 1,024
 expressions, Math-Verify's 20 expressions). Neither caches verdicts. Passes alternate, are timed in
 CPU seconds, and the best of each is reported. Math-Verify runs with its default settings, except
 that its timeouts are off, as they are in ours.
@@ -31,32 +31,45 @@ class Row(NamedTuple):
     response: str
     gold: str
     label: bool
+    prompt: str | None = None
 
 
-def records(folder: Path) -> Iterator[dict[str, Any]]:
-    for path in sorted(folder.glob("*.jsonl")):
+def records(folder: Path, name: str = "*") -> Iterator[dict[str, Any]]:
+    for path in sorted(folder.glob(f"{name}.jsonl")):
         with path.open(encoding="utf-8") as lines:
             yield from map(json.loads, lines)
 
 
+def _prompt_of(row: dict[str, Any]) -> str:
+    return row.get("prompt") or row["question"]
+
+
 def load(data: Path) -> dict[str, list[Row]]:
-    return {
+    graded = {
+        name: [
+            Row(r["response"], r["answer"], bool(r["label"]), r["prompt"])
+            for r in records(data / "graded", name)
+        ]
+        for name in ("gaokao", "hardverify")
+    }
+    return graded | {
         "gsm8k": [
-            Row(r["response"], r["answer"], r["is_correct"]) for r in records(data / "gsm8k")
+            Row(r["response"], r["answer"], r["is_correct"], _prompt_of(r))
+            for r in records(data / "gsm8k")
         ],
         "math": [
-            Row(response, r["answer"], bool(score))
+            Row(response, r["answer"], bool(score), _prompt_of(r))
             for r in records(data / "math")
             for response, score in zip(r["response"], r["score"], strict=True)
         ],
         "nemo": [
-            Row(r["generation"], r["expected_answer"], r["symbolic_correct"])
+            Row(r["generation"], r["expected_answer"], r["symbolic_correct"], r["problem"])
             for r in records(data / "nemo")
         ],
     }
 
 
-def math_verify_alone(response: str, answer: str) -> float:
+def math_verify_alone(response: str, answer: str, prompt: str | None = None) -> float:
     # Math-Verify finds LaTeX only between delimiters; a plain number is quicker without them.
     delimited = answer if answer.replace(",", "").isdigit() else f"${answer}$"
     expected = math_verify.parse(delimited, parsing_timeout=None)
@@ -64,7 +77,7 @@ def math_verify_alone(response: str, answer: str) -> float:
     return float(math_verify.verify(expected, found, timeout_seconds=None))
 
 
-def run(grader: Callable[[str, str], float], rows: list[Row]) -> tuple[list[bool], float]:
+def run(grader: Callable[..., float], rows: list[Row]) -> tuple[list[bool], float]:
     for cached in (
         gold.read,
         handover._parse,
@@ -75,7 +88,7 @@ def run(grader: Callable[[str, str], float], rows: list[Row]) -> tuple[list[bool
         cached.cache_clear()
     clear_cache()
     start = time.process_time()
-    verdicts = [bool(grader(row.response, row.gold)) for row in rows]
+    verdicts = [bool(grader(row.response, row.gold, row.prompt)) for row in rows]
     return verdicts, time.process_time() - start
 
 
@@ -86,13 +99,17 @@ def report(name: str, rows: list[Row], verdicts: list[list[bool]], seconds: list
         f"{sum(a == b for a, b in zip(first, second, strict=True)):>12,}"
         for first, second in ((ours, labels), (theirs, labels), (ours, theirs))
     )
+    agreement += "".join(
+        f"{sum(said and not label for said, label in zip(each, labels, strict=True)):>12,}"
+        for each in verdicts
+    )
     rates = "".join(f"{len(rows) / spent:>12,.0f}" for spent in seconds)
-    print(f"{name:<8}{len(rows):>12,}{agreement}{rates}{seconds[1] / seconds[0]:>11.1f}x")
+    print(f"{name:<10}{len(rows):>12,}{agreement}{rates}{seconds[1] / seconds[0]:>11.1f}x")
 
 
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    flags.add_argument("data", type=Path, help="the folder that holds gsm8k/, math/ and nemo/")
+    flags.add_argument("data", type=Path, help="the folder that holds the four sets")
     flags.add_argument("--passes", type=int, default=3, help="timed passes for each grader")
     flags.add_argument("--disagreements", action="store_true", help="list the disputed rows")
     options = flags.parse_args()
@@ -102,8 +119,18 @@ def main() -> None:
     logging.getLogger("math_verify").setLevel(logging.ERROR)
 
     graders = (grade, math_verify_alone)
-    columns = ("rows", "ours=label", "MV=label", "ours=MV", "ours/s", "MV/s", "ratio")
-    print(" " * 8 + "".join(f"{column:>12}" for column in columns))
+    columns = (
+        "rows",
+        "ours=label",
+        "MV=label",
+        "ours=MV",
+        "ours false",
+        "MV false",
+        "ours/s",
+        "MV/s",
+        "ratio",
+    )
+    print(" " * 10 + "".join(f"{column:>12}" for column in columns))
     all_verdicts: list[list[bool]] = [[], []]
     all_seconds = [0.0, 0.0]
     disputed = []

@@ -23,6 +23,7 @@ from tests.support import ROOT
         ("near_duplicates --rows 2000", 4),
         ("conditions --gb 0.005 --repeats 1", 6),
         ("media --pictures 4 --clips 2", 4),
+        ("programs --programs 2", 5),
         ("kernel --device cpu --most_rows 40000", 4),
     ],
 )

@@ -31,15 +31,18 @@ def _beside_the_examples(tmp_path, monkeypatch):
     "command",
     [
         pytest.param(c, marks=marks(c), id=re.search(r"out/(\w+)", c)[1])
-        for c in blocks("rewards.md", "sh")
+        for page in ("rewards.md", "graders.md", "functions.md", "judges.md")
+        for c in blocks(page, "sh")
     ],
 )
 def test_an_example_of_a_reward_gives_the_mean_that_it_states(rollsift, tmp_path, command, request):
     if "--reward code" in command:
         request.getfixturevalue("_sandbox")
-    for source in blocks("rewards.md", "python"):
+    for source in blocks("functions.md", "python"):
         (tmp_path / source.split()[1]).write_text(source)
-    with serve() as server:
+    with serve() as server, openai_server.serve() as judge:
+        judge.say = lambda asked, number: "Verdict: no"
+        command = command.replace("http://localhost:8000", judge.address)
         line = command.replace("\\\n", "").replace("http://localhost:5000", server.address)
         _, *words, _, output = shlex.split(line, comments=True)
         manifest = rollsift(*words, output=tmp_path / output).manifest
@@ -68,6 +71,23 @@ def test_a_recipe_prints_what_it_states(rollsift, tmp_path, capfd, command, sour
     with datasets_offline(tmp_path):
         exec(source, {})
     assert capfd.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", source) != []
+
+
+def test_the_audit_prints_what_it_shows(tmp_path, capfd):
+    (source,), (command,), (shown,) = (blocks("audit.md", k) for k in ("python", "sh", "text"))
+    (tmp_path / source.split()[1]).write_text(source)
+    assert main(shlex.split(command)[1:]) == 1
+    assert capfd.readouterr().out.startswith(shown)
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), (page, target)
+            headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else [""]
+            slugs = [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+            assert anchor in slugs, (page, target, anchor)
 
 
 def without_times(text):

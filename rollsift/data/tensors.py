@@ -29,7 +29,7 @@ def as_numpy(array: Any) -> np.ndarray:
 
 
 def column_of(arrays: Sequence[Any]) -> pa.Array | None:
-    """Lists within lists, of the arrays' own type; or objects of such. None for any other values."""
+    """Lists within lists of the arrays' own type, or objects of such. None for other values."""
     present = [each for each in arrays if each is not None]
     if present and all(
         isinstance(each, Mapping) and each and each.keys() == present[0].keys() for each in arrays

@@ -78,7 +78,7 @@ def quoting(template: str) -> Callable[[str], str]:
     own = {found.strip() for found in _DELIMITER.findall(template)}
     own |= {f"</{tag[1:]}" for tag in own if tag.startswith("<") and tag[1] != "/"}
     forms = (
-        re.escape(each).replace("<", r"<\s*").replace(">", r"\s*>")
+        re.escape(each).replace("<", r"<\s*").replace("/", r"/\s*").replace(">", r"\s*>")
         for each in sorted(own, key=len, reverse=True)
     )
     delimiters = re.compile("|".join([_SPECIAL, *forms]), re.IGNORECASE)

@@ -16,7 +16,7 @@ from rollsift.report.markup import Html, card, count, el, note, table
 from rollsift.report.scored import Scored
 from rollsift.rewards.inputs import Inputs, holds_media
 from rollsift.rewards.maths import exact, gold
-from rollsift.rewards.maths.finding import final_answer
+from rollsift.rewards.maths.finding import vote_of
 from rollsift.rewards.maths.notation import normalise
 
 _COUNT = Statistic("groups with a suspect gold", int)
@@ -86,7 +86,7 @@ def _agreed(responses: list[str], question: str | None) -> tuple[str, int] | Non
     """An answer, and how many gave it. Most groups are given up after a few."""
     votes, spelt = Counter[Any](), dict[Any, str]()
     for seen, response in enumerate(responses, 1):
-        answer = final_answer(response, question)
+        answer = vote_of(response, question)
         if answer and len(answer) <= _LONGEST_ANSWER:
             votes[key := _key(answer)] += 1
             spelt.setdefault(key, answer)

@@ -70,7 +70,7 @@ def select_top_bottom(
 
 
 def _cut(value: Any, rows: torch.Tensor, count: int, is_nested: bool = False) -> Any:
-    """Beside a nested tensor, NumPy's arrays and lists are cut too, as a reward may return those."""
+    """Beside a nested tensor, arrays and lists are cut too, as a reward may return those."""
     if isinstance(value, Mapping) and (not is_nested or _tensors(value)):
         return {
             key: _cut(item, rows, count, True)
@@ -79,7 +79,7 @@ def _cut(value: Any, rows: torch.Tensor, count: int, is_nested: bool = False) ->
             for key, item in value.items()
         }
     if (
-        not (isinstance(value, list | np.ndarray | torch.Tensor) and getattr(value, "ndim", 1))
+        not (isinstance(value, list | np.ndarray | torch.Tensor) and getattr(value, "ndim", 1) > 0)
         or len(value) != count
     ):
         return value

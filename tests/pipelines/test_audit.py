@@ -67,7 +67,6 @@ def test_a_reward_that_gives_everything_full_marks_or_dice_is_told_so():
         (SUMS, ["math", "auto", "exact_match", "format", "majority"]),
         ([row | {"prompt": row["prompt"] + "\n<think>\n"} for row in SUMS], ["math"]),
         (CHOICES, ["choice"]),
-        pytest.param(ROOT / "examples/programs.jsonl", ["code"], marks=needs_sandbox),
         pytest.param(SHARED / "data/graded", ["math"], marks=needs_shared),
     ],
 )
@@ -75,6 +74,13 @@ def test_the_built_ins_pass(rows, rewards):
     found = rollsift.audit(rollouts=rows, reward=rewards, num_processes=1)
     assert found.passed, found
     assert {probe.reward for probe in found.probes} == set(rewards)
+
+
+@needs_sandbox
+def test_where_the_gold_is_tests_the_best_response_stands_for_it():
+    found = rollsift.audit(rollouts=ROOT / "examples/programs.jsonl", reward="code")
+    assert found.passed, found
+    assert "the best of their own responses stood for it" in found.notes[-1]
 
 
 def test_the_command_shows_examples_and_says_by_its_status(tmp_path, capsys):

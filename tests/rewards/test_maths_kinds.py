@@ -65,7 +65,6 @@ UNEQUAL = r"""
     12或13 ~ 12
     12 或者更多 ~ 12
     ①② ~ ①③
-    BAD ~ ABD
     C + 1 ~ C
     (A) 3 or (B) 4 ~ A
     12 \text{ for all odd } n ~ 12

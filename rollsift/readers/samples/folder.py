@@ -21,7 +21,10 @@ from rollsift.storage.paths import StoragePath
 _NUMBERED = re.compile(r"(.+)-\d+", re.S)  # as VBench names the samples of a prompt
 _NO_TEXT = re.compile("[\ud800-\udfff]")  # as Python reads a name that is not UTF-8
 _PROMPTS = {*fields.USUAL_NAMES[columns.PROMPT], "prompt_id", "videoid"}
-_FROM_NAMES = "the prompts were taken from the files' names, of which none has a space. If those are ids, give the captions as --prompts"
+_FROM_NAMES = (
+    "the prompts were taken from the files' names, of which none has a space. "
+    "If those are ids, give the captions as --prompts"
+)
 _IN_A_RANGE, _AT_ONCE = 2048, 64
 _REQUESTS_AT_ONCE = 16
 

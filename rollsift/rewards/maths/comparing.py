@@ -181,7 +181,7 @@ class Comparison(NamedTuple):
         return handover.equal(gold.text, answer.text)
 
     def _same_ratio(self, gold: Single, answer: Single) -> bool:
-        """`3:4` is `3/4`, but two texts with colons may be times, so they must agree part by part."""
+        """`3:4` is `3/4`, but two texts with colons may be times, and must agree part by part."""
         golds, answers = (
             [Single(part.strip()) for part in s.text.split(":")] for s in (gold, answer)
         )

@@ -39,6 +39,7 @@ _OR_BEFORE = re.compile(
 )
 _OPENING = re.compile(r"(?:[\s:*$`]|\\[(\[])*+")
 _CLOSING = re.compile(r"(?:[\s*$`.\u3002]|\\[)\]]|</answer>|<\|\w++\|>)*+")
+_SENTENCE = re.compile(r"[A-Za-z]{2} [A-Za-z]{2}|[\u3400-\u9fff]{3}")
 _NEAR = 120
 
 
@@ -56,11 +57,17 @@ def final_answer(response: str, question: str | None = None, marked: bool = Fals
     answer = marked_answer(text)
     if answer is not None or marked or "boxed" in text:
         return answer
-    answer = prose.conclusion(text, END_OF_THOUGHT in response)
-    is_a_copy = (
-        question and answer and len(said := text.strip()) > len(answer) + 2 and said in question
+    is_a_copy = question and (said := text.strip()) in question and _SENTENCE.search(said)
+    return None if is_a_copy else prose.conclusion(text, END_OF_THOUGHT in response)
+
+
+def vote_of(response: str, question: str | None) -> str | None:
+    """Where no gold says otherwise, any remark would pass for an answer in words."""
+    answer = final_answer(response, question)
+    is_a_remark = (
+        answer and not any(map(str.isdigit, answer)) and not final_answer(response, question, True)
     )
-    return None if is_a_copy else answer
+    return None if is_a_remark else answer
 
 
 def restates(response: str, question: str | None, gold: str) -> bool:

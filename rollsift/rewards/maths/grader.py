@@ -59,7 +59,12 @@ def is_right(answer: str, expected: str, comparison: Comparison, strict: bool = 
 
 def _is_from_the_question(answer: str, given: shapes.Shape, expected: str, question: str) -> bool:
     """What was to be worked out is equal to the gold, and is no answer. A number may be both."""
-    if not question or forms.is_plain(given) or len(answer) > _LONGEST_ECHO:
+    is_an_equation = isinstance(given, shapes.Single) and "=" in given.text
+    if (
+        not question
+        or (forms.is_plain(given) and not is_an_equation)
+        or len(answer) > _LONGEST_ECHO
+    ):
         return False
     return spelling(answer) in spelling(question) and spelling(answer) not in spelling(expected)
 

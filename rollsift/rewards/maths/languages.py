@@ -48,7 +48,7 @@ def has_words(text: str) -> bool:
 
 
 def without_words(text: str) -> str:
-    """Leaves the value of `最大值为 3 米`, with its unit in English. Words alone stay as they are."""
+    """Leaves the value of `最大值为 3 米`, with its unit in English. Words alone stay."""
     if _DOUBT.search(text) or not re.search(r"[\da-zA-Z]", text.replace("\\text", "")):
         return text
     for pattern, joiner in _JOINERS:

@@ -24,9 +24,9 @@ class Majority(CalledReward):
 
 
 def _score(fields: dict[str, list[Any]]) -> list[Any]:
-    from rollsift.rewards.maths.finding import final_answer
+    from rollsift.rewards.maths.finding import vote_of
 
-    answers = list(map(final_answer, fields["response"], fields["question"]))
+    answers = list(map(vote_of, fields["response"], fields["question"]))
     members, results = defaultdict(list), dict[int, Any]()
     for row, (group, size) in enumerate(fields["group"]):
         members[group, size].append(row)

@@ -74,7 +74,7 @@ _JOINER_IN_TEXT = re.compile(r"\\text ?\{([^{}\d]*?)\b(and|or)\b ?\}")
 # It says of the letters what the question has said, and so has no number of its own.
 _QUALIFIER = re.compile(
     r"(?<=[\w)\]}])[ ,(]*+(?:(?:\\text\{ ?\(?)?(?:for (?:all|any|some|every|each|an?)"
-    r"|where \}? ?\w ?(?:\\text\{ ?)?(?:is an?y?|\\in))\b"
+    r"|where ?\}? ?\w ?(?:\\text\{ ?)?(?:is an?y?|\\in))\b"
     r"|\\forall|(?<=[ ,(])[kn] ?\\in ?\\mathbb\{Z\})"
     r"(?:(?!\\lor|\b(?:odd|even|prime|not|except)\b)"
     r"(?:_\{[^{}]*+\}|_0|[^\d=<>,]|,(?! ,)(?![^,]*=)))*+(?=$|,| ?\\lor)"
