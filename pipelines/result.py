@@ -16,6 +16,8 @@ from rollsift.storage.paths import StoragePath
 if TYPE_CHECKING:
     import pyarrow.dataset as ds
 
+    from rollsift.viewing.run import Run
+
 
 class Result:
     """A run's output folder. `run`, `prompts` and `load` make one.
@@ -52,6 +54,23 @@ class Result:
         """A row for every group, kept or not. A run of prompts alone has none."""
         return self._open("group_files")
 
+    def show(self, query: str) -> None:
+        """Prints the groups that match an id or some words of a prompt, as `rollsift show` does."""
+        from rollsift.viewing.terminal import show
+
+        print(show(self._inside(), str(query)))
+
+    def view(self, port: int = 0) -> str:
+        """Serves the viewer until this process ends, and returns its address.
+
+        Args:
+            port: on loopback. By default it is any free one.
+        """
+        from rollsift.viewing.server import Viewer, listen
+
+        run = self._inside()
+        return Viewer(run, listen(port), redact(run.folder.name)).address
+
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
@@ -85,6 +104,11 @@ class Result:
             f"{folder} no longer holds this run. rollsift.load opens what is there now",
         )
         return folder
+
+    def _inside(self) -> "Run":
+        from rollsift.viewing.run import Run
+
+        return Run(self._folder(), self.manifest, self)
 
     def _open(self, part: str) -> "ds.Dataset":
         from rollsift.output.datasets import open_shards

@@ -51,6 +51,7 @@ EXPORTS = {
 # Subclasses of report.section.Section, by their label, in the order of the page.
 SECTIONS = {
     "Rows": "report.sections.rows:RowsSection",
+    "Steps": "report.sections.steps:StepsSection",
     "Bounds": "report.sections.bounds:BoundsSection",
     "Dropped": "report.sections.likeness:LikenessSection",
     "Difficulty": "report.sections.difficulty:DifficultySection",

@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 
 import hypothesis
 import pytest
@@ -75,6 +76,17 @@ def tokenizer(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tokenizer")
     made.save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    found = shutil.which("chromium")
+    if not found and os.environ.get("CI") != "true":
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found)
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,7 @@ from tests.support import ROOT
         ("conditions --gb 0.005 --repeats 1", 6),
         ("media --pictures 4 --clips 2", 4),
         ("programs --programs 2", 5),
+        ("viewer --rollouts 4000", 11),
         ("kernel --device cpu --most_rows 40000", 4),
     ],
 )

@@ -7,16 +7,20 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Sequence
-from typing import NoReturn, TextIO
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 from rollsift.errors import RunError, UserError
 from rollsift.pipelines import own_process
 from rollsift.pipelines.api import execute
 from rollsift.pipelines.audit import audit_of
-from rollsift.pipelines.cli.arguments import parse_job
+from rollsift.pipelines.cli import looking
+from rollsift.pipelines.cli.arguments import SHOW, VIEW, parse_job, parse_looking
 from rollsift.pipelines.job import AUDIT, Job
 from rollsift.pipelines.quiet import is_debugging, quiet_beam
 from rollsift.redaction import printable, redact
+
+if TYPE_CHECKING:
+    from rollsift.pipelines.result import Result
 
 _INTERRUPTED = 130
 
@@ -61,16 +65,26 @@ def main(
     def say(message: str) -> None:
         print(f"rollsift: {printable(redact(message))}", file=stderr)
 
+    def run(job: Job) -> "Result":
+        prepare(job)
+        if manifest := (result := execute(job, stderr)).manifest:
+            from rollsift.output.summary import summarise  # with Arrow, which --help does without
+
+            _print(summarise(manifest, redact(job.files.output), time.monotonic() - began))
+            for warning in manifest["warnings"]:
+                say(f"warning: {warning}")
+        return result
+
     try:
-        if (job := parse_job(argv)).command == AUDIT:
+        if SHOW in argv[:1]:
+            _print(looking.show(*parse_looking(argv)))
+        elif VIEW in argv[:1]:
+            looking.view(*parse_looking(argv), run, _print)
+        elif (job := parse_job(argv)).command == AUDIT:
             _print(repr(found := audit_of(job)))
             return 0 if found.passed else 1
-        prepare(job)
-        if not (manifest := execute(job, stderr).manifest):
-            return 0
-        from rollsift.output.summary import summarise  # with Arrow, which --help does without
-
-        _print(summarise(manifest, redact(job.files.output), time.monotonic() - began))
+        else:
+            run(job)
     except KeyboardInterrupt:
         say("interrupted; the same command goes on from here")
         return _INTERRUPTED
@@ -86,6 +100,4 @@ def main(
             last_line = str(error).strip().rpartition("\n")[2]
             say(f"error: {type(error).__name__}: {last_line} (ROLLSIFT_DEBUG=1 shows more)")
         return 2 if isinstance(error, UserError) else 1
-    for warning in manifest["warnings"]:
-        say(f"warning: {warning}")
     return 0

@@ -21,6 +21,12 @@ _COMMANDS = {
         "try whether a reward can be fooled, on 30 of your rows",
     ),
 }
+SHOW, VIEW = "show", "view"
+_MOST_JOBS_NEED = {
+    RUN: ("rollouts", "prompts", "generator", "reward", "k", "export", "sample", "reuse", "output"),
+    PROMPTS: ("prompts", "min", "where", "dedupe", "num_prompts", "export", "output"),
+    AUDIT: ("rollouts", "reward", "reward_kwargs"),
+}
 _BEAM = "Beam's own flags (--runner, --direct_num_workers, ...) go to Beam. Hyphens work too."
 
 
@@ -47,18 +53,50 @@ def _build_parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
             formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
         )
-        sub.add_argument(
-            "--config", metavar="FILE", help="these flags in YAML; the command line wins"
-        )
-        added = set()
-        for stage, flags in flags_by_stage(command).items():
-            section = sub.add_argument_group(stage, STAGES[stage].__doc__.partition("\n")[0])
-            defaults = STAGES[stage]()
-            for name, flag in flags.items():
-                if name not in added:  # several stages may share a flag
-                    added.add(name)
-                    _add_flag(section, name, flag, getattr(defaults, name))
+        _add_flags(sub, command)
+    _add_looking(commands)
     return parser
+
+
+def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
+    first, stages = parser.add_argument_group("what most jobs need"), flags_by_stage(command)
+    sections = {
+        stage: parser.add_argument_group(stage, STAGES[stage].__doc__.partition("\n")[0])
+        for stage in stages
+    }
+    stage_of: dict[str, str] = {}
+    for stage, flags in stages.items():
+        stage_of |= {name: stage for name in flags if name not in stage_of}  # several may share one
+    for name in dict.fromkeys([*_MOST_JOBS_NEED[command], *stage_of]):
+        stage = stage_of[name]
+        section = first if name in _MOST_JOBS_NEED[command] else sections[stage]
+        _add_flag(section, name, stages[stage][name], getattr(STAGES[stage](), name))
+    first.add_argument("--config", metavar="FILE", help="any flags in YAML; the command line wins")
+
+
+def _add_looking(commands: Any) -> None:
+    purpose = "print the groups that match an id, or some words of a prompt"
+    show = commands.add_parser(SHOW, help=purpose, description=f"{purpose.capitalize()}.")
+    show.add_argument("folder", metavar="DIR", help="a run's output folder")
+    about = "a rollout's, a group's or a prompt's id, or words in any order and case"
+    show.add_argument("query", metavar="QUERY", nargs="+", help=about)
+    purpose = "open a run, or a trainer's dumps, in a browser"
+    view = commands.add_parser(
+        VIEW,
+        help=purpose,
+        description=f"{purpose.capitalize()}.",
+        epilog="Dumps are run first, with any flags of rollsift run that follow, such as --reward.",
+        allow_abbrev=False,
+    )
+    view.add_argument("folder", metavar="DIR", help="a run's output folder, or rollouts")
+    view.add_argument(
+        "--port", metavar="N", type=int, default=0, help="on loopback (default: any free one)"
+    )
+
+
+def parse_looking(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The arguments of show or view, and the flags that are not theirs."""
+    return _build_parser().parse_known_args(argv)
 
 
 def _add_flag(section: Any, name: str, flag: Flag, default: Any) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rollsift.data import columns
 from rollsift.data.accounts import Accounts
+from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import ONLY_COUNTED, Kind
 from rollsift.data.schemas import widen
@@ -33,7 +34,8 @@ SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
 _PUBLISHED = (KIND, REASON, DETAIL, SOURCE_FILE, SOURCE_ROW, columns.ROLLOUT_ID, *dict(_COPIED))
 # The working columns from which a row's visible ones are made.
 _KEPT = (columns.ENTRY, columns.UNPENALISED, *columns.SHADOWS)
-GROUPS = pa.schema(
+PASS_RATE = "pass_rate"
+_FIGURES = pa.schema(
     [
         (columns.GROUP_ID, pa.string()),
         (SIZE, pa.int64()),
@@ -41,10 +43,12 @@ GROUPS = pa.schema(
         *((f"reward_{name}", pa.float64()) for name in ("mean", "std", "min", "max")),
         (KEPT, pa.bool_()),
         (REASON, pa.string()),
+        (PASS_RATE, pa.float64()),
         (columns.POSITION, pa.uint64()),
         (columns.FIRST_ITEM, pa.int32()),
     ]
 )
+GROUPS = pa.schema([*_FIGURES, *FACTS])
 
 
 class _Sifted(NamedTuple):
@@ -147,6 +151,12 @@ class Sieve:
 
 def group_rows(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
     """One row for each group, as a kept one."""
+    arrays = [*group_figures(batch, groups).columns, *facts_of(batch, groups.starts)]
+    return pa.RecordBatch.from_arrays(arrays, schema=GROUPS)
+
+
+def group_figures(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
+    """The part of it that would change if a rollout went."""
     if columns.GROUP_ROW in batch.schema.names:
         return pa.RecordBatch.from_struct_array(batch[columns.GROUP_ROW].take(groups.starts))
     stats = groups.stats(as_floats(columns.ours(batch, columns.REWARD)))
@@ -156,9 +166,10 @@ def group_rows(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
         *(pa.array(figure, from_pandas=True) for figure in figures),
         pa.repeat(True, len(groups)),
         pa.nulls(len(groups), pa.string()),
+        columns.optional(batch, columns.PASS_RATE).take(groups.starts).cast(pa.float64()),
         *map(pa.array, groups.firsts()),
     ]
-    return pa.RecordBatch.from_arrays(arrays, schema=GROUPS)
+    return pa.RecordBatch.from_arrays(arrays, schema=_FIGURES)
 
 
 def _repeat(text: str | None, times: int) -> pa.Array:

@@ -111,13 +111,13 @@ def dialogue(prompt: Chat | str, response: Chat | str) -> Dialogue:
 def dialogue_of(prompt: Any, response: Chat | str, before: Any, in_full: Any) -> Dialogue:
     """Of a row. The last two are its `prompt_messages` and `response_messages`, if it has them."""
     # Whoever changed the response has left those behind.
-    if _is_chat(in_full) and own_words(in_full) == response:
+    if is_chat(in_full) and own_words(in_full) == response:
         response = in_full
-    prompt = before if _is_chat(before) else prompt
+    prompt = before if is_chat(before) else prompt
     return dialogue(question(prompt) if isinstance(prompt, list) else prompt or "", response)
 
 
-def _is_chat(value: Any) -> bool:
+def is_chat(value: Any) -> bool:
     return bool(value) and isinstance(value, list) and all(isinstance(m, dict) for m in value)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import fields
+from rollsift.data import columns, fields
 from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
@@ -21,7 +21,7 @@ WITH_METRIC = Statistic("groups with a value of the metric", int)
 WITHOUT_METRIC = Statistic("groups without a value of the metric", int)
 PASSED = Statistic("first groups that passed", Earliest)  # up to --target_groups
 _PASS_METRIC = Statistic[set[str]]("what the bounded pass rates are of", set)
-_PASS_SCORES = Statistic("scores behind the bounded pass rates", Histogram)
+_PASS_SCORES = Statistic("scores behind the pass rates", Histogram)
 _IN_BETWEEN = Statistic("groups with scores that are neither right nor wrong", int)
 _ON_THE_SCALE = Statistic[set[str]]("flags that depend on the metric's scale", set)
 _HAS_ACCURACY = Statistic("batches with a stored accuracy", int)
@@ -33,7 +33,10 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
     groups = Groups(batch)
     name, metric = metric_of(batch, settings.filter_metric)
     stats = groups.stats(np.where(np.isfinite(metric), metric, np.nan))
-    sieve, statistics = Sieve(batch), Statistics().add(METRIC, {name})
+    verdicts = passing.verdicts_of(batch, settings.filter_metric)
+    rates = verdicts.rates(groups)
+    sieve = Sieve(columns.put(batch, columns.PASS_RATE, rates[groups.of_row]))
+    statistics = Statistics().add(METRIC, {name}).add(_PASS_SCORES, Histogram.of(verdicts.scores))
 
     def drop(mask: np.ndarray, reason: Reason, detail: str | None = None) -> None:
         sieve.reject(mask[groups.of_row], reason, detail)
@@ -56,8 +59,7 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
             drop(judged & low, Reason.UNIFORM_GROUP, f"the std of {name} is below --min_std")
     bound(stats.mean, "mean", name, Reason.MEAN_OUT_OF_RANGE)
     if settings.bounds_pass_rate:
-        verdicts = passing.verdicts_of(batch, settings.filter_metric)
-        bound(verdicts.rates(groups), "pass_rate", verdicts.name, Reason.PASS_RATE_OUT_OF_RANGE)
+        bound(rates, "pass_rate", verdicts.name, Reason.PASS_RATE_OUT_OF_RANGE)
         _record_verdicts(statistics, batch, groups, verdicts)
     given = {f"--{f}" for f in ("min_mean", "max_mean") if getattr(settings, f) is not None}
     if given := given | ({"--min_std"} if settings.min_std else set()):
@@ -81,7 +83,6 @@ def _record_verdicts(
 ) -> None:
     if batch.num_rows:
         statistics.add(_PASS_METRIC, {verdicts.name})
-        statistics.add(_PASS_SCORES, Histogram.of(verdicts.scores))
         statistics.add(_IN_BETWEEN, int(verdicts.in_between(groups).sum()))
         statistics.add(_HAS_ACCURACY, int(bool(fields.find(batch.schema, passing.ACCURACY))))
     # Without waiting for the other batches, or for another round of generation.
@@ -89,10 +90,14 @@ def _record_verdicts(
         check_pass_rates(statistics)
 
 
+def has_pass_rates(statistics: Statistics) -> bool:
+    return bool(statistics[_PASS_SCORES].total) and passing.has_pass_rate(statistics[_PASS_SCORES])
+
+
 def check_pass_rates(statistics: Statistics) -> None:
     """Refuses to bound the pass rate of scores that have none."""
     scores = statistics[_PASS_SCORES]
-    if scores.total and not passing.has_pass_rate(scores):
+    if pass_metric(statistics) and scores.total and not has_pass_rates(statistics):
         raise UserError(
             f"{pass_metric(statistics)} has no pass rate for --min_pass_rate or --max_pass_rate to "
             f"bound: a pass is a score of 1, and its scores run from {scores.min:g} to "

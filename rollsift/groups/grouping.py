@@ -69,6 +69,9 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     groups = Groups(batch)
     first = order[groups.starts][groups.of_row]
     sizes = groups.sizes[groups.of_row]
+    if columns.PROMPT_TEXT in batch.schema.names:
+        texts = batch[columns.PROMPT_TEXT].take(groups.starts[groups.of_row])
+        batch = columns.replace(batch, columns.PROMPT_TEXT, texts)
     batch = columns.put(batch, columns.GROUP_SIZE, sizes)
     batch = columns.put(batch, columns.FIRST_POSITION, position[first])
     batch = columns.put(batch, columns.FIRST_ITEM, item[first])

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, fields, keys, sizes
-from rollsift.data.ledger import Outcome, Sieve, group_rows
+from rollsift.data.ledger import Outcome, Sieve, group_figures
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
@@ -99,7 +99,7 @@ class _Ranking:
         batch, groups, sieve = self.batch, self.groups, Sieve(self.batch)
         sieve.reject(~chosen, Reason.NOT_SELECTED)
         outcome = sieve.outcome()
-        before = group_rows(batch, groups).to_struct_array().take(groups.of_row[sieve.alive])
+        before = group_figures(batch, groups).to_struct_array().take(groups.of_row[sieve.alive])
         outcome.kept = columns.put(outcome.kept, columns.GROUP_ROW, before)
         outcome.statistics.add(DEVICES_USED, devices)
         return outcome

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, keys
+from rollsift.data import arrow_types, columns, fields, group_facts, keys
 from rollsift.data.ledger import Outcome
 from rollsift.groups.grouping import group_keys, prompts_of
 from rollsift.media.responses import content_of, is_inline
@@ -32,6 +32,10 @@ def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
     prompts, groups = keys.key_of(batch[columns.PROMPT]), group_keys(batch, settings)
     digests = keys.digests_of(groups)
     batch = columns.put(batch, columns.GROUP_DIGEST, digests)
+    batch = columns.put(batch, columns.PROMPT_TEXT, _once_for_each(batch[columns.PROMPT], digests))
+    if group_facts.has_steps(batch.schema):
+        hashes = response_hashes(batch, np.arange(batch.num_rows))
+        batch = columns.put(batch, columns.RESPONSE_HASH, hashes)
     digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
     batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
     if (bare := _trimmed(batch[columns.PROMPT])) is not None:
@@ -41,6 +45,20 @@ def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
     for name in TEXTS:
         batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
     return Outcome(batch)
+
+
+def _once_for_each(prompts: pa.Array, groups: pa.Array) -> pa.Array:
+    """As text, in the first row of each group. The grouping hands it to the others."""
+    firsts = np.unique(keys.codes_of(groups)[0], return_index=True)[1]
+    places = np.full(len(prompts), -1)
+    places[firsts] = np.arange(len(firsts))
+    return group_facts.prompts_as_text(prompts.take(firsts)).take(pa.array(places, mask=places < 0))
+
+
+def response_hashes(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
+    if columns.RESPONSE_HASH in batch.schema.names:
+        return batch[columns.RESPONSE_HASH].to_numpy()[rows]
+    return keys.hashes_of(keys.key_of(content_of(batch[columns.RESPONSE].take(rows))))
 
 
 def response_bytes(batch: pa.RecordBatch) -> pa.Array:

@@ -24,6 +24,7 @@ from rollsift.readers.plan import SPLIT
 from rollsift.readers.ranges import FIRST_MALFORMED, WARNINGS
 from rollsift.readers.shaping import FIELDS_TAKEN
 from rollsift.report.repeats import repeat_warnings
+from rollsift.report.step_warnings import alarms
 from rollsift.rewards import figures
 from rollsift.rewards.budget import CALLS, FAILURES, commonest_failure
 from rollsift.storage.manifest_file import FORMAT_VERSION
@@ -51,6 +52,7 @@ def build_manifest(
     found_in = statistics[contamination.FOUND]
     warnings = [
         *_warnings(accounts, statistics, config, funnels, rewards),
+        *(alarm.text for alarm in alarms(statistics)),
         *spending.reuse_warnings(statistics, config),
         *filtering.filter_warnings(statistics),
         *sorted(statistics[WARNINGS]),

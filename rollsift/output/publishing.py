@@ -18,6 +18,7 @@ from rollsift.data.conversion import as_text
 from rollsift.data.reasons import Kind
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic, Statistics
+from rollsift.groups.filtering import has_pass_rates
 
 _RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column lacks", set)
 _RULED_OUT_ELSEWHERE = Statistic[set[tuple[str, pa.DataType]]](
@@ -41,6 +42,7 @@ class Publisher:
         self.kind = accounts.kind_written()
         self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
         self._paths = {kind: accounts.paths(kind) for kind in Kind}
+        self._has_pass_rates = has_pass_rates(statistics)
         self._ruled_out = statistics[_RULED_OUT]
         self._ruled_out_anywhere = self._ruled_out | statistics[_RULED_OUT_ELSEWHERE]
 
@@ -109,6 +111,8 @@ class Publisher:
         return whole.select(list(dict.fromkeys([*listed.schema.names, *whole.schema.names])))
 
     def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not self._has_pass_rates:
+            batch = columns.replace(batch, ledger.PASS_RATE, pa.nulls(len(batch), pa.float64()))
         return batch.select(columns.visible(batch.schema))
 
 

@@ -49,7 +49,8 @@ class Shard(NamedTuple):
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
     if is_scattered(batch.schema):  # and was surveyed before that
         return Outcome(batch)
-    outcome = Outcome(columns.without(batch, columns.GROUP_ROW), statistics=survey_types(batch))
+    rows = columns.without(batch, columns.GROUP_ROW, columns.PASS_RATE, columns.PROMPT_TEXT)
+    outcome = Outcome(rows, statistics=survey_types(batch))
     if columns.is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
         advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))

@@ -55,6 +55,11 @@ class ParquetReader(Reader):
     def ranges(self) -> list[tuple[int, int]]:
         return list(pairwise(self._cuts))
 
+    def records(self, start: int, end: int) -> int:
+        """How many a range has, without reading them."""
+        with self._open() as (_, parquet):
+            return sum(parquet.metadata.row_group(index).num_rows for index in range(start, end))
+
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for block in self.read_unchecked(start, end, block_bytes):
             if faults := _faults(block.batch):

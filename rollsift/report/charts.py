@@ -1,7 +1,7 @@
 """Inline SVG. Widths are in per cent, so labels keep their size on a phone."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -100,6 +100,49 @@ def columns(
     ]
     ticks = [((n + name_at) * width, bar[0]) for n, bar in enumerate(bars)][::every]
     return plot(title, placed, ticks, unit=unit)
+
+
+def trend(
+    title: str,
+    points: Sequence[tuple[int, float]],
+    unit: str,
+    marked: Collection[int] = (),
+    link: Callable[[int], str] | None = None,
+) -> Html:
+    """A line through each step's value. `link` gives the address to which a step leads."""
+    steps, values = [s for s, _ in points], [min(max(v, -_LARGEST), _LARGEST) for _, v in points]
+    low, high = (0, 1) if unit == "share" else (min(values), max(values))
+    low = 0 if 0 < low < high / 2 else low
+    if high - low <= max(1e-9 * abs(high), 1e-290):
+        low, high = low - max(1, abs(low) / 10), high + max(1, abs(high) / 10)
+    span = max(1, steps[-1] - steps[0])
+    places = [0.02 + 0.96 * (step - steps[0]) / span for step in steps]
+    edges = [0, *((a + b) / 2 for a, b in pairwise(places)), 1]
+
+    def y(value: float) -> str:
+        return f"{_BASE - (value - low) / (high - low) * (_BASE - _TOP):.1f}"
+
+    def parts() -> Iterator[Content]:
+        for level in _round_values(low, high, 4):
+            yield el("line.rule", x1="0", x2="100%", y1=y(level), y2=y(level))
+            label = f"{level:.0%}" if unit == "share" else _brief(level)
+            yield el("text.y", label, x="-6", y=y(level))
+        for tick in _round_values(steps[0], steps[0] + span, min(6, span)):
+            x = _x(0.02 + 0.96 * (tick - steps[0]) / span)
+            yield el("text.x", f"{tick:.0f}", x=x, y=str(_BASE + 17)) if tick % 1 == 0 else None
+        for (x1, v1), (x2, v2) in pairwise(zip(places, values, strict=True)):
+            yield el("line.trend", x1=_x(x1), x2=_x(x2), y1=y(v1), y2=y(v2))
+        for step, value, at, (left, right) in zip(
+            steps, values, places, pairwise(edges), strict=True
+        ):
+            if step in marked or len(steps) <= _MOST_VALUES:
+                tone, radius = ("hard", "5") if step in marked else ("main", "3")
+                yield el(f"circle.{tone}", cx=_x(at), cy=y(value), r=radius)
+            tip = el("title", f"step {step}: {share(value) if unit == 'share' else number(value)}")
+            area = el("rect.area", tip, x=_x(left), width=_x(right - left), height=str(_BASE))
+            yield el("a", area, href=link(step), tabindex="-1") if link else area
+
+    return el("div.plot", el("svg", parts(), height=str(_HEIGHT), role="img", aria_label=title))
 
 
 def pass_rates(rates: Histogram, size: int) -> Html:

@@ -58,7 +58,7 @@ class ByLength:
         for span in spans:
             count, *sums = (sum(part[bin] for bin in span) for part in vars(self).values())
             ends = _least_in(span[0]), _least_in(span[-1] + 1)
-            bands.append(Band(*ends, count, *(part / (count * _ONE) for part in sums)))
+            bands.append(Band(*ends, count, *(mean(part, count) for part in sums)))
         return bands
 
 
@@ -70,39 +70,47 @@ def _least_in(bin: int) -> int:
     return 0 if bin < 0 else -(-(((1 << _FINE_BITS) + part) << doublings) >> _FINE_BITS)
 
 
+def lengths_by_unit(scored: Scored) -> dict[str, np.ndarray]:
+    """A response has a length in one unit, tokens if they are known, and NaN in the other."""
+    batch, found = scored.batch, {}
+    if kinds_marked(batch.schema):  # a path's length, or a file's, is not the sample's
+        return {}
+    given = as_floats(columns.optional(batch, columns.RESPONSE_LENGTH))
+    if (usable := (given >= 0) & (given <= _LONGEST)).any():
+        found["tokens"] = np.where(usable, np.floor(given), np.nan)
+    if usable.all():
+        return found
+    if columns.RESPONSE_BYTES in batch.schema.names:
+        found["bytes"] = np.where(usable, np.nan, batch[columns.RESPONSE_BYTES].to_numpy())
+    elif columns.RESPONSE in batch.schema.names:
+        responses = batch[columns.RESPONSE]
+        # Token ids always have a response_length, unless the file's own is unusable.
+        if texts.unit_of(responses.type) == "bytes":
+            found["bytes"] = np.where(usable, np.nan, texts.lengths(responses))
+    return found
+
+
 def record_lengths(statistics: Statistics, scored: Scored) -> None:
-    def record(unit: str, lengths: np.ndarray, rows: np.ndarray | slice) -> None:
-        if not len(lengths := lengths[rows]):
-            return
+    for unit, lengths in lengths_by_unit(scored).items():
+        rows = ~np.isnan(lengths)
         # A float's exponent and first bits are its logarithm. An empty response counts as 7/8.
-        bits = np.maximum(lengths, 0.875).view(np.int64)
+        bits = np.maximum(lengths[rows], 0.875).view(np.int64)
         bins = (bits >> (52 - _FINE_BITS)) - ((1023 << _FINE_BITS) - 1)
         counts = np.bincount(bins)
         by_length = ByLength(
             Counter({bin - 1: int(counts[bin]) for bin in np.flatnonzero(counts).tolist()}),
-            *(_sums(values[rows], bins) for values in (scored.reward, scored.advantage)),
+            *(exact_sums(values[rows], bins) for values in (scored.reward, scored.advantage)),
         )
         statistics.add(LENGTHS, {unit: by_length})
 
-    if kinds_marked(scored.batch.schema):  # a path's length, or a file's, is not the sample's
-        return
-    rest: np.ndarray | slice = slice(None)
-    if columns.RESPONSE_LENGTH in scored.batch.schema.names:
-        given = as_floats(scored.batch[columns.RESPONSE_LENGTH])
-        usable = (given >= 0) & (given <= _LONGEST)
-        record("tokens", np.floor(given), usable)
-        rest = ~usable
-    if columns.RESPONSE_BYTES in scored.batch.schema.names:
-        record("bytes", scored.batch[columns.RESPONSE_BYTES].to_numpy(), rest)
-    elif columns.RESPONSE in scored.batch.schema.names:
-        responses = scored.batch[columns.RESPONSE]
-        # Token ids always have a response_length, unless the file's own is unusable.
-        if texts.unit_of(responses.type) == "bytes":
-            record("bytes", texts.lengths(responses), rest)
+
+def mean(total: int, count: int) -> float:
+    """Of one of the `exact_sums`."""
+    return total / (count * _ONE)
 
 
-def _sums(values: np.ndarray, bins: np.ndarray) -> Counter[int]:
-    """Values are cut to 21 bits and added with others of their size, so that no sum is rounded."""
+def exact_sums(values: np.ndarray, bins: np.ndarray) -> Counter[int]:
+    """By bin, less 1. Values are cut to 21 bits and added to their like, so no sum is rounded."""
     bits = values.view(np.int64)
     cells = (bits >> 55) & 0xFF
     cells |= bins << 8

@@ -28,9 +28,14 @@ def join(content: Content) -> Html:
     if isinstance(content, Html):
         return content
     if isinstance(content, str):
-        text = shorten(content, _LONGEST_TEXT).replace("\r\n", "\n")
-        return Html(html.escape(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)))
+        return in_full(shorten(content, _LONGEST_TEXT))
     return Html("" if content is None else "".join(map(join, content)))
+
+
+def in_full(text: str) -> Html:
+    """Which `join` would shorten."""
+    text = text.replace("\r\n", "\n")
+    return Html(html.escape(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)))
 
 
 def el(tag: str, *content: Content, **attributes: str) -> Html:
@@ -40,6 +45,11 @@ def el(tag: str, *content: Content, **attributes: str) -> Html:
         attributes["class"] = " ".join(classes)
     pairs = "".join(f' {name.replace("_", "-")}="{join(v)}"' for name, v in attributes.items())
     return Html(f"<{tag}{pairs}>{join(content)}</{tag}>")
+
+
+def void(tag: str, **attributes: str) -> Html:
+    """An element that has no end tag."""
+    return Html(el(tag, **attributes).removesuffix(f"</{tag}>"))
 
 
 def name(text: str) -> str:

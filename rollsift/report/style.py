@@ -67,6 +67,9 @@ svg .limit{fill:var(--ink);font-weight:700;text-anchor:start}
 svg .end{text-anchor:end}
 rect{stroke:var(--card);stroke-width:.5}
 rect:hover{opacity:.7}
+.area{fill:var(--main);opacity:0}
+.area:hover{opacity:.15}
+.trend{stroke:var(--main);stroke-width:2;stroke-linecap:round}
 .rule{stroke:var(--line)}
 .axis{stroke:var(--dim)}
 .bound{stroke:var(--hard);stroke-width:2}

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from rollsift.media.files import Media, UnreadableFile
-from rollsift.report.markup import Html, el
+from rollsift.report.markup import Html, el, void
 
 _SIDE, _FRAMES = 120, 4  # eight pictures, or two strips, fill a line
 _LARGEST = 12_000  # bytes, so that even noise leaves the page bounded
@@ -44,4 +44,4 @@ def picture(shown: bytes | str, title: str) -> Html:
     if isinstance(shown, str):
         return el("div.unseen", "no picture", title=shown)
     source = Html(f"data:image/jpeg;base64,{base64.b64encode(shown).decode()}")
-    return Html(el("img", src=source, alt=title, title=title).removesuffix("</img>"))
+    return void("img", src=source, alt=title, title=title)

@@ -65,8 +65,10 @@ def tables(folder):
         if file.suffix == ".jsonl":
             found[name] = file.read_text()
             continue
-        text = json.dumps(pq.read_table(file).to_pylist()).replace(str(folder.parents[1]), MADE_IN)
-        found[name] = (pq.read_schema(file), text)
+        table = pq.read_table(file)
+        table = table.select(range(9)) if name.startswith("groups") else table  # more now follow
+        text = json.dumps(table.to_pylist()).replace(str(folder.parents[1]), MADE_IN)
+        found[name] = (table.schema, text)
     return found
 
 

@@ -1,10 +1,6 @@
 """Opens the page in Chromium."""
 
-import os
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from tests.support import write_jsonl
 
@@ -16,15 +12,6 @@ MARKUP = (
 )
 ODD = MARKUP + "\x00\x1b[31m\u202e" + "W" * 300
 NAME = "<img src=x.png>\x1b" + "W" * 120
-
-
-@pytest.fixture(scope="module")
-def browser():
-    found = shutil.which("chromium")
-    if not found and os.environ.get("CI") != "true":
-        pytest.skip("there is no chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=found)
 
 
 def read(browser, run):

@@ -4,11 +4,13 @@ Math-Verify's own `parse` is passed over for the parser beneath it, because `par
 drops a trailing `m` or `t` as a unit, folds case, and reads `2(3)` as 5.
 """
 
+import contextlib
 import logging
 import re
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 from rollsift.rewards.maths import exact
@@ -118,8 +120,21 @@ def _can_compare_solutions(gold: Any, answer: Any) -> bool:
             return False
         if len(side.free_symbols) > 2 and not side.is_rational_function():
             return False
+    if gold.rel_op == answer.rel_op == "==" and _are_other_curves(gold, answer):
+        return False
     # It would equate any two equations that have no solution.
     return gold.rel_op != "==" or bool(sympy.solve(gold.lhs - gold.rhs))
+
+
+def _are_other_curves(*equations: Any) -> bool:
+    """Polynomials have the same roots only if they have the same factors. Solving is far slower."""
+    sides = [(equation.lhs - equation.rhs).doit() for equation in equations]
+    symbols = sorted(sides[0].free_symbols, key=str)
+    if not symbols or not all(side.is_polynomial(*symbols) for side in sides):
+        return False
+    one, other = (side.as_poly(*symbols) for side in sides)
+    are_rational = all(each.domain.is_ZZ or each.domain.is_QQ for each in (one, other))
+    return are_rational and one.sqf_part().monic() != other.sqf_part().monic()
 
 
 def _differ(gold: Any, answer: Any) -> bool:
@@ -145,7 +160,6 @@ def _differ(gold: Any, answer: Any) -> bool:
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> Any:
     import sympy
-    from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 
     text = _DEGREES.sub(r"(\1\\cdot\\pi/180)", text)
     if len(text) > _LONGEST:
@@ -156,15 +170,7 @@ def _parse(text: str) -> Any:
         return None
     text = _NUMBER.sub(_rational, text).replace("%", r"\%")
     try:
-        parsed = latex2sympy(
-            text,
-            # Equations are compared by their solutions, which need not be real.
-            is_real=None if "=" in text else True,
-            normalization_config=None,
-            conversion_config=ConversionConfig(
-                interpret_as_mixed_fractions=False, lowercase_symbols=False
-            ),
-        )
+        parsed = _to_sympy(text)
     except Exception as error:
         # The parser reports bad syntax with the base class; anything else is a real failure.
         if type(error) is Exception:
@@ -172,6 +178,22 @@ def _parse(text: str) -> Any:
         raise
     imaginary = {symbol: sympy.I for symbol in parsed.free_symbols if str(symbol) == "i"}
     return parsed.xreplace(imaginary) if imaginary else parsed
+
+
+def _to_sympy(text: str) -> Any:
+    """As `latex2sympy`, in ANTLR's two stages: its quick mode gives the same tree, or an error."""
+    from antlr4 import PredictionMode
+    from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
+
+    config = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
+    # Equations are compared by their solutions, which need not be real.
+    converter = _Latex2Sympy(None, None if "=" in text else True, False, config=config)
+    quick = converter.create_parser(text)
+    quick._interp.predictionMode = PredictionMode.SLL
+    with contextlib.suppress(Exception):
+        tree = quick.math()
+        converter.create_parser = lambda _: SimpleNamespace(math=lambda: tree)
+    return converter.parse(text)
 
 
 def _rational(match: re.Match[str]) -> str:

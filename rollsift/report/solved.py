@@ -1,0 +1,59 @@
+"""Follows prompts from the first step at which they occur to the last."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rollsift.data import columns, fields, keys
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.groups.grouping import present, prompts_of
+from rollsift.report.scored import Scored
+
+_MOST = 1 << 15  # beyond it, the prompts with the smallest hashes are a sample
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """For each prompt, twice its first step and its last, plus 1 if a rollout passed there."""
+
+    hashes: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Progress":
+        return cls(np.zeros(0, np.uint64), np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+    def __add__(self, other: "Progress") -> "Progress":
+        both = zip(vars(self).values(), vars(other).values(), strict=True)
+        hashes, first, last = map(np.concatenate, both)
+        order = hashes.argsort()
+        distinct, starts = np.unique(hashes[order], return_index=True)
+        ends = np.minimum.reduceat(first[order], starts), np.maximum.reduceat(last[order], starts)
+        return Progress(*(part[: _MOST + 1] for part in (distinct, *ends)))
+
+    def as_json(self) -> dict[str, int]:
+        again = self.first >> 1 < self.last >> 1
+        before, after = self.first[again] & 1, self.last[again] & 1
+        return {
+            "seen_again": int(again.sum()),
+            "solved": int((after > before).sum()),
+            "regressed": int((after < before).sum()),
+            "is_sample": len(self.hashes) > _MOST,
+        }
+
+
+PROGRESS = Statistic("first and last step of each prompt", Progress.none)
+
+
+def record_progress(
+    statistics: Statistics, scored: Scored, rates: np.ndarray, steps: np.ndarray
+) -> None:
+    """Of each group's pass rate and step. Trainers give ids anew, so a prompt is its content."""
+    judged = ~np.isnan(rates)
+    rows, batch = scored.groups.starts[judged], scored.batch
+    if len(rows) and columns.PROMPT in batch.schema.names:
+        media = [(name, values.take(rows)) for name, values in present(batch, *fields.MEDIA)]
+        hashes = keys.hashes_of(keys.extend(keys.key_of(prompts_of(batch).take(rows)), media))
+        states = 2 * steps[judged] + (rates[judged] > 0)
+        statistics.add(PROGRESS, Progress.none() + Progress(hashes, states, states))

@@ -1,0 +1,168 @@
+"""What the rollouts of each training step were like."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import columns, fields, group_facts
+from rollsift.data.conversion import as_text
+from rollsift.data.histogram import Histogram
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.groups import passing
+from rollsift.groups.text_digests import response_hashes
+from rollsift.report import lengths
+from rollsift.report.scored import Scored
+from rollsift.report.solved import record_progress
+
+MOST_STEPS = 256  # beyond it, neighbouring steps are taken together
+REWARD, PASS_RATE, UNIFORM, CUT_OFF, REPEATED = SERIES = (
+    *("reward", "pass_rate", "uniform", "cut_off", "repeated"),
+)
+TOKENS, BYTES = LENGTHS = ("tokens", "bytes")
+OF_GROUPS, SQUARED = " of groups", " of groups, squared"  # follow a name; they tell noise apart
+# How servers and trainers say that a response met its limit.
+_ENDINGS = (columns.FINISH_REASON, "stop_reason", "status")
+_AT_THE_LIMIT = pa.array(["length", "max_tokens", "truncated"])
+_FLAGS = ("truncated", "is_truncated")
+
+
+@dataclass(frozen=True)
+class BySteps:
+    """For each series and each span of 2**`shift` steps, how many values it has and their sum."""
+
+    shift: int = 0
+    counts: dict[str, Counter[int]] = field(default_factory=dict)
+    sums: dict[str, Counter[int]] = field(default_factory=dict)
+
+    def __add__(self, other: "BySteps") -> "BySteps":
+        least = max(self.shift, other.shift)
+        spans = [
+            span >> (least - each.shift)
+            for each in (self, other)
+            for span in each.counts.get(REWARD, ())
+        ]
+        total = BySteps(least + _shift_for(np.array(spans, np.int64)))
+        for each in (self, other):
+            by = total.shift - each.shift
+            for into, part in ((total.counts, each.counts), (total.sums, each.sums)):
+                for name, values in part.items():
+                    sums = into.setdefault(name, Counter())
+                    for span, value in values.items():
+                        sums[span >> by] += value
+        return total
+
+    def spans(self) -> list[int]:
+        return sorted(self.counts.get(REWARD, ()))
+
+    def firsts(self) -> list[int]:
+        """The step at which each span begins."""
+        return [span << self.shift for span in self.spans()]
+
+    def sizes(self, name: str) -> np.ndarray:
+        return np.array([self.counts.get(name, Counter())[span] for span in self.spans()])
+
+    def means(self, name: str) -> np.ndarray:
+        """NaN where a span has no value."""
+        each = zip(self.spans(), self.sizes(name).tolist(), strict=True)
+        return np.array([lengths.mean(self.sums[name][s], n) if n else np.nan for s, n in each])
+
+
+BY_STEPS = Statistic("sums by step", BySteps)
+_VERDICTS = Statistic("scores behind the pass rates by step", Histogram)
+
+
+def record_steps(statistics: Statistics, scored: Scored) -> None:
+    batch, groups = scored.batch, scored.groups
+    if not group_facts.has_steps(batch.schema):
+        return
+    steps = group_facts.steps_of(batch, groups.starts)
+    known = columns.to_numpy(steps.is_valid())
+    if not known.any():
+        return
+    numbers = steps.fill_null(steps.drop_null()[0]).to_numpy()
+    found = BySteps(_shift_for(numbers))
+    spans, span_of = np.unique(numbers >> found.shift, return_inverse=True)
+
+    def add(name: str, values: np.ndarray, group: np.ndarray | slice = groups.of_row) -> None:
+        values = values.astype(np.float64)
+        if (usable := known[group] & np.isfinite(values)).any():
+            cells = span_of[group][usable]
+            sums = lengths.exact_sums(values[usable], cells + 1)
+            counts = enumerate(np.bincount(cells).tolist())
+            found.counts[name] = Counter({int(spans[at]): count for at, count in counts if count})
+            found.sums[name] = Counter({int(spans[at]): total for at, total in sums.items()})
+
+    sizes = lengths.lengths_by_unit(scored)
+    for name, values in {REWARD: scored.reward, **sizes}.items():
+        add(name, values)
+        add(name + OF_GROUPS, means := groups.stats(values).mean, slice(None))
+        add(name + SQUARED, means**2, slice(None))
+    for name, values in scored.rewards.items() if len(scored.rewards) > 1 else ():
+        add(columns.reward_column(name), values)
+    verdicts = passing.verdicts_of(batch, None)
+    add(PASS_RATE, np.where(np.isnan(verdicts.scores), np.nan, passing.passes(verdicts.scores)))
+    add(UNIFORM, np.where(groups.sizes > 1, np.equal(*scored.ends), np.nan), slice(None))
+    add(CUT_OFF, _cut_off(batch))
+    add(REPEATED, _repeated(scored, sizes))
+    statistics.add(BY_STEPS, found).add(_VERDICTS, Histogram.of(verdicts.scores))
+    record_progress(statistics, scored, np.where(known, verdicts.rates(groups), np.nan), numbers)
+
+
+def has_pass_rate(statistics: Statistics) -> bool:
+    return bool(statistics[_VERDICTS].total) and passing.has_pass_rate(statistics[_VERDICTS])
+
+
+def series_of(statistics: Statistics) -> dict[str, Any]:
+    """As statistics.json has them. Empty without two steps to compare."""
+    found = statistics[BY_STEPS]
+    if len(found.spans()) < 2:
+        return {}
+    own = sorted(name for name in found.counts if name.startswith(columns.reward_column("")))
+    names = [n for n in (REWARD, *own, *SERIES[1:], *LENGTHS) if n in found.counts]
+    return {
+        "step": found.firsts(),
+        "steps_in_each": 1 << found.shift,
+        "rollouts": found.sizes(REWARD).tolist(),
+        "means": {
+            name: [None if np.isnan(mean) else float(f"{mean:.5g}") for mean in found.means(name)]
+            for name in names
+            if name != PASS_RATE or has_pass_rate(statistics)
+        },
+    }
+
+
+def _shift_for(steps: np.ndarray) -> int:
+    distinct, shift = np.unique(steps), 0
+    while len(distinct) > MOST_STEPS:
+        distinct, shift = np.unique(distinct >> 1), shift + 1
+    return shift
+
+
+def _cut_off(batch: pa.RecordBatch) -> np.ndarray:
+    """NaN where the row does not say."""
+    cut = np.full(batch.num_rows, np.nan)
+    for name in (*_ENDINGS, *_FLAGS):
+        if (values := fields.lookup(batch, name)) is not None:
+            said = pc.utf8_lower(as_text(values)).cast(pa.string())
+            words = pa.array(["true", "1"]) if name in _FLAGS else _AT_THE_LIMIT
+            is_cut = columns.to_mask(pc.is_in(said, words))
+            cut = np.fmax(cut, np.where(columns.to_numpy(said.is_valid()), is_cut, np.nan))
+    return cut
+
+
+def _repeated(scored: Scored, sizes: dict[str, np.ndarray]) -> np.ndarray:
+    """Whether a response is the very same as an earlier one of its group."""
+    if not sizes:  # two paths differ, whatever the pictures
+        return np.full(scored.batch.num_rows, np.nan)
+    size, group = np.fmax.reduce(list(sizes.values())), scored.groups.of_row
+    order = scored.groups.order_by(size)
+    ties = (size[order][1:] == size[order][:-1]) & (group[1:] == group[:-1])
+    rows = np.sort(order[np.append(ties, False) | np.append(False, ties)])  # few need a hash
+    pairs = np.column_stack([group[rows].astype(np.uint64), response_hashes(scored.batch, rows)])
+    repeated = np.zeros(len(size), bool)
+    repeated[np.delete(rows, np.unique(pairs, axis=0, return_index=True)[1])] = True
+    return repeated

@@ -1,0 +1,1 @@
+"""Looks inside a finished run: `rollsift show` in the terminal, `rollsift view` in a browser."""

@@ -1,0 +1,139 @@
+"""Searches, filters and sorts a run's groups, with DuckDB over their files."""
+
+import glob
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.dataset as ds
+
+from rollsift.data import columns, ledger
+from rollsift.data.group_facts import FACTS, facts_of
+from rollsift.data.segments import Groups
+from rollsift.storage.paths import StoragePath
+from rollsift.viewing.query import Query
+
+Group = dict[str, Any]  # a row of groups/
+KEPT = "kept"  # in place of a reason
+ORDERS = {
+    "lowest reward": "reward_mean",
+    "highest reward": "reward_mean DESC",
+    "widest spread": "reward_std DESC",
+    "lowest pass rate": "pass_rate",
+    "highest pass rate": "pass_rate DESC",
+    "earliest step": "step",
+    "latest step": "step DESC",
+}
+BOUNDED = {"step": "step", "pass": "pass_rate", "reward": "reward_mean"}
+_MOST_SOURCES = 200
+# No file of its own, and no extension fetched.
+_CONFIG: dict[str, Any] = {
+    "memory_limit": "400MB",
+    "threads": min(4, pa.cpu_count()),
+    "temp_directory": "",
+    "autoinstall_known_extensions": False,
+}
+_VISIBLE = pa.schema(map(ledger.GROUPS.field, columns.visible(ledger.GROUPS)))
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Which groups are wanted. A bound's key is one of `BOUNDED`."""
+
+    query: Query = field(default_factory=lambda: Query(""))
+    source: str = ""
+    reason: str = ""
+    least: dict[str, float] = field(default_factory=dict)
+    most: dict[str, float] = field(default_factory=dict)
+
+
+class GroupTable:
+    """groups/, for any thread. What users type is always a parameter."""
+
+    def __init__(self, files: list[StoragePath], groups: ds.Dataset, data: ds.Dataset) -> None:
+        self._db = duckdb.connect(config=_CONFIG)
+        if not files:
+            self._db.from_arrow(_VISIBLE.empty_table()).create_view("stored")
+        elif files[0].is_local:
+            paths = [glob.escape(file.path) for file in files]
+            self._db.read_parquet(paths, hive_partitioning=False).create_view("stored")
+        else:
+            self._db.from_arrow(groups).create_view("stored")
+        source = "SELECT * FROM stored"
+        if files and columns.PROMPT not in groups.schema.names:
+            self._db.from_arrow(_facts_of_kept(data)).create_view("facts")
+            source = (
+                "SELECT *, NULL::DOUBLE AS pass_rate FROM stored LEFT JOIN facts USING (group_id)"
+            )
+        self._db.execute(f"CREATE VIEW groups AS {source}")
+
+    def find(
+        self, filters: Filters, order: str, count: int, skip: int = 0
+    ) -> tuple[list[Group], int]:
+        """Some of the groups, and how many there are."""
+        where, values = self._where(filters)
+        # Only the ids are sorted, so that the prompts are not all held at once.
+        ranked = f"SELECT group_id, count(*) OVER () AS total FROM groups WHERE {where} ORDER BY "
+        found = self._rows(
+            f"{ranked} {ORDERS[order]}, group_id LIMIT ? OFFSET ?", *values, count, skip
+        )
+        ids = [row[columns.GROUP_ID] for row in found]
+        return self.with_ids(ids), found[0]["total"] if found else 0
+
+    def with_ids(self, ids: list[str]) -> list[Group]:
+        if not ids:
+            return []
+        rows = self._rows(f"FROM groups WHERE group_id IN ({', '.join('?' * len(ids))})", *ids)
+        return sorted(rows, key=lambda row: ids.index(row[columns.GROUP_ID]))
+
+    def history(self, group: Group, most: int) -> list[Group]:
+        """The groups that have its prompt and a step, from the earliest."""
+        if group["step"] is None:
+            return []
+        figures = "group_id, step, reward_mean, pass_rate, reason"
+        same = "prompt = ? AND step IS NOT NULL"
+        sql = f"SELECT {figures} FROM groups WHERE {same} ORDER BY step, group_id LIMIT ?"
+        return self._rows(sql, group[columns.PROMPT], most)
+
+    def sources(self) -> list[str]:
+        sql = "SELECT data_source FROM groups WHERE data_source <> '' GROUP BY 1"
+        rows = self._rows(f"{sql} ORDER BY count(*) DESC, 1 LIMIT {_MOST_SOURCES}")
+        return sorted(row["data_source"] for row in rows)
+
+    def _where(self, filters: Filters) -> tuple[str, list[Any]]:
+        terms: list[tuple[str, Any]] = list(self._matching(filters.query))
+        terms += [("data_source = ?", filters.source)] * bool(filters.source)
+        terms += [(f"coalesce(reason, '{KEPT}') = ?", filters.reason)] * bool(filters.reason)
+        for sign, bounds in ((">=", filters.least), ("<=", filters.most)):
+            terms += [(f"{BOUNDED[key]} {sign} ?", limit) for key, limit in bounds.items()]
+        return " AND ".join(term for term, _ in terms) or "true", [value for _, value in terms]
+
+    def _matching(self, query: Query) -> Iterator[tuple[str, str]]:
+        by_id = ["prompt_id = ?", *["starts_with(group_id, ?)"] * query.may_be_group_id]
+        for term in by_id if query else ():
+            if self._rows(f"SELECT 1 FROM groups WHERE {term} LIMIT 1", query.text):
+                yield term, query.text
+                return
+        for word in query.words:
+            yield "regexp_matches(prompt, ?, 'il')", word  # l: as it stands
+
+    def _rows(self, sql: str, *values: Any) -> list[dict[str, Any]]:
+        with self._db.cursor() as cursor:
+            names = [column[0] for column in cursor.execute(sql, values).description]
+            return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def _facts_of_kept(data: ds.Dataset) -> pa.Table:
+    """0.1.0 did not write them into groups/."""
+    schema = pa.schema([(columns.GROUP_ID, pa.string()), *FACTS])
+    tables, last = [schema.empty_table()], None
+    own = {columns.RESPONSE, columns.RESPONSE_IDS}
+    for batch in data.to_batches([name for name in data.schema.names if name not in own]):
+        if batch.num_rows:
+            ids = batch[columns.GROUP_ID]
+            starts = Groups(columns.mark(batch, columns.GROUP_ID, {columns.OURS: b""})).starts
+            starts, last = starts[int(ids[0] == last) :], ids[-1]  # a group may span two batches
+            tables.append(pa.table([ids.take(starts), *facts_of(batch, starts)], schema=schema))
+    return pa.concat_tables(tables)

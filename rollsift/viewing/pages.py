@@ -1,0 +1,346 @@
+"""The viewer's pages. They have links and forms, and no script."""
+
+import os
+from collections.abc import Iterator, Mapping
+from math import isfinite
+from typing import Any
+from urllib.parse import urlencode
+
+from rollsift.data import columns, ledger
+from rollsift.errors import UserError
+from rollsift.media.responses import CLIP, kind_of
+from rollsift.report import charts
+from rollsift.report.markup import (
+    Content,
+    Html,
+    card,
+    count,
+    el,
+    in_full,
+    name,
+    note,
+    number,
+    share,
+    table,
+    void,
+)
+from rollsift.report.sections.steps import SHARES, title_of, trends
+from rollsift.report.style import STYLE
+from rollsift.report.texts import shorten
+from rollsift.settings.flags import check
+from rollsift.viewing.groups import BOUNDED, KEPT, ORDERS, Filters, Group
+from rollsift.viewing.query import Query
+from rollsift.viewing.rows import REASONING, Row, Turn
+from rollsift.viewing.run import Run
+from rollsift.viewing.terminal import facts_of, prompt_of
+
+Asked = Mapping[str, str]  # the parameters of an address
+_ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
+_BOUND_NAMES = {"step": "Step", "pass": "Pass rate", "reward": "Mean reward"}
+_STYLE = """
+a{color:var(--main)}
+h1 a{color:inherit;text-decoration:none}
+:focus-visible{outline:2px solid var(--main);outline-offset:2px}
+form{display:flex;flex-wrap:wrap;gap:8px 14px;align-items:end;margin-bottom:12px}
+label,legend{display:block;font-size:12px;color:var(--dim);padding:0;max-width:100%}
+fieldset{border:0;margin:0;padding:0;min-width:0}
+input,select,button{font:inherit;font-size:14px;padding:5px 8px;color:var(--ink);max-width:100%;
+background:var(--card);border:1px solid var(--cut);border-radius:6px}
+label>*{display:block;width:100%}
+input[type=number]{width:5.5em}
+.search{flex:1 1 100%}
+button{background:var(--main);color:var(--page);border:0;padding:6px 16px;cursor:pointer}
+.text{display:block;max-height:36em;margin-bottom:6px}
+.rollouts{display:grid;gap:12px;margin-top:12px;align-items:start;
+grid-template-columns:repeat(auto-fill,minmax(min(100%,var(--least,420px)),1fr))}
+.rollouts:has(img,video){--least:250px}
+.kept{border-top:3px solid var(--easy)}
+:target{outline:2px solid var(--hard)}
+video{display:block;max-width:100%}
+img,video{min-width:60%;margin-bottom:6px}
+td:has(a){min-width:9em}
+.steps td:has(a){min-width:3em}
+.cards+.card,.card+.cards,.warning+*,.card+.card{margin-top:12px}
+.rollouts>.card{margin:0}
+h2{margin-top:8px}
+"""
+
+
+class Pages:
+    """Each public method is a page, of the parameters in its address."""
+
+    def __init__(self, run: Run, token: str, title: str) -> None:
+        self._run, self._token, self._title = run, token, title
+        self._sources = run.groups.sources()
+
+    def home(self, asked: Asked) -> Html:
+        if not self._run.trends:
+            return self.groups(asked) if self._run.has_groups else self.rows(asked)
+        figures = self._run.trends
+        warnings = (
+            el(
+                "p.warning",
+                f"{w['text']} ",
+                el("a", f"Open step {w['step']}", href=self._step(w["step"])),
+            )
+            for w in figures["warnings"]
+        )
+        means = figures["means"]
+
+        def line(at: int, step: int) -> list[Content]:
+            values = ((series, each[at]) for series, each in means.items())
+            cells = ("" if v is None else share(v) if s in SHARES else number(v) for s, v in values)
+            link = el("a", str(step), href=self._step(step))
+            return [link, f"{figures['rollouts'][at]:,}", *cells]
+
+        heads = ("Step", "Rollouts#", *(f"{title_of(series)}#" for series in means))
+        listed = table(heads, (line(*each) for each in enumerate(figures["step"])))
+        return self._page(
+            "Trends",
+            warnings,
+            note("A click on a chart opens that step's groups."),
+            el("div.cards", trends(figures, self._step)),
+            el("div.card.steps", listed),
+        )
+
+    def groups(self, asked: Asked) -> Html:
+        query, order = Query(asked.get("q", "")), asked.get("sort") or next(iter(ORDERS))
+        check(order in ORDERS, f"sort is one of: {', '.join(ORDERS)}")
+        if (rollout := self._run.rollout(query)) and (of := rollout.listed[columns.GROUP_ID]):
+            return self.group({"id": of})
+        least, most = (
+            {key: _number(asked, f"{key}_{end}") for key in BOUNDED if asked.get(f"{key}_{end}")}
+            for end in ("min", "max")
+        )
+        filters = Filters(query, asked.get("source", ""), asked.get("reason", ""), least, most)
+        page = _page_number(asked)
+        found, total = self._run.groups.find(filters, order, _ON_A_PAGE, page * _ON_A_PAGE)
+        elsewhere = el("a", "Search the rows in no group", href=self._link("rows", q=query.text))
+        return self._page(
+            "Groups",
+            self._filters(asked),
+            card(
+                count(total, "group") if found else "No group matches",
+                self._listed(found) if found else None,
+                self._more("groups", asked, (page + 1) * _ON_A_PAGE < total),
+                note(elsewhere) if query else None,
+            ),
+        )
+
+    def group(self, asked: Asked) -> Html:
+        found = self._run.groups.with_ids([asked.get("id", "")])
+        check(found, "this run has no such group")
+        group, page = found[0], _page_number(asked)
+        rows = self._run.rollouts(group)
+        prompt, first = prompt_of(group, rows), page * _ROLLOUTS_ON_A_PAGE
+        shown = (self._row(row, prompt, group) for row in rows[first : first + _ROLLOUTS_ON_A_PAGE])
+        return self._page(
+            f"Group of {count(group[ledger.SIZE], 'rollout')}",
+            card(el("code", group[columns.GROUP_ID]), _facts(facts_of(group)), _turns(prompt)),
+            el("div.rollouts", shown),
+            self._more("group", asked, first + _ROLLOUTS_ON_A_PAGE < len(rows)),
+            note(self._run.unlisted(group, rows)),
+            self._history(group),
+        )
+
+    def rows(self, asked: Asked) -> Html:
+        query = Query(asked.get("q", ""))
+        if rollout := self._run.rollout(query):
+            rows = [rollout]
+        else:
+            _, total = self._run.groups.find(Filters(query), "earliest step", 1)
+            rows = self._run.ungrouped(query, _ON_A_PAGE, with_counted=not total)
+        said = (
+            f"The first {_ON_A_PAGE}." if len(rows) == _ON_A_PAGE else f"{count(len(rows), 'row')}."
+        )
+        return self._page(
+            "Rows in no group" if self._run.has_groups else "Prompts",
+            self._form("rows", asked),
+            note(f"{said} {self._run.unsearched()}"),
+            el("div.rollouts", (self._row(row, []) for row in rows)),
+        )
+
+    def fault(self, message: str) -> Html:
+        return self._page("This cannot be shown", el("p.warning", message))
+
+    def _page(self, title: str, *content: Content) -> Html:
+        run = self._run
+        places = (
+            ("Trends", "", run.trends),
+            ("Groups", "groups", run.has_groups),
+            ("Rows in no group" if run.has_groups else "Prompts", "rows", True),
+            ("Report", "report", run.manifest.get("report")),
+        )
+        links = (el("a", text, href=self._link(path)) for text, path, has in places if has)
+        home = el("a", "rollsift ", el("span", name(self._title)), href=self._link(""))
+        head = (
+            void("meta", charset="utf-8"),
+            void("meta", name="viewport", content="width=device-width, initial-scale=1"),
+            void("link", rel="icon", href="data:,"),
+            el("title", f"{title} · rollsift"),
+            el("style", Html(STYLE + _STYLE)),
+        )
+        body = el("main", el("header", el("h1", home), el("nav", links)), el("h2", title), content)
+        return Html(f"<!doctype html>{el('html', el('head', head), el('body', body), lang='en')}")
+
+    def _link(self, path: str, /, **parameters: Any) -> Html:
+        given = {key: value for key, value in parameters.items() if value != ""}
+        return in_full(f"/{path}?{urlencode(given | {'token': self._token})}")
+
+    def _step(self, step: int) -> Html:
+        last = step + self._run.trends["steps_in_each"] - 1
+        return self._link("groups", step_min=step, step_max=last)
+
+    def _more(self, path: str, asked: Asked, has_more: bool) -> Content:
+        page = _page_number(asked) + 1
+        ways = (("Previous", page - 1, page > 1), ("Next", page + 1, has_more))
+        links = (
+            el("a", t, href=self._link(path, **{**asked, "page": n})) for t, n, has in ways if has
+        )
+        return el("nav", links, aria_label="Pages")
+
+    def _form(self, path: str, asked: Asked, *fields: Content) -> Html:
+        search = void("input", type="search", name="q", value=in_full(asked.get("q", "")))
+        return el(
+            "form",
+            el("label.search", "Words of a prompt, or an id", search),
+            fields,
+            void("input", type="hidden", name="token", value=self._token),
+            el("button", "Show"),
+            action=f"/{path}",
+        )
+
+    def _filters(self, asked: Asked) -> Html:
+        def choice(label: str, key: str, options: list[str]) -> Html:
+            marks = ({"selected": ""} if each == asked.get(key) else {} for each in options)
+            listed = (
+                el("option", name(each) or "any", value=in_full(each), **mark)
+                for each, mark in zip(options, marks, strict=True)
+            )
+            return el("label", label, el("select", listed, name=key))
+
+        def bound(key: str, end: str) -> Html:
+            about = {"name": f"{key}_{end}", "aria_label": f"{_BOUND_NAMES[key]}, {end}"}
+            value = asked.get(about["name"], "")
+            return void("input", type="number", step="any", placeholder=end, value=value, **about)
+
+        rejected = self._run.manifest["rollouts"]["rejected"]
+        return self._form(
+            "groups",
+            asked,
+            choice("Source", "source", ["", *self._sources]) if self._sources else None,
+            (
+                el("fieldset", el("legend", label), bound(key, "min"), " ", bound(key, "max"))
+                for key, label in _BOUND_NAMES.items()
+            ),
+            choice("Outcome", "reason", ["", KEPT, *(r for r in rejected if r != "not_selected")]),
+            choice("Sort by", "sort", list(ORDERS)),
+        )
+
+    def _listed(self, groups: list[Group]) -> Html:
+        def line(group: Group) -> dict[str, Content]:
+            prompt = shorten(" ".join((group[columns.PROMPT] or "").split()), 160)
+            facts, address = facts_of(group), self._link("group", id=group[columns.GROUP_ID])
+            return {
+                "Prompt": el("a", prompt or group[columns.GROUP_ID], href=address),
+                "Step#": facts.get("step"),
+                "Mean reward#": facts["mean reward"],
+                "Pass rate#": facts.get("pass rate"),
+                "Source": name(facts.get("source", "")),
+                "Outcome#": group[ledger.REASON] or KEPT,
+            }
+
+        lines = list(map(line, groups))
+        heads = [head for head in lines[0] if any(each[head] for each in lines)]
+        return table(heads, ([each[head] for head in heads] for each in lines))
+
+    def _history(self, group: Group) -> Content:
+        others = [
+            g
+            for g in self._run.groups.history(group, _MOST_HISTORY)
+            if g["reward_mean"] is not None
+        ]
+        by_step = {other["step"]: other for other in others}
+        if len(by_step) < 2:
+            return None
+
+        def link(step: int) -> Html:
+            return self._link("group", id=by_step[step][columns.GROUP_ID])
+
+        points = [(step, other["reward_mean"]) for step, other in by_step.items()]
+        chart = charts.trend(
+            "Its mean reward against the step", points, "number", [group["step"]], link
+        )
+        steps = el("nav", "Step", (el("a", str(step), href=link(step)) for step in by_step))
+        cut = (
+            note(f"These are its first {_MOST_HISTORY:,}.")
+            if len(others) == _MOST_HISTORY
+            else None
+        )
+        return card("This prompt's mean reward over the steps", chart, steps, cut)
+
+    def _row(self, row: Row, known: list[Turn], group: Group | None = None) -> Html:
+        """`known` is the prompt that the page has shown."""
+        figures = {n: row.listed.get(n) for n in (columns.REWARD, columns.ADVANTAGE)}
+        facts = {key: number(value) for key, value in figures.items() if value is not None}
+        others, (prompt, reply) = row.others(1000, group), row.transcript
+        facts |= {
+            k: name(others.pop(k)) for k in list(others) if k.startswith(f"{columns.REWARD}_")
+        }
+        listed = table(("Column", "Value"), others.items())
+        return el(
+            "article.card" if row.listed.get(ledger.REASON) else "article.card.kept",
+            el(
+                "h3",
+                f"Rollout {row.id}"
+                if row.id
+                else row.listed.get(ledger.KIND, "prompt").capitalize(),
+            ),
+            note(row.fate, f" ({row.place})" if row.place and not known else None),
+            _facts(facts),
+            _turns(prompt) if prompt != known else None,
+            self._media(row) or _turns(reply),
+            note(row.lacking) if row.lacking else None,
+            el("details", el("summary", "Entries and other columns"), listed) if others else None,
+            id=f"rollout-{row.id or id(row)}",
+        )
+
+    def _media(self, row: Row) -> Content:
+        if not (media := self._run.media(row)):
+            return None
+        if not media.content and "://" not in (file := media.file()) and not os.path.exists(file):
+            return el("p.warning", f"{file} is no longer there.")
+        address = self._link("media", group=row.listed[columns.GROUP_ID] or "", rollout=row.id)
+        still = Html(f"{address}&amp;still=1")
+        if kind_of(media) == CLIP and not media.path.lower().endswith(".gif"):
+            shown = el("video", src=address, poster=still, controls="", loop="", preload="none")
+        else:
+            shown = void("img", src=address, alt=f"The response of rollout {row.id}")
+        return shown, el("p.where", shorten(media.path, 80))
+
+
+def _facts(facts: Mapping[str, str]) -> Html:
+    return el("h4", (el("span.fact", f"{key} ", el("b", value)) for key, value in facts.items()))
+
+
+def _turns(turns: list[Turn]) -> Iterator[Content]:
+    for label, text in turns:
+        said = el("div.text", in_full(text) or el("em", "empty"), tabindex="0")
+        if label == REASONING:
+            yield el("details", el("summary", f"Reasoning, {count(len(text), 'character')}"), said)
+        else:
+            yield el("p.where", label) if label else None, said
+
+
+def _number(asked: Asked, key: str) -> float:
+    try:
+        if isfinite(value := float(asked[key])):
+            return value
+    except ValueError:
+        pass
+    raise UserError(f"{key} takes a number, not {name(asked[key])!r}")
+
+
+def _page_number(asked: Asked) -> int:
+    """From 0, where an address counts from 1."""
+    return int(min(max(_number(asked, "page"), 1), 1e9)) - 1 if asked.get("page") else 0

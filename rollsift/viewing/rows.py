@@ -1,0 +1,115 @@
+"""A rollout or a prompt as it is shown: what became of it, and what it says."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from rollsift.data import arrow_types, columns, fields, ledger, messages, reasons
+from rollsift.data.conversion import as_text, text_of, to_python
+from rollsift.data.group_facts import FACTS
+from rollsift.report import texts
+
+_TEXTS = (columns.PROMPT, columns.RESPONSE, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
+_SAID_ELSEWHERE = (
+    *(*_TEXTS, ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE, ledger.SOURCE_ROW),
+    *(columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE),
+)
+# A chat template may have opened the thought itself, and a cut-off one is never closed.
+_THOUGHT = re.compile(r"(?s)\A\s*(?:<think>)?(.*?)</think>|\A\s*<think>(.*)")
+REASONING = "reasoning"
+
+
+class Turn(NamedTuple):
+    """A piece of a transcript."""
+
+    label: str  # a role, a tool call, or `REASONING`; none for a plain text
+    text: str
+
+
+@dataclass
+class Row:
+    """A row of data/ or of rejects/, and a row that has its text, which may be the same."""
+
+    listed: dict[str, Any]
+    whole: pa.RecordBatch | None
+    lacking: str = ""  # why there is none
+
+    @property
+    def id(self) -> str:
+        return self.listed.get(columns.ROLLOUT_ID) or ""
+
+    @property
+    def place(self) -> str:
+        file, row = (self.listed.get(name) for name in (ledger.SOURCE_FILE, ledger.SOURCE_ROW))
+        return f"{file}, row {row:,}" if file else ""
+
+    @property
+    def fate(self) -> str:
+        if not (reason := self.listed.get(ledger.REASON)):
+            return "kept"
+        return f"{reason}: {self.listed.get(ledger.DETAIL) or reasons.describe(reason)[1]}"
+
+    def others(self, most: int, group: Mapping[str, Any] | None = None) -> dict[str, str]:
+        """Each reward's score and entries, and then the columns that its group does not show."""
+        whole = self.whole or pa.record_batch({})
+        names = [n for n in columns.visible(whole.schema) if n not in _SAID_ELSEWHERE]
+        for fact, value in (group or {}).items():
+            usual = (*fields.USUAL_NAMES.get(fact, ()), fact) if fact in FACTS.names else ()
+            path = fields.find_any(whole.schema, usual) or ("",)
+            if path[0] in names and as_text(whole[path[0]])[0].as_py() == text_of(value):
+                names.remove(path[0])
+        names.sort(key=lambda name: not name.startswith((columns.REWARD, columns.ADVANTAGE)))
+        return {
+            name: texts.excerpt(whole[name], 0, most) for name in names if whole[name][0].is_valid
+        }
+
+    @cached_property
+    def transcript(self) -> tuple[list[Turn], list[Turn]]:
+        """The prompt's turns, and the response's."""
+        if not self.whole:
+            return [], []
+        prompt, response, *in_full = (_said(columns.optional(self.whole, name)) for name in _TEXTS)
+        asked, reply, _ = messages.dialogue_of(prompt, response or "", *in_full)
+        return _turns(asked) if prompt else [], _turns(reply) if response is not None else []
+
+
+def _said(values: pa.Array) -> Any:
+    """A chat, or else text."""
+    if arrow_types.is_bytes(values.type) or pa.types.is_struct(values.type):
+        return texts.excerpt(values, 0, 200)
+    value = messages.chats_of(values)[0] if values[0].is_valid else None
+    return value if messages.is_chat(value) else text_of(to_python(values)[0])
+
+
+def _turns(chat: messages.Chat) -> list[Turn]:
+    turns = [turn for message in chat for turn in _pieces(message)]
+    is_plain = len(chat) == 1 and not chat[0].get("tool_calls")
+    return [Turn("", t.text) if is_plain and t.label != REASONING else t for t in turns]
+
+
+def _pieces(message: messages.Message) -> Iterator[Turn]:
+    content = message.get("content")
+    words = "".join(
+        messages.words_of(part)
+        if not isinstance(part, dict) or messages.is_only_words(part)
+        else f"[{part.get('type', 'media')}]"
+        for part in (content if isinstance(content, list) else [content])
+    )
+    if thought := message.get("reasoning_content"):
+        yield Turn(REASONING, text_of(thought) or "")
+    if messages.is_policys(message) and (found := _THOUGHT.match(words)):
+        yield Turn(REASONING, (found[1] or found[2] or "").strip())
+        words = words[found.end() :].lstrip()
+    calls = message.get("tool_calls") or ()
+    if words or not calls:
+        yield Turn(str(message.get("role", messages.ASSISTANT)), words)
+    for call in calls if isinstance(calls, list) else [calls]:
+        function = call.get("function") if isinstance(call, dict) else None
+        if isinstance(function, dict):
+            yield Turn(f"calls {function.get('name')}", text_of(function.get("arguments")) or "")
+        elif call:
+            yield Turn("calls", text_of(call) or "")

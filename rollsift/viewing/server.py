@@ -1,0 +1,149 @@
+"""The viewer's server: on loopback, for whoever has its token, and only to be read from."""
+
+import asyncio
+import hmac
+import secrets
+import socket
+import threading
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+
+import pyarrow as pa
+from aiohttp import web
+
+from rollsift.errors import RunError, UserError
+from rollsift.media.files import Media, UnreadableFile
+from rollsift.report.markup import Html
+from rollsift.report.thumbnails import thumbnail
+from rollsift.settings.flags import check
+from rollsift.viewing.pages import Asked, Pages
+from rollsift.viewing.query import Query
+from rollsift.viewing.run import Run
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_LOOPBACK = "127.0.0.1"
+_HOSTS = (_LOOPBACK, "localhost", "::1")  # at any port, since ssh may forward another
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; "
+    "img-src 'self' data:; media-src 'self'; form-action 'self'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",  # every address holds the token
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+# What browsers show, by where its mark is. A file's name does not make it a picture.
+_TYPES = (
+    *((0, b"\x89PNG", "image/png"), (0, b"\xff\xd8\xff", "image/jpeg"), (0, b"GIF8", "image/gif")),
+    *((8, b"WEBP", "image/webp"), (4, b"ftypavi", "image/avif"), (4, b"ftyp", "video/mp4")),
+    (0, b"\x1aE\xdf\xa3", "video/webm"),
+)
+
+
+def listen(port: int) -> socket.socket:
+    """0 is any free one."""
+    check(0 <= port < 1 << 16, f"a port is a number from 0 to 65535, not {port}")
+    try:
+        return socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        cause = (error.strerror or "").partition(" (")[0]
+        raise UserError(f"cannot listen on port {port}: {cause}. Name another, or none") from None
+
+
+class Viewer:
+    """Serves a run from a thread of its own, until it is closed or the process ends."""
+
+    def __init__(self, run: Run, listening: socket.socket, title: str) -> None:
+        self._run, self._token = run, secrets.token_urlsafe(24)
+        self.address = f"http://{_LOOPBACK}:{listening.getsockname()[1]}/?token={self._token}"
+        self._pages = pages = Pages(run, self._token, title)
+        # A page asks for each picture of its group.
+        self._media_of = lru_cache(2)(self._look_up_media)
+        self._one_lookup = threading.Lock()
+        app = web.Application(middlewares=[self._guard])
+        routes = {"": pages.home, "groups": pages.groups, "group": pages.group, "rows": pages.rows}
+        for path, page in (routes | {"report": self._report}).items():
+            app.router.add_get(f"/{path}", partial(self._page, page))
+        app.router.add_get("/media", self._media)
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="rollsift view", daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._start(listening), self._loop).result()
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _start(self, listening: socket.socket) -> None:
+        await self._runner.setup()
+        await web.SockSite(self._runner, listening).start()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host, given = request.host.lower(), request.query.get("token", "")
+        host = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
+        if host.strip("[]") not in _HOSTS:
+            response = _plain(403, "The viewer answers only as localhost or 127.0.0.1.")
+        elif not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
+            response = _plain(403, "Open the address that rollsift view printed, with its token.")
+        else:
+            response = await handler(request)
+        response.headers.update(_HEADERS)
+        return response
+
+    async def _page(
+        self, page: Callable[[Asked], Html], request: web.Request
+    ) -> web.StreamResponse:
+        def draw() -> tuple[int, Html]:
+            try:
+                self._run.check_unchanged()
+                return 200, page({k: v for k, v in request.query.items() if k != "token"})
+            except UserError as error:
+                return 400, self._pages.fault(str(error))
+            except Exception as error:  # a damaged file, say. The other pages go on
+                return 500, self._pages.fault(f"{type(error).__name__}: {error}")
+
+        status, text = await asyncio.to_thread(draw)
+        return web.Response(status=status, text=text, content_type="text/html")
+
+    def _report(self, asked: Asked) -> Html:
+        check(name := self._run.manifest.get("report"), "this run has no report")
+        return Html((self._run.folder / str(name)).read().decode())
+
+    async def _media(self, request: web.Request) -> web.StreamResponse:
+        try:
+            kind, content = await asyncio.to_thread(self._read_media, request.query)
+            start, stop, _ = request.http_range.indices(len(content))
+        except (UnreadableFile, UserError, RunError, OSError, pa.ArrowException) as error:
+            return _plain(404, str(error))
+        except ValueError:
+            start = stop = 0
+        if start >= stop:
+            return _plain(416, "That part of the file does not exist.")
+        response = web.Response(body=content[start:stop], content_type=kind)
+        response.headers["Accept-Ranges"] = "bytes"  # without which a clip cannot be sought in
+        if "Range" in request.headers:
+            response.set_status(206)
+            response.headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(content)}"
+        return response
+
+    def _read_media(self, asked: Asked) -> tuple[str, bytes]:
+        group, rollout = asked.get("group", ""), asked.get("rollout", "")
+        with self._one_lookup:
+            media = self._media_of(group, "" if group else rollout).get(rollout)
+        if not media:
+            raise UserError("the run names no such picture or clip")
+        content = b"" if "still" in asked else media.read()
+        for at, mark, kind in _TYPES:
+            if content.startswith(mark, at):
+                return kind, content
+        if isinstance(still := thumbnail(media), str):
+            raise UnreadableFile(still)
+        return "image/jpeg", still
+
+    def _look_up_media(self, group: str, rollout: str) -> dict[str, Media | None]:
+        run = self._run
+        rows = [row for each in run.groups.with_ids([group]) for row in run.rollouts(each)]
+        return {row.id: run.media(row) for row in [*rows, run.rollout(Query(rollout))] if row}
+
+
+def _plain(status: int, text: str) -> web.StreamResponse:
+    return web.Response(status=status, text=text + "\n")

@@ -1,0 +1,110 @@
+"""What `rollsift show` prints."""
+
+import textwrap
+from collections.abc import Iterator
+
+from rollsift.data import columns, ledger, reasons
+from rollsift.redaction import printable
+from rollsift.report.markup import count, number, share
+from rollsift.report.texts import shorten
+from rollsift.settings.flags import check
+from rollsift.viewing.groups import Filters, Group
+from rollsift.viewing.query import Query
+from rollsift.viewing.rows import Row, Turn
+from rollsift.viewing.run import Run
+
+_IN_FULL, _LISTED = 10, 50
+_LONGEST_VALUE = 200
+
+
+def show(run: Run, text: str) -> str:
+    """Raises if nothing matches."""
+    check(query := Query(text), "show needs an id, or some words of a prompt")
+    groups, total, alone, notes = [], 0, [], []
+    if (rollout := run.rollout(query)) and (of := rollout.listed[columns.GROUP_ID]):
+        groups = run.groups.with_ids([of])
+    if rollout and not groups:
+        alone = [rollout]
+    elif not rollout:
+        groups, total = run.groups.find(Filters(query), "earliest step", _LISTED)
+        if not groups or query.text not in (groups[0]["prompt_id"], groups[0][columns.GROUP_ID]):
+            alone = run.ungrouped(query, _IN_FULL + 1, with_counted=not groups)
+            notes = list(filter(None, [run.unsearched()]))
+    nothing = f"no id and no prompt in {run.folder} matches {shorten(query.text, 200)!r}"
+    check(groups or alone, ". ".join([nothing, *notes]))
+    parts = ["\n".join(_group(run, group)) for group in groups[:_IN_FULL]]
+    if total > _IN_FULL:
+        rest = (f"  {g[columns.GROUP_ID]}  {_line(g)}" for g in groups[_IN_FULL:])
+        parts.append("\n".join([f"{total - _IN_FULL:,} more match. An id shows its group:", *rest]))
+    parts += ("\n".join(_row(row, True)) for row in alone[:_IN_FULL])
+    parts += ["More rows match. More words narrow them down."] * (len(alone) > _IN_FULL)
+    return printable("\n\n".join([*parts, *notes]))
+
+
+def facts_of(group: Group) -> dict[str, str]:
+    """Those that it has, but for its prompt."""
+    rate, reason = group[ledger.PASS_RATE], group[ledger.REASON]
+    facts = {
+        "step": group["step"],
+        "prompt id": group["prompt_id"],
+        "source": group["data_source"],
+        "gold": group["ground_truth"],
+        "mean reward": number(group["reward_mean"]),
+        "pass rate": None if rate is None else share(rate),
+        "outcome": f"{reason}: {reasons.describe(reason)[1]}" if reason else "kept",
+    }
+    return {k: shorten(str(v), _LONGEST_VALUE) for k, v in facts.items() if v is not None}
+
+
+def prompt_of(group: Group, rows: list[Row]) -> list[Turn]:
+    known = (row.transcript[0] for row in rows if row.transcript[0])
+    return next(known, [Turn("", group[columns.PROMPT] or "")])
+
+
+def _line(group: Group) -> str:
+    step = "" if group["step"] is None else f"step {group['step']}, "
+    prompt = shorten(" ".join((group[columns.PROMPT] or "").split()), 60)
+    return f"{step}mean reward {number(group['reward_mean'])}: {prompt}"
+
+
+def _group(run: Run, group: Group) -> Iterator[str]:
+    rows = run.rollouts(group)
+    yield f"Group {group[columns.GROUP_ID]}, {count(group[ledger.SIZE], 'rollout')}"
+    yield from (_named(name, value) for name, value in facts_of(group).items())
+    yield from _turns("prompt", asked := prompt_of(group, rows))
+    for row in rows:
+        yield ""
+        is_other = row.transcript[0] != asked
+        yield from (_indent(line, 2) for line in _row(row, is_other, group))
+    if unlisted := run.unlisted(group, rows):
+        yield f"\n  {unlisted}"
+
+
+def _row(row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[str]:
+    names = [n for n in (columns.REWARD, columns.ADVANTAGE) if row.listed.get(n) is not None]
+    figures = "".join(f"{name} {number(row.listed[name])}, " for name in names)
+    title = f"Rollout {row.id}" if row.id else row.listed.get(ledger.KIND, "prompt").capitalize()
+    yield f"{title}: {figures}{' '.join(row.fate.splitlines())}"
+    if row.place and with_prompt:
+        yield _named("from", row.place)
+    yield from (_named(name, value) for name, value in row.others(_LONGEST_VALUE, group).items())
+    asked, reply = row.transcript
+    yield from _turns("prompt", asked if with_prompt else [])
+    yield from _turns("response", reply)
+    if row.lacking:
+        yield f"  {row.lacking}"
+
+
+def _turns(what: str, turns: list[Turn]) -> Iterator[str]:
+    """A bar leads each line, so that no text can pass for one of ours."""
+    for label, text in turns:
+        yield f"  {' '.join(label.split()) or what}:"
+        yield from (f"  | {line}".rstrip() for line in text.replace("\r\n", "\n").split("\n"))
+
+
+def _named(name: str, value: str) -> str:
+    return f"  {' '.join(f'{name}: {value}'.splitlines())}"
+
+
+def _indent(text: str, by: int) -> str:
+    return textwrap.indent(text, " " * by)

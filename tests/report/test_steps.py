@@ -1,0 +1,130 @@
+"""The figures by step, and the warnings that come of them."""
+
+import json
+import random
+
+import pytest
+
+from tests.support import write_parquet
+
+
+def training(chance_at, steps=12, length_at=lambda step: 50, prompts=20, seed=0):
+    chance = random.Random(seed)
+    return [
+        {
+            "prompt": f"q{prompt}",
+            "response": f"{n}" + "x" * round(length_at(step) * chance.uniform(0.5, 1.5)),
+            "score": int(chance.random() < chance_at(step)),
+            "step": step,
+        }
+        for step in range(1, steps + 1)
+        for prompt in range(prompts)
+        for n in range(4)
+    ]
+
+
+def figures(run):
+    return json.loads((run.folder / "statistics.json").read_text()).get("steps")
+
+
+ROWS = [
+    {"prompt": prompt, "response": said, "score": score, "step": step, "finish_reason": ending}
+    for step, prompt, said, score, ending in [
+        (5, "a", "no", 0, "stop"),
+        (5, "a", "no", 0, "stop"),
+        (5, "b", "no", 0, "length"),
+        (5, "b", "ok", 1, "stop"),
+        (9, "a", "yes", 1, "stop"),
+        (9, "a", "yep", 1, "length"),
+        (9, "b", "n", 0, "length"),
+        (9, "b", "nah", 0, "length"),
+        (9, "c", "o", 1, "stop"),
+    ]
+]
+
+
+def test_each_step_has_its_own_figures(run):
+    done = run(ROWS)
+    found = figures(done)
+    assert (found["step"], found["rollouts"]) == ([5, 9], [4, 5])
+    assert found["means"] == {
+        "reward": [0.25, 0.6],
+        "pass_rate": [0.25, 0.6],
+        "uniform": [0.5, 1],
+        "cut_off": [0.25, 0.6],
+        "repeated": [0.25, 0],
+        "bytes": [2, 2.2],
+    }
+    assert found["prompts"] == {"seen_again": 2, "solved": 1, "regressed": 1, "is_sample": False}
+    page = (done.folder / "report.html").read_text()
+    assert "step 9: 60.0%" in page
+    assert "could not be made" not in page
+
+
+def test_text_that_stays_in_its_file_gives_the_same_figures_and_groups(run, rollsift, tmp_path):
+    rows = [row | {"response": row["response"] * 400} for row in ROWS]
+    random.Random(0).shuffle(rows)
+    left = rollsift("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows), "--k", 1)
+    carried = run(rows, "--k", 1)
+    assert (figures(left), left.groups) == (figures(carried), carried.groups)
+    assert sorted(group["prompt"] for group in left.groups) == list("aabbc")
+
+
+def test_several_rewards_are_each_drawn_and_grades_have_no_pass_rate(run):
+    rows = [r | {"u": 3.3 + n / 7, "v": 2 * r["step"]} for n, r in enumerate(ROWS)]
+    done = run(rows, "--reward", "column:u", "--reward", "column:v")
+    assert figures(done)["means"]["reward_v"] == [10, 18]
+    assert "pass_rate" not in figures(done)["means"]
+    assert "prompts" not in figures(done)
+    assert {group["pass_rate"] for group in done.groups} == {None}
+
+
+@pytest.mark.parametrize("steps", [[None], [3], ["warm-up", "main"], [0.5, 1.5]])
+def test_without_two_steps_there_is_no_trend(run, steps):
+    assert figures(run([row | {"step": step} for row in ROWS for step in steps])) is None
+
+
+def test_many_steps_are_taken_together(run):
+    found = figures(run(training(lambda step: step >= 400, steps=600, prompts=1)))
+    assert (found["steps_in_each"], found["step"][:2], sum(found["rollouts"])) == (4, [0, 4], 2400)
+    assert found["means"]["reward"] == [0] * 100 + [1] * 51
+
+
+def test_a_collapse_is_told_with_its_step(run):
+    (warning,) = run(training(lambda step: 0.05 if step >= 11 else 0.7)).manifest["warnings"]
+    assert warning.startswith("The reward collapses at step 11: its mean falls from 0.7")
+
+
+def test_responses_that_become_the_same_are_told_with_their_step(run):
+    rows = [r | {"response": "42"} if r["step"] >= 7 else r for r in training(lambda _: 0.5)]
+    (warning,) = run(rows).manifest["warnings"]
+    assert warning.startswith("The responses collapse at step 7: 75.0% are the same")
+
+
+def test_length_that_grows_is_told_only_if_the_reward_does_not(run):
+    def length_at(step):
+        return 50 + 30 * max(0, step - 6)
+
+    (warning,) = run(training(lambda _: 0.5, length_at=length_at)).manifest["warnings"]
+    assert warning.startswith("From step 7 on, responses grow and the reward does not")
+    assert run(training(lambda step: step / 13, length_at=length_at)).manifest["warnings"] == []
+
+
+@pytest.mark.parametrize(("prompts", "chance"), [(1, 0.5), (2, 0.1), (8, 0.05), (4, 0.9)])
+def test_noise_is_no_warning(run, prompts, chance):
+    assert run(training(lambda _: chance, steps=200, prompts=prompts)).manifest["warnings"] == []
+
+
+def test_groups_stand_on_their_own(run):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "1+1?"}]
+    shared = {"prompt": chat, "data_source": "sums", "answer": 2, "step": "3"}
+    rows = [
+        shared | {"prompt_id": id, "response": str(n), "score": score}
+        for id, scores in ((7, [1, 0, 0, 0]), (8, [1, 1]))
+        for n, score in enumerate(scores)
+    ]
+    names = ("prompt", "prompt_id", "step", "data_source", "ground_truth", "pass_rate", "kept")
+    assert [[group[name] for name in names] for group in run(rows, "--k", 1).groups] == [
+        ["Be brief.\n1+1?", "7", 3, "sums", "2", 0.25, True],
+        ["Be brief.\n1+1?", "8", 3, "sums", "2", 1, False],
+    ]
