@@ -91,7 +91,7 @@ def _growth(found: BySteps) -> Iterator[Alarm]:
     if earlier:
         shortest = min(map(length.at, earlier))
         part = [each for each in earlier if length.at(each) <= 1.1 * shortest][-1]
-        step = firsts[part.stop]
+        step = firsts[1 + np.flatnonzero(length.means[:-1] <= 1.2 * length.at(part))[-1]]
         yield Alarm(
             step,
             f"From step {step} on, responses grow and the reward does not: their mean goes from "

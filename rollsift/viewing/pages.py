@@ -60,8 +60,8 @@ video{display:block;max-width:100%}
 img,video{min-width:60%;margin-bottom:6px}
 td:has(a){min-width:9em}
 .steps td:has(a){min-width:3em}
-.cards+.card,.card+.cards,.warning+*,.card+.card{margin-top:12px}
-.rollouts>.card{margin:0}
+main>.card,.warning+*{margin-top:12px}
+.plot+nav{margin-top:8px}
 h2{margin-top:8px}
 """
 

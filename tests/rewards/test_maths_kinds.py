@@ -226,3 +226,16 @@ def test_the_hard_sets_agree_with_their_labels_and_each_gold_with_itself():
     assert sum(ours == label for ours, label in found) >= 451
     assert found.count((1, 0)) <= 8
     assert all(grade(m % r["answer"], r["answer"], r["prompt"]) for r in rows for m in MARKERS)
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "score"),
+    [
+        (r"\max(a, 2b)", r"\max(2b, a)", 1),
+        (r"\max(a, 2b)", r"\max(a, b)", 0),
+        ("(x - y)^2 = 0", "x - y = 0", 1),
+        ("x^2 + y^2 = 1", "x^2 + y^2 = 2", 0),
+    ],
+)
+def test_the_short_cuts_in_parsing_and_solving_change_no_verdict(answer, gold, score):
+    assert grade(rf"\boxed{{{answer}}}", gold) == score

@@ -188,11 +188,17 @@ def _to_sympy(text: str) -> Any:
     config = ConversionConfig(interpret_as_mixed_fractions=False, lowercase_symbols=False)
     # Equations are compared by their solutions, which need not be real.
     converter = _Latex2Sympy(None, None if "=" in text else True, False, config=config)
-    quick = converter.create_parser(text)
-    quick._interp.predictionMode = PredictionMode.SLL
-    with contextlib.suppress(Exception):
-        tree = quick.math()
-        converter.create_parser = lambda _: SimpleNamespace(math=lambda: tree)
+    create = converter.create_parser
+
+    def parser_for(part: str) -> Any:  # a function's arguments are parsed each by itself
+        quick = create(part)
+        quick._interp.predictionMode = PredictionMode.SLL
+        with contextlib.suppress(Exception):
+            tree = quick.math()
+            return SimpleNamespace(math=lambda: tree)
+        return create(part)
+
+    converter.create_parser = parser_for
     return converter.parse(text)
 
 
