@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
 from rollsift.data import columns, fields, keys
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups.grouping import present, prompts_of
-from rollsift.report.scored import Scored
 
 _MOST = 1 << 15  # beyond it, the prompts with the smallest hashes are a sample
 
@@ -47,13 +47,10 @@ PROGRESS = Statistic("first and last step of each prompt", Progress.none)
 
 
 def record_progress(
-    statistics: Statistics, scored: Scored, rates: np.ndarray, steps: np.ndarray
+    statistics: Statistics, batch: pa.RecordBatch, rows: np.ndarray, states: np.ndarray
 ) -> None:
-    """Of each group's pass rate and step. Trainers give ids anew, so a prompt is its content."""
-    judged = ~np.isnan(rates)
-    rows, batch = scored.groups.starts[judged], scored.batch
+    """`rows` stand for their groups. Trainers give ids anew, so a prompt is its content."""
     if len(rows) and columns.PROMPT in batch.schema.names:
         media = [(name, values.take(rows)) for name, values in present(batch, *fields.MEDIA)]
         hashes = keys.hashes_of(keys.extend(keys.key_of(prompts_of(batch).take(rows)), media))
-        states = 2 * steps[judged] + (rates[judged] > 0)
         statistics.add(PROGRESS, Progress.none() + Progress(hashes, states, states))

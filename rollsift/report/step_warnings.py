@@ -13,7 +13,7 @@ from rollsift.report.steps import BY_STEPS, BySteps
 
 _WINDOW = 3  # steps whose mean is a level
 _SURE = 4  # standard errors, since hundreds of steps are compared
-_GROWTH = 1.5
+_GROWTH, _LEAST_FALL = 1.5, 0.05
 
 
 class Alarm(NamedTuple):
@@ -47,7 +47,9 @@ def alarms(statistics: Statistics) -> list[Alarm]:
         return []
     with np.errstate(all="ignore"):
         floor = statistics[REWARDS].quantile(0.02)
-        return [*_collapse(found, floor), *_sameness(found), *_growth(found)]
+        raised = [*_collapse(found, floor), *_sameness(found), *_growth(found)]
+    rough = f" Steps were taken {1 << found.shift:,} at a time." * bool(found.shift)
+    return [Alarm(step, text + rough) for step, text in raised]
 
 
 def _collapse(found: BySteps, floor: float) -> Iterator[Alarm]:
@@ -58,7 +60,7 @@ def _collapse(found: BySteps, floor: float) -> Iterator[Alarm]:
         best = recent if at <= _WINDOW else max(best, recent, key=reward.at)
         high = reward.at(best)
         least = max((high - floor) / 2, _SURE * reward.noise(best, slice(at, at + 1)), 1e-9)
-        if high - reward.means[at] > max(least, 1e-4 * abs(high)):
+        if high - reward.means[at] > max(least, _LEAST_FALL * abs(high)):
             later = f" At the last step, {firsts[-1]}, it is {reward.means[-1]:.3g}."
             said = f"The reward collapses at step {firsts[at]}: its mean falls from {high:.3g} to "
             said += f"{reward.means[at]:.3g}.{later * (at < len(firsts) - 1)}"

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from rollsift.data import columns, fields, group_facts
 from rollsift.data.conversion import as_text
 from rollsift.data.histogram import Histogram
+from rollsift.data.segments import Stats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups import passing
 from rollsift.groups.text_digests import response_hashes
@@ -24,6 +25,7 @@ REWARD, PASS_RATE, UNIFORM, CUT_OFF, REPEATED = SERIES = (
 )
 TOKENS, BYTES = LENGTHS = ("tokens", "bytes")
 OF_GROUPS, SQUARED = " of groups", " of groups, squared"  # follow a name; they tell noise apart
+_NO_STEP = -(2**60)
 # How servers and trainers say that a response met its limit.
 _ENDINGS = (columns.FINISH_REASON, "stop_reason", "status")
 _AT_THE_LIMIT = pa.array(["length", "max_tokens", "truncated"])
@@ -76,40 +78,53 @@ _VERDICTS = Statistic("scores behind the pass rates by step", Histogram)
 
 
 def record_steps(statistics: Statistics, scored: Scored) -> None:
-    batch, groups = scored.batch, scored.groups
+    batch = scored.batch
     if not group_facts.has_steps(batch.schema):
         return
-    steps = group_facts.steps_of(batch, groups.starts)
-    known = columns.to_numpy(steps.is_valid())
-    if not known.any():
+    steps = group_facts.steps_of(batch, np.arange(batch.num_rows))
+    if steps.null_count == len(steps):
         return
-    numbers = steps.fill_null(steps.drop_null()[0]).to_numpy()
-    found = BySteps(_shift_for(numbers))
+    numbers = steps.fill_null(_NO_STEP).to_numpy()
+    firsts, group = _groups_by_step(scored, numbers)
+    numbers, known = numbers[firsts], numbers[firsts] != _NO_STEP
+    found = BySteps(_shift_for(numbers[known]))
     spans, span_of = np.unique(numbers >> found.shift, return_inverse=True)
 
-    def add(name: str, values: np.ndarray, group: np.ndarray | slice = groups.of_row) -> None:
-        values = values.astype(np.float64)
-        if (usable := known[group] & np.isfinite(values)).any():
-            cells = span_of[group][usable]
-            sums = lengths.exact_sums(values[usable], cells + 1)
+    def add(name: str, values: np.ndarray, of: np.ndarray | slice = group) -> None:
+        if (usable := known[of] & np.isfinite(values)).any():
+            cells = span_of[of][usable]
+            sums = lengths.exact_sums(values[usable].astype(np.float64), cells + 1)
             counts = enumerate(np.bincount(cells).tolist())
             found.counts[name] = Counter({int(spans[at]): count for at, count in counts if count})
             found.sums[name] = Counter({int(spans[at]): total for at, total in sums.items()})
 
     sizes = lengths.lengths_by_unit(scored)
     for name, values in {REWARD: scored.reward, **sizes}.items():
+        stats = Stats(values, group, len(firsts))
         add(name, values)
-        add(name + OF_GROUPS, means := groups.stats(values).mean, slice(None))
-        add(name + SQUARED, means**2, slice(None))
+        add(name + OF_GROUPS, stats.mean, slice(None))
+        add(name + SQUARED, stats.mean**2, slice(None))
+        if name == REWARD:
+            add(UNIFORM, np.where(stats.size > 1, stats.min == stats.max, np.nan), slice(None))
     for name, values in scored.rewards.items() if len(scored.rewards) > 1 else ():
         add(columns.reward_column(name), values)
-    verdicts = passing.verdicts_of(batch, None)
-    add(PASS_RATE, np.where(np.isnan(verdicts.scores), np.nan, passing.passes(verdicts.scores)))
-    add(UNIFORM, np.where(groups.sizes > 1, np.equal(*scored.ends), np.nan), slice(None))
+    scores = passing.verdicts_of(batch, None).scores
+    add(PASS_RATE, passed := np.where(np.isnan(scores), np.nan, passing.passes(scores)))
     add(CUT_OFF, _cut_off(batch))
-    add(REPEATED, _repeated(scored, sizes))
-    statistics.add(BY_STEPS, found).add(_VERDICTS, Histogram.of(verdicts.scores))
-    record_progress(statistics, scored, np.where(known, verdicts.rates(groups), np.nan), numbers)
+    add(REPEATED, _repeated(scored, sizes, group))
+    statistics.add(BY_STEPS, found).add(_VERDICTS, Histogram.of(scores))
+    rates = Stats(passed, group, len(firsts)).mean
+    judged = known & ~np.isnan(rates)
+    record_progress(statistics, batch, firsts[judged], 2 * numbers[judged] + (rates[judged] > 0))
+
+
+def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each one's first row, and each row's one. Under --group_by, a group may have many steps."""
+    starts, of_row = scored.groups.starts, scored.groups.of_row
+    if np.array_equal(steps, steps[starts][of_row]):
+        return starts, of_row
+    ranks = np.unique(steps, return_inverse=True)[1]
+    return np.unique(of_row * len(steps) + ranks, return_index=True, return_inverse=True)[1:]
 
 
 def has_pass_rate(statistics: Statistics) -> bool:
@@ -154,15 +169,15 @@ def _cut_off(batch: pa.RecordBatch) -> np.ndarray:
     return cut
 
 
-def _repeated(scored: Scored, sizes: dict[str, np.ndarray]) -> np.ndarray:
+def _repeated(scored: Scored, sizes: dict[str, np.ndarray], group: np.ndarray) -> np.ndarray:
     """Whether a response is the very same as an earlier one of its group."""
     if not sizes:  # two paths differ, whatever the pictures
         return np.full(scored.batch.num_rows, np.nan)
-    size, group = np.fmax.reduce(list(sizes.values())), scored.groups.of_row
-    order = scored.groups.order_by(size)
-    ties = (size[order][1:] == size[order][:-1]) & (group[1:] == group[:-1])
+    cell = group << 32 | np.nan_to_num(np.fmax.reduce(list(sizes.values()))).astype(np.int64)
+    order = scored.groups.order_by(cell)
+    ties = cell[order][1:] == cell[order][:-1]
     rows = np.sort(order[np.append(ties, False) | np.append(False, ties)])  # few need a hash
     pairs = np.column_stack([group[rows].astype(np.uint64), response_hashes(scored.batch, rows)])
-    repeated = np.zeros(len(size), bool)
+    repeated = np.zeros(len(cell), bool)
     repeated[np.delete(rows, np.unique(pairs, axis=0, return_index=True)[1])] = True
     return repeated

@@ -92,10 +92,13 @@ class GroupTable:
         """The groups that have its prompt and a step, from the earliest."""
         if group["step"] is None:
             return []
-        figures = "group_id, step, reward_mean, pass_rate, reason"
-        same = "prompt = ? AND step IS NOT NULL"
-        sql = f"SELECT {figures} FROM groups WHERE {same} ORDER BY step, group_id LIMIT ?"
-        return self._rows(sql, group[columns.PROMPT], most)
+        same = "prompt = ? AND ground_truth IS NOT DISTINCT FROM ? AND step + reward_mean NOTNULL"
+        sql = (
+            f"SELECT group_id, prompt_id, step, reward_mean FROM groups WHERE {same} ORDER BY 3, 1"
+        )
+        found = self._rows(f"{sql} LIMIT ?", group[columns.PROMPT], group["ground_truth"], most)
+        own = [other for other in found if other["prompt_id"] == group["prompt_id"]]
+        return own if len(own) > 1 else found  # some trainers give ids anew at each step
 
     def sources(self) -> list[str]:
         sql = "SELECT data_source FROM groups WHERE data_source <> '' GROUP BY 1"

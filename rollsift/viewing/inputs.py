@@ -1,6 +1,7 @@
 """Reads a run's inputs again, for the text of the rows that it dropped."""
 
 import dataclasses
+import os
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,7 +16,8 @@ from rollsift.readers.shaping import shape
 from rollsift.readers.sources import SourceFile, list_files
 from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings
-from rollsift.storage.manifest_file import Manifest
+from rollsift.storage.manifest_file import MANIFEST, Manifest
+from rollsift.storage.paths import StoragePath
 
 _BOUNDS = ("min", "max", "min_clarity", "min_aesthetic")
 
@@ -23,7 +25,8 @@ _BOUNDS = ("min", "max", "min_clarity", "min_aesthetic")
 class Inputs:
     """The files that a manifest names. One that is gone or has changed is a `UserError`."""
 
-    def __init__(self, manifest: Manifest) -> None:
+    def __init__(self, folder: StoragePath, manifest: Manifest) -> None:
+        self._finished = os.path.getmtime((folder / MANIFEST).path) if folder.is_local else np.inf
         self.sizes = {(Kind(f["kind"]), f["path"]): f["bytes"] for f in manifest["inputs"]}
         self._is_joined = len({kind for kind, _ in self.sizes}) > 1
         names = {field.name for field in dataclasses.fields(ReadSettings)} - set(_BOUNDS)
@@ -37,7 +40,9 @@ class Inputs:
             files = list_files([path], kind)
         except UserError:
             raise UserError(f"{path} is no longer there") from None
-        check([file.size for file in files] == [self.sizes[kind, path]], f"{path} has changed")
+        is_newer = os.path.isfile(path) and os.path.getmtime(path) > self._finished
+        is_same = [file.size for file in files] == [self.sizes[kind, path]] and not is_newer
+        check(is_same, f"{path} has changed")
         return files[0]
 
     def read(

@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from math import isfinite
+from operator import itemgetter
+from statistics import fmean
 from typing import Any
 from urllib.parse import urlencode
 
@@ -36,7 +39,7 @@ from rollsift.viewing.terminal import facts_of, prompt_of
 
 Asked = Mapping[str, str]  # the parameters of an address
 _ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
-_BOUND_NAMES = {"step": "Step", "pass": "Pass rate", "reward": "Mean reward"}
+_BOUND_NAMES = {"step": "Step", "pass": "Pass rate, 0 to 1", "reward": "Mean reward"}
 _STYLE = """
 a{color:var(--main)}
 h1 a{color:inherit;text-decoration:none}
@@ -120,7 +123,11 @@ class Pages:
             "Groups",
             self._filters(asked),
             card(
-                count(total, "group") if found else "No group matches",
+                count(total, "group")
+                if found
+                else "There are no more"
+                if page
+                else "No group matches",
                 self._listed(found) if found else None,
                 self._more("groups", asked, (page + 1) * _ON_A_PAGE < total),
                 note(elsewhere) if query else None,
@@ -255,19 +262,15 @@ class Pages:
         return table(heads, ([each[head] for head in heads] for each in lines))
 
     def _history(self, group: Group) -> Content:
-        others = [
-            g
-            for g in self._run.groups.history(group, _MOST_HISTORY)
-            if g["reward_mean"] is not None
-        ]
-        by_step = {other["step"]: other for other in others}
+        others = self._run.groups.history(group, _MOST_HISTORY)
+        by_step = {step: list(same) for step, same in groupby(others, itemgetter("step"))}
         if len(by_step) < 2:
             return None
 
         def link(step: int) -> Html:
-            return self._link("group", id=by_step[step][columns.GROUP_ID])
+            return self._link("group", id=by_step[step][0][columns.GROUP_ID])
 
-        points = [(step, other["reward_mean"]) for step, other in by_step.items()]
+        points = [(step, fmean(g["reward_mean"] for g in same)) for step, same in by_step.items()]
         chart = charts.trend(
             "Its mean reward against the step", points, "number", [group["step"]], link
         )

@@ -17,7 +17,8 @@ _MOST_WORDS = 2000
 class Query:
     """It is an id if something has that id. Else its words are sought, in any order and case."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, is_id: bool = False) -> None:
+        self._is_id = is_id
         self.text = text.strip().encode(errors="replace").decode()
         self.words = list(dict.fromkeys(self.text.split()))
         check(len(self.words) <= _MOST_WORDS, f"a search takes at most {_MOST_WORDS:,} words")
@@ -32,7 +33,7 @@ class Query:
         for word in self.words:
             has = pc.match_substring(texts, word, ignore_case=True).fill_null(False)
             texts, rows = texts.filter(has), rows[columns.to_mask(has)]
-        found = np.isin(np.arange(len(prompts)), rows)
+        found = np.isin(np.arange(len(prompts)), rows) & (not self._is_id)
         for values in ids:
             found |= columns.to_mask(pc.equal(as_text(values), self.text))
         return found

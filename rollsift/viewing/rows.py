@@ -14,12 +14,9 @@ from rollsift.data.group_facts import FACTS
 from rollsift.report import texts
 
 _TEXTS = (columns.PROMPT, columns.RESPONSE, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
-_SAID_ELSEWHERE = (
-    *(*_TEXTS, ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE, ledger.SOURCE_ROW),
-    *(columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE),
-)
+_OF_A_LEDGER = [ledger.KIND, ledger.REASON, ledger.DETAIL]  # else such columns are the user's own
 # A chat template may have opened the thought itself, and a cut-off one is never closed.
-_THOUGHT = re.compile(r"(?s)\A\s*(?:<think>)?(.*?)</think>|\A\s*<think>(.*)")
+_THOUGHT = re.compile(r"(?s)\s*<think>.*?(</think>|\Z)|((?!<think>).)*?</think>")
 REASONING = "reasoning"
 
 
@@ -56,7 +53,9 @@ class Row:
     def others(self, most: int, group: Mapping[str, Any] | None = None) -> dict[str, str]:
         """Each reward's score and entries, and then the columns that its group does not show."""
         whole = self.whole or pa.record_batch({})
-        names = [n for n in columns.visible(whole.schema) if n not in _SAID_ELSEWHERE]
+        said = {*_TEXTS, columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE}
+        said |= set(self.listed if whole.schema.names[:3] == _OF_A_LEDGER else ())
+        names = [name for name in columns.visible(whole.schema) if name not in said]
         for fact, value in (group or {}).items():
             usual = (*fields.USUAL_NAMES.get(fact, ()), fact) if fact in FACTS.names else ()
             path = fields.find_any(whole.schema, usual) or ("",)
@@ -101,8 +100,8 @@ def _pieces(message: messages.Message) -> Iterator[Turn]:
     )
     if thought := message.get("reasoning_content"):
         yield Turn(REASONING, text_of(thought) or "")
-    if messages.is_policys(message) and (found := _THOUGHT.match(words)):
-        yield Turn(REASONING, (found[1] or found[2] or "").strip())
+    if messages.is_policys(message) and "think>" in words and (found := _THOUGHT.match(words)):
+        yield Turn(REASONING, found[0].strip())  # with its tags, which a reward may look at
         words = words[found.end() :].lstrip()
     calls = message.get("tool_calls") or ()
     if words or not calls:

@@ -42,7 +42,7 @@ class Run:
 
     def __init__(self, folder: StoragePath, manifest: Manifest, owner: object) -> None:
         self._owner = owner
-        self.folder, self.manifest, self._inputs = folder, manifest, Inputs(manifest)
+        self.folder, self.manifest, self._inputs = folder, manifest, Inputs(folder, manifest)
         self._stamp = (folder / MANIFEST).stamp(afresh=True)
         files = [[folder / file["path"] for file in manifest[part]] for part in _FILES]
         for file in (file for part in files for file in part if folder.is_local):
@@ -109,7 +109,14 @@ class Run:
             except UserError as error:
                 said = "Rows that were dropped before any group could not all be searched"
                 return f"{said}: {error}. --rejects full would have kept their text."
-        return ""
+        total = sum(count for kind in Kind for count in self._counted(kind).values())
+        said = f"Dropped rows that the run only counted: {total:,}. They are sought by their words"
+        return f"{said}, if nothing else matches." if total else ""
+
+    def _counted(self, kind: Kind) -> dict[str, int]:
+        everything = self.manifest["config"].get("rejects") == "counts"
+        rejected = self.manifest[f"{kind}s"]["rejected"]
+        return {r: count for r, count in rejected.items() if everything or r in ONLY_COUNTED}
 
     def media(self, row: Row) -> Media | None:
         """Only a picture or a clip that the run took for one, on a host that it read from."""
@@ -190,11 +197,8 @@ class Run:
                     yield from self._dropped(_where(self._rejects, of_file & alone & among)[:50])
 
     def _only_counted(self, query: Query) -> Iterator[Row]:
-        everything = self.manifest["config"].get("rejects") == "counts"
         for kind, path in self._inputs.sizes:
-            counted = [
-                r for r in self.manifest[f"{kind}s"]["rejected"] if everything or r in ONLY_COUNTED
-            ]
+            counted = self._counted(kind)
             for found in self._found_in(kind, path, query) if counted else ():
                 for row in _each(found):
                     said = (

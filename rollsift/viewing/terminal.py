@@ -27,7 +27,9 @@ def show(run: Run, text: str) -> str:
         alone = [rollout]
     elif not rollout:
         groups, total = run.groups.find(Filters(query), "earliest step", _LISTED)
-        if not groups or query.text not in (groups[0]["prompt_id"], groups[0][columns.GROUP_ID]):
+        first = groups[0] if groups else {}
+        if not (query.may_be_group_id and first.get(columns.GROUP_ID, "").startswith(query.text)):
+            query = Query(text, is_id=first.get("prompt_id") == query.text)
             alone = run.ungrouped(query, _IN_FULL + 1, with_counted=not groups)
             notes = list(filter(None, [run.unsearched()]))
     nothing = f"no id and no prompt in {run.folder} matches {shorten(query.text, 200)!r}"

@@ -61,6 +61,15 @@ def test_each_step_has_its_own_figures(run):
     assert "could not be made" not in page
 
 
+def test_a_group_of_several_steps_counts_at_each(run):
+    assert figures(run(ROWS, "--group_by", "prompt")) == figures(run(ROWS))
+
+
+def test_a_slight_fall_is_no_collapse_however_sure(run):
+    rows = [row | {"score": 101 - (row["step"] > 6)} for row in training(lambda _: 0)]
+    assert run(rows, "--keep_uniform").manifest["warnings"] == []
+
+
 def test_text_that_stays_in_its_file_gives_the_same_figures_and_groups(run, rollsift, tmp_path):
     rows = [row | {"response": row["response"] * 400} for row in ROWS]
     random.Random(0).shuffle(rows)

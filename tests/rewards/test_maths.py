@@ -257,7 +257,7 @@ def test_an_empty_gold_is_a_failure_whatever_the_response(gold):
     ("target", "answer"),
     [
         ("math_verify.grader.sympy_expr_eq", r"2\ln 3"),
-        ("latex2sympy2_extended.latex2sympy2.latex2sympy", r"\ln 3 + \ln 3"),
+        ("latex2sympy2_extended.latex2sympy2._Latex2Sympy.parse", r"\ln 3 + \ln 3"),
     ],
 )
 def test_an_error_inside_math_verify_is_raised(monkeypatch, target, answer):

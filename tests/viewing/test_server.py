@@ -161,3 +161,15 @@ def test_a_busy_port_and_a_missing_folder_are_named(viewer, tmp_path, capfd):
     assert f"{tmp_path / 'none'} does not exist" in capfd.readouterr().err
     assert main(["view", str(viewer.result.path), "--k", "1"]) == 2
     assert "is a finished run, and takes no --k" in capfd.readouterr().err
+
+
+def test_a_prompts_history_is_not_that_of_another_with_its_text():
+    rows = [
+        {"prompt": "Solve it", "prompt_id": id, "response": "r", "score": id + step, "step": step}
+        for id in (10, 20)
+        for step in (1, 2)
+    ]
+    client = Client(rollsift.run(rollouts=rows))
+    for id in (10, 20):
+        tips = re.findall(r"<title>step (.*?)<", client.first_group(q=id))
+        assert tips == [f"1: {id + 1}", f"2: {id + 2}"]

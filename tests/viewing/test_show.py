@@ -77,7 +77,7 @@ def test_dropped_rows_are_found_in_lists_and_in_later_row_groups(
 )
 def test_without_the_inputs_it_says_what_would_have_kept_the_text(run, show, tmp_path, fate, said):
     listed, whole = run(ROWS), run(ROWS, "--rejects", "full")
-    write_jsonl(file := tmp_path / "r.jsonl", ROWS[::-1] * 2)
+    write_jsonl(file := tmp_path / "r.jsonl", ROWS[::-1])
     if fate == "gone":
         file.unlink()
     printed = show(listed, "pears")
@@ -124,7 +124,7 @@ def test_turns_calls_and_reasoning_are_told_apart(run, show):
     ]
     printed = show(run([{"messages": chat, "score": 1}], "--response_turns", "all"), "1+1")
     assert re.findall(r"(\w[\w ]*):\n *\| (.*)", printed) == [
-        *(("prompt", "1+1?"), ("reasoning", "hm"), ("calls add", '{"a": 1}')),
+        *(("prompt", "1+1?"), ("reasoning", "<think>hm</think>"), ("calls add", '{"a": 1}')),
         *(("tool", "2"), ("assistant", "It is 2.")),
     ]
 
@@ -159,3 +159,25 @@ def test_a_missing_folder_or_file_is_named(run, show, tmp_path):
     (file,) = done.folder.glob("groups/*")
     file.unlink()
     assert f"{file} is in the run's manifest" in show(done, "x", status=2)
+
+
+def test_a_prompts_id_also_finds_its_rollouts_that_reached_no_group(run, show):
+    rows = [*ROWS, ROWS[0] | {"prompt": "p1 again", "prompt_id": "p9", "score": 0.5}]
+    printed = show(run(rows, "--where", "score <> 0.5"), "p1")
+    assert re.findall(r"Rollout (\S+): filtered_out", printed) == ["0-2-0"]
+    counted = run(rows, "--where", "score <> 0.5", "--rejects", "counts")
+    assert "Dropped rows that the run only counted: 4." in show(counted, "apples")
+
+
+@pytest.mark.parametrize(
+    ("rejects", "names"), [("rows", {"reason"}), ("full", {"reason", "input_reason"})]
+)
+def test_a_users_column_with_one_of_our_names_is_shown(run, show, rejects, names):
+    done = run([row | {"reason": "mine"} for row in ROWS], "--k", 1, "--rejects", rejects)
+    found = re.findall(r"(\w+): mine", show(done, "apples"))
+    assert (len(found), set(found)) == (3, names)
+
+
+def test_a_thought_that_does_not_open_the_response_is_left_in_it(run, show):
+    said = "4. <think>hm</think> done"
+    assert f"response:\n    | {said}" in show(run([ROWS[0] | {"response": said}]), "apples")
