@@ -80,6 +80,17 @@ def test_the_audit_prints_what_it_shows(tmp_path, capfd):
     assert capfd.readouterr().out.startswith(shown)
 
 
+def test_the_readme_prints_what_it_shows_and_its_run_can_be_looked_into(capfd):
+    command, shown = re.findall(r"(?s)```\w+\n(.*?)```", (ROOT / "README.md").read_text())[:2]
+    subprocess.run([sys.executable, "examples/make_dumps.py", "dumps"], check=True)
+    run, show = blocks("looking.md", "sh")[1].splitlines()
+    assert (run, main(shlex.split(run)[1:])) == (command.strip(), 0)
+    printed = "".join(capfd.readouterr())
+    assert all(part in printed for part in shown.split("…\n"))
+    assert main(shlex.split(show)[1:]) == 0
+    assert "Rollout 2-1-0: reward" in capfd.readouterr().out
+
+
 def test_every_link_leads_to_a_page_and_a_heading():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -3,14 +3,10 @@
 import os
 from collections.abc import Iterator, Mapping
 from itertools import groupby
-from math import isfinite
 from operator import itemgetter
 from statistics import fmean
-from typing import Any
-from urllib.parse import urlencode
 
 from rollsift.data import columns, ledger
-from rollsift.errors import UserError
 from rollsift.media.responses import CLIP, kind_of
 from rollsift.report import charts
 from rollsift.report.markup import (
@@ -28,53 +24,26 @@ from rollsift.report.markup import (
     void,
 )
 from rollsift.report.sections.steps import SHARES, title_of, trends
-from rollsift.report.style import STYLE
 from rollsift.report.texts import shorten
 from rollsift.settings.flags import check
 from rollsift.viewing.groups import BOUNDED, KEPT, ORDERS, Filters, Group
+from rollsift.viewing.layout import Asked, Layout, number_in, page_number
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import REASONING, Row, Turn
 from rollsift.viewing.run import Run
 from rollsift.viewing.terminal import facts_of, prompt_of
+from rollsift.viewing.ungrouped import Ungrouped
 
-Asked = Mapping[str, str]  # the parameters of an address
 _ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
 _BOUND_NAMES = {"step": "Step", "pass": "Pass rate, 0 to 1", "reward": "Mean reward"}
-_STYLE = """
-a{color:var(--main)}
-h1 a{color:inherit;text-decoration:none}
-:focus-visible{outline:2px solid var(--main);outline-offset:2px}
-form{display:flex;flex-wrap:wrap;gap:8px 14px;align-items:end;margin-bottom:12px}
-label,legend{display:block;font-size:12px;color:var(--dim);padding:0;max-width:100%}
-fieldset{border:0;margin:0;padding:0;min-width:0}
-input,select,button{font:inherit;font-size:14px;padding:5px 8px;color:var(--ink);max-width:100%;
-background:var(--card);border:1px solid var(--cut);border-radius:6px}
-label>*{display:block;width:100%}
-input[type=number]{width:5.5em}
-.search{flex:1 1 100%}
-button{background:var(--main);color:var(--page);border:0;padding:6px 16px;cursor:pointer}
-.text{display:block;max-height:36em;margin-bottom:6px}
-.rollouts{display:grid;gap:12px;margin-top:12px;align-items:start;
-grid-template-columns:repeat(auto-fill,minmax(min(100%,var(--least,420px)),1fr))}
-.rollouts:has(img,video){--least:250px}
-.kept{border-top:3px solid var(--easy)}
-:target{outline:2px solid var(--hard)}
-video{display:block;max-width:100%}
-img,video{min-width:60%;margin-bottom:6px}
-td:has(a){min-width:9em}
-.steps td:has(a){min-width:3em}
-main>.card,.warning+*{margin-top:12px}
-.plot+nav{margin-top:8px}
-h2{margin-top:8px}
-"""
 
 
-class Pages:
+class Pages(Layout):
     """Each public method is a page, of the parameters in its address."""
 
     def __init__(self, run: Run, token: str, title: str) -> None:
-        self._run, self._token, self._title = run, token, title
-        self._sources = run.groups.sources()
+        super().__init__(run, token, title)
+        self._sources, self._ungrouped = run.groups.sources(), Ungrouped(run)
 
     def home(self, asked: Asked) -> Html:
         if not self._run.trends:
@@ -112,11 +81,11 @@ class Pages:
         if (rollout := self._run.rollout(query)) and (of := rollout.listed[columns.GROUP_ID]):
             return self.group({"id": of})
         least, most = (
-            {key: _number(asked, f"{key}_{end}") for key in BOUNDED if asked.get(f"{key}_{end}")}
+            {key: number_in(asked, f"{key}_{end}") for key in BOUNDED if asked.get(f"{key}_{end}")}
             for end in ("min", "max")
         )
         filters = Filters(query, asked.get("source", ""), asked.get("reason", ""), least, most)
-        page = _page_number(asked)
+        page = page_number(asked)
         found, total = self._run.groups.find(filters, order, _ON_A_PAGE, page * _ON_A_PAGE)
         elsewhere = el("a", "Search the rows in no group", href=self._link("rows", q=query.text))
         return self._page(
@@ -137,7 +106,7 @@ class Pages:
     def group(self, asked: Asked) -> Html:
         found = self._run.groups.with_ids([asked.get("id", "")])
         check(found, "this run has no such group")
-        group, page = found[0], _page_number(asked)
+        group, page = found[0], page_number(asked)
         rows = self._run.rollouts(group)
         prompt, first = prompt_of(group, rows), page * _ROLLOUTS_ON_A_PAGE
         shown = (self._row(row, prompt, group) for row in rows[first : first + _ROLLOUTS_ON_A_PAGE])
@@ -156,66 +125,23 @@ class Pages:
             rows = [rollout]
         else:
             _, total = self._run.groups.find(Filters(query), "earliest step", 1)
-            rows = self._run.ungrouped(query, _ON_A_PAGE, with_counted=not total)
+            rows = self._ungrouped.find(query, _ON_A_PAGE, with_counted=not total)
         said = (
             f"The first {_ON_A_PAGE}." if len(rows) == _ON_A_PAGE else f"{count(len(rows), 'row')}."
         )
         return self._page(
             "Rows in no group" if self._run.has_groups else "Prompts",
             self._form("rows", asked),
-            note(f"{said} {self._run.unsearched()}"),
+            note(f"{said} {self._ungrouped.unsearched()}"),
             el("div.rollouts", (self._row(row, []) for row in rows)),
         )
 
     def fault(self, message: str) -> Html:
         return self._page("This cannot be shown", el("p.warning", message))
 
-    def _page(self, title: str, *content: Content) -> Html:
-        run = self._run
-        places = (
-            ("Trends", "", run.trends),
-            ("Groups", "groups", run.has_groups),
-            ("Rows in no group" if run.has_groups else "Prompts", "rows", True),
-            ("Report", "report", run.manifest.get("report")),
-        )
-        links = (el("a", text, href=self._link(path)) for text, path, has in places if has)
-        home = el("a", "rollsift ", el("span", name(self._title)), href=self._link(""))
-        head = (
-            void("meta", charset="utf-8"),
-            void("meta", name="viewport", content="width=device-width, initial-scale=1"),
-            void("link", rel="icon", href="data:,"),
-            el("title", f"{title} · rollsift"),
-            el("style", Html(STYLE + _STYLE)),
-        )
-        body = el("main", el("header", el("h1", home), el("nav", links)), el("h2", title), content)
-        return Html(f"<!doctype html>{el('html', el('head', head), el('body', body), lang='en')}")
-
-    def _link(self, path: str, /, **parameters: Any) -> Html:
-        given = {key: value for key, value in parameters.items() if value != ""}
-        return in_full(f"/{path}?{urlencode(given | {'token': self._token})}")
-
     def _step(self, step: int) -> Html:
         last = step + self._run.trends["steps_in_each"] - 1
         return self._link("groups", step_min=step, step_max=last)
-
-    def _more(self, path: str, asked: Asked, has_more: bool) -> Content:
-        page = _page_number(asked) + 1
-        ways = (("Previous", page - 1, page > 1), ("Next", page + 1, has_more))
-        links = (
-            el("a", t, href=self._link(path, **{**asked, "page": n})) for t, n, has in ways if has
-        )
-        return el("nav", links, aria_label="Pages")
-
-    def _form(self, path: str, asked: Asked, *fields: Content) -> Html:
-        search = void("input", type="search", name="q", value=in_full(asked.get("q", "")))
-        return el(
-            "form",
-            el("label.search", "Words of a prompt, or an id", search),
-            fields,
-            void("input", type="hidden", name="token", value=self._token),
-            el("button", "Show"),
-            action=f"/{path}",
-        )
 
     def _filters(self, asked: Asked) -> Html:
         def choice(label: str, key: str, options: list[str]) -> Html:
@@ -333,17 +259,3 @@ def _turns(turns: list[Turn]) -> Iterator[Content]:
             yield el("details", el("summary", f"Reasoning, {count(len(text), 'character')}"), said)
         else:
             yield el("p.where", label) if label else None, said
-
-
-def _number(asked: Asked, key: str) -> float:
-    try:
-        if isfinite(value := float(asked[key])):
-            return value
-    except ValueError:
-        pass
-    raise UserError(f"{key} takes a number, not {name(asked[key])!r}")
-
-
-def _page_number(asked: Asked) -> int:
-    """From 0, where an address counts from 1."""
-    return int(min(max(_number(asked, "page"), 1), 1e9)) - 1 if asked.get("page") else 0

@@ -6,17 +6,16 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from rollsift.data import columns, fields, ledger
 from rollsift.data.conversion import to_python
-from rollsift.data.reasons import ONLY_COUNTED, Kind
+from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.media.files import Media
 from rollsift.media.responses import kinds_in, media_of
@@ -33,7 +32,7 @@ from rollsift.viewing.rows import Row
 
 _FILES = ("shards", "reject_files", "group_files")
 _FIGURES = (columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE)
-_LEDGER = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE, ledger.SOURCE_ROW)
+LISTED = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE, ledger.SOURCE_ROW)
 _FULL = "--rejects full would have kept it"
 
 
@@ -42,15 +41,15 @@ class Run:
 
     def __init__(self, folder: StoragePath, manifest: Manifest, owner: object) -> None:
         self._owner = owner
-        self.folder, self.manifest, self._inputs = folder, manifest, Inputs(folder, manifest)
+        self.folder, self.manifest, self.inputs = folder, manifest, Inputs(folder, manifest)
         self._stamp = (folder / MANIFEST).stamp(afresh=True)
         files = [[folder / file["path"] for file in manifest[part]] for part in _FILES]
         for file in (file for part in files for file in part if folder.is_local):
             check(file.exists(), f"{file} is in the run's manifest, and is not there")
-        self._data, self._rejects, groups = (open_shards(part, False) for part in files)
-        self.groups = GroupTable(files[-1], groups, self._data)
+        self.data, self.rejects, groups = (open_shards(part, False) for part in files)
+        self.groups = GroupTable(files[-1], groups, self.data)
         self.has_groups = bool(manifest["group_files"])
-        self._rejects_are_whole = columns.PROMPT in self._rejects.schema.names
+        self.rejects_are_whole = columns.PROMPT in self.rejects.schema.names
 
     def check_unchanged(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -91,33 +90,6 @@ class Run:
         found = self._rows(ds.field(columns.ROLLOUT_ID) == query.text, columns.ROLLOUT_ID)
         return next(iter(found), None)
 
-    def ungrouped(self, query: Query, most: int, with_counted: bool) -> list[Row]:
-        """Rows that were dropped before any group, and the kept rows of a run without groups.
-
-        `with_counted` says that no group matches, so that a row which nothing lists was counted.
-        """
-        found = list(islice(self._ungrouped(query), most))
-        if query and with_counted and not found:
-            return list(islice(self._only_counted(query), most))
-        return found
-
-    def unsearched(self) -> str:
-        """Why some dropped rows cannot be found by their words."""
-        for kind, path in () if self._rejects_are_whole else self._files_with_ungrouped:
-            try:
-                self._inputs.file(kind, path)
-            except UserError as error:
-                said = "Rows that were dropped before any group could not all be searched"
-                return f"{said}: {error}. --rejects full would have kept their text."
-        total = sum(count for kind in Kind for count in self._counted(kind).values())
-        said = f"Dropped rows that the run only counted: {total:,}. They are sought by their words"
-        return f"{said}, if nothing else matches." if total else ""
-
-    def _counted(self, kind: Kind) -> dict[str, int]:
-        everything = self.manifest["config"].get("rejects") == "counts"
-        rejected = self.manifest[f"{kind}s"]["rejected"]
-        return {r: count for r, count in rejected.items() if everything or r in ONLY_COUNTED}
-
     def media(self, row: Row) -> Media | None:
         """Only a picture or a clip that the run took for one, on a host that it read from."""
         if not row.whole or columns.RESPONSE not in row.whole.schema.names:
@@ -126,32 +98,33 @@ class Run:
             return None
         root = root_of(self.manifest["config"].get("reward_kwargs") or {})
         media = media_of(row.whole, [0])[0]._replace(root=root)
-        sources = [root, *(path for _, path in self._inputs.sizes)]
+        sources = [root, *(path for _, path in self.inputs.sizes)]
         return media if media.content or may_open(media, sources) else None
 
     @cached_property
     def _is_of_media(self) -> bool | None:
         """None if no kept row can tell."""
         taken = self.manifest["fields"]["rollouts"].get("response", ())
-        if columns.RESPONSE not in self._data.schema.names:
+        if columns.RESPONSE not in self.data.schema.names:
             return None
-        head = self._data.head(200, [columns.RESPONSE], batch_readahead=0, fragment_readahead=1)
+        head = self.data.head(200, [columns.RESPONSE], batch_readahead=0, fragment_readahead=1)
         are_paths = any(fields.normalise(name) in fields.SAMPLES for name in taken)
         return bool(kinds_in(head[0].combine_chunks(), are_paths)) if len(head) else None
 
     def _rows(self, condition: ds.Expression, column: str) -> list[Row]:
         kept, dropped = (
-            _where(part, condition) if column in part.schema.names else []
-            for part in (self._data, self._rejects)
+            rows_where(part, condition) if column in part.schema.names else []
+            for part in (self.data, self.rejects)
         )
-        return [*(Row(self._figures(row), row) for row in kept), *self._dropped(dropped)]
+        return [*(Row(self._figures(row), row) for row in kept), *self.dropped(dropped)]
 
     def _figures(self, row: pa.RecordBatch) -> dict[str, Any]:
         return _values(row, _FIGURES) if self.has_groups else {}
 
-    def _dropped(self, listed: list[pa.RecordBatch]) -> list[Row]:
-        rows = [Row(_values(row, (*_LEDGER, *_FIGURES)), row) for row in listed]
-        if self._rejects_are_whole:
+    def dropped(self, listed: list[pa.RecordBatch]) -> list[Row]:
+        """Of rows of rejects/, with their text from wherever it is."""
+        rows = [Row(_values(row, (*LISTED, *_FIGURES)), row) for row in listed]
+        if self.rejects_are_whole:
             return rows
 
         def file_of(row: Row) -> tuple[Kind, str]:
@@ -162,7 +135,9 @@ class Run:
             numbers = np.array([row.listed[ledger.SOURCE_ROW] or 0 for row in wanted], np.uint64)
             try:
                 found = {
-                    _place(row): row for b in self._inputs.read(*file, numbers) for row in _each(b)
+                    place_of(row): row
+                    for b in self.inputs.read(*file, numbers)
+                    for row in each_row(b)
                 }
             except (UserError, OSError) as error:
                 found, why = {}, f"{error}. {_FULL}"
@@ -171,75 +146,8 @@ class Run:
                 row.lacking = "" if row.whole else f"Its text is not shown: {why}."
         return rows
 
-    def _ungrouped(self, query: Query) -> Iterator[Row]:
-        if not self.has_groups:
-            yield from (Row({}, row) for row in self._matching(self._data, query, ds.scalar(True)))
-        if columns.GROUP_ID not in self._rejects.schema.names:
-            return
-        alone = ds.field(columns.GROUP_ID).is_null()
-        if self._rejects_are_whole:
-            yield from (
-                self._dropped([row])[0] for row in self._matching(self._rejects, query, alone)
-            )
-        elif not query:
-            head = self._rejects.head(50, filter=alone, fragment_readahead=1)
-            yield from self._dropped([row for batch in head.to_batches() for row in _each(batch)])
-        else:
-            for kind, path in self._files_with_ungrouped:
-                of_file = (ds.field(ledger.SOURCE_FILE) == path) & (
-                    ds.field(ledger.KIND) == kind.value
-                )
-                for found in self._found_in(kind, path, query):
-                    numbers = found[columns.POSITION].cast(pa.int64())
-                    least, most = pc.min_max(numbers).as_py().values()
-                    at = ds.field(ledger.SOURCE_ROW)
-                    among = (at >= least) & (at <= most) & at.isin(numbers)
-                    yield from self._dropped(_where(self._rejects, of_file & alone & among)[:50])
 
-    def _only_counted(self, query: Query) -> Iterator[Row]:
-        for kind, path in self._inputs.sizes:
-            counted = self._counted(kind)
-            for found in self._found_in(kind, path, query) if counted else ():
-                for row in _each(found):
-                    said = (
-                        kind,
-                        " or ".join(counted),
-                        "such rows are only counted",
-                        path,
-                        _place(row)[0],
-                    )
-                    yield Row(dict(zip(_LEDGER, said, strict=True)), row)
-
-    def _found_in(self, kind: Kind, path: str, query: Query) -> Iterator[pa.RecordBatch]:
-        with contextlib.suppress(UserError, OSError):  # which `unsearched` tells
-            for batch in self._inputs.read(kind, path):
-                if found := batch.filter(self._matches(batch, query)):
-                    yield found
-
-    def _matching(
-        self, part: ds.Dataset, query: Query, among: ds.Expression
-    ) -> Iterator[pa.RecordBatch]:
-        for batch in part.to_batches(filter=among, batch_readahead=1, fragment_readahead=1):
-            yield from _each(batch.filter(self._matches(batch, query)))
-
-    def _matches(self, batch: pa.RecordBatch, query: Query) -> np.ndarray:
-        names = (
-            name for side in self.manifest["fields"].values() for name in side.get("prompt_id", ())
-        )
-        ids = [values for name in set(names) if (values := fields.lookup(batch, name)) is not None]
-        return query.matches(columns.optional(batch, columns.PROMPT), ids)
-
-    @cached_property
-    def _files_with_ungrouped(self) -> list[tuple[Kind, str]]:
-        found: set[tuple[str, str]] = set()
-        names, alone = [ledger.KIND, ledger.SOURCE_FILE], ds.field(columns.GROUP_ID).is_null()
-        for batch in self._rejects.to_batches(names, alone) if self._rejects.schema else ():
-            distinct = pa.table(batch).group_by(names).aggregate([])
-            found.update(zip(*distinct.to_pydict().values(), strict=True))
-        return [file for file in self._inputs.sizes if file in found]
-
-
-def _where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
+def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
     """Row by row. Of a row group without such rows, only the condition's columns are read."""
     pieces = [
         piece
@@ -254,11 +162,14 @@ def _where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
 
     with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
         return [
-            row for batches in pool.map(read, pieces) for batch in batches for row in _each(batch)
+            row
+            for batches in pool.map(read, pieces)
+            for batch in batches
+            for row in each_row(batch)
         ]
 
 
-def _each(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     return (batch[row : row + 1] for row in range(batch.num_rows))
 
 
@@ -266,5 +177,5 @@ def _values(row: pa.RecordBatch, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: to_python(columns.optional(row, name))[0] for name in names}
 
 
-def _place(row: pa.RecordBatch) -> tuple[int, int]:
+def place_of(row: pa.RecordBatch) -> tuple[int, int]:
     return row[columns.POSITION][0].as_py(), row[columns.ITEM][0].as_py() or 0

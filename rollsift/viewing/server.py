@@ -16,7 +16,8 @@ from rollsift.media.files import Media, UnreadableFile
 from rollsift.report.markup import Html
 from rollsift.report.thumbnails import thumbnail
 from rollsift.settings.flags import check
-from rollsift.viewing.pages import Asked, Pages
+from rollsift.viewing.layout import Asked
+from rollsift.viewing.pages import Pages
 from rollsift.viewing.query import Query
 from rollsift.viewing.run import Run
 

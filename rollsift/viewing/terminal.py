@@ -12,6 +12,7 @@ from rollsift.viewing.groups import Filters, Group
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import Row, Turn
 from rollsift.viewing.run import Run
+from rollsift.viewing.ungrouped import Ungrouped
 
 _IN_FULL, _LISTED = 10, 50
 _LONGEST_VALUE = 200
@@ -30,8 +31,8 @@ def show(run: Run, text: str) -> str:
         first = groups[0] if groups else {}
         if not (query.may_be_group_id and first.get(columns.GROUP_ID, "").startswith(query.text)):
             query = Query(text, is_id=first.get("prompt_id") == query.text)
-            alone = run.ungrouped(query, _IN_FULL + 1, with_counted=not groups)
-            notes = list(filter(None, [run.unsearched()]))
+            alone = (search := Ungrouped(run)).find(query, _IN_FULL + 1, with_counted=not groups)
+            notes = list(filter(None, [search.unsearched()]))
     nothing = f"no id and no prompt in {run.folder} matches {shorten(query.text, 200)!r}"
     check(groups or alone, ". ".join([nothing, *notes]))
     parts = ["\n".join(_group(run, group)) for group in groups[:_IN_FULL]]

@@ -3,6 +3,7 @@
 The workers have the wheel, and see neither the checkout nor the reward code. The data is on S3.
 """
 
+import json
 import os
 import re
 import shutil
@@ -59,6 +60,7 @@ def test_a_job_keeps_its_folder_and_finishes_without_its_launcher(job, runner, s
 @pytest.mark.parametrize("runner", ["flink", "prism"])
 def test_long_texts_with_stored_scores_are_fetched_from_the_store(job, runner, tmp_path, rollsift):
     rows = [{"prompt": f"{n % 9}", "response": f"{n} " * 200, "score": n % 7} for n in range(90)]
+    rows = [row | {"step": n % 3} for n, row in enumerate(rows)]
     source, fs = f"{job.store.bucket}/r.parquet", job.store.fs
     fs.put(str(write_parquet(tmp_path / "r.parquet", rows)), source)
     job.words = ["run", "--rollouts", source]
@@ -67,6 +69,8 @@ def test_long_texts_with_stored_scores_are_fetched_from_the_store(job, runner, t
     fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
     theirs, ours = Run(0, "", "", tmp_path / "theirs"), rollsift(*job.words)
     assert len(theirs.data) == 36
+    figures = [json.loads((run.folder / "statistics.json").read_text()) for run in (theirs, ours)]
+    assert figures[0]["steps"] == figures[1]["steps"]
     assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
 
 

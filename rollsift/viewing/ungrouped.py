@@ -1,0 +1,128 @@
+"""Finds the rows that are in no group, in the output or else in the inputs."""
+
+import contextlib
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset as ds
+
+from rollsift.data import columns, fields, ledger
+from rollsift.data.reasons import ONLY_COUNTED, Kind
+from rollsift.errors import UserError
+from rollsift.viewing.query import Query
+from rollsift.viewing.rows import Row
+from rollsift.viewing.run import LISTED, Run, each_row, place_of, rows_where
+
+
+class Ungrouped:
+    """A search among a run's rows that reached no group."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    def find(self, query: Query, most: int, with_counted: bool) -> list[Row]:
+        """Rows that were dropped before any group, and the kept rows of a run without groups.
+
+        `with_counted` says that no group matches, so that a row which nothing lists was counted.
+        """
+        found = list(islice(self._ungrouped(query), most))
+        if query and with_counted and not found:
+            return list(islice(self._only_counted(query), most))
+        return found
+
+    def unsearched(self) -> str:
+        """Why some dropped rows cannot be found by their words."""
+        for kind, path in () if self._run.rejects_are_whole else self._files_with_ungrouped:
+            try:
+                self._run.inputs.file(kind, path)
+            except UserError as error:
+                said = "Rows that were dropped before any group could not all be searched"
+                return f"{said}: {error}. --rejects full would have kept their text."
+        total = sum(count for kind in Kind for count in self._counted(kind).values())
+        said = f"Dropped rows that the run only counted: {total:,}. They are sought by their words"
+        return f"{said}, if nothing else matches." if total else ""
+
+    def _counted(self, kind: Kind) -> dict[str, int]:
+        everything = self._run.manifest["config"].get("rejects") == "counts"
+        rejected = self._run.manifest[f"{kind}s"]["rejected"]
+        return {r: count for r, count in rejected.items() if everything or r in ONLY_COUNTED}
+
+    def _ungrouped(self, query: Query) -> Iterator[Row]:
+        if not self._run.has_groups:
+            yield from (
+                Row({}, row) for row in self._matching(self._run.data, query, ds.scalar(True))
+            )
+        if columns.GROUP_ID not in self._run.rejects.schema.names:
+            return
+        alone = ds.field(columns.GROUP_ID).is_null()
+        if self._run.rejects_are_whole:
+            yield from (
+                self._run.dropped([row])[0]
+                for row in self._matching(self._run.rejects, query, alone)
+            )
+        elif not query:
+            head = self._run.rejects.head(50, filter=alone, fragment_readahead=1)
+            yield from self._run.dropped(
+                [row for batch in head.to_batches() for row in each_row(batch)]
+            )
+        else:
+            for kind, path in self._files_with_ungrouped:
+                of_file = (ds.field(ledger.SOURCE_FILE) == path) & (
+                    ds.field(ledger.KIND) == kind.value
+                )
+                for found in self._found_in(kind, path, query):
+                    numbers = found[columns.POSITION].cast(pa.int64())
+                    least, most = pc.min_max(numbers).as_py().values()
+                    at = ds.field(ledger.SOURCE_ROW)
+                    among = (at >= least) & (at <= most) & at.isin(numbers)
+                    yield from self._run.dropped(
+                        rows_where(self._run.rejects, of_file & alone & among)[:50]
+                    )
+
+    def _only_counted(self, query: Query) -> Iterator[Row]:
+        for kind, path in self._run.inputs.sizes:
+            counted = self._counted(kind)
+            for found in self._found_in(kind, path, query) if counted else ():
+                for row in each_row(found):
+                    said = (
+                        kind,
+                        " or ".join(counted),
+                        "such rows are only counted",
+                        path,
+                        place_of(row)[0],
+                    )
+                    yield Row(dict(zip(LISTED, said, strict=True)), row)
+
+    def _found_in(self, kind: Kind, path: str, query: Query) -> Iterator[pa.RecordBatch]:
+        with contextlib.suppress(UserError, OSError):  # which `unsearched` tells
+            for batch in self._run.inputs.read(kind, path):
+                if found := batch.filter(self._matches(batch, query)):
+                    yield found
+
+    def _matching(
+        self, part: ds.Dataset, query: Query, among: ds.Expression
+    ) -> Iterator[pa.RecordBatch]:
+        for batch in part.to_batches(filter=among, batch_readahead=1, fragment_readahead=1):
+            yield from each_row(batch.filter(self._matches(batch, query)))
+
+    def _matches(self, batch: pa.RecordBatch, query: Query) -> np.ndarray:
+        names = (
+            name
+            for side in self._run.manifest["fields"].values()
+            for name in side.get("prompt_id", ())
+        )
+        ids = [values for name in set(names) if (values := fields.lookup(batch, name)) is not None]
+        return query.matches(columns.optional(batch, columns.PROMPT), ids)
+
+    @cached_property
+    def _files_with_ungrouped(self) -> list[tuple[Kind, str]]:
+        found: set[tuple[str, str]] = set()
+        names, alone = [ledger.KIND, ledger.SOURCE_FILE], ds.field(columns.GROUP_ID).is_null()
+        for batch in self._run.rejects.to_batches(names, alone) if self._run.rejects.schema else ():
+            distinct = pa.table(batch).group_by(names).aggregate([])
+            found.update(zip(*distinct.to_pydict().values(), strict=True))
+        return [file for file in self._run.inputs.sizes if file in found]
