@@ -192,14 +192,20 @@ def check(run, job, rollouts, prompts=None):
     return expected
 
 
+BESIDE = {"prompt_id", "data_source", "ground_truth", "pass_rate"}
+
+
 def check_groups(run, expected, group_id):
     groups = {group["group_id"]: group for group in run.groups}
     assert len(groups) == len(run.groups) == len(expected.groups)
     for group in expected.groups:
         (name,) = set(map(group_id, group.rows))
         figures = {"mean": statistics.fmean, "std": statistics.pstdev, "min": min, "max": max}
-        assert groups.pop(name) == {
+        found = groups.pop(name)
+        assert found.pop("prompt") in {row.values["prompt"] for row in group.rows}
+        assert {key: found[key] for key in found.keys() - BESIDE} == {
             "group_id": name,
+            "step": group.rows[0].values.get("step"),
             "size": len(group.rows),
             "scored": len(group.scored),
             "kept": group.reason is None,

@@ -51,7 +51,7 @@ def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
     ]
     stages = "read where curate encode generate group sample score advantages split filter select"
     stages += " write export"
-    assert " ".join(sections[2:]) == stages
+    assert " ".join(sections) == f"options what most jobs need files {stages}"
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"apache_beam", "torch", "pyarrow", "numpy"}
