@@ -202,7 +202,9 @@ def check_groups(run, expected, group_id):
         (name,) = set(map(group_id, group.rows))
         figures = {"mean": statistics.fmean, "std": statistics.pstdev, "min": min, "max": max}
         found = groups.pop(name)
-        assert found.pop("prompt") in {row.values["prompt"] for row in group.rows}
+        prompt = found.pop("prompt")  # which may be that of a joined file
+        assert prompt
+        assert prompt in {row.values.get("prompt", prompt) for row in group.rows}
         assert {key: found[key] for key in found.keys() - BESIDE} == {
             "group_id": name,
             "step": group.rows[0].values.get("step"),
