@@ -32,6 +32,7 @@ input[type=number]{width:5.5em}
 .search{flex:1 1 100%}
 button{background:var(--main);color:var(--page);border:0;padding:6px 16px;cursor:pointer}
 .text{display:block;max-height:36em;margin-bottom:6px}
+.asked .text{display:flex;max-height:14em} /* and so opens at its end, where the question is */
 .rollouts{display:grid;gap:12px;margin-top:12px;align-items:start;
 grid-template-columns:repeat(auto-fill,minmax(min(100%,var(--least,420px)),1fr))}
 .rollouts:has(img,video){--least:250px}

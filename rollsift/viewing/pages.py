@@ -31,7 +31,7 @@ from rollsift.viewing.layout import Asked, Layout, number_in, page_number
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import REASONING, Row, Turn
 from rollsift.viewing.run import Run
-from rollsift.viewing.terminal import facts_of, prompt_of
+from rollsift.viewing.terminal import facts_of, gists, prompt_of
 from rollsift.viewing.ungrouped import Ungrouped
 
 _ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
@@ -112,7 +112,11 @@ class Pages(Layout):
         shown = (self._row(row, prompt, group) for row in rows[first : first + _ROLLOUTS_ON_A_PAGE])
         return self._page(
             f"Group of {count(group[ledger.SIZE], 'rollout')}",
-            card(el("code", group[columns.GROUP_ID]), _facts(facts_of(group)), _turns(prompt)),
+            card(
+                el("code", group[columns.GROUP_ID]),
+                _facts(facts_of(group)),
+                el("div.asked", _turns(prompt)),
+            ),
             el("div.rollouts", shown),
             self._more("group", asked, first + _ROLLOUTS_ON_A_PAGE < len(rows)),
             note(self._run.unlisted(group, rows)),
@@ -171,8 +175,7 @@ class Pages(Layout):
         )
 
     def _listed(self, groups: list[Group]) -> Html:
-        def line(group: Group) -> dict[str, Content]:
-            prompt = shorten(" ".join((group[columns.PROMPT] or "").split()), 160)
+        def line(group: Group, prompt: str) -> dict[str, Content]:
             facts, address = facts_of(group), self._link("group", id=group[columns.GROUP_ID])
             return {
                 "Prompt": el("a", prompt or group[columns.GROUP_ID], href=address),
@@ -183,7 +186,7 @@ class Pages(Layout):
                 "Outcome#": group[ledger.REASON] or KEPT,
             }
 
-        lines = list(map(line, groups))
+        lines = list(map(line, groups, gists(groups, 160)))
         heads = [head for head in lines[0] if any(each[head] for each in lines)]
         return table(heads, ([each[head] for head in heads] for each in lines))
 
@@ -240,12 +243,11 @@ class Pages(Layout):
         if not media.content and "://" not in (file := media.file()) and not os.path.exists(file):
             return el("p.warning", f"{file} is no longer there.")
         address = self._link("media", group=row.listed[columns.GROUP_ID] or "", rollout=row.id)
-        still = Html(f"{address}&amp;still=1")
+        still, alt = Html(f"{address}&amp;still=1"), f"The response of rollout {row.id}"
         if kind_of(media) == CLIP and not media.path.lower().endswith(".gif"):
-            shown = el("video", src=address, poster=still, controls="", loop="", preload="none")
-        else:
-            shown = void("img", src=address, alt=f"The response of rollout {row.id}")
-        return shown, el("p.where", shorten(media.path, 80))
+            clip = el("video", src=address, controls="", loop="", preload="metadata")
+            return clip, void("img", src=still, alt=alt), el("p.where", shorten(media.path, 80))
+        return void("img", src=address, alt=alt), el("p.where", shorten(media.path, 80))
 
 
 def _facts(facts: Mapping[str, str]) -> Html:

@@ -56,6 +56,9 @@ class Row:
         said = {*_TEXTS, columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE}
         said |= set(self.listed if whole.schema.names[:3] == _OF_A_LEDGER else ())
         names = [name for name in columns.visible(whole.schema) if name not in said]
+        own = [name for name in names if name.startswith(columns.reward_column(""))]
+        if len(own) == 1 and to_python(whole[own[0]]) == [self.listed.get(columns.REWARD)]:
+            names.remove(own[0])  # the only reward, which is the reward
         for fact, value in (group or {}).items():
             usual = (*fields.USUAL_NAMES.get(fact, ()), fact) if fact in FACTS.names else ()
             path = fields.find_any(whole.schema, usual) or ("",)

@@ -1,7 +1,9 @@
 """What `rollsift show` prints."""
 
+import os
 import textwrap
 from collections.abc import Iterator
+from itertools import pairwise
 
 from rollsift.data import columns, ledger, reasons
 from rollsift.redaction import printable
@@ -37,7 +39,8 @@ def show(run: Run, text: str) -> str:
     check(groups or alone, ". ".join([nothing, *notes]))
     parts = ["\n".join(_group(run, group)) for group in groups[:_IN_FULL]]
     if total > _IN_FULL:
-        rest = (f"  {g[columns.GROUP_ID]}  {_line(g)}" for g in groups[_IN_FULL:])
+        listed = list(zip(groups, gists(groups, 60), strict=True))[_IN_FULL:]
+        rest = (f"  {group[columns.GROUP_ID]}  {_line(group, gist)}" for group, gist in listed)
         parts.append("\n".join([f"{total - _IN_FULL:,} more match. An id shows its group:", *rest]))
     parts += ("\n".join(_row(row, True)) for row in alone[:_IN_FULL])
     parts += ["More rows match. More words narrow them down."] * (len(alone) > _IN_FULL)
@@ -64,9 +67,25 @@ def prompt_of(group: Group, rows: list[Row]) -> list[Turn]:
     return next(known, [Turn("", group[columns.PROMPT] or "")])
 
 
-def _line(group: Group) -> str:
+def gists(groups: list[Group], most: int) -> list[str]:
+    """Each prompt in a line. A long one is shown from where it parts from the others' template."""
+    prompts = [" ".join((group[columns.PROMPT] or "").split()) for group in groups]
+    shared: dict[str, int] = {}
+    for pair in pairwise(sorted(set(prompts))):
+        length = os.path.commonprefix(pair).rfind(" ") + 1  # noqa: RUF071 (these are no paths)
+        shared |= {text: max(length, shared.get(text, 0)) for text in pair}
+
+    def gist(text: str) -> str:
+        if (start := min(shared.get(text, 0), len(text) - most)) < most // 4:
+            return shorten(text, most)
+        start = max(0, text.rfind(" ", 0, start - 20) + 1)  # with the few words before
+        return f"[…] {text[start : start + most]}{' […]' * (start + most < len(text))}"
+
+    return list(map(gist, prompts))
+
+
+def _line(group: Group, prompt: str) -> str:
     step = "" if group["step"] is None else f"step {group['step']}, "
-    prompt = shorten(" ".join((group[columns.PROMPT] or "").split()), 60)
     return f"{step}mean reward {number(group['reward_mean'])}: {prompt}"
 
 

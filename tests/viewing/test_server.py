@@ -173,3 +173,14 @@ def test_a_prompts_history_is_not_that_of_another_with_its_text():
     for id in (10, 20):
         tips = re.findall(r"<title>step (.*?)<", client.first_group(q=id))
         assert tips == [f"1: {id + 1}", f"2: {id + 2}"]
+
+
+def test_prompts_in_one_long_template_are_listed_by_their_own_words():
+    rules = "Follow the rules. " * 30
+    rows = [
+        {"prompt": f"{rules}{q} {rules}", "response": "r", "score": 1} for q in ("Why?", "How?")
+    ]
+    listed = re.findall(
+        r"/group\?[^>]*>([^<]*)", Client(rollsift.run(rollouts=rows)).page("groups")
+    )
+    assert sorted(re.findall(r"\w+\?", " ".join(listed))) == ["How?", "Why?"]

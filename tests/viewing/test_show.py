@@ -37,11 +37,11 @@ def test_a_group_is_printed_with_every_rollout_and_what_became_of_it(run, show):
         *("Group ID, 3 rollouts", "  prompt id: p1", "  mean reward: 0.5", "  pass rate: 33.3%"),
         *("  outcome: kept", "  prompt:", "  | How many Apples are left?", ""),
         "  Rollout 0-1-0: reward 1, advantage 0.5, kept",
-        *("    reward_score: 1.0", "    score: 1.0", "    response:", "    | reply 0 to p1", ""),
+        *("    score: 1.0", "    response:", "    | reply 0 to p1", ""),
         "  Rollout 0-2-0: reward 0.5, advantage 0, not_selected: not in the top or bottom k",
         *("    score: 0.5", "    response:", "    | reply 1 to p1", ""),
         "  Rollout 0-3-0: reward 0, advantage -0.5, kept",
-        *("    reward_score: 0.0", "    score: 0.0", "    response:", "    | reply 2 to p1"),
+        *("    score: 0.0", "    response:", "    | reply 2 to p1"),
     ]
 
 
