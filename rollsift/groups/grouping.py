@@ -70,8 +70,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     first = order[groups.starts][groups.of_row]
     sizes = groups.sizes[groups.of_row]
     if columns.PROMPT_TEXT in batch.schema.names:
-        texts = batch[columns.PROMPT_TEXT].take(groups.starts[groups.of_row])
-        batch = columns.replace(batch, columns.PROMPT_TEXT, texts)
+        batch = _with_every_prompts_text(batch)
     batch = columns.put(batch, columns.GROUP_SIZE, sizes)
     batch = columns.put(batch, columns.FIRST_POSITION, position[first])
     batch = columns.put(batch, columns.FIRST_ITEM, item[first])
@@ -87,6 +86,16 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
         golds = batch[columns.GROUND_TRUTH]
         outcome.statistics.add(GROUPS_WITH_SEVERAL_GOLDS, _count_varied(golds, groups))
     return outcome
+
+
+def _with_every_prompts_text(batch: pa.RecordBatch) -> pa.RecordBatch:
+    texts, (codes, distinct) = batch[columns.PROMPT_TEXT], keys.codes_of(prompts_of(batch))
+    having, source = (
+        np.flatnonzero(columns.to_numpy(texts.is_valid())),
+        np.zeros(len(distinct), int),
+    )
+    source[codes[having]] = having
+    return columns.replace(batch, columns.PROMPT_TEXT, texts.take(source[codes]))
 
 
 def _count_varied(values: pa.Array, groups: Groups) -> int:

@@ -32,12 +32,12 @@ def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
     prompts, groups = keys.key_of(batch[columns.PROMPT]), group_keys(batch, settings)
     digests = keys.digests_of(groups)
     batch = columns.put(batch, columns.GROUP_DIGEST, digests)
-    batch = columns.put(batch, columns.PROMPT_TEXT, _once_for_each(batch[columns.PROMPT], digests))
     if group_facts.has_steps(batch.schema):
         hashes = response_hashes(batch, np.arange(batch.num_rows))
         batch = columns.put(batch, columns.RESPONSE_HASH, hashes)
     digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
     batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
+    batch = columns.put(batch, columns.PROMPT_TEXT, _once_in_each_group(batch))
     if (bare := _trimmed(batch[columns.PROMPT])) is not None:
         digests = keys.digests_of(keys.key_of(bare))
     batch = columns.put(batch, _TRIMMED_DIGEST, digests)
@@ -47,9 +47,13 @@ def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
     return Outcome(batch)
 
 
-def _once_for_each(prompts: pa.Array, groups: pa.Array) -> pa.Array:
-    """As text, in the first row of each group. The grouping hands it to the others."""
-    firsts = np.unique(keys.codes_of(groups)[0], return_index=True)[1]
+def _once_in_each_group(batch: pa.RecordBatch) -> pa.Array:
+    """Each prompt as text, in the first row of a group that has it. The grouping hands it on."""
+    group, prompt = (
+        keys.codes_of(batch[name])[0].astype(np.int64)
+        for name in (columns.GROUP_DIGEST, columns.PROMPT_DIGEST)
+    )
+    prompts, firsts = batch[columns.PROMPT], np.unique(group << 32 | prompt, return_index=True)[1]
     places = np.full(len(prompts), -1)
     places[firsts] = np.arange(len(firsts))
     return group_facts.prompts_as_text(prompts.take(firsts)).take(pa.array(places, mask=places < 0))

@@ -76,7 +76,8 @@ def test_a_judge_gives_verdicts_or_failures_and_its_calls_are_reused(run, server
     rows = [
         {"prompt": "What is 2 + 2?", "answer": "4", "response": f"It is {n}."} for n in range(2, 8)
     ]
-    judge = ("--reward", f"judge:{server.address}", "--http_concurrency", 2, "--k", "all")
+    judge = ("--reward", f"judge:{server.address}", "--http_concurrency", 2, "--keep_uniform")
+    judge += ("--k", "all")
     # So small a model keeps to no form by itself.
     grammar = 'root ::= [A-Za-z0-9 ]{10,40} ".\\nVerdict: " ("yes" | "no")'
     held = ("--reward_kwargs", json.dumps({"request": {"grammar": grammar}}))
