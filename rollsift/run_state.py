@@ -6,7 +6,7 @@ import threading
 import uuid
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, Protocol, TypeVar
 
 from rollsift.errors import RunError, UserError
@@ -99,8 +99,8 @@ class RunState:
         with self._lock:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
-    def __reduce__(self) -> tuple[Callable[[str, bool], "RunState"], tuple[str, bool]]:
-        return _find, (self.id, self.keeps_rejected_rows)
+    def __reduce__(self) -> tuple[Callable[..., "RunState"], tuple[Any, ...]]:
+        return _find, (self.id, self.keeps_rejected_rows, storage_options())
 
 
 _LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
@@ -109,12 +109,27 @@ _FINDING = threading.Lock()
 _LATEST_FROM_ELSEWHERE: list[RunState] = []
 
 
-def _find(id: str, keeps_rejected_rows: bool) -> RunState:
+def _find(id: str, keeps_rejected_rows: bool, options: Mapping[str, Any]) -> RunState:
     with _FINDING:
         if not (state := _LIVE.get(id)):
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
+            adopt_storage_options(options)
         state.keeps_rejected_rows |= keeps_rejected_rows
         return state
+
+
+def storage_options() -> dict[str, Any]:
+    """fsspec's configuration, which another process needs to open the URL of a picture."""
+    import fsspec.config  # which is slow to import
+
+    return dict(fsspec.config.conf)
+
+
+def adopt_storage_options(options: Mapping[str, Any]) -> None:
+    if options:
+        import fsspec.config
+
+        fsspec.config.conf.update(options)
 
 
 def when_dropped(owner: object, clean_up: Callable[[], None]) -> weakref.finalize:

@@ -28,6 +28,7 @@ from rollsift.rewards.pool.process import check_loadable, is_reward_process
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Resources, Reward
 from rollsift.rewards.session import Session
+from rollsift.run_state import storage_options
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
@@ -163,7 +164,7 @@ class ScorePlan:
 
     def start(self, run: str) -> Session:
         """Sized for the machine that this is called on."""
-        settings, pools = self.settings, {}
+        settings, pools, storage = self.settings, {}, tuple(storage_options().items())
         for number, sharing in enumerate(self._by_pool(list(self._needs))):
             asked = list(map(self._resources, sharing))
             size, device = asked[0].processes or settings.num_processes or machine.cores(), "cpu"
@@ -174,7 +175,7 @@ class ScorePlan:
             memory = settings.reward_memory or max(least, machine.memory() // (2 * size))
             code = tuple(pair for reward in sharing for pair in self._needs[reward].code)
             setup = Setup(sharing, settings, self._path, memory, device, code=code)
-            setup = self._for_this_machine(setup)
+            setup = self._for_this_machine(setup._replace(storage=storage))
             pools.update(dict.fromkeys(sharing, Pool(setup, size, f"{run}-{self.id}-{number}")))
         return Session(pools, settings.max_failure_rate)
 

@@ -9,6 +9,7 @@ import pytest
 import rollsift as package
 from rollsift.readers.samples import folder as folder_reader
 from tests.media.drawing import BRIGHTNESS, grey, png, write_files, write_tar, write_video
+from tests.pipelines.s3_server import serve
 from tests.support import column, write_jsonl, write_parquet
 
 LEVELS = {"a red cube": (10, 30), "two-2 dogs": (50, 70)}
@@ -87,6 +88,17 @@ def test_a_layout_needs_no_flag_and_its_output_is_a_source_too(rollsift, folder,
     for each in (run, again):
         page = (each.folder / "report.html").read_text()
         assert (page.count("data:image/jpeg"), "against length" in page) == (4, False)
+
+
+def test_a_reward_opens_pictures_with_keys_that_were_set_in_python(tmp_path, monkeypatch):
+    with serve(monkeypatch) as store:
+        for name in ("KEY", "SECRET", "ENDPOINT_URL"):
+            monkeypatch.delenv(f"FSSPEC_S3_{name}")
+        store.fs.put(f"{geneval(tmp_path / 'in')}/", f"{store.bucket}/in/", recursive=True)
+        result = package.run(
+            rollouts=f"{store.bucket}/in", reward=lambda image: image.getpixel((0, 0))[0]
+        )
+    assert sorted(result.data.to_table()["reward"].to_pylist()) == [10, 30, 50, 70]
 
 
 def test_pictures_in_memory_are_a_source():

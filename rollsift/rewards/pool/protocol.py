@@ -29,6 +29,7 @@ class Setup(NamedTuple):
     check_only: bool = False  # nothing will be called, so what is slow to load is left out
     shipped: Unpacked | None = None  # the user's code, on a worker that was sent it
     code: tuple[tuple[str, str], ...] = ()  # the users' code, from when the run was planned
+    storage: tuple[tuple[str, Any], ...] = ()  # fsspec's configuration
     prints_to: int = 1  # the descriptor that gets all its output
 
     @property

@@ -25,6 +25,7 @@ from rollsift.rewards.results import (
     result_of,
 )
 from rollsift.rewards.reward import CalledReward
+from rollsift.run_state import adopt_storage_options
 
 _PLAIN = (float, int, bool)
 _TURN = 0.25  # seconds; the rest of a chunk then goes back, for any free worker to take
@@ -67,6 +68,7 @@ def _serve(
     if setup.shipped:
         sys.meta_path.insert(0, setup.shipped)
     setup = pickle.loads(whole)
+    adopt_storage_options(dict(setup.storage))
     imports = ImportWatch(dict(setup.code))
     try:
         callers = [load(reward, setup) for reward in setup.rewards]
