@@ -28,6 +28,8 @@ from rollsift.rewards.maths.grader import grade
 
 
 class Row(NamedTuple):
+    """A response and its gold, with whether its publisher labelled it right."""
+
     response: str
     gold: str
     label: bool

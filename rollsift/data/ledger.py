@@ -143,15 +143,20 @@ class Sieve:
             gone = np.flatnonzero(np.bincount(groups.of_row, self.alive, len(groups)) == 0)
             if len(gone):
                 reasons = pa.array(self._reasons).take(self._verdict[groups.starts[gone]])
-                rows = group_rows(self.batch, groups).take(gone)
+                rows = group_rows(self.batch, groups, gone)
                 rows = columns.replace(rows, KEPT, pa.repeat(False, len(gone)))
                 outcome.groups.append(columns.replace(rows, REASON, reasons))
         return outcome
 
 
-def group_rows(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
-    """One row for each group, as a kept one."""
-    arrays = [*group_figures(batch, groups).columns, *facts_of(batch, groups.starts)]
+def group_rows(
+    batch: pa.RecordBatch, groups: Groups, only: np.ndarray | None = None
+) -> pa.RecordBatch:
+    """One row for each group, or for `only` some, as a kept one."""
+    figures, starts = group_figures(batch, groups), groups.starts
+    if only is not None:
+        figures, starts = figures.take(only), starts[only]
+    arrays = [*figures.columns, *facts_of(batch, starts)]
     return pa.RecordBatch.from_arrays(arrays, schema=GROUPS)
 
 

@@ -91,7 +91,7 @@ def _record_verdicts(
 
 
 def has_pass_rates(statistics: Statistics) -> bool:
-    return bool(statistics[_PASS_SCORES].total) and passing.has_pass_rate(statistics[_PASS_SCORES])
+    return passing.has_pass_rate(statistics[_PASS_SCORES])
 
 
 def check_pass_rates(statistics: Statistics) -> None:

@@ -90,10 +90,8 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
 
 def _with_every_prompts_text(batch: pa.RecordBatch) -> pa.RecordBatch:
     texts, (codes, distinct) = batch[columns.PROMPT_TEXT], keys.codes_of(prompts_of(batch))
-    having, source = (
-        np.flatnonzero(columns.to_numpy(texts.is_valid())),
-        np.zeros(len(distinct), int),
-    )
+    having = np.flatnonzero(columns.to_numpy(texts.is_valid()))
+    source = np.zeros(len(distinct), int)
     source[codes[having]] = having
     return columns.replace(batch, columns.PROMPT_TEXT, texts.take(source[codes]))
 

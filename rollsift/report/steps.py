@@ -128,7 +128,7 @@ def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def has_pass_rate(statistics: Statistics) -> bool:
-    return bool(statistics[_VERDICTS].total) and passing.has_pass_rate(statistics[_VERDICTS])
+    return passing.has_pass_rate(statistics[_VERDICTS])
 
 
 def series_of(statistics: Statistics) -> dict[str, Any]:

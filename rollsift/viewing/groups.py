@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from rollsift import machine
 from rollsift.data import columns, ledger
 from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.segments import Groups
@@ -31,7 +32,7 @@ _MOST_SOURCES = 200
 # No file of its own, and no extension fetched.
 _CONFIG: dict[str, Any] = {
     "memory_limit": "400MB",
-    "threads": min(4, pa.cpu_count()),
+    "threads": min(4, machine.cores()),
     "temp_directory": "",
     "autoinstall_known_extensions": False,
 }

@@ -7,6 +7,7 @@ from operator import itemgetter
 from statistics import fmean
 
 from rollsift.data import columns, ledger
+from rollsift.data.reasons import Reason
 from rollsift.media.responses import CLIP, kind_of
 from rollsift.report import charts
 from rollsift.report.markup import (
@@ -87,16 +88,13 @@ class Pages(Layout):
         filters = Filters(query, asked.get("source", ""), asked.get("reason", ""), least, most)
         page = page_number(asked)
         found, total = self._run.groups.find(filters, order, _ON_A_PAGE, page * _ON_A_PAGE)
+        nothing = "There are no more" if page else "No group matches"
         elsewhere = el("a", "Search the rows in no group", href=self._link("rows", q=query.text))
         return self._page(
             "Groups",
             self._filters(asked),
             card(
-                count(total, "group")
-                if found
-                else "There are no more"
-                if page
-                else "No group matches",
+                count(total, "group") if found else nothing,
                 self._listed(found) if found else None,
                 self._more("groups", asked, (page + 1) * _ON_A_PAGE < total),
                 note(elsewhere) if query else None,
@@ -170,7 +168,9 @@ class Pages(Layout):
                 el("fieldset", el("legend", label), bound(key, "min"), " ", bound(key, "max"))
                 for key, label in _BOUND_NAMES.items()
             ),
-            choice("Outcome", "reason", ["", KEPT, *(r for r in rejected if r != "not_selected")]),
+            choice(
+                "Outcome", "reason", ["", KEPT, *(r for r in rejected if r != Reason.NOT_SELECTED)]
+            ),
             choice("Sort by", "sort", list(ORDERS)),
         )
 
@@ -213,21 +213,13 @@ class Pages(Layout):
 
     def _row(self, row: Row, known: list[Turn], group: Group | None = None) -> Html:
         """`known` is the prompt that the page has shown."""
-        figures = {n: row.listed.get(n) for n in (columns.REWARD, columns.ADVANTAGE)}
-        facts = {key: number(value) for key, value in figures.items() if value is not None}
         others, (prompt, reply) = row.others(1000, group), row.transcript
-        facts |= {
-            k: name(others.pop(k)) for k in list(others) if k.startswith(f"{columns.REWARD}_")
-        }
+        own = [key for key in others if key.startswith(columns.reward_column(""))]
+        facts = row.figures | {key: name(others.pop(key)) for key in own}
         listed = table(("Column", "Value"), others.items())
         return el(
             "article.card" if row.listed.get(ledger.REASON) else "article.card.kept",
-            el(
-                "h3",
-                f"Rollout {row.id}"
-                if row.id
-                else row.listed.get(ledger.KIND, "prompt").capitalize(),
-            ),
+            el("h3", row.title),
             note(row.fate, f" ({row.place})" if row.place and not known else None),
             _facts(facts),
             _turns(prompt) if prompt != known else None,

@@ -12,6 +12,7 @@ from rollsift.data import arrow_types, columns, fields, ledger, messages, reason
 from rollsift.data.conversion import as_text, text_of, to_python
 from rollsift.data.group_facts import FACTS
 from rollsift.report import texts
+from rollsift.report.markup import number
 
 _TEXTS = (columns.PROMPT, columns.RESPONSE, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
 _OF_A_LEDGER = [ledger.KIND, ledger.REASON, ledger.DETAIL]  # else such columns are the user's own
@@ -38,6 +39,18 @@ class Row:
     @property
     def id(self) -> str:
         return self.listed.get(columns.ROLLOUT_ID) or ""
+
+    @property
+    def title(self) -> str:
+        return (
+            f"Rollout {self.id}" if self.id else self.listed.get(ledger.KIND, "prompt").capitalize()
+        )
+
+    @property
+    def figures(self) -> dict[str, str]:
+        """Its reward and its advantage, as far as it got."""
+        values = {name: self.listed.get(name) for name in (columns.REWARD, columns.ADVANTAGE)}
+        return {name: number(value) for name, value in values.items() if value is not None}
 
     @property
     def place(self) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset as ds
 
+from rollsift import machine
 from rollsift.data import columns, fields, ledger
 from rollsift.data.conversion import to_python
 from rollsift.data.reasons import Kind
@@ -160,7 +160,7 @@ def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatc
             return []
         return list(piece.to_batches(filter=condition, batch_size=4096, use_threads=False))
 
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(4, machine.cores())) as pool:
         return [
             row
             for batches in pool.map(read, pieces)

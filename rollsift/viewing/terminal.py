@@ -97,16 +97,14 @@ def _group(run: Run, group: Group) -> Iterator[str]:
     for row in rows:
         yield ""
         is_other = row.transcript[0] != asked
-        yield from (_indent(line, 2) for line in _row(row, is_other, group))
+        yield from (textwrap.indent(line, "  ") for line in _row(row, is_other, group))
     if unlisted := run.unlisted(group, rows):
         yield f"\n  {unlisted}"
 
 
 def _row(row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[str]:
-    names = [n for n in (columns.REWARD, columns.ADVANTAGE) if row.listed.get(n) is not None]
-    figures = "".join(f"{name} {number(row.listed[name])}, " for name in names)
-    title = f"Rollout {row.id}" if row.id else row.listed.get(ledger.KIND, "prompt").capitalize()
-    yield f"{title}: {figures}{' '.join(row.fate.splitlines())}"
+    figures = "".join(f"{name} {value}, " for name, value in row.figures.items())
+    yield f"{row.title}: {figures}{' '.join(row.fate.splitlines())}"
     if row.place and with_prompt:
         yield _named("from", row.place)
     yield from (_named(name, value) for name, value in row.others(_LONGEST_VALUE, group).items())
@@ -126,7 +124,3 @@ def _turns(what: str, turns: list[Turn]) -> Iterator[str]:
 
 def _named(name: str, value: str) -> str:
     return f"  {' '.join(f'{name}: {value}'.splitlines())}"
-
-
-def _indent(text: str, by: int) -> str:
-    return textwrap.indent(text, " " * by)
