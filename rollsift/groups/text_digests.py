@@ -12,6 +12,7 @@ from rollsift.settings.groups import GroupSettings
 
 TEXTS = (columns.PROMPT, columns.RESPONSE)
 _TRIMMED_DIGEST = columns.WORKING + "trimmed_prompt_digest"
+_REMEMBERED = 1 << 21  # prompts; one that has been forgotten is only sent again
 
 
 def can_be_digested(schema: pa.Schema) -> bool:
@@ -27,42 +28,57 @@ def is_left_empty(schema: pa.Schema, name: str) -> bool:
     return bool(fields.find(empty, name))
 
 
-def leave_text(batch: pa.RecordBatch, settings: GroupSettings) -> Outcome:
-    """The two columns stay, empty, so that they keep their place and their names."""
-    prompts, groups = keys.key_of(batch[columns.PROMPT]), group_keys(batch, settings)
-    digests = keys.digests_of(groups)
-    batch = columns.put(batch, columns.GROUP_DIGEST, digests)
-    if group_facts.has_steps(batch.schema):
-        hashes = response_hashes(batch, np.arange(batch.num_rows))
-        batch = columns.put(batch, columns.RESPONSE_HASH, hashes)
-    digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
-    batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
-    batch = columns.put(batch, columns.PROMPT_TEXT, _once_in_each_group(batch))
-    if (bare := _trimmed(batch[columns.PROMPT])) is not None:
-        digests = keys.digests_of(keys.key_of(bare))
-    batch = columns.put(batch, _TRIMMED_DIGEST, digests)
-    batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
-    for name in TEXTS:
-        batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
-    return Outcome(batch)
+class Digester:
+    """Puts digests in place of the texts of one bundle's batches, which succeed or fail together.
 
+    The two columns stay, empty, so that they keep their place and their names.
+    """
 
-def _once_in_each_group(batch: pa.RecordBatch) -> pa.Array:
-    """Each prompt as text, in the first row of a group that has it. The grouping hands it on."""
-    group, prompt = (
-        keys.codes_of(batch[name])[0].astype(np.int64)
-        for name in (columns.GROUP_DIGEST, columns.PROMPT_DIGEST)
-    )
-    prompts, firsts = batch[columns.PROMPT], np.unique(group << 32 | prompt, return_index=True)[1]
-    places = np.full(len(prompts), -1)
-    places[firsts] = np.arange(len(firsts))
-    return group_facts.prompts_as_text(prompts.take(firsts)).take(pa.array(places, mask=places < 0))
+    def __init__(self, settings: GroupSettings) -> None:
+        self._settings = settings
+        self._sent = np.zeros(_REMEMBERED, np.uint64)  # hashes, each in the slot that it names
+
+    def __call__(self, batch: pa.RecordBatch) -> Outcome:
+        prompts, groups = keys.key_of(batch[columns.PROMPT]), group_keys(batch, self._settings)
+        digests = keys.digests_of(groups)
+        batch = columns.put(batch, columns.GROUP_DIGEST, digests)
+        if group_facts.has_steps(batch.schema):
+            batch = columns.put(batch, columns.RESPONSE_HASH, _hashes(batch[columns.RESPONSE]))
+        digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
+        batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
+        batch = columns.put(batch, columns.PROMPT_TEXT, self._unsent_prompts(batch))
+        if (bare := _trimmed(batch[columns.PROMPT])) is not None:
+            digests = keys.digests_of(keys.key_of(bare))
+        batch = columns.put(batch, _TRIMMED_DIGEST, digests)
+        batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
+        for name in TEXTS:
+            batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
+        return Outcome(batch)
+
+    def _unsent_prompts(self, batch: pa.RecordBatch) -> pa.Array:
+        """Each prompt as text, in the first row of a group that has it. Grouping hands it on."""
+        group, prompt = (
+            keys.hashes_of(batch[name]) for name in (columns.GROUP_DIGEST, columns.PROMPT_DIGEST)
+        )
+        pairs = keys.mix(group) + prompt
+        slots = pairs % _REMEMBERED
+        firsts = np.flatnonzero(self._sent[slots] != pairs)
+        firsts = firsts[keys.earlier_equals(pairs[firsts]) == 0]
+        self._sent[slots] = pairs
+        places = np.full(len(pairs), -1)
+        places[firsts] = np.arange(len(firsts))
+        texts = group_facts.prompts_as_text(batch[columns.PROMPT].take(firsts))
+        return texts.take(pa.array(places, mask=places < 0))
 
 
 def response_hashes(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
     if columns.RESPONSE_HASH in batch.schema.names:
         return batch[columns.RESPONSE_HASH].to_numpy()[rows]
-    return keys.hashes_of(keys.key_of(content_of(batch[columns.RESPONSE].take(rows))))
+    return _hashes(batch[columns.RESPONSE].take(rows))
+
+
+def _hashes(responses: pa.Array) -> np.ndarray:
+    return keys.hashes_of(keys.key_of(content_of(responses)))
 
 
 def response_bytes(batch: pa.RecordBatch) -> pa.Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import columns, fields, group_facts
+from rollsift.data import columns, fields, group_facts, keys
 from rollsift.data.conversion import as_text
 from rollsift.data.histogram import Histogram
 from rollsift.data.segments import Stats
@@ -177,7 +177,7 @@ def _repeated(scored: Scored, sizes: dict[str, np.ndarray], group: np.ndarray) -
     order = scored.groups.order_by(cell)
     ties = cell[order][1:] == cell[order][:-1]
     rows = np.sort(order[np.append(ties, False) | np.append(False, ties)])  # few need a hash
-    pairs = np.column_stack([group[rows].astype(np.uint64), response_hashes(scored.batch, rows)])
+    hashes = response_hashes(scored.batch, rows) + group[rows].astype(np.uint64)
     repeated = np.zeros(len(cell), bool)
-    repeated[np.delete(rows, np.unique(pairs, axis=0, return_index=True)[1])] = True
+    repeated[rows] = keys.earlier_equals(hashes) > 0
     return repeated

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
-from rollsift.data import arrow_types, columns
+from rollsift.data import arrow_types, columns, keys
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.groups import passing
@@ -15,7 +18,7 @@ from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, el, note, table
 from rollsift.report.scored import Scored
 from rollsift.rewards.inputs import Inputs, holds_media
-from rollsift.rewards.maths import exact, gold
+from rollsift.rewards.maths import exact, gold, plain
 from rollsift.rewards.maths.finding import vote_of
 from rollsift.rewards.maths.notation import normalise
 
@@ -23,6 +26,7 @@ _COUNT = Statistic("groups with a suspect gold", int)
 _FIRST = Statistic("the first groups with a suspect gold", Earliest)
 _LEAST_GROUP, _AGREEING, _SHOWN = 3, 0.8, 20
 _LONGEST_ANSWER = 100  # characters; this runs with no timeout
+_AT_ONCE = 1024  # groups whose responses are held as Python's strings
 
 
 class Suspect(NamedTuple):
@@ -32,54 +36,71 @@ class Suspect(NamedTuple):
     position: int
     item: int
     size: int
-    prompt: str
-    gold: str
     answer: str
+    prompt: str = ""
+    gold: str = ""
 
 
 def record(statistics: Statistics, scored: Scored) -> None:
     batch, groups = scored.batch, scored.groups
-    golds, responses = (
-        columns.optional(batch, n) for n in (columns.GROUND_TRUTH, columns.RESPONSE)
+    prompts, responses, golds = (
+        columns.optional(batch, name)
+        for name in (columns.PROMPT, columns.RESPONSE, columns.GROUND_TRUTH)
     )
     if len(batch) in (golds.null_count, responses.null_count) or holds_media(batch):
         return
-    if arrow_types.is_token_ids(responses.type) or arrow_types.is_token_ids(
-        columns.optional(batch, columns.PROMPT).type
-    ):
+    if arrow_types.is_token_ids(responses.type) or arrow_types.is_token_ids(prompts.type):
         return
     scores = passing.verdicts_of(batch, None).scores
-    is_wrong = np.bincount(groups.of_row, ~(scores < passing.FULL_MARKS / 2), len(groups)) == 0
-    is_wrong &= groups.sizes >= _LEAST_GROUP
-    found = []
-    for chunk in np.array_split(np.flatnonzero(is_wrong), 1 + int(is_wrong.sum()) // 1024):
-        starts, sizes = groups.starts[chunk], groups.sizes[chunk]
-        owner, place = arrow_types.places_of(sizes)
-        said = Inputs(batch, starts[owner] + place, None)["response"]
-        rows = Inputs(batch, starts, None)
-        for at, (first, size) in enumerate(
-            zip(arrow_types.starts_of(sizes).tolist(), sizes.tolist(), strict=True)
-        ):
-            agreed = _agreed(said[first : first + size], rows["question"][at])
-            if agreed and _is_another(agreed[0], rows["ground_truth"][at]):
-                row = int(starts[at])
-                where = (batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
-                shown = (
-                    texts.excerpt(each, row, quotes.SHORT)
-                    for each in (columns.optional(batch, columns.PROMPT), golds)
-                )
-                found.append(
-                    Suspect(
-                        -agreed[1],
-                        next(where),
-                        next(where),
-                        size,
-                        next(shown),
-                        next(shown),
-                        agreed[0],
-                    )
-                )
-    statistics.add(_COUNT, len(found)).add(_FIRST, Earliest(_SHOWN, sorted(found)[:_SHOWN]))
+    is_wrong = np.bincount(groups.of_row, ~(scores < passing.FULL_MARKS / 2)) == 0
+    wrong = np.flatnonzero(is_wrong & (groups.sizes >= _LEAST_GROUP))
+    for share in (2, 1):  # half of a group's rollouts mostly show that it does not agree
+        wrong = wrong[
+            _may_agree(responses, prompts, groups.starts[wrong], groups.sizes[wrong], share)
+        ]
+    chunks = np.array_split(wrong, 1 + len(wrong) // _AT_ONCE)
+    found = [each for c in chunks for each in _suspects(batch, groups.starts[c], groups.sizes[c])]
+    shown = [
+        suspect._replace(
+            prompt=texts.excerpt(prompts, row, quotes.SHORT),
+            gold=texts.excerpt(golds, row, quotes.SHORT),
+        )
+        for suspect, row in sorted(found)[:_SHOWN]
+    ]
+    statistics.add(_COUNT, len(found)).add(_FIRST, Earliest(_SHOWN, shown))
+
+
+def _may_agree(
+    responses: pa.Array, prompts: pa.Array, starts: np.ndarray, sizes: np.ndarray, share: int
+) -> np.ndarray:
+    """False for a group whose plain numbers differ too much, in one `share`-th of its rollouts.
+
+    These are read a column at a time. Finding the other answers holds the GIL, and is far slower.
+    """
+    owner, place = arrow_types.places_of(sizes // share)
+    rows = starts[owner] + place
+    numbers = plain.answers(responses.take(rows), prompts.take(rows))
+    owner = owner[columns.to_mask(numbers.is_valid())]
+    cells, votes = np.unique(
+        owner << 32 | keys.codes_of(numbers.drop_null())[0], return_counts=True
+    )
+    most = np.zeros(len(sizes), np.int64)
+    np.maximum.at(most, cells >> 32, votes)
+    return sizes - np.bincount(owner, minlength=len(sizes)) + most >= _AGREEING * sizes
+
+
+def _suspects(
+    batch: pa.RecordBatch, starts: np.ndarray, sizes: np.ndarray
+) -> Iterator[tuple[Suspect, int]]:
+    """Each without its quotes, and with its group's first row."""
+    owner, place = arrow_types.places_of(sizes)
+    said = iter(Inputs(batch, starts[owner] + place, None)["response"])
+    firsts = Inputs(batch, starts, None)
+    for at, (row, size) in enumerate(zip(starts.tolist(), sizes.tolist(), strict=True)):
+        agreed = _agreed(list(islice(said, size)), firsts["question"][at])
+        if agreed and _is_another(agreed[0], firsts["ground_truth"][at]):
+            position, item = (batch[n][row].as_py() for n in (columns.POSITION, columns.ITEM))
+            yield Suspect(-agreed[1], position, item, size, agreed[0]), row
 
 
 def _agreed(responses: list[str], question: str | None) -> tuple[str, int] | None:
@@ -96,6 +117,7 @@ def _agreed(responses: list[str], question: str | None) -> tuple[str, int] | Non
     return spelt[key], agreeing
 
 
+@lru_cache(1 << 14)
 def _key(answer: str) -> Any:
     text = normalise(answer)
     value = None if "^" in text or "!" in text else exact.evaluate(text)

@@ -7,7 +7,7 @@ from rollsift.data.accounts import InputFile
 from rollsift.data.reasons import Kind
 from rollsift.data.segments import Groups
 from rollsift.groups.grouping import group_rollouts
-from rollsift.groups.text_digests import leave_text
+from rollsift.groups.text_digests import Digester
 from rollsift.report.repeats import record_repeats, repeat_warnings
 from rollsift.settings.groups import GroupSettings
 from tests.report.pages import placed
@@ -24,7 +24,7 @@ FORMS = {
 def warnings(prompts, defer_text=False, **more):
     """Each group comes in a batch of its own."""
     batch = placed({"prompt": prompts, "response": pa.repeat("r", len(prompts)), **more})
-    batch = leave_text(batch, GroupSettings()).kept if defer_text else batch
+    batch = Digester(GroupSettings())(batch).kept if defer_text else batch
     done = group_rollouts(batch, GroupSettings(), 0)
     done.accounts.inputs = {InputFile(Kind.ROLLOUT, 0, "/in.jsonl", 1)}
     done.accounts.read[Kind.ROLLOUT] = len(prompts)

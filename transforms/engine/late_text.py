@@ -16,7 +16,7 @@ from rollsift.storage.partitions import Loads, Partition
 from rollsift.storage.spans import Span
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting
-from rollsift.transforms.engine.step import MEASURES, run_of
+from rollsift.transforms.engine.step import MEASURES, each, run_of
 from rollsift.transforms.engine.totals import Totals, gather
 
 _STREAM = "without text"
@@ -29,8 +29,9 @@ def leave_text(rows: Rows, settings: GroupSettings) -> Rows:
         return rows
     if not is_worth_rereading(source := lineage.sources[0]):
         return rows
-    leave = partial(text_digests.leave_text, settings=settings)
-    return noting(map_batches(rows, "Leave text", leave, ["kept"]), text_left_in=source)
+    new = partial(text_digests.Digester, settings)
+    rows = map_batches(rows, "Leave text", new(), ["kept"], lambda: each(new())())
+    return noting(rows, text_left_in=source)
 
 
 def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:

@@ -13,19 +13,19 @@ from rollsift.rewards.answers import TOOL_TAGS
 
 _NUMBER = r"-?(?:0|[1-9][0-9]{0,14}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4})(?:\.[0-9]{1,30})?"
 _BOX = r"\\boxed\{"
-_AFTER_BOX = r"\}(?:[ \n$.]|\\[\])])*$"
-# A pattern that ends in `$` is matched backwards, and so reads only the end of a text.
+_AFTER_BOX = r"\}(?:[ \n$.]|\\[\])])*"
+# A pattern with one `$` for all its branches is matched backwards, and reads only a text's end.
 _ENDING = (
     # After \boxed or \fbox, which end in d and x, the marker would be the box's content.
-    rf"(?:^|[!-ce-wy-~] *\n)\n*(?:A:|####) ?{_NUMBER}\.?[ \n]*$"
-    rf"|{_BOX}{_NUMBER}{_AFTER_BOX}"
+    rf"(?:(?:^|[!-ce-wy-~] *\n)\n*(?:A:|####) ?{_NUMBER}\.?[ \n]*"
+    rf"|{_BOX}{_NUMBER}{_AFTER_BOX})$"
 )
 _DOUBTS = (
     "<think>",  # that is never closed
     rf"\\(?:boxed|fbox|framebox)(?s:.*){_BOX}",
-    rf" or[^\n]*{_BOX}{_NUMBER}{_AFTER_BOX}",
+    rf" or[^\n]*{_BOX}{_NUMBER}{_AFTER_BOX}$",
 )
-_TOOLS = f"<(?:{TOOL_TAGS})>|```output"
+_TOOLS = (f"<(?:{TOOL_TAGS})>", "```output")  # apart, each is found by its first character
 _OPEN_THOUGHT = r"<think>\s*$"
 _ANSWER_TO_COPY = r"(?:A:|####|\\boxed\{) ?-?[0-9]|(?:A:|####|\\boxed\{?| or)\s*$"
 
@@ -33,24 +33,36 @@ _ANSWER_TO_COPY = r"(?:A:|####|\\boxed\{) ?-?[0-9]|(?:A:|####|\\boxed\{?| or)\s*
 def grades(responses: pa.Array, golds: pa.Array, prompts: pa.Array | None = None) -> np.ndarray:
     """NaN for the rows that are not plain."""
     golds = golds.cast(pa.string()) if pa.types.is_integer(golds.type) else golds
-    if not (arrow_types.is_text(responses.type) and arrow_types.is_text(golds.type)):
+    if not arrow_types.is_text(golds.type):
         return np.full(len(responses), np.nan)
+    said = answers(responses, prompts)
+    is_plain = columns.to_mask(said.is_valid()) & _matches(golds, f"^{_NUMBER}$")
+    return np.where(is_plain, columns.to_mask(pc.equal(said, _shortest(golds))), np.nan)
+
+
+def answers(responses: pa.Array, prompts: pa.Array | None = None) -> pa.Array:
+    """Each one's number, in its one spelling. Null for the rows that are not plain."""
+    if not arrow_types.is_text(responses.type):
+        return pa.nulls(len(responses), pa.string())
     texts = _after_reasoning(responses)
-    is_plain = _matches(texts, _ENDING) & _matches(golds, f"^{_NUMBER}$")
+    is_plain = _matches(texts, _ENDING)
     for doubt in _DOUBTS:
         is_plain &= ~_matches(texts, doubt)
-    is_plain &= ~_matches(responses, _TOOLS)
+    for tool in _TOOLS:
+        is_plain &= ~_matches(responses, tool)
     if prompts is not None and arrow_types.is_text(prompts.type):
-        is_plain &= ~_matches(prompts, _ANSWER_TO_COPY)
-        if (is_open := _matches(prompts, _OPEN_THOUGHT)).any():
-            is_plain &= ~is_open | _matches(responses, "</think>")
+        runs = pc.run_end_encode(prompts)  # a group's rows are adjacent, and share their prompt
+        lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
+        is_plain &= ~_matches(runs.values, _ANSWER_TO_COPY).repeat(lengths)
+        if (is_open := _matches(runs.values, _OPEN_THOUGHT)).any():
+            is_plain &= ~is_open.repeat(lengths) | _matches(responses, "</think>")
     elif prompts is not None:  # for chats, one doubt leaves them all to the grader
         for _, leaf in arrow_types.leaves(prompts):
             leaf = leaf.storage if arrow_types.is_json(leaf.type) else leaf
             if arrow_types.is_text(leaf.type):
                 is_plain &= not _matches(leaf, f"<think>|{_ANSWER_TO_COPY}").any()
-    (answers,) = pc.extract_regex(texts, "(?P<last>-?[0-9](?:[,.]?[0-9])*)[^0-9]*$").flatten()
-    return np.where(is_plain, columns.to_mask(pc.equal(*map(_shortest, (answers, golds)))), np.nan)
+    (numbers,) = pc.extract_regex(texts, "(?P<last>-?[0-9](?:[,.]?[0-9])*)[^0-9]*$").flatten()
+    return pc.if_else(is_plain, _shortest(numbers), None)
 
 
 def _shortest(numbers: pa.Array) -> pa.Array:
