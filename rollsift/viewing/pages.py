@@ -27,12 +27,12 @@ from rollsift.report.markup import (
 from rollsift.report.sections.steps import SHARES, title_of, trends
 from rollsift.report.texts import shorten
 from rollsift.settings.flags import check
+from rollsift.viewing.group_texts import details_of, gists, prompt_of
 from rollsift.viewing.groups import BOUNDED, KEPT, ORDERS, Filters, Group
 from rollsift.viewing.layout import Asked, Layout, number_in, page_number
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import REASONING, Row, Turn
 from rollsift.viewing.run import Run
-from rollsift.viewing.terminal import facts_of, gists, prompt_of
 from rollsift.viewing.ungrouped import Ungrouped
 
 _ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
@@ -112,7 +112,7 @@ class Pages(Layout):
             f"Group of {count(group[ledger.SIZE], 'rollout')}",
             card(
                 el("code", group[columns.GROUP_ID]),
-                _facts(facts_of(group)),
+                _facts(details_of(group)),
                 el("div.asked", _turns(prompt)),
             ),
             el("div.rollouts", shown),
@@ -176,7 +176,7 @@ class Pages(Layout):
 
     def _listed(self, groups: list[Group]) -> Html:
         def line(group: Group, prompt: str) -> dict[str, Content]:
-            facts, address = facts_of(group), self._link("group", id=group[columns.GROUP_ID])
+            facts, address = details_of(group), self._link("group", id=group[columns.GROUP_ID])
             return {
                 "Prompt": el("a", prompt or group[columns.GROUP_ID], href=address),
                 "Step#": facts.get("step"),

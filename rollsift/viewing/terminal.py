@@ -1,15 +1,14 @@
 """What `rollsift show` prints."""
 
-import os
 import textwrap
 from collections.abc import Iterator
-from itertools import pairwise
 
-from rollsift.data import columns, ledger, reasons
+from rollsift.data import columns, ledger
 from rollsift.redaction import printable
-from rollsift.report.markup import count, number, share
+from rollsift.report.markup import count, number
 from rollsift.report.texts import shorten
 from rollsift.settings.flags import check
+from rollsift.viewing.group_texts import LONGEST_VALUE, details_of, gists, prompt_of
 from rollsift.viewing.groups import Filters, Group
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import Row, Turn
@@ -17,7 +16,6 @@ from rollsift.viewing.run import Run
 from rollsift.viewing.ungrouped import Ungrouped
 
 _IN_FULL, _LISTED = 10, 50
-_LONGEST_VALUE = 200
 
 
 def show(run: Run, text: str) -> str:
@@ -47,43 +45,6 @@ def show(run: Run, text: str) -> str:
     return printable("\n\n".join([*parts, *notes]))
 
 
-def facts_of(group: Group) -> dict[str, str]:
-    """Those that it has, but for its prompt."""
-    rate, reason = group[ledger.PASS_RATE], group[ledger.REASON]
-    facts = {
-        "step": group["step"],
-        "prompt id": group["prompt_id"],
-        "source": group["data_source"],
-        "gold": group["ground_truth"],
-        "mean reward": number(group["reward_mean"]),
-        "pass rate": None if rate is None else share(rate),
-        "outcome": f"{reason}: {reasons.describe(reason)[1]}" if reason else "kept",
-    }
-    return {k: shorten(str(v), _LONGEST_VALUE) for k, v in facts.items() if v is not None}
-
-
-def prompt_of(group: Group, rows: list[Row]) -> list[Turn]:
-    known = (row.transcript[0] for row in rows if row.transcript[0])
-    return next(known, [Turn("", group[columns.PROMPT] or "")])
-
-
-def gists(groups: list[Group], most: int) -> list[str]:
-    """Each prompt in a line. A long one is shown from where it parts from the others' template."""
-    prompts = [" ".join((group[columns.PROMPT] or "").split()) for group in groups]
-    shared: dict[str, int] = {}
-    for pair in pairwise(sorted(set(prompts))):
-        length = os.path.commonprefix(pair).rfind(" ") + 1  # noqa: RUF071 (these are no paths)
-        shared |= {text: max(length, shared.get(text, 0)) for text in pair}
-
-    def gist(text: str) -> str:
-        if (start := min(shared.get(text, 0), len(text) - most)) < most // 4:
-            return shorten(text, most)
-        start = max(0, text.rfind(" ", 0, start - 20) + 1)  # with the few words before
-        return f"[…] {text[start : start + most]}{' […]' * (start + most < len(text))}"
-
-    return list(map(gist, prompts))
-
-
 def _line(group: Group, prompt: str) -> str:
     step = "" if group["step"] is None else f"step {group['step']}, "
     return f"{step}mean reward {number(group['reward_mean'])}: {prompt}"
@@ -92,7 +53,7 @@ def _line(group: Group, prompt: str) -> str:
 def _group(run: Run, group: Group) -> Iterator[str]:
     rows = run.rollouts(group)
     yield f"Group {group[columns.GROUP_ID]}, {count(group[ledger.SIZE], 'rollout')}"
-    yield from (_named(name, value) for name, value in facts_of(group).items())
+    yield from (_named(name, value) for name, value in details_of(group).items())
     yield from _turns("prompt", asked := prompt_of(group, rows))
     for row in rows:
         yield ""
@@ -107,7 +68,7 @@ def _row(row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[st
     yield f"{row.title}: {figures}{' '.join(row.fate.splitlines())}"
     if row.place and with_prompt:
         yield _named("from", row.place)
-    yield from (_named(name, value) for name, value in row.others(_LONGEST_VALUE, group).items())
+    yield from (_named(name, value) for name, value in row.others(LONGEST_VALUE, group).items())
     asked, reply = row.transcript
     yield from _turns("prompt", asked if with_prompt else [])
     yield from _turns("response", reply)
