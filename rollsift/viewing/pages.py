@@ -79,8 +79,8 @@ class Pages(Layout):
     def groups(self, asked: Asked) -> Html:
         query, order = Query(asked.get("q", "")), asked.get("sort") or next(iter(ORDERS))
         check(order in ORDERS, f"sort is one of: {', '.join(ORDERS)}")
-        if (rollout := self._run.rollout(query)) and (of := rollout.listed[columns.GROUP_ID]):
-            return self.group({"id": of})
+        if group := self._run.group_of(query):
+            return self.group({"id": group[columns.GROUP_ID]})
         least, most = (
             {key: number_in(asked, f"{key}_{end}") for key in BOUNDED if asked.get(f"{key}_{end}")}
             for end in ("min", "max")

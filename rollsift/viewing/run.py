@@ -83,8 +83,20 @@ class Run:
         is_by_choice = self.manifest["config"].get("rejects") == "counts"
         return f"{said}{' --rejects full would have kept them.' * is_by_choice}" * (count > 0)
 
+    def group_of(self, query: Query) -> Group | None:
+        """The group of the rollout whose id this is. Only ids are read, and not its row."""
+        if not (query.may_be_rollout_id and self.has_groups):
+            return None
+        is_it = ds.field(columns.ROLLOUT_ID) == query.text
+        for part in (self.data, self.rejects):
+            if columns.ROLLOUT_ID in part.schema.names:
+                ids = part.head(1, [columns.GROUP_ID], is_it)[0].drop_null().to_pylist()
+                if found := self.groups.with_ids(ids):
+                    return found[0]
+        return None
+
     def rollout(self, query: Query) -> Row | None:
-        """The one whose id this is."""
+        """The rollout whose id this is."""
         if not query.may_be_rollout_id:
             return None
         found = self._rows(ds.field(columns.ROLLOUT_ID) == query.text, columns.ROLLOUT_ID)

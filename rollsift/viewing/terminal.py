@@ -22,11 +22,11 @@ def show(run: Run, text: str) -> str:
     """Raises if nothing matches."""
     check(query := Query(text), "show needs an id, or some words of a prompt")
     groups, total, alone, notes = [], 0, [], []
-    if (rollout := run.rollout(query)) and (of := rollout.listed[columns.GROUP_ID]):
-        groups = run.groups.with_ids([of])
-    if rollout and not groups:
+    if group := run.group_of(query):
+        groups = [group]
+    elif rollout := run.rollout(query):
         alone = [rollout]
-    elif not rollout:
+    else:
         groups, total = run.groups.find(Filters(query), "earliest step", _LISTED)
         first = groups[0] if groups else {}
         if not (query.may_be_group_id and first.get(columns.GROUP_ID, "").startswith(query.text)):

@@ -184,3 +184,11 @@ def test_prompts_in_one_long_template_are_listed_by_their_own_words():
         r"/group\?[^>]*>([^<]*)", Client(rollsift.run(rollouts=rows)).page("groups")
     )
     assert sorted(re.findall(r"\w+\?", " ".join(listed))) == ["How?", "Why?"]
+
+
+def test_a_search_for_a_rollouts_id_opens_its_group(viewer):
+    assert re.findall(r"<h3>Rollout ([\d-]+)", viewer.page("groups", q="0-4-0")) == [
+        "0-3-0",
+        "0-4-0",
+    ]
+    assert "No group matches" in viewer.page("groups", q="9-9-9")

@@ -7,6 +7,7 @@ import pytest
 
 import rollsift as package
 from rollsift.pipelines.cli import main
+from rollsift.viewing.inputs import Inputs
 from tests.support import ROOT, write_jsonl, write_parquet
 
 ROWS = [
@@ -181,3 +182,15 @@ def test_a_users_column_with_one_of_our_names_is_shown(run, show, rejects, names
 def test_a_thought_that_does_not_open_the_response_is_left_in_it(run, show):
     said = "4. <think>hm</think> done"
     assert f"response:\n    | {said}" in show(run([ROWS[0] | {"response": said}]), "apples")
+
+
+def test_a_rollouts_id_reads_the_input_only_once(run, show, monkeypatch):
+    done, reads, read = run(ROWS), [], Inputs.read
+    monkeypatch.setattr(Inputs, "read", lambda *args: reads.append(args) or read(*args))
+    assert "reply 1 to p2" in show(done, "0-5-0")
+    assert len(reads) == 1
+
+
+def test_a_rollouts_id_finds_its_row_in_a_run_without_groups(run, rollsift, show):
+    prompts = rollsift("prompts", "--prompts", run(ROWS).folder / "data")
+    assert re.findall(r"\| (.*)", show(prompts, "0-3-0")) == [ROWS[2]["prompt"], "reply 2 to p1"]
