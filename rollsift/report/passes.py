@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +30,6 @@ _CHANCES = slice(4 + len(KS), 4 + 2 * len(KS))
 class Passes:
     """The groups' pass rates by one measure, and the scores behind them."""
 
-    full_marks: ClassVar[float] = passing.FULL_MARKS
     scores: Histogram
     rates: Histogram
     whole: np.ndarray

@@ -210,3 +210,8 @@ def test_no_two_statistics_share_a_name():
         id(s): s.name for module in modules for s in vars(module).values() if type(s) is Statistic
     }
     assert len(set(found.values())) == len(found) > 30
+
+
+def test_two_rewards_agree_on_a_pass_that_rounding_left_just_below_1():
+    rows = [row | {"other": min(row["score"], 1 - 2**-53)} for row in scored(a=[0, 1])]
+    assert "same verdict on 100% of 2 rollouts" in words(page_of(rows, ("score", "other")))

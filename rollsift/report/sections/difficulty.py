@@ -7,7 +7,7 @@ import numpy as np
 
 from rollsift.data.histogram import Histogram
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups.passing import MOST_LEVELS
+from rollsift.groups.passing import FULL_MARKS, MOST_LEVELS
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import (
@@ -68,7 +68,7 @@ class DifficultySection(Section):
 
         passes = {
             key: {
-                "full_marks": found.full_marks,
+                "full_marks": FULL_MARKS,
                 **of(found.whole),
                 "by_data_source": {
                     s: of(n) for s, n in sorted(found.by_source.figures.items()) if s
@@ -114,7 +114,7 @@ def _pass_rates(key: str, passes: Passes, size: int) -> Iterator[Html]:
             f"In {share(none, groups)} of the groups no rollout passes, and in "
             f"{share(every, groups)} all do. ",
             el("b", f"{share(sum(mixed), groups)} are mixed."),
-            f" A pass is a score of at least {number(passes.full_marks)}.",
+            f" A pass is a score of at least {number(FULL_MARKS)}.",
         ),
         charts.pass_rates(passes.rates, min(max(size, 2), _MOST_BARS)),
     )

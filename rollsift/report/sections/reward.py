@@ -11,6 +11,7 @@ from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
+from rollsift.groups import passing
 from rollsift.report import charts, quotes
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.lengths import LENGTHS, Band, record_lengths
@@ -71,7 +72,7 @@ def _record_disagreements(statistics: Statistics, scored: Scored) -> None:
         both = ~np.isnan(a + b)
         # The product of two advantages orders the rows the same whatever the rewards' scales.
         pull = np.multiply(*(as_floats(scored.batch[columns.advantage_column(n)]) for n in pair))
-        first, second = both & (a >= 1), both & (b >= 1)
+        first, second = both & passing.passes(a), both & passing.passes(b)
         masks = (both, pull > 0, pull < 0, first & ~second, second & ~first)
         statistics.add(_AGREEMENT, {pair: np.array([np.count_nonzero(mask) for mask in masks])})
         quotes.keep(statistics, (_OPPOSED, *pair), _lowest(scored, pull, pull < 0))
@@ -181,7 +182,7 @@ def _failures(run: FinishedRun) -> Content:
 
 
 def _disagreements(run: FinishedRun) -> Iterator[Html]:
-    graded = {key for key, passes in verdicts(run).items() if passes.full_marks == 1}
+    graded = set(verdicts(run))
     for pair, counts in sorted(run.statistics[_AGREEMENT].items()):
         both, alike, opposed, first, second = counts.tolist()
         if not both:
