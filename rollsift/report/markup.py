@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rollsift.report.texts import shorten
+from rollsift.report.excerpts import shorten
 
 # Control characters, those that reorder text, and lone surrogates, which a file's name may hold.
 _UNSEEN = re.compile(

@@ -12,10 +12,10 @@ from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.media import responses
 from rollsift.media.files import Media
 from rollsift.report import thumbnails
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, el, name, number
 from rollsift.report.scored import Scored
-from rollsift.report.texts import excerpt
 from rollsift.rewards.figures import HOSTS_REACHED
 
 LONG, SHORT = 1400, 200  # characters

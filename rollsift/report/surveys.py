@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rollsift.data import columns
 from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.report import texts
+from rollsift.report.excerpts import shorten
 from rollsift.report.scored import Scored
 from rollsift.report.section import Section, sections
 
@@ -42,4 +42,4 @@ def _survey(batch: pa.RecordBatch, gather: Callable[[Section, Statistics], None]
 
 
 def describe_fault(error: Exception) -> str:
-    return texts.shorten(f"{type(error).__name__}: {error}", 200)
+    return shorten(f"{type(error).__name__}: {error}", 200)

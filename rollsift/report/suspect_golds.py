@@ -10,7 +10,8 @@ from rollsift.data import arrow_types, columns
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.groups import passing
-from rollsift.report import quotes, texts
+from rollsift.report import quotes
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, el, note, table
 from rollsift.report.scored import Scored
@@ -65,7 +66,7 @@ def record(statistics: Statistics, scored: Scored) -> None:
                 row = int(starts[at])
                 where = (batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
                 shown = (
-                    texts.excerpt(each, row, quotes.SHORT)
+                    excerpt(each, row, quotes.SHORT)
                     for each in (columns.optional(batch, columns.PROMPT), golds)
                 )
                 found.append(

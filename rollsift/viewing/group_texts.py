@@ -4,8 +4,8 @@ import os
 from itertools import pairwise
 
 from rollsift.data import columns, ledger, reasons
+from rollsift.report.excerpts import shorten
 from rollsift.report.markup import number, share
-from rollsift.report.texts import shorten
 from rollsift.viewing.groups import KEPT, Group
 from rollsift.viewing.rows import Row, Turn
 

@@ -10,6 +10,7 @@ from rollsift.data import columns, ledger
 from rollsift.data.reasons import Reason
 from rollsift.media.responses import CLIP, kind_of
 from rollsift.report import charts
+from rollsift.report.excerpts import shorten
 from rollsift.report.markup import (
     Content,
     Html,
@@ -25,7 +26,6 @@ from rollsift.report.markup import (
     void,
 )
 from rollsift.report.sections.steps import SHARES, title_of, trends
-from rollsift.report.texts import shorten
 from rollsift.settings.flags import check
 from rollsift.viewing.group_texts import details_of, gists, prompt_of
 from rollsift.viewing.groups import BOUNDED, KEPT, ORDERS, Filters, Group

@@ -11,7 +11,7 @@ import pyarrow as pa
 from rollsift.data import arrow_types, columns, fields, ledger, messages, reasons
 from rollsift.data.conversion import as_text, text_of, to_python
 from rollsift.data.group_facts import FACTS
-from rollsift.report import texts
+from rollsift.report.excerpts import excerpt
 from rollsift.report.markup import number
 
 _TEXTS = (columns.PROMPT, columns.RESPONSE, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
@@ -78,9 +78,7 @@ class Row:
             if path[0] in names and as_text(whole[path[0]])[0].as_py() == text_of(value):
                 names.remove(path[0])
         names.sort(key=lambda name: not name.startswith((columns.REWARD, columns.ADVANTAGE)))
-        return {
-            name: texts.excerpt(whole[name], 0, most) for name in names if whole[name][0].is_valid
-        }
+        return {name: excerpt(whole[name], 0, most) for name in names if whole[name][0].is_valid}
 
     @cached_property
     def transcript(self) -> tuple[list[Turn], list[Turn]]:
@@ -95,7 +93,7 @@ class Row:
 def _said(values: pa.Array) -> Any:
     """A chat, or else text."""
     if arrow_types.is_bytes(values.type) or pa.types.is_struct(values.type):
-        return texts.excerpt(values, 0, 200)
+        return excerpt(values, 0, 200)
     value = messages.chats_of(values)[0] if values[0].is_valid else None
     return value if messages.is_chat(value) else text_of(to_python(values)[0])
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from rollsift.data import columns, ledger
 from rollsift.redaction import printable
+from rollsift.report.excerpts import shorten
 from rollsift.report.markup import count, number
-from rollsift.report.texts import shorten
 from rollsift.settings.flags import check
 from rollsift.viewing.group_texts import LONGEST_VALUE, details_of, gists, prompt_of
 from rollsift.viewing.groups import Filters, Group

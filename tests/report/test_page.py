@@ -14,7 +14,8 @@ from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
-from rollsift.report import charts, texts
+from rollsift.report import charts
+from rollsift.report.excerpts import excerpt, shorten
 from rollsift.report.markup import el
 from rollsift.report.section import Section, sections
 from tests.report.pages import page_of, rendered, sound, totals_of, words
@@ -84,15 +85,15 @@ def test_a_cut_through_a_url_leaves_no_part_of_its_secret():
     cut = [
         text for n in range(60) for text in ("a" * n + url + "b" * 9000, "a" * 9000 + url + "b" * n)
     ]
-    assert not any("Z" in texts.excerpt(pa.array(cut), row, 100) for row in range(len(cut)))
-    assert not any("Z" in texts.shorten(text, 100) for text in cut)
+    assert not any("Z" in excerpt(pa.array(cut), row, 100) for row in range(len(cut)))
+    assert not any("Z" in shorten(text, 100) for text in cut)
 
 
 def test_an_excerpt_keeps_both_ends_and_reads_as_a_chat():
-    assert texts.excerpt(pa.array(["ab" + "é" * 99_999 + "yz"]), 0, 6) == "abé […] éyz"
+    assert excerpt(pa.array(["ab" + "é" * 99_999 + "yz"]), 0, 6) == "abé […] éyz"
     chat = [{"role": "user", "content": "hi", "image": b"123"}, {"role": "tool", "content": "yo"}]
-    assert texts.excerpt(pa.array([chat]), 0, 99) == "user: hi\nimage: [3 bytes]\ntool: yo"
-    assert "5, [988 more], 994" in texts.excerpt(pa.array([list(range(1000))]), 0, 99)
+    assert excerpt(pa.array([chat]), 0, 99) == "user: hi\nimage: [3 bytes]\ntool: yo"
+    assert "5, [988 more], 994" in excerpt(pa.array([list(range(1000))]), 0, 99)
 
 
 @pytest.mark.parametrize("broken", ["texts.lengths", "charts.columns", "page.sections"])

@@ -9,7 +9,8 @@ import pyarrow as pa
 from rollsift.data import columns, ledger, reasons
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.report import charts, quotes, texts
+from rollsift.report import charts, quotes
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import (
     Content,
@@ -55,7 +56,7 @@ def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
     for at in np.lexsort((places, positions[rows]))[:3].tolist():
         row = int(rows[at])
         known = (batch[name][row].as_py() for name in (columns.REWARD, columns.ADVANTAGE))
-        detail = texts.excerpt(batch[ledger.DETAIL], row, 2 * quotes.SHORT)
+        detail = excerpt(batch[ledger.DETAIL], row, 2 * quotes.SHORT)
         figures = tuple(figure for figure in known if figure is not None)
         found.append(_Rejected(int(positions[row]), int(places[at]), detail, figures))
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))

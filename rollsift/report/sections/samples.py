@@ -8,7 +8,8 @@ import pyarrow as pa
 from rollsift.data import columns
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.media.responses import kinds_marked
-from rollsift.report import quotes, texts
+from rollsift.report import quotes
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import (
     Html,
@@ -63,9 +64,7 @@ def _record_groups(statistics: Statistics, scored: Scored) -> None:
 def _record_prompts(statistics: Statistics, batch: pa.RecordBatch) -> None:
     positions = batch[columns.POSITION].to_numpy()
     rows = smallest(positions, 3)[:3]
-    found = [
-        (int(positions[r]), texts.excerpt(batch[columns.PROMPT], r, quotes.LONG // 2)) for r in rows
-    ]
+    found = [(int(positions[r]), excerpt(batch[columns.PROMPT], r, quotes.LONG // 2)) for r in rows]
     statistics.add(_FIRST_PROMPTS, Earliest(3, sorted(found)))
 
 

@@ -1,0 +1,64 @@
+"""Short texts that stand for values of any type and size, without the secrets in their URLs."""
+
+import pyarrow as pa
+
+from rollsift.data import arrow_types
+from rollsift.data.conversion import from_python, to_python
+from rollsift.redaction import redact
+
+_MARGIN = 2000  # read beyond a cut, so that a URL across it is still known as one
+_ITEMS_AT_EACH_END = 6
+
+
+def excerpt(values: pa.Array, row: int, most: int) -> str:
+    """About `most` characters from a value's two ends. A long text is not read through."""
+    return _show(values[int(row)], most, depth=4)
+
+
+def shorten(text: str, most: int) -> str:
+    """About `most` characters from a text's two ends."""
+    reach = most + _MARGIN
+    return _cut(text[:reach], text[-reach:], most) if len(text) > most else redact(text)
+
+
+def _cut(head: str, tail: str, most: int) -> str:
+    head, tail = (redact(end) if "://" in end else end for end in (head, tail))
+    return head if len(head) <= most else f"{head[: most // 2]} […] {tail[-(most // 2) :]}"
+
+
+def _show(value: pa.Scalar, most: int, depth: int) -> str:
+    kind = value.type
+    if not value.is_valid:
+        return ""
+    if arrow_types.is_text(kind):
+        data, reach = memoryview(value.as_buffer()), 4 * most + _MARGIN
+        return _cut(
+            str(data[:reach], "utf-8", "ignore"), str(data[-reach:], "utf-8", "ignore"), most
+        )
+    if arrow_types.is_json(kind):
+        typed = from_python(to_python(pa.repeat(value, 1)))[0]
+        return _show(typed.value if arrow_types.is_json(typed.type) else typed, most, depth)
+    if arrow_types.is_bytes(kind):
+        return f"[{value.as_buffer().size:,} bytes]"
+    if not pa.types.is_nested(kind):
+        return shorten(str(value), most)
+    if not depth or not (arrow_types.is_list(kind) or pa.types.is_struct(kind)):
+        return "[…]"
+    if pa.types.is_struct(kind):
+        # By name, and without the empty ones: other rows decide which fields a type has.
+        names = sorted(name for name in set(kind.names) if value[name].is_valid)
+        parts = {name: _show(value[name], most, depth - 1) for name in names[:_ITEMS_AT_EACH_END]}
+        if "role" in parts:
+            parts = {parts.pop("role"): parts.pop("content", ""), **parts}
+        return shorten("\n".join(f"{name}: {part}" for name, part in parts.items()), most)
+    items, ends = value.values, _ITEMS_AT_EACH_END
+    places = sorted({*range(len(items))[:ends], *range(len(items))[-ends:]})
+    shown = [_show(items[place], most, depth - 1) for place in places]
+    if len(items) > len(places):
+        shown.insert(ends, f"[{len(items) - len(places):,} more]")
+    return shorten(
+        ("\n" if pa.types.is_nested(items.type) or arrow_types.is_json(items.type) else ", ").join(
+            shown
+        ),
+        most,
+    )
