@@ -42,23 +42,29 @@ def _show(value: pa.Scalar, most: int, depth: int) -> str:
         return f"[{value.as_buffer().size:,} bytes]"
     if not pa.types.is_nested(kind):
         return shorten(str(value), most)
-    if not depth or not (arrow_types.is_list(kind) or pa.types.is_struct(kind)):
-        return "[…]"
-    if pa.types.is_struct(kind):
-        # By name, and without the empty ones: other rows decide which fields a type has.
-        names = sorted(name for name in set(kind.names) if value[name].is_valid)
-        parts = {name: _show(value[name], most, depth - 1) for name in names[:_ITEMS_AT_EACH_END]}
-        if "role" in parts:
-            parts = {parts.pop("role"): parts.pop("content", ""), **parts}
-        return shorten("\n".join(f"{name}: {part}" for name, part in parts.items()), most)
+    if depth and pa.types.is_struct(kind):
+        return shorten(_fields(value, most, depth - 1), most)
+    if depth and (arrow_types.is_list(kind) or pa.types.is_map(kind)):
+        return shorten(_items(value, most, depth - 1), most)
+    return "[…]"
+
+
+def _fields(value: pa.StructScalar, most: int, depth: int) -> str:
+    # By name, and without the empty ones: other rows decide which fields a type has.
+    names = sorted(name for name in set(value.type.names) if value[name].is_valid)
+    parts = {name: _show(value[name], most, depth) for name in names[:_ITEMS_AT_EACH_END]}
+    if "role" in parts:
+        parts = {parts.pop("role"): parts.pop("content", ""), **parts}
+    return "\n".join(f"{name}: {part}" for name, part in parts.items())
+
+
+def _items(value: pa.ListScalar, most: int, depth: int) -> str:
+    """The first and the last items of a list, or entries of a map."""
     items, ends = value.values, _ITEMS_AT_EACH_END
+    parts = items.flatten() if pa.types.is_map(value.type) else [items]  # its keys, and its values
     places = sorted({*range(len(items))[:ends], *range(len(items))[-ends:]})
-    shown = [_show(items[place], most, depth - 1) for place in places]
+    shown = [": ".join(_show(part[place], most, depth) for part in parts) for place in places]
     if len(items) > len(places):
         shown.insert(ends, f"[{len(items) - len(places):,} more]")
-    return shorten(
-        ("\n" if pa.types.is_nested(items.type) or arrow_types.is_json(items.type) else ", ").join(
-            shown
-        ),
-        most,
-    )
+    is_nested = pa.types.is_nested(items.type) or arrow_types.is_json(items.type)
+    return ("\n" if is_nested else ", ").join(shown)

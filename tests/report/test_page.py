@@ -96,6 +96,14 @@ def test_an_excerpt_keeps_both_ends_and_reads_as_a_chat():
     assert "5, [988 more], 994" in excerpt(pa.array([list(range(1000))]), 0, 99)
 
 
+def test_an_excerpt_of_a_map_has_the_entries_at_its_ends():
+    maps = pa.array(
+        [[("a", 1)], [(f"k{n}", n) for n in range(20)], []], pa.map_(pa.string(), pa.int8())
+    )
+    assert excerpt(maps, 1, 999).splitlines()[5:8] == ["k5: 5", "[8 more]", "k14: 14"]
+    assert (excerpt(maps, 0, 99), excerpt(maps, 2, 99)) == ("a: 1", "")
+
+
 @pytest.mark.parametrize("broken", ["texts.lengths", "charts.columns", "page.sections"])
 def test_a_fault_costs_only_its_part_of_the_page(monkeypatch, broken):
     def fail(*_, **__):

@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import rollsift as package
@@ -194,3 +196,11 @@ def test_a_rollouts_id_reads_the_input_only_once(run, show, monkeypatch):
 def test_a_rollouts_id_finds_its_row_in_a_run_without_groups(run, rollsift, show):
     prompts = rollsift("prompts", "--prompts", run(ROWS).folder / "data")
     assert re.findall(r"\| (.*)", show(prompts, "0-3-0")) == [ROWS[2]["prompt"], "reply 2 to p1"]
+
+
+def test_a_map_is_shown_with_its_entries(rollsift, show, tmp_path):
+    tags = pa.array([[("level", 3), ("year", 2024)]], pa.map_(pa.string(), pa.int64()))
+    table = pa.Table.from_pylist(ROWS[:1]).append_column("tags", tags)
+    pq.write_table(table, tmp_path / "r.parquet")
+    done = rollsift("run", "--rollouts", tmp_path / "r.parquet")
+    assert "tags: level: 3 year: 2024" in show(done, "apples")
