@@ -11,11 +11,11 @@ from rollsift.data.numeric import as_floats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.media.responses import kinds_marked
 from rollsift.report import texts
+from rollsift.report.exact_sums import exact_sums, mean_of
 from rollsift.report.scored import Scored
 
 _LONGEST = 2**31 - 1
 _FINE_BITS = 2  # four bins for each doubling of the length
-_ONE = 1 << 1074  # every float is a whole number of these parts
 _ENOUGH = 30
 
 
@@ -58,7 +58,7 @@ class ByLength:
         for span in spans:
             count, *sums = (sum(part[bin] for bin in span) for part in vars(self).values())
             ends = _least_in(span[0]), _least_in(span[-1] + 1)
-            bands.append(Band(*ends, count, *(mean(part, count) for part in sums)))
+            bands.append(Band(*ends, count, *(mean_of(part, count) for part in sums)))
         return bands
 
 
@@ -66,8 +66,9 @@ LENGTHS = Statistic[dict[str, ByLength]]("rewards by length, for each unit", dic
 
 
 def _least_in(bin: int) -> int:
-    doublings, part = divmod(bin, 1 << _FINE_BITS)
-    return 0 if bin < 0 else -(-(((1 << _FINE_BITS) + part) << doublings) >> _FINE_BITS)
+    """The shortest length in a bin. Bin 0 holds the empty responses."""
+    doublings, part = divmod(bin - 1, 1 << _FINE_BITS)
+    return 0 if bin == 0 else -(-(((1 << _FINE_BITS) + part) << doublings) >> _FINE_BITS)
 
 
 def lengths_by_unit(scored: Scored) -> dict[str, np.ndarray]:
@@ -98,26 +99,7 @@ def record_lengths(statistics: Statistics, scored: Scored) -> None:
         bins = (bits >> (52 - _FINE_BITS)) - ((1023 << _FINE_BITS) - 1)
         counts = np.bincount(bins)
         by_length = ByLength(
-            Counter({bin - 1: int(counts[bin]) for bin in np.flatnonzero(counts).tolist()}),
+            Counter({bin: int(counts[bin]) for bin in np.flatnonzero(counts).tolist()}),
             *(exact_sums(values[rows], bins) for values in (scored.reward, scored.advantage)),
         )
         statistics.add(LENGTHS, {unit: by_length})
-
-
-def mean(total: int, count: int) -> float:
-    """Of one of the `exact_sums`."""
-    return total / (count * _ONE)
-
-
-def exact_sums(values: np.ndarray, bins: np.ndarray) -> Counter[int]:
-    """By bin, less 1. Values are cut to 21 bits and added to their like, so no sum is rounded."""
-    bits = values.view(np.int64)
-    cells = (bits >> 55) & 0xFF
-    cells |= bins << 8
-    sums = np.bincount(cells, (bits & -(1 << 32)).view(np.float64))
-    totals: Counter[int] = Counter()
-    filled = np.flatnonzero(sums != 0)
-    for cell, total in zip(filled.tolist(), sums[filled].tolist(), strict=True):
-        above, below = total.as_integer_ratio()
-        totals[(cell >> 8) - 1] += above << (1075 - below.bit_length())
-    return totals

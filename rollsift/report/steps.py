@@ -15,7 +15,8 @@ from rollsift.data.segments import Stats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups import passing
 from rollsift.groups.text_digests import response_hashes
-from rollsift.report import lengths
+from rollsift.report.exact_sums import exact_sums, mean_of
+from rollsift.report.lengths import lengths_by_unit
 from rollsift.report.scored import Scored
 from rollsift.report.solved import record_progress
 
@@ -70,7 +71,7 @@ class BySteps:
     def means(self, name: str) -> np.ndarray:
         """NaN where a span has no value."""
         each = zip(self.spans(), self.sizes(name).tolist(), strict=True)
-        return np.array([lengths.mean(self.sums[name][s], n) if n else np.nan for s, n in each])
+        return np.array([mean_of(self.sums[name][s], n) if n else np.nan for s, n in each])
 
 
 BY_STEPS = Statistic("sums by step", BySteps)
@@ -93,12 +94,12 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
     def add(name: str, values: np.ndarray, of: np.ndarray | slice = group) -> None:
         if (usable := known[of] & np.isfinite(values)).any():
             cells = span_of[of][usable]
-            sums = lengths.exact_sums(values[usable].astype(np.float64), cells + 1)
+            sums = exact_sums(values[usable].astype(np.float64), cells)
             counts = enumerate(np.bincount(cells).tolist())
             found.counts[name] = Counter({int(spans[at]): count for at, count in counts if count})
             found.sums[name] = Counter({int(spans[at]): total for at, total in sums.items()})
 
-    sizes = lengths.lengths_by_unit(scored)
+    sizes = lengths_by_unit(scored)
     for name, values in {REWARD: scored.reward, **sizes}.items():
         stats = Stats(values, group, len(firsts))
         add(name, values)
