@@ -23,7 +23,7 @@ _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
 _OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
-_NAMED = re.compile(rf"{_EXPORT}/\w+/(train|test)\w*\.(txt|jsonl)")
+_NAMED_BY_A_TRAINER = re.compile(rf"{_EXPORT}/\w+/(train|test)\w*\.(txt|jsonl)")
 _OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
 _OUR_MARKS = {
     REPORT: b'<meta name="generator" content="rollsift">',
@@ -148,7 +148,11 @@ class OutputFolder:
                 self._stage(name, pages[name].encode(errors="replace"))
                 staged.append(name)
             saved = cache.merge_into(self.root, caches)
-            named = [path for path in self._exported() - set(paths) if _NAMED.fullmatch(path)]
+            named = [
+                path
+                for path in self._exported() - set(paths)
+                if _NAMED_BY_A_TRAINER.fullmatch(path)
+            ]
             if final.exists():
                 final.remove()
             for old in filter(StoragePath.exists, (self.root / path for path in named)):

@@ -17,13 +17,13 @@ from rollsift.report.finished_run import FinishedRun
 
 MOST_SOURCES = 200
 AS_FILTERED = "the filter's metric"  # the measure whose pass rate was bounded
-KS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 32, 64, 128, 256, 512, 1024])
+_KS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 32, 64, 128, 256, 512, 1024])
 _ONE = 1 << 30  # chances are added as integers, so that their order changes nothing
 
 # The parts of a row of sums over groups.
 _BANDS = slice(0, 4)  # groups in which none, up to half, more than half, and all pass
-_LARGE_ENOUGH = slice(4, 4 + len(KS))
-_CHANCES = slice(4 + len(KS), 4 + 2 * len(KS))
+_LARGE_ENOUGH = slice(4, 4 + len(_KS))
+_CHANCES = slice(4 + len(_KS), 4 + 2 * len(_KS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ PASSES = Statistic[dict[str, Passes]]("passes of each measure", dict)
 MEASURES = Statistic[dict[str, Histogram]]("values of each measure", dict)
 
 
-def verdicts(run: FinishedRun) -> dict[str, Passes]:
+def passes_by_measure(run: FinishedRun) -> dict[str, Passes]:
     """The measures that have a pass rate: the filter's, then the rewards, then the others."""
     passes = run.statistics[PASSES]
     order = dict.fromkeys([AS_FILTERED, *run.manifest["rewards"], *sorted(passes)])
@@ -56,7 +56,7 @@ def bands_of(sums: np.ndarray) -> list[int]:
 
 def pass_at(sums: np.ndarray) -> dict[int, float]:
     """For each k that at least half of the groups reach, the mean over those groups."""
-    reached = zip(KS.tolist(), sums[_LARGE_ENOUGH].tolist(), sums[_CHANCES].tolist(), strict=True)
+    reached = zip(_KS.tolist(), sums[_LARGE_ENOUGH].tolist(), sums[_CHANCES].tolist(), strict=True)
     groups = sums[_BANDS].sum()
     return {k: total / count / _ONE for k, count, total in reached if count and 2 * count >= groups}
 
@@ -96,8 +96,8 @@ def record_passes(
 @lru_cache(4096)
 def _sums(size: int, passed: int) -> np.ndarray:
     band = 3 if passed == size else (passed > 0) + (2 * passed > size)
-    drawn = np.arange(min(size, KS[-1]))
+    drawn = np.arange(min(size, _KS[-1]))
     all_fail = np.cumprod(np.maximum(size - passed - drawn, 0) / (size - drawn))
-    large_enough = size >= KS
-    chances = np.round((1 - all_fail[np.minimum(KS, size) - 1]) * _ONE) * large_enough
+    large_enough = size >= _KS
+    chances = np.round((1 - all_fail[np.minimum(_KS, size) - 1]) * _ONE) * large_enough
     return np.concatenate([np.arange(4) == band, large_enough, chances]).astype(np.int64)

@@ -153,7 +153,7 @@ def _picture(run: FinishedRun, rollout: Rollout) -> Html:
     return thumbnails.picture(made or fault or thumbnails.thumbnail(media), rollout.response)
 
 
-def draw_row(run: FinishedRun, sample: QuotedGroup) -> Html:
+def draw_gallery(run: FinishedRun, sample: QuotedGroup) -> Html:
     """Of pictures or clips, side by side."""
     sample = _with_texts(sample, run.statistics)
 

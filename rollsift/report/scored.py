@@ -12,7 +12,7 @@ from rollsift.data.segments import Groups
 from rollsift.groups.metrics import graders
 from rollsift.groups.passing import ACCURACY
 
-MOST_REWARDS = 6
+_MOST_REWARDS = 6
 
 
 class Scored:
@@ -49,7 +49,7 @@ class Scored:
         parts = columns.reward_parts(self.batch.schema)
         wholes = {whole for whole, _ in parts.values()}
         names = [*(name for name in graders(self.batch.schema) if name not in wholes), *parts]
-        each = {n: as_floats(self.batch[columns.reward_column(n)]) for n in names[:MOST_REWARDS]}
+        each = {n: as_floats(self.batch[columns.reward_column(n)]) for n in names[:_MOST_REWARDS]}
         return each or {columns.REWARD: self.reward}
 
     @cached_property

@@ -77,7 +77,7 @@ def _sameness(found: BySteps) -> Iterator[Alarm]:
 
 
 def _growth(found: BySteps) -> Iterator[Alarm]:
-    unit = max(steps.LENGTHS, key=lambda name: found.sizes(name).sum())
+    unit = max(steps.UNITS, key=lambda name: found.sizes(name).sum())
     if unit not in found.counts:
         return
     length, reward, firsts = _Levels(found, unit), _Levels(found, steps.REWARD), found.firsts()

@@ -20,11 +20,10 @@ from rollsift.report.lengths import lengths_by_unit
 from rollsift.report.scored import Scored
 from rollsift.report.solved import record_progress
 
-MOST_STEPS = 256  # beyond it, neighbouring steps are taken together
-REWARD, PASS_RATE, UNIFORM, CUT_OFF, REPEATED = SERIES = (
-    *("reward", "pass_rate", "uniform", "cut_off", "repeated"),
-)
-TOKENS, BYTES = LENGTHS = ("tokens", "bytes")
+_MOST_STEPS = 256  # beyond it, neighbouring steps are taken together
+REWARD = "reward"
+PASS_RATE, UNIFORM, CUT_OFF, REPEATED = _SHARES = ("pass_rate", "uniform", "cut_off", "repeated")
+TOKENS, BYTES = UNITS = ("tokens", "bytes")
 OF_GROUPS, SQUARED = " of groups", " of groups, squared"  # follow a name; they tell noise apart
 _NO_STEP = -(2**60)
 # How servers and trainers say that a response met its limit.
@@ -75,7 +74,8 @@ class BySteps:
 
 
 BY_STEPS = Statistic("sums by step", BySteps)
-_VERDICTS = Statistic("scores behind the pass rates by step", Histogram)
+# Not the filter's: that follows --filter_metric, and a user's pipeline need have no filter.
+_PASS_SCORES = Statistic("scores behind the pass rates by step", Histogram)
 
 
 def record_steps(statistics: Statistics, scored: Scored) -> None:
@@ -113,7 +113,7 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
     add(PASS_RATE, passed := np.where(np.isnan(scores), np.nan, passing.passes(scores)))
     add(CUT_OFF, _cut_off(batch))
     add(REPEATED, _repeated(scored, sizes, group))
-    statistics.add(BY_STEPS, found).add(_VERDICTS, Histogram.of(scores))
+    statistics.add(BY_STEPS, found).add(_PASS_SCORES, Histogram.of(scores))
     rates = Stats(passed, group, len(firsts)).mean
     judged = known & ~np.isnan(rates)
     record_progress(statistics, batch, firsts[judged], 2 * numbers[judged] + (rates[judged] > 0))
@@ -129,7 +129,7 @@ def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def has_pass_rate(statistics: Statistics) -> bool:
-    return passing.has_pass_rate(statistics[_VERDICTS])
+    return passing.has_pass_rate(statistics[_PASS_SCORES])
 
 
 def series_of(statistics: Statistics) -> dict[str, Any]:
@@ -138,7 +138,7 @@ def series_of(statistics: Statistics) -> dict[str, Any]:
     if len(found.spans()) < 2:
         return {}
     own = sorted(name for name in found.counts if name.startswith(columns.reward_column("")))
-    names = [n for n in (REWARD, *own, *SERIES[1:], *LENGTHS) if n in found.counts]
+    names = [n for n in (REWARD, *own, *_SHARES, *UNITS) if n in found.counts]
     return {
         "step": found.firsts(),
         "steps_in_each": 1 << found.shift,
@@ -153,7 +153,7 @@ def series_of(statistics: Statistics) -> dict[str, Any]:
 
 def _shift_for(steps: np.ndarray) -> int:
     distinct, shift = np.unique(steps), 0
-    while len(distinct) > MOST_STEPS:
+    while len(distinct) > _MOST_STEPS:
         distinct, shift = np.unique(distinct >> 1), shift + 1
     return shift
 

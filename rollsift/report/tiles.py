@@ -12,7 +12,7 @@ from rollsift.report.markup import (
     share,
     size,
 )
-from rollsift.report.passes import pass_at, verdicts
+from rollsift.report.passes import pass_at, passes_by_measure
 
 
 def tiles(run: FinishedRun) -> Iterator[Html]:
@@ -38,7 +38,7 @@ def tiles(run: FinishedRun) -> Iterator[Html]:
     if any(about["scored"] for about in manifest["rewards"].values()):
         reward = manifest["reward"]
         yield tile("Mean reward", number(reward["mean"]), f"std {number(reward['std'])}")
-    for key, passes in list(verdicts(run).items())[:1]:
+    for key, passes in list(passes_by_measure(run).items())[:1]:
         chances = pass_at(passes.whole)
         most = f"pass@{max(chances)} {share(chances[max(chances)])}, " * (len(chances) > 1)
         yield tile("pass@1", share(chances[1]), f"{most}by {name(key)}")

@@ -22,7 +22,7 @@ from rollsift.storage.paths import StoragePath
 _BOUNDS = ("min", "max", "min_clarity", "min_aesthetic")
 
 
-class Inputs:
+class InputFiles:
     """The files that a manifest names. One that is gone or has changed is a `UserError`."""
 
     def __init__(self, folder: StoragePath, manifest: Manifest) -> None:

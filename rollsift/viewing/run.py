@@ -26,7 +26,7 @@ from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.viewing.groups import Group, GroupTable
-from rollsift.viewing.inputs import Inputs
+from rollsift.viewing.inputs import InputFiles
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import Row
 
@@ -41,7 +41,7 @@ class Run:
 
     def __init__(self, folder: StoragePath, manifest: Manifest, owner: object) -> None:
         self._owner = owner
-        self.folder, self.manifest, self.inputs = folder, manifest, Inputs(folder, manifest)
+        self.folder, self.manifest, self.inputs = folder, manifest, InputFiles(folder, manifest)
         self._stamp = (folder / MANIFEST).stamp(afresh=True)
         files = [[folder / file["path"] for file in manifest[part]] for part in _FILES]
         for file in (file for part in files for file in part if folder.is_local):
@@ -147,7 +147,7 @@ class Run:
             numbers = np.array([row.listed[ledger.SOURCE_ROW] or 0 for row in wanted], np.uint64)
             try:
                 found = {
-                    place_of(row): row
+                    position_and_item(row): row
                     for b in self.inputs.read(*file, numbers)
                     for row in each_row(b)
                 }
@@ -189,5 +189,5 @@ def _values(row: pa.RecordBatch, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: to_python(columns.optional(row, name))[0] for name in names}
 
 
-def place_of(row: pa.RecordBatch) -> tuple[int, int]:
+def position_and_item(row: pa.RecordBatch) -> tuple[int, int]:
     return row[columns.POSITION][0].as_py(), row[columns.ITEM][0].as_py() or 0

@@ -15,7 +15,7 @@ from rollsift.data.reasons import ONLY_COUNTED, Kind
 from rollsift.errors import UserError
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import Row
-from rollsift.viewing.run import LISTED, Run, each_row, place_of, rows_where
+from rollsift.viewing.run import LISTED, Run, each_row, position_and_item, rows_where
 
 
 class Ungrouped:
@@ -93,7 +93,7 @@ class Ungrouped:
                         " or ".join(counted),
                         "such rows are only counted",
                         path,
-                        place_of(row)[0],
+                        position_and_item(row)[0],
                     )
                     yield Row(dict(zip(LISTED, said, strict=True)), row)
 

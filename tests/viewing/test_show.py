@@ -9,7 +9,7 @@ import pytest
 
 import rollsift as package
 from rollsift.pipelines.cli import main
-from rollsift.viewing.inputs import Inputs
+from rollsift.viewing.inputs import InputFiles
 from tests.support import ROOT, write_jsonl, write_parquet
 
 ROWS = [
@@ -187,8 +187,8 @@ def test_a_thought_that_does_not_open_the_response_is_left_in_it(run, show):
 
 
 def test_a_rollouts_id_reads_the_input_only_once(run, show, monkeypatch):
-    done, reads, read = run(ROWS), [], Inputs.read
-    monkeypatch.setattr(Inputs, "read", lambda *args: reads.append(args) or read(*args))
+    done, reads, read = run(ROWS), [], InputFiles.read
+    monkeypatch.setattr(InputFiles, "read", lambda *args: reads.append(args) or read(*args))
     assert "reply 1 to p2" in show(done, "0-5-0")
     assert len(reads) == 1
 

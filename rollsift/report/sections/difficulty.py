@@ -27,8 +27,8 @@ from rollsift.report.passes import (
     Passes,
     bands_of,
     pass_at,
+    passes_by_measure,
     record_passes,
-    verdicts,
 )
 from rollsift.report.repeats import usual_size
 from rollsift.report.scored import Scored
@@ -74,13 +74,13 @@ class DifficultySection(Section):
                     s: of(n) for s, n in sorted(found.by_source.figures.items()) if s
                 },
             }
-            for key, found in verdicts(run).items()
+            for key, found in passes_by_measure(run).items()
         }
         return {"group_means": run.statistics[_GROUP_MEANS].as_json(), "passes": passes}
 
 
 def _difficulty(run: FinishedRun) -> Iterator[Html]:
-    found = verdicts(run)
+    found = passes_by_measure(run)
     alike: dict[bytes, list[str]] = {}
     for key, passes in found.items():
         sums = [passes.whole, *passes.by_source.figures.values()]

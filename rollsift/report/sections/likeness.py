@@ -1,4 +1,4 @@
-"""What was dropped for being like something else?"""
+"""Were the right prompts dropped?"""
 
 from collections.abc import Iterator
 

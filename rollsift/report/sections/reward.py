@@ -28,7 +28,7 @@ from rollsift.report.markup import (
     share,
     table,
 )
-from rollsift.report.passes import MEASURES, verdicts
+from rollsift.report.passes import MEASURES, passes_by_measure
 from rollsift.report.scored import Scored, lots, smallest
 from rollsift.report.section import Section
 from rollsift.rewards.budget import CALLS, FAILURES, FIRST_FAILURES
@@ -182,7 +182,7 @@ def _failures(run: FinishedRun) -> Content:
 
 
 def _disagreements(run: FinishedRun) -> Iterator[Html]:
-    graded = set(verdicts(run))
+    graded = set(passes_by_measure(run))
     for pair, counts in sorted(run.statistics[_AGREEMENT].items()):
         both, alike, opposed, first, second = counts.tolist()
         if not both:

@@ -45,7 +45,7 @@ class _Rejected(NamedTuple):
     position: int
     item: int  # -1 if the row was never split into rollouts
     detail: str
-    reward: tuple[float, ...]  # and the advantage; as far as they were known
+    figures: tuple[float, ...]  # the reward and the advantage, as far as they were known
 
 
 def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
@@ -119,5 +119,5 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
 
 
 def _said(row: _Rejected) -> str:
-    known = zip(("reward", "advantage"), row.reward, strict=False)
+    known = zip(("reward", "advantage"), row.figures, strict=False)
     return ", ".join(filter(None, [row.detail, *(f"{what} {number(x)}" for what, x in known)]))

@@ -91,5 +91,7 @@ def _groups(run: FinishedRun) -> Iterator[Html]:
         for sample in quotes.kept(run, (key,)):
             head = f"{title} group of {sample.size:,}, mean reward {number(sample.mean)}"
             of_media = sample.rollouts[0].shown
-            shown = quotes.draw_row(run, sample) if of_media else quotes.draw(run, sample, labels)
+            shown = (
+                quotes.draw_gallery(run, sample) if of_media else quotes.draw(run, sample, labels)
+            )
             yield card(head, shown, wide=True)

@@ -45,7 +45,7 @@ class StepsSection(Section):
 
 
 def title_of(series: str) -> str:
-    if series in steps.LENGTHS:
+    if series in steps.UNITS:
         return f"Length in {series}"
     own = series.removeprefix(steps.REWARD)[1:]
     return SHARES.get(series) or (f"Reward: {name(own)}" if own else "Reward")
