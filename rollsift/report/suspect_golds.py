@@ -40,14 +40,12 @@ class Suspect(NamedTuple):
 
 def record(statistics: Statistics, scored: Scored) -> None:
     batch, groups = scored.batch, scored.groups
-    golds, responses = (
-        columns.optional(batch, n) for n in (columns.GROUND_TRUTH, columns.RESPONSE)
+    prompts, responses, golds = (
+        columns.optional(batch, n) for n in (columns.PROMPT, columns.RESPONSE, columns.GROUND_TRUTH)
     )
     if len(batch) in (golds.null_count, responses.null_count) or holds_media(batch):
         return
-    if arrow_types.is_token_ids(responses.type) or arrow_types.is_token_ids(
-        columns.optional(batch, columns.PROMPT).type
-    ):
+    if arrow_types.is_token_ids(responses.type) or arrow_types.is_token_ids(prompts.type):
         return
     scores = passing.verdicts_of(batch, None).scores
     is_wrong = np.bincount(groups.of_row, ~(scores < passing.FULL_MARKS / 2), len(groups)) == 0
@@ -64,22 +62,10 @@ def record(statistics: Statistics, scored: Scored) -> None:
             agreed = _agreed(said[first : first + size], rows["question"][at])
             if agreed and _is_another(agreed[0], rows["ground_truth"][at]):
                 row = int(starts[at])
-                where = (batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
-                shown = (
-                    excerpt(each, row, quotes.SHORT)
-                    for each in (columns.optional(batch, columns.PROMPT), golds)
-                )
-                found.append(
-                    Suspect(
-                        -agreed[1],
-                        next(where),
-                        next(where),
-                        size,
-                        next(shown),
-                        next(shown),
-                        agreed[0],
-                    )
-                )
+                position, item = (batch[n][row].as_py() for n in (columns.POSITION, columns.ITEM))
+                prompt, stored = (excerpt(each, row, quotes.SHORT) for each in (prompts, golds))
+                answer, agreeing = agreed
+                found.append(Suspect(-agreeing, position, item, size, prompt, stored, answer))
     statistics.add(_COUNT, len(found)).add(_FIRST, Earliest(_SHOWN, sorted(found)[:_SHOWN]))
 
 

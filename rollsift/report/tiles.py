@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 from rollsift.data.reasons import Kind
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Html,
-    el,
-    name,
-    number,
-    share,
-    size,
-)
+from rollsift.report.markup import Html, el, name, number, share, size
 from rollsift.report.passes import pass_at, passes_by_measure
 
 

@@ -43,7 +43,7 @@ _VISIBLE = pa.schema(map(ledger.GROUPS.field, columns.visible(ledger.GROUPS)))
 class Filters:
     """Which groups are wanted. A bound's key is one of `BOUNDED`."""
 
-    query: Query = field(default_factory=lambda: Query(""))
+    query: Query
     source: str = ""
     reason: str = ""
     least: dict[str, float] = field(default_factory=dict)

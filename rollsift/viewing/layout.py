@@ -6,14 +6,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from rollsift.errors import UserError
-from rollsift.report.markup import (
-    Content,
-    Html,
-    el,
-    in_full,
-    name,
-    void,
-)
+from rollsift.report.markup import Content, Html, el, in_full, name, void
 from rollsift.report.style import STYLE
 from rollsift.viewing.run import Run
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -146,11 +146,8 @@ class Run:
             wanted, why = list(same), "its row cannot be read"
             numbers = np.array([row.listed[ledger.SOURCE_ROW] or 0 for row in wanted], np.uint64)
             try:
-                found = {
-                    position_and_item(row): row
-                    for b in self.inputs.read(*file, numbers)
-                    for row in each_row(b)
-                }
+                read = chain.from_iterable(map(each_row, self.inputs.read(*file, numbers)))
+                found = {position_and_item(row): row for row in read}
             except (UserError, OSError) as error:
                 found, why = {}, f"{error}. {_FULL}"
             for row, number in zip(wanted, numbers.tolist(), strict=True):
@@ -173,12 +170,8 @@ def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatc
         return list(piece.to_batches(filter=condition, batch_size=4096, use_threads=False))
 
     with ThreadPoolExecutor(min(4, machine.cores())) as pool:
-        return [
-            row
-            for batches in pool.map(read, pieces)
-            for batch in batches
-            for row in each_row(batch)
-        ]
+        batches = chain.from_iterable(pool.map(read, pieces))
+        return [row for batch in batches for row in each_row(batch)]
 
 
 def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

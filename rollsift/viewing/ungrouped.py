@@ -29,7 +29,7 @@ class Ungrouped:
 
         `with_counted` says that no group matches, so that a row which nothing lists was counted.
         """
-        found = list(islice(self._ungrouped(query), most))
+        found = list(islice(self._listed(query, most), most))
         if query and with_counted and not found:
             return list(islice(self._only_counted(query), most))
         return found
@@ -51,7 +51,7 @@ class Ungrouped:
         rejected = self._run.manifest[f"{kind}s"]["rejected"]
         return {r: count for r, count in rejected.items() if everything or r in ONLY_COUNTED}
 
-    def _ungrouped(self, query: Query) -> Iterator[Row]:
+    def _listed(self, query: Query, most: int) -> Iterator[Row]:
         if not self._run.has_groups:
             yield from (
                 Row({}, row) for row in self._matching(self._run.data, query, ds.scalar(True))
@@ -65,36 +65,23 @@ class Ungrouped:
                 for row in self._matching(self._run.rejects, query, alone)
             )
         elif not query:
-            head = self._run.rejects.head(50, filter=alone, fragment_readahead=1)
+            head = self._run.rejects.head(most, filter=alone, fragment_readahead=1)
             yield from self._run.dropped(
                 [row for batch in head.to_batches() for row in each_row(batch)]
             )
         else:
             for kind, path in self._files_with_ungrouped:
-                of_file = (ds.field(ledger.SOURCE_FILE) == path) & (
-                    ds.field(ledger.KIND) == kind.value
-                )
                 for found in self._found_in(kind, path, query):
-                    numbers = found[columns.POSITION].cast(pa.int64())
-                    least, most = pc.min_max(numbers).as_py().values()
-                    at = ds.field(ledger.SOURCE_ROW)
-                    among = (at >= least) & (at <= most) & at.isin(numbers)
-                    yield from self._run.dropped(
-                        rows_where(self._run.rejects, of_file & alone & among)[:50]
-                    )
+                    rows = rows_where(self._run.rejects, alone & _lists(kind, path, found))
+                    yield from self._run.dropped(rows[:most])
 
     def _only_counted(self, query: Query) -> Iterator[Row]:
         for kind, path in self._run.inputs.sizes:
             counted = self._counted(kind)
             for found in self._found_in(kind, path, query) if counted else ():
                 for row in each_row(found):
-                    said = (
-                        kind,
-                        " or ".join(counted),
-                        "such rows are only counted",
-                        path,
-                        position_and_item(row)[0],
-                    )
+                    number, _ = position_and_item(row)
+                    said = kind, " or ".join(counted), "such rows are only counted", path, number
                     yield Row(dict(zip(LISTED, said, strict=True)), row)
 
     def _found_in(self, kind: Kind, path: str, query: Query) -> Iterator[pa.RecordBatch]:
@@ -126,3 +113,11 @@ class Ungrouped:
             distinct = pa.table(batch).group_by(names).aggregate([])
             found.update(zip(*distinct.to_pydict().values(), strict=True))
         return [file for file in self._run.inputs.sizes if file in found]
+
+
+def _lists(kind: Kind, path: str, found: pa.RecordBatch) -> ds.Expression:
+    """Whether a row of rejects/ lists one of these records of an input file."""
+    numbers, at = found[columns.POSITION].cast(pa.int64()), ds.field(ledger.SOURCE_ROW)
+    least, most = pc.min_max(numbers).as_py().values()  # by which row groups are passed over
+    of_file = (ds.field(ledger.SOURCE_FILE) == path) & (ds.field(ledger.KIND) == kind.value)
+    return of_file & (at >= least) & (at <= most) & at.isin(numbers)

@@ -101,10 +101,8 @@ def exported(statistics: Statistics) -> list[str]:
 def describe_exports(accounts: Accounts, statistics: Statistics) -> dict[str, Any]:
     described = {}
     for name in exported(statistics):
-        files, left_out = (
-            files_written(accounts, export_part(name)),
-            _notes(statistics, name, LEFT_OUT),
-        )
+        files = files_written(accounts, export_part(name))
+        left_out = _notes(statistics, name, LEFT_OUT)
         export, seen = export_named(name), statistics[_NOTES][name][_SEEN]
         rows = sum(file["rows"] for file in files) // max(1, len(export.files))
         unit = "groups" if export.of_groups else "rollouts"

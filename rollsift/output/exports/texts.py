@@ -19,6 +19,7 @@ _TEMPLATED = (
     "prompts that have been through a chat template, to which a trainer will apply it again: {}. "
     "Export from rollouts that hold the prompt as it was before"
 )
+_PATHS = "responses that are only a sample's path (see diffusion_dpo): {}"
 _LABELS = "prompts that were left out, since the response holds a whole conversation: {}"
 
 
@@ -164,9 +165,7 @@ def _responses(candidates: Candidates, rows: np.ndarray) -> pa.Array:
     batch = candidates.batch
     responses = _checked(batch[columns.RESPONSE].take(rows), "response", candidates)
     if kinds_marked(batch.schema):
-        candidates.notes[
-            WARNING, "responses that are only a sample's path (see diffusion_dpo): {}"
-        ] += len(rows)
+        candidates.notes[WARNING, _PATHS] += len(rows)
     if not arrow_types.is_token_ids(responses.type):
         return responses
     as_scored = Inputs(batch, rows.tolist(), candidates.context.tokenizer)["response"]

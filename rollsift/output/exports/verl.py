@@ -8,12 +8,7 @@ from rollsift.data import arrow_types, columns, fields, messages, schemas, sizes
 from rollsift.data.conversion import from_objects, from_python, text_of, to_python
 from rollsift.groups import passing
 from rollsift.output.exports.attachments import IMAGES, images_of
-from rollsift.output.exports.export import (
-    WARNING,
-    Candidates,
-    Chosen,
-    ExportFormat,
-)
+from rollsift.output.exports.export import WARNING, Candidates, Chosen, ExportFormat
 from rollsift.output.exports.texts import as_column, joined_prompts, prompt_chats
 
 _ALSO_READ = ("videos", "audios", "agent_name")

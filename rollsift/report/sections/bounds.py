@@ -6,17 +6,7 @@ from typing import Any
 from rollsift.curation.bounds import OUTSIDE, QUALITY
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Html,
-    card,
-    count,
-    el,
-    name,
-    note,
-    number,
-    share,
-    table,
-)
+from rollsift.report.markup import Html, card, count, el, name, note, number, share, table
 from rollsift.report.section import Section
 
 _PERCENTILES = (10, 25, 50, 75, 90)

@@ -10,17 +10,7 @@ from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups.passing import FULL_MARKS, MOST_LEVELS
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Content,
-    Html,
-    card,
-    el,
-    name,
-    note,
-    number,
-    share,
-    table,
-)
+from rollsift.report.markup import Content, Html, card, el, name, note, number, share, table
 from rollsift.report.passes import (
     MEASURES,
     MOST_SOURCES,

@@ -16,14 +16,7 @@ from rollsift.groups.grouping import GROUPS_WITH_SEVERAL_GOLDS
 from rollsift.readers.shaping import FIELDS_TAKEN
 from rollsift.report import charts, quotes, suspect_golds, texts
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Content,
-    Html,
-    card,
-    el,
-    note,
-    table,
-)
+from rollsift.report.markup import Content, Html, card, el, note, table
 from rollsift.report.repeats import REPEATS, Repeats, record_repeats, usual_size
 from rollsift.report.scored import Scored, lots, smallest
 from rollsift.report.section import Section

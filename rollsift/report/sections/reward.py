@@ -87,7 +87,7 @@ def _lowest(scored: Scored, values: np.ndarray, among: np.ndarray) -> Earliest:
         (float(values[rows[at]]), int(drawn[at]), quotes.sample(scored, rows[at]))
         for at in np.lexsort((drawn, values[rows]))[:3]
     ]
-    return Earliest(3, list(found))
+    return Earliest(3, found)
 
 
 def _distributions(run: FinishedRun) -> Iterator[Html]:

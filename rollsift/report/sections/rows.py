@@ -12,16 +12,7 @@ from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.report import charts, quotes
 from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Content,
-    Html,
-    card,
-    el,
-    note,
-    number,
-    share,
-    table,
-)
+from rollsift.report.markup import Content, Html, card, el, note, number, share, table
 from rollsift.report.scored import smallest
 from rollsift.report.section import Section
 
@@ -60,7 +51,7 @@ def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
         figures = tuple(figure for figure in known if figure is not None)
         found.append(_Rejected(int(positions[row]), int(places[at]), detail, figures))
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
-    statistics.add(_EXAMPLES, {(kind, reason): Earliest(3, list(found))})
+    statistics.add(_EXAMPLES, {(kind, reason): Earliest(3, found)})
 
 
 def _funnels(run: FinishedRun) -> Iterator[Html]:

@@ -6,16 +6,7 @@ from typing import Any
 
 from rollsift.redaction import SECRET_NAME
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Html,
-    card,
-    count,
-    el,
-    name,
-    note,
-    size,
-    table,
-)
+from rollsift.report.markup import Html, card, count, el, name, note, size, table
 from rollsift.report.section import Section
 
 _FILES_SHOWN = 12

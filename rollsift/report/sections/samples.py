@@ -11,12 +11,7 @@ from rollsift.media.responses import kinds_marked
 from rollsift.report import quotes
 from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Html,
-    card,
-    el,
-    number,
-)
+from rollsift.report.markup import Html, card, el, number
 from rollsift.report.scored import Scored, lots, smallest
 from rollsift.report.section import Section
 
