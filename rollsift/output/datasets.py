@@ -12,7 +12,7 @@ from rollsift.storage.paths import StoragePath
 
 
 def open_shards(files: list[StoragePath], outlive_files: bool) -> ds.Dataset:
-    """With `outlive_files` they are mapped, and can still be read once they are removed."""
+    """The files as one dataset. With `outlive_files` they are mapped, and so may be removed."""
     if not files:
         return ds.dataset(pa.table({}))
     if files[0].name.endswith(".jsonl"):
@@ -29,7 +29,7 @@ def open_shards(files: list[StoragePath], outlive_files: bool) -> ds.Dataset:
 
 
 def _in_memory(files: list[StoragePath]) -> ds.Dataset:
-    """JSON Lines have no schema until all are read. Arrow would guess one from the head."""
+    """JSON Lines, read whole for their schema. Arrow would guess one from the head."""
     batches = []
     for file in files:
         if size := file.fs.size(file.path):

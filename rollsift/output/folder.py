@@ -77,7 +77,7 @@ class OutputFolder:
             )
 
     def check_exportable(self, name: str, files: Sequence[str] = ()) -> None:
-        """`files` have names that a trainer sets, so only a manifest tells that they are ours."""
+        """Refuses to replace a user's `files`. A trainer names them, so only a manifest tells."""
         self._check_folders(_EXPORT, export_part(name))
         was_cut_short = self.work_of_others() and not (self.root / MANIFEST).exists()
         for path in () if was_cut_short else set(files) - self._exported():
@@ -97,7 +97,7 @@ class OutputFolder:
                 raise UserError(f"{folder} is a file, where the output needs a folder")
 
     def may_write(self, name: str) -> bool:
-        """The report or the statistics, which never replace a file that rollsift did not write."""
+        """Whether the report or the statistics would replace no file but rollsift's own."""
         report = self.root / name
         if report.is_folder() or (report.is_local and os.path.islink(report.path)):
             return False

@@ -30,9 +30,10 @@ def build_manifest(
     pages: Collection[str] = (REPORT, STATISTICS),
     seconds: float = 0.0,
 ) -> dict[str, Any]:
-    """`pages` are those of the report and the statistics that will be written.
+    """What manifest.json holds. Raises if the accounts do not add up.
 
-    `seconds` is how long the run has taken.
+    `pages` are those of the report and the statistics that will be written. `seconds` is how long
+    the run has taken.
     """
     filtering.check_metric_was_seen(statistics)
     files = {part: files_written(accounts, part) for part in (DATA, REJECTS, GROUPS)}

@@ -47,11 +47,11 @@ class Publisher:
         self._ruled_out_anywhere = self._ruled_out | statistics[_RULED_OUT_ELSEWHERE]
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """In the types that Parquet holds."""
+        """The kept rows for Parquet, in the types that it holds."""
         return _for_parquet(self.rows(batch))
 
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """With the shadows, from which JSON is written."""
+        """The kept rows with their ids, and with the shadows from which JSON is written."""
         batch, ids = _typed(batch, self._ruled_out), []
         if self.kind == Kind.ROLLOUT:
             batch = self._numbering[self.kind].settle(batch)
@@ -66,7 +66,7 @@ class Publisher:
         return batch.select(ids + [name for name in batch.schema.names if name not in ids])
 
     def as_written(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Of an export that is written as text."""
+        """The rows of an export that is written as text."""
         return as_written.shown(_typed(batch, self._ruled_out_anywhere))
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -132,6 +132,6 @@ def _for_parquet(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _is_untyped(field: pa.Field) -> bool:
-    """Not so once another file's bytes have joined the column."""
+    """Whether a column is a CSV's text, and no other file's bytes have joined it."""
     tests = (arrow_types.is_text, arrow_types.is_json)
     return columns.marked(field, columns.UNTYPED) and any(test(field.type) for test in tests)

@@ -59,7 +59,7 @@ def is_scattered(schema: pa.Schema) -> bool:
 
 
 def survey_rejects(batch: pa.RecordBatch, listed: bool) -> Outcome:
-    """A batch of the ledger has one kind and one reason."""
+    """Counts rejects of one kind and one reason, and keeps those that are to be listed."""
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
     outcome = Outcome(batch if listed and reason not in ONLY_COUNTED else None)
     outcome.accounts.rejected[kind, reason] = batch.num_rows

@@ -61,7 +61,7 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
 
 
 def _curation(manifest: Manifest) -> list[str]:
-    """0.1.0 wrote none of these keys."""
+    """The lines on percentiles, benchmarks and the split. 0.1.0 wrote none of their keys."""
     found = manifest.get("percentiles", {}).items()
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
     unit = "group" if manifest["groups"]["total"] else "prompt"

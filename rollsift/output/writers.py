@@ -49,7 +49,7 @@ def _exact_line(row: dict[str, Any]) -> bytes:
 
 
 def _is_beyond_orjson(values: pa.Array) -> bool:
-    """It refuses an integer of over 64 bits, and writes an infinity as null."""
+    """Whether it has an integer of over 64 bits or an infinity: orjson refuses or nulls them."""
     for _, leaf in arrow_types.leaves(values):
         if arrow_types.is_json(leaf.type):
             if pc.any(pc.match_substring_regex(leaf.storage, r"Infinity|\d{19}")).as_py():

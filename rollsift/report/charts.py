@@ -60,7 +60,7 @@ def _brief(value: float) -> str:
 def plot(
     title: str, bars: Sequence[Bar], ticks: Ticks, marks: Content = None, unit: str = "count"
 ) -> Html:
-    """`unit` is that of the bars' values: a count, a share or a number."""
+    """A chart of bars. `unit` is that of their values: a count, a share or a number."""
     low, high = min(0, *(bar.value for bar in bars)), max(0, *(bar.value for bar in bars))
     if unit == "share" or high - low < 1e-300:
         high = 1
@@ -164,7 +164,7 @@ def histogram(
     noun: str,
     bounds: Sequence[tuple[float, bool]] = (),
 ) -> Html:
-    """`bounds` holds each limit, and whether it is the least to keep."""
+    """A histogram with its bounds marked. Each is a limit, and whether it is the least to keep."""
     if not values.total:
         return note("There are no values.")
     low, high = _range(values, [limit for limit, _ in bounds])
@@ -205,7 +205,7 @@ def _one_for_each(values: Histogram, low: float, high: float) -> list[_Bin]:
 
 
 def _even(values: Histogram, low: float, high: float, least: float, most: float) -> list[_Bin]:
-    """The bounds lie on edges, so that no bar is half kept."""
+    """Bins of one width. The bounds lie on their edges, so that no bar is half kept."""
     step = _step(high - low, min(_BARS, 8 + 2 * math.isqrt(values.total)))
     within = [limit for limit in (least, most) if low <= limit <= high]
     if not values.dropped_bits and (values.ends()[0] % 1 == 0).all():
@@ -223,7 +223,7 @@ def _even(values: Histogram, low: float, high: float, least: float, most: float)
 
 
 def _range(values: Histogram, limits: Sequence[float]) -> tuple[float, float]:
-    """Without far outliers, which would squeeze all the rest into one bar, and with near bounds."""
+    """The axis: with near bounds, and without far outliers, which would leave the rest one bar."""
     low, high, first, last = (
         min(max(value, -_LARGEST), _LARGEST)
         for value in (values.min, values.max, values.quantile(0.005), values.quantile(0.995))

@@ -43,6 +43,6 @@ class FinishedRun:
 
 
 def _short(paths: list[str]) -> list[str]:
-    """Without the folder that they share."""
+    """The paths without the folder that they share."""
     shared = posixpath.commonprefix(paths).rfind("/") + 1
     return [path[shared:] for path in paths]

@@ -44,7 +44,7 @@ class ByLength:
         return ByLength(*sums)
 
     def bands(self) -> list[Band]:
-        """Of equal width on a log scale, but widened until each has enough rollouts for a mean."""
+        """Bands of equal width on a log scale, each widened until it has enough for a mean."""
         total = self.rollouts.total()
         enough = max(min(_ENOUGH, total // 5), total // 500)
         spans: list[list[int]] = []
@@ -72,7 +72,7 @@ def _least_in(bin: int) -> int:
 
 
 def lengths_by_unit(scored: Scored) -> dict[str, np.ndarray]:
-    """A response has a length in one unit, tokens if they are known, and NaN in the other."""
+    """Each response's length in one unit, tokens if they are known, and NaN in the other."""
     batch, found = scored.batch, {}
     if kinds_marked(batch.schema):  # a path's length, or a file's, is not the sample's
         return {}

@@ -33,13 +33,13 @@ def join(content: Content) -> Html:
 
 
 def in_full(text: str) -> Html:
-    """Which `join` would shorten."""
+    """A text as markup, at its full length. `join` would shorten it."""
     text = text.replace("\r\n", "\n")
     return Html(html.escape(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)))
 
 
 def el(tag: str, *content: Content, **attributes: str) -> Html:
-    """`el("p.note", text)` is a paragraph of the class note. Tags are never users' text."""
+    """An element: `el("p.note", text)` is a p of the class note. Tags are never users' text."""
     tag, *classes = tag.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
@@ -78,7 +78,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def share(part: float, whole: float = 1) -> str:
-    """Rounding never turns some into none, or most into all."""
+    """A percentage. Rounding never turns some into none, or most into all."""
     value = 100 * part / whole if whole else 0
     if value in (0, 100):
         return f"{value:.0f}%"
@@ -94,7 +94,7 @@ def card(title: Content, *content: Content, wide: bool = False) -> Html:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
-    """A head that ends in # is that of a column of numbers."""
+    """A table that scrolls sideways. A head that ends in # is that of a column of numbers."""
     marks = [".n" if head.endswith("#") else "" for head in heads]
 
     def line(tag: str, cells: Iterable[Content]) -> Html:

@@ -29,13 +29,13 @@ _AS_JSON = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
 def render(run: FinishedRun) -> str:
-    """Never raises: the data is written by now, and a part that fails says so in its place."""
+    """report.html. It never raises: the data is written, and a part that fails says so."""
     body = _draw(run, _body, "The report")
     return f"{_HEAD}<style>{STYLE}</style></head><body>{el('main', body)}</body></html>\n"
 
 
 def figures_as_json(run: FinishedRun) -> str:
-    """Never raises either. A section that fails has only its `fault`."""
+    """statistics.json. It never raises: a section that fails has only its `fault`."""
     saved: dict[str, Any] = {"generator": "rollsift", "format_version": FORMAT_VERSION}
     for label, section in sections().items():
         try:

@@ -101,7 +101,7 @@ def _shown(batch: pa.RecordBatch, row: int) -> Shown:
 
 
 def keep(statistics: Statistics, purpose: tuple[str, ...], found: Earliest) -> None:
-    """Each item ends with a `QuotedGroup`, and begins with what it is chosen by."""
+    """Offers samples to quote. An item begins with its rank, and ends with a `QuotedGroup`."""
     statistics.add(_QUOTED, {purpose: found})
 
 
@@ -110,13 +110,13 @@ def kept(run: FinishedRun, purpose: tuple[str, ...]) -> list[QuotedGroup]:
 
 
 def positions_shown(statistics: Statistics) -> np.ndarray:
-    """Of the rollouts in the samples so far."""
+    """The positions of the rollouts in the samples so far."""
     found = (item[-1] for chosen in statistics[_QUOTED].values() for item in chosen.items)
     return np.array([each.position for sample in found for each in sample.rollouts], np.uint64)
 
 
 def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Statistics:
-    """For samples that were taken from rows without their text."""
+    """The texts of the `shown` rows, for samples that were taken without them."""
     statistics = Statistics()
     for row in np.flatnonzero(np.isin(batch[columns.POSITION].to_numpy(), shown)).tolist():
         place = tuple(batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
@@ -154,7 +154,7 @@ def _picture(run: FinishedRun, rollout: Rollout) -> Html:
 
 
 def draw_gallery(run: FinishedRun, sample: QuotedGroup) -> Html:
-    """Of pictures or clips, side by side."""
+    """A group's pictures or clips, side by side."""
     sample = _with_texts(sample, run.statistics)
 
     def figure(rollout: Rollout) -> Html:

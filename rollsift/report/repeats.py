@@ -45,7 +45,7 @@ class Repeats:
 
     @classmethod
     def of(cls, prompts: pa.Array, batch: pa.RecordBatch) -> "Repeats":
-        """Of the prompts as they are, each with the media of its row of the batch."""
+        """The repeats among the prompts as they are, each with the media of its row."""
         hashes = keys.hashes_of(keys.extend(keys.key_of(prompts), present(batch, *fields.MEDIA)))
         at, none = batch[columns.POSITION].to_numpy(), np.zeros((len(hashes), 2), np.uint32)
         return cls(
@@ -89,7 +89,7 @@ class Repeats:
         return f"{'a sample of ' * self.is_sample}{len(self.hashes):,} distinct"
 
     def repeated(self) -> np.ndarray:
-        """The most often repeated first."""
+        """The indexes of the prompts with copies, the most often repeated first."""
         found = np.flatnonzero(self.copies > 1)
         return found[np.lexsort((self.low_at[found], -self.copies[found].astype(np.int64)))]
 
@@ -107,7 +107,7 @@ REPEATS = Statistic[dict[Kind, Repeats]]("repeated prompts", dict)
 def record_repeats(
     statistics: Statistics, batch: pa.RecordBatch, kind: Kind, rows: np.ndarray | None = None
 ) -> None:
-    """`rows` are those that stand for their groups."""
+    """Adds a batch's prompts to `REPEATS`. `rows` are those that stand for their groups."""
     if columns.PROMPT not in batch.schema.names:
         return
     prompts, has_golds = prompts_of(batch), columns.GROUND_TRUTH in batch.schema.names
@@ -150,7 +150,7 @@ def record_repeats(
 def repeat_warnings(
     accounts: Accounts, statistics: Statistics, config: Mapping[str, Any]
 ) -> Iterator[str]:
-    """For the summary. They need the whole run, so no single batch can give them."""
+    """The summary's warnings of repeated prompts, which only the whole run can show."""
     found = statistics[REPEATS].get(accounts.kind_written())
     grouped = accounts.kind_written() == Kind.ROLLOUT
     if found:
@@ -186,7 +186,7 @@ def usual_size(accounts: Accounts) -> int:
 
 
 def _merged_copies(accounts: Accounts) -> Iterator[str]:
-    """Without ids, the copies of a prompt are one group, and only its size gives them away."""
+    """Warns of groups whose size gives away that, without ids, copies of a prompt became one."""
     sizes, usual = accounts.group_sizes, usual_size(accounts)
     larger = {size: count for size, count in sizes.items() if size > usual}
     advice = "--group_by or --prompt_id_field keeps copies apart; --group_size states the size."

@@ -49,7 +49,7 @@ PROGRESS = Statistic("first and last step of each prompt", Progress.none)
 def record_progress(
     statistics: Statistics, batch: pa.RecordBatch, rows: np.ndarray, states: np.ndarray
 ) -> None:
-    """`rows` stand for their groups. Trainers give ids anew, so a prompt is its content."""
+    """Adds the prompts of `rows` to `PROGRESS`, by content, since trainers give ids anew."""
     if len(rows) and columns.PROMPT in batch.schema.names:
         media = [(name, values.take(rows)) for name, values in present(batch, *fields.MEDIA)]
         hashes = keys.hashes_of(keys.extend(keys.key_of(prompts_of(batch).take(rows)), media))

@@ -53,7 +53,7 @@ def alarms(statistics: Statistics) -> list[Alarm]:
 
 
 def _collapse(found: BySteps, floor: float) -> Iterator[Alarm]:
-    """The reward loses half of its height above the lowest rewards."""
+    """The first step at which the reward has lost half its height above the lowest rewards."""
     reward, firsts, best = _Levels(found, steps.REWARD), found.firsts(), slice(0, 1)
     for at in range(1, len(firsts)):
         recent = slice(max(0, at - _WINDOW), at)

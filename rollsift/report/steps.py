@@ -68,7 +68,7 @@ class BySteps:
         return np.array([self.counts.get(name, Counter())[span] for span in self.spans()])
 
     def means(self, name: str) -> np.ndarray:
-        """NaN where a span has no value."""
+        """A series' mean in each span, or NaN where it has no value."""
         each = zip(self.spans(), self.sizes(name).tolist(), strict=True)
         return np.array([mean_of(self.sums[name][s], n) if n else np.nan for s, n in each])
 
@@ -120,7 +120,7 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
 
 
 def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each one's first row, and each row's one. Under --group_by, a group may have many steps."""
+    """Each group's first row and each row's group, with those of --group_by parted by step."""
     starts, of_row = scored.groups.starts, scored.groups.of_row
     if np.array_equal(steps, steps[starts][of_row]):
         return starts, of_row
@@ -133,7 +133,7 @@ def has_pass_rate(statistics: Statistics) -> bool:
 
 
 def series_of(statistics: Statistics) -> dict[str, Any]:
-    """As statistics.json has them. Empty without two steps to compare."""
+    """The means by step, as statistics.json has them. Empty without two steps to compare."""
     found = statistics[BY_STEPS]
     if len(found.spans()) < 2:
         return {}
@@ -159,7 +159,7 @@ def _shift_for(steps: np.ndarray) -> int:
 
 
 def _cut_off(batch: pa.RecordBatch) -> np.ndarray:
-    """NaN where the row does not say."""
+    """1 for a response that met its limit, 0 for another, and NaN where the row does not say."""
     cut = np.full(batch.num_rows, np.nan)
     for name in (*_ENDINGS, *_FLAGS):
         if (values := fields.lookup(batch, name)) is not None:

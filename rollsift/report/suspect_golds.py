@@ -27,7 +27,7 @@ _LONGEST_ANSWER = 100  # characters; this runs with no timeout
 
 
 class Suspect(NamedTuple):
-    """Sorted by this, those on which most rollouts agree come first."""
+    """A group whose gold may be wrong. Those on which most rollouts agree sort first."""
 
     minus_agreeing: int
     position: int

@@ -23,7 +23,7 @@ def unit_of(kind: pa.DataType) -> str:
 
 
 def fingerprints(values: pa.Array) -> np.ndarray:
-    """Equal for equal values, from the length and a few bytes. Others may share one too."""
+    """A cheap hash of each value, from its length and a few bytes. Others may share it."""
     if arrow_types.is_token_ids(values.type):
         ids = columns.to_numpy(values.flatten().fill_null(0)).astype(np.int64)
         return keys.mix(_sum_lists(ids, values).view(np.uint64))

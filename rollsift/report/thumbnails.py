@@ -13,7 +13,7 @@ _LARGEST = 12_000  # bytes, so that even noise leaves the page bounded
 
 
 def thumbnail(media: Media) -> bytes | str:
-    """Or why there is none."""
+    """A small JPEG of a picture or of a clip's frames, or else why there is none."""
     from PIL import Image, ImageOps  # which a run of text does without
 
     from rollsift.media.decoding import read_frames
@@ -35,7 +35,7 @@ def thumbnail(media: Media) -> bytes | str:
 
 
 def may_open(media: Media, sources: Collection[str]) -> bool:
-    """A response is a model's text, which must not make the report call an address of its own."""
+    """Whether it is local or on a source's host. A model's text must not make us call another."""
     host = urlsplit(media.file())[:2] if "://" in media.file() else None
     return not host or host in {urlsplit(source)[:2] for source in sources}
 

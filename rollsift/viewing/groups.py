@@ -51,7 +51,7 @@ class Filters:
 
 
 class GroupTable:
-    """groups/, for any thread. What users type is always a parameter."""
+    """A run's groups/ as a table, for any thread. What users type is always an SQL parameter."""
 
     def __init__(self, files: list[StoragePath], groups: ds.Dataset, data: ds.Dataset) -> None:
         self._db = duckdb.connect(config=_CONFIG)
@@ -130,7 +130,7 @@ class GroupTable:
 
 
 def _facts_of_kept(data: ds.Dataset) -> pa.Table:
-    """0.1.0 did not write them into groups/."""
+    """The kept groups' facts, from their rows, since 0.1.0 did not write them into groups/."""
     schema = pa.schema([(columns.GROUP_ID, pa.string()), *FACTS])
     tables, last = [schema.empty_table()], None
     own = {columns.RESPONSE, columns.RESPONSE_IDS}

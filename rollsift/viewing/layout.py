@@ -42,7 +42,7 @@ h2{margin-top:8px}
 
 
 class Layout:
-    """Every address that it makes holds the token."""
+    """The frame of a page, its links and its form. Every address holds the token."""
 
     def __init__(self, run: Run, token: str, title: str) -> None:
         self._run, self._token, self._title = run, token, title
@@ -101,5 +101,5 @@ def number_in(asked: Asked, key: str) -> float:
 
 
 def page_number(asked: Asked) -> int:
-    """From 0, where an address counts from 1."""
+    """The page that was asked for, from 0. An address counts from 1."""
     return int(min(max(number_in(asked, "page"), 1), 1e9)) - 1 if asked.get("page") else 0

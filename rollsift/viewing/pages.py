@@ -40,7 +40,7 @@ _BOUND_NAMES = {"step": "Step", "pass": "Pass rate, 0 to 1", "reward": "Mean rew
 
 
 class Pages(Layout):
-    """Each public method is a page, of the parameters in its address."""
+    """The pages of one run. Each public method draws one, from the parameters in its address."""
 
     def __init__(self, run: Run, token: str, title: str) -> None:
         super().__init__(run, token, title)
@@ -212,7 +212,7 @@ class Pages(Layout):
         return card("This prompt's mean reward over the steps", chart, steps, cut)
 
     def _row(self, row: Row, known: list[Turn], group: Group | None = None) -> Html:
-        """`known` is the prompt that the page has shown."""
+        """A row's card. `known` is the prompt that the page has shown already."""
         others, (prompt, reply) = row.others(1000, group), row.transcript
         own = [key for key in others if key.startswith(columns.reward_column(""))]
         facts = row.figures | {key: name(others.pop(key)) for key in own}

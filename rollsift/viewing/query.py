@@ -15,7 +15,7 @@ _MOST_WORDS = 2000
 
 
 class Query:
-    """It is an id if something has that id. Else its words are sought, in any order and case."""
+    """A search: for an id if something has it, and else for its words, in any order and case."""
 
     def __init__(self, text: str, is_id: bool = False) -> None:
         self._is_id = is_id

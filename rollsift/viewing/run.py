@@ -37,7 +37,7 @@ _FULL = "--rejects full would have kept it"
 
 
 class Run:
-    """An output folder. Nothing in it is changed. A temporary one lasts as long as its `owner`."""
+    """An output folder, open for reading. A temporary one lasts as long as its `owner`."""
 
     def __init__(self, folder: StoragePath, manifest: Manifest, owner: object) -> None:
         self._owner = owner
@@ -67,7 +67,7 @@ class Run:
         return figures if "means" in figures else {}
 
     def rollouts(self, group: Group) -> list[Row]:
-        """From the highest reward to the lowest."""
+        """A group's kept and dropped rollouts, from the highest reward to the lowest."""
         rows = self._rows(ds.field(columns.GROUP_ID) == group[columns.GROUP_ID], columns.GROUP_ID)
 
         def rank(row: Row) -> tuple[float, list[int]]:
@@ -103,7 +103,7 @@ class Run:
         return next(iter(found), None)
 
     def media(self, row: Row) -> Media | None:
-        """Only a picture or a clip that the run took for one, on a host that it read from."""
+        """A row's picture or clip, if the run took it for one and read from its host."""
         if not row.whole or columns.RESPONSE not in row.whole.schema.names:
             return None
         if self._is_of_media is False or not kinds_in(row.whole[columns.RESPONSE], True):
@@ -115,7 +115,7 @@ class Run:
 
     @cached_property
     def _is_of_media(self) -> bool | None:
-        """None if no kept row can tell."""
+        """Whether the responses are pictures or clips. None if no kept row can tell."""
         taken = self.manifest["fields"]["rollouts"].get("response", ())
         if columns.RESPONSE not in self.data.schema.names:
             return None
@@ -134,7 +134,7 @@ class Run:
         return _values(row, _FIGURES) if self.has_groups else {}
 
     def dropped(self, listed: list[pa.RecordBatch]) -> list[Row]:
-        """Of rows of rejects/, with their text from wherever it is."""
+        """These rows of rejects/, each with its text from there or from its input file."""
         rows = [Row(_values(row, (*LISTED, *_FIGURES)), row) for row in listed]
         if self.rejects_are_whole:
             return rows
@@ -157,7 +157,7 @@ class Run:
 
 
 def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
-    """Row by row. Of a row group without such rows, only the condition's columns are read."""
+    """Each row that matches. Of a row group without one, only the condition's columns are read."""
     pieces = [
         piece
         for file in part.get_fragments()

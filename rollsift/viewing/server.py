@@ -40,7 +40,7 @@ _TYPES = (
 
 
 def listen(port: int) -> socket.socket:
-    """0 is any free one."""
+    """A socket on loopback. Port 0 is any free one."""
     check(0 <= port < 1 << 16, f"a port is a number from 0 to 65535, not {port}")
     try:
         return socket.create_server((_LOOPBACK, port))

@@ -19,7 +19,7 @@ _IN_FULL, _LISTED = 10, 50
 
 
 def show(run: Run, text: str) -> str:
-    """Raises if nothing matches."""
+    """The groups and rows that match an id or some words, as text. Raises if there are none."""
     check(query := Query(text), "show needs an id, or some words of a prompt")
     groups, total, alone, notes = [], 0, [], []
     if group := run.group_of(query):
@@ -77,7 +77,7 @@ def _row(row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[st
 
 
 def _turns(what: str, turns: list[Turn]) -> Iterator[str]:
-    """A bar leads each line, so that no text can pass for one of ours."""
+    """A transcript's lines. A bar leads each, so that no text can pass for one of ours."""
     for label, text in turns:
         yield f"  {' '.join(label.split()) or what}:"
         yield from (f"  | {line}".rstrip() for line in text.replace("\r\n", "\n").split("\n"))

@@ -15,7 +15,7 @@ _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
 def attachments(batch: pa.RecordBatch, rows: np.ndarray) -> dict[str, pa.Array]:
-    """As TRL reads them."""
+    """The columns of these rows' tools and images, as TRL reads them."""
     found = {}
     if (tools := _lookup(batch, *fields.TOOLS)) is not None:
         found["tools"] = _tools_as_json(tools.take(rows))
@@ -25,7 +25,7 @@ def attachments(batch: pa.RecordBatch, rows: np.ndarray) -> dict[str, pa.Array]:
 
 
 def images_of(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array | None:
-    """A list for each row. Paths and bytes get the form that `datasets` decodes."""
+    """A list of images for each row. Paths and bytes get the form that `datasets` decodes."""
     stored = _lookup(batch, IMAGES, "image")
     if stored is None:
         return None
@@ -45,7 +45,7 @@ def images_of(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array
 
 
 def _as_images(value: Any) -> list[Any]:
-    """Of a column that holds one image here and a list there, or a path and an object."""
+    """A list of objects, from one image or a list, each of them a path or an object."""
     listed = value if isinstance(value, list) else [value] * (value is not None)
     objects = ({"path": item} if isinstance(item, str) else item for item in listed)
     usual = dict.fromkeys(_IMAGE.names)
@@ -61,7 +61,7 @@ def with_features(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _lookup(batch: pa.RecordBatch, *names: str) -> pa.Array | None:
-    """TRL takes a set for one with images if it has the column at all, so an empty one is none."""
+    """The first such column that is not empty: TRL expects images if the column is there."""
     for path in filter(None, (fields.find(batch.schema, name) for name in names)):
         values = fields.follow(batch, path)
         inner = values.type.value_type if arrow_types.is_list(values.type) else values.type
@@ -71,7 +71,7 @@ def _lookup(batch: pa.RecordBatch, *names: str) -> pa.Array | None:
 
 
 def _tools_as_json(tools: pa.Array) -> pa.Array:
-    """As objects, every tool would get the parameters of all the others, and be shown so."""
+    """Each row's tools as text. As objects, each would get the parameters of all the others."""
     return pa.array(map(_json_of, to_python(tools)), pa.string())
 
 

@@ -65,7 +65,7 @@ class Candidates:
         return order[starts + scored[scored > 0] - 1], order[starts]
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """The `extremes`. The other groups are left out."""
+        """The `extremes`, with the groups that have no score noted as left out."""
         self.note(LEFT_OUT, FAILED, self.groups.stats(self.score).size == 0)
         return self.extremes()
 
@@ -123,7 +123,7 @@ class ExportFormat(ABC):
 
     @abstractmethod
     def choose(self, candidates: Candidates) -> Chosen:
-        """Whatever is not chosen must be noted as left out, or the run fails."""
+        """The rows to export. The others must be noted as left out, or the run fails."""
 
 
 def export_named(name: str) -> ExportFormat:

@@ -36,7 +36,7 @@ def prompt_chats(
 
 
 def joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
-    """Those of --prompts are the set that is being filtered. The rollouts' own may be templated."""
+    """The prompts that came from --prompts, if any. The rollouts' own may be templated."""
     for field in batch.schema:
         ours = field.name in (columns.PROMPT, columns.RESPONSE)
         if columns.marked(field, columns.ORIGINAL_NAME) and not ours:
@@ -95,7 +95,7 @@ def dialogues(
 
 
 def as_column(chats: list[Chat]) -> pa.Array:
-    """Anything but a role and a text is JSON, or each message would get the keys of the others."""
+    """A column of chats. Beyond a role and a text it is JSON, or messages would share keys."""
     turns = [message for each in chats for message in each]
     is_plain = all(
         m.keys() == {"role", "content"} and {*map(type, m.values())} == {str} for m in turns
@@ -145,7 +145,7 @@ def _checked(values: pa.Array, name: str, candidates: Candidates) -> pa.Array:
 def _prompts(
     candidates: Candidates, rows: np.ndarray, with_markers: bool, stored: pa.Array | None = None
 ) -> pa.Array:
-    """Text that a trainer takes as it is needs the template's special tokens."""
+    """The prompts, decoded. Text that a trainer takes as it is needs the template's markers."""
     stored = grouping.prompts_of(candidates.batch) if stored is None else stored
     prompts = _checked(stored.take(rows), "prompt", candidates)
     if not arrow_types.is_token_ids(prompts.type):

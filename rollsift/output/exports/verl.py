@@ -52,7 +52,7 @@ def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.
 
 
 def _pass_rates(candidates: Candidates) -> pa.Array:
-    """Full marks pass, so that part of a program's tests, or a bonus for the format, does not."""
+    """Each group's share of full marks. Part credit, or a bonus for the format, is no pass."""
     verdicts = passing.verdicts_of(candidates.batch, candidates.context.filter_metric)
     meaning = f"pass_rate is the share of rollouts with {verdicts.name} of at least 1"
     graded = verdicts.in_between(candidates.groups)
@@ -96,7 +96,7 @@ def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
 
 
 def _parts(objects: pa.Array) -> dict[str, pa.Array]:
-    """verl reads keys that it expects, so these objects stay a struct with the keys of all."""
+    """A column for each key of any of the objects, since verl needs them as a struct."""
     if arrow_types.is_json(objects.type):
         found = [value if isinstance(value, dict) else None for value in to_python(objects)]
         names = sorted({name for value in found if value for name in value})

@@ -52,7 +52,7 @@ def title_of(series: str) -> str:
 
 
 def trends(figures: Mapping[str, Any], link: Callable[[int], str] | None = None) -> Iterator[Html]:
-    """Of the section's `figures`. `link` gives the address of a step."""
+    """The section's cards, from its `figures`. `link` gives the address of a step."""
     if not figures:
         return
     if (width := figures["steps_in_each"]) > 1:
