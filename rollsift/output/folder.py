@@ -23,7 +23,7 @@ _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
 _OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
-_NAMED = re.compile(rf"{_EXPORT}/\w+/(train|test)\w*\.(txt|jsonl)")
+_NAMED_BY_A_TRAINER = re.compile(rf"{_EXPORT}/\w+/(train|test)\w*\.(txt|jsonl)")
 _OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
 _OUR_MARKS = {
     REPORT: b'<meta name="generator" content="rollsift">',
@@ -77,7 +77,7 @@ class OutputFolder:
             )
 
     def check_exportable(self, name: str, files: Sequence[str] = ()) -> None:
-        """`files` have names that a trainer sets, so only a manifest tells that they are ours."""
+        """Refuses to replace a user's `files`. A trainer names them, so only a manifest tells."""
         self._check_folders(_EXPORT, export_part(name))
         was_cut_short = self.work_of_others() and not (self.root / MANIFEST).exists()
         for path in () if was_cut_short else set(files) - self._exported():
@@ -97,7 +97,7 @@ class OutputFolder:
                 raise UserError(f"{folder} is a file, where the output needs a folder")
 
     def may_write(self, name: str) -> bool:
-        """The report or the statistics, which never replace a file that rollsift did not write."""
+        """Whether the report or the statistics would replace no file but rollsift's own."""
         report = self.root / name
         if report.is_folder() or (report.is_local and os.path.islink(report.path)):
             return False
@@ -148,7 +148,11 @@ class OutputFolder:
                 self._stage(name, pages[name].encode(errors="replace"))
                 staged.append(name)
             saved = cache.merge_into(self.root, caches)
-            named = [path for path in self._exported() - set(paths) if _NAMED.fullmatch(path)]
+            named = [
+                path
+                for path in self._exported() - set(paths)
+                if _NAMED_BY_A_TRAINER.fullmatch(path)
+            ]
             if final.exists():
                 final.remove()
             for old in filter(StoragePath.exists, (self.root / path for path in named)):

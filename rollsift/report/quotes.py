@@ -12,10 +12,10 @@ from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.media import responses
 from rollsift.media.files import Media
 from rollsift.report import thumbnails
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, el, name, number
 from rollsift.report.scored import Scored
-from rollsift.report.texts import excerpt
 from rollsift.rewards.figures import HOSTS_REACHED
 
 LONG, SHORT = 1400, 200  # characters
@@ -101,7 +101,7 @@ def _shown(batch: pa.RecordBatch, row: int) -> Shown:
 
 
 def keep(statistics: Statistics, purpose: tuple[str, ...], found: Earliest) -> None:
-    """Each item ends with a `QuotedGroup`, and begins with what it is chosen by."""
+    """Offers samples to quote. An item begins with its rank, and ends with a `QuotedGroup`."""
     statistics.add(_QUOTED, {purpose: found})
 
 
@@ -110,13 +110,13 @@ def kept(run: FinishedRun, purpose: tuple[str, ...]) -> list[QuotedGroup]:
 
 
 def positions_shown(statistics: Statistics) -> np.ndarray:
-    """Of the rollouts in the samples so far."""
+    """The positions of the rollouts in the samples so far."""
     found = (item[-1] for chosen in statistics[_QUOTED].values() for item in chosen.items)
     return np.array([each.position for sample in found for each in sample.rollouts], np.uint64)
 
 
 def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Statistics:
-    """For samples that were taken from rows without their text."""
+    """The texts of the `shown` rows, for samples that were taken without them."""
     statistics = Statistics()
     for row in np.flatnonzero(np.isin(batch[columns.POSITION].to_numpy(), shown)).tolist():
         place = tuple(batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
@@ -153,8 +153,8 @@ def _picture(run: FinishedRun, rollout: Rollout) -> Html:
     return thumbnails.picture(made or fault or thumbnails.thumbnail(media), rollout.response)
 
 
-def draw_row(run: FinishedRun, sample: QuotedGroup) -> Html:
-    """Of pictures or clips, side by side."""
+def draw_gallery(run: FinishedRun, sample: QuotedGroup) -> Html:
+    """A group's pictures or clips, side by side."""
     sample = _with_texts(sample, run.statistics)
 
     def figure(rollout: Rollout) -> Html:

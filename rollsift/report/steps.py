@@ -15,15 +15,15 @@ from rollsift.data.segments import Stats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups import passing
 from rollsift.groups.text_digests import response_hashes
-from rollsift.report import lengths
+from rollsift.report.exact_sums import exact_sums, mean_of
+from rollsift.report.lengths import lengths_by_unit
 from rollsift.report.scored import Scored
 from rollsift.report.solved import record_progress
 
-MOST_STEPS = 256  # beyond it, neighbouring steps are taken together
-REWARD, PASS_RATE, UNIFORM, CUT_OFF, REPEATED = SERIES = (
-    *("reward", "pass_rate", "uniform", "cut_off", "repeated"),
-)
-TOKENS, BYTES = LENGTHS = ("tokens", "bytes")
+_MOST_STEPS = 256  # beyond it, neighbouring steps are taken together
+REWARD = "reward"
+PASS_RATE, UNIFORM, CUT_OFF, REPEATED = _SHARES = ("pass_rate", "uniform", "cut_off", "repeated")
+TOKENS, BYTES = UNITS = ("tokens", "bytes")
 OF_GROUPS, SQUARED = " of groups", " of groups, squared"  # follow a name; they tell noise apart
 _NO_STEP = -(2**60)
 # How servers and trainers say that a response met its limit.
@@ -68,13 +68,14 @@ class BySteps:
         return np.array([self.counts.get(name, Counter())[span] for span in self.spans()])
 
     def means(self, name: str) -> np.ndarray:
-        """NaN where a span has no value."""
+        """A series' mean in each span, or NaN where it has no value."""
         each = zip(self.spans(), self.sizes(name).tolist(), strict=True)
-        return np.array([lengths.mean(self.sums[name][s], n) if n else np.nan for s, n in each])
+        return np.array([mean_of(self.sums[name][s], n) if n else np.nan for s, n in each])
 
 
 BY_STEPS = Statistic("sums by step", BySteps)
-_VERDICTS = Statistic("scores behind the pass rates by step", Histogram)
+# Not the filter's: that follows --filter_metric, and a user's pipeline need have no filter.
+_PASS_SCORES = Statistic("scores behind the pass rates by step", Histogram)
 
 
 def record_steps(statistics: Statistics, scored: Scored) -> None:
@@ -93,12 +94,12 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
     def add(name: str, values: np.ndarray, of: np.ndarray | slice = group) -> None:
         if (usable := known[of] & np.isfinite(values)).any():
             cells = span_of[of][usable]
-            sums = lengths.exact_sums(values[usable].astype(np.float64), cells + 1)
+            sums = exact_sums(values[usable].astype(np.float64), cells)
             counts = enumerate(np.bincount(cells).tolist())
             found.counts[name] = Counter({int(spans[at]): count for at, count in counts if count})
             found.sums[name] = Counter({int(spans[at]): total for at, total in sums.items()})
 
-    sizes = lengths.lengths_by_unit(scored)
+    sizes = lengths_by_unit(scored)
     for name, values in {REWARD: scored.reward, **sizes}.items():
         stats = Stats(values, group, len(firsts))
         add(name, values)
@@ -112,14 +113,14 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
     add(PASS_RATE, passed := np.where(np.isnan(scores), np.nan, passing.passes(scores)))
     add(CUT_OFF, _cut_off(batch))
     add(REPEATED, _repeated(scored, sizes, group))
-    statistics.add(BY_STEPS, found).add(_VERDICTS, Histogram.of(scores))
+    statistics.add(BY_STEPS, found).add(_PASS_SCORES, Histogram.of(scores))
     rates = Stats(passed, group, len(firsts)).mean
     judged = known & ~np.isnan(rates)
     record_progress(statistics, batch, firsts[judged], 2 * numbers[judged] + (rates[judged] > 0))
 
 
 def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each one's first row, and each row's one. Under --group_by, a group may have many steps."""
+    """Each group's first row and each row's group, with those of --group_by parted by step."""
     starts, of_row = scored.groups.starts, scored.groups.of_row
     if np.array_equal(steps, steps[starts][of_row]):
         return starts, of_row
@@ -128,16 +129,16 @@ def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def has_pass_rate(statistics: Statistics) -> bool:
-    return passing.has_pass_rate(statistics[_VERDICTS])
+    return passing.has_pass_rate(statistics[_PASS_SCORES])
 
 
 def series_of(statistics: Statistics) -> dict[str, Any]:
-    """As statistics.json has them. Empty without two steps to compare."""
+    """The means by step, as statistics.json has them. Empty without two steps to compare."""
     found = statistics[BY_STEPS]
     if len(found.spans()) < 2:
         return {}
     own = sorted(name for name in found.counts if name.startswith(columns.reward_column("")))
-    names = [n for n in (REWARD, *own, *SERIES[1:], *LENGTHS) if n in found.counts]
+    names = [n for n in (REWARD, *own, *_SHARES, *UNITS) if n in found.counts]
     return {
         "step": found.firsts(),
         "steps_in_each": 1 << found.shift,
@@ -152,13 +153,13 @@ def series_of(statistics: Statistics) -> dict[str, Any]:
 
 def _shift_for(steps: np.ndarray) -> int:
     distinct, shift = np.unique(steps), 0
-    while len(distinct) > MOST_STEPS:
+    while len(distinct) > _MOST_STEPS:
         distinct, shift = np.unique(distinct >> 1), shift + 1
     return shift
 
 
 def _cut_off(batch: pa.RecordBatch) -> np.ndarray:
-    """NaN where the row does not say."""
+    """1 for a response that met its limit, 0 for another, and NaN where the row does not say."""
     cut = np.full(batch.num_rows, np.nan)
     for name in (*_ENDINGS, *_FLAGS):
         if (values := fields.lookup(batch, name)) is not None:

@@ -13,7 +13,7 @@ from rollsift.data import arrow_types, columns, keys
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.groups import passing
-from rollsift.report import quotes, texts
+from rollsift.report import excerpts, quotes
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, el, note, table
 from rollsift.report.scored import Scored
@@ -62,8 +62,8 @@ def record(statistics: Statistics, scored: Scored) -> None:
     found = [each for c in chunks for each in _suspects(batch, groups.starts[c], groups.sizes[c])]
     shown = [
         suspect._replace(
-            prompt=texts.excerpt(prompts, row, quotes.SHORT),
-            gold=texts.excerpt(golds, row, quotes.SHORT),
+            prompt=excerpts.excerpt(prompts, row, quotes.SHORT),
+            gold=excerpts.excerpt(golds, row, quotes.SHORT),
         )
         for suspect, row in sorted(found)[:_SHOWN]
     ]

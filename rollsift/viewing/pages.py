@@ -10,6 +10,7 @@ from rollsift.data import columns, ledger
 from rollsift.data.reasons import Reason
 from rollsift.media.responses import CLIP, kind_of
 from rollsift.report import charts
+from rollsift.report.excerpts import shorten
 from rollsift.report.markup import (
     Content,
     Html,
@@ -25,14 +26,13 @@ from rollsift.report.markup import (
     void,
 )
 from rollsift.report.sections.steps import SHARES, title_of, trends
-from rollsift.report.texts import shorten
 from rollsift.settings.flags import check
+from rollsift.viewing.group_texts import details_of, gists, prompt_of
 from rollsift.viewing.groups import BOUNDED, KEPT, ORDERS, Filters, Group
 from rollsift.viewing.layout import Asked, Layout, number_in, page_number
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import REASONING, Row, Turn
 from rollsift.viewing.run import Run
-from rollsift.viewing.terminal import facts_of, gists, prompt_of
 from rollsift.viewing.ungrouped import Ungrouped
 
 _ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
@@ -40,7 +40,7 @@ _BOUND_NAMES = {"step": "Step", "pass": "Pass rate, 0 to 1", "reward": "Mean rew
 
 
 class Pages(Layout):
-    """Each public method is a page, of the parameters in its address."""
+    """The pages of one run. Each public method draws one, from the parameters in its address."""
 
     def __init__(self, run: Run, token: str, title: str) -> None:
         super().__init__(run, token, title)
@@ -79,8 +79,8 @@ class Pages(Layout):
     def groups(self, asked: Asked) -> Html:
         query, order = Query(asked.get("q", "")), asked.get("sort") or next(iter(ORDERS))
         check(order in ORDERS, f"sort is one of: {', '.join(ORDERS)}")
-        if (rollout := self._run.rollout(query)) and (of := rollout.listed[columns.GROUP_ID]):
-            return self.group({"id": of})
+        if group := self._run.group_of(query):
+            return self.group({"id": group[columns.GROUP_ID]})
         least, most = (
             {key: number_in(asked, f"{key}_{end}") for key in BOUNDED if asked.get(f"{key}_{end}")}
             for end in ("min", "max")
@@ -112,7 +112,7 @@ class Pages(Layout):
             f"Group of {count(group[ledger.SIZE], 'rollout')}",
             card(
                 el("code", group[columns.GROUP_ID]),
-                _facts(facts_of(group)),
+                _facts(details_of(group)),
                 el("div.asked", _turns(prompt)),
             ),
             el("div.rollouts", shown),
@@ -176,7 +176,7 @@ class Pages(Layout):
 
     def _listed(self, groups: list[Group]) -> Html:
         def line(group: Group, prompt: str) -> dict[str, Content]:
-            facts, address = facts_of(group), self._link("group", id=group[columns.GROUP_ID])
+            facts, address = details_of(group), self._link("group", id=group[columns.GROUP_ID])
             return {
                 "Prompt": el("a", prompt or group[columns.GROUP_ID], href=address),
                 "Step#": facts.get("step"),
@@ -212,7 +212,7 @@ class Pages(Layout):
         return card("This prompt's mean reward over the steps", chart, steps, cut)
 
     def _row(self, row: Row, known: list[Turn], group: Group | None = None) -> Html:
-        """`known` is the prompt that the page has shown."""
+        """A row's card. `known` is the prompt that the page has shown already."""
         others, (prompt, reply) = row.others(1000, group), row.transcript
         own = [key for key in others if key.startswith(columns.reward_column(""))]
         facts = row.figures | {key: name(others.pop(key)) for key in own}

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.viewing.groups import Group, GroupTable
-from rollsift.viewing.inputs import Inputs
+from rollsift.viewing.inputs import InputFiles
 from rollsift.viewing.query import Query
 from rollsift.viewing.rows import Row
 
@@ -37,11 +37,11 @@ _FULL = "--rejects full would have kept it"
 
 
 class Run:
-    """An output folder. Nothing in it is changed. A temporary one lasts as long as its `owner`."""
+    """An output folder, open for reading. A temporary one lasts as long as its `owner`."""
 
     def __init__(self, folder: StoragePath, manifest: Manifest, owner: object) -> None:
         self._owner = owner
-        self.folder, self.manifest, self.inputs = folder, manifest, Inputs(folder, manifest)
+        self.folder, self.manifest, self.inputs = folder, manifest, InputFiles(folder, manifest)
         self._stamp = (folder / MANIFEST).stamp(afresh=True)
         files = [[folder / file["path"] for file in manifest[part]] for part in _FILES]
         for file in (file for part in files for file in part if folder.is_local):
@@ -67,7 +67,7 @@ class Run:
         return figures if "means" in figures else {}
 
     def rollouts(self, group: Group) -> list[Row]:
-        """From the highest reward to the lowest."""
+        """A group's kept and dropped rollouts, from the highest reward to the lowest."""
         rows = self._rows(ds.field(columns.GROUP_ID) == group[columns.GROUP_ID], columns.GROUP_ID)
 
         def rank(row: Row) -> tuple[float, list[int]]:
@@ -83,15 +83,27 @@ class Run:
         is_by_choice = self.manifest["config"].get("rejects") == "counts"
         return f"{said}{' --rejects full would have kept them.' * is_by_choice}" * (count > 0)
 
+    def group_of(self, query: Query) -> Group | None:
+        """The group of the rollout whose id this is. Only ids are read, and not its row."""
+        if not (query.may_be_rollout_id and self.has_groups):
+            return None
+        is_it = ds.field(columns.ROLLOUT_ID) == query.text
+        for part in (self.data, self.rejects):
+            if columns.ROLLOUT_ID in part.schema.names:
+                ids = part.head(1, [columns.GROUP_ID], is_it)[0].drop_null().to_pylist()
+                if found := self.groups.with_ids(ids):
+                    return found[0]
+        return None
+
     def rollout(self, query: Query) -> Row | None:
-        """The one whose id this is."""
+        """The rollout whose id this is."""
         if not query.may_be_rollout_id:
             return None
         found = self._rows(ds.field(columns.ROLLOUT_ID) == query.text, columns.ROLLOUT_ID)
         return next(iter(found), None)
 
     def media(self, row: Row) -> Media | None:
-        """Only a picture or a clip that the run took for one, on a host that it read from."""
+        """A row's picture or clip, if the run took it for one and read from its host."""
         if not row.whole or columns.RESPONSE not in row.whole.schema.names:
             return None
         if self._is_of_media is False or not kinds_in(row.whole[columns.RESPONSE], True):
@@ -103,7 +115,7 @@ class Run:
 
     @cached_property
     def _is_of_media(self) -> bool | None:
-        """None if no kept row can tell."""
+        """Whether the responses are pictures or clips. None if no kept row can tell."""
         taken = self.manifest["fields"]["rollouts"].get("response", ())
         if columns.RESPONSE not in self.data.schema.names:
             return None
@@ -122,7 +134,7 @@ class Run:
         return _values(row, _FIGURES) if self.has_groups else {}
 
     def dropped(self, listed: list[pa.RecordBatch]) -> list[Row]:
-        """Of rows of rejects/, with their text from wherever it is."""
+        """These rows of rejects/, each with its text from there or from its input file."""
         rows = [Row(_values(row, (*LISTED, *_FIGURES)), row) for row in listed]
         if self.rejects_are_whole:
             return rows
@@ -134,11 +146,8 @@ class Run:
             wanted, why = list(same), "its row cannot be read"
             numbers = np.array([row.listed[ledger.SOURCE_ROW] or 0 for row in wanted], np.uint64)
             try:
-                found = {
-                    place_of(row): row
-                    for b in self.inputs.read(*file, numbers)
-                    for row in each_row(b)
-                }
+                read = chain.from_iterable(map(each_row, self.inputs.read(*file, numbers)))
+                found = {position_and_item(row): row for row in read}
             except (UserError, OSError) as error:
                 found, why = {}, f"{error}. {_FULL}"
             for row, number in zip(wanted, numbers.tolist(), strict=True):
@@ -148,7 +157,7 @@ class Run:
 
 
 def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
-    """Row by row. Of a row group without such rows, only the condition's columns are read."""
+    """Each row that matches. Of a row group without one, only the condition's columns are read."""
     pieces = [
         piece
         for file in part.get_fragments()
@@ -161,12 +170,8 @@ def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatc
         return list(piece.to_batches(filter=condition, batch_size=4096, use_threads=False))
 
     with ThreadPoolExecutor(min(4, machine.cores())) as pool:
-        return [
-            row
-            for batches in pool.map(read, pieces)
-            for batch in batches
-            for row in each_row(batch)
-        ]
+        batches = chain.from_iterable(pool.map(read, pieces))
+        return [row for batch in batches for row in each_row(batch)]
 
 
 def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -177,5 +182,5 @@ def _values(row: pa.RecordBatch, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: to_python(columns.optional(row, name))[0] for name in names}
 
 
-def place_of(row: pa.RecordBatch) -> tuple[int, int]:
+def position_and_item(row: pa.RecordBatch) -> tuple[int, int]:
     return row[columns.POSITION][0].as_py(), row[columns.ITEM][0].as_py() or 0

@@ -14,7 +14,8 @@ from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
-from rollsift.report import charts, texts
+from rollsift.report import charts
+from rollsift.report.excerpts import excerpt, shorten
 from rollsift.report.markup import el
 from rollsift.report.section import Section, sections
 from tests.report.pages import page_of, rendered, sound, totals_of, words
@@ -84,15 +85,23 @@ def test_a_cut_through_a_url_leaves_no_part_of_its_secret():
     cut = [
         text for n in range(60) for text in ("a" * n + url + "b" * 9000, "a" * 9000 + url + "b" * n)
     ]
-    assert not any("Z" in texts.excerpt(pa.array(cut), row, 100) for row in range(len(cut)))
-    assert not any("Z" in texts.shorten(text, 100) for text in cut)
+    assert not any("Z" in excerpt(pa.array(cut), row, 100) for row in range(len(cut)))
+    assert not any("Z" in shorten(text, 100) for text in cut)
 
 
 def test_an_excerpt_keeps_both_ends_and_reads_as_a_chat():
-    assert texts.excerpt(pa.array(["ab" + "é" * 99_999 + "yz"]), 0, 6) == "abé […] éyz"
+    assert excerpt(pa.array(["ab" + "é" * 99_999 + "yz"]), 0, 6) == "abé […] éyz"
     chat = [{"role": "user", "content": "hi", "image": b"123"}, {"role": "tool", "content": "yo"}]
-    assert texts.excerpt(pa.array([chat]), 0, 99) == "user: hi\nimage: [3 bytes]\ntool: yo"
-    assert "5, [988 more], 994" in texts.excerpt(pa.array([list(range(1000))]), 0, 99)
+    assert excerpt(pa.array([chat]), 0, 99) == "user: hi\nimage: [3 bytes]\ntool: yo"
+    assert "5, [988 more], 994" in excerpt(pa.array([list(range(1000))]), 0, 99)
+
+
+def test_an_excerpt_of_a_map_has_the_entries_at_its_ends():
+    maps = pa.array(
+        [[("a", 1)], [(f"k{n}", n) for n in range(20)], []], pa.map_(pa.string(), pa.int8())
+    )
+    assert excerpt(maps, 1, 999).splitlines()[5:8] == ["k5: 5", "[8 more]", "k14: 14"]
+    assert (excerpt(maps, 0, 99), excerpt(maps, 2, 99)) == ("a: 1", "")
 
 
 @pytest.mark.parametrize("broken", ["texts.lengths", "charts.columns", "page.sections"])
@@ -210,3 +219,8 @@ def test_no_two_statistics_share_a_name():
         id(s): s.name for module in modules for s in vars(module).values() if type(s) is Statistic
     }
     assert len(set(found.values())) == len(found) > 30
+
+
+def test_two_rewards_agree_on_a_pass_that_rounding_left_just_below_1():
+    rows = [row | {"other": min(row["score"], 1 - 2**-53)} for row in scored(a=[0, 1])]
+    assert "same verdict on 100% of 2 rollouts" in words(page_of(rows, ("score", "other")))

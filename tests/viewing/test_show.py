@@ -3,10 +3,13 @@
 import re
 import shutil
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import rollsift as package
 from rollsift.pipelines.cli import main
+from rollsift.viewing.inputs import InputFiles
 from tests.support import ROOT, write_jsonl, write_parquet
 
 ROWS = [
@@ -181,3 +184,23 @@ def test_a_users_column_with_one_of_our_names_is_shown(run, show, rejects, names
 def test_a_thought_that_does_not_open_the_response_is_left_in_it(run, show):
     said = "4. <think>hm</think> done"
     assert f"response:\n    | {said}" in show(run([ROWS[0] | {"response": said}]), "apples")
+
+
+def test_a_rollouts_id_reads_the_input_only_once(run, show, monkeypatch):
+    done, reads, read = run(ROWS), [], InputFiles.read
+    monkeypatch.setattr(InputFiles, "read", lambda *args: reads.append(args) or read(*args))
+    assert "reply 1 to p2" in show(done, "0-5-0")
+    assert len(reads) == 1
+
+
+def test_a_rollouts_id_finds_its_row_in_a_run_without_groups(run, rollsift, show):
+    prompts = rollsift("prompts", "--prompts", run(ROWS).folder / "data")
+    assert re.findall(r"\| (.*)", show(prompts, "0-3-0")) == [ROWS[2]["prompt"], "reply 2 to p1"]
+
+
+def test_a_map_is_shown_with_its_entries(rollsift, show, tmp_path):
+    tags = pa.array([[("level", 3), ("year", 2024)]], pa.map_(pa.string(), pa.int64()))
+    table = pa.Table.from_pylist(ROWS[:1]).append_column("tags", tags)
+    pq.write_table(table, tmp_path / "r.parquet")
+    done = rollsift("run", "--rollouts", tmp_path / "r.parquet")
+    assert "tags: level: 3 year: 2024" in show(done, "apples")

@@ -7,28 +7,18 @@ import numpy as np
 
 from rollsift.data.histogram import Histogram
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups.passing import MOST_LEVELS
+from rollsift.groups.passing import FULL_MARKS, MOST_LEVELS
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Content,
-    Html,
-    card,
-    el,
-    name,
-    note,
-    number,
-    share,
-    table,
-)
+from rollsift.report.markup import Content, Html, card, el, name, note, number, share, table
 from rollsift.report.passes import (
     MEASURES,
     MOST_SOURCES,
     Passes,
     bands_of,
     pass_at,
+    passes_by_measure,
     record_passes,
-    verdicts,
 )
 from rollsift.report.repeats import usual_size
 from rollsift.report.scored import Scored
@@ -68,19 +58,19 @@ class DifficultySection(Section):
 
         passes = {
             key: {
-                "full_marks": found.full_marks,
+                "full_marks": FULL_MARKS,
                 **of(found.whole),
                 "by_data_source": {
                     s: of(n) for s, n in sorted(found.by_source.figures.items()) if s
                 },
             }
-            for key, found in verdicts(run).items()
+            for key, found in passes_by_measure(run).items()
         }
         return {"group_means": run.statistics[_GROUP_MEANS].as_json(), "passes": passes}
 
 
 def _difficulty(run: FinishedRun) -> Iterator[Html]:
-    found = verdicts(run)
+    found = passes_by_measure(run)
     alike: dict[bytes, list[str]] = {}
     for key, passes in found.items():
         sums = [passes.whole, *passes.by_source.figures.values()]
@@ -114,7 +104,7 @@ def _pass_rates(key: str, passes: Passes, size: int) -> Iterator[Html]:
             f"In {share(none, groups)} of the groups no rollout passes, and in "
             f"{share(every, groups)} all do. ",
             el("b", f"{share(sum(mixed), groups)} are mixed."),
-            f" A pass is a score of at least {number(passes.full_marks)}.",
+            f" A pass is a score of at least {number(FULL_MARKS)}.",
         ),
         charts.pass_rates(passes.rates, min(max(size, 2), _MOST_BARS)),
     )

@@ -9,18 +9,10 @@ import pyarrow as pa
 from rollsift.data import columns, ledger, reasons
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.report import charts, quotes, texts
+from rollsift.report import charts, quotes
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Content,
-    Html,
-    card,
-    el,
-    note,
-    number,
-    share,
-    table,
-)
+from rollsift.report.markup import Content, Html, card, el, note, number, share, table
 from rollsift.report.scored import smallest
 from rollsift.report.section import Section
 
@@ -44,7 +36,7 @@ class _Rejected(NamedTuple):
     position: int
     item: int  # -1 if the row was never split into rollouts
     detail: str
-    reward: tuple[float, ...]  # and the advantage; as far as they were known
+    figures: tuple[float, ...]  # the reward and the advantage, as far as they were known
 
 
 def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
@@ -55,11 +47,11 @@ def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
     for at in np.lexsort((places, positions[rows]))[:3].tolist():
         row = int(rows[at])
         known = (batch[name][row].as_py() for name in (columns.REWARD, columns.ADVANTAGE))
-        detail = texts.excerpt(batch[ledger.DETAIL], row, 2 * quotes.SHORT)
+        detail = excerpt(batch[ledger.DETAIL], row, 2 * quotes.SHORT)
         figures = tuple(figure for figure in known if figure is not None)
         found.append(_Rejected(int(positions[row]), int(places[at]), detail, figures))
     kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
-    statistics.add(_EXAMPLES, {(kind, reason): Earliest(3, list(found))})
+    statistics.add(_EXAMPLES, {(kind, reason): Earliest(3, found)})
 
 
 def _funnels(run: FinishedRun) -> Iterator[Html]:
@@ -118,5 +110,5 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
 
 
 def _said(row: _Rejected) -> str:
-    known = zip(("reward", "advantage"), row.reward, strict=False)
+    known = zip(("reward", "advantage"), row.figures, strict=False)
     return ", ".join(filter(None, [row.detail, *(f"{what} {number(x)}" for what, x in known)]))

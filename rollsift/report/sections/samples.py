@@ -8,14 +8,10 @@ import pyarrow as pa
 from rollsift.data import columns
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.media.responses import kinds_marked
-from rollsift.report import quotes, texts
+from rollsift.report import quotes
+from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import (
-    Html,
-    card,
-    el,
-    number,
-)
+from rollsift.report.markup import Html, card, el, number
 from rollsift.report.scored import Scored, lots, smallest
 from rollsift.report.section import Section
 
@@ -63,9 +59,7 @@ def _record_groups(statistics: Statistics, scored: Scored) -> None:
 def _record_prompts(statistics: Statistics, batch: pa.RecordBatch) -> None:
     positions = batch[columns.POSITION].to_numpy()
     rows = smallest(positions, 3)[:3]
-    found = [
-        (int(positions[r]), texts.excerpt(batch[columns.PROMPT], r, quotes.LONG // 2)) for r in rows
-    ]
+    found = [(int(positions[r]), excerpt(batch[columns.PROMPT], r, quotes.LONG // 2)) for r in rows]
     statistics.add(_FIRST_PROMPTS, Earliest(3, sorted(found)))
 
 
@@ -92,5 +86,7 @@ def _groups(run: FinishedRun) -> Iterator[Html]:
         for sample in quotes.kept(run, (key,)):
             head = f"{title} group of {sample.size:,}, mean reward {number(sample.mean)}"
             of_media = sample.rollouts[0].shown
-            shown = quotes.draw_row(run, sample) if of_media else quotes.draw(run, sample, labels)
+            shown = (
+                quotes.draw_gallery(run, sample) if of_media else quotes.draw(run, sample, labels)
+            )
             yield card(head, shown, wide=True)

@@ -45,14 +45,14 @@ class StepsSection(Section):
 
 
 def title_of(series: str) -> str:
-    if series in steps.LENGTHS:
+    if series in steps.UNITS:
         return f"Length in {series}"
     own = series.removeprefix(steps.REWARD)[1:]
     return SHARES.get(series) or (f"Reward: {name(own)}" if own else "Reward")
 
 
 def trends(figures: Mapping[str, Any], link: Callable[[int], str] | None = None) -> Iterator[Html]:
-    """Of the section's `figures`. `link` gives the address of a step."""
+    """The section's cards, from its `figures`. `link` gives the address of a step."""
     if not figures:
         return
     if (width := figures["steps_in_each"]) > 1:
