@@ -21,6 +21,7 @@ from rollsift.data.numeric import as_floats
 from rollsift.errors import RunError
 from rollsift.rewards import choice
 from rollsift.rewards.inputs import ID_COLUMNS, Inputs, holds_media
+from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.reward import CalledReward
 from rollsift.rewards.scoring import Scorer, session_of
@@ -46,13 +47,12 @@ def audit(drawn: Drawn, settings: ScoreSettings, device: str) -> Audit:
         not holds_media(drawn.batch),
         "an audit writes responses of text, and these are pictures or clips",
     )
-    found = Audit([], [])
-    for name, spec in settings.specs():
+    found, specs = Audit([], []), settings.specs()
+    # Named as in a run, so that no two share a table.
+    for reward, (_, spec) in zip(parse_rewards(specs, settings), specs, strict=True):
         # Each is tried alone, and its failures are findings.
-        alone = replace(
-            settings, reward={name: spec} if name else spec, reward_weights=(), max_failure_rate=1
-        )
-        with contextlib.closing(_Trial(drawn, alone, device, len(settings.specs()) > 1)) as trial:
+        alone = replace(settings, reward={reward.name: spec}, reward_weights=(), max_failure_rate=1)
+        with contextlib.closing(_Trial(drawn, alone, device, len(specs) > 1)) as trial:
             trial.run(found)
     return found
 

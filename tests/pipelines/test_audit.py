@@ -6,6 +6,7 @@ import re
 import pytest
 
 import rollsift
+from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
 from tests.support import ROOT, SHARED, needs_sandbox, needs_shared, write_jsonl, write_reward
 
@@ -59,6 +60,15 @@ def test_a_reward_that_gives_everything_full_marks_or_dice_is_told_so():
     found = rollsift.audit(rollouts=SUMS, reward={"one": lambda response: 1, "dice": dice})
     assert sum(not probe.is_sound for probe in found.probes if probe.reward == "one") == 6
     assert "Called twice, dice gave another score to 18 of 18 responses." in found.notes
+
+
+def test_no_two_rewards_share_a_name():
+    rewards = [lambda response: 1, lambda response: 0]
+    found = rollsift.audit(rollouts=SUMS, reward=rewards, num_processes=1)
+    means = {probe.reward: probe.mean for probe in found.probes if probe.name == "nothing"}
+    assert means == {"lambda": 1, "lambda_2": 0}
+    with pytest.raises(UserError, match="two rewards are named 'math'"):
+        rollsift.audit(rollouts=SUMS, reward=["math", "math"])
 
 
 @pytest.mark.parametrize(
