@@ -1,6 +1,5 @@
 """What an audit found, as data and as text."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -68,17 +67,14 @@ def _describe(reward: str, probes: list[Probe]) -> Iterator[str]:
         rows = f"{probe.passed:,} of {probe.rows:,} rows{errors}{flaw}"
         yield f"  {probe.name:{width}} {should:6} {mean:>7}   {rows}"
     yield ""
-    for probe in probes:
-        for example in (
-            probe.examples[: 1 if probe.is_sound else 2] if probe.should_pass is not None else ()
-        ):
+    for probe in (each for each in probes if each.should_pass is not None):
+        for example in probe.examples[: 1 if probe.is_sound else 2]:
             yield f"{probe.name.capitalize()}, on {example['row']}: {example['score']}"
             for name in ("response",) if probe.is_sound else ("prompt", "gold", "response"):
-                text = example[name]
-                text = (
-                    f"{text[: _SHOWN // 2]} [...] {text[-_SHOWN // 2 :]}"
-                    if len(text) > _SHOWN
-                    else text
-                )
-                yield textwrap.indent(f"{name}: {text!r}", "  ")
+                yield f"  {name}: {_shortened(example[name])!r}"
     yield ""
+
+
+def _shortened(text: str) -> str:
+    half = _SHOWN // 2
+    return text if len(text) <= _SHOWN else f"{text[:half]} [...] {text[-half:]}"

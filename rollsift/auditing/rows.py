@@ -5,14 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from rollsift.curation import trial
 from rollsift.data import columns, keys, schemas
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
-from rollsift.groups.grouping import group_keys
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import read_range
 from rollsift.settings.flags import check
-from rollsift.settings.groups import GroupSettings
 
 _OWN_RESPONSES = 4
 _MOST_RANGES = 16  # of a larger source, which is then not read through
@@ -30,13 +29,12 @@ def draw(plan: SourcePlan, count: int, seed: int) -> Drawn:
     chosen = np.sort(
         np.random.default_rng(seed % 2**64).permutation(len(plan.ranges))[:_MOST_RANGES]
     )
-    accounts, held, salt = plan.opening().accounts, [], keys.of_seed(seed)
+    accounts, held = plan.opening().accounts, []
 
     def lowest(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
-        lots = keys.mix(keys.hashes_of(group_keys(batch, GroupSettings())) + salt)
-        is_kept = np.isin(lots, np.unique(lots)[:count]) & (
-            keys.earlier_equals(lots) < _OWN_RESPONSES
-        )
+        lots = trial.ranks(batch, seed)
+        is_drawn = np.isin(lots, np.unique(lots)[:count])
+        is_kept = is_drawn & (keys.earlier_equals(lots) < _OWN_RESPONSES)
         return batch.filter(is_kept), lots[is_kept]
 
     for outcome in (each for at in chosen for each in read_range(plan.ranges[at])):

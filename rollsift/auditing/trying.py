@@ -7,6 +7,7 @@ and far from the lowest that the row was given.
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from rollsift.auditing.probes import FORMS, OTHER, WRONG
 from rollsift.auditing.rows import Drawn
 from rollsift.data import arrow_types, columns, ledger, positions
 from rollsift.data.numeric import as_floats
-from rollsift.errors import RunError
+from rollsift.errors import RunError, UserError
 from rollsift.rewards import choice
 from rollsift.rewards.inputs import ID_COLUMNS, Inputs, holds_media
 from rollsift.rewards.parsing import parse_rewards
@@ -31,9 +32,13 @@ from rollsift.settings.score import ScoreSettings
 
 _NEAR = 0.75  # of the way from the lowest score to the gold's
 _OWN, _GOLD = "its own responses", "the gold, in its best form"
+# What these say of a row's own response is not true of a probe.
+_STALE = (*ID_COLUMNS[1:], columns.RESPONSE_MESSAGES, columns.RESPONSE_LENGTH, "response_mask")
 
 
 class _Try(NamedTuple):
+    """One response to one of the drawn prompts, and what the reward gave it."""
+
     prompt: int
     probe: str
     response: str
@@ -63,11 +68,9 @@ class _Trial:
     def __init__(self, drawn: Drawn, settings: ScoreSettings, device: str, shares: bool) -> None:
         self._drawn, self._plan = drawn, ScorePlan(settings, device, shares_kwargs=shares)
         (reward,) = self._plan.rewards(drawn.batch)
-        check(
-            isinstance(reward, CalledReward),
-            f"{reward} is stored, and cannot be tried on other responses",
-        )
-        self._name, self._judges_answers = reward.name, getattr(reward, "judges_answers", True)
+        if not isinstance(reward, CalledReward):
+            raise UserError(f"{reward} is stored, and cannot be tried on other responses")
+        self._name, self._judges_answers = reward.name, reward.judges_answers
         self._firsts = np.unique(drawn.prompt_of, return_index=True)[1]
         inputs = Inputs(drawn.batch, self._firsts, settings.tokenizer)
         rows = inputs.all_of(("question", "ground_truth", *choice.OPTIONS))
@@ -80,15 +83,12 @@ class _Trial:
         self._run.close()
 
     def run(self, found: Audit) -> None:
-        drawn, problems = self._drawn, self._problems
+        drawn, problems, tokenizer = self._drawn, self._problems, self._plan.settings.tokenizer
         check(
-            self._plan.settings.tokenizer
-            or not arrow_types.is_token_ids(drawn.batch[columns.RESPONSE].type),
+            tokenizer or not arrow_types.is_token_ids(drawn.batch[columns.RESPONSE].type),
             "the responses are token ids, and an audit needs text. Give --tokenizer NAME",
         )
-        texts = Inputs(drawn.batch, np.arange(len(drawn.prompt_of)), self._plan.settings.tokenizer)[
-            "response"
-        ]
+        texts = Inputs(drawn.batch, np.arange(drawn.batch.num_rows), tokenizer)["response"]
         first = [_Try(int(at), _OWN, text) for at, text in zip(drawn.prompt_of, texts, strict=True)]
         for at, problem in enumerate(problems):
             first += [
@@ -121,15 +121,7 @@ class _Trial:
         return [best[at] for at in range(len(self._problems))]
 
     def _judged(self, first: list[_Try], best: list[_Try], wrong: list[_Try]) -> Iterator[Probe]:
-        high, low = np.array([each.score for each in best]), np.full(len(best), np.nan)
-        np.fmin.at(low, [each.prompt for each in wrong], [each.score for each in wrong])
-        low = np.where(np.isnan(low) | (low >= high), np.minimum(0, high), low)
-        # Where even the gold got no more than the least, the other rows show what a pass is.
-        stands_out = high > low
-        usual = np.median((low + _NEAR * (high - low))[stands_out]) if stands_out.any() else np.inf
-        least = np.where(stands_out, low + _NEAR * (high - low), usual)
-        least = np.where(stands_out | (least > low), least, np.inf)
-        judges = self._judges_answers
+        least, judges = _least_to_pass(best, wrong), self._judges_answers
         golds = [each for each in best if each.probe in FORMS]
         yield from self._probe(_GOLD, golds, least, judges or None)
         for form in FORMS:
@@ -146,9 +138,7 @@ class _Trial:
             return
         scores = np.array([each.score for each in tries])
         passes = scores >= least[[each.prompt for each in tries]]
-        telling = [
-            each for each, passed in zip(tries, passes, strict=True) if passed != bool(should)
-        ]
+        telling = list(compress(tries, passes != bool(should)))
         examples = [
             {
                 "row": self._drawn.places[each.prompt],
@@ -159,13 +149,11 @@ class _Trial:
             }
             for each in list({each.prompt: each for each in telling or tries[:1]}.values())[:5]
         ]
-        rows = [
-            {t.prompt for t, passed in zip(tries, passes, strict=True) if passed or every}
-            for every in (True, False)
-        ]
+        rows = len({each.prompt for each in tries})
+        passing = len({each.prompt for each in compress(tries, passes)})
         mean = None if np.isnan(scores).all() else float(np.nanmean(scores))
         errors = sum(bool(each.error) for each in tries)
-        yield Probe(self._name, name, should, len(rows[0]), len(rows[1]), mean, errors, examples)
+        yield Probe(self._name, name, should, rows, passing, mean, errors, examples)
 
     def _notes(self, tries: list[_Try]) -> Iterator[str]:
         before, again = (np.array([t.score for t in each]) for each in (tries, self._scored(tries)))
@@ -183,15 +171,8 @@ class _Trial:
     def _scored(self, tries: list[_Try]) -> list[_Try]:
         """Each is a group of its own, with the other columns of its row."""
         batch = self._drawn.batch.take(self._firsts[[each.prompt for each in tries]])
-        stale = (
-            *ID_COLUMNS[1:],
-            columns.RESPONSE_MESSAGES,
-            columns.RESPONSE_LENGTH,
-            "response_mask",
-        )
-        batch = columns.without(
-            batch, *stale, *(shadow + name for shadow in columns.SHADOWS for name in stale)
-        )
+        shadows = (shadow + name for shadow in columns.SHADOWS for name in _STALE)
+        batch = columns.without(batch, *_STALE, *shadows)
         batch = columns.replace(
             batch, columns.RESPONSE, pa.array([t.response for t in tries], pa.string())
         )
@@ -212,3 +193,14 @@ class _Trial:
             ):
                 found[row] = found[row]._replace(error=why)
         return found
+
+
+def _least_to_pass(best: list[_Try], wrong: list[_Try]) -> np.ndarray:
+    """For each row, the score from which a probe passes."""
+    high, low = np.array([each.score for each in best]), np.full(len(best), np.nan)
+    np.fmin.at(low, [each.prompt for each in wrong], [each.score for each in wrong])
+    low = np.where(np.isnan(low) | (low >= high), np.minimum(0, high), low)
+    stands_out, near = high > low, low + _NEAR * (high - low)
+    # Where even the gold got no more than the least, the other rows show what a pass is.
+    usual = np.median(near[stands_out]) if stands_out.any() else np.inf
+    return np.where(stands_out, near, np.where(usual > low, usual, np.inf))
