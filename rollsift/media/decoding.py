@@ -41,21 +41,21 @@ def read_frames(media: Media, count: int) -> list[Image.Image]:
 
 def ahead(function: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R | Exception]:
     """The results in their order, of which threads make up to `most` before they are asked for."""
-
-    def result_or_error(item: T) -> R | Exception:
-        try:
-            return function(item)
-        except Exception as error:
-            return error.with_traceback(None)  # whose frames would hold on to the pixels
-
     begun: deque[Future[R | Exception]] = deque()
     with ThreadPoolExecutor(min(_MOST_THREADS, machine.cores())) as pool:
         for item in items:
-            begun.append(pool.submit(result_or_error, item))
+            begun.append(pool.submit(result_or_error, function, item))
             if len(begun) > most:
                 yield begun.popleft().result()
         while begun:
             yield begun.popleft().result()
+
+
+def result_or_error(function: Callable[[T], R], item: T) -> R | Exception:
+    try:
+        return function(item)
+    except Exception as error:
+        return error.with_traceback(None)  # whose frames would hold on to pixels and tensors
 
 
 def _known_formats() -> list[str]:

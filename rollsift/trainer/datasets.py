@@ -32,7 +32,6 @@ from rollsift.trainer.dealing import Seat, Units
 from rollsift.trainer.reading import read_in_order
 from rollsift.trainer.stacking import as_columns
 
-Row = dict[str, Any]
 _KEPT = "kept"
 _COUNTED = (_KEPT, *Reason)
 

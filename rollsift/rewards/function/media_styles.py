@@ -4,8 +4,9 @@ import contextlib
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -124,7 +125,7 @@ def _of_files(function: UsersFunction) -> Caller | None:
         with tempfile.TemporaryDirectory(prefix="rollsift-media-") as folder:
             found: list[Any] = []
             paths = ahead(partial(_as_file, folder=folder), values["media"], 2 * _CLIPS_IN_A_CALL)
-            for some in _in_fours(paths):
+            while some := list(islice(paths, _CLIPS_IN_A_CALL)):
                 rows = [len(found) + at for at, path in enumerate(some) if isinstance(path, str)]
                 found += some
                 if rows:
@@ -138,11 +139,6 @@ def _of_files(function: UsersFunction) -> Caller | None:
             return found
 
     return Caller(Needs(("media", *beside), Takes.MEDIA), call)
-
-
-def _in_fours(items: Iterator[Any]) -> Iterator[list[Any]]:
-    while some := [item for _, item in zip(range(_CLIPS_IN_A_CALL), items, strict=False)]:
-        yield some
 
 
 def _as_file(media: Media, folder: str) -> str:

@@ -1,14 +1,13 @@
 """Loads `model:NAME` on its device, and feeds it batches that fit in memory."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import torch
 import transformers
 
 from rollsift.errors import UserError
-from rollsift.media.decoding import ahead
+from rollsift.media.decoding import ahead, result_or_error
 from rollsift.rewards.models.pictures import PictureScorer
 from rollsift.rewards.models.texts import TextScorer
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
@@ -96,7 +95,7 @@ class _Batcher:
         prepared = (
             ahead(scorer.prepare, rows, self._room)
             if is_media
-            else (_or_error(scorer.prepare, row) for row in rows)
+            else (result_or_error(scorer.prepare, row) for row in rows)
         )
         waiting: list[int] = []
         for item in prepared:
@@ -114,7 +113,7 @@ class _Batcher:
             largest = max(1, results[waiting[0]].size)
             batch = waiting[: max(1, self._room // largest)]
             with torch.inference_mode():
-                scores = _or_error(self._scorer.score, [results[row] for row in batch])
+                scores: Any = result_or_error(self._scorer.score, [results[row] for row in batch])
             if isinstance(scores, Exception):
                 if not is_out_of_memory(scores):
                     raise scores
@@ -126,13 +125,6 @@ class _Batcher:
                 is_cut = isinstance(score, dict) and score["truncated"]
                 results[row] = score | {NOTES: [self._scorer.cut]} if is_cut else score
             del waiting[: len(batch)]
-
-
-def _or_error(function: Callable[[Any], Any], argument: Any) -> Any:
-    try:
-        return function(argument)
-    except Exception as error:
-        return error.with_traceback(None)  # whose frames would hold on to the tensors
 
 
 def is_out_of_memory(error: Exception) -> bool:
