@@ -134,6 +134,6 @@ def _filter_bits(hashes: np.ndarray) -> np.ndarray:
 
 
 def _sequences(hashes: np.ndarray) -> np.ndarray:
-    return words.sequences_of(hashes, min(len(hashes), _ANCHOR))[
-        : max(1, len(hashes) - _ANCHOR + 1)
-    ]
+    """Those by which an item may be looked for. A short item is one."""
+    length = min(len(hashes), _ANCHOR)
+    return words.sequences_of(hashes, length)[: len(hashes) - length + 1]

@@ -31,7 +31,7 @@ _FLAG = "--near_dedupe"
 
 
 class NearDuplicates:
-    """A `Judge`. The earlier prompt need not itself be kept."""
+    """The `Judge` that drops a prompt which is like an earlier one, even if that is not kept."""
 
     def __init__(self, likeness: float, best_by: str | None) -> None:
         self._likeness, self._best_by = likeness, best_by
@@ -66,7 +66,8 @@ class NearDuplicates:
         )
 
     def decide(self, described: pa.RecordBatch) -> Outcome:
-        _, bucket, sizes = np.unique(verdicts.by_key(described), False, True, True)
+        key = verdicts.by_key(described)
+        _, bucket, sizes = np.unique(key, return_inverse=True, return_counts=True)
         described, before = verdicts.in_turn(described.filter(sizes[bucket] > 1))
         content = described[_SIGNATURE].buffers()[1] or b""
         signatures = np.frombuffer(content, np.uint8, len(before) * _HASHES).reshape(-1, _HASHES)
@@ -140,7 +141,7 @@ def sketch(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sequences(found: words.Words, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Their hashes, and where each text's start. A shorter text is one sequence."""
+    """The hashes of the texts' sequences, and where each text's start. A shorter text is one."""
     sizes = found.ends - found.starts
     counts = np.maximum(sizes - (_WORDS - 1), 1)
     starts = counts.cumsum() - counts

@@ -71,6 +71,10 @@ def said_in(values: pa.Array, flag: str, by: str = "") -> pa.Array:
     return pa.array(map(messages.all_words, turns), pa.large_string())
 
 
+def prompts_in(batch: pa.RecordBatch, flag: str, by: str = "") -> pa.Array:
+    return said_in(columns.optional(batch, columns.PROMPT), flag, by)
+
+
 def in_pieces(texts: pa.Array) -> Iterator[pa.Array]:
     ends = np.cumsum(pc.binary_length(texts).to_numpy() + 16) // _AT_ONCE
     starts = np.flatnonzero(np.diff(ends, prepend=-1)).tolist()
@@ -86,7 +90,7 @@ def joined(texts: pa.Array) -> tuple[bytes, np.ndarray]:
 
 
 class Words:
-    """Of one of `in_pieces`. `hashes` has every text's, and `ends` says where each text's end."""
+    """The words of one of `in_pieces`. A text's are in `hashes`, from `starts` to `ends`."""
 
     def __init__(self, texts: pa.Array) -> None:
         if (foreign := pc.invert(pc.string_is_ascii(texts))).true_count:
@@ -185,10 +189,8 @@ def sequences_of(hashes: np.ndarray, length: int) -> np.ndarray:
 def contradict(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether the same words have other `operators`. Those that one side left out do not count."""
     differ = (one & ~other & ~_NEGATIVE).astype(bool) & (other & ~one & ~_NEGATIVE).astype(bool)
-    one_is_negative = ((one | other) & _NEGATIVE).astype(bool) & ~(one & other & _MINUS).astype(
-        bool
-    )
-    return bool((differ | one_is_negative).any())
+    is_signed, both_have_minus = ((one | other) & _NEGATIVE) != 0, (one & other & _MINUS) != 0
+    return bool((differ | (is_signed & ~both_have_minus)).any())
 
 
 def _are_digits(content: np.ndarray) -> np.ndarray:
@@ -203,7 +205,3 @@ def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 _SPELT_HASHES = Words(pa.array([_SPELT], pa.large_string())).hashes
 _MAY_BE_SPELT = np.isin(np.arange(1 << 16), _SPELT_HASHES.astype(np.uint16))
-
-
-def prompts_in(batch: pa.RecordBatch, flag: str, by: str = "") -> pa.Array:
-    return said_in(columns.optional(batch, columns.PROMPT), flag, by)

@@ -12,9 +12,8 @@ from rollsift.redaction import redact
 
 PICTURES = ("png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff", "avif")
 CLIPS = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "gif")
-NOT_FINITE = (
-    b"its pixels are not all finite"  # stands for such a picture, so as to fail only its row
-)
+# Stands for such a picture, so as to fail only its row.
+NOT_FINITE = b"its pixels are not all finite"
 TIFF = b"II*\0"  # how one begins
 _IN_A_TAR = re.compile(r"tar://(.+?)::(.+)")  # as fsspec spells it
 

@@ -71,11 +71,8 @@ def kind_of(media: Media) -> str:
         from PIL import Image
 
         with contextlib.suppress(Exception):  # whoever decodes it will say why
-            return (
-                CLIP
-                if getattr(Image.open(io.BytesIO(media.content)), "is_animated", False)
-                else PICTURE
-            )
+            image = Image.open(io.BytesIO(media.content))
+            return CLIP if getattr(image, "is_animated", False) else PICTURE
     is_mp4 = head[4:8] == b"ftyp" and head[8:] not in (b"avif", b"avis")
     return CLIP if is_mp4 or head[:4] == b"\x1aE\xdf\xa3" or head[8:] == b"AVI " else PICTURE
 

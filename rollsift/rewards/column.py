@@ -56,6 +56,11 @@ def _holds_numbers(field: pa.Field) -> bool:
 
 
 def from_column(batch: pa.RecordBatch, reward: Reward) -> RewardScores:
+    def is_marked(mark: bytes) -> bool:
+        return bool(
+            fields.find((f for f in batch.schema if columns.marked(f, mark)), reward.target)
+        )
+
     is_vector = reward.is_vector
     stored = fields.require(batch, reward.target, "--reward")
     if arrow_types.is_json(stored.type):  # a score here, and a list of them there
@@ -64,19 +69,14 @@ def from_column(batch: pa.RecordBatch, reward: Reward) -> RewardScores:
             stored = from_python([v if v is None or type(v) is list else [v] for v in plain])
     is_list = arrow_types.is_list(stored.type)
     inner = stored.type.value_type if is_list else stored.type
-    prose = fields.find(
-        (f for f in batch.schema if columns.marked(f, columns.PROSE)), reward.target
-    )
     no_vector = is_vector and not is_list and inner != pa.null()
-    if prose or no_vector or pa.types.is_nested(inner):
+    if is_marked(columns.PROSE) or no_vector or pa.types.is_nested(inner):
         wanted = "a list of numbers" if is_vector else "a number"
         raise UserError(
             f"the reward column {reward.target!r} holds {arrow_types.describe(stored.type)}, "
             f"not {wanted} for each rollout. Name another with --reward column:FIELD"
         )
-    if fields.find(
-        (f for f in batch.schema if columns.marked(f, columns.NOT_SPLIT)), reward.target
-    ):
+    if is_marked(columns.NOT_SPLIT):
         raise UserError(
             f"the reward column {reward.target!r} does not hold one score for each response: "
             "in some rows it is shorter or longer than the list of responses"

@@ -38,10 +38,8 @@ class UsersFunction:
             )
         elif "frames" in offered and list(inspect.signature(found).parameters) == ["frames"]:
             with contextlib.suppress(Exception):  # only a call tells if it is a factory
-                found, made_with = (
-                    _make(found, {"frames": offered["frames"]}, reward),
-                    {"frames": offered["frames"]},
-                )
+                frames = {"frames": offered["frames"]}
+                found, made_with = _make(found, frames, reward), frames
         self.media = _media_parameter(found, offered)
         if self.media and not self.device and hasattr(found, "to"):  # as URSA's and torch's have
             self.device = _torch_device(device)

@@ -18,6 +18,7 @@ import cloudpickle
 from rollsift.rewards.function.importing import is_importable
 
 _CACHED = type(functools.cache(len))
+_OF_CODE = ("code", "consts", "names", "varnames", "freevars", "argcount", "exceptiontable")
 _REGISTERING = threading.Lock()
 MAY_IMPORT: set[str] = set()  # the names in the import statements of the code unpickled here
 
@@ -66,16 +67,7 @@ class _Describer(_Pickler):
 
     def persistent_id(self, thing: Any) -> Any:
         if isinstance(thing, CodeType):
-            parts = (
-                "code",
-                "consts",
-                "names",
-                "varnames",
-                "freevars",
-                "argcount",
-                "exceptiontable",
-            )
-            return [getattr(thing, f"co_{part}") for part in parts]
+            return [getattr(thing, f"co_{part}") for part in _OF_CODE]
         if isinstance(thing, set | frozenset):
             return sorted(map(_digest, thing))
         if isinstance(thing, type) and (
