@@ -64,7 +64,7 @@ def _write(folder: StoragePath, stem: str, entries: pa.Table) -> StoragePath:
 
 
 def read(file: StoragePath) -> pa.RecordBatch | None:
-    """None for a file that is gone, or whose content is not the one that its name ends with."""
+    """A file's entries. None if it is gone, or its content is not what its name ends with."""
     try:
         content = file.read()
     except FileNotFoundError:

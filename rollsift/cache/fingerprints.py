@@ -28,7 +28,7 @@ def table_name(kind: str, about: Any) -> str:
 
 
 def without_credentials(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """In the order of their names. That of the keys within a value may matter, and stays."""
+    """The others, sorted by name. The order of the keys within a value may matter, and stays."""
     return {name: arguments[name] for name in sorted(arguments) if not _CREDENTIAL.fullmatch(name)}
 
 

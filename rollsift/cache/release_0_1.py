@@ -27,7 +27,7 @@ Input = tuple[str, int, str]  # a file's path, size and mark
 
 
 def job_in(output: StoragePath, whole: bool) -> dict[str, Any] | None:
-    """Unless `whole`, only that of an attempt with --overwrite."""
+    """The job that saved work there. Unless `whole`, only if it had --overwrite."""
     try:
         job = json.loads((output / FOLDER / "job.json").read())
     except (FileNotFoundError, NotADirectoryError, ValueError):

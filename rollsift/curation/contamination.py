@@ -36,7 +36,7 @@ class Item(NamedTuple):
 
 
 class Benchmark(NamedTuple):
-    """A file of them."""
+    """The questions of one file, and the rows that they are in."""
 
     file: str
     column: str

@@ -16,7 +16,7 @@ MOST_SHOWN, _LONGEST = 5, 600
 
 
 class Pair(NamedTuple):
-    """A dropped prompt."""
+    """A dropped prompt, and the prompt or the benchmark's item that it is like."""
 
     position: int
     text: str

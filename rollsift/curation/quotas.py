@@ -16,7 +16,7 @@ from rollsift.data.statistics import Statistics
 
 
 class Quota(NamedTuple):
-    """A `Judge`. A row without a value is under no quota."""
+    """The `Judge` that keeps so many rows for each value. A row without one is under no quota."""
 
     field: str
     most: int

@@ -30,12 +30,12 @@ class _Search(NamedTuple):
 
 
 def percentile(share: Fraction, count: int) -> Fraction:
-    """As NumPy has it."""
+    """The rank of a percentile among so many numbers, as NumPy has it."""
     return share / 100 * (count - 1)
 
 
 def survey(batch: pa.RecordBatch, name: str) -> Outcome:
-    """Of the finite numbers in the column of this name."""
+    """The finite numbers in the column of this name, and their histogram."""
     numbers = columns.to_numpy(batch[name])
     outcome = Outcome(pa.record_batch({NUMBER: (numbers := numbers[np.isfinite(numbers)])}))
     outcome.statistics.add(SPREAD, {name: Histogram.of(numbers)})
@@ -58,7 +58,7 @@ def plan_search(name: str, spilled: Span, spread: Histogram, rank: Rank) -> Part
 
 
 def search(task: _Search, loads: Loads) -> Outcome:
-    """A bin may hold most of the numbers, but then few different ones."""
+    """Finds the value at the rank. A bin may hold most numbers, but then few different ones."""
     each = [np.unique(b[NUMBER].to_numpy(), return_counts=True) for b in next(loads)[0].batches()]
     values, counts = map(np.concatenate, zip(*each, strict=True))
     rising = values.argsort()

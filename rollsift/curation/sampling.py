@@ -29,7 +29,7 @@ def own_group_keys(batch: pa.RecordBatch) -> pa.Array:
 
 
 def text_keys(batch: pa.RecordBatch) -> pa.Array:
-    """The same words about another image are another prompt."""
+    """A prompt's key without its id or step. The same words about another image have another."""
     steps = [field.name for field in batch.schema if fields.find([field], "step")]
     return own_group_keys(columns.without(batch, columns.PROMPT_ID, *steps))
 
@@ -49,7 +49,7 @@ def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
 
 
 def drop_duplicates(batch: pa.RecordBatch, key: pa.Array, best_by: str | None = None) -> Outcome:
-    """The batch must hold every prompt that has one of its keys."""
+    """Keeps the first or the best of each key. The batch must hold all that have its keys."""
     codes, distinct = keys.codes_of(key)
     rank = np.empty(batch.num_rows, np.int64)  # equal rows from a user's pipeline share a position
     better = [choice_ranks(batch, best_by)] if best_by else []
@@ -73,7 +73,7 @@ def text_hashes(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def number_copies(batch: pa.RecordBatch) -> Outcome:
-    """The batch must hold every prompt that has one of its texts."""
+    """Numbers the prompts that share a text. The batch must hold all that have its texts."""
     copies = keys.earlier_equals(text_hashes(batch), then_by=batch[columns.POSITION].to_numpy())
     return Outcome(columns.put(batch, columns.COPY, copies))
 
@@ -93,7 +93,7 @@ def draw_order(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def not_needed(batch: pa.RecordBatch, mask: np.ndarray | None = None) -> Outcome:
-    """Of prompts, or of whole groups."""
+    """Rejects these prompts or whole groups, by default all, as not needed."""
     sieve = Sieve(batch, Kind.ROLLOUT if columns.is_grouped(batch.schema) else Kind.PROMPT)
     sieve.reject(sieve.alive if mask is None else mask, Reason.NOT_NEEDED)
     return sieve.outcome()

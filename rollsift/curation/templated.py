@@ -45,7 +45,7 @@ class _Frame(NamedTuple):
 
 
 def key_chats(batch: pa.RecordBatch, tokenizer: str) -> Outcome:
-    """Of prompts that `EncodePrompts` has had."""
+    """Adds the key to prompts that `EncodePrompts` has had."""
     texts: list[str] = []
     for start in range(0, batch.num_rows, _AT_ONCE):
         ids = batch[columns.PROMPT_IDS][start : start + _AT_ONCE].to_pylist()
@@ -55,7 +55,7 @@ def key_chats(batch: pa.RecordBatch, tokenizer: str) -> Outcome:
 
 
 def key_texts(batch: pa.RecordBatch, tokenizer: str) -> Outcome:
-    """Of rollouts. Some trainers leave the special tokens in."""
+    """Adds the key to rollouts. Some trainers leave the special tokens in."""
     distinct = pc.dictionary_encode(keys.key_of(batch[columns.PROMPT]))
     markers = _markers(tokenizer)
     texts = [key.decode(errors="replace") for key in distinct.dictionary.to_pylist()]

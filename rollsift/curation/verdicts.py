@@ -23,7 +23,7 @@ NONE = pa.schema({UNIT: pa.uint64(), columns.ITEM: pa.int32()})
 
 
 def unit_keys(batch: pa.RecordBatch) -> np.ndarray:
-    """In the order in which the rows are already."""
+    """For each row its unit's key, in whose order the rows are already."""
     if columns.is_grouped(batch.schema):
         return group_hashes(batch)
     return batch[columns.POSITION].to_numpy()

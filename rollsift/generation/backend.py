@@ -29,7 +29,7 @@ Samples = dict[tuple[int, int], Sample]  # by row, and place in the group
 
 
 class Backend(Protocol):
-    """A model or a server."""
+    """What makes the rollouts: a loaded model, or the connections to a server."""
 
     slots: int  # how many calls of `generate` it works on at once
     model: Any  # plain values that tell it from other models; None if that cannot be found out

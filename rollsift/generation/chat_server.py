@@ -33,7 +33,7 @@ def connect(settings: GenerateSettings, role: str = "generator", key: str = KEY)
 
 
 class ChatServer:
-    """A server. That it is gone is an error only once a rollout has to be made.
+    """A server as a `Backend`. That it is gone is an error only once a rollout has to be made.
 
     `check` raises when the run is being stopped.
     """

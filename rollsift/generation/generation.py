@@ -34,7 +34,7 @@ class _Slice:
 
 
 class Generation:
-    """Orders further slices of prompts while the last replies to earlier ones are awaited.
+    """One worker's generating, which orders further slices of prompts while it awaits replies.
 
     The prompts have settled positions, and keys that no other prompt of the run has.
     """

@@ -22,7 +22,7 @@ from rollsift.settings.prompts import GenerateSettings, PromptSettings
 
 
 class Generator:
-    """A model or a server. Raises if it cannot be used, as far as that shows without asking it."""
+    """The plan of --generator. Raises if it cannot be used, as far as that shows unasked."""
 
     def __init__(
         self,

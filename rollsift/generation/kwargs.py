@@ -51,7 +51,7 @@ _LOCAL: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 
 def check_kwargs(settings: GenerateSettings) -> None:
-    """No message repeats a value, which may be a key."""
+    """Raises for what the generator cannot take. No message repeats a value: it may be a key."""
     kwargs = settings.generator_kwargs
     try:
         json.dumps(dict(kwargs), allow_nan=False)

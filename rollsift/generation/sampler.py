@@ -58,7 +58,7 @@ class Order:
 
 
 class Sampler:
-    """One for each process of a run. Of the waiting calls, the first in the draw goes first."""
+    """A process's backend and its waiting calls, of which the first in the draw goes first."""
 
     def __init__(self, settings: GenerateSettings, run: RunState, cache: Cache | None) -> None:
         self._settings, self._run = settings, run

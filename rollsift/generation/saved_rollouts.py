@@ -31,7 +31,7 @@ _HALF = 2**64
 
 
 class SavedRollouts:
-    """A rollout's key is its prompt's and its number. A failure is not saved."""
+    """One table of rollouts, each under its prompt's key and its number. No failure is saved."""
 
     def __init__(self, settings: GenerateSettings, run: RunState, cache: Cache, name: str) -> None:
         self._group_size = settings.num_generations
@@ -41,7 +41,7 @@ class SavedRollouts:
         )
 
     def recall(self, batch: pa.RecordBatch, prompts: list[int], slots: int) -> tuple[Samples, Cost]:
-        """Also what those from earlier runs would cost, with so many made at once."""
+        """The saved rollouts, and what those from earlier runs would cost with so many slots."""
         wanted = [(prompt, item) for prompt in prompts for item in range(self._group_size)]
         positions = batch[columns.POSITION].to_numpy().repeat(self._group_size)
         places = release_0_1.place_keys(positions, np.arange(len(wanted)) % self._group_size)

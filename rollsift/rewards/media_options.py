@@ -10,7 +10,7 @@ OPTIONS = ("frames", ROOT)
 
 
 def frames_wanted(offered: Mapping[str, Any]) -> int:
-    """Of a clip."""
+    """How many frames of a clip are scored."""
     frames = offered.get("frames", 8)
     if not isinstance(frames, int) or frames < 1:
         raise UserError(f"frames in --reward_kwargs is a number from 1 up, not {frames!r}")

@@ -19,7 +19,7 @@ _NO_LENGTH = (
 
 
 class Overlong(StoredReward):
-    """Added by --overlong_limit, and not named in --reward."""
+    """The penalty as a reward, which --overlong_limit adds and --reward does not name."""
 
     is_penalty = True
 

@@ -166,7 +166,10 @@ def built_in(name: str, kwargs: Mapping[str, Any]) -> BuiltIn:
 
 
 def source_of(reward: Reward) -> str:
-    """A digest of one of our rewards' module, or of its package, so that a better grader counts."""
+    """A digest of a built-in's module, or of its package, so that a better grader counts.
+
+    Any edit of those files, even of a comment, makes the saved scores of that reward unusable.
+    """
     file = Path(inspect.getfile(type(reward)))
     here = Path(__file__).parent
     files = [file] if file.parent == here else sorted(file.parent.glob("*.py"))

@@ -21,7 +21,7 @@ _UNSTEADY = "answered once with one label, and once with several"
 
 
 class Server(CalledReward):
-    """An address. Each request that may run at once has a process."""
+    """A reward server, by its address. Each request that may run at once has a process."""
 
     @classmethod
     def parse(cls, spec: str) -> tuple[str, str]:

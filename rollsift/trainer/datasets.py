@@ -37,6 +37,8 @@ _COUNTED = (_KEPT, *Reason)
 
 
 class _Dataset(IterableDataset[Any]):
+    """What both datasets share: epochs, the shuffle, and each rank's batches."""
+
     _unit: str
 
     def __init__(

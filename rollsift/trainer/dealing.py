@@ -58,7 +58,7 @@ def _joined(parts: Sequence[Units]) -> Units:
 
 
 def in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[Units]:
-    """Of rows in which each group's are adjacent."""
+    """Whole groups, from batches in which each group's rows are adjacent."""
     last = None  # the next batch may continue it
     for batch in batches:
         ids = batch[columns.GROUP_ID]

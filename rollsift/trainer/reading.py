@@ -14,6 +14,8 @@ _MOST_THREADS = 4
 
 
 class _Reading:
+    """One range, and what has been read of it and not yet given."""
+
     def __init__(self, part: FileRange) -> None:
         self.file, self.finished = part.rank, False
         self.ready: deque[Outcome] = deque()

@@ -60,7 +60,7 @@ def _dialogue(row: Row) -> messages.Dialogue:
 
 
 class Tokens:
-    """`tokenizer` is one, or its name or folder, or None if every row has its ids."""
+    """Gives rows' token ids. `tokenizer` is one, its name or folder, or None if all have ids."""
 
     def __init__(self, tokenizer: Any, pad: int | None = None) -> None:
         if isinstance(tokenizer, str | os.PathLike):
@@ -71,7 +71,7 @@ class Tokens:
         self.filler = next((token for token in (self._pad, self._end) if token is not None), 0)
 
     def prompts(self, rows: Sequence[Row]) -> list[Encoded]:
-        """Without their padding. Neighbours with the same prompt, as in a group, share the work."""
+        """Each one's ids, without padding. Neighbours with the same prompt share the work."""
         found: dict[int, Encoded] = {}
         asked: list[tuple[Any, Any]] = []
         index = {}
