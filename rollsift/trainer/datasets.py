@@ -32,12 +32,13 @@ from rollsift.trainer.dealing import Seat, Units
 from rollsift.trainer.reading import read_in_order
 from rollsift.trainer.stacking import as_columns
 
-Row = dict[str, Any]
 _KEPT = "kept"
 _COUNTED = (_KEPT, *Reason)
 
 
 class _Dataset(IterableDataset[Any]):
+    """What both datasets share: epochs, the shuffle, and each rank's batches."""
+
     _unit: str
 
     def __init__(
