@@ -30,7 +30,7 @@ _AT_ONCE = 1024  # groups whose responses are held as Python's strings
 
 
 class Suspect(NamedTuple):
-    """Sorted by this, those on which most rollouts agree come first."""
+    """A group whose gold may be wrong. Those on which most rollouts agree sort first."""
 
     minus_agreeing: int
     position: int

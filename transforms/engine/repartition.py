@@ -88,6 +88,7 @@ class _Spill:
 
     def flush(self) -> Iterator[SpillFile | SpillIndex]:
         yield from self._spiller.flush()
+        pa.default_memory_pool().release_unused()  # the next stage has other threads
         if self._spiller.index:
             yield self._spiller.index
 
