@@ -1,15 +1,15 @@
 """Streams of prompts, and of groups of rollouts, for a torch DataLoader."""
 
 import pickle
-import posixpath
 import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain, count, groupby
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
@@ -23,11 +23,8 @@ from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import FileRange
 from rollsift.readers.sources import list_files
 from rollsift.settings.flags import check
-from rollsift.settings.prompts import GenerateSettings
 from rollsift.settings.read import Paths, ReadSettings
-from rollsift.storage.manifest_file import read_manifest
-from rollsift.storage.paths import StoragePath
-from rollsift.trainer import dealing
+from rollsift.trainer import dealing, runs
 from rollsift.trainer.dealing import Seat, Units
 from rollsift.trainer.reading import read_in_order
 from rollsift.trainer.stacking import as_columns
@@ -50,6 +47,7 @@ class _Dataset(IterableDataset[Any]):
         endless: bool,
         rank: int | None,
         world_size: int | None,
+        split: str,
     ) -> None:
         whole = isinstance(size, Integral) and size >= 1
         check(whole, f"a batch holds a whole number of {self._unit}s, at least 1, not {size!r}")
@@ -59,6 +57,7 @@ class _Dataset(IterableDataset[Any]):
         if self._given:
             check(rank in range(self._given[1]), f"there is no rank {rank} among {world_size}")
         self._inherited = (0, 1)
+        self._split, self._files_with_sides = split, runs.files_with_sides(plan, split)
         for text in sorted(plan.warnings):
             warnings.warn(text, stacklevel=3)
         self._plan, self._size, self._buffer = plan, size, buffer
@@ -110,6 +109,10 @@ class _Dataset(IterableDataset[Any]):
                         detail = rejected[ledger.DETAIL][0].as_py()
                         self._note(str(plan.files[file]), reason, detail, seat)
                     counts[reason] += rejected.num_rows
+                if outcome.kept is not None and file in self._files_with_sides:
+                    is_wanted = pc.equal(outcome.kept[columns.SPLIT], self._split)
+                    counts[Reason.FILTERED_OUT] += len(is_wanted) - is_wanted.true_count
+                    outcome.kept = outcome.kept.filter(is_wanted)
                 rows = outcome.kept.num_rows if outcome.kept is not None else 0
                 counts[_KEPT] += rows
                 if not seat.worker:
@@ -152,6 +155,7 @@ class PromptDataset(_Dataset):
     Args:
         source: files, folders or globs, local or any fsspec URL; or a run's output.
         batch_size: prompts in one rank's batch.
+        split: the side to yield, of a run with a `test_size`.
         shuffle: shuffle the parts of the files, and the rows in the buffer, anew for each epoch.
         shuffle_buffer: rows that are mixed at a time.
         seed: for the shuffle. All ranks must give the same.
@@ -171,6 +175,7 @@ class PromptDataset(_Dataset):
         source: Paths,
         *,
         batch_size: int,
+        split: Literal["train", "test"] = "train",
         shuffle: bool = False,
         shuffle_buffer: int = 10_000,
         seed: int = 42,
@@ -185,7 +190,7 @@ class PromptDataset(_Dataset):
         for flag in (*plan.percentiles, *(bound.flag for bound in plan.response_bounds)):
             raise UserError(f"a dataset reads prompts as it goes, and so cannot apply {flag}")
         buffer = shuffle_buffer if shuffle else None
-        super().__init__(plan, batch_size, buffer, seed, endless, rank, world_size)
+        super().__init__(plan, batch_size, buffer, seed, endless, rank, world_size, split)
         self._source = source  # a Result's temporary folder lives as long as it does
 
     @property
@@ -213,6 +218,7 @@ class RolloutDataset(_Dataset):
     Args:
         source: the output folder of a run, or its `Result`.
         groups_per_batch: groups in one rank's batch.
+        split: the side to yield, of a run with a `test_size`.
         stack: yield a dict of columns in place of the rows. Numbers, and arrays such as latents,
             are stacked into tensors of their own types.
         shuffle: shuffle the files, and the groups in the buffer, anew for each epoch.
@@ -233,6 +239,7 @@ class RolloutDataset(_Dataset):
         source: Paths,
         *,
         groups_per_batch: int,
+        split: Literal["train", "test"] = "train",
         stack: bool = False,
         shuffle: bool = False,
         shuffle_buffer: int = 256,
@@ -251,10 +258,9 @@ class RolloutDataset(_Dataset):
                 "wrote; give it that --output folder",
             )
         buffer = shuffle_buffer if shuffle else None
-        super().__init__(plan, groups_per_batch, buffer, seed, endless, rank, world_size)
+        super().__init__(plan, groups_per_batch, buffer, seed, endless, rank, world_size, split)
         self._source = source  # a Result's temporary folder lives as long as it does
-        shards = {posixpath.dirname(file.location.path): file.location for file in plan.files}
-        as_chat = set(map(_asked_as_chat, shards.values()))
+        as_chat = set(map(runs.asked_as_chat, runs.configs_of(plan)))
         check(
             len(as_chat) == 1 or not arrow_types.is_text(plan.schema.field(columns.PROMPT).type),
             "only some of these runs were generated by a server without --tokenizer, and their "
@@ -281,11 +287,3 @@ class RolloutDataset(_Dataset):
     def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
         cause = f"{reason}: {detail[:200]}" if detail else reason
         raise UserError(f"{file} has a row that cannot be trained on ({cause})")
-
-
-def _asked_as_chat(shard: StoragePath) -> bool:
-    """Whether a server took the prompts as a user's turns, and no ids of them were written."""
-    run = StoragePath(shard.fs, posixpath.dirname(posixpath.dirname(shard.path)))
-    config = (read_manifest(run) or {}).get("config", {})
-    is_server = GenerateSettings(generator=config.get("generator")).is_server
-    return is_server and not config.get("tokenizer") and not config.get("raw_prompts")

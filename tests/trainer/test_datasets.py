@@ -262,3 +262,22 @@ from rollsift.trainer import *
 assert list(PromptDataset("examples/koala", batch_size=2))
 assert "apache_beam" not in sys.modules"""
     run_python("-c", program)
+
+
+def test_a_runs_test_set_is_yielded_only_when_it_is_asked_for(run, rollsift, tmp_path):
+    rows = [{"prompt": f"p{n // 2}", "response": "r", "score": n, "n": n} for n in range(16)]
+    rollouts = run(rows, "--test_size", 3)
+    own = write_jsonl(tmp_path / "p.jsonl", [row | {"split": "test"} for row in rows[::2]])
+    prompts = rollsift("prompts", "--prompts", own, "--test_size", 3)
+    for side, count in (("train", 5), ("test", 3)):
+        asked = {"split": side} if side == "test" else {}
+        groups = RolloutDataset(rollouts.folder, groups_per_batch=1, **asked)
+        assert [column(group, "split") for group in groups] == [[side] * 2] * count
+        dataset = PromptDataset(prompts.folder, batch_size=8, **asked)
+        assert column(*dataset, "split") == [side] * count
+        assert dataset.counts == {"read": 8, "kept": count, "rejected": {"filtered_out": 8 - count}}
+    assert len(numbers(PromptDataset(own, batch_size=8))) == 8  # a user's column is only data
+    with pytest.raises(UserError, match=r"p\.jsonl has no test set"):
+        PromptDataset(own, batch_size=8, split="test")
+    with pytest.raises(UserError, match="split is 'train' or 'test', not 'val'"):
+        PromptDataset(prompts.folder, batch_size=8, split="val")
