@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from rollsift.curation import verdicts, words
 from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpts
 from rollsift.curation.verdicts import KEY, LIKENESS, OTHER, OTHER_RANK, RANK
-from rollsift.data import columns, fields, keys, messages
+from rollsift.data import columns, fields, group_facts, keys, messages
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
@@ -61,6 +61,11 @@ class NearDuplicates:
             _AS_BYTES, len(units), [None, pa.py_buffer(short.ravel())]
         )
         described = verdicts.described(units, self._best_by).append_column(_SIGNATURE, signature)
+        if columns.is_grouped(units.schema) and not self._best_by:
+            # The earliest step is first, although 10.jsonl is read before 9.jsonl.
+            steps = group_facts.steps_of(units, np.arange(len(units))).cast(pa.float64())
+            ranks = keys.of_floats(steps.fill_null(-np.inf).to_numpy())
+            described = columns.replace(described, RANK, pa.array(ranks))
         return described.take(np.arange(key.size) // count).append_column(
             KEY, pa.array(key.ravel())
         )

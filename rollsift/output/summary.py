@@ -65,10 +65,11 @@ def _curation(manifest: Manifest) -> list[str]:
     found = manifest.get("percentiles", {}).items()
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
     unit = "group" if manifest["groups"]["total"] else "prompt"
+    excluded = "prompt" if manifest["config"].get("prompts") else unit  # before any grouping
     for about in manifest.get("benchmarks", ()):
         items = f"{count(about['items'], 'item')} in {about['column']}"
         lines.append(
-            f"Benchmark  {about['path']}: {items}, found in {count(about['found_in'], unit)}"
+            f"Benchmark  {about['path']}: {items}, found in {count(about['found_in'], excluded)}"
         )
     if sides := manifest.get("split"):
         lines.append(

@@ -286,3 +286,20 @@ def test_the_summary_says_what_each_benchmark_held_and_a_test_set_far_too_large(
     run = prompts("--exclude", file, "--test_size", 5, "--split_by", "url", rows=rows)
     assert f"Benchmark  {file}: 2 items in prompt_en, found in 1 prompt\n" in run.out
     assert f"has {run.manifest['split']['test']} where 5 were" in str(run.manifest["warnings"])
+
+
+def test_of_a_prompts_steps_the_earliest_is_no_near_duplicate(run):
+    rows = [
+        {"prompt": "what is the sum", "response": "r", "score": score, "step": step}
+        for step in (10, 11, 9)
+        for score in (0, 1)
+    ]
+    assert column(run(rows, "--near_dedupe", 0.8).data, "step") == [9, 9]
+
+
+def test_a_benchmark_is_found_in_prompts_where_they_are_joined(run, tmp_path):
+    asked = ["how many legs do all the spiders in the shed have", "name the capital of Peru"]
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": text} for text in asked])
+    benchmark = write_jsonl(tmp_path / "b.jsonl", [{"prompt": asked[0]}])
+    rows = [{"prompt": text, "response": "r", "score": n} for text in asked for n in (0, 1)]
+    assert "found in 1 prompt\n" in run(rows, "--prompts", prompts, "--exclude", benchmark).out
