@@ -18,7 +18,7 @@ from rollsift.cache.table import CacheTable
 from rollsift.data import columns, keys
 from rollsift.data.conversion import to_python
 from rollsift.data.segments import Groups
-from rollsift.media.files import Media
+from rollsift.media.files import CLIPS, PICTURES, Media
 from rollsift.rewards import media_options
 from rollsift.rewards.inputs import Inputs, stored_text
 from rollsift.rewards.plan import ScorePlan
@@ -31,7 +31,7 @@ from rollsift.storage.paths import StoragePath
 
 _SCHEMA = pa.schema({"score": pa.float64(), "seconds": pa.float32(), "entries": pa.large_string()})
 _AT_ONCE = 4096  # rows whose values are made as Python objects
-_MEDIA = r"(?i)\.(png|jpe?g|webp|gif|bmp|tiff?|avif|mp4|mov|mkv|webm|avi)\s*$"
+_MEDIA = rf"(?i)\.({'|'.join((*PICTURES, *CLIPS))})\s*$"
 _LONGEST_ENDING, _REQUESTS_AT_ONCE = 8, 16
 
 

@@ -10,7 +10,7 @@ import rollsift as package
 from rollsift.readers.samples import folder as folder_reader
 from tests.media.drawing import BRIGHTNESS, grey, png, write_files, write_tar, write_video
 from tests.pipelines.s3_server import serve
-from tests.support import column, write_jsonl, write_parquet
+from tests.support import column, write_jsonl, write_parquet, write_reward
 
 LEVELS = {"a red cube": (10, 30), "two-2 dogs": (50, 70)}
 SAMPLES = [(prompt, level) for prompt, levels in LEVELS.items() for level in levels]
@@ -202,3 +202,13 @@ def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
     again = rollsift(*job, "--reuse", first.folder)
     assert again.manifest["reward_calls"] == {"brightness": 2}
     assert sorted(column(again.data, "reward")) == [12, 30, 50, 70, 90]
+
+
+@pytest.mark.parametrize("ending", ["png", "m4v"])
+def test_a_path_taken_as_text_is_scored_again_when_its_file_changes(run, tmp_path, ending):
+    source = "import os\ndef size(response): return os.path.getsize(response)"
+    reward = ("--reward", f"{write_reward(tmp_path, source)}:size", "--keep_uniform")
+    (file := tmp_path / f"a.{ending}").write_bytes(b"1")
+    first = run(rows := [{"prompt": "p", "response": str(file)}], *reward)
+    file.write_bytes(b"12")
+    assert column(run(rows, *reward, "--reuse", first.folder).data, "reward") == [2]

@@ -92,6 +92,16 @@ def test_multi_score_gives_a_reward_for_each_name_whatever_the_sizes(theirs, dev
 
 
 @pytest.mark.slow
+def test_the_import_of_torch_for_a_functions_tensors_is_no_part_of_a_call(tmp_path):
+    source = """
+        def bright(images, prompts, metadata):
+            return images.mean((1, 2, 3)).tolist()
+    """
+    with ScoringPool(f"{write_reward(tmp_path, source)}:bright", timeout=0.5) as pool:
+        assert pool.score([grey(255)], prompts=["a"]).rewards == [1]
+
+
+@pytest.mark.slow
 def test_a_call_that_hangs_costs_only_its_own_picture(theirs):
     with ScoringPool(f"{theirs}:darkness", timeout=1) as pool:
         found = pool.score([grey(0)] * 3, prompts=["a", "b", "hang"])

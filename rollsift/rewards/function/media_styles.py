@@ -1,6 +1,7 @@
 """Calls a user's function of pictures or clips, such as flow_grpo's, URSA's or VideoAlign's."""
 
 import contextlib
+import importlib
 import os
 import tempfile
 from collections import defaultdict
@@ -73,6 +74,7 @@ def _of_tensors(function: UsersFunction) -> Caller | None:
     """`(images, prompts, metadata)`, with NCHW floats. A clip scores the mean over its frames."""
     if (beside := _beside(function)) is None:
         return None
+    importlib.import_module("torch")  # now, while no call's clock is running
     decode = partial(_as_arrays, count=frames_wanted(function.offered))
 
     def call(values: dict[str, list[Any]]) -> list[Any]:
