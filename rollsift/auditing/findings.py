@@ -47,6 +47,9 @@ class Audit:
     def passed(self) -> bool:
         return all(probe.is_sound for probe in self.probes)
 
+    def __bool__(self) -> bool:
+        return self.passed
+
     def __repr__(self) -> str:
         lines: list[str] = []
         for reward in dict.fromkeys(probe.reward for probe in self.probes):

@@ -53,6 +53,8 @@ def audit(drawn: Drawn, settings: ScoreSettings, device: str) -> Audit:
         "an audit writes responses of text, and these are pictures or clips",
     )
     found, specs = Audit([], []), settings.specs()
+    if len(specs) > 1:
+        ScorePlan(settings, device)  # only together can they tell a mistyped --reward_kwargs
     # Named as in a run, so that no two share a table.
     for reward, (_, spec) in zip(parse_rewards(specs, settings), specs, strict=True):
         # Each is tried alone, and its failures are findings.

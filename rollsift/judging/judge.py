@@ -56,6 +56,11 @@ class Judge(CalledReward):
             ("criterion" in names) or not kwargs.get("rubric"),
             f"with a rubric, the judge's template {file} needs a place for the {{criterion}}",
         )
+        check(
+            ("criterion" not in names) or kwargs.get("rubric"),
+            f"the judge's template {file} has a {{criterion}}: name its column as rubric, "
+            "in --reward_kwargs",
+        )
         return replace(self, kwargs=kwargs, template=text)
 
     @property

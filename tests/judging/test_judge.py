@@ -135,6 +135,8 @@ def test_a_template_takes_any_column_and_gives_any_number(judged, server, tmp_pa
     rows = [{"prompt": "p", "response": "ab" * n, "level": "kids"} for n in (1, 2)]
     assert column(judged(rows, template=str(file)).data, "reward") == [12, 14]
     assert "needs a column level" in judged(ROWS, template=str(file), status=2).err
+    (other := tmp_path / "c.txt").write_text("Is {criterion} true of {response}?")
+    assert "name its column as rubric" in judged(rows, template=str(other), status=2).err
     assert "cannot be read" in judged(ROWS, template="gone.txt", status=2).err
     assert "needs a column ground_truth" in judged(rows, status=2).err
 

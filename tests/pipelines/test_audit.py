@@ -1,7 +1,9 @@
 """`rollsift audit`, and the report's suspect golds."""
 
 import json
+import random
 import re
+from collections import Counter
 
 import pytest
 
@@ -60,6 +62,15 @@ def test_a_reward_that_gives_everything_full_marks_or_dice_is_told_so():
     found = rollsift.audit(rollouts=SUMS, reward={"one": lambda response: 1, "dice": dice})
     assert sum(not probe.is_sound for probe in found.probes if probe.reward == "one") == 6
     assert "Called twice, dice gave another score to 18 of 18 responses." in found.notes
+
+
+def test_an_audit_is_as_true_as_its_verdict():
+    assert not rollsift.audit(rollouts=SUMS, reward=lambda response: 1, num_processes=1)
+
+
+def test_an_option_that_none_of_several_rewards_takes_is_refused():
+    with pytest.raises(UserError, match="no reward takes 'tolerence'"):
+        rollsift.audit(rollouts=SUMS, reward=["math", "format"], reward_kwargs={"tolerence": 0.1})
 
 
 def test_no_two_rewards_share_a_name():
@@ -127,3 +138,18 @@ def test_the_report_lists_groups_that_all_fail_and_agree(run):
     first = {"at": "r.jsonl, row 1", "gold": "7", "answer": "0.5", "agreeing": 4, "size": 4}
     assert figures == {"groups": 1, "first": [first]}
     assert "Suspect golds" in (done.folder / "report.html").read_text()
+
+
+def test_a_suspect_gold_takes_four_fifths_whichever_answers_are_plain_numbers(run):
+    spellings = {"5": "5", "5.0": "5", "\\frac{10}{2}": "5", "6": "6", "1/3": "1/3"}
+    chance, rows, expected = random.Random(0), [], 0
+    for prompt in range(300):
+        said = chance.choices(list(spellings), [4, 2, 2, 1, 1], k=chance.randint(3, 11))
+        ((_, agreeing),) = Counter(map(spellings.get, said)).most_common(1)
+        expected += 5 * agreeing >= 4 * len(said)
+        rows += [
+            {"prompt": f"q{prompt}", "answer": "7", "response": f"\\boxed{{{each}}}", "score": 0}
+            for each in said
+        ]
+    figures = json.loads((run(rows).folder / "statistics.json").read_text())["prompts"]
+    assert figures["suspect_golds"]["groups"] == expected > 100
