@@ -93,7 +93,8 @@ def _growth(found: BySteps) -> Iterator[Alarm]:
     if earlier:
         shortest = min(map(length.at, earlier))
         part = [each for each in earlier if length.at(each) <= 1.1 * shortest][-1]
-        step = firsts[1 + np.flatnonzero(length.means[:-1] <= 1.2 * length.at(part))[-1]]
+        at = 1 + np.flatnonzero(length.means[:-1] <= 1.2 * length.at(part))[-1]
+        step, end = firsts[at], slice(max(at, end.start), None)  # the figures are of that step on
         yield Alarm(
             step,
             f"From step {step} on, responses grow and the reward does not: their mean goes from "

@@ -137,3 +137,13 @@ def test_groups_stand_on_their_own(run):
         ["Be brief.\n1+1?", "7", 3, "sums", "2", 0.25, True],
         ["Be brief.\n1+1?", "8", 3, "sums", "2", 1, False],
     ]
+
+
+def test_the_figures_of_a_late_growth_are_of_the_steps_that_it_names(run):
+    rows = [
+        row | {"response": f"{n % 4}".ljust(400 if row["step"] >= 11 else 100, "x")}
+        for n, row in enumerate(training(lambda _: 0.5))
+    ]
+    (warning,) = run(rows).manifest["warnings"]
+    assert warning.startswith("From step 11 on")
+    assert "from 100 to 400 bytes" in warning
