@@ -106,7 +106,8 @@ def _as_texts(name: str, flag: Flag, value: Any) -> list[str]:
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
     if flag.collect and isinstance(value, Mapping):
         return [f"{key}={text}" for key in value for text in _as_texts(name, flag, value[key])]
-    if flag.collect and isinstance(value, Iterable) and not isinstance(value, str | bytes):
+    is_one = isinstance(value, str | bytes) or len(getattr(value, "shape", ())) == 2  # a frame
+    if flag.collect and isinstance(value, Iterable) and not is_one:
         return [text for item in value for text in _as_texts(name, flag, item)]
     check(
         isinstance(value, str | os.PathLike | Real),

@@ -2,6 +2,8 @@
 
 import argparse
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any, NoReturn
 
 from rollsift import __version__
@@ -26,6 +28,17 @@ _MOST_JOBS_NEED = {
     RUN: ("rollouts", "prompts", "generator", "reward", "k", "export", "sample", "reuse", "output"),
     PROMPTS: ("prompts", "min", "where", "dedupe", "num_prompts", "export", "output"),
     AUDIT: ("rollouts", "reward", "reward_kwargs"),
+}
+_LEADING = "what most jobs need"
+_REWORDED: dict[tuple[str, str], dict[str, Any]] = {
+    (PROMPTS, "export"): {
+        "metavar": "verl|flow_grpo",
+        "help": "also write DIR/export/FORMAT/; repeatable",
+    },
+    (AUDIT, "reward"): {"help": "a built-in, a function, a model or a server; repeatable"},
+    (AUDIT, "sample"): {"help": "try the reward on N prompts (default: 30)"},
+    (AUDIT, "seed"): {"help": "for choosing them"},
+    (AUDIT, "device"): {"help": "where models run"},
 }
 _BEAM = "Beam's own flags (--runner, --direct_num_workers, ...) go to Beam. Hyphens work too."
 
@@ -59,19 +72,23 @@ def _build_parser() -> argparse.ArgumentParser:
 
 
 def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
-    first, stages = parser.add_argument_group("what most jobs need"), flags_by_stage(command)
-    sections = {
-        stage: parser.add_argument_group(stage, STAGES[stage].__doc__.partition("\n")[0])
-        for stage in stages
-    }
+    stages, leading = flags_by_stage(command), _MOST_JOBS_NEED[command]
     stage_of: dict[str, str] = {}
     for stage, flags in stages.items():
         stage_of |= {name: stage for name in flags if name not in stage_of}  # several may share one
-    for name in dict.fromkeys([*_MOST_JOBS_NEED[command], *stage_of]):
+
+    @cache
+    def section(title: str) -> Any:
+        about = STAGES[title].__doc__.partition("\n")[0] if title in STAGES else None
+        return parser.add_argument_group(title, about)
+
+    for name in dict.fromkeys([*leading, *stage_of]):
         stage = stage_of[name]
-        section = first if name in _MOST_JOBS_NEED[command] else sections[stage]
-        _add_flag(section, name, stages[stage][name], getattr(STAGES[stage](), name))
-    first.add_argument("--config", metavar="FILE", help="any flags in YAML; the command line wins")
+        title = _LEADING if name in leading else "the rest" if command == AUDIT else stage
+        flag = replace(stages[stage][name], **_REWORDED.get((command, name), {}))
+        _add_flag(section(title), name, flag, getattr(STAGES[stage](), name))
+    about = "any flags in YAML; the command line wins"
+    section(_LEADING).add_argument("--config", metavar="FILE", help=about)
 
 
 def _add_looking(commands: Any) -> None:
@@ -85,7 +102,7 @@ def _add_looking(commands: Any) -> None:
         VIEW,
         help=purpose,
         description=f"{purpose.capitalize()}.",
-        epilog="Dumps are run first, with any flags of rollsift run that follow, such as --reward.",
+        epilog="Dumps are run first, with any flags of rollsift run, such as --reward.",
         allow_abbrev=False,
     )
     view.add_argument("folder", metavar="DIR", help="a run's output folder, or rollouts")
@@ -96,7 +113,7 @@ def _add_looking(commands: Any) -> None:
 
 def parse_looking(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """The arguments of show or view, and the flags that are not theirs."""
-    return _build_parser().parse_known_args(argv)
+    return _build_parser().parse_known_args(_respell(argv) if argv[0] == VIEW else argv)
 
 
 def _add_flag(section: Any, name: str, flag: Flag, default: Any) -> None:
@@ -111,16 +128,16 @@ def _add_flag(section: Any, name: str, flag: Flag, default: Any) -> None:
 
 
 def parse_job(argv: Sequence[str]) -> Job:
-    valued = {name for name, flag in flags_by_name(RUN).items() if flag.metavar} | ALIASES.keys()
-    parsed, beam_flags = _build_parser().parse_known_args(_respell(argv, valued) or ["--help"])
+    parsed, beam_flags = _build_parser().parse_known_args(_respell(argv) or ["--help"])
     command = vars(parsed).pop("command")
     given = {name: Texts(v) if isinstance(v, list) else v for name, v in vars(parsed).items()}
     check(argv[0] == command, f"the command comes first: rollsift {command} [flags]")
     return job_of(command, given | {"pipeline_options": beam_flags})
 
 
-def _respell(argv: Sequence[str], valued: set[str]) -> list[str]:
+def _respell(argv: Sequence[str]) -> list[str]:
     """Underscores for hyphens, and --flag=value, so that a value such as -1,2 is not a flag."""
+    valued = {name for name, flag in flags_by_name(RUN).items() if flag.metavar} | ALIASES.keys()
     words: list[str] = []
     for word in argv:
         if word.startswith("--"):

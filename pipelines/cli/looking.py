@@ -43,7 +43,8 @@ def view(
 
     with listen(asked.port) as listening, tempfile.TemporaryDirectory(prefix="rollsift-") as work:
         if read_manifest(place := StoragePath.of(asked.folder)):
-            check(not flags, f"{place} is a finished run, and takes no {next(iter(flags), '')}")
+            first = next(iter(flags), "").partition("=")[0]
+            check(not flags, f"{place} is a finished run, and takes no {first}")
             result = load(asked.folder)
         else:
             result = execute(_keeping_everything(asked.folder, flags, os.path.join(work, "run")))
@@ -57,12 +58,12 @@ def view(
 
 def _keeping_everything(dumps: str, flags: Sequence[str], output: str) -> Job:
     """What the flags say comes first."""
-    job = parse_job([RUN, "--rollouts", dumps, "--keep_uniform", "--rejects", "full", *flags])
+    job = parse_job([RUN, "--rollouts", dumps, "--rejects", "full", *flags])
     has_ends = (job.select.k, job.select.top_k, job.select.bottom_k) != (None, None, None)
     files = replace(job.files, output=job.files.output or output)
-    return replace(
-        job, files=files, select=job.select if has_ends else replace(job.select, k="all")
-    )
+    select = job.select if has_ends else replace(job.select, k="all")
+    keeping = job.filter if job.filter.min_std else replace(job.filter, keep_uniform=True)
+    return replace(job, files=files, select=select, filter=keeping)
 
 
 def _open_in_browser(address: str, page: Path) -> None:

@@ -47,7 +47,7 @@ class CurateSettings:
     """
 
     exclude: Sequence[str | os.PathLike[str]] = flag(
-        (), "SRC", "drop the prompts that hold one of these files'; repeatable", collect=tuple
+        (), "SRC", "drop a prompt that holds an item of this benchmark; repeatable", collect=tuple
     )
     near_dedupe: float | None = flag(
         None, "X", "drop a prompt if an earlier one is so alike, such as 0.8", parse=number

@@ -41,9 +41,9 @@ _TYPES = (
 
 def listen(port: int) -> socket.socket:
     """A socket on loopback. Port 0 is any free one."""
-    check(0 <= port < 1 << 16, f"a port is a number from 0 to 65535, not {port}")
+    check(port in range(1 << 16), f"a port is a number from 0 to 65535, not {port!r}")
     try:
-        return socket.create_server((_LOOPBACK, port))
+        return socket.create_server((_LOOPBACK, int(port)))
     except OSError as error:
         cause = (error.strerror or "").partition(" (")[0]
         raise UserError(f"cannot listen on port {port}: {cause}. Name another, or none") from None

@@ -4,12 +4,14 @@ import html
 import re
 import socket
 from http.client import HTTPConnection
+from unittest.mock import Mock
 from urllib.parse import urlencode, urlsplit
 
 import pytest
 
 import rollsift
-from rollsift.pipelines.cli import main
+from rollsift.errors import UserError
+from rollsift.pipelines.cli import looking, main
 from tests.media.drawing import png, write_files
 from tests.support import ROOT, write_jsonl
 
@@ -157,10 +159,21 @@ def test_a_busy_port_and_a_missing_folder_are_named(viewer, tmp_path, capfd):
         port = busy.getsockname()[1]
         assert main(["view", str(viewer.result.path), "--port", str(port)]) == 2
     assert f"cannot listen on port {port}: Address already in use" in capfd.readouterr().err
+    with pytest.raises(UserError, match="a port is a number from 0 to 65535, not '80'"):
+        viewer.result.view(port="80")
     assert main(["view", str(tmp_path / "none")]) == 2
     assert f"{tmp_path / 'none'} does not exist" in capfd.readouterr().err
     assert main(["view", str(viewer.result.path), "--k", "1"]) == 2
     assert "is a finished run, and takes no --k" in capfd.readouterr().err
+
+
+def test_the_flags_of_a_run_may_stand_on_either_side_of_the_dumps(tmp_path, monkeypatch):
+    rows = [{"prompt": p, "response": "r", "own": n * p} for p in (1, 9) for n in (0, 1)]
+    dumps, out = write_jsonl(tmp_path / "d.jsonl", rows), tmp_path / "out"
+    monkeypatch.setattr(looking, "threading", Mock())  # or it would wait for Ctrl-C
+    flags = ["--min-std", "2", "--output", str(out)]
+    assert main(["view", "--reward", "column:own", str(dumps), *flags]) == 0
+    assert rollsift.load(out).data.to_table()["reward"].to_pylist() == [0, 9]
 
 
 def test_a_prompts_history_is_not_that_of_another_with_its_text():

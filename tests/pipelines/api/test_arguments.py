@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -82,6 +83,7 @@ def test_beams_options_come_in_any_usual_form(given):
         ({"min_std": float("nan")}, "takes a finite number"),
         ({"keep_order": "yes"}, "keep_order is true or false"),
         ({"tokenizer": object()}, "tokenizer takes NAME, and not a object"),
+        ({"exclude": pa.table({"question": ["q"]})}, "exclude takes SRC, and not a Table"),
         ({"reward": 5}, "a reward is a function, or text"),
         ({"reward_kwargs": [1]}, "is a dict"),
         ({"reward_weights": [1, 2]}, "one weight for each reward"),

@@ -49,7 +49,7 @@ def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
     sections = [
         line[:-1] for line in done.stdout.splitlines() if line.endswith(":") and line[0] != " "
     ]
-    stages = "read where curate encode generate group sample score advantages split filter select"
+    stages = "read where curate encode generate group score advantages split filter select"
     stages += " write export"
     assert " ".join(sections) == f"options what most jobs need files {stages}"
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
