@@ -7,6 +7,7 @@ import random
 import pytest
 
 from rollsift.data import sizes
+from rollsift.groups import text_digests
 from rollsift.readers import rereading
 from rollsift.report import quotes
 from rollsift.transforms.engine import late_text
@@ -82,6 +83,15 @@ def test_lists_of_responses_to_chats_keep_their_order(both_ways, tmp_path, monke
     places = [(first + later, i) for first in range(7) for later in (0, 7) for i in (0, 2, 3)]
     assert column(run.data, "response") == [f"{n}.{i}{PADDING}" for n, i in places]
     assert column(run.data, "input_rollout_id") == [n for n, _ in places]
+
+
+@pytest.mark.parametrize("remembered", [2, 1024])
+def test_each_scattered_group_has_its_prompt(both_ways, tmp_path, monkeypatch, remembered):
+    monkeypatch.setattr(text_digests, "_REMEMBERED", remembered)
+    monkeypatch.setattr(sizes, "BLOCK", 2000)
+    rows = [{"prompt": f"q{n % 9}", "response": f"{n}", "score": n % 9 % 2 * n} for n in range(45)]
+    run = both_ways(write_parquet(tmp_path / "r.parquet", long(rows)))
+    assert column(run.groups, "prompt") == [f"q{n}" for n in range(9)]
 
 
 def test_the_report_shows_groups_of_which_nothing_was_kept(both_ways, tmp_path):

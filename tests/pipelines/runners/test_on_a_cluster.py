@@ -12,6 +12,7 @@ import subprocess
 
 import pytest
 
+from rollsift.pipelines.cli import main
 from tests.media.test_layouts import geneval
 from tests.pipelines.runners.cluster import HOME, SCRIPT, Job, environment, ports, running, started
 from tests.pipelines.s3_server import serve
@@ -112,6 +113,34 @@ def test_prompts_are_curated_on_flink_as_they_are_here(job, tmp_path, rollsift):
     assert len(theirs.manifest["prompts"]["rejected"]) == 5
     test_set = "export/flow_grpo/test.txt"
     assert (theirs.folder / test_set).read_text() == (ours.folder / test_set).read_text() != ""
+
+
+def test_dumps_are_curated_graded_split_and_shown_on_flink_as_here(job, tmp_path, rollsift, capfd):
+    asked = "How many legs do the {} spiders in the old shed have in all?".format
+    rows = [
+        {"input": asked(spiders), "gts": str(8 * spiders), "step": step}
+        | {"output": f"So \\boxed{{{8 * spiders + (n > spiders % 3)}}}"}
+        for step in (10, 9, 1)
+        for spiders in range(2, 14)
+        for n in range(4)
+    ]
+    for name, content in {"dumps": rows, "bench": [{"prompt": asked(5)}]}.items():
+        file = write_jsonl(tmp_path / f"{name}.jsonl", content)
+        job.store.fs.put(str(file), f"{job.store.bucket}/{file.name}")
+    job.words = f"""run --rollouts {job.store.bucket}/dumps.jsonl --where step>1 --near_dedupe 0.9
+        --exclude {job.store.bucket}/bench.jsonl --reward math --reward majority
+        --reward_weights math=1,majority=0.1 --test_size 3 --export verl --export dpo
+        --k 1""".split()
+    with job.launch("flink") as launcher:
+        assert launcher.wait() == 0, launcher.stderr.read()
+    job.store.fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
+    theirs, ours = Run(0, "", "", tmp_path / "theirs"), rollsift(*job.words)
+    assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
+    assert ({row["step"] for row in theirs.data}, len(theirs.data)) == ({9}, 22)
+    for part in ("verl/train", "verl/test", "dpo/train", "dpo/test"):
+        assert theirs.rows(f"export/{part}") == ours.rows(f"export/{part}") != []
+    assert main(["show", job.output, "the 13 spiders"]) == 0
+    assert "\\boxed{105}" in capfd.readouterr().out
 
 
 def test_a_folder_of_pictures_is_scored_on_flink_as_it_is_here(job, tmp_path, rollsift):
