@@ -137,7 +137,8 @@ def _even_cuts(weights: list[int]) -> list[int]:
     """Ranges are dealt out in turn, so each file's short last one could fall to the same worker."""
     *before, total = accumulate(weights, initial=0)
     parts = -(-total // sizes.RANGE)
-    shares = [start * parts // max(1, total) for start in before]
+    middles = (start + weight // 2 for start, weight in zip(before, weights, strict=True))
+    shares = [middle * parts // max(1, total) for middle in middles]
     return [*np.unique(shares, return_index=True)[1].tolist(), len(weights)]
 
 

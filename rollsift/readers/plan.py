@@ -94,21 +94,12 @@ class SourcePlan:
         self.response_bounds = list({b: None for layout in layouts for b in layout.response_bounds})
         self.ranges: list[FileRange] = []
         for head, layout in zip(heads, layouts, strict=True):
-            parts = head.reader.ranges()
+            parts, size = head.reader.ranges(), head.reader.file.size
+            whole = max(1, sum(end - start for start, end in parts))
+            of_the_file = (head.rank, head.reader, layout, self.schema)
             for start, end in parts:
-                share = head.reader.file.size // len(parts)
-                self.ranges.append(
-                    FileRange(
-                        len(self.ranges),
-                        head.rank,
-                        head.reader,
-                        layout,
-                        self.schema,
-                        start,
-                        end,
-                        share,
-                    )
-                )
+                share = size * (end - start) // whole
+                self.ranges.append(FileRange(len(self.ranges), *of_the_file, start, end, share))
 
     def opening(self) -> Outcome:
         """No rows, but the schema and the facts that must reach the output even if none does."""

@@ -31,7 +31,7 @@ class FileRange(NamedTuple):
     schema: pa.Schema  # of the whole source
     start: int
     end: int
-    bytes: int  # roughly, to show progress
+    bytes: int  # roughly, to deal the ranges out evenly and to show progress
 
 
 def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:

@@ -7,6 +7,7 @@ import pytest
 
 from rollsift import load
 from rollsift.errors import UserError
+from rollsift.transforms import ReadKoalaPrompts
 from tests.readers.reading import put, read, read_prompts, set_sizes
 from tests.support import write_parquet
 
@@ -71,6 +72,15 @@ def test_nested_rows_keep_their_numbers_in_any_ranges(tmp_path, monkeypatch, siz
     found = read(write_parquet(tmp_path / "a.parquet", rows, row_group_size=4))
     assert found.rows == rows[:16] + rows[17:]
     assert (found["rollout_id"][-1], found.reasons) == ("0-29-0", [(17, "no_response")])
+
+
+def test_a_file_is_cut_near_its_middle_and_each_range_knows_its_share(tmp_path, monkeypatch):
+    rows = [{"prompt": f"{n:1000}"} for n in range(25)]
+    file = write_parquet(tmp_path / "a.parquet", rows, row_group_size=10)
+    set_sizes(monkeypatch, RANGE=21_500)
+    ranges = ReadKoalaPrompts(file).plan.ranges
+    assert [part.reader.records(part.start, part.end) for part in ranges] == [10, 15]
+    assert ranges[0].bytes < ranges[1].bytes
 
 
 def test_a_file_without_rows_still_gives_its_columns(tmp_path):

@@ -52,7 +52,8 @@ def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:
         run.advance("fetching", task.part.bytes)
 
     survey, tags = partial(_before_scattering, keep_order=keep_order), ("groups", "statistics")
-    spilled = spill(rows.kept, "Fetch/Spill", temp_dir, _STREAM, shards.input_order, survey, tags)
+    where = ("Fetch/Spill", temp_dir, _STREAM, shards.input_order)
+    spilled = spill(rows.kept, *where, survey, tags, share=2)  # they wait beside a bucket
     awaited = (spilled.spill_index, *rows.accounts.accounts, *rows.accounts.statistics)
     fetched = repartition([spilled], gather(awaited, "Fetch/Wait"), "Fetch", plan, fetch, MEASURES)
     return advance(Rows(rows.kept, rows.accounts.plus(spilled), rows.lineage), fetched, None)
