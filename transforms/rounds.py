@@ -83,11 +83,8 @@ class SampleInRounds(Stage):
 
         A round that is not needed has no tasks.
         """
-        generate, folder, passing = (
-            self._generate,
-            temp_folder(self._generate.temp_dir),
-            self._settings,
-        )
+        generate, passing = self._generate, self._settings
+        folder = temp_folder(generate.temp_dir)
         prompts = noting(generate.arranged(prompts, in_rounds=True), passing)
         for flag in percentiles(left_for_responses(prompts.lineage)):
             raise UserError(

@@ -1,31 +1,24 @@
 """Notices an earlier output among the rollouts, if its selection left only the ends of groups."""
 
 import contextlib
-import re
 from collections.abc import Iterable, Iterator
 
 from rollsift.data.reasons import Reason
-from rollsift.storage.manifest_file import Manifest, read_manifest
+from rollsift.storage.manifest_file import Manifest, output_of, read_manifest
 from rollsift.storage.paths import StoragePath
 
-_SHARD = re.compile(r"(.+)/data/rollsift-\d+\.\w+")
 _TRIMMED = " were trimmed by the run that wrote them"
 
 
 def trimming_warnings(files: Iterable[StoragePath]) -> Iterator[str]:
     """By the manifest above each shard, so that it does not matter how the shards were named."""
-    for folder in dict.fromkeys(filter(None, map(_output_of, files))):
+    for folder in dict.fromkeys(filter(None, map(output_of, files))):
         manifest = None
         # The files can be read without it, and each store has its own error for no access.
         with contextlib.suppress(Exception):
             manifest = read_manifest(folder)
         if manifest:
             yield from _of_run(folder, manifest)
-
-
-def _output_of(file: StoragePath) -> StoragePath | None:
-    found = _SHARD.fullmatch(file.identity if file.is_local else file.path)  # through links
-    return StoragePath(file.fs, found[1]) if found else None
 
 
 def _of_run(folder: StoragePath, manifest: Manifest) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Reads the manifest, whose presence says that a folder holds a finished run."""
 
 import json
+import re
 from typing import Any
 
 from rollsift.errors import UserError
@@ -9,6 +10,13 @@ from rollsift.storage.paths import StoragePath
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 Manifest = dict[str, Any]
+_SHARD = re.compile(r"(.+)/data/rollsift-\d+\.\w+")
+
+
+def output_of(file: StoragePath) -> StoragePath | None:
+    """The output folder of which this is a shard of data, by its name."""
+    found = _SHARD.fullmatch(file.identity if file.is_local else file.path)  # through links
+    return StoragePath(file.fs, found[1]) if found else None
 
 
 def read_manifest(folder: StoragePath) -> Manifest | None:

@@ -1,28 +1,21 @@
 """What a dataset must know of the runs that wrote its files."""
 
-import posixpath
 from collections.abc import Mapping
 from typing import Any
 
 from rollsift.curation.splits import SPLITS, TRAIN
 from rollsift.data import columns
-from rollsift.output.folder import DATA
 from rollsift.readers.plan import SourcePlan
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
-from rollsift.storage.manifest_file import read_manifest
-from rollsift.storage.paths import StoragePath
+from rollsift.storage.manifest_file import output_of, read_manifest
 
 
 def configs_of(plan: SourcePlan) -> list[Mapping[str, Any]]:
     """For each file, its run's settings. They are empty unless it is a shard of a run's data."""
-    found: dict[str, Mapping[str, Any]] = {}
-    for file in plan.files:
-        if (folder := posixpath.dirname(file.location.path)) not in found:
-            is_data = posixpath.basename(folder) == DATA
-            run = StoragePath(file.location.fs, posixpath.dirname(folder))
-            found[folder] = ((read_manifest(run) if is_data else None) or {}).get("config", {})
-    return [found[posixpath.dirname(file.location.path)] for file in plan.files]
+    folders = [output_of(file.location) for file in plan.files]
+    manifests = {folder: folder and read_manifest(folder) for folder in set(folders)}
+    return [(manifests[folder] or {}).get("config", {}) for folder in folders]
 
 
 def asked_as_chat(config: Mapping[str, Any]) -> bool:

@@ -71,7 +71,11 @@ def judged(
         batch = waiting.load_sorted()
         return judge.apply(batch, found.load_unsorted(), kind_of(batch), *about)
 
-    schema = rehearse(rows, lambda no_rows: (judge.describe(no_rows), Outcome(no_rows))[1])
+    def unchanged(no_rows: pa.RecordBatch) -> Outcome:
+        judge.describe(no_rows)  # which refuses a missing column
+        return Outcome(no_rows)
+
+    schema = rehearse(rows, unchanged)
     waiting = spill(rows.kept, f"{label}/Spill", temp_dir, _ROWS, verdicts.unit_keys, share=2)
     described = run_step(rows.kept, f"{label}/Describe", each(describe), ["kept"]).kept
     met = spill(described, f"{label}/Spill keys", temp_dir, _DESCRIBED, verdicts.by_key)

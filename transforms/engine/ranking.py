@@ -29,10 +29,8 @@ def find_ranks(
 
     spilled = []
     for number, name in enumerate(wanted):
-        where, survey = (
-            (f"{label}/Spill {number}", temp_dir, name),
-            partial(ranks.survey, name=name),
-        )
+        where = (f"{label}/Spill {number}", temp_dir, name)
+        survey = partial(ranks.survey, name=name)
         spilled.append(spill(numbers, *where, ranks.order, survey, ["statistics"], share=8))
     totals = gather(
         [each for s in spilled for each in (s.spill_index, s.statistics)], f"{label}/Wait"

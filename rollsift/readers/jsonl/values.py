@@ -35,7 +35,7 @@ def row_of(line: bytes) -> dict[str, Any]:
     """Raises a ValueError that says what is wrong with the line."""
     try:
         row = _DECODER.decode(line.decode())
-        if line.count(b"[") + line.count(b"{") > sizes.DEEPEST and _depth(row) > sizes.DEEPEST:
+        if line.count(b"[") + line.count(b"{") > sizes.DEEPEST and depth_of(row) > sizes.DEEPEST:
             raise RecursionError
         if _SURROGATE.search(line):
             json.dumps(row, ensure_ascii=False).encode()
@@ -54,7 +54,7 @@ def row_of(line: bytes) -> dict[str, Any]:
     return row
 
 
-def _depth(value: Any) -> int:
+def depth_of(value: Any) -> int:
     return sum(1 for _ in _levels([value]))
 
 

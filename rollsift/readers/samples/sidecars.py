@@ -7,6 +7,7 @@ from typing import Any
 from rollsift.data import columns, sizes
 from rollsift.data.conversion import dumps
 from rollsift.readers.frames import batch_of
+from rollsift.readers.jsonl.values import depth_of
 from rollsift.readers.reader import Block
 from rollsift.redaction import printable
 
@@ -63,13 +64,6 @@ def _object_in(text: str) -> Row:
     if not isinstance(found := json.loads(text), dict):
         raise ValueError("it holds no JSON object")
     dumps(found).encode()  # which refuses half of a surrogate pair
-    if _depth(found) > sizes.DEEPEST:
+    if depth_of(found) > sizes.DEEPEST:
         raise ValueError(f"it is nested more than {sizes.DEEPEST} deep")
     return found
-
-
-def _depth(value: Any) -> int:
-    inner = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-    )
-    return 0 if inner is None else 1 + max(map(_depth, inner), default=0)

@@ -97,15 +97,10 @@ class TarReader(Reader):
         with tarfile.open(fileobj=stream, mode="r|" if packed else "r:") as tar:
             while member := tar.next():
                 tar.members.clear()  # type: ignore[attr-defined]
-                is_sample, is_hidden = (
-                    is_media_file(member.name),
-                    posixpath.basename(member.name).startswith("."),
-                )
-                if (
-                    not member.isfile()
-                    or is_hidden
-                    or not (is_sample or extension_of(member.name) in SIDECARS)
-                ):
+                is_sample = is_media_file(member.name)
+                is_wanted = is_sample or extension_of(member.name) in SIDECARS
+                is_hidden = posixpath.basename(member.name).startswith(".")
+                if is_hidden or not (member.isfile() and is_wanted):
                     continue
                 content = None
                 if not is_sample or (packed and member.size <= sizes.LARGEST_MEDIA):
