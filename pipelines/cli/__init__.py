@@ -50,7 +50,7 @@ def _divert_stderr() -> TextIO:
 
 def _print(text: str) -> None:
     with contextlib.suppress(BrokenPipeError):
-        encoding = sys.stdout.encoding
+        encoding = sys.stdout.encoding or "utf-8"  # A StringIO has none.
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 

@@ -1,6 +1,8 @@
 """What is said when a flag, a file or the disk is at fault."""
 
+import contextlib
 import errno
+import io
 import sys
 import unicodedata
 
@@ -82,3 +84,9 @@ def test_a_full_disk_names_the_file_and_leaves_no_part_of_it(tmp_path, monkeypat
     assert not list(tmp_path.iterdir())
     from_a_worker = RuntimeError(f"Traceback ...\nOSError: {message} [while running 'Write']")
     assert str(explain(from_a_worker)) == message
+
+
+def test_the_summary_goes_to_a_stream_that_has_no_encoding(run):
+    with contextlib.redirect_stdout(io.StringIO()) as out:
+        run([{"prompt": "p", "response": "r", "score": n} for n in (0, 1)])
+    assert "2  kept" in out.getvalue()
