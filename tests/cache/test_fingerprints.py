@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from rollsift.cache.fingerprints import digests, table_name
 
 
+@pytest.mark.slow
 @given(st.lists(st.none() | st.text()), st.integers(0, 2))
 def test_text_has_one_digest_in_a_column_and_in_a_list(texts, start):
     column = pa.array(texts, pa.string())[start:]

@@ -103,6 +103,7 @@ def test_the_judge_compares_with_the_gold_and_is_not_paid_twice(judged, server):
     assert len(server.requests) == 4
 
 
+@pytest.mark.slow
 def test_after_a_rule_it_is_asked_only_about_what_that_refused(judged, server):
     responses = ("\\boxed{12}", "The answer is 24/2.", "I make it 12, I think", "\\boxed{13}")
     done = judged(
@@ -111,6 +112,7 @@ def test_after_a_rule_it_is_asked_only_about_what_that_refused(judged, server):
     assert (column(done.data, "reward"), len(server.requests)) == ([1, 1, 1, 0], 2)
 
 
+@pytest.mark.slow
 def test_a_reply_without_a_verdict_is_a_failure(judged, server):
     server.say = lambda asked, _: "Hard to say." if "dog" in asked else "Verdict: yes"
     (lost,) = judged(ROWS).rejects
@@ -118,6 +120,7 @@ def test_a_reply_without_a_verdict_is_a_failure(judged, server):
     assert "gave no verdict" in lost["detail"]
 
 
+@pytest.mark.slow
 def test_a_rubric_scores_the_points_met_over_the_positive_points(judged):
     rubric = [{"criterion": "cat", "points": 3}, {"criterion": "a ", "points": 1}]
     rubric.append({"criterion": "dog", "points": -2})
@@ -129,6 +132,7 @@ def test_a_rubric_scores_the_points_met_over_the_positive_points(judged):
     assert column(done.data, "judge_met") == [[True, True, False], [False, True, True]]
 
 
+@pytest.mark.slow
 def test_a_template_takes_any_column_and_gives_any_number(judged, server, tmp_path):
     (file := tmp_path / "t.txt").write_text("For {level}: {response}")
     server.say = lambda asked, _: f"Score: {len(asked)}"
@@ -141,6 +145,7 @@ def test_a_template_takes_any_column_and_gives_any_number(judged, server, tmp_pa
     assert "needs a column ground_truth" in judged(rows, status=2).err
 
 
+@pytest.mark.slow
 def test_a_clips_frames_go_along(judged, server, tmp_path):
     clip = write_video(tmp_path / "a.mp4", [grey(n) for n in range(9)])
     server.say = lambda asked, _: "Verdict: yes"

@@ -64,19 +64,24 @@ def folder(tmp_path):
     return tmp_path / "in"
 
 
+RARER_LAYOUTS = {
+    "vbench": vbench,
+    "parts of geneval": lambda f: f"{geneval(f)}/00000,{f}/00001/samples",
+    "sidecars": lambda f: write_files(f, PAIRS),
+    "glob": lambda f: f"{write_files(f, PAIRS)}/*",
+    "tar": lambda f: write_tar(f / "0.tar", PAIRS).parent,
+    "tar.gz": lambda f: write_tar(f / "0.tar.gz", PAIRS),
+    "bytes": lambda f: parquet(f, bytes),
+    "datasets": lambda f: parquet(f, lambda b: {"bytes": b, "path": "x"}),
+}
+
+
 @pytest.mark.parametrize(
     "save",
     [
         geneval,
-        vbench,
         index,
-        pytest.param(lambda f: f"{geneval(f)}/00000,{f}/00001/samples", id="parts of geneval"),
-        pytest.param(lambda f: write_files(f, PAIRS), id="sidecars"),
-        pytest.param(lambda f: f"{write_files(f, PAIRS)}/*", id="glob"),
-        pytest.param(lambda f: write_tar(f / "0.tar", PAIRS).parent, id="tar"),
-        pytest.param(lambda f: write_tar(f / "0.tar.gz", PAIRS), id="tar.gz"),
-        pytest.param(lambda f: parquet(f, bytes), id="bytes"),
-        pytest.param(lambda f: parquet(f, lambda b: {"bytes": b, "path": "x"}), id="datasets"),
+        *(pytest.param(f, id=name, marks=pytest.mark.slow) for name, f in RARER_LAYOUTS.items()),
     ],
 )
 def test_a_layout_needs_no_flag_and_its_output_is_a_source_too(rollsift, folder, save, monkeypatch):
@@ -90,6 +95,7 @@ def test_a_layout_needs_no_flag_and_its_output_is_a_source_too(rollsift, folder,
         assert (page.count("data:image/jpeg"), "against length" in page) == (4, False)
 
 
+@pytest.mark.slow
 def test_a_reward_opens_pictures_with_keys_that_were_set_in_python(tmp_path, monkeypatch):
     with serve(monkeypatch) as store:
         for name in ("KEY", "SECRET", "ENDPOINT_URL"):
@@ -101,12 +107,14 @@ def test_a_reward_opens_pictures_with_keys_that_were_set_in_python(tmp_path, mon
     assert sorted(result.data.to_table()["reward"].to_pylist()) == [10, 30, 50, 70]
 
 
+@pytest.mark.slow
 def test_pictures_in_memory_are_a_source():
     rows = [{"prompt": prompt, "image": grey(level)} for prompt, level in SAMPLES]
     result = package.run(rollouts=rows, reward=BRIGHTNESS)
     assert scores_of(pq.read_table(f"{result.path}/data").to_pylist()) == SAMPLES
 
 
+@pytest.mark.slow
 def test_a_tars_sample_is_a_url_that_fsspec_opens(rollsift, folder):
     long = {"deep/" * 30 + name: content for name, content in PAIRS.items()}
     run = rollsift("run", "--rollouts", write_tar(folder / "0.tar", long), "--reward", BRIGHTNESS)
@@ -116,6 +124,7 @@ def test_a_tars_sample_is_a_url_that_fsspec_opens(rollsift, folder):
             assert file.read() == png(int(row["reward"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pack", [write_files, lambda f, files: write_tar(f / "0.tar", files)])
 def test_a_bad_sample_costs_only_its_own_row(rollsift, folder, pack):
     bad = {"a-1.png": png(1), "b.png": png(1), "b.json": "[]", "c.png": png(1), "c.txt": b"\xff"}
@@ -142,6 +151,7 @@ def test_what_cannot_be_samples_is_refused_with_the_cause(rollsift, folder):
         assert "0.tar cannot be read as a tar" in refusal(tar)
 
 
+@pytest.mark.slow
 def test_the_working_folder_comes_first_as_in_0_1_and_that_is_said(
     rollsift, folder, tmp_path, monkeypatch
 ):
@@ -152,6 +162,7 @@ def test_the_working_folder_comes_first_as_in_0_1_and_that_is_said(
     assert {row["response"][:7] for row in run.data} == {"images/"}
 
 
+@pytest.mark.slow
 def test_clips_that_are_named_by_their_ids_join_koalas_captions(rollsift, folder, tmp_path):
     (tmp_path / "k.csv").write_text("videoID,caption\n_a-b_1,a red cube\n-c_2,two-2 dogs\n")
     for name, levels in zip(("_a-b_1", "-c_2"), LEVELS.values(), strict=True):
@@ -163,6 +174,7 @@ def test_clips_that_are_named_by_their_ids_join_koalas_captions(rollsift, folder
     assert "4 rollouts: a clip, of which the function was given the middle frame" in run.out
 
 
+@pytest.mark.slow
 def test_dots_underscores_and_links_lose_no_sample_and_mix_up_no_prompt(rollsift, folder):
     dotted = {f"_sd3.5_{name}": content for name, content in PAIRS.items()}
     (write_files(folder / "real", dotted) / "loop").symlink_to(folder / "linked")
@@ -178,12 +190,14 @@ def test_dots_underscores_and_links_lose_no_sample_and_mix_up_no_prompt(rollsift
         assert scores_of(run.data) == more + SAMPLES
 
 
+@pytest.mark.slow
 def test_bytes_that_were_written_as_json_lines_are_read_again(rollsift, folder):
     flags = ("--reward", BRIGHTNESS, "--output_format", "jsonl")
     first = rollsift("run", "--rollouts", parquet(folder, bytes), *flags)
     assert scores_of(rollsift("run", "--rollouts", first.folder, *flags).data) == SAMPLES
 
 
+@pytest.mark.slow
 def test_a_doubtful_reading_is_warned_of_and_a_sentence_is_no_picture(run, rollsift, folder):
     rows = [{"prompt": "p", "reply": "x" * n, "image": "a.png", "score": n} for n in (0, 1)]
     assert "what the model was shown" in run(rows).err
@@ -195,6 +209,7 @@ def test_a_doubtful_reading_is_warned_of_and_a_sentence_is_no_picture(run, rolls
     )
 
 
+@pytest.mark.slow
 def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
     job = ("run", "--rollouts", write_files(folder, PAIRS), "--reward", BRIGHTNESS)
     first = rollsift(*job)
@@ -204,6 +219,7 @@ def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
     assert sorted(column(again.data, "reward")) == [12, 30, 50, 70, 90]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["png", "m4v"])
 def test_a_path_taken_as_text_is_scored_again_when_its_file_changes(run, tmp_path, ending):
     source = "import os\ndef size(response): return os.path.getsize(response)"

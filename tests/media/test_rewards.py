@@ -68,6 +68,7 @@ def theirs(tmp_path):
     return write_reward(tmp_path, THEIRS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_multi_score_gives_a_reward_for_each_name_whatever_the_sizes(theirs, device):
     weights = {"score_dict": {"darkness": 0.5, "wanted": 2}}
@@ -108,6 +109,7 @@ def test_a_call_that_hangs_costs_only_its_own_picture(theirs):
     assert found.statuses == ["ok", "ok", "reward_timeout"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_an_object_is_moved_to_the_device_and_its_raw_rewards_are_kept(theirs, device):
     with ScoringPool(f"{theirs}:Scorer", device=device) as pool:
@@ -133,6 +135,7 @@ def test_a_function_that_names_image_or_frames_gets_them_decoded(function, kwarg
     assert found.rewards == scores
 
 
+@pytest.mark.slow
 def test_named_scores_are_weighted_and_normalised_apart_without_another_call(rollsift, tmp_path):
     levels = np.array([0, 101, 202, 43])
     files = {}
@@ -191,6 +194,7 @@ def test_weights_by_name_take_rewards_and_the_entries_of_any():
         package.run(rollouts=rows, reward="column:stored", reward_weights={"stord": 2})
 
 
+@pytest.mark.slow
 def test_media_root_serves_a_function_the_report_and_the_export(run, tmp_path):
     root = write_files(tmp_path / "root", {"a.png": png(1), "b.png": png(2)})
     rows = [{"prompt": "p", "image": name} for name in ("a.png", "b.png")]

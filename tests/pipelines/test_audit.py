@@ -73,6 +73,7 @@ def test_an_option_that_none_of_several_rewards_takes_is_refused():
         rollsift.audit(rollouts=SUMS, reward=["math", "format"], reward_kwargs={"tolerence": 0.1})
 
 
+@pytest.mark.slow
 def test_no_two_rewards_share_a_name():
     rewards = [lambda response: 1, lambda response: 0]
     found = rollsift.audit(rollouts=SUMS, reward=rewards, num_processes=1)
@@ -82,6 +83,7 @@ def test_no_two_rewards_share_a_name():
         rollsift.audit(rollouts=SUMS, reward=["math", "math"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "rewards"),
     [
@@ -104,6 +106,7 @@ def test_where_the_gold_is_tests_the_best_response_stands_for_it():
     assert "the best of their own responses stood for it" in found.notes[-1]
 
 
+@pytest.mark.slow
 def test_the_command_shows_examples_and_says_by_its_status(tmp_path, capsys):
     source = ("audit", "--rollouts", str(write_jsonl(tmp_path / "r.jsonl", SUMS)))
     weak = write_reward(tmp_path, "def f(response, ground_truth): return ground_truth in response")

@@ -52,6 +52,7 @@ def ids(rows):
     return column(rows, "videoID")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_in_small_pieces")
 def test_a_percentile_is_exact_and_of_every_number_whatever_else_drops_rows(prompts):
     rows = [*CLIPS, CLIPS[0] | {"aesthetic_score": "n/a"}, CLIPS[1] | {"caption": ""}]
@@ -115,6 +116,7 @@ def test_a_bad_flag_is_refused_before_any_work(prompts, monkeypatch, flags, caus
     assert cause in prompts(*flags, rows=CLIPS[:3], status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_in_small_pieces")
 def test_quotas_and_a_count_take_the_best_and_keep_the_order_of_the_input(prompts):
     flags = ["--max_per", "url=2", "--best_by", "clarity_score", "--num_prompts", 60]
@@ -197,6 +199,7 @@ def test_every_flag_at_once_on_no_rows_writes_empty_files(prompts, tmp_path):
     assert (run.data, (run.folder / "export/flow_grpo/train.txt").read_text()) == ([], "")
 
 
+@pytest.mark.slow
 def test_on_rollouts_alone_a_prompt_is_judged_with_its_whole_group(run, tmp_path):
     texts = [
         CLIPS[30]["caption"],
@@ -226,6 +229,7 @@ def test_on_rollouts_alone_a_prompt_is_judged_with_its_whole_group(run, tmp_path
     }
 
 
+@pytest.mark.slow
 def test_in_a_join_each_condition_goes_to_the_first_rows_that_have_its_columns(run, tmp_path):
     file = write_jsonl(
         tmp_path / "p.jsonl", [{"prompt": p, "level": n} for n, p in enumerate("abc")]
@@ -238,6 +242,7 @@ def test_in_a_join_each_condition_goes_to_the_first_rows_that_have_its_columns(r
     assert made.manifest["prompts"]["rejected"] == {"filtered_out": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [[], pytest.param(["--target_groups", 2], marks=pytest.mark.slow)]
 )

@@ -19,6 +19,7 @@ USUAL = [
 ]
 
 
+@pytest.mark.slow
 def test_a_rejected_row_has_what_a_kept_one_has_as_far_as_it_got(run, tmp_path):
     source = "def f(response): return {'score': 1 / int(response[1]), 'reason': 'why', 'n': [1]}"
     rows = [row | {"detail": "mine", "reward": 7} for row in scored(a=[0] * 5)]
@@ -61,6 +62,7 @@ def test_long_texts_in_parquet_are_there_with_worker_processes_too(rollsift, tmp
     assert column(run.rejects, "response") == column(rows[:2], "response")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [[], pytest.param(["--target_groups", 1], marks=pytest.mark.slow), ["--rejects", "rows"]],

@@ -53,6 +53,7 @@ def test_generated_rollouts_are_scored_and_all_accounted_for(rollsift, tmp_path,
     assert "2 of 6 rollouts could not be generated" in run.err
 
 
+@pytest.mark.slow
 def test_prompts_that_would_share_a_group_count_as_one(rollsift, tmp_path, server):
     rollsift(*job(tmp_path, server, ["a", "a", "b", "c"]), "--num_prompts", 2)
     assert server.given == {"a": 2, "b": 2}
@@ -74,6 +75,7 @@ def test_rounds_refill_to_exactly_the_target_with_fresh_prompts(rollsift, tmp_pa
     assert "Round 2" in run.out
 
 
+@pytest.mark.slow
 def test_falling_short_of_the_target_is_a_warning(rollsift, tmp_path, server, tokenizer):
     prompts = ["one two three four five", *every_third_mixed(30)]
     flags = ["--target_groups", 6, "--max_rounds", 1, "--tokenizer", tokenizer]
@@ -82,6 +84,7 @@ def test_falling_short_of_the_target_is_a_warning(rollsift, tmp_path, server, to
     assert run.manifest["prompts"]["rejected"] == {"too_long": 1, "not_needed": 24}
 
 
+@pytest.mark.slow
 def test_a_server_that_does_not_sample_is_pointed_out(rollsift, tmp_path, server):
     run = rollsift(*job(tmp_path, server, ["flat 1", "flat 2"]))
     assert "In 2 of 2 groups every response is the same text" in run.err
@@ -127,6 +130,7 @@ def test_a_score_stored_with_the_prompts_is_not_the_default_reward(rollsift, tmp
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_a_trainer_gets_the_new_rollout_whatever_came_with_its_prompt(
     rollsift, tmp_path, server, tokenizer
 ):

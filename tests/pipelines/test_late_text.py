@@ -66,6 +66,7 @@ def test_random_jobs_give_what_the_reference_gives(both_ways, tmp_path, monkeypa
     jobs.check(run, job, files)
 
 
+@pytest.mark.slow
 def test_lists_of_responses_to_chats_keep_their_order(both_ways, tmp_path, monkeypatch):
     rng = random.Random(0)
     rows = [
@@ -107,6 +108,7 @@ def test_an_id_with_two_texts_is_still_noticed(both_ways, tmp_path):
     assert "one prompt id has several prompt texts: 1" in run.err
 
 
+@pytest.mark.slow
 def test_a_prompt_with_many_responses_is_not_held_once_for_each(both_ways, tmp_path, monkeypatch):
     rows = [{"prompt": f"{n}" * 5000, "responses": ["r"] * 50, "score": [n] * 50} for n in range(4)]
     monkeypatch.setattr(sizes, "BLOCK", 50_000)
@@ -126,6 +128,7 @@ def test_a_group_too_large_to_write_is_refused(rollsift, fetched, tmp_path, monk
     assert f"share one key, such as row 1 of {source}" in run.err
 
 
+@pytest.mark.slow
 def test_a_large_integer_in_a_chat_is_not_rounded(both_ways, tmp_path):
     for file, numbers in enumerate([[0.5], [1, 2**60 + 1]]):
         chats = [[{"role": "user", "content": "q", "id": number}] for number in numbers]
@@ -136,6 +139,7 @@ def test_a_large_integer_in_a_chat_is_not_rounded(both_ways, tmp_path):
     assert list(map(repr, ids)) == ["0.5", "1", "1152921504606846977"]
 
 
+@pytest.mark.slow
 def test_generated_images_do_not_tell_prompts_apart(both_ways, tmp_path):
     rows = [{"prompt_id": n, "prompt": PADDING, "images": f"{n}.png", "score": 1} for n in range(2)]
     run = both_ways(write_parquet(tmp_path / "r.parquet", rows), "--response_field", "images")

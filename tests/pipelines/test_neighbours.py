@@ -69,6 +69,7 @@ def inputs_of(found, rows):
     return [{k: v for k, v in written[row["response"]].items() if k in names} for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_reward_and_json_output_get_each_value_as_written(rollsift, tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
@@ -105,6 +106,7 @@ def test_a_scoring_pool_gives_the_callers_own_values(tmp_path):
             assert scores.columns["seen"] == list(map(as_seen, part))
 
 
+@pytest.mark.slow
 def test_regular_columns_keep_their_types_in_parquet(run):
     row = {"prompt": "p", "ids": [1, 2], "info": {"index": 1, "tags": ["a"]}, "flag": True}
     rows = [row | {"response": "a", "score": 1}, row | {"response": "b", "score": 0.5, "rare": 1}]
@@ -116,6 +118,7 @@ def test_regular_columns_keep_their_types_in_parquet(run):
     ]
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_integer_tests_stay_integers_beside_those_of_floats(run):
     tests = [{"inputs": [[3]], "outputs": [3]}, {"inputs": [[0.5]], "outputs": [0.25]}]

@@ -22,6 +22,7 @@ def test_prompts_are_deduped_encoded_and_taken_in_order(rollsift, tmp_path, toke
     ]
 
 
+@pytest.mark.slow
 def test_a_sample_is_the_head_of_the_shuffle_however_the_work_is_cut(
     rollsift, tmp_path, monkeypatch
 ):
@@ -38,6 +39,7 @@ def test_a_sample_is_the_head_of_the_shuffle_however_the_work_is_cut(
     assert run.manifest["prompts"]["rejected"] == {"not_needed": 580}
 
 
+@pytest.mark.slow
 def test_only_the_prompts_that_were_taken_are_joined(rollsift, tmp_path):
     prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": p} for p in "aabc"])
     rows = [{"prompt": p, "response": "r", "score": s} for p in "abc" for s in (0, 1)]

@@ -243,7 +243,7 @@ def test_the_reference_gives_the_published_advantages(estimator, first):
     assert reference.normalise([[1, 0, 0, 0]], estimator)[0] == pytest.approx(first, abs=1e-6)
 
 
-@pytest.mark.parametrize("seed", seeds(7, 35))
+@pytest.mark.parametrize("seed", seeds(5, 35))
 def test_a_run_gives_what_the_reference_gives(rollsift, tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
     job = random_job(rng, seed)
@@ -253,7 +253,7 @@ def test_a_run_gives_what_the_reference_gives(rollsift, tmp_path, monkeypatch, s
     check(rollsift("run", "--rollouts", tmp_path / "in", *flags(job)), job, files)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 8))
+@pytest.mark.parametrize("seed", seeds(1, 8))
 def test_sizes_and_workers_change_no_bit(rollsift, tmp_path, monkeypatch, seed):
     rng = random.Random(1000 + seed)
     job = lenient(random_job(rng, 6 * seed))

@@ -70,6 +70,7 @@ def test_the_manuals_loop_pays_for_each_rollout_and_score_once(tmp_path, server)
         assert line.endswith(" s") or line in "".join(printed)
 
 
+@pytest.mark.slow
 def test_nothing_is_reused_unless_it_is_asked_for(run, reward, tmp_path):
     out = tmp_path / "out"
     first = run(ROWS, *reward, output=out)
@@ -116,6 +117,7 @@ def test_a_folder_that_is_no_run_is_refused(run, reward, tmp_path, name, cause):
     assert f"{name} {cause}" in run(ROWS, *reward, "--reuse", tmp_path / name, status=2).err
 
 
+@pytest.mark.slow
 def test_prompts_with_one_text_and_two_ids_keep_their_own_rollouts(
     rollsift, tmp_path, server, reward
 ):

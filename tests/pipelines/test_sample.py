@@ -21,6 +21,7 @@ def server():
         yield running
 
 
+@pytest.mark.slow
 def test_a_sample_is_so_many_whole_groups_and_ends_with_an_estimate(run, tmp_path):
     source = "import time\ndef f(response): return time.sleep(0.05) or int(response[-1])"
     reward = f"{write_reward(tmp_path, source)}:f"

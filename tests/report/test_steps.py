@@ -61,6 +61,7 @@ def test_each_step_has_its_own_figures(run):
     assert "could not be made" not in page
 
 
+@pytest.mark.slow
 def test_a_group_of_several_steps_counts_at_each(run):
     assert figures(run(ROWS, "--group_by", "prompt")) == figures(run(ROWS))
 

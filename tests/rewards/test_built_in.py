@@ -94,6 +94,7 @@ def test_format_matches_the_whole_response():
     assert rewards_of(rows, reward="format", format_pattern=r"\d.*") == [0, 0, 1, 0]
 
 
+@pytest.mark.slow
 def test_a_slow_program_is_wrong_and_a_row_without_tests_is_a_failure():
     tests = ["assert double(1) == 2", "assert double(0) == 0"]
     bodies = ["return 2 * x", "return x", "while True: pass"]
@@ -182,6 +183,7 @@ def test_a_row_without_a_data_source_fails_alone_whatever_the_patterns():
     assert rewards_of(rows, source_reward={"*": "exact_match"}) == [1, "reward_error"]
 
 
+@pytest.mark.slow
 def test_auto_is_the_default_and_its_means_are_given_by_source(rollsift, tmp_path):
     golds = {
         "openai/gsm8k": "7",

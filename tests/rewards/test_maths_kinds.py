@@ -172,6 +172,7 @@ def test_strict_wants_a_marked_answer_that_is_worked_out(response, gold, score):
     assert (grade(response, gold), grade(response, gold, strict=True)) == (1, score)
 
 
+@pytest.mark.slow
 def test_the_options_reach_math_also_through_auto():
     rows = [{"prompt": "p", "response": "A: 9.81", "answer": "9.8", "data_source": "minerva"}]
     for reward in ("math", "auto"):
@@ -219,6 +220,7 @@ def test_every_known_case_has_its_score():
     ] == []
 
 
+@pytest.mark.slow
 @needs_shared
 def test_the_hard_sets_agree_with_their_labels_and_each_gold_with_itself():
     rows = records("graded")

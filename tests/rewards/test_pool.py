@@ -49,15 +49,18 @@ def test_a_hang_costs_only_its_own_rollout(call, hang):
     assert outcomes(call(responses, timeout=0.5)) == [*range(25), "reward_timeout", *range(26, 40)]
 
 
+@pytest.mark.slow
 def test_the_pool_is_whole_again_after_more_hangs_than_workers(call):
     results = call(["time.sleep(100)", "pass"] * 5, timeout=0.3)
     assert outcomes(results) == ["reward_timeout", 1] * 5
 
 
+@pytest.mark.slow
 def test_time_in_the_queue_does_not_count(call):
     assert outcomes(call(["time.sleep(0.3)"] * 6, processes=1, timeout=1.1)) == [1] * 6
 
 
+@pytest.mark.slow
 def test_time_spent_importing_does_not_count(call):
     source = "import time\ntime.sleep(1)\ndef score(solution_str): return 1"
     assert outcomes(call(["", ""], source, timeout=0.4)) == [1, 1]
@@ -95,6 +98,7 @@ def test_the_memory_of_a_rewards_children_counts(call):
     assert outcomes(results) == ["reward_crash"]
 
 
+@pytest.mark.slow
 def test_memory_that_earlier_calls_leaked_is_blamed_on_no_rollout(call):
     leak = "kept.append(b'x' * 3 * 10**7); time.sleep(0.06)"
     assert outcomes(call([leak] * 8, processes=1, memory=100 << 20)) == [1] * 8
@@ -223,6 +227,7 @@ def test_a_reward_file_may_bear_the_name_of_a_standard_module(tmp_path, monkeypa
     assert needs.fields == ("response",)
 
 
+@pytest.mark.slow
 def test_the_work_is_spread_over_as_many_processes_as_were_asked_for(call):
     results = call(["time.sleep(0.1); result = os.getpid()"] * 30, processes=3)
     assert len(set(outcomes(results)) - {os.getpid()}) == 3

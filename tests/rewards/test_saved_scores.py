@@ -80,6 +80,7 @@ def test_arguments_count_but_for_a_key_and_none_is_stored(
     assert not any(b"walrus" in f.read_bytes() for f in tmp_path.glob("out/**/*.parquet"))
 
 
+@pytest.mark.slow
 def test_a_second_reward_costs_only_its_own_calls_wherever_it_stands(score, spec):
     openrlhf = "def f(queries, prompts, labels): return {'rewards': [1] * len(queries), 'scores': [0] * len(queries)}"  # noqa: E501
     alone, _ = score(ROWS, reward=spec(openrlhf))

@@ -38,6 +38,7 @@ def test_openrlhfs_protocol(server, monkeypatch):
     assert [request[1:] for request in server.requests] == [("Bearer s3cret", body)]
 
 
+@pytest.mark.slow
 def test_vllms_protocol_for_text_and_for_chats(server):
     assert ask(server, ROWS[2:], "/classify", reward_kwargs={"model": "m"}) == [2]
     turn = {"role": "user", "content": "p"}
@@ -152,6 +153,7 @@ def test_a_passing_fault_is_retried(server, faults):
     assert len(server.requests) == len(faults) + 1
 
 
+@pytest.mark.slow
 def test_retry_after_is_honoured(server):
     server.faults = [429]
     assert ask(server) == [0, 1, 2]
@@ -174,6 +176,7 @@ def test_a_text_that_the_server_cannot_take_costs_only_its_rollout(server, text,
     assert ask(server, [*ROWS, {"prompt": "p", "response": text}], timeout=1) == [0, 1, 2, outcome]
 
 
+@pytest.mark.slow
 def test_no_more_requests_run_at_once_than_allowed(server):
     server.delay = 0.1
     assert ask(server, ROWS * 15, "/classify", http_concurrency=3) == [0, 1, 2] * 15

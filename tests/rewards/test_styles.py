@@ -75,6 +75,7 @@ def test_what_a_batch_function_logs_for_each_rollout_becomes_columns(spec):
     assert column(score_rows(TEXT, reward=spec(source))[0], "twice") == ["22", "55"]
 
 
+@pytest.mark.slow
 def test_openrlhfs_scores_are_the_filters_metric(rollsift, spec, tmp_path):
     (tmp_path / "r.csv").write_text("input,output\na,x\na,xx\nb,x\nb,y\n")
     source = """
@@ -86,6 +87,7 @@ def test_openrlhfs_scores_are_the_filters_metric(rollsift, spec, tmp_path):
     assert column(run.data, "prompt") == ["b", "b"]
 
 
+@pytest.mark.slow
 def test_kwargs_go_to_the_rewards_that_take_them(tmp_path):
     source = """
         def plain(solution_str): return 1
@@ -169,6 +171,7 @@ def test_a_bug_in_a_function_of_text_does_not_get_it_called_with_turns(spec):
     assert rewards_of(rows, reward=spec(source)) == [7, "reward_error", 3]
 
 
+@pytest.mark.slow
 def test_a_function_of_turns_scores_an_empty_response_and_shows_its_own_error(spec):
     source = "def f(completions): return [1 / (len(c[0]['content']) - 1) for c in completions]"
     rows = [{"prompt": "p", "response": text} for text in ("", "a", "abc")]
@@ -203,6 +206,7 @@ def test_an_ms_swift_class_gets_its_args_and_the_token_ids(spec):
         score_rows(rows, reward=spec(source))
 
 
+@pytest.mark.slow
 def test_one_rewards_scores_are_not_the_metric_of_several(rollsift, spec, tmp_path):
     (tmp_path / "r.csv").write_text("input,output,right\na,x,1\na,y,0\n")
     source = "def f(queries): return {'rewards': [1] * len(queries), 'scores': [[1], [1]]}"

@@ -111,6 +111,7 @@ def test_a_suite_that_cannot_be_run_is_a_failure_and_no_score(tests, cause):
         share(ADD, tests)
 
 
+@pytest.mark.slow
 def test_live_code_bench_has_public_and_packed_private_tests_and_may_be_all_or_nothing():
     def stored(kind, *cases):
         return json.dumps([{"input": i, "output": o, "testtype": kind} for i, o in cases])

@@ -264,6 +264,7 @@ assert "apache_beam" not in sys.modules"""
     run_python("-c", program)
 
 
+@pytest.mark.slow
 def test_a_runs_test_set_is_yielded_only_when_it_is_asked_for(run, rollsift, tmp_path):
     rows = [{"prompt": f"p{n // 2}", "response": "r", "score": n, "n": n} for n in range(16)]
     rollouts = run(rows, "--test_size", 3)

@@ -117,6 +117,7 @@ def test_rows_dropped_under_ones_own_reasons_are_counted_listed_and_shown(tmp_pa
     assert "held_out" in words(sound((out.folder / "report.html").read_text()))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:In the export verl")
 def test_the_exports_and_the_report_are_those_of_the_command(tmp_path):
     file = write_jsonl(tmp_path / "r.jsonl", ROWS)
@@ -242,6 +243,7 @@ def test_a_saved_score_is_not_given_to_a_response_that_was_generated_anew(tmp_pa
     assert by_response(out.data, "reward") == {"x" * n: n for n in range(8, 16)}
 
 
+@pytest.mark.slow
 def test_a_dicts_fields_do_not_depend_on_its_neighbours():
     rows = [
         {"question": "q", "response": "1", "answer": "1"},

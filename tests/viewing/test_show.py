@@ -62,6 +62,7 @@ def test_words_are_no_pattern(run, show, query):
     assert "no id and no prompt" in show(run(ROWS), query, status=2)
 
 
+@pytest.mark.slow
 def test_dropped_rows_are_found_in_lists_and_in_later_row_groups(
     rollsift, show, tmp_path, monkeypatch
 ):
@@ -75,6 +76,7 @@ def test_dropped_rows_are_found_in_lists_and_in_later_row_groups(
         assert re.findall(r"\| (.*)", show(done, "n52.")) == ["n52.", "a52", "b52"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fate", "said"), [("gone", "is no longer there"), ("other", "has changed")]
 )
@@ -139,6 +141,7 @@ def test_many_matches_are_cut_short_and_counted(run, show):
     assert "step 13, mean reward 1: How many" in printed
 
 
+@pytest.mark.slow
 def test_the_python_call_prints_the_same_from_any_folder(run, show, capfd, tmp_path):
     printed = show(run(ROWS), "pears")
     for output in (None, tmp_path / "run[1]=x", "memory://shown"):
@@ -164,6 +167,7 @@ def test_a_missing_folder_or_file_is_named(run, show, tmp_path):
     assert f"{file} is in the run's manifest" in show(done, "x", status=2)
 
 
+@pytest.mark.slow
 def test_a_prompts_id_also_finds_its_rollouts_that_reached_no_group(run, show):
     rows = [*ROWS, ROWS[0] | {"prompt": "p1 again", "prompt_id": "p9", "score": 0.5}]
     printed = show(run(rows, "--where", "score <> 0.5"), "p1")

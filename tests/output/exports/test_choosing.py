@@ -110,6 +110,7 @@ def test_the_pass_rate_is_that_of_the_filters_metric():
     assert ["at least 1" in each.warnings for each in (by_reward, by_acc)] == [True, False]
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.lists(st.lists(st.sampled_from([-1, 0, 0.5, 2, FAILS]), min_size=1), min_size=1))
 def test_the_choices_are_those_of_a_loop_wherever_the_batch_is_cut(groups):

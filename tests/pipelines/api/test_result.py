@@ -41,6 +41,7 @@ def test_a_result_has_what_the_folder_has_and_load_gives_the_same(tmp_path, monk
     assert made._repr_html_() is None
 
 
+@pytest.mark.slow
 def test_a_temporary_folder_lives_as_long_as_its_result_and_its_rows_longer(temporary):
     result = rollsift.run(rollouts=ROWS, k=1)
     assert list(temporary.iterdir()) == [result.path]

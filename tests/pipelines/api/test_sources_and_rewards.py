@@ -61,6 +61,7 @@ def test_a_named_index_is_a_column_and_a_missing_value_is_counted():
     ]
 
 
+@pytest.mark.slow
 def test_lambdas_closures_and_objects_are_rewards_in_other_processes():
     here, table = os.getpid(), {"a": 10, "b": 20, "c": 30}
 
@@ -80,6 +81,7 @@ def test_lambdas_closures_and_objects_are_rewards_in_other_processes():
     assert result.manifest["config"]["reward"]["apart"] == "<lambda>"
 
 
+@pytest.mark.slow
 def test_a_closure_that_hangs_is_killed_and_a_warning_says_so():
     def reward(response):
         return 9**9**9 if response == "a2" else int(response[1])

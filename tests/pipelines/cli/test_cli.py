@@ -78,6 +78,7 @@ def test_without_a_reward_the_error_lists_the_columns_that_could_be_one(run):
     assert "The numeric and boolean columns are: ok, rm\n" in result.err
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_replaced_only_on_request_and_other_files_stay(run, tmp_path):
     out = tmp_path / "out"
     run(scored(a=[1, 0], b=[1, 0]), "--num_shards", 3, "--export", "dpo", output=out)
@@ -154,6 +155,7 @@ def test_keep_order_orders_groups_by_their_first_row_across_the_shards(run):
     assert (result.rejects, result.manifest["rollouts"]["rejected"]) == ([], {"not_selected": 60})
 
 
+@pytest.mark.slow
 def test_what_rewards_return_becomes_columns_of_one_schema(run, reward, monkeypatch):
     monkeypatch.setattr(sizes, "SMALL_BUCKET", 1)
     rows = [{**row, "acc": "theirs"} for row in scored(**{name: [0, 0] for name in "abcdefgh"})]
@@ -205,6 +207,7 @@ def test_the_failure_budget(run, reward, failing, total, status):
     assert (result.folder / "manifest.json").exists() != bool(status)
 
 
+@pytest.mark.slow
 def test_a_broken_reward_stops_a_large_run_early(run, reward, tmp_path):
     log = tmp_path / "calls"
     body = f"print(n, file=open({str(log)!r}, 'a'), flush=True) + 1"

@@ -94,6 +94,7 @@ def test_a_piped_run_is_quiet_and_keeps_to_its_processes(tmp_path, mode):
     assert column(Run(0, "", "", tmp_path / "out").data, "reward") == [0, 1] * 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_failed_run_shows_the_users_traceback_and_no_other(tmp_path, mode):
     command = job(tmp_path, "def f(solution_str): 1 / 0", "--direct_running_mode", mode)
