@@ -12,6 +12,9 @@ import pyarrow.parquet as pq
 import pytest
 
 ROOT = Path(__file__).parents[1]
+# A shell's background jobs inherit an ignored SIGINT. A preexec_fn could undo that too, but it runs
+# gRPC's fork handlers, which now and then abort the child.
+INTERRUPTIBLE = ("env", "--default-signal=INT")
 SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no ../shared")
 needs_sandbox = pytest.mark.usefixtures("_sandbox")

@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from rollsift.pipelines.runners.worker_process import is_worker
-from tests.support import ROOT, Run, column, scored, write_jsonl, write_reward
+from tests.support import INTERRUPTIBLE, ROOT, Run, column, scored, write_jsonl, write_reward
 
 COMMAND = [sys.executable, "-m", "rollsift"]
 MODES = ["multi_threading", pytest.param("multi_processing", marks=pytest.mark.slow)]
@@ -138,12 +138,10 @@ def test_stopping_a_run_stops_everything_that_it_started(tmp_path, stop, mode):
             9 ** 9 ** 9
     """
     run = psutil.Popen(
-        job(tmp_path, source, "--direct_running_mode", mode),
+        [*INTERRUPTIBLE, *job(tmp_path, source, "--direct_running_mode", mode)],
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
-        # A shell's background jobs inherit an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not (tmp_path / "started").exists():
         assert run.poll() is None

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import ROOT, Run, write_jsonl, write_reward
+from tests.support import INTERRUPTIBLE, ROOT, Run, write_jsonl, write_reward
 
 SCRIPT, HOME = ROOT / "deploy/flink/run.sh", ROOT / "build/flink"
 REWARD = """
@@ -165,6 +165,7 @@ class Job:
 
     def launch(self, runner):
         return running(
+            *INTERRUPTIBLE,
             *(HOME / "env/bin/rollsift", *self.words, "--output", self.output),
             *self.cluster.flags[runner],
             env=environment(),
@@ -172,7 +173,6 @@ class Job:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def wait_at_the_gate(self, launcher):

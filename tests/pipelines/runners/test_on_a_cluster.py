@@ -37,7 +37,8 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def job(cluster, rollsift, tmp_path, monkeypatch):
     with serve(monkeypatch) as store:
-        yield Job(cluster, store, rollsift, tmp_path)
+        yield (made := Job(cluster, store, rollsift, tmp_path))
+        made.open_the_gate()  # or a failed test's job would hold the slots of all the later ones
 
 
 @pytest.mark.parametrize(
