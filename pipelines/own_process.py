@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from rollsift.data.sizes import MB
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Beam imports these if it can, for frames and for connectors that rollsift does not use.
 _UNUSED = ("pandas", "bson", "apache_beam.io.gcp.bigquery", "apache_beam.io.aws.s3filesystem")
 # Read once, as the libraries load.
@@ -32,6 +32,7 @@ def tune_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * MB)
         mallopt(_M_TRIM_THRESHOLD, 128 * MB)
+        mallopt(_M_ARENA_MAX, 1)  # each stage has other threads, whose heaps would add up
 
 
 def import_lightly() -> None:

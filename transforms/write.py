@@ -43,7 +43,7 @@ from rollsift.transforms.engine.step import Outputs, run_of
 from rollsift.transforms.engine.totals import Totals, gather
 
 # These wait in memory beside a bucket, and beside each other.
-_SHARE_OF_DATA, _SHARE_OF_A_LEDGER = 2, 4
+_SHARE_OF_DATA, _SHARE_OF_A_LEDGER = 3, 6
 
 
 class WriteShards(Stage):

@@ -94,7 +94,7 @@ def latest_first(logs: Iterable[StoragePath]) -> list[StoragePath]:
 def merged(batches: Iterable[pa.RecordBatch], scratch: str | None) -> Iterator[pa.RecordBatch]:
     """Sorted parts with the first entry of each key. They are sorted on disk, in `scratch`."""
     with tempfile.TemporaryDirectory(prefix="rollsift-", dir=made(scratch)) as folder:
-        spiller = Spiller(_STREAM, StoragePath.of(folder), sizes.SPILL // 4)
+        spiller = Spiller(_STREAM, StoragePath.of(folder), sizes.SPILL // 6)
         for rank, batch in enumerate(batches):
             ranked = columns.put(batch, _RANK, np.full(batch.num_rows, rank, np.int32))
             spiller.add(ranked, batch[KEY].to_numpy())

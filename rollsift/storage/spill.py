@@ -30,7 +30,7 @@ CHUNK = np.dtype(
         ("readers", "u2"),  # after how many its file is removed; 0 for never
     ]
 )
-FILES = 16  # in a full spill, so that the low keys can go while the high ones wait
+FILES = 24  # in a full spill, so that the low keys can go while the high ones wait
 _LEAST_CHUNK = 1 << 12  # bytes, of which Arrow's header takes a tenth
 
 
@@ -144,10 +144,29 @@ def _sorted(batches: list[pa.RecordBatch], step: int) -> Iterator[pa.RecordBatch
             cuts = _cuts(batch[columns.SORT_KEY].to_numpy(), step)
             yield from (batch[start:end] for start, end in cuts)
         return
-    rows = pa.concat_batches(batches)
-    batches.clear()
-    order = order_by(keys := rows[columns.SORT_KEY].to_numpy())
-    yield from (rows.take(order[start:end]) for start, end in _cuts(keys[order], step))
+    # A merge of runs: sorting all the rows at once would hold them twice.
+    runs = [(run, run[columns.SORT_KEY].to_numpy()) for run in _sorted_runs(batches)]
+    keys = np.sort(np.concatenate([own for _, own in runs]))
+    for start, end in _cuts(keys, step):
+        low, high = keys[start], keys[end - 1]
+        yield _in_order(
+            [run[own.searchsorted(low) : own.searchsorted(high, "right")] for run, own in runs]
+        )
+
+
+def _sorted_runs(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Small batches go together, since every run costs each step of the merge a slice."""
+    while batches:
+        some, size = [], 0
+        while batches and 2 * size < sizes.BLOCK:
+            some.append(batches.pop(0))
+            size += pa.ipc.get_record_batch_size(some[-1])
+        yield _in_order(some)
+
+
+def _in_order(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+    return rows.take(order_by(rows[columns.SORT_KEY].to_numpy()))
 
 
 def _cuts(keys: np.ndarray, step: int) -> Iterable[tuple[int, int]]:

@@ -21,8 +21,9 @@ def spill(folder, batches, file_bytes=1):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_any_cut_gives_each_row_once_in_order_and_parts_no_key(tmp_path, seed):
+def test_any_cut_gives_each_row_once_in_order_and_parts_no_key(tmp_path, monkeypatch, seed):
     rng = random.Random(seed)
+    set_sizes(monkeypatch, BLOCK=[2, 8000, 10**6][seed % 3])  # a run of one batch, two, or all
     choices = [0, 2**64 - 1, 2**63, 2**63 + 1, *(rng.getrandbits(64) for _ in range(seed * 5))]
     keys = rng.choices(choices, k=900)
     batches = [(keys[i : i + 150], {"row": range(i, i + 150)}) for i in range(0, 900, 150)]

@@ -53,7 +53,7 @@ def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:
 
     survey, tags = partial(_before_scattering, keep_order=keep_order), ("groups", "statistics")
     where = ("Fetch/Spill", temp_dir, _STREAM, shards.input_order)
-    spilled = spill(rows.kept, *where, survey, tags, share=2)  # they wait beside a bucket
+    spilled = spill(rows.kept, *where, survey, tags, share=3)  # they wait beside a bucket
     awaited = (spilled.spill_index, *rows.accounts.accounts, *rows.accounts.statistics)
     fetched = repartition([spilled], gather(awaited, "Fetch/Wait"), "Fetch", plan, fetch, MEASURES)
     return advance(Rows(rows.kept, rows.accounts.plus(spilled), rows.lineage), fetched, None)
