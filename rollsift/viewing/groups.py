@@ -106,6 +106,11 @@ class GroupTable:
         rows = self._rows(f"{sql} ORDER BY count(*) DESC, 1 LIMIT {_MOST_SOURCES}")
         return sorted(row["data_source"] for row in rows)
 
+    def outcomes(self) -> list[str]:
+        """What became of the groups, the commonest first."""
+        sql = f"SELECT coalesce(reason, '{KEPT}') AS outcome FROM groups GROUP BY 1"
+        return [row["outcome"] for row in self._rows(f"{sql} ORDER BY count(*) DESC, 1")]
+
     def _where(self, filters: Filters) -> tuple[str, list[Any]]:
         terms: list[tuple[str, Any]] = list(self._matching(filters.query))
         terms += [("data_source = ?", filters.source)] * bool(filters.source)

@@ -7,7 +7,6 @@ from operator import itemgetter
 from statistics import fmean
 
 from rollsift.data import columns, ledger
-from rollsift.data.reasons import Reason
 from rollsift.media.responses import CLIP, kind_of
 from rollsift.report import charts
 from rollsift.report.excerpts import shorten
@@ -45,6 +44,7 @@ class Pages(Layout):
     def __init__(self, run: Run, token: str, title: str) -> None:
         super().__init__(run, token, title)
         self._sources, self._ungrouped = run.groups.sources(), Ungrouped(run)
+        self._outcomes = run.groups.outcomes()
 
     def home(self, asked: Asked) -> Html:
         if not self._run.trends:
@@ -159,7 +159,6 @@ class Pages(Layout):
             value = asked.get(about["name"], "")
             return void("input", type="number", step="any", placeholder=end, value=value, **about)
 
-        rejected = self._run.manifest["rollouts"]["rejected"]
         return self._form(
             "groups",
             asked,
@@ -168,9 +167,7 @@ class Pages(Layout):
                 el("fieldset", el("legend", label), bound(key, "min"), " ", bound(key, "max"))
                 for key, label in _BOUND_NAMES.items()
             ),
-            choice(
-                "Outcome", "reason", ["", KEPT, *(r for r in rejected if r != Reason.NOT_SELECTED)]
-            ),
+            choice("Outcome", "reason", ["", *self._outcomes]),
             choice("Sort by", "sort", list(ORDERS)),
         )
 

@@ -176,6 +176,15 @@ def test_the_flags_of_a_run_may_stand_on_either_side_of_the_dumps(tmp_path, monk
     assert rollsift.load(out).data.to_table()["reward"].to_pylist() == [0, 9]
 
 
+def test_the_outcomes_to_filter_by_are_those_that_some_group_had():
+    scores = {"mixed": [0, 1, None], "flat": [1, 1], "low": [0, 0], "": [1]}
+    rows = [{"prompt": p, "response": "r", "score": s} for p, own in scores.items() for s in own]
+    result = rollsift.run(rollouts=rows, max_failure_rate=1)
+    choices = re.search(r'name="reason".*?</select>', Client(result).page("groups"), re.S)[0]
+    assert len(result.manifest["rollouts"]["rejected"]) == 3
+    assert re.findall(r'value="([^"]*)"', choices) == ["", "uniform_group", "kept"]
+
+
 def test_a_prompts_history_is_not_that_of_another_with_its_text():
     rows = [
         {"prompt": "Solve it", "prompt_id": id, "response": "r", "score": id + step, "step": step}
