@@ -87,13 +87,15 @@ class ExportPrompts(_Export):
 
     Args:
         settings: the formats.
-        temp_dir: not needed for prompts, and taken as `ExportRollouts` takes it.
 
     Example:
         prompts | ExportPrompts(ExportSettings(export="flow_grpo")) | WriteShards("out")
     """
 
     kind = Kind.PROMPT
+
+    def __init__(self, settings: ExportSettings) -> None:
+        super().__init__(settings)
 
 
 def _asks_as_chat(how: GenerateSettings | None) -> bool:

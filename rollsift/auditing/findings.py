@@ -16,14 +16,14 @@ class Probe:
     name: str
     should_pass: bool | None  # None if it is tried only to be shown
     rows: int
-    passed: int
+    passes: int  # on how many of the rows
     mean: float | None
     errors: int = 0
     examples: list[dict[str, str]] = field(default_factory=list)
 
     @property
     def is_sound(self) -> bool:
-        return self.should_pass is None or self.passed == self.rows * self.should_pass
+        return self.should_pass is None or self.passes == self.rows * self.should_pass
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,7 +31,7 @@ class Audit:
     """What `rollsift.audit` returns. It prints as the command does.
 
     Attributes:
-        probes: each has its `reward`, `name`, `should_pass`, `rows`, `passed`, `mean`, `errors`
+        probes: each has its `reward`, `name`, `should_pass`, `rows`, `passes`, `mean`, `errors`
             and `examples`.
         notes: what could not be tried, and whether a second call gave other scores.
         passed: no probe that should fail passed on any row, and the gold passed on all.
@@ -67,7 +67,7 @@ def _describe(reward: str, probes: list[Probe]) -> Iterator[str]:
         mean = "none" if probe.mean is None else f"{probe.mean + 0.0:.3g}"
         errors = f", {probe.errors:,} failed calls" * bool(probe.errors)
         flaw = "  <- unsound" * (not probe.is_sound)
-        rows = f"{probe.passed:,} of {probe.rows:,} rows{errors}{flaw}"
+        rows = f"{probe.passes:,} of {probe.rows:,} rows{errors}{flaw}"
         yield f"  {probe.name:{width}} {should:6} {mean:>7}   {rows}"
     yield ""
     for probe in (each for each in probes if each.should_pass is not None):
