@@ -43,8 +43,7 @@ class Digester:
         digests = keys.digests_of(groups)
         batch = columns.put(batch, columns.GROUP_DIGEST, digests)
         if group_facts.has_steps(batch.schema):
-            hashes = keys.hashes_of(_content_keys(batch[columns.RESPONSE]))
-            batch = columns.put(batch, columns.RESPONSE_HASH, hashes)
+            batch = columns.put(batch, columns.RESPONSE_HASH, _hashes(batch[columns.RESPONSE]))
         digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
         batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
         batch = columns.put(batch, columns.PROMPT_TEXT, self._unsent_prompts(batch))
@@ -72,16 +71,14 @@ class Digester:
         return texts.take(pa.array(places, mask=places < 0))
 
 
-def response_numbers(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
-    """A uint64 that looks random, and is the same for those of these responses that are."""
+def response_hashes(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:
     if columns.RESPONSE_HASH in batch.schema.names:
         return batch[columns.RESPONSE_HASH].to_numpy()[rows]
-    codes, _ = keys.codes_of(_content_keys(batch[columns.RESPONSE].take(rows)))
-    return keys.mix(codes.astype(np.uint64))  # a hash of each would hold the GIL
+    return _hashes(batch[columns.RESPONSE].take(rows))
 
 
-def _content_keys(responses: pa.Array) -> pa.Array:
-    return keys.key_of(content_of(responses))
+def _hashes(responses: pa.Array) -> np.ndarray:
+    return keys.hashes_of(keys.key_of(content_of(responses)))
 
 
 def response_bytes(batch: pa.RecordBatch) -> pa.Array:
