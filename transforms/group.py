@@ -1,5 +1,6 @@
 """Joins prompts to rollouts, and brings each group's rollouts together."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import apache_beam as beam
@@ -14,6 +15,7 @@ from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.groups.grouping import group_rollouts, hashes_to_be, with_digests
 from rollsift.groups.joining import join, join_keys, joins_by_id, needs_template
+from rollsift.groups.text_digests import portions
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import PromptSettings
@@ -66,10 +68,11 @@ class GroupRolloutsByPrompt(Stage):
             rows = self._take(rows, Kind.ROLLOUT)
             rows = leave_text(rows, settings) if self._defer_text else rows
 
-        def group(run_size: int, rollouts: pa.RecordBatch) -> Outcome:
-            return group_rollouts(rollouts, settings, run_size)
+        def group(run_size: int, rollouts: pa.RecordBatch) -> Iterator[Outcome]:
+            left = portions(rollouts)  # popped, so that the later stages do not run beside them
+            return (group_rollouts(left.pop(), settings, run_size) for _ in range(len(left)))
 
-        schema = rehearse(rows, partial(group, 0))
+        schema = rehearse(rows, partial(group_rollouts, settings=settings, run_size=0))
         sides, keyed = {Kind.ROLLOUT: rows}, partial(with_digests, settings=settings)
         grouped = meet(sides, "Group", self._temp_dir, hashes_to_be, group, SIFTS, keyed=keyed)
         rows = noting(advance(rows, grouped, schema), settings)

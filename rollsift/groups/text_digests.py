@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, group_facts, keys
+from rollsift.data import arrow_types, columns, fields, group_facts, keys, sizes
 from rollsift.data.ledger import Outcome
 from rollsift.groups.grouping import group_keys, prompts_of
 from rollsift.media.responses import content_of, is_inline
@@ -69,6 +69,20 @@ class Digester:
         places[firsts] = np.arange(len(firsts))
         texts = group_facts.prompts_as_text(batch[columns.PROMPT].take(firsts))
         return texts.take(pa.array(places, mask=places < 0))
+
+
+def portions(bucket: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """Whole groups, few enough to fit in memory once every row has its prompt's text."""
+    if columns.PROMPT_TEXT not in bucket.schema.names or not bucket.num_rows:
+        return [bucket]
+    group, distinct = keys.codes_of(bucket[columns.GROUP_DIGEST])
+    lengths = pc.binary_length(bucket[columns.PROMPT_TEXT]).fill_null(0).to_numpy()
+    longest = np.zeros(len(distinct), lengths.dtype)
+    np.maximum.at(longest, group, lengths)
+    portion = (np.bincount(group) * longest).cumsum() // sizes.BUCKET
+    if portion[0] == portion[-1]:
+        return [bucket]
+    return [bucket.filter(portion[group] == number) for number in np.unique(portion)]
 
 
 def response_hashes(batch: pa.RecordBatch, rows: np.ndarray) -> np.ndarray:

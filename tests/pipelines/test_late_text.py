@@ -7,7 +7,7 @@ import random
 import pytest
 
 from rollsift.data import sizes
-from rollsift.groups import text_digests
+from rollsift.groups import grouping, text_digests
 from rollsift.readers import rereading
 from rollsift.report import quotes
 from rollsift.transforms.engine import late_text
@@ -93,6 +93,17 @@ def test_each_scattered_group_has_its_prompt(both_ways, tmp_path, monkeypatch, r
     rows = [{"prompt": f"q{n % 9}", "response": f"{n}", "score": n % 9 % 2 * n} for n in range(45)]
     run = both_ways(write_parquet(tmp_path / "r.parquet", long(rows)))
     assert column(run.groups, "prompt") == [f"q{n}" for n in range(9)]
+
+
+def test_long_prompts_do_not_swell_a_bucket(both_ways, tmp_path, monkeypatch):
+    monkeypatch.setattr(sizes, "BUCKET", 400_000)
+    grouped, prompts = [], [f"{n:<2000}" for n in range(16)]
+    spread = spy(grouping._with_every_prompts_text, grouped)
+    monkeypatch.setattr(grouping, "_with_every_prompts_text", spread)
+    rows = [{"prompt": p, "response": "r", "score": n % 2} for p in prompts for n in range(50)]
+    run = both_ways(write_parquet(tmp_path / "r.parquet", rows))
+    assert column(run.groups, "prompt") == prompts
+    assert max(len(batch) for (batch,) in grouped) * 2000 <= sizes.BUCKET
 
 
 def test_the_report_shows_groups_of_which_nothing_was_kept(both_ways, tmp_path):

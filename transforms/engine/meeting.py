@@ -1,6 +1,6 @@
 """Brings the rollouts that have one key together, and in a join their prompts too."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import pyarrow as pa
 
@@ -23,7 +23,7 @@ def meet(
     label: str,
     temp_dir: TempDir,
     key: Key,
-    function: Callable[..., Outcome],
+    function: Callable[..., Outcome | Iterable[Outcome]],
     tags: Collection[str],
     correct: Callable[[list[pa.Schema]], Key | None] = lambda _: None,
     keyed: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
@@ -45,7 +45,7 @@ def meet(
         whole = accounts.numbering(Kind.ROLLOUT), accounts.read[Kind.ROLLOUT], is_wrong
         return [Partition.in_buckets(waiting, whole, is_wrong)]
 
-    def treat(whole: tuple[Numbering, int, bool], loads: Loads) -> Outcome:
+    def treat(whole: tuple[Numbering, int, bool], loads: Loads) -> Outcome | Iterable[Outcome]:
         numbering, run_size, was_wrong = whole
         rollouts, *prompts = (span.load_unsorted() for span in next(loads))
         rollouts = keyed(rollouts) if was_wrong else rollouts
