@@ -32,6 +32,7 @@ CHUNK = np.dtype(
 )
 FILES = 24  # in a full spill, so that the low keys can go while the high ones wait
 _LEAST_CHUNK = 1 << 12  # bytes, of which Arrow's header takes a tenth
+_ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
 class SpillFile(NamedTuple):
@@ -193,14 +194,32 @@ def _chunks(
     keys = rows[columns.SORT_KEY].to_numpy()
     has_places = columns.POSITION in rows.schema.names
     places = rows[columns.POSITION].to_numpy() if has_places else keys
+    serialize = _compressed if _is_mostly_prompts(folded) else pa.RecordBatch.serialize
     at = 0
     while at < len(rows):
         # The index knows only a chunk's ends, so large rows must not hide among many small ones.
         for chunk, size in in_parts(rows[at : at + step], 2 * usual):
             end = at + len(chunk)
             about = (keys[at], keys[end - 1], places[at], size, len(chunk), which)
-            yield about, folded[at:end].serialize()
+            yield about, serialize(folded[at:end])
             at = end
+
+
+def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
+    """A group's prompt waits for data/ and again for groups/, which would double such rows."""
+    if not {columns.GROUP_ID, columns.PROMPT} <= set(rows.schema.names):
+        return False
+    size = pa.ipc.get_record_batch_size
+    return 2 * size(rows.select([columns.PROMPT])) > size(rows)
+
+
+def _compressed(chunk: pa.RecordBatch) -> pa.Buffer:
+    """As `serialize`, and read in the same way. Only a stream's writer can compress."""
+    stream = pa.BufferOutputStream()
+    with pa.ipc.new_stream(stream, chunk.schema, options=_ZSTD) as writer:
+        writer.write_batch(chunk)
+    _schema, message = pa.ipc.MessageReader.open_stream(stream.getvalue())
+    return message.serialize()
 
 
 def end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:

@@ -116,6 +116,15 @@ def test_a_prompt_is_stored_once_for_its_responses(tmp_path, form):
     assert len(list(tmp_path.iterdir())) > 1  # so that the first groups' room is given back early
 
 
+def test_the_prompts_of_groups_are_compressed_since_they_wait_twice(tmp_path):
+    prompts = [f"{n // 4} " + "and so on " * 500 for n in range(128)]
+    rows = pa.record_batch({"prompt": prompts, "group_id": [str(n // 4) for n in range(128)]})
+    spiller = Spiller("s", StoragePath.of(tmp_path), 1)
+    spiller.add(rows, np.arange(128, dtype="u8") // 4)
+    assert Span.of(spiller.index, "s").load_sorted() == rows
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < sum(map(len, set(prompts))) / 2
+
+
 def test_zeros_keep_their_signs(tmp_path):
     values = [[0.0] * 20, [-0.0] * 20] * 10
     whole, _ = spilled(tmp_path, [1] * 20, x=values)
