@@ -166,7 +166,7 @@ def _sorted_runs(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _in_order(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+    rows = columns.one_batch(pa.Table.from_batches(batches))
     return rows.take(order_by(rows[columns.SORT_KEY].to_numpy()))
 
 
