@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rollsift.pipelines.audit import audit
     from rollsift.pipelines.result import Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Result", "audit", "errors", "load", "prompts", "run"]
 __getattr__ = on_first_use(
     __name__,
