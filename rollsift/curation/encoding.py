@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rollsift.data.messages import for_template, without_nulls
+from rollsift.data.messages import for_template, is_chat, without_nulls
 from rollsift.errors import UserError
 from rollsift.settings.flags import check
 
@@ -55,13 +55,40 @@ def _ids(tokenizer: Any, texts: list[str], special: bool) -> list[Encoded]:
     return [Encoded(ids) if ids else Encoded(None, "no tokens") for ids in made["input_ids"]]
 
 
-def fit(ids: list[int], limit: int | None, truncation: str) -> list[int] | None:
-    """None if they are too many, and may not be cut."""
+class Frame(NamedTuple):
+    """The special tokens that a tokenizer puts before and after any text, such as T5's end."""
+
+    before: tuple[int, ...] = ()
+    after: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, tokenizer: Any) -> "Frame":
+        made = tokenizer("a", return_special_tokens_mask=True)
+        own = [place for place, added in enumerate(made["special_tokens_mask"]) if not added]
+        ids = tuple(made["input_ids"])
+        return cls(ids[: own[0]], ids[own[-1] + 1 :]) if own else cls()
+
+
+_NO_FRAME = Frame()
+
+
+def fit(
+    ids: list[int], limit: int | None, truncation: str, frame: Frame = _NO_FRAME, prompt: Any = None
+) -> list[int] | None:
+    """Cuts a prompt's ids as the tokenizer's own truncation does, or returns None under "delete".
+
+    The frame stays. A chat has none, since its template writes the special tokens.
+    """
     if limit is None or len(ids) <= limit:
         return ids
     if truncation == "delete":
         return None
-    return ids[-limit:] if truncation == "left" else ids[:limit]
+    before, after = map(list, _NO_FRAME if is_chat(prompt) else frame)
+    start, end = len(before), len(ids) - len(after)
+    room = limit - len(before) - len(after)
+    if room < 1 or ids[:start] != before or ids[end:] != after:
+        return ids[-limit:] if truncation == "left" else ids[:limit]
+    return before + (ids[end - room : end] if truncation == "left" else ids[start:][:room]) + after
 
 
 def templated(tokenizer: Any, turns: list[dict[str, Any]], tools: Any, asking: bool) -> str:

@@ -31,7 +31,7 @@ class Series(NamedTuple):
 
 
 def needs_whole_run(settings: AdvantageSettings) -> bool:
-    return settings.global_std or ESTIMATORS[settings.estimator].decoupled
+    return settings.global_std or ESTIMATORS[settings.estimator].whitened
 
 
 def measure(batch: pa.RecordBatch, settings: AdvantageSettings) -> Outcome:
@@ -55,7 +55,8 @@ def add_advantages(
         if run is not None and (summed or settings.global_std):
             whole = (run.get((series.column, p), Moments()) for p in range(series.width))
             std = np.array([moments.std(estimator.ddof) for moments in whole])
-        values = estimate(series, estimator, std)
+        is_final = summed and not estimator.whitened
+        values = series.values if is_final else estimate(series, estimator, std)
         written = np.clip(values, -limit, limit)
         if series.column == columns.ADVANTAGES:
             written = arrow_types.make_lists(
@@ -108,7 +109,7 @@ def _all_series(batch: pa.RecordBatch, estimator: Estimator) -> Iterator[Series]
         yield from parts.values()
     if columns.REWARD_VECTOR in batch.schema.names:
         if estimator.decoupled:
-            raise UserError("--estimator gdpo takes one score from each reward, not a vector:")
+            raise UserError("this --estimator takes one score from each reward, not a vector:")
         vectors = batch[columns.REWARD_VECTOR]
         row, position = arrow_types.places_of(arrow_types.lengths_of(vectors))
         width = int(position.max(initial=0)) + 1

@@ -9,7 +9,8 @@ class Estimator(NamedTuple):
     epsilon: float | None = None  # divide by the std plus this; None leaves the distance unscaled
     ddof: int = 1  # 0 for the population std, 1 for the sample std
     leave_one_out: bool = False
-    decoupled: bool = False  # normalise each reward alone, then their sum over the run
+    decoupled: bool = False  # normalise each reward alone, then add them
+    whitened: bool = False  # normalise that sum over the run
 
 
 ESTIMATORS = {
@@ -19,5 +20,6 @@ ESTIMATORS = {
     "openrlhf": Estimator(epsilon=1e-9),
     "rloo": Estimator(leave_one_out=True),
     "dr_grpo": Estimator(),
-    "gdpo": Estimator(epsilon=1e-4, decoupled=True),
+    "gdpo": Estimator(epsilon=1e-4, decoupled=True, whitened=True),
+    "dance_grpo": Estimator(epsilon=1e-8, decoupled=True),
 }

@@ -139,7 +139,7 @@ def _prompts(
     for number, ids in enumerate(encoded):
         if len(ids) > width:
             side = truncation or _side_to_cut(prompt_of(rows[number]))
-            ids = ids[-width:] if side == "left" else ids[:width]
+            ids = tokens.fit(ids, rows[number], width, side) or []
         padded[number, -len(ids) :] = ids
     mask = np.arange(width) >= width - lengths[:, None]
     return padded, mask.astype(np.int64), lengths > width

@@ -153,7 +153,7 @@ class PromptDataset(_Dataset):
     rank, and all ranks get the same number of batches.
 
     Args:
-        source: files, folders or globs, local or any fsspec URL; or a run's output.
+        source: files, folders or globs, local or any fsspec URL; or a run's output or export.
         batch_size: prompts in one rank's batch.
         split: the side to yield, of a run with a `test_size`.
         shuffle: shuffle the parts of the files, and the rows in the buffer, anew for each epoch.
@@ -184,9 +184,8 @@ class PromptDataset(_Dataset):
         world_size: int | None = None,
         **reading: Any,
     ) -> None:
-        plan = SourcePlan(
-            list_files(source, Kind.PROMPT), Kind.PROMPT, ReadSettings(**reading), joined=False
-        )
+        files = runs.prompt_files(source, split)
+        plan = SourcePlan(files, Kind.PROMPT, ReadSettings(**reading), joined=False)
         for flag in (*plan.percentiles, *(bound.flag for bound in plan.response_bounds)):
             raise UserError(f"a dataset reads prompts as it goes, and so cannot apply {flag}")
         buffer = shuffle_buffer if shuffle else None

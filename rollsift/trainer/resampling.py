@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from rollsift.curation.encoding import fit
 from rollsift.curation.sampling import Attempts
 from rollsift.data.columns import PROMPT_IDS, PROMPT_LENGTH
 from rollsift.data.reasons import Reason
@@ -53,13 +52,13 @@ class Resampler:
     def __call__(self, batch: Sequence[Row]) -> list[dict[str, Any]]:
         """As many valid rows, as copies with `prompt_ids` and `prompt_length`."""
         valid: dict[int, dict[str, Any]] = {}
-        how, cause = self._how, ""
+        how, limit, cause = self._how, self._how.max_prompt_length, ""
         attempts = Attempts(len(batch), how.max_resample_rounds)
         rows, gaps = batch, list(range(len(batch)))
         while rows:
             check_rows(rows)
             for gap, row, (ids, error) in zip(gaps, rows, self._tokens.prompts(rows), strict=False):
-                if ids and (fitted := fit(ids, how.max_prompt_length, how.truncation)):
+                if ids and (fitted := self._tokens.fit(ids, row, limit, how.truncation)):
                     valid[gap] = {**row, PROMPT_IDS: list(fitted), PROMPT_LENGTH: len(fitted)}
                     attempts.valid += 1
                     continue

@@ -37,7 +37,7 @@ def select_top_bottom(
         bottom_k: how many of the lowest, in place of `k`.
         group_by: the tensor whose equal rows are a group.
         rank_by: the tensor whose first column ranks them, such as "rewards.avg" in a nested dict.
-            A NaN there is never kept.
+            A row with a NaN there, such as a failed reward's, is never kept.
         num_groups: checked, if given.
         group_size: checked, if given.
         seed: for ties.
@@ -60,8 +60,8 @@ def select_top_bottom(
         )
     if not count:
         return dict(batch)
-    score = score.reshape(count, -1)[:, 0]
-    rows = (~score.isnan()).nonzero().flatten()
+    vectors = score.reshape(count, -1)
+    score, rows = vectors[:, 0], (~vectors.isnan().any(dim=1)).nonzero().flatten()
     if ends:
         tie = _scattered(count, seed, score.device)
         top, bottom = (min(end, count) for end in ends)

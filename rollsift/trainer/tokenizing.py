@@ -1,11 +1,12 @@
-"""A row's prompt and response as token ids. Stored ids win over text."""
+"""A row's prompt and response as token ids. Stored ids win, if they are the tokenizer's."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
-from rollsift.curation.encoding import Encoded, as_turns, brief, encode, templated
+from rollsift.curation.encoding import Encoded, Frame, as_turns, brief, encode, fit, templated
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data import columns, fields, messages
 from rollsift.data.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
@@ -16,6 +17,8 @@ from rollsift.settings.flags import check
 Row = Mapping[str, Any]
 _ATTENTION = "attention_mask"
 _NO_TOKENIZER = "it has no token ids, and no tokenizer was given"
+_WORD = re.compile(r"[a-z0-9]+|\S")
+_SHINGLE = 8  # words; related vocabularies share their commonest tokens, but not so many in a row
 
 
 class Response(NamedTuple):
@@ -69,6 +72,13 @@ class Tokens:
         self._end = getattr(tokenizer, "eos_token_id", None)
         self._pad = getattr(tokenizer, "pad_token_id", None) if pad is None else pad
         self.filler = next((token for token in (self._pad, self._end) if token is not None), 0)
+        self._frame = Frame() if tokenizer is None else Frame.of(tokenizer)
+        self._vocabulary = range(0 if tokenizer is None else len(tokenizer))
+        self._checked: tuple[Any, bool] = (None, True)
+
+    def fit(self, ids: list[int], row: Row, limit: int | None, truncation: str) -> list[int] | None:
+        """Cuts the ids of a row's prompt as the tokenizer's own truncation does."""
+        return fit(ids, limit, truncation, self._frame, prompt_of(row))
 
     def prompts(self, rows: Sequence[Row]) -> list[Encoded]:
         """Each one's ids, without padding. Neighbours with the same prompt share the work."""
@@ -77,7 +87,8 @@ class Tokens:
         index = {}
         for number, row in enumerate(rows):
             prompt = prompt_of(row)
-            if ids := _as_ids(row.get(PROMPT_IDS)) or _as_ids(prompt):
+            ids = _as_ids(row.get(PROMPT_IDS)) or _as_ids(prompt)
+            if ids and self._spell(ids, prompt):
                 bare = self._without_left_padding(ids, row)
                 found[number] = Encoded(bare) if bare else Encoded(None, "it is only padding")
             elif prompt is None:
@@ -94,6 +105,35 @@ class Tokens:
             found |= {number: made[place] for number, place in index.items()}
         return [found[number] for number in range(len(rows))]
 
+    def _spell(self, ids: list[int], said: Any) -> bool:
+        """Tells whether stored ids decode to a text or chat, as another tokenizer's do not.
+
+        They may be cut, or hold a template around it. Without a text they are taken on trust.
+        """
+        text = messages.all_words(said) if _has_turns(said) else said
+        if self._tokenizer is None or not isinstance(text, str):
+            return True
+        if self._checked[0] != (ids, text):  # a group's rollouts share their prompt
+            decoded = self._decode(ids)
+            is_whole = len(text) > 4 * _SHINGLE and text in decoded
+            same = is_whole or _mostly_shared(decoded, self._decode(self._encode(text)))
+            self._checked = (ids, text), same
+        return self._checked[1]
+
+    def _decode(self, ids: list[int]) -> str:
+        known = [token for token in ids if token in self._vocabulary]
+        return self._tokenizer.decode(known, skip_special_tokens=True)
+
+    def _are_foreign(self, response_ids: list[int], row: Row) -> bool:
+        """Tells whether a response's ids are another tokenizer's, by its prompt's if it can."""
+        said = row.get(columns.RESPONSE)
+        if not (isinstance(said, str) or _has_turns(said)):
+            return False
+        prompt, prompt_ids = prompt_of(row), _as_ids(row.get(PROMPT_IDS))
+        if prompt_ids and (isinstance(prompt, str) or _has_turns(prompt)):
+            return not self._spell(prompt_ids, prompt)
+        return not self._spell(response_ids, said)
+
     def _without_left_padding(self, ids: list[int], row: Row) -> list[int]:
         length, attended = row.get(PROMPT_LENGTH), _as_list(row.get(_ATTENTION))
         if isinstance(length, Integral) and 0 < int(length) <= len(ids):
@@ -104,6 +144,10 @@ class Tokens:
 
     def response(self, row: Row) -> Response:
         stored, said = _stored_response(row), row.get(columns.RESPONSE)
+        mask = _as_list(row.get("response_mask"))
+        if stored and self._are_foreign(stored, row):
+            # Their mask goes with them, unless nothing else tells a tool's tokens.
+            stored, mask = None, None if _has_turns(said) or all(mask or ()) else mask
         if stored is not None:
             ids = stored[: self._valid_length(stored, row)]
             made, widths = Response(ids, [1] * len(ids)), {len(stored), len(ids)}
@@ -116,7 +160,6 @@ class Tokens:
             made = self._from_text(str(said), row) if is_text else self._from_turns(row)
             # A mask that was made for the text alone has no place for the end token.
             widths = {len(made.ids), len(made.ids) - (made.ids[-1:] == [self._end])}
-        mask = _as_list(row.get("response_mask"))
         if mask is None:
             return made
         check(
@@ -186,6 +229,14 @@ class Tokens:
 
     def _encode(self, text: str) -> list[int]:
         return self._tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _mostly_shared(one: str, other: str) -> bool:
+    """Tells whether at least half of the shorter text's runs of words are in the longer."""
+    texts = sorted((_WORD.findall(text.lower()) for text in (one, other)), key=len)
+    size = min(_SHINGLE, len(texts[0]))
+    fewer, more = ({*zip(*(words[n:] for n in range(size)), strict=False)} for words in texts)
+    return 2 * len(fewer & more) >= len(fewer) if size else not texts[1]
 
 
 def _tools_of(row: Row) -> Any:

@@ -33,7 +33,7 @@ class PromptTracker:
     def __init__(self, estimator: str = "flow_grpo", *, global_std: bool = False) -> None:
         AdvantageSettings(estimator=estimator, global_std=global_std)
         self._estimator, self._global_std = ESTIMATORS[estimator], global_std
-        check(not self._estimator.decoupled, f"{estimator} needs a whole run: use `rollsift run`")
+        check(not self._estimator.whitened, f"{estimator} needs a whole run: use `rollsift run`")
         self._seen: set[int] = set()
         self.clear()
 
@@ -44,9 +44,10 @@ class PromptTracker:
         self._sums = np.zeros((3, 0))  # size, mean and spread, for each position of each prompt
 
     def update(self, prompts: Any, rewards: Any) -> Any:
-        """A reward is a number or a vector. A None, NaN or infinity is left out, and gets 0.
+        """Returns the advantages of these rewards, each of which is a number or a vector.
 
-        The advantages have the rewards' shape: a tensor for a tensor, and else a NumPy array.
+        The advantages have the rewards' shape: a tensor for a tensor, and else a NumPy array. A
+        None, NaN or infinity takes no part and gets NaN, which `select_top_bottom` never keeps.
         """
         given = _as_array(rewards)
         check(not isinstance(prompts, str), "prompts is a list, with one for each reward")
@@ -65,24 +66,30 @@ class PromptTracker:
     @property
     def mean_group_size(self) -> float:
         """The mean number of rewards that a prompt has had since the last `clear`."""
-        sizes = np.bincount(self._first_positions()[0])
+        numbers, values = self._rewards()
+        sizes = np.bincount(numbers[~np.isnan(values).all(axis=1)])
         return float(sizes[sizes > 0].mean()) if len(sizes) else 0.0
 
     def top_mean(self, percent: int) -> float:
-        """The mean over prompts of the mean of each one's top `percent` per cent of rewards."""
+        """The mean over prompts of the mean of each one's top `percent` per cent of rewards.
+
+        Every position of a vector counts as a reward, as in flow-GRPO's tracker.
+        """
         check(percent in range(101), f"percent is a whole number from 0 to 100, not {percent}")
-        numbers, values = self._first_positions()
+        numbers, vectors = self._rewards()
+        rows, positions = np.nonzero(~np.isnan(vectors))
+        numbers, values = numbers[rows], vectors[rows, positions]
         if not len(values):
             return 0.0
         order = np.argsort(numbers, kind="stable")
-        rows = pa.record_batch({columns.REWARD: values[order]})
-        groups = Groups(columns.put(rows, columns.GROUP_ID, numbers[order]))
+        batch = pa.record_batch({columns.REWARD: values[order]})
+        groups = Groups(columns.put(batch, columns.GROUP_ID, numbers[order]))
         return float(top_means(values[order], groups, (int(percent),))[0].mean())
 
-    def _first_positions(self) -> tuple[np.ndarray, np.ndarray]:
-        numbers = np.concatenate([np.zeros(0, np.int64), *(n for n, _ in self._history)])
-        values = np.concatenate([np.zeros(0), *(v[:, 0] for _, v in self._history)])
-        return numbers[~np.isnan(values)], values[~np.isnan(values)]
+    def _rewards(self) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each rollout's prompt number, and a row of its rewards."""
+        numbers, values = zip(*self._history or [(np.zeros(0, int), np.zeros((0, 1)))], strict=True)
+        return np.concatenate(numbers), np.concatenate(values)
 
     def _advantages(self, prompts: Any, given: np.ndarray) -> np.ndarray:
         values = np.where(np.abs(given) <= LARGEST_SCORE, given, np.nan).reshape(len(given), -1)
@@ -103,8 +110,7 @@ class PromptTracker:
         if self._global_std:
             std = Stats(flat, cell % width, width).std(self._estimator.ddof)
         series = Series(columns.ADVANTAGE, flat, cell, stats, width)
-        advantages = estimate(series, self._estimator, std)
-        return np.where(np.isnan(flat), 0.0, advantages).reshape(given.shape)
+        return estimate(series, self._estimator, std).reshape(given.shape)
 
     def _merge(self, stats: Stats, cells: np.ndarray) -> None:
         """Adds the history to the statistics, and remembers the sum (Chan's formulas)."""

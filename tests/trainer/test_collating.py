@@ -33,7 +33,7 @@ def test_prompts_are_padded_on_the_left_and_a_chat_keeps_its_end(tokenizer):
         {"prompt": "one two"},
         {"prompt": "one two three four one"},
         {"prompt": chat("user one two", "assistant four")},
-        {"prompt": "one", "prompt_ids": [6, 6]},
+        {"prompt": "four four one", "prompt_ids": [6, 6]},
         {"prompt": [0, 0, 0, 0, 5]},
     ]
     batch = PromptCollator(tokenizer, 4)(rows)
@@ -83,7 +83,8 @@ def test_a_batch_of_text_has_every_tensor(tokenizer):
 @pytest.mark.parametrize(
     ("fields", "ids", "mask", "rewarded"),
     [
-        ({"response": "one", "response_ids": [6, 6]}, [6, 6], [1, 1], 1),
+        ({"response": "four four", "response_ids": [6, 6]}, [6, 6], [1, 1], 1),
+        ({"response": "one", "response_ids": [6] * 3, "response_mask": [1] * 3}, [3, 1], [1, 1], 1),
         ({"response": "one", "response_ids": None}, [3, 1], [1, 1], 1),
         ({"response": "one <eos>", "response_length": 1}, [3, 1], [1, 1], 1),
         ({"response": [5, 1, 6, 6], "response_length": 2}, [5, 1], [1, 1], 1),
@@ -236,3 +237,45 @@ def test_the_tools_of_a_batch_request_reach_the_chat_template(tokenizer):
     policy.chat_template = "{% for tool in tools or [] %}{{ tool.name }} {% endfor %}user"
     row = {"prompt": chat("user one"), "body": {"tools": [{"name": "two"}]}}
     assert PromptCollator(policy, 2)([row])["input_ids"].tolist() == [[4, 7]]
+
+
+CAPTIONS = [
+    "a",
+    "A red cube on a wooden table.",
+    "A street at night, with 3 people under one umbrella and a café's neon sign behind them. " * 4,
+]
+T5, BERT, GPT2 = "google-t5/t5-small", "google-bert/bert-base-uncased", "distilbert/distilgpt2"
+
+
+def unpadded(batch, name="input_ids"):
+    pairs = zip(batch[name], batch["attention_mask"].bool(), strict=True)
+    return [ids[mask[: len(ids)]].tolist() for ids, mask in pairs]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("name", [T5, BERT, GPT2])
+def test_a_prompt_is_cut_as_the_tokenizer_cuts_it(rollsift, tmp_path, name, side):
+    real = AutoTokenizer.from_pretrained(name, truncation_side=side)
+    expected = real(CAPTIONS, truncation=True, max_length=20)["input_ids"]
+    rows = [{"prompt": caption} for caption in CAPTIONS]
+    collate = PromptCollator(name, 20, truncation=side)
+    assert unpadded(collate(rows)) == expected
+    assert unpadded(collate([{"prompt_ids": ids} for ids in real(CAPTIONS).input_ids])) == expected
+    assert column(Resampler([], name, 20, truncation=side)(rows), "prompt_ids") == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [BERT, GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_another_tokenizers_ids_give_way_to_the_text(name):
+    t5, rows = AutoTokenizer.from_pretrained(T5), [{"prompt": caption} for caption in CAPTIONS]
+    expected = AutoTokenizer.from_pretrained(name)(CAPTIONS)["input_ids"]
+    stored = Resampler([], T5)(rows)
+    assert unpadded(PromptCollator(name, 200)(stored)) == expected
+    assert column(Resampler([], name)(stored), "prompt_ids") == expected
+
+    texts = [rollout(prompt=caption, response=caption) for caption in CAPTIONS]
+    collate = RolloutCollator(name)
+    for names in (["response_ids"], ["prompt_ids", "response_ids"]):
+        with_ids = [row | dict.fromkeys(names, t5(row["prompt"]).input_ids) for row in texts]
+        assert lists(collate(with_ids)) == lists(collate(texts))

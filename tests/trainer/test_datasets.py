@@ -2,6 +2,7 @@ import copy
 import csv
 import gzip
 import pickle
+import shutil
 from collections import Counter
 from itertools import chain, groupby, islice
 
@@ -282,3 +283,24 @@ def test_a_runs_test_set_is_yielded_only_when_it_is_asked_for(run, rollsift, tmp
         PromptDataset(own, batch_size=8, split="test")
     with pytest.raises(UserError, match="split is 'train' or 'test', not 'val'"):
         PromptDataset(prompts.folder, batch_size=8, split="val")
+
+
+@pytest.mark.slow
+def test_an_export_gives_the_side_that_is_asked_for_once(run, tmp_path):
+    rows = [{"prompt": f"#p{n // 2}", "response": f"r{n}", "score": n % 2} for n in range(16)]
+    made = run(rows, "--test_size", 3, "--export", "flow_grpo,verl,sft,dpo")
+    copy = shutil.copytree(made.folder / "export", tmp_path / "copy")
+
+    def prompts(source, **how):
+        found = chain.from_iterable(PromptDataset(source, batch_size=2, **how))
+        return sorted(p if isinstance(p, str) else p[0]["content"] for p in column(found, "prompt"))
+
+    sides = {
+        s: sorted({r["prompt"] for r in made.data if r["split"] == s}) for s in ("train", "test")
+    }
+    for source in (*(made.folder / "export").iterdir(), *copy.iterdir(), copy / "verl/*/*"):
+        assert prompts(source) == sides["train"]
+        assert prompts(source, split="test") == sides["test"]
+    assert prompts(copy / "verl/test") == prompts(copy / "verl/test", split="test") == sides["test"]
+    with pytest.raises(UserError, match="has no test set"):
+        prompts(copy / "verl/train", split="test")

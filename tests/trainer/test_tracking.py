@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rollsift.errors import UserError
-from rollsift.trainer import PromptTracker
+from rollsift.trainer import PromptTracker, select_top_bottom
 from tests.support import SHARED, needs_shared
 
 
@@ -35,14 +35,14 @@ def test_an_update_is_measured_against_all_earlier_rewards(calls, global_std):
         for prompt, reward in valid:
             history.setdefault(prompt, []).append(reward)
         expected = [
-            0
+            np.nan
             if reward is None
             else (reward - statistics.mean(history[prompt]))
             / (statistics.pstdev([r for _, r in valid] if global_std else history[prompt]) + 1e-4)
             for prompt, reward in call
         ]
         found = tracker.update([prompt for prompt, _ in call], [reward for _, reward in call])
-        assert found.tolist() == pytest.approx(expected, abs=1e-8)
+        assert found.tolist() == pytest.approx(expected, abs=1e-8, nan_ok=True)
     assert tracker.mean_group_size == pytest.approx(np.mean([*map(len, history.values())] or 0))
     assert tracker.top_mean(0) == pytest.approx(np.mean([*map(max, history.values())] or 0))
 
@@ -72,14 +72,32 @@ def test_clear_forgets_the_rewards_and_not_the_prompts():
         [1, 4],
         [0, 0],
     ]
-    assert (tracker.prompts_seen, tracker.mean_group_size, tracker.top_mean(100)) == (3, 1.5, 3.5)
+    assert (tracker.prompts_seen, tracker.mean_group_size, tracker.top_mean(100)) == (3, 1.5, 4)
 
 
 def test_tensors_give_a_tensor_and_an_infinity_spoils_nothing():
     ids = torch.tensor([[1, 2], [2, 1], [1, 2], [1, 2]])
     rewards = torch.tensor([1, 5, 3, float("inf")], dtype=torch.bfloat16, requires_grad=True)
     found = PromptTracker("dr_grpo").update(ids, rewards)
-    assert (found.tolist(), found.dtype) == ([-1, 0, 1, 0], torch.bfloat16)
+    assert (found.nan_to_num(9).tolist(), found.dtype) == ([-1, 0, 1, 9], torch.bfloat16)
+
+
+@pytest.mark.parametrize("estimator", ["flow_grpo", "rloo", "dr_grpo", "dance_grpo"])
+@pytest.mark.parametrize("rewards", [[None, 1, 2, 9], [[1, None], [1, 1], [2, 2], [9, 9]]])
+def test_a_failed_reward_is_never_selected(estimator, rewards):
+    advantages = torch.tensor(PromptTracker(estimator).update(["a"] * 4, rewards))
+    batch = {"prompt_ids": torch.ones(4).long(), "advantages": advantages, "row": torch.arange(4)}
+    for how in ({"bottom_k": 3}, {"k": "all"}):
+        assert select_top_bottom(batch, **how)["row"].tolist() == [1, 2, 3]
+
+
+def test_the_top_mean_of_vectors_is_over_all_their_positions():
+    tracker, rewards = PromptTracker(), np.array([[1, 2], [10, 3], [0, 0.5]])
+    tracker.update(["a"] * 3, rewards)
+    for percent in (0, 25, 50, 100):
+        top = rewards[rewards >= np.percentile(rewards, 100 - percent)]
+        assert tracker.top_mean(percent) == pytest.approx(top.mean())
+    assert (tracker.top_mean(25), tracker.mean_group_size) == (6.5, 3)
 
 
 def test_prompts_are_the_same_only_if_their_values_are():

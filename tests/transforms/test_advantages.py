@@ -18,6 +18,7 @@ def advantages(*batches, **settings):
         ("verl", 1.499997),
         ("trl", 1.499700),
         ("openrlhf", 1.5),
+        ("dance_grpo", 1.5),
         ("rloo", 1.0),
         ("dr_grpo", 0.75),
     ],
@@ -61,6 +62,16 @@ def test_gdpo_lets_no_reward_drown_another_by_its_scale():
     assert by_response(kept, "advantage_big") == pytest.approx(
         {"a0": 2 * third, "a1": -third, "a2": -third}, abs=1e-3
     )
+
+
+def test_dance_grpo_adds_the_normalised_rewards_and_leaves_their_sum():
+    rows = [
+        {"group_id": "a", "response": f"a{i}", "vq": vq, "mq": mq}
+        for i, (vq, mq) in enumerate([(10, 3e-4), (20, 1e-4), (30, 2e-4)])
+    ]
+    score = ScoreRollouts(ScoreSettings(reward=["column:vq", "column:mq"], reward_weights=[1, 2]))
+    kept = through(score | ComputeAdvantages(AdvantageSettings(estimator="dance_grpo")), rows).kept
+    assert by_response(kept, "advantage") == pytest.approx({"a0": 1, "a1": -2, "a2": 1}, abs=1e-3)
 
 
 def test_a_vector_is_normalised_at_each_position_that_a_rollout_has():
