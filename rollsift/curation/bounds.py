@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from rollsift.curation import measures, ranks
 from rollsift.data import fields
+from rollsift.data.columns import to_numpy
 from rollsift.data.conversion import as_text
 from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Sieve
@@ -45,7 +46,10 @@ class Bound(NamedTuple):
         return cls(path, limit, is_least, None, given)
 
     def excludes(self, scores: np.ndarray) -> np.ndarray:
-        return scores < self.limit if self.is_least else scores > self.limit
+        """Compares in the scores' own precision, in which a float32 0.95 is not below 0.95."""
+        with np.errstate(over="ignore"):
+            limit = scores.dtype.type(self.limit)
+        return scores < limit if self.is_least else scores > limit
 
 
 def percentiles(bounds: Iterable[Bound]) -> dict[str, ranks.Rank]:
@@ -72,7 +76,7 @@ def apply_bounds(
     """`surveyed` are further columns to draw. `follow` gives the values at a path."""
     follow, scores = follow or partial(measures.follow, sieve.batch), {}
     for path in dict.fromkeys(bound.path for bound in bounds):
-        scores[path] = as_floats(stored := follow(path))
+        scores[path] = _as_stored(stored := follow(path))
         bad = ~np.isfinite(scores[path])
         if bad.any():
             shown = pc.utf8_slice_codeunits(as_text(stored).cast(pa.string()).fill_null(""), 0, 40)
@@ -85,15 +89,18 @@ def apply_bounds(
         detail = f"{measures.name_of(path)} is {'below' if is_least else 'above'} {limit}"
         sieve.reject(outside, Reason.SCORE_OUT_OF_RANGE, detail)
         if bound.percentile is not None:
-            statistics.add(MEASURED, {bound.flag: scores[path]})
+            statistics.add(MEASURED, {bound.flag: np.asarray(scores[path], float)})
     cuts = {(_name(b.path), b.limit, b.is_least): b for b in bounds}
     for key, bound in cuts.items():
         lost = bound.excludes(scores[bound.path]) & np.isfinite(scores[bound.path])
         statistics.add(OUTSIDE, {key: int(np.count_nonzero(lost))})
     scores |= {path: as_floats(follow(path)) for path in surveyed if path not in scores}
-    return statistics.add(
-        QUALITY, {_name(path): Histogram.of(each) for path, each in scores.items()}
-    )
+    drawn = {_name(path): Histogram.of(np.asarray(each, float)) for path, each in scores.items()}
+    return statistics.add(QUALITY, drawn)
+
+
+def _as_stored(values: pa.Array) -> np.ndarray:
+    return to_numpy(values) if pa.types.is_floating(values.type) else as_floats(values)
 
 
 def _name(path: fields.Path) -> str:

@@ -1,7 +1,7 @@
 """The conditions of --where, which DuckDB evaluates without access to files or the network."""
 
 import json
-import threading
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
@@ -22,12 +22,16 @@ _SHUT_IN = {
     **dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), False),
     **dict.fromkeys(("enable_external_access", "python_enable_replacements"), False),
     "threads": 1,
-    "lock_configuration": True,
 }
+_ANYWHERE_ALIKE = "SET GLOBAL TimeZone = 'UTC'; SET GLOBAL Calendar = 'gregorian'"
 # A condition sees one batch at a time, and a cluster may evaluate it twice.
 _BEYOND_A_ROW = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE")
 _BY_CHANCE = ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid")
-_THREAD = threading.local()
+_BY_THE_CLOCK = re.compile(
+    r"now|today|ago|transaction_timestamp|pg_\w+_time|(get_)?current_(local)?(date|time|timestamp)"
+    r"|localtime(stamp)?"
+)
+_DEEPEST = 200  # levels of an expression, well within Python's limit on recursion
 
 
 class Condition:
@@ -36,7 +40,9 @@ class Condition:
     def __init__(self, text: str) -> None:
         self.text = text
         tree, bare = (self._parsed(where) for where in (text, "true"))
-        nodes = list(_nodes(expression := tree.pop("where_clause")))
+        if _depth(expression := tree.pop("where_clause")) > _DEEPEST:
+            raise self._too_deep()
+        nodes = list(_nodes(expression))
         del bare["where_clause"]
         if tree != bare:
             raise self._refusal("it is more than a condition")
@@ -44,6 +50,8 @@ class Condition:
             raise self._refusal("a condition looks at one row, with no subquery, window or *")
         if any(node.get("function_name") in _BY_CHANCE for node in nodes):
             raise self._refusal("it would give other rows each time. --sample takes some by chance")
+        if any(map(_reads_the_clock, nodes)):
+            raise self._refusal("it would give other rows at another time. Write the date out")
         if method := next(
             (node for node in nodes if node.get("schema") not in ("", None, "main")), None
         ):
@@ -61,7 +69,7 @@ class Condition:
                     self._operands[node["column_names"][0]] = name, use
         self.names = list(dict.fromkeys(name for name, _ in self._operands.values()))
         whole = {"statements": [{"node": tree | {"where_clause": expression}}], "error": False}
-        (sql,) = self._ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
+        (sql,) = _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
         self._query = sql.replace("1", f'"{_ROW}" FROM {_TABLE}', 1)
 
     def fits(self, schema: pa.Schema) -> bool:
@@ -72,10 +80,10 @@ class Condition:
 
         flag, holds = f"--where {self.text!r}", np.zeros(batch.num_rows, bool)
         given = {key: operand(batch, *each, flag) for key, each in self._operands.items()}
-        connection = _connection()
         try:
-            connection.register(_TABLE, pa.table(given | {_ROW: np.arange(batch.num_rows)}))
-            holds[connection.sql(self._query).to_arrow_table()[0].to_numpy()] = True
+            with _database().cursor() as cursor:
+                cursor.register(_TABLE, pa.table(given | {_ROW: np.arange(batch.num_rows)}))
+                holds[cursor.sql(self._query).to_arrow_table()[0].to_numpy()] = True
         except duckdb.Error as error:
             said = str(error).partition("\n")[0]
             for key, (name, _) in self._operands.items():
@@ -83,21 +91,23 @@ class Condition:
                     f"{said.replace(key, name)}; {name} is {arrow_types.describe(given[key].type)}"
                 )
             raise self._refusal(said) from None
-        finally:
-            connection.unregister(_TABLE)
         return holds
 
     def _parsed(self, where: str) -> dict[str, Any]:
-        (text,) = self._ask("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT 1 WHERE {where}")
-        if (tree := json.loads(text))["error"]:
+        (text,) = _ask("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT 1 WHERE {where}")
+        try:
+            tree = json.loads(text)
+        except RecursionError:
+            raise self._too_deep() from None
+        if tree["error"]:
             raise self._refusal(tree["error_message"])
         node, *more = (statement["node"] for statement in tree["statements"])
         if more or "where_clause" not in node:
             raise self._refusal("it is more than a condition")
         return node
 
-    def _ask(self, query: str, argument: str) -> tuple[Any, ...]:
-        return _connection().execute(query, [argument]).fetchall()[0]
+    def _too_deep(self) -> UserError:
+        return self._refusal(f"it is nested more than {_DEEPEST} deep")
 
     def _refusal(self, cause: str) -> UserError:
         return UserError(f"--where {self.text!r} cannot be used: {cause}")
@@ -129,17 +139,44 @@ def _nodes(node: Node) -> Iterator[Node]:
         yield from _nodes(child)
 
 
+def _depth(node: Node) -> int:
+    depth, level = 0, [node]
+    while level:
+        depth, level = depth + 1, [child for each in level for child in _children(each)]
+    return depth
+
+
+def _reads_the_clock(node: Node) -> bool:
+    """SQL's `current_date` and its like have no brackets, and so are parsed as columns."""
+    if node["class"] == "COLUMN_REF":
+        name = ".".join(node["column_names"]).lower()
+        return name.startswith(("current_", "local")) and bool(_BY_THE_CLOCK.fullmatch(name))
+    name = node.get("function_name", "").lower()
+    return bool(_BY_THE_CLOCK.fullmatch(name)) or (name == "age" and len([*_children(node)]) == 1)
+
+
 @cache
 def _takes_text(function: str) -> bool:
     """Whether its first argument can be text, and cannot be a number."""
     query = "SELECT parameter_types[1] FROM duckdb_functions() WHERE function_name = lower(?)"
-    kinds = {kind for (kind,) in _connection().execute(query, [function]).fetchall()}
+    kinds = set(_ask(query, function))
     return "VARCHAR" in kinds and not kinds & {"DOUBLE", "ANY"}
 
 
-def _connection() -> Any:
+def _ask(query: str, argument: str) -> list[Any]:
+    with _database().cursor() as cursor:
+        return [value for (value,) in cursor.execute(query, [argument]).fetchall()]
+
+
+@cache
+def _database() -> Any:
+    """Returns the process's database, on which each use opens and closes a cursor.
+
+    A connection that a thread kept would be closed as that ends, which aborts a Python that is
+    ending too.
+    """
     import duckdb  # which most runs do without
 
-    if not hasattr(_THREAD, "connection"):
-        _THREAD.connection = duckdb.connect(config=dict(_SHUT_IN))
-    return _THREAD.connection
+    database = duckdb.connect(config=dict(_SHUT_IN))
+    database.execute(f"{_ANYWHERE_ALIKE}; SET lock_configuration = true")
+    return database

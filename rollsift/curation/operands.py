@@ -59,7 +59,8 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> pa.Array:
     if _is_within_json(field.type, path[1:]):
         return as_text(values) if use in (Use.TEXT, Use.VALUE) else _numbers(values)
     if pa.types.is_floating(values.type):
-        values = values.cast(pa.float32()) if values.type == pa.float16() else values
+        if values.type == pa.float16():  # which DuckDB lacks. Its digits say 0.95, and not 0.9502
+            values = pa.array(columns.to_numpy(values).astype(str).astype(np.float32))
         return pc.if_else(pc.is_nan(values), None, values)  # DuckDB's NaN is above every number
     if pa.types.is_integer(values.type) and use == Use.TEXT:
         return as_text(values)  # as in the batches in which some row has text there

@@ -24,6 +24,8 @@ _TYPES = [
 
 def as_floats(array: pa.Array) -> np.ndarray:
     """The values as float64: NaN where there is none, and infinite where it is not a number."""
+    if pa.types.is_decimal(array.type):  # whose own cast misses the nearest float
+        array = array.cast(pa.string())
     if is_number(array.type) or pa.types.is_null(array.type):
         return to_numpy(array.cast(pa.float64(), safe=False))
     array = as_text(array) if is_json(array.type) else array

@@ -1,11 +1,15 @@
+from decimal import Decimal
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from rollsift.curation.conditions import Condition
 from rollsift.data import as_written
 from rollsift.data.fields import noting_keys
 from rollsift.errors import UserError
+from tests.readers.reading import read_prompts
 
 ROWS = noting_keys(
     as_written.from_rows(
@@ -39,6 +43,8 @@ ROWS = noting_keys(
         ("x >= 1 or x = 'n/a'", [0, 2]),
         ("x + 1 = 2 and x like '1%' and length(x) = 1", [0]),
         ("x is null", [1]),
+        ("age(date '2020-01-03', date '2020-01-01') > interval 1 day", [0, 1, 2]),
+        pytest.param(" or ".join(f"x = {n}" for n in range(900)), [0], id="many alternatives"),
         ("x = x and x != 'n/a'", [0]),
         ("info.level in ('5', 'hard')", [1]),
     ],
@@ -71,6 +77,13 @@ def test_nan_is_no_number(kind):
         ("motion_score > avg(motion_score)", "aggregate"),
         ("row_number() over () < 3", "one row"),
         ("random() < 0.5", "other rows each time"),
+        ("now() > '2020-01-01'", "at another time"),
+        ("CURRENT_DATE > '2020-01-01'", "at another time"),
+        ("age(date '2020-01-01') > interval 1 day", "at another time"),
+        ("ago(interval 1 day) > '2020-01-01'", "at another time"),
+        pytest.param("x + " * 250 + "1 > 0", "nested more than 200", id="a long sum"),
+        pytest.param("x + " * 900 + "1 > 0", "nested more than 200", id="a longer sum"),
+        pytest.param("not " * 900 + "true", "nested more than 200", id="many nots"),
         ("prompt::int > 0", "Could not convert"),
     ],
 )
@@ -91,3 +104,15 @@ def test_a_condition_reads_and_writes_no_file(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["secret"]
     shut = Condition("not current_setting('enable_external_access')")
     assert shut.holds_for(pa.record_batch({"a": [1]})).all()
+
+
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.float64, Decimal])
+def test_a_score_that_is_written_as_the_limit_is_within_bounds_and_conditions(tmp_path, kind):
+    written = ["0.1", "0.35", "0.57", "0.7", "0.95"]
+    batch = pa.record_batch({"prompt": written, "a": pa.array(list(map(kind, written)))})
+    pq.write_table(pa.table(batch), path := tmp_path / "p.parquet")
+    for text in written:
+        limit = {"a": float(text)}
+        assert read_prompts(path, min=limit, max=limit)["prompt"] == [text]
+        holds = Condition(f"a between {text} and {text}").holds_for(batch)
+        assert batch["prompt"].filter(holds).to_pylist() == [text]

@@ -13,7 +13,7 @@ from nbclient import NotebookClient
 import rollsift
 from rollsift.errors import RunError
 from rollsift.trainer import ScoringPool
-from tests.support import SHARED, by_response, scored, write_jsonl, write_reward
+from tests.support import SHARED, Run, by_response, column, scored, write_jsonl, write_reward
 
 ROWS = scored(a=[0, 0], b=[0, 0])
 UNCHANGED = """
@@ -128,3 +128,13 @@ def test_a_jupyter_kernel_runs_its_own_functions_and_shows_the_report(tmp_path):
     shown = "".join(output.text for output in rewards[:-1])
     assert "\rscoring" in shown
     assert "\n" not in shown
+
+
+@pytest.mark.slow
+def test_a_script_with_a_condition_ends_well_and_keeps_the_same_rows_in_any_time_zone(tmp_path):
+    rows = [{"prompt": hour, "made": f"2025-01-01 {hour}:00:00+00"} for hour in ("01", "23")]
+    write_jsonl(tmp_path / "p.jsonl", rows)
+    where = "hour(made::timestamptz) = 23"
+    script = f"import rollsift; rollsift.prompts(prompts='p.jsonl', where=[{where!r}], output='a')"
+    subprocess.run(["env", "TZ=Asia/Tokyo", sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert column(Run(0, "", "", tmp_path / "a").data, "prompt") == ["23"]
