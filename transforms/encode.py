@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from rollsift.curation import sampling
 from rollsift.curation.prompts import check_tokenizer, encode_prompts
-from rollsift.data import columns, keys
+from rollsift.data import columns, identity, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
@@ -55,7 +55,7 @@ class EncodePrompts(Stage):
         rows = noting(self._take(rows, Kind.PROMPT), settings)
         encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
         if settings.dedupe or settings.shuffle:
-            key = sampling.text_keys if settings.dedupe else None
+            key = identity.prompt_keys if settings.dedupe else None
             seed = settings.seed if settings.shuffle else None
             rows = arrange(rows, "Arrange", self._temp_dir, key, seed, settings.best_by)
         if not settings.num_prompts:

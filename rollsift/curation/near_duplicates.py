@@ -12,11 +12,11 @@ from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpts
 from rollsift.curation.verdicts import KEY, LIKENESS, OTHER, OTHER_RANK, RANK
 from rollsift.data import columns, fields, group_facts, keys, messages
 from rollsift.data.accounts import Accounts
+from rollsift.data.fields import present
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.groups.grouping import present
 
 FIRST_PAIRS = Statistic("the first near-duplicates, each with a row that it is like", Earliest)
 REPEATED = Statistic[dict[int, Earliest]]("the texts of the rows that they repeat", dict)

@@ -9,9 +9,9 @@ from rollsift.curation.tokenizer import LOCK, load_tokenizer
 from rollsift.data import arrow_types, columns, fields
 from rollsift.data.chat import as_user_turns
 from rollsift.data.conversion import to_python
+from rollsift.data.identity import prompts_of
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
-from rollsift.groups.grouping import prompts_of
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import PromptSettings
 

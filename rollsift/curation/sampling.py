@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures
-from rollsift.data import arrow_types, columns, fields, keys
+from rollsift.data import arrow_types, columns, fields, identity, keys
 from rollsift.data.ledger import REASON, Outcome, Sieve
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
 from rollsift.data.sorting import order_by
 from rollsift.errors import RunError
-from rollsift.groups.grouping import group_keys, prompts_of
+from rollsift.groups.grouping import group_keys
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.storage.partitions import Key
@@ -26,12 +26,6 @@ _63_BITS = np.uint64(2**63 - 1)
 def own_group_keys(batch: pa.RecordBatch) -> pa.Array:
     """The key that a prompt's rollouts would have."""
     return group_keys(batch, GroupSettings())
-
-
-def text_keys(batch: pa.RecordBatch) -> pa.Array:
-    """A prompt's key without its id or step. The same words about another image have another."""
-    steps = [field.name for field in batch.schema if fields.find([field], "step")]
-    return own_group_keys(columns.without(batch, columns.PROMPT_ID, *steps))
 
 
 def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
@@ -69,7 +63,7 @@ def may_have_copies(schema: pa.Schema | None) -> bool:
 
 
 def text_hashes(batch: pa.RecordBatch) -> np.ndarray:
-    return keys.hashes_of(keys.key_of(prompts_of(batch)))
+    return keys.hashes_of(keys.key_of(identity.prompts_of(batch)))
 
 
 def number_copies(batch: pa.RecordBatch) -> Outcome:

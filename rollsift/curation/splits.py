@@ -10,8 +10,7 @@ import pyarrow as pa
 
 from rollsift.curation import verdicts
 from rollsift.curation.quotas import value_hashes
-from rollsift.curation.sampling import text_keys
-from rollsift.data import columns, keys
+from rollsift.data import columns, identity, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.settings.curation import SplitSettings
@@ -26,7 +25,7 @@ def lots(units: pa.RecordBatch, settings: SplitSettings) -> np.ndarray:
     if settings.split_by:
         hashes, has_one = value_hashes(units, settings.split_by, "--split_by")
     if not has_one.all():
-        hashes = np.where(has_one, hashes, keys.hashes_of(text_keys(units)))
+        hashes = np.where(has_one, hashes, keys.hashes_of(identity.prompt_keys(units)))
     salt = keys.mix(keys.of_seed(settings.seed))  # another than that of --sample
     return (keys.mix(hashes + salt) >> np.uint64(11)).astype(np.float64)
 

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation.tokenizer import LOCK, load_tokenizer
-from rollsift.data import columns, keys
+from rollsift.data import columns, identity, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistics
 from rollsift.groups.joining import TEMPLATE_KEY, TEMPLATES
@@ -67,7 +67,7 @@ def key_texts(batch: pa.RecordBatch, tokenizer: str) -> Outcome:
 def _keys(texts: list[str], tokenizer: str) -> pa.Array:
     frames = _frames(tokenizer)
     plain = [_plain(_MEDIA_TAGS.sub("", text).strip(), frames) for text in texts]
-    return keys.ids_of(keys.key_of(pa.array(plain, pa.large_string())))
+    return keys.ids_of(identity.word_keys(pa.array(plain, pa.large_string())))
 
 
 def _plain(text: str, frames: list[_Frame]) -> str:

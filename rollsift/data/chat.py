@@ -1,5 +1,6 @@
-"""Tells plain text from text that has been through a chat template."""
+"""Recognises text that has been through a chat template, and finds the messages in it."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,46 @@ _TEMPLATED = (
     "|<\uff5cUser\uff5c>"
     r"|(?s:^(system|user)\n.*\nassistant\n)"
 )
+_ROLE = "system|developer|user|assistant|model|tool|ipython"
+# What opens a turn, in each family of templates. The first that occurs in a text is its family.
+_OPENINGS = [
+    re.compile(pattern)
+    for pattern in (
+        rf"<\|im_start\|>({_ROLE})(?:\n|<\|im_sep\|>|$)",
+        rf"<\|(?:start_header_id|header_start)\|>({_ROLE})<\|(?:end_header_id|header_end)\|>",
+        rf"<\|start\|>({_ROLE})(?:(?:<\|channel\|>\w+)?<\|message\|>|$)",
+        rf"<start_of_turn>({_ROLE})(?:\n|$)",
+        "<\uff5c(User|Assistant)\uff5c>",
+        rf"<\|({_ROLE})\|>",
+        r"(\[SYSTEM_PROMPT\]|(?:\[INST\]\s*)?<<SYS>>|<</SYS>>|\[/?INST\])",
+        rf"(?:^|\n)({_ROLE})\n",
+    )
+]
+_ROLES = {"model": "assistant", "ipython": "tool", "[/INST]": "assistant"}
+_ROLES |= dict.fromkeys(("[INST]", "<</SYS>>"), "user")
+_MARKERS = re.compile(
+    r"<\|(?:im_end|eot_id|eom_id|eot|end|return|endoftext|begin_of_text|startoftext)\|>|"
+    r"<end_of_turn>|<bos>|</?s>|\[/SYSTEM_PROMPT\]|\[gMASK\]<sop>|<\uff5c\w+\u2581of\u2581\w+\uff5c>"
+)
+_IS_TEMPLATED = re.compile(_TEMPLATED)
+
+
+def chat_in(text: str) -> list[dict[str, str]] | None:
+    """Returns the messages that a chat template made this text of, or None if it is plain text.
+
+    The opening of the answer is left out, with whatever the template began that with.
+    """
+    if not _IS_TEMPLATED.search(text):
+        return None
+    pieces = next((found for each in _OPENINGS if len(found := each.split(text)) > 1), None)
+    if not pieces:
+        return None
+    before, *rest = pieces
+    roles = (_ROLES.get(r, r.lower() if r.isalpha() else "system") for r in ["system", *rest[::2]])
+    said = (_MARKERS.sub("", content).strip() for content in [before, *rest[1::2]])
+    turns = [{"role": role, "content": words} for role, words in zip(roles, said, strict=True)]
+    turns = turns if turns[0]["content"] else turns[1:]
+    return turns[:-1] if len(turns) > 1 and turns[-1]["role"] == "assistant" else turns
 
 
 def is_templated(texts: pa.Array) -> np.ndarray:

@@ -172,6 +172,13 @@ def lookup(batch: pa.RecordBatch, name: str) -> pa.Array | None:
     return follow(batch, path) if path else None
 
 
+def present(batch: pa.RecordBatch, *names: str) -> list[tuple[str, pa.Array]]:
+    """Returns each column that has one of these names, however its file spelled it."""
+    # Generated images may be the response, under that name.
+    others = [field for field in batch.schema if field.name != columns.RESPONSE]
+    return [(name, batch[f.name]) for name in names for f in others if find([f], name)]
+
+
 def require(batch: pa.RecordBatch, name: str, flag: str) -> pa.Array:
     found = lookup(batch, name)
     if found is not None:

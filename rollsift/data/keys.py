@@ -27,10 +27,7 @@ def key_of(array: pa.Array) -> pa.Array:
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     if arrow_types.is_list(array.type):
-        items = key_of(array.flatten()).fill_null(_NULL)
-        items = pc.if_else(pc.equal(items, b""), pa.scalar(_EMPTY, _KEY), items)  # [""] is not []
-        lists = arrow_types.make_lists(items, arrow_types.lengths_of(array), array.is_null())
-        return _concatenate(_OPEN, pc.binary_join(lists, pa.scalar(_NEXT, _KEY)), _CLOSE)
+        return key_of_lists(key_of(array.flatten()), arrow_types.lengths_of(array), array.is_null())
     if pa.types.is_struct(array.type):
         parts = zip((field.name for field in array.type), array.flatten(), strict=True)
         opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))
@@ -40,6 +37,14 @@ def key_of(array: pa.Array) -> pa.Array:
     if arrow_types.is_bytes(array.type):
         return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _KEY)
     return as_text(array).cast(_KEY)
+
+
+def key_of_lists(items: pa.Array, lengths: np.ndarray, missing: pa.Array) -> pa.Array:
+    """Returns the keys of lists of these lengths, given the keys of their items."""
+    items = items.fill_null(_NULL)
+    items = pc.if_else(pc.equal(items, b""), pa.scalar(_EMPTY, _KEY), items)  # [""] is not []
+    lists = arrow_types.make_lists(items, lengths, missing)
+    return _concatenate(_OPEN, pc.binary_join(lists, pa.scalar(_NEXT, _KEY)), _CLOSE)
 
 
 def _key_of(value: Any) -> bytes:

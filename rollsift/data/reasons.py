@@ -37,6 +37,7 @@ class Reason(StrEnum):
     NOT_NEEDED = "not_needed", "prompt", "enough prompts came before it"
     GENERATION_FAILED = "generation_failed", "generate", "the generator gave no response"
     NO_PROMPT = "no_prompt", "group", "its prompt is absent or was not kept"
+    AMBIGUOUS_PROMPT = "ambiguous_prompt", "group", "several prompts fit, with other golds or media"
     NO_ROLLOUTS = "no_rollouts", "group", "no rollout belongs to it"
     WRONG_GROUP_SIZE = "wrong_group_size", "group", "its group is not of --group_size"
     REWARD_TIMEOUT = "reward_timeout", "score", "a reward outlasted --timeout"

@@ -4,54 +4,59 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, keys, positions
+from rollsift.data import columns, fields, identity, keys, positions
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
-from rollsift.data.segments import Groups
+from rollsift.data.segments import Groups, Stats
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic
 from rollsift.settings.groups import GroupSettings
 
 IDS_WITH_SEVERAL_TEXTS = Statistic("prompt ids with several texts", int)
-GROUPS_WITH_SEVERAL_GOLDS = Statistic("groups with several golds", int)
-
-
-def prompts_of(batch: pa.RecordBatch) -> pa.Array:
-    """In the form in which they are compared."""
-    for name in (columns.PROMPT_DIGEST, columns.BARE_PROMPT):
-        if name in batch.schema.names:
-            return batch[name]
-    return fields.require(batch, columns.PROMPT, "grouping")
 
 
 def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
+    """Returns the key that a group's rollouts share. Where their golds differ, that parts them."""
     if columns.GROUP_DIGEST in batch.schema.names:
         return batch[columns.GROUP_DIGEST]
     if settings.group_by:
-        named = [fields.require(batch, name, "--group_by") for name in settings.group_by]
+        named = [_group_by(batch, name) for name in settings.group_by]
         return keys.composite(batch.num_rows, [(str(i), part) for i, part in enumerate(named)])
     ids = columns.optional(batch, columns.PROMPT_ID)
     key = by_id = keys.composite(batch.num_rows, [("id", ids)])
     if ids.null_count or not batch.num_rows:
         # Rollouts that lack an id are told apart by their prompts, not lumped together.
-        key = keys.extend(keys.key_of(prompts_of(batch)), present(batch, *fields.MEDIA))
+        key = identity.prompt_keys(batch)
         if ids.null_count < len(ids):
             key = pc.if_else(ids.is_null(), key, by_id)
     if columns.TASK in batch.schema.names:
         key = keys.extend(key, [("task", batch[columns.TASK])])
-    return keys.extend(key, present(batch, "step"))
+    return keys.extend(key, fields.present(batch, "step"))
 
 
-def present(batch: pa.RecordBatch, *names: str) -> list[tuple[str, pa.Array]]:
-    """Files may spell a name differently, and each then fills its own column."""
-    # Generated images may be the response, under that name.
-    others = [field for field in batch.schema if field.name != columns.RESPONSE]
-    return [(name, batch[f.name]) for name in names for f in others if fields.find([f], name)]
+def _group_by(batch: pa.RecordBatch, name: str) -> pa.Array:
+    values, path = fields.require(batch, name, "--group_by"), fields.find(batch.schema, name)
+    is_prompt = path and path[0].removeprefix("input_") == columns.PROMPT and len(path) == 1
+    return keys.ids_of(identity.word_keys(values)) if is_prompt else values
+
+
+def _parted_by_gold(batch: pa.RecordBatch, key: pa.Array) -> pa.Array:
+    """Adds the gold to each key that has several. A missing gold alone parts no group."""
+    if columns.GROUND_TRUTH not in batch.schema.names:
+        return key
+    golds, codes = identity.gold_keys(batch), keys.codes_of(key)[0]
+    gold = np.where(columns.to_mask(golds.is_valid()), keys.codes_of(golds)[0], np.nan)
+    stats = Stats(gold, codes, len(codes))
+    if not (differ := (stats.min < stats.max)[codes]).any():
+        return key
+    parted = keys.extend(keys.key_of(key), [("gold", keys.ids_of(golds))])
+    return pc.if_else(differ, keys.digests_of(parted), keys.digests_of(key))
 
 
 def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int) -> Outcome:
     """The batch must hold every rollout of its groups."""
-    codes, distinct = keys.codes_of(group_keys(batch, settings))
+    key = group_keys(batch, settings)
+    codes, distinct = keys.codes_of(key if settings.group_by else _parted_by_gold(batch, key))
     group_ids = keys.ids_of(distinct)
     # In the order of the output, so that no later wait has to move a row.
     rank = np.empty(len(distinct), np.int64)
@@ -81,24 +86,21 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
         sieve.reject(sizes != settings.group_size, Reason.WRONG_GROUP_SIZE, detail)
     outcome = sieve.outcome(groups)
     if columns.PROMPT_ID in batch.schema.names and not settings.group_by:
-        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(prompts_of(batch), groups))
-    if columns.GROUND_TRUTH in batch.schema.names:
-        golds = batch[columns.GROUND_TRUTH]
-        outcome.statistics.add(GROUPS_WITH_SEVERAL_GOLDS, _count_varied(golds, groups))
+        words = identity.word_keys(identity.prompts_of(batch))
+        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(words, groups))
     return outcome
 
 
 def _with_every_prompts_text(batch: pa.RecordBatch) -> pa.RecordBatch:
-    texts, (codes, distinct) = batch[columns.PROMPT_TEXT], keys.codes_of(prompts_of(batch))
+    texts, (codes, distinct) = batch[columns.PROMPT_TEXT], keys.codes_of(identity.prompts_of(batch))
     having = np.flatnonzero(columns.to_numpy(texts.is_valid()))
     source = np.zeros(len(distinct), int)
     source[codes[having]] = having
     return columns.replace(batch, columns.PROMPT_TEXT, texts.take(source[codes]))
 
 
-def _count_varied(values: pa.Array, groups: Groups) -> int:
-    """How many groups hold more than one value."""
-    key = values if arrow_types.is_bytes(values.type) else keys.key_of(values)
+def _count_varied(key: pa.Array, groups: Groups) -> int:
+    """Counts the groups that hold more than one key."""
     differs = columns.to_mask(pc.not_equal(key[1:], key[:-1]))
     same_group = groups.of_row[1:] == groups.of_row[:-1]
     return len(np.unique(groups.of_row[1:][differs & same_group]))

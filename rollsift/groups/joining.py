@@ -1,19 +1,21 @@
 """Joins the prompts of a bucket to its rollouts."""
 
+from itertools import combinations
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, as_written, columns, fields, keys, schemas
+from rollsift.data import arrow_types, as_written, columns, fields, identity, keys, schemas
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
-from rollsift.groups.grouping import present, prompts_of
 
 TEMPLATE_KEY = columns.WORKING + "template_key"  # see curation/templated.py
 TEMPLATES = Statistic[set[str]]("tokenizers through whose template prompts were joined", set)
-UNLIKE_COPIES = Statistic("prompts that share only their key with the one that was joined", int)
+_WORDS, _GOLD = "words", "gold"
+_NONE, _AMBIGUOUS = -1, -2
 
 
 def joins_by_id(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
@@ -59,46 +61,82 @@ def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
         return keys.key_of(batch[TEMPLATE_KEY])
     if columns.PROMPT not in batch.schema.names:  # `joins_by_id` has the words for that
         return keys.key_of(pa.nulls(batch.num_rows))
-    prompts = prompts_of(batch)
-    return keys.key_of(
-        pc.utf8_trim_whitespace(prompts) if arrow_types.is_text(prompts.type) else prompts
-    )
+    return identity.word_keys(identity.prompts_of(batch))
 
 
 def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outcome:
-    """The batches must hold every row, of either side, that has one of their keys."""
-    order = np.argsort(prompts[columns.POSITION].to_numpy())
-    offered = join_keys(prompts, by_id).take(order)
+    """Gives each rollout its prompt's columns. The batches hold every row that has their keys."""
+    prompts = prompts.take(np.argsort(prompts[columns.POSITION].to_numpy(), kind="stable"))
+    offered, theirs = join_keys(prompts, by_id), _particulars(prompts, by_id)
+    task = keys.composite(len(prompts), [(n, v) for n, v in theirs.items() if n != _WORDS])
+    wanted, ours = join_keys(rollouts, by_id), _particulars(rollouts, by_id)
+    match = _match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id)
 
-    def first_prompt_with(wanted: pa.Array) -> np.ndarray:
-        found = pc.index_in(wanted, offered, skip_nulls=True).fill_null(-1).to_numpy()
-        return np.append(order, -1)[found]
-
-    match = first_prompt_with(join_keys(rollouts, by_id))
-    first = np.empty(len(order), np.int64)
-    first[order] = first_prompt_with(offered)
-
+    is_joined = np.bincount(match[match >= 0], minlength=len(prompts)) > 0
+    whole = pc.binary_join_element_wise(offered, task, pa.scalar(b"", task.type))
+    first = pc.index_in(whole, whole, skip_nulls=True).fill_null(-1).to_numpy()
     prompt_sieve = Sieve(prompts, Kind.PROMPT)
     is_copy = (first >= 0) & (first != np.arange(len(first)))
-    prompt_sieve.reject(is_copy, Reason.DUPLICATE_PROMPT)
-    prompt_sieve.reject(
-        np.bincount(match[match >= 0], minlength=len(first)) == 0, Reason.NO_ROLLOUTS
-    )
+    prompt_sieve.reject(is_copy & ~is_joined, Reason.DUPLICATE_PROMPT)
+    prompt_sieve.reject(~is_joined, Reason.NO_ROLLOUTS)
     sieve = Sieve(rollouts)
+    sieve.reject(match == _AMBIGUOUS, Reason.AMBIGUOUS_PROMPT)
+    has_its_words = columns.to_mask(pc.is_in(wanted, offered, skip_nulls=True))
+    detail = "a prompt has its words, but other options, tools or media"
+    sieve.reject((match < 0) & has_its_words, Reason.NO_PROMPT, detail)
     sieve.reject(match < 0, Reason.NO_PROMPT)
 
     outcome = sieve.outcome().after(prompt_sieve.outcome())
     outcome.kept = _with_prompt_columns(outcome.kept, prompts.take(match[match >= 0]), by_id)
-    outcome.accounts.prompts_joined = int(prompt_sieve.alive.sum())
-    copies = np.flatnonzero(is_copy & np.isin(first, match))
-    unlike = pc.not_equal(*(_task_keys(prompts.take(rows)) for rows in (copies, first[copies])))
-    outcome.statistics.add(UNLIKE_COPIES, unlike.true_count)
+    outcome.accounts.prompts_joined = int(is_joined.sum())
     return outcome
 
 
-def _task_keys(prompts: pa.RecordBatch) -> pa.Array:
-    gold = ("gold", columns.optional(prompts, columns.GROUND_TRUTH))
-    return keys.composite(prompts.num_rows, [gold, *present(prompts, *fields.MEDIA)])
+def _particulars(batch: pa.RecordBatch, by_id: bool) -> dict[str, pa.Array]:
+    """Returns digests of what tells apart the prompts of one key, null where a row does not say."""
+    found: dict[str, pa.Array] = {}
+    if by_id and columns.PROMPT in batch.schema.names:
+        found[_WORDS] = identity.word_keys(identity.prompts_of(batch))
+    for name, values in identity.parts_of(batch):
+        key = keys.key_of(values)
+        found[name] = pc.coalesce(found[name], key) if name in found else key
+    found[_GOLD] = identity.gold_keys(batch)
+    return {name: pc.if_else(key.is_null(), None, keys.ids_of(key)) for name, key in found.items()}
+
+
+def _match(
+    wanted: pa.Array,
+    ours: dict[str, pa.Array],
+    offered: pa.Array,
+    theirs: dict[str, pa.Array],
+    task: np.ndarray,
+    by_id: bool,
+) -> np.ndarray:
+    """Finds for each rollout the first prompt of its key that agrees in the most particulars.
+
+    Without an id, a prompt whose options, tools or media contradict the rollout's is not its
+    prompt. If the best prompts differ in their `task`, the rollout is ambiguous.
+    """
+    names = [name for name in ours if name in theirs]
+    says = {name: columns.to_mask(ours[name].is_valid()) for name in names}
+    match = np.full(len(wanted), _NONE)
+    for agreed in (some for n in range(len(names), -1, -1) for some in combinations(names, n)):
+        # A rollout that names a picture may still join a prompt that names none.
+        strict = [name for name in names if name not in (*agreed, _GOLD) and not by_id]
+        for silent in (some for n in range(len(strict) + 1) for some in combinations(strict, n)):
+            is_open = [says[name] == (name in agreed + silent) for name in (*agreed, *strict)]
+            rows = np.flatnonzero(np.all([match == _NONE, *is_open], axis=0))
+            if not len(rows):
+                continue
+            fits = [offered.is_valid(), *(theirs[name].is_null() for name in silent)]
+            places = np.flatnonzero(np.all(list(map(columns.to_mask, fits)), axis=0))
+            key = keys.extend(offered, [(name, theirs[name]) for name in agreed]).take(places)
+            sought = keys.extend(wanted, [(name, ours[name]) for name in agreed]).take(rows)
+            first = pc.index_in(key, key).to_numpy()
+            is_ambiguous = np.bincount(first, task[places] != task[places[first]], len(places)) > 0
+            found = np.append(np.where(is_ambiguous, _AMBIGUOUS, places), _NONE)
+            match[rows] = found[pc.index_in(sought, key, skip_nulls=True).fill_null(-1).to_numpy()]
+    return match
 
 
 def _with_prompt_columns(

@@ -4,14 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, group_facts, keys, sizes
+from rollsift.data import arrow_types, columns, fields, group_facts, identity, keys, sizes
 from rollsift.data.ledger import Outcome
-from rollsift.groups.grouping import group_keys, prompts_of
+from rollsift.groups.grouping import group_keys
 from rollsift.media.responses import content_of, is_inline
 from rollsift.settings.groups import GroupSettings
 
 TEXTS = (columns.PROMPT, columns.RESPONSE)
-_TRIMMED_DIGEST = columns.WORKING + "trimmed_prompt_digest"
 _REMEMBERED = 1 << 21  # prompts; one that has been forgotten is only sent again
 
 
@@ -39,7 +38,8 @@ class Digester:
         self._sent = np.zeros(_REMEMBERED, np.uint64)  # hashes, each in the slot that it names
 
     def __call__(self, batch: pa.RecordBatch) -> Outcome:
-        prompts, groups = keys.key_of(batch[columns.PROMPT]), group_keys(batch, self._settings)
+        prompts = identity.word_keys(batch[columns.PROMPT])
+        groups = group_keys(batch, self._settings)
         digests = keys.digests_of(groups)
         batch = columns.put(batch, columns.GROUP_DIGEST, digests)
         if group_facts.has_steps(batch.schema):
@@ -47,9 +47,6 @@ class Digester:
         digests = digests if prompts.equals(groups) else keys.digests_of(prompts)
         batch = columns.put(batch, columns.PROMPT_DIGEST, digests)
         batch = columns.put(batch, columns.PROMPT_TEXT, self._unsent_prompts(batch))
-        if (bare := _trimmed(batch[columns.PROMPT])) is not None:
-            digests = keys.digests_of(keys.key_of(bare))
-        batch = columns.put(batch, _TRIMMED_DIGEST, digests)
         batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
         for name in TEXTS:
             batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
@@ -98,27 +95,3 @@ def _hashes(responses: pa.Array) -> np.ndarray:
 def response_bytes(batch: pa.RecordBatch) -> pa.Array:
     content = content_of(batch[columns.RESPONSE])
     return pc.binary_length(content.cast(pa.binary()) if content.type == pa.null() else content)
-
-
-def trimmed_prompts(batch: pa.RecordBatch, rows: np.ndarray) -> pa.Array:
-    """As `prompts_of`, without the white space around a text, or around each message's."""
-    if _TRIMMED_DIGEST in batch.schema.names:
-        return batch[_TRIMMED_DIGEST].take(rows)
-    prompts = prompts_of(batch).take(rows)
-    return prompts if (bare := _trimmed(prompts)) is None else bare
-
-
-def _trimmed(values: pa.Array) -> pa.Array | None:
-    """None if there is nothing to trim."""
-    if arrow_types.is_text(values.type):
-        bare = pc.utf8_trim_whitespace(values)
-        return None if pc.binary_length(bare).equals(pc.binary_length(values)) else bare
-    if not arrow_types.is_messages(values.type):
-        return None
-    turns = values.flatten()
-    parts = dict(zip(turns.type.names, turns.flatten(), strict=True))
-    if "content" not in parts or (bare := _trimmed(parts["content"])) is None:
-        return None
-    parts["content"] = bare
-    turns = pa.StructArray.from_arrays(list(parts.values()), list(parts), mask=turns.is_null())
-    return arrow_types.make_lists(turns, arrow_types.lengths_of(values), values.is_null())

@@ -10,8 +10,8 @@ from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistics
 from rollsift.generation.rollouts import generation_warnings
 from rollsift.groups import filtering
-from rollsift.groups.grouping import GROUPS_WITH_SEVERAL_GOLDS, IDS_WITH_SEVERAL_TEXTS
-from rollsift.groups.joining import TEMPLATES, UNLIKE_COPIES
+from rollsift.groups.grouping import IDS_WITH_SEVERAL_TEXTS
+from rollsift.groups.joining import TEMPLATES
 from rollsift.output import spending
 from rollsift.output.exports.accounts import export_warnings
 from rollsift.readers.conversations import turn_warnings
@@ -69,16 +69,14 @@ def _join_and_groups(accounts: Accounts, statistics: Statistics) -> Iterator[str
             f"{min(statistics[TEMPLATES])}: {count:,}. Unless their prompts are absent or were not "
             "kept, the trainer had another template, other settings for it, or cut the prompts."
         )
-    if count := statistics[UNLIKE_COPIES]:
+    if count := accounts.rejected[Kind.ROLLOUT, Reason.AMBIGUOUS_PROMPT]:
         yield (
-            f"Prompts that are {Reason.DUPLICATE_PROMPT} in the join, but have another ground "
-            f"truth or other media than the first copy: {count:,}. Their rollouts went to that "
-            "copy. An id that is each prompt's own, on both sides, tells them apart."
+            f"Rollouts that were left out because several prompts fit them: {count:,}. To tell "
+            "which is theirs they need its id, gold, options or media. --dedupe keeps the first "
+            "of the prompts that differ only in their gold."
         )
     if count := statistics[IDS_WITH_SEVERAL_TEXTS]:
         yield f"Groups in which one prompt id has several prompt texts: {count:,}."
-    if count := statistics[GROUPS_WITH_SEVERAL_GOLDS]:
-        yield f"Groups whose rollouts have different ground truths: {count:,}."
     if set(accounts.group_sizes) == {1} and accounts.group_sizes[1] > 1:
         yield "Every group has one rollout, so every advantage is 0. --group_by names another key."
     mostly_alone = 2 * accounts.group_sizes[1] > accounts.group_sizes.total()

@@ -10,14 +10,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rollsift.data import columns, fields, keys
+from rollsift.data import columns, fields, identity, keys
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups.grouping import present, prompts_of
-from rollsift.groups.text_digests import trimmed_prompts
 from rollsift.readers.shaping import FIELDS_TAKEN
 from rollsift.report import texts
 
@@ -41,16 +38,13 @@ class Repeats:
     low_at: np.ndarray
     high: np.ndarray
     high_at: np.ndarray
-    spellings: np.ndarray  # the lowest and highest hash of a copy with its white space
 
     @classmethod
     def of(cls, prompts: pa.Array, batch: pa.RecordBatch) -> "Repeats":
         """The repeats among the prompts as they are, each with the media of its row."""
-        hashes = keys.hashes_of(keys.extend(keys.key_of(prompts), present(batch, *fields.MEDIA)))
-        at, none = batch[columns.POSITION].to_numpy(), np.zeros((len(hashes), 2), np.uint32)
-        return cls(
-            _MANY, False, hashes, none[:, 0] + 1, none[:, 0], at, none[:, 1], at, none
-        ).folded()
+        hashes = keys.hashes_of(keys.extend(identity.word_keys(prompts), identity.parts_of(batch)))
+        at, none = batch[columns.POSITION].to_numpy(), np.zeros(len(hashes), np.uint32)
+        return cls(_MANY, False, hashes, none + 1, none, at, none, at).folded()
 
     def __add__(self, other: "Repeats") -> "Repeats":
         both = map(np.concatenate, zip(self._columns(), other._columns(), strict=True))
@@ -67,9 +61,7 @@ class Repeats:
         is_sample = self.is_sample or len(starts) > self.limit
         if len(starts) > self.limit:
             order, starts = order[: starts[self.limit]], starts[: self.limit]
-        hashes, copies, low, low_at, high, high_at, spelt = (
-            part[order] for part in self._columns()
-        )
+        hashes, copies, low, low_at, high, high_at = (part[order] for part in self._columns())
         if len(starts) < len(order):
             sizes = np.diff(starts, append=len(order))
             least, most = np.minimum.reduceat(low, starts), np.maximum.reduceat(high, starts)
@@ -78,12 +70,8 @@ class Repeats:
             )
             high_at = np.maximum.reduceat(high_at * (high == most.repeat(sizes)), starts)
             copies = np.add.reduceat(copies, starts, dtype=np.uint32)
-            ends = (
-                np.minimum.reduceat(spelt[:, 0], starts),
-                np.maximum.reduceat(spelt[:, 1], starts),
-            )
-            hashes, low, high, spelt = hashes[starts], least, most, np.column_stack(ends)
-        return Repeats(self.limit, is_sample, hashes, copies, low, low_at, high, high_at, spelt)
+            hashes, low, high = hashes[starts], least, most
+        return Repeats(self.limit, is_sample, hashes, copies, low, low_at, high, high_at)
 
     def describe(self) -> str:
         return f"{'a sample of ' * self.is_sample}{len(self.hashes):,} distinct"
@@ -92,9 +80,6 @@ class Repeats:
         """The indexes of the prompts with copies, the most often repeated first."""
         found = np.flatnonzero(self.copies > 1)
         return found[np.lexsort((self.low_at[found], -self.copies[found].astype(np.int64)))]
-
-    def spelt_differently(self) -> np.ndarray:
-        return np.flatnonzero(self.spellings[:, 0] < self.spellings[:, 1])
 
     def conflicting(self) -> np.ndarray:
         found = np.flatnonzero(self.low < self.high)
@@ -110,7 +95,7 @@ def record_repeats(
     """Adds a batch's prompts to `REPEATS`. `rows` are those that stand for their groups."""
     if columns.PROMPT not in batch.schema.names:
         return
-    prompts, has_golds = prompts_of(batch), columns.GROUND_TRUTH in batch.schema.names
+    prompts, has_golds = identity.prompts_of(batch), columns.GROUND_TRUTH in batch.schema.names
     limit = _MANY if has_golds or kind == Kind.ROLLOUT else _FEW
     rows = np.arange(len(prompts)) if rows is None else rows
     if prompts.null_count:
@@ -126,24 +111,19 @@ def record_repeats(
         if len(distinct) > limit:
             near = upper <= distinct[limit - 1]
             rows, upper, is_sample = rows[near], upper[near], True
-    # With other media, or at another step of training, the same text is another prompt.
-    beside = [(name, own.take(rows)) for name, own in present(batch, *fields.MEDIA, "step")]
-    exact = keys.key_of(prompts.take(rows))
-    bare = keys.key_of(trimmed_prompts(batch, rows)) if kind == Kind.ROLLOUT else exact
-    hashes = keys.hashes_of(keys.extend(bare, beside))
-    spelt = np.zeros((len(rows), 2), np.uint32)
-    if (padded := columns.to_mask(pc.not_equal(exact, bare))).any():
-        spelt[padded] = keys.hashes_of(exact.filter(padded)).astype(np.uint32)[:, None] | 1
+    # At another step of training, the same prompt is no repeat.
+    own = batch.take(rows)
+    hashes = keys.hashes_of(keys.extend(identity.prompt_keys(own), fields.present(own, "step")))
     if upper is not None:
         hashes = upper << _HASH_BITS | hashes >> (np.uint64(64) - _HASH_BITS)
     low, high = np.full(len(rows), _NO_GOLD, np.uint32), np.zeros(len(rows), np.uint32)
     if has_golds:
-        golds = batch[columns.GROUND_TRUTH].take(rows)
+        golds = identity.gold_keys(own)
         known = columns.to_numpy(golds.is_valid())
-        low[known] = high[known] = keys.hashes_of(keys.key_of(golds))[known].astype(np.uint32)
+        low[known] = high[known] = keys.hashes_of(golds)[known].astype(np.uint32)
     at, once = batch[columns.POSITION].to_numpy()[rows], np.ones(len(rows), np.uint32)
     statistics.add(
-        REPEATS, {kind: Repeats(limit, is_sample, hashes, once, low, at, high, at, spelt).folded()}
+        REPEATS, {kind: Repeats(limit, is_sample, hashes, once, low, at, high, at).folded()}
     )
 
 
@@ -154,23 +134,18 @@ def repeat_warnings(
     found = statistics[REPEATS].get(accounts.kind_written())
     grouped = accounts.kind_written() == Kind.ROLLOUT
     if found:
-        whole, spaced = found.describe(), found.spelt_differently()
-        if len(repeated := np.setdiff1d(found.repeated(), spaced)):
+        whole = found.describe()
+        if len(repeated := found.repeated()):
             how = "in more than one group" if grouped else "kept more than once"
             advice = "" if grouped else " --dedupe keeps the first."
             yield (
                 f"Repeated prompts, {how}: {len(repeated):,} of {whole}, "
                 f"up to {found.copies[repeated].max():,} times.{advice}"
             )
-        if len(spaced):
-            first = accounts.locate(Kind.ROLLOUT, int(found.low_at[spaced].min()))
-            yield (
-                "Prompts in more than one group, which differ only in the white space around them: "
-                f"{len(spaced):,} of {whole}, such as that at {first}. "
-                "To make one group of each, strip the prompts or give them an id."
-            )
         if count := len(found.conflicting()):
-            yield f"Prompts whose copies have different ground truths: {count:,} of {whole}."
+            parted = " Each gold has a group of its own." * grouped
+            among = f"{count:,} of {whole}"
+            yield f"Prompts whose copies have different ground truths: {among}.{parted}"
     by_text = not config.get("group_by") and all(
         field != "prompt_id" for _, field, _ in statistics[FIELDS_TAKEN]
     )

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, fields, keys
+from rollsift.data import columns, identity, keys
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups.grouping import present, prompts_of
 
 _MOST = 1 << 15  # beyond it, the prompts with the smallest hashes are a sample
 
@@ -51,6 +50,5 @@ def record_progress(
 ) -> None:
     """Adds the prompts of `rows` to `PROGRESS`, by content, since trainers give ids anew."""
     if len(rows) and columns.PROMPT in batch.schema.names:
-        media = [(name, values.take(rows)) for name, values in present(batch, *fields.MEDIA)]
-        hashes = keys.hashes_of(keys.extend(keys.key_of(prompts_of(batch).take(rows)), media))
+        hashes = keys.hashes_of(identity.prompt_keys(batch.take(rows)))
         statistics.add(PROGRESS, Progress.none() + Progress(hashes, states, states))

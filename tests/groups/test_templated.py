@@ -99,6 +99,7 @@ def test_the_export_is_the_training_set_without_what_is_solved_or_unseen(run, tm
     scores = {"mixed": [1, 0, 0, 0], "solved": [1, 1], "Find x.": [0, 1], "stranger": [0, 1]}
     dump = [
         {"input": dumped(tokenizer, chat(question)), "output": "r", "score": score, "step": 1}
+        | ({"gts": "4"} if question == "Find x." else {})
         for question, each in scores.items()
         for score in each
     ]
@@ -107,11 +108,10 @@ def test_the_export_is_the_training_set_without_what_is_solved_or_unseen(run, tm
     done = run(dump, *flags, "--tokenizer", tmp_path / "policy", "--keep_order")
     assert done.rows("export/verl") == [
         train[n] | {"extra_info": {"index": n, "pass_rate": rate}}
-        for n, rate in ((0, 0.25), (3, 0.5))
+        for n, rate in ((0, 0.25), (4, 0.5))
     ]
-    assert done.manifest["prompts"]["rejected"] == {"duplicate_prompt": 1, "no_rollouts": 1}
+    assert done.manifest["prompts"]["rejected"] == {"no_rollouts": 2}
     assert re.search(r"no kept prompt in the chat template of \S+: 2\.", done.err)
-    assert "another ground truth or other media than the first copy: 1." in done.err
 
 
 @needs_shared

@@ -25,7 +25,7 @@ def varied(groups=400, sources=3):
             "prompt_id": f"id{group}",
             "prompt": f"question {group % (groups - 20)}",
             "response": "x" * int(rng.integers(0, 3000)),
-            "ground_truth": str(group % 7 + (rng.random() < 0.01)),
+            "ground_truth": str(group % 7),
             "data_source": f"source {group % sources}",
             "score": float(rng.random() < group / groups),
             "rm": None if rng.random() < 0.1 else rng.normal() * 10.0 ** rng.integers(-3, 4),
@@ -182,13 +182,6 @@ def test_without_ids_repeats_show_in_the_size_of_groups():
 
 def test_a_prompt_at_another_step_is_no_repeat():
     assert not warnings_of(copies([1, 1], step=1) + copies([1, 1], step=2))
-
-
-def test_a_group_with_two_golds_is_shown_with_both():
-    rows = [{**r, "ground_truth": g} for r, g in zip(scored(a=[0, 1], b=[1]), "123", strict=True)]
-    page = words(page_of(rows))
-    assert "Groups whose rollouts have different golds: 1" in page
-    assert "gold 1 a0 in.jsonl, row 1 Another reward 1 advantage 1 gold 2 a1" in page
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,7 @@ def rollouts(*keys):
         ),
         ([{"videos": ["1.mp4"]}, {"videos": ["2.mp4"]}, {"videos": ["1.mp4"]}], ["ac", "b"]),
         ([{"step": 1}, {"step": 2}, {"step": 1}], ["ac", "b"]),
-        ([{"prompt": "p "}, {}, {}], ["a", "bc"]),
+        ([{"prompt": "p "}, {}, {"prompt": "P"}], ["ab", "c"]),
     ],
 )
 def test_the_key_is_the_id_or_the_prompt_with_its_images_and_the_step(keys, expected):

@@ -12,13 +12,13 @@ from rollsift.curation.sampling import draw_order
 from rollsift.curation.splits import TRAIN
 from rollsift.data import columns, fields, keys
 from rollsift.data.accounts import Accounts
+from rollsift.data.fields import present
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.schemas import storable
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import RunError
-from rollsift.groups.grouping import present
 from rollsift.output.exports.export import (
     LABEL,
     LEFT_OUT,

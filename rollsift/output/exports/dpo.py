@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import columns, keys
-from rollsift.groups import grouping
+from rollsift.data import columns, identity, keys
+from rollsift.data.conversion import from_python
+from rollsift.data.messages import Chat
 from rollsift.groups.metrics import reaches
 from rollsift.output.exports.attachments import attachments
 from rollsift.output.exports.export import Candidates, Chosen, ExportFormat
@@ -38,12 +39,21 @@ def pairs_by_score(candidates: Candidates) -> np.ndarray:
 def _alike(candidates: Candidates, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Which pairs have one prompt, and which one response."""
     batch = candidates.batch
+    prompts = [identity.prompt_keys(batch.take(rows)) for rows in pairs.T]
+    same_prompt = columns.to_mask(pc.equal(*prompts))
     if not holds_chats(candidates):
-        return _same(grouping.prompts_of(batch), pairs), _same(batch[columns.RESPONSE], pairs)
+        return same_prompt, _same(batch[columns.RESPONSE], pairs)
     both = zip(*(dialogues(candidates, rows) for rows in pairs.T), strict=True)
-    found = [(one.history == other.history, one.reply == other.reply) for one, other in both]
+    found = [
+        (_words(one.history) == _words(other.history), one.reply == other.reply)
+        for one, other in both
+    ]
     same = np.array(found, bool).reshape(-1, 2)
     return same[:, 0], same[:, 1]
+
+
+def _words(history: Chat) -> bytes:
+    return identity.word_keys(from_python([history]))[0].as_py()
 
 
 def _same(values: pa.Array, pairs: np.ndarray) -> np.ndarray:

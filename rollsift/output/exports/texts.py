@@ -4,10 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import tokenizer
-from rollsift.data import arrow_types, chat, columns, messages, schemas
+from rollsift.data import arrow_types, chat, columns, identity, messages, schemas
 from rollsift.data.conversion import as_json
 from rollsift.data.messages import Chat, Dialogue, chats_of
-from rollsift.groups import grouping
 from rollsift.media.responses import is_inline, kinds_marked
 from rollsift.output.exports.export import WARNING, Candidates
 from rollsift.rewards.inputs import Inputs, keys_of_items
@@ -46,7 +45,7 @@ def joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
 
 def conversations(candidates: Candidates, rows: np.ndarray) -> pa.Array:
     found, joined = dialogues(candidates, rows), joined_prompts(candidates.batch)
-    own = grouping.prompts_of(candidates.batch).take(rows)
+    own = identity.prompts_of(candidates.batch).take(rows)
     if (
         joined is not None
         and arrow_types.is_messages(joined.type)
@@ -146,7 +145,7 @@ def _prompts(
     candidates: Candidates, rows: np.ndarray, with_markers: bool, stored: pa.Array | None = None
 ) -> pa.Array:
     """The prompts, decoded. Text that a trainer takes as it is needs the template's markers."""
-    stored = grouping.prompts_of(candidates.batch) if stored is None else stored
+    stored = identity.prompts_of(candidates.batch) if stored is None else stored
     prompts = _checked(stored.take(rows), "prompt", candidates)
     if not arrow_types.is_token_ids(prompts.type):
         return prompts

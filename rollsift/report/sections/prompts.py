@@ -3,26 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, keys
+from rollsift.data import columns
 from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.groups.grouping import GROUPS_WITH_SEVERAL_GOLDS
+from rollsift.data.statistics import Statistic, Statistics
 from rollsift.readers.shaping import FIELDS_TAKEN
-from rollsift.report import charts, quotes, suspect_golds, texts
+from rollsift.report import charts, suspect_golds, texts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, card, el, note, table
 from rollsift.report.repeats import REPEATS, Repeats, record_repeats, usual_size
-from rollsift.report.scored import Scored, lots, smallest
+from rollsift.report.scored import Scored
 from rollsift.report.section import Section
 
 _LENGTHS = Statistic[dict[str, Histogram]]("lengths of the kept prompts, for each unit", dict)
-_GOLDS, _REPEATS_SHOWN = ("golds",), 5
+_REPEATS_SHOWN = 5
 
 
 class PromptsSection(Section):
@@ -32,7 +29,6 @@ class PromptsSection(Section):
 
     def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
         record_repeats(statistics, scored.batch, Kind.ROLLOUT, scored.groups.starts)
-        _record_golds(statistics, scored)
         suspect_golds.record(statistics, scored)
 
     def gather_prompts(self, statistics: Statistics, batch: pa.RecordBatch) -> None:
@@ -62,25 +58,6 @@ class PromptsSection(Section):
         return figures | suspect_golds.figures(run)
 
 
-def _record_golds(statistics: Statistics, scored: Scored) -> None:
-    """Examples of groups with two golds. The grouping counts them, nested ones too."""
-    golds = columns.optional(scored.batch, columns.GROUND_TRUTH)
-    if golds.null_count == len(golds) or pa.types.is_nested(golds.type):
-        return
-    golds = keys.key_of(golds) if arrow_types.is_json(golds.type) else golds
-    changes = np.append(False, columns.to_mask(pc.not_equal(golds[1:], golds[:-1])))
-    changes[scored.groups.starts] = False
-    rows = np.flatnonzero(changes)
-    groups, first = np.unique(scored.groups.of_row[rows], return_index=True)
-    drawn = lots(*(part[groups] for part in scored.groups.firsts()))
-    chosen = smallest(drawn, 3)[:3]
-    found = [
-        (int(drawn[at]), quotes.sample(scored, row - 1, row))
-        for at, row in zip(chosen, rows[first[chosen]].tolist(), strict=True)
-    ]
-    quotes.keep(statistics, _GOLDS, Earliest(3, sorted(found)))
-
-
 def _prompt_lengths(run: FinishedRun) -> Iterator[Html]:
     for unit, values in sorted(run.statistics[_LENGTHS].items()):
         if values.total:
@@ -95,11 +72,8 @@ def _repeats(run: FinishedRun) -> Iterator[Html]:
     found = run.statistics[REPEATS].get(run.kind)
     if found:
         yield card("Repeated prompts", _repeated(run, found))
-    within = run.statistics[GROUPS_WITH_SEVERAL_GOLDS]
-    if within or (
-        found and any(field == "ground_truth" for _, field, _ in run.statistics[FIELDS_TAKEN])
-    ):
-        yield card("Conflicting golds", _conflicts(run, found, within), wide=bool(within))
+        if any(field == "ground_truth" for _, field, _ in run.statistics[FIELDS_TAKEN]):
+            yield card("Conflicting golds", _conflicts(run, found))
 
 
 def _repeated(run: FinishedRun, found: Repeats) -> Content:
@@ -118,16 +92,10 @@ def _repeated(run: FinishedRun, found: Repeats) -> Content:
         )
 
 
-def _conflicts(run: FinishedRun, found: Repeats | None, within: int) -> Content:
-    if found and (len(found.repeated()) or run.kind == Kind.PROMPT):
-        differ = found.conflicting()
-        said = el("b", f"{len(differ):,}"), f" of {found.describe()}."
-        yield note("Prompts whose copies have different golds: ", said)
-        places = ((found.low_at[n], found.high_at[n]) for n in differ[:_REPEATS_SHOWN])
-        if rows := [
-            [run.place(run.kind, position) for position in sorted(pair)] for pair in places
-        ]:
-            yield table(("One gold at", "Another at"), rows)
-    if run.kind == Kind.ROLLOUT:
-        yield note("Groups whose rollouts have different golds: ", el("b", f"{within:,}"), ".")
-        yield (quotes.draw(run, s, ["One gold", "Another"]) for s in quotes.kept(run, _GOLDS))
+def _conflicts(run: FinishedRun, found: Repeats) -> Content:
+    differ = found.conflicting()
+    said = el("b", f"{len(differ):,}"), f" of {found.describe()}."
+    yield note("Prompts whose copies have different golds: ", said)
+    places = ((found.low_at[n], found.high_at[n]) for n in differ[:_REPEATS_SHOWN])
+    if rows := [[run.place(run.kind, position) for position in sorted(pair)] for pair in places]:
+        yield table(("One gold at", "Another at"), rows)

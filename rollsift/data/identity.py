@@ -1,0 +1,210 @@
+"""When two rows have the same prompt: if they have the same words, options, tools and media.
+
+Duplicates, the join, groups, the test set and the report all go by the keys that are made here.
+"""
+
+import json
+from collections.abc import Mapping
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, chat, columns, fields, keys, messages
+from rollsift.data.conversion import as_json, to_python
+
+Parts = list[tuple[str, pa.Array]]  # named values, of which `keys.extend` makes a key
+
+_OPTIONS = ("choices", "options", "extra_info.choices", "extra_info.options")
+_PLAIN_TURNS = [pa.struct(dict.fromkeys(n, pa.string())) for n in permutations(("role", "content"))]
+_CAPTIONS = ("caption", "text")
+_BLANKS = "".join(chr(code) for code in range(0x3001) if code <= 32 or chr(code).isspace())
+
+
+def prompt_keys(batch: pa.RecordBatch) -> pa.Array:
+    """Returns a key for each row's prompt, which owes nothing to the other rows."""
+    return keys.extend(word_keys(prompts_of(batch)), parts_of(batch))
+
+
+def prompts_of(batch: pa.RecordBatch) -> pa.Array:
+    """Returns the prompts, without the left padding of those that are token ids."""
+    for name in (columns.PROMPT_DIGEST, columns.BARE_PROMPT):
+        if name in batch.schema.names:
+            return batch[name]
+    return fields.require(batch, columns.PROMPT, "grouping")
+
+
+def parts_of(batch: pa.RecordBatch) -> Parts:
+    """Returns what belongs to each prompt beside its words: its options, tools and media."""
+    parts = [("options", options_of(batch)), ("tools", _tools_of(batch)), *media_of(batch)]
+    return [(name, values) for name, values in parts if values.null_count < len(values)]
+
+
+def gold_keys(batch: pa.RecordBatch) -> pa.Array:
+    """Returns a key for each row's gold, which is null where it has none or a blank one."""
+    golds = keys.key_of(columns.optional(batch, columns.GROUND_TRUTH))
+    golds = pc.ascii_trim_whitespace(golds.view(pa.large_string())).view(pa.large_binary())
+    return pc.if_else(pc.equal(golds, b""), None, golds)
+
+
+def word_keys(prompts: pa.Array) -> pa.Array:
+    """Returns keys that ignore white space, other than indentation, in texts and in chats.
+
+    A chat of nothing but the user's turn has the key of that turn's text.
+    """
+    if arrow_types.is_text(prompts.type):
+        return keys.key_of(single_spaced(prompts))
+    if not arrow_types.is_messages(prompts.type):
+        return keys.key_of(prompts)
+    roles, said, others = _turns(prompts.flatten())
+    said = keys.key_of(single_spaced(said))
+    lengths = arrow_types.lengths_of(prompts)
+    turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
+    whole = keys.key_of_lists(turns, lengths, prompts.is_null())
+    first = pa.array(arrow_types.starts_of(lengths), mask=lengths != 1)
+    is_plain = pc.and_(pc.equal(roles, messages.USER), others.is_null()).take(first)
+    return pc.if_else(is_plain.fill_null(False), said.take(first), whole)
+
+
+def _turns(turns: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """Splits messages into their roles, their words, and whatever else they hold."""
+    if turns.type in _PLAIN_TURNS:
+        roles, said = (fields.reach(turns, (name,)) for name in ("role", "content"))
+        return roles, said, pa.nulls(len(turns))
+    rows = []
+    for turn in map(messages.without_nulls, to_python(turns)):
+        rest = dict(turn) if isinstance(turn, dict) else {"content": turn}
+        role, content = rest.pop("role", None), rest.pop("content", None)
+        if not messages.is_only_words(content):
+            listed = content if isinstance(content, list) else [content]
+            rest["content"] = [part for part in listed if not messages.is_only_words(part)]
+        rest = {key: value for key, value in rest.items() if value not in ("", [])}
+        rows.append((role and str(role), messages.words_of(content), rest or None))
+    roles, said, others = ([row[at] for row in rows] for at in range(3))
+    return pa.array(roles, pa.string()), pa.array(said, pa.large_string()), as_json(others)
+
+
+def single_spaced(texts: pa.Array) -> pa.Array:
+    """Strips each text, and makes one space of each run of white space within it.
+
+    A line's indentation stays, because it gives a program or a grid its meaning.
+    """
+    texts = pc.utf8_trim(texts.cast(pa.large_string()), _BLANKS)
+    validity, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int64, len(texts) + 1)
+    given = np.frombuffer(data or b"", np.uint8, ends[-1])
+    blank, spaced = given <= 32, np.maximum(given, np.uint8(32))
+    if len(extra := np.flatnonzero(blank[1:] & blank[:-1]) + 1):
+        opens = np.diff(extra, prepend=-1) > 1
+        breaks = [np.where(np.isin(given[at], (10, 13)), at, -1) for at in (extra, extra - 1)]
+        last_break = np.maximum.reduceat(np.maximum(*breaks), np.flatnonzero(opens))
+        last_break = last_break[opens.cumsum() - 1]
+        extra = extra[(last_break < 0) | (extra <= last_break)]
+        spaced, ends = np.delete(spaced, extra), ends - extra.searchsorted(ends)
+    buffers = [validity, pa.py_buffer(ends), pa.py_buffer(spaced)]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers)
+
+
+def questions(batch: pa.RecordBatch) -> pa.Array:
+    """Returns what the user asks in each prompt, without a system message or a chat template."""
+    prompts = prompts_of(batch)
+    if arrow_types.is_messages(prompts.type):
+        return pa.array(map(question_of, messages.chats_of(prompts)), pa.large_string())
+    if not arrow_types.is_text(prompts.type):
+        return prompts
+    prompts = prompts.cast(pa.large_string())
+    if not (templated := chat.is_templated(prompts)).any():
+        return prompts
+    asked = map(question_of, to_python(prompts.filter(templated)))
+    return pc.replace_with_mask(prompts, templated, pa.array(asked, pa.large_string()))
+
+
+def question_of(prompt: str | list[Any]) -> str:
+    """Returns the words of the user's turns in a chat, or in a text that a template made of one."""
+    if isinstance(prompt, str):
+        if not (turns := chat.chat_in(prompt)):
+            return prompt
+    else:
+        turns = [turn for turn in prompt if isinstance(turn, dict)]
+    asked = [turn for turn in turns if turn.get("role", messages.USER) == messages.USER]
+    return messages.all_words(asked or turns)
+
+
+def options_of(batch: pa.RecordBatch) -> pa.Array:
+    """Returns the texts of each row's multiple-choice options, or null where it has none."""
+    kind = pa.list_(pa.string())
+    found = pa.nulls(batch.num_rows, kind)
+    for name in _OPTIONS:
+        if (values := fields.lookup(batch, name)) is not None and found.null_count:
+            if values.type != kind:
+                values = pa.array(map(_options_in, to_python(values)), kind)
+            found = pc.coalesce(found, _unless_empty(values))
+    return found
+
+
+def _options_in(value: Any) -> list[str | None] | None:
+    """Reads a list, an object by letter, ARC's `{text, label}`, or any of these as JSON."""
+    value = _parsed(value)
+    if isinstance(value, Mapping):
+        by_letter = [value[key] for key in sorted(value) if len(key) == 1]
+        value = value.get("text") or [option for option in by_letter if option is not None]
+    if not isinstance(value, list) or any(isinstance(option, dict | list) for option in value):
+        return None  # such as the `choices` of a server's reply
+    return [option if option is None else str(option) for option in value]
+
+
+def _tools_of(batch: pa.RecordBatch) -> pa.Array:
+    """Returns a digest of the schemas of each row's tools, or null where it has none."""
+    if not (path := fields.find_any(batch.schema, fields.TOOLS)):
+        return pa.nulls(batch.num_rows)
+    stored = fields.follow(batch, path)
+    codes = keys.codes_of(keys.key_of(stored))[0]
+    distinct = map(_parsed, to_python(stored.take(np.unique(codes, return_index=True)[1])))
+    tools = as_json([each if messages.is_chat(each) else None for each in distinct])
+    return pc.if_else(tools.is_null(), None, keys.ids_of(keys.key_of(tools))).take(codes)
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def media_of(batch: pa.RecordBatch) -> Parts:
+    """Returns, for each kind of media that the model is shown, a list of paths or digests by row.
+
+    A lone `image`, `video` or `audio` beside a caption is what that describes, and no part of it.
+    Caption sets also call their text `prompt`, so a clip counts only where there is a gold.
+    """
+    prompt = [field for field in batch.schema if field.name == columns.PROMPT]
+    is_caption = any(fields.find(prompt, name) for name in _CAPTIONS)
+    found = [(name, _as_files(values)) for name, values in fields.present(batch, *fields.MEDIA)]
+    for name, values in () if is_caption else fields.present(batch, "image", "video", "audio"):
+        no_gold = columns.to_mask(columns.optional(batch, columns.GROUND_TRUTH).is_null())
+        shown = pa.array(np.arange(len(values)), mask=no_gold & (name != "image"))
+        found.append((f"{name}s", _as_files(values.take(shown))))
+    return found
+
+
+def _as_files(values: pa.Array) -> pa.Array:
+    """Gives one form to a file alone or in a list, as a path, as bytes or as `{bytes, path}`."""
+    if arrow_types.is_text(values.type):
+        has_one = columns.to_mask(pc.not_equal(values, ""))
+        values = arrow_types.make_lists(values.filter(has_one), has_one.astype(np.int64))
+    if arrow_types.is_text(arrow_types.innermost(values.type)):
+        return _unless_empty(values)
+
+    def file(item: Any) -> Any:
+        item = (item.get("bytes") or item.get("path") or item) if isinstance(item, dict) else item
+        return keys.ids_of(pa.array([item]))[0].as_py() if isinstance(item, bytes) else item
+
+    rows = (row if isinstance(row, list) else [row] * bool(row) for row in to_python(values))
+    return as_json([list(map(file, row)) or None for row in rows])
+
+
+def _unless_empty(lists: pa.Array) -> pa.Array:
+    is_empty = arrow_types.lengths_of(lists) == 0
+    return lists.take(pa.array(np.arange(len(lists)), mask=is_empty)) if is_empty.any() else lists
