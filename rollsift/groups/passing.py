@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, fields
+from rollsift.data.conversion import as_text
 from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Reason
@@ -22,6 +23,10 @@ FULL_MARKS = 1.0
 RIGHT_OR_WRONG = (-1, 0, 1)
 MOST_LEVELS = 12
 _FAILURES = [reason.value for reason in Reason if reason.stage == "score"]
+# How servers and trainers say that a response met its limit.
+_ENDINGS = (columns.FINISH_REASON, "stop_reason", "status")
+_AT_THE_LIMIT = pa.array(["length", "max_tokens", "truncated"])
+_FLAGS = ("truncated", "is_truncated")
 
 
 class Verdicts(NamedTuple):
@@ -108,3 +113,20 @@ def is_off_the_scale(scores: Histogram) -> bool:
 
 def _tops_at_1(scores: Histogram) -> bool:
     return bool(np.isclose(scores.max, FULL_MARKS, rtol=1e-12, atol=0))
+
+
+def cut_off(batch: pa.RecordBatch) -> np.ndarray:
+    """1 for a response that met its length limit, 0 for another, NaN where the row does not say."""
+    cut = np.full(batch.num_rows, np.nan)
+    for name in (*_ENDINGS, *_FLAGS):
+        if (values := fields.lookup(batch, name)) is not None:
+            said = pc.utf8_lower(as_text(values)).cast(pa.string())
+            words = pa.array(["true", "1"]) if name in _FLAGS else _AT_THE_LIMIT
+            is_cut = columns.to_mask(pc.is_in(said, words))
+            cut = np.fmax(cut, np.where(columns.to_numpy(said.is_valid()), is_cut, np.nan))
+    return cut
+
+
+def is_cut_off(batch: pa.RecordBatch) -> np.ndarray:
+    """The rows that say that their response met its length limit."""
+    return cut_off(batch) == 1

@@ -5,11 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from rollsift.data import columns, fields, group_facts, keys
-from rollsift.data.conversion import as_text
+from rollsift.data import columns, group_facts, keys
 from rollsift.data.histogram import Histogram
 from rollsift.data.segments import Stats
 from rollsift.data.statistics import Statistic, Statistics
@@ -26,10 +23,6 @@ PASS_RATE, UNIFORM, CUT_OFF, REPEATED = _SHARES = ("pass_rate", "uniform", "cut_
 TOKENS, BYTES = UNITS = ("tokens", "bytes")
 OF_GROUPS, SQUARED = " of groups", " of groups, squared"  # follow a name; they tell noise apart
 _NO_STEP = -(2**60)
-# How servers and trainers say that a response met its limit.
-_ENDINGS = (columns.FINISH_REASON, "stop_reason", "status")
-_AT_THE_LIMIT = pa.array(["length", "max_tokens", "truncated"])
-_FLAGS = ("truncated", "is_truncated")
 
 
 @dataclass(frozen=True)
@@ -111,7 +104,7 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
         add(columns.reward_column(name), values)
     scores = passing.verdicts_of(batch, None).scores
     add(PASS_RATE, passed := np.where(np.isnan(scores), np.nan, passing.passes(scores)))
-    add(CUT_OFF, _cut_off(batch))
+    add(CUT_OFF, passing.cut_off(batch))
     add(REPEATED, _repeated(scored, sizes, group))
     statistics.add(BY_STEPS, found).add(_PASS_SCORES, Histogram.of(scores))
     rates = Stats(passed, group, len(firsts)).mean
@@ -156,18 +149,6 @@ def _shift_for(steps: np.ndarray) -> int:
     while len(distinct) > _MOST_STEPS:
         distinct, shift = np.unique(distinct >> 1), shift + 1
     return shift
-
-
-def _cut_off(batch: pa.RecordBatch) -> np.ndarray:
-    """1 for a response that met its limit, 0 for another, and NaN where the row does not say."""
-    cut = np.full(batch.num_rows, np.nan)
-    for name in (*_ENDINGS, *_FLAGS):
-        if (values := fields.lookup(batch, name)) is not None:
-            said = pc.utf8_lower(as_text(values)).cast(pa.string())
-            words = pa.array(["true", "1"]) if name in _FLAGS else _AT_THE_LIMIT
-            is_cut = columns.to_mask(pc.is_in(said, words))
-            cut = np.fmax(cut, np.where(columns.to_numpy(said.is_valid()), is_cut, np.nan))
-    return cut
 
 
 def _repeated(scored: Scored, sizes: dict[str, np.ndarray], group: np.ndarray) -> np.ndarray:
