@@ -47,8 +47,10 @@ class Publisher:
         self._ruled_out_anywhere = self._ruled_out | statistics[_RULED_OUT_ELSEWHERE]
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The kept rows for Parquet, in the types that it holds."""
-        return _for_parquet(self.rows(batch))
+        """The kept rows for Parquet, in the types that it holds, and which were integers."""
+        rows = self.rows(batch)
+        whole = {name: rows[name] for name in rows.schema.names if name.startswith(columns.WHOLE)}
+        return as_written.with_shadows(_for_parquet(rows), whole)
 
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The kept rows with their ids, and with the shadows from which JSON is written."""
@@ -121,8 +123,11 @@ def _typed(batch: pa.RecordBatch, ruled_out: set[tuple[str, pa.DataType]]) -> pa
         if _is_untyped(field):
             kind = numeric.narrowest_type({k for name, k in ruled_out if name == field.name})
             if kind != pa.string():
-                values = numeric.parse_as(as_text(batch.column(index)), kind)
+                values = numeric.parse_as(text := as_text(batch.column(index)), kind)
                 batch = batch.set_column(index, field.name, values)
+                if kind == pa.float64() and pc.any(pc.equal(pc.floor(values), values)).as_py():
+                    whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
+                    batch = as_written.with_shadows(batch, {columns.WHOLE + field.name: whole})
     return batch
 
 

@@ -10,17 +10,19 @@ import pyarrow.parquet as pq
 
 from rollsift.data import arrow_types, as_written, columns, ledger
 from rollsift.data.conversion import dumps, foreign_text
+from rollsift.readers import parquet_integers
 from rollsift.readers.frames import naming_json_columns
 
 _FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE)
 
 
 def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
-    batch = next(batches)
+    batch, shadows = next(batches), []
+    names = [name for name in batch.schema.names if not name.startswith(columns.WHOLE)]
     # Statistics and dictionaries cost time, and are of no use on long or unique texts.
     with pq.ParquetWriter(
         file,
-        naming_json_columns(batch.schema),
+        naming_json_columns(batch.select(names).schema),
         compression="zstd",
         write_page_checksum=True,
         use_dictionary=[name for name in batch.schema.names if name in _FEW_VALUES],
@@ -28,8 +30,10 @@ def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
     ) as writer:
         while batch is not None:
             if batch.num_rows:
-                writer.write_batch(batch)
+                writer.write_batch(batch.select(names))
+                shadows.append(parquet_integers.shadows_of(batch))
             batch = next(batches, None)
+        parquet_integers.write_footer(writer, shadows)
 
 
 def _write_jsonl(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:

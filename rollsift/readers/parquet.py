@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rollsift.data import arrow_types, sizes
+from rollsift.data import arrow_types, as_written, sizes
 from rollsift.data.arrow_types import is_json
 from rollsift.data.columns import empty_batch
 from rollsift.data.conversion import dumps
 from rollsift.data.slicing import in_parts
 from rollsift.errors import UserError
+from rollsift.readers import parquet_integers
 from rollsift.readers.parquet_growth import safe_rows
 from rollsift.readers.reader import Block, Reader
 from rollsift.readers.sources import SourceFile
@@ -55,10 +56,15 @@ class ParquetReader(Reader):
     def ranges(self) -> list[tuple[int, int]]:
         return list(pairwise(self._cuts))
 
+    def sample(self, size: int, records: int = 1) -> pa.RecordBatch:
+        stored, found = len(self.schema), super().sample(size, records)
+        self.schema = pa.schema(list(self.schema)[:stored])  # without the footer's shadows
+        return found
+
     def records(self, start: int, end: int) -> int:
         """How many a range has, without reading them."""
         with self._open() as (_, parquet):
-            return sum(parquet.metadata.row_group(index).num_rows for index in range(start, end))
+            return _rows_in(parquet, start, end)
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for block in self.read_unchecked(start, end, block_bytes):
@@ -68,9 +74,18 @@ class ParquetReader(Reader):
             yield block
 
     def read_unchecked(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
-        if start < end:
-            with self._open() as (raw, parquet):
-                yield from self._blocks(raw, parquet, range(start, end), block_bytes)
+        if start >= end:
+            return
+        with self._open() as (raw, parquet):
+            shadows = parquet_integers.read_footer(parquet)
+            before = _rows_in(parquet, 0, start) if shadows else 0
+            for block in self._blocks(raw, parquet, range(start, end), block_bytes):
+                if shadows:
+                    some = shadows.slice(before, len(block.batch))
+                    named = dict(zip(some.schema.names, some.columns, strict=True))
+                    block = block._replace(batch=as_written.with_shadows(block.batch, named))
+                    before += block.records
+                yield block
 
     def _blocks(
         self, raw: Any, parquet: pq.ParquetFile, groups: range, block_bytes: int
@@ -131,6 +146,10 @@ class ParquetReader(Reader):
             if getattr(error, "errno", None):
                 raise
             raise UserError(f"{self.file} cannot be read as Parquet{where}: {error}") from None
+
+
+def _rows_in(parquet: pq.ParquetFile, start: int, end: int) -> int:
+    return sum(parquet.metadata.row_group(index).num_rows for index in range(start, end))
 
 
 def _even_cuts(weights: list[int]) -> list[int]:

@@ -55,7 +55,9 @@ def read(source, kind=Kind.ROLLOUT, joined=False, **settings):
     rejects = [row for part in rejects for row in part.to_pylist()]
     rejects.sort(key=lambda row: (row["source_file"], row["source_row"]))
     assert accounts.read[kind] == batch.num_rows + len(rejects)
-    return Read(batch, publisher.data(batch), publisher.rows(batch), rejects, statistics)
+    written = publisher.data(batch)
+    written = written.select(columns.visible(written.schema))
+    return Read(batch, written, publisher.rows(batch), rejects, statistics)
 
 
 def read_prompts(source, **settings):

@@ -46,7 +46,8 @@ def test_json_lines_output_holds_what_json_has_no_type_for(rollsift, tmp_path):
     when = pa.array([1, None, None], pa.timestamp("ns"))
     nested = pa.StructArray.from_arrays([when], ["at"])
     path = write_columns(tmp_path / "a.parquet", when=when, nested=nested, **COLUMNS)
-    row = rollsift("run", "--rollouts", path, "--k", "all", "--output_format", "jsonl").data[0]
+    rows = rollsift("run", "--rollouts", path, "--k", "all", "--output_format", "jsonl").data
+    row = min(rows, key=lambda row: row["response"])
     assert row["when"] == row["nested"]["at"] == "1970-01-01 00:00:00.000000001"
     assert row["image"] == {"bytes": "/wA=", "path": None}
     assert (row["price"], row["day"], row["huge"]) == ("1.50", "2024-01-02", 2**64 - 1)
