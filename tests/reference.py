@@ -179,14 +179,20 @@ def out_of_bounds(values, bounds):
     return None
 
 
+def words(prompt):
+    """No prompt of these jobs has an indented line."""
+    return " ".join(prompt.split())
+
+
 def join(prompts, rollouts, id_field):
     first = {}
     for row in alive(prompts):
-        if first.setdefault(row.values[id_field or "caption"], row) is not row:
+        key = row.values[id_field] if id_field else words(row.values["caption"])
+        if first.setdefault(key, row) is not row:
             row.reason = "duplicate_prompt"
     met = set()
     for row in alive(rollouts):
-        key = row.values[id_field] if id_field else row.values["prompt"].strip()
+        key = row.values[id_field] if id_field else words(row.values["prompt"])
         if key in first:
             row.joined = first[key].values
             met.add(key)
@@ -199,8 +205,8 @@ def join(prompts, rollouts, id_field):
 def gather(rollouts, id_field):
     groups = {}
     for row in alive(rollouts):
-        name = id_field if row.values.get(id_field) is not None else "prompt"
-        key = name, row.values[name], row.values.get("step")
+        name = row.values.get(id_field)
+        key = name, name is None and words(row.values["prompt"]), row.values.get("step")
         groups.setdefault(key, Group([])).rows.append(row)
     return list(groups.values())
 

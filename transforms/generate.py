@@ -107,7 +107,7 @@ class GenerateRollouts(Stage):
             arrange,
             label="Distinct",
             temp_dir=self.temp_dir,
-            key=sampling.own_group_keys,
+            key=sampling.generation_keys,
             best_by=how.best_by,
         )
         if in_rounds and not how.num_prompts:  # they are encoded only when they are drawn

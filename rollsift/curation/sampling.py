@@ -28,6 +28,12 @@ def own_group_keys(batch: pa.RecordBatch) -> pa.Array:
     return group_keys(batch, GroupSettings())
 
 
+def generation_keys(batch: pa.RecordBatch) -> pa.Array:
+    """Returns the key of the group that is generated for each prompt, which has one gold."""
+    golds = identity.gold_keys(batch).view(pa.large_string())
+    return keys.extend(own_group_keys(batch), [("gold", golds)])
+
+
 def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
     """Least for the highest. A row without a number comes last."""
     values, path = measures.require(batch, best_by, "--best_by"), fields.find(batch.schema, best_by)
@@ -57,9 +63,9 @@ def drop_duplicates(batch: pa.RecordBatch, key: pa.Array, best_by: str | None = 
 
 def may_have_copies(schema: pa.Schema | None) -> bool:
     """Whether prompts with one text can be in different groups."""
-    if schema is None or fields.find(schema, "step"):
+    if schema is None or any(fields.find(schema, name) for name in ("step", *identity.PART_NAMES)):
         return True
-    return columns.PROMPT_ID in schema.names or columns.TASK in schema.names
+    return bool({columns.PROMPT_ID, columns.TASK, columns.GROUND_TRUTH} & set(schema.names))
 
 
 def text_hashes(batch: pa.RecordBatch) -> np.ndarray:

@@ -11,15 +11,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
-from rollsift.data import arrow_types, chat, columns, fields, keys, messages
+from rollsift.data import arrow_types, chat, columns, fields, keys, messages, schemas
 from rollsift.data.conversion import as_json, to_python
 
 Parts = list[tuple[str, pa.Array]]  # named values, of which `keys.extend` makes a key
 
-_OPTIONS = ("choices", "options", "extra_info.choices", "extra_info.options")
+_OPTIONS = [
+    f"{at}{name}" for at in ("", "extra_info.", "input_") for name in ("choices", "options")
+]
 _PLAIN_TURNS = [pa.struct(dict.fromkeys(n, pa.string())) for n in permutations(("role", "content"))]
 _CAPTIONS = ("caption", "text")
+_ONE_FILE = ("image", "video", "audio")
+PART_NAMES = (*_OPTIONS, *fields.TOOLS, *fields.MEDIA, *_ONE_FILE)
 _BLANKS = "".join(chr(code) for code in range(0x3001) if code <= 32 or chr(code).isspace())
 
 
@@ -36,10 +41,21 @@ def prompts_of(batch: pa.RecordBatch) -> pa.Array:
     return fields.require(batch, columns.PROMPT, "grouping")
 
 
-def parts_of(batch: pa.RecordBatch) -> Parts:
-    """Returns what belongs to each prompt beside its words: its options, tools and media."""
-    parts = [("options", options_of(batch)), ("tools", _tools_of(batch)), *media_of(batch)]
+def parts_of(batch: pa.RecordBatch, by_path: bool = False) -> Parts:
+    """Returns what belongs to each prompt beside its words: its options, tools and media.
+
+    A file is known by its bytes, where the row holds them, unless `by_path` is set.
+    """
+    media = media_of(batch, by_path)
+    parts = [("options", _spaced_lists(options_of(batch))), ("tools", _tools_of(batch)), *media]
     return [(name, values) for name, values in parts if values.null_count < len(values)]
+
+
+def _spaced_lists(lists: pa.Array) -> pa.Array:
+    if lists.null_count == len(lists):
+        return lists
+    texts = single_spaced(lists.flatten())
+    return arrow_types.make_lists(texts, arrow_types.lengths_of(lists), lists.is_null())
 
 
 def gold_keys(batch: pa.RecordBatch) -> pa.Array:
@@ -55,17 +71,25 @@ def word_keys(prompts: pa.Array) -> pa.Array:
     A chat of nothing but the user's turn has the key of that turn's text.
     """
     if arrow_types.is_text(prompts.type):
-        return keys.key_of(single_spaced(prompts))
+        return _text_keys(prompts)
     if not arrow_types.is_messages(prompts.type):
         return keys.key_of(prompts)
     roles, said, others = _turns(prompts.flatten())
-    said = keys.key_of(single_spaced(said))
+    said = _text_keys(said)
     lengths = arrow_types.lengths_of(prompts)
     turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
     whole = keys.key_of_lists(turns, lengths, prompts.is_null())
     first = pa.array(arrow_types.starts_of(lengths), mask=lengths != 1)
     is_plain = pc.and_(pc.equal(roles, messages.USER), others.is_null()).take(first)
     return pc.if_else(is_plain.fill_null(False), said.take(first), whole)
+
+
+def _text_keys(texts: pa.Array) -> pa.Array:
+    """Spaces a run of equal texts once, since a prompt's rollouts mostly lie together."""
+    is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
+    if 2 * is_new.sum() > len(texts):
+        return keys.key_of(single_spaced(texts))
+    return keys.key_of(single_spaced(texts.filter(is_new))).take(is_new.cumsum() - 1)
 
 
 def _turns(turns: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
@@ -134,7 +158,7 @@ def question_of(prompt: str | list[Any]) -> str:
 
 def options_of(batch: pa.RecordBatch) -> pa.Array:
     """Returns the texts of each row's multiple-choice options, or null where it has none."""
-    kind = pa.list_(pa.string())
+    kind, batch = pa.list_(pa.string()), columns.without(batch, columns.RESPONSE)
     found = pa.nulls(batch.num_rows, kind)
     for name in _OPTIONS:
         if (values := fields.lookup(batch, name)) is not None and found.null_count:
@@ -173,7 +197,7 @@ def _parsed(value: Any) -> Any:
         return value
 
 
-def media_of(batch: pa.RecordBatch) -> Parts:
+def media_of(batch: pa.RecordBatch, by_path: bool = False) -> Parts:
     """Returns, for each kind of media that the model is shown, a list of paths or digests by row.
 
     A lone `image`, `video` or `audio` beside a caption is what that describes, and no part of it.
@@ -181,15 +205,31 @@ def media_of(batch: pa.RecordBatch) -> Parts:
     """
     prompt = [field for field in batch.schema if field.name == columns.PROMPT]
     is_caption = any(fields.find(prompt, name) for name in _CAPTIONS)
-    found = [(name, _as_files(values)) for name, values in fields.present(batch, *fields.MEDIA)]
-    for name, values in () if is_caption else fields.present(batch, "image", "video", "audio"):
+    stored = _either_side(batch, *fields.MEDIA)
+    for name, values in () if is_caption else _either_side(batch, *_ONE_FILE):
         no_gold = columns.to_mask(columns.optional(batch, columns.GROUND_TRUTH).is_null())
         shown = pa.array(np.arange(len(values)), mask=no_gold & (name != "image"))
-        found.append((f"{name}s", _as_files(values.take(shown))))
-    return found
+        stored.append((f"{name}s", values.take(shown)))
+    found: dict[str, list[pa.Array]] = {}
+    for name, values in stored:
+        found.setdefault(name, []).append(_as_files(values, by_path))
+    # After a join, both sides may name the same files, or only one side in some rows.
+    return [(name, schemas.coalesce(spellings)) for name, spellings in found.items()]
 
 
-def _as_files(values: pa.Array) -> pa.Array:
+def _either_side(batch: pa.RecordBatch, *names: str) -> Parts:
+    """Returns these columns, and those of a joined prompt that stepped aside for them."""
+    found = fields.present(batch, *names, *(f"input_{name}" for name in names))
+    return [(name.removeprefix("input_"), values) for name, values in found]
+
+
+def holds_media_bytes(batch: pa.RecordBatch) -> bool:
+    """Whether a column of media can hold the files themselves."""
+    stored = _either_side(batch, *fields.MEDIA, *_ONE_FILE)
+    return any(arrow_types.holds(values.type, arrow_types.is_bytes) for _, values in stored)
+
+
+def _as_files(values: pa.Array, by_path: bool) -> pa.Array:
     """Gives one form to a file alone or in a list, as a path, as bytes or as `{bytes, path}`."""
     if arrow_types.is_text(values.type):
         has_one = columns.to_mask(pc.not_equal(values, ""))
@@ -198,11 +238,16 @@ def _as_files(values: pa.Array) -> pa.Array:
         return _unless_empty(values)
 
     def file(item: Any) -> Any:
-        item = (item.get("bytes") or item.get("path") or item) if isinstance(item, dict) else item
-        return keys.ids_of(pa.array([item]))[0].as_py() if isinstance(item, bytes) else item
+        if isinstance(item, dict):
+            content, path = item.get("bytes"), item.get("path")
+            item = (path or content if by_path else content or path) or item
+        if isinstance(item, bytes):
+            return None if by_path else xxhash.xxh3_128_hexdigest(item)
+        return item
 
     rows = (row if isinstance(row, list) else [row] * bool(row) for row in to_python(values))
-    return as_json([list(map(file, row)) or None for row in rows])
+    files = (list(map(file, row)) for row in rows)
+    return as_json([row if any(row) else None for row in files])
 
 
 def _unless_empty(lists: pa.Array) -> pa.Array:

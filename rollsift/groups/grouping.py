@@ -95,8 +95,10 @@ def _with_every_prompts_text(batch: pa.RecordBatch) -> pa.RecordBatch:
     texts, (codes, distinct) = batch[columns.PROMPT_TEXT], keys.codes_of(identity.prompts_of(batch))
     having = np.flatnonzero(columns.to_numpy(texts.is_valid()))
     source = np.zeros(len(distinct), int)
-    source[codes[having]] = having
-    return columns.replace(batch, columns.PROMPT_TEXT, texts.take(source[codes]))
+    source[codes[having[::-1]]] = having[::-1]
+    rows = source[codes]
+    rows[having] = having  # another group may have these words with other white space
+    return columns.replace(batch, columns.PROMPT_TEXT, texts.take(rows))
 
 
 def _count_varied(key: pa.Array, groups: Groups) -> int:

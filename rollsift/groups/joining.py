@@ -67,9 +67,10 @@ def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
 def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outcome:
     """Gives each rollout its prompt's columns. The batches hold every row that has their keys."""
     prompts = prompts.take(np.argsort(prompts[columns.POSITION].to_numpy(), kind="stable"))
-    offered, theirs = join_keys(prompts, by_id), _particulars(prompts, by_id)
-    task = keys.composite(len(prompts), [(n, v) for n, v in theirs.items() if n != _WORDS])
-    wanted, ours = join_keys(rollouts, by_id), _particulars(rollouts, by_id)
+    offered, wanted = (join_keys(side, by_id) for side in (prompts, rollouts))
+    by_path = not all(map(identity.holds_media_bytes, (prompts, rollouts)))
+    theirs, ours = (_particulars(side, by_id, by_path) for side in (prompts, rollouts))
+    task = keys.composite(len(prompts), [*identity.parts_of(prompts), (_GOLD, theirs[_GOLD])])
     match = _match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id)
 
     is_joined = np.bincount(match[match >= 0], minlength=len(prompts)) > 0
@@ -92,14 +93,12 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     return outcome
 
 
-def _particulars(batch: pa.RecordBatch, by_id: bool) -> dict[str, pa.Array]:
+def _particulars(batch: pa.RecordBatch, by_id: bool, by_path: bool) -> dict[str, pa.Array]:
     """Returns digests of what tells apart the prompts of one key, null where a row does not say."""
     found: dict[str, pa.Array] = {}
     if by_id and columns.PROMPT in batch.schema.names:
         found[_WORDS] = identity.word_keys(identity.prompts_of(batch))
-    for name, values in identity.parts_of(batch):
-        key = keys.key_of(values)
-        found[name] = pc.coalesce(found[name], key) if name in found else key
+    found |= {name: keys.key_of(values) for name, values in identity.parts_of(batch, by_path)}
     found[_GOLD] = identity.gold_keys(batch)
     return {name: pc.if_else(key.is_null(), None, keys.ids_of(key)) for name, key in found.items()}
 

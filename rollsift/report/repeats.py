@@ -24,6 +24,10 @@ _HASH_BITS = np.uint64(40)  # below those of the fingerprint
 _LAST = np.iinfo(np.uint64).max
 _NO_GOLD = np.iinfo(np.uint32).max
 _SUSPECT_SIZE = 100
+_PARTED = (
+    " Each gold has a group of its own. If that column holds the model's answers, "
+    "--group_by names another key."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +45,10 @@ class Repeats:
 
     @classmethod
     def of(cls, prompts: pa.Array, batch: pa.RecordBatch) -> "Repeats":
-        """The repeats among the prompts as they are, each with the media of its row."""
-        hashes = keys.hashes_of(keys.extend(identity.word_keys(prompts), identity.parts_of(batch)))
+        """Counts the copies of these prompts, each with the options, media and gold of its row."""
+        gold = ("gold", identity.gold_keys(batch).view(pa.large_string()))
+        beside = [*identity.parts_of(batch), gold]
+        hashes = keys.hashes_of(keys.extend(identity.word_keys(prompts), beside))
         at, none = batch[columns.POSITION].to_numpy(), np.zeros(len(hashes), np.uint32)
         return cls(_MANY, False, hashes, none + 1, none, at, none, at).folded()
 
@@ -105,7 +111,7 @@ def record_repeats(
     upper, is_sample = None, False
     if kind == Kind.PROMPT:
         # The fingerprint leads the hash, so it tells which rows are worth hashing.
-        upper = texts.fingerprints(prompts)[rows] >> _HASH_BITS
+        upper = texts.fingerprints(prompts, any_spacing=has_golds)[rows] >> _HASH_BITS
         ordered = np.sort(upper)
         distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
         if len(distinct) > limit:
@@ -143,7 +149,7 @@ def repeat_warnings(
                 f"up to {found.copies[repeated].max():,} times.{advice}"
             )
         if count := len(found.conflicting()):
-            parted = " Each gold has a group of its own." * grouped
+            parted = _PARTED * (grouped and not config.get("group_by"))
             among = f"{count:,} of {whole}"
             yield f"Prompts whose copies have different ground truths: {among}.{parted}"
     by_text = not config.get("group_by") and all(

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, keys
+from rollsift.data import arrow_types, columns, identity, keys
 from rollsift.data.conversion import to_python
 from rollsift.data.messages import words_of
 
@@ -22,12 +22,16 @@ def unit_of(kind: pa.DataType) -> str:
     return "tokens" if arrow_types.is_token_ids(kind) else "bytes"
 
 
-def fingerprints(values: pa.Array) -> np.ndarray:
-    """A cheap hash of each value, from its length and a few bytes. Others may share it."""
+def fingerprints(values: pa.Array, any_spacing: bool = False) -> np.ndarray:
+    """A cheap hash of each value, from its length and a few bytes. Others may share it.
+
+    With `any_spacing` it ignores white space, for which it has to read the whole text.
+    """
     if arrow_types.is_token_ids(values.type):
         ids = columns.to_numpy(values.flatten().fill_null(0)).astype(np.int64)
         return keys.mix(_sum_lists(ids, values).view(np.uint64))
-    return keys.mix(_sum_over_texts(values, _probe).view(np.uint64))
+    probe = (lambda texts: _probe(identity.single_spaced(texts))) if any_spacing else _probe
+    return keys.mix(_sum_over_texts(values, probe).view(np.uint64))
 
 
 def _sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Searches, filters and sorts a run's groups, with DuckDB over their files."""
 
 import glob
+import string
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 
 from rollsift import machine
-from rollsift.data import columns, ledger
+from rollsift.data import columns, identity, ledger
 from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.segments import Groups
 from rollsift.storage.paths import StoragePath
@@ -93,11 +94,20 @@ class GroupTable:
         """The groups that have its prompt and a step, from the earliest."""
         if group["step"] is None:
             return []
-        same = "prompt = ? AND ground_truth IS NOT DISTINCT FROM ? AND step + reward_mean NOTNULL"
+        prompt = group[columns.PROMPT] or ""
+        # A group's longest word finds the few candidates, whose words are then compared.
         sql = (
-            f"SELECT group_id, prompt_id, step, reward_mean FROM groups WHERE {same} ORDER BY 3, 1"
+            "SELECT group_id, prompt_id, step, reward_mean, prompt FROM groups "
+            "WHERE step + reward_mean NOTNULL AND trim(ground_truth, ?) IS NOT DISTINCT FROM ? "
+            r"AND contains(prompt, ?) AND regexp_replace(prompt, '\s', '', 'g') "
+            r"= regexp_replace(?, '\s', '', 'g') ORDER BY 3, 1 LIMIT ?"
         )
-        found = self._rows(f"{sql} LIMIT ?", group[columns.PROMPT], group["ground_truth"], most)
+        gold = group["ground_truth"] and group["ground_truth"].strip(string.whitespace)
+        longest = max(prompt.split(), key=len, default="")
+        found = self._rows(sql, string.whitespace, gold, longest, prompt, most)
+        texts = [prompt, *(other.pop(columns.PROMPT) for other in found)]
+        ours, *theirs = identity.word_keys(pa.array(texts)).to_pylist()
+        found = [other for other, key in zip(found, theirs, strict=True) if key == ours]
         own = [other for other in found if other["prompt_id"] == group["prompt_id"]]
         return own if len(own) > 1 else found  # some trainers give ids anew at each step
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from rollsift.curation.sampling import draw_order
 from rollsift.curation.splits import TRAIN
-from rollsift.data import columns, fields, keys
+from rollsift.data import columns, fields, identity, keys
 from rollsift.data.accounts import Accounts
 from rollsift.data.fields import present
 from rollsift.data.ledger import Outcome
@@ -86,7 +86,9 @@ def _record_prompts(
     # That of --prompts has stepped aside for the rollouts' own, whose template may hold a date.
     read = (field.name for field in firsts.schema if columns.marked(field, columns.ORIGINAL_NAME))
     joined = (column for column in read if column.endswith(f"_{columns.PROMPT}"))
-    key = [next(joined, columns.PROMPT), *(media for media, _ in present(firsts, *fields.MEDIA))]
+    parts = (n for n in identity.PART_NAMES if fields.find(firsts.schema, n))
+    has_parts = bool(identity.parts_of(firsts))
+    key = [next(joined, columns.PROMPT), *(parts if has_parts else ())]
     statistics.add(_KEY, {(min(place, 1), column) for place, column in enumerate(key)})
 
 

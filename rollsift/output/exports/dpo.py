@@ -45,15 +45,14 @@ def _alike(candidates: Candidates, pairs: np.ndarray) -> tuple[np.ndarray, np.nd
         return same_prompt, _same(batch[columns.RESPONSE], pairs)
     both = zip(*(dialogues(candidates, rows) for rows in pairs.T), strict=True)
     found = [
-        (_words(one.history) == _words(other.history), one.reply == other.reply)
-        for one, other in both
+        (_same_words(one.history, other.history), one.reply == other.reply) for one, other in both
     ]
     same = np.array(found, bool).reshape(-1, 2)
     return same[:, 0], same[:, 1]
 
 
-def _words(history: Chat) -> bytes:
-    return identity.word_keys(from_python([history]))[0].as_py()
+def _same_words(one: Chat, other: Chat) -> bool:
+    return one == other or len(identity.word_keys(from_python([one, other])).unique()) == 1
 
 
 def _same(values: pa.Array, pairs: np.ndarray) -> np.ndarray:
