@@ -12,6 +12,7 @@ from rollsift.data import columns, identity, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
+from rollsift.groups.grouping import with_golds_apart
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.partitions import Key, Loads, Partition, Task
 from rollsift.storage.spans import Span, buckets
@@ -94,11 +95,15 @@ def arrange(
     key: Callable[[pa.RecordBatch], pa.Array] | None,
     seed: int | None = None,
     best_by: str | None = None,
+    by_gold: bool = False,
 ) -> Rows:
-    """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed."""
+    """Numbers the prompts, keeps the first of those with one key, and shuffles them by a seed.
+
+    With `by_gold`, the key is that of a group, and each of its golds keeps a prompt.
+    """
 
     def settle(batch: pa.RecordBatch, numbering: Numbering) -> Outcome:
-        batch = numbering.settle(batch)
+        batch = numbering.settle(with_golds_apart(batch) if by_gold else batch)
         batch = batch if seed is None else sampling.shuffled(batch, seed)
         return sampling.drop_duplicates(batch, key(batch), best_by) if key else Outcome(batch)
 

@@ -107,7 +107,8 @@ class GenerateRollouts(Stage):
             arrange,
             label="Distinct",
             temp_dir=self.temp_dir,
-            key=sampling.generation_keys,
+            key=sampling.own_group_keys,
+            by_gold=True,
             best_by=how.best_by,
         )
         if in_rounds and not how.num_prompts:  # they are encoded only when they are drawn

@@ -28,12 +28,6 @@ def own_group_keys(batch: pa.RecordBatch) -> pa.Array:
     return group_keys(batch, GroupSettings())
 
 
-def generation_keys(batch: pa.RecordBatch) -> pa.Array:
-    """Returns the key of the group that is generated for each prompt, which has one gold."""
-    golds = identity.gold_keys(batch).view(pa.large_string())
-    return keys.extend(own_group_keys(batch), [("gold", golds)])
-
-
 def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
     """Least for the highest. A row without a number comes last."""
     values, path = measures.require(batch, best_by, "--best_by"), fields.find(batch.schema, best_by)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation.prompts import IDS
-from rollsift.curation.sampling import draw_order, generation_keys
-from rollsift.data import columns, fields, keys
+from rollsift.curation.sampling import draw_order
+from rollsift.data import columns, fields
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
@@ -51,7 +51,6 @@ def as_groups(
 ) -> Outcome:
     rows, items = np.divmod(np.arange(len(samples)), settings.num_generations)
     ordered = [samples[key] for key in zip(rows.tolist(), items.tolist(), strict=True)]
-    prompts = columns.put(prompts, columns.GROUP_DIGEST, keys.digests_of(generation_keys(prompts)))
     batch = columns.put(_set_aside(prompts).take(rows), columns.ITEM, items.astype(np.int32))
     for index, (name, kind) in enumerate(_COLUMNS.items()):
         batch = columns.put(batch, name, pa.array([sample[index] for sample in ordered], kind))

@@ -12,6 +12,7 @@ from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic
 from rollsift.settings.groups import GroupSettings
 
+_OWN_GOLD = columns.WORKING + "own_gold"  # of a prompt whose key has several golds
 IDS_WITH_SEVERAL_TEXTS = Statistic("prompt ids with several texts", int)
 
 
@@ -31,7 +32,8 @@ def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
             key = pc.if_else(ids.is_null(), key, by_id)
     if columns.TASK in batch.schema.names:
         key = keys.extend(key, [("task", batch[columns.TASK])])
-    return keys.extend(key, fields.present(batch, "step"))
+    gold = ("gold", columns.optional(batch, _OWN_GOLD))
+    return keys.extend(key, [*fields.present(batch, "step"), gold])
 
 
 def _group_by(batch: pa.RecordBatch, name: str) -> pa.Array:
@@ -40,17 +42,32 @@ def _group_by(batch: pa.RecordBatch, name: str) -> pa.Array:
     return keys.ids_of(identity.word_keys(values)) if is_prompt else values
 
 
+def _golds_that_part(batch: pa.RecordBatch, key: pa.Array) -> pa.Array:
+    """Returns a digest of the gold where the row's key has several, and null elsewhere.
+
+    A missing gold alone parts no group.
+    """
+    if columns.GROUND_TRUTH in batch.schema.names:
+        golds, codes = identity.gold_keys(batch), keys.codes_of(key)[0]
+        gold = np.where(columns.to_mask(golds.is_valid()), keys.codes_of(golds)[0], np.nan)
+        stats = Stats(gold, codes, len(codes))
+        if (differ := (stats.min < stats.max)[codes]).any():
+            return pc.if_else(differ, keys.ids_of(golds), None)
+    return pa.nulls(batch.num_rows, pa.string())
+
+
 def _parted_by_gold(batch: pa.RecordBatch, key: pa.Array) -> pa.Array:
-    """Adds the gold to each key that has several. A missing gold alone parts no group."""
-    if columns.GROUND_TRUTH not in batch.schema.names:
+    """Adds the gold to each key that has several."""
+    if (golds := _golds_that_part(batch, key)).null_count == len(golds):
         return key
-    golds, codes = identity.gold_keys(batch), keys.codes_of(key)[0]
-    gold = np.where(columns.to_mask(golds.is_valid()), keys.codes_of(golds)[0], np.nan)
-    stats = Stats(gold, codes, len(codes))
-    if not (differ := (stats.min < stats.max)[codes]).any():
-        return key
-    parted = keys.extend(keys.key_of(key), [("gold", keys.ids_of(golds))])
-    return pc.if_else(differ, keys.digests_of(parted), keys.digests_of(key))
+    parted = keys.extend(keys.key_of(key), [("gold", golds)])
+    return pc.if_else(golds.is_valid(), keys.digests_of(parted), keys.digests_of(key))
+
+
+def with_golds_apart(prompts: pa.RecordBatch) -> pa.RecordBatch:
+    """Gives prompts that differ only in their gold a key each. The batch holds all of a key."""
+    golds = _golds_that_part(prompts, group_keys(prompts, GroupSettings()))
+    return columns.put(prompts, _OWN_GOLD, golds)
 
 
 def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int) -> Outcome:

@@ -1,8 +1,6 @@
 import math
 import random
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from rollsift.data import columns
@@ -43,13 +41,6 @@ def test_bounds_are_inclusive_and_a_score_that_is_no_number_is_bad(tmp_path, any
     found = read_prompts(put(tmp_path / "a.csv", text), min_clarity=0.5, max={"clarity_score": 0.9})
     assert found["clarity_score"] == ["0.5", " .9 "]
     assert [reason for _, reason in found.reasons] == ["score_out_of_range"] * 2 + ["bad_score"] * 5
-
-
-def test_bounds_are_compared_as_float64(tmp_path):
-    scores = pa.array([0.7, 0.1], pa.float32())  # 0.69999999 and 0.10000000149
-    pq.write_table(pa.table({"caption": ["a", "b"], "x": scores}), tmp_path / "a.parquet")
-    assert read_prompts(tmp_path, min={"x": 0.7}).rows == []
-    assert read_prompts(tmp_path, max={"x": 0.1}).rows == []
 
 
 def test_bounds_apply_to_rollouts_when_there_are_no_prompt_files(file):

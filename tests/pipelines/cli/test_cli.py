@@ -229,10 +229,9 @@ def test_samples_of_each_source_are_shown_as_plain_text(run):
 
 
 def test_the_summary_warns_of_what_looks_wrong(run):
-    rows = [{**row, "prompt_id": 1, "answer": row["response"]} for row in scored(a=[1], b=[0])]
+    rows = [{**row, "prompt_id": 1} for row in scored(a=[1], b=[0])]
     err = run(rows, "--target_groups", 5).err
     assert "several prompt texts: 1" in err
-    assert "different ground truths: 1" in err
     assert "--target_groups is 5, but only 1 of 1 groups passed" in err
 
 
