@@ -35,7 +35,7 @@ class GroupSettings:
     group_by: Sequence[str] = flag(
         (),
         "FIELD[,FIELD...]",
-        "the key of a group (default: the prompt id, else the prompt and its images; and the step)",
+        "the key of a group (default: the id or the prompt, options and media; gold; step)",
         parse=comma_list(str),
         collect=chained,
     )
