@@ -58,7 +58,7 @@ class GroupRolloutsByPrompt(Stage):
 
     def expand(self, rows: Rows | tuple[Rows, Rows] | beam.PCollection) -> Rows:
         settings = self._settings
-        if isinstance(rows, tuple) and not isinstance(rows, Rows):
+        if isinstance(rows, tuple):
             check(len(rows) == 2, "a join takes two sides: (prompts, rollouts)")
             prompts, rollouts = map(self._take, rows, (Kind.PROMPT, Kind.ROLLOUT))
             rows, is_grouped = self._join(prompts, rollouts)

@@ -3,7 +3,7 @@
 import pickle
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Self
 
@@ -20,7 +20,6 @@ from rollsift.media.responses import kinds_in, marks_for
 from rollsift.readers.chat_forms import NotAChat, as_chat, is_message
 from rollsift.readers.external_batches import take_in
 from rollsift.readers.frames import is_missing
-from rollsift.rewards.function.reward import by_import_if_guarded
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.results import plain
 from rollsift.rewards.scoring import Scorer, session_of
@@ -73,9 +72,6 @@ class ScoringPool:
         check_choice("device", device, DEVICES)
         scoring = ScoreSettings(reward=reward, **settings)
         check(scoring.specs(), "a ScoringPool needs a reward")
-        specs = [by_import_if_guarded(spec) for _, spec in scoring.specs()]
-        named = dict(zip(reward, specs, strict=True)) if isinstance(reward, Mapping) else specs
-        scoring = replace(scoring, reward=named)
         self._plan, self._lock = ScorePlan(scoring, device), threading.RLock()
         self._run: RunState | None = None
 

@@ -134,20 +134,3 @@ def test_a_frames_columns_are_scored_as_lists_and_a_dropped_pool_ends():
         assert (scores.rewards, scores.statuses) == ([1, None], ["ok", "no_response"])
     del pool
     assert psutil.Process().children() == before
-
-
-@pytest.mark.slow
-def test_a_guarded_scripts_top_level_runs_where_its_function_does(tmp_path):
-    source = """
-        import decimal
-        from rollsift.trainer import ScoringPool
-        decimal.getcontext().prec = 60
-        def digits(response):
-            return decimal.getcontext().prec
-        if __name__ == "__main__":
-            def inner(response):
-                return 1
-            with ScoringPool([digits, inner]) as pool:
-                print(pool.score(["r"]).rewards)
-    """
-    assert run_python(write_reward(tmp_path, source, "train.py")).stdout == "[61.0]\n"

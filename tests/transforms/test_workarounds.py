@@ -32,11 +32,13 @@ def test_a_view_of_the_options_is_made_once_and_shares_their_values():
 def test_rows_keep_their_schema_under_a_label_and_in_a_users_composite():
     class Mine(beam.PTransform):
         def expand(self, rows):
+            rows = rows[0] if isinstance(rows, tuple) else rows
             seen.append(rows.schema)
             return rows
 
     seen, rows = [], beam.Pipeline("FnApiRunner") | "Mine" >> ReadRollouts(scored(a=[1]))
     assert (rows | "Theirs" >> Mine()).schema == seen[0] == rows.schema
+    assert ((rows, rows) | "Both" >> Mine()).schema == rows.schema
     assert "response" in rows.schema.names
 
 

@@ -82,7 +82,7 @@ def take_back(rows: Rows, kind: Kind | None) -> Rows:
 
         kept = run_step(kept, label, each(checked), ["kept"]).kept
         if not lineage.schema or columns.is_grouped(lineage.schema):
-            records = _in_whole_groups(Rows(kept, records), label).accounts
+            records = _in_whole_groups(Rows(kept, records, lineage), label).accounts
     if lineage.kind_is_guessed and kind == Kind.PROMPT:
         kept = run_step(kept, f"{label}/Check", each(external_batches.as_prompts), ["kept"]).kept
     guessed = lineage.kind_is_guessed and not kind

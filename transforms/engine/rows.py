@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -14,7 +14,6 @@ from rollsift.settings.flags import check
 from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.step import Outputs, Step, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather
-from rollsift.transforms.engine.workarounds import apply_whole
 
 
 class Records(NamedTuple):
@@ -35,12 +34,7 @@ class Records(NamedTuple):
         return Records(*(mine + new for mine, new in zip(self, more, strict=True)))
 
 
-class _Collections(NamedTuple):
-    kept: beam.PCollection
-    accounts: Records
-
-
-class Rows(_Collections):
+class Rows(beam.pvalue.PValue):
     """What a stage returns: the kept rows, with the account of all the others.
 
     Pass it whole to the next transform. `kept` is a PCollection of Arrow record batches.
@@ -50,14 +44,9 @@ class Rows(_Collections):
         rows.kept | beam.Map(lambda batch: print(batch.num_rows))
     """
 
-    lineage = Lineage()
-
-    def __new__(
-        cls, kept: beam.PCollection, accounts: Records, lineage: Lineage | None = None
-    ) -> Self:
-        rows = super().__new__(cls, kept, accounts)
-        rows.lineage = lineage or cls.lineage
-        return rows
+    def __init__(self, kept: beam.PCollection, accounts: Records, lineage: Lineage) -> None:
+        super().__init__(kept.pipeline)
+        self.kept, self.accounts, self.lineage = kept, accounts, lineage
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -113,7 +102,7 @@ class Rows(_Collections):
             f"Rows go to one of rollsift's transforms, and not to {type(inner).__name__}. Apply "
             "Beam's to rows.kept, and go on with rows.with_kept(...); DropRows drops rows",
         )
-        return apply_whole(transform, self, self.kept.pipeline)
+        return super().__or__(transform)
 
 
 def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
@@ -124,7 +113,7 @@ def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
 
 def noting(rows: Rows, *settings: Any, **changes: Any) -> Rows:
     """The same rows, with more in their lineage."""
-    return Rows(*rows, rows.lineage.after(*settings, **changes))
+    return Rows(rows.kept, rows.accounts, rows.lineage.after(*settings, **changes))
 
 
 def rehearse(rows: Rows, function: Callable[[pa.RecordBatch], Outcome]) -> pa.Schema | None:

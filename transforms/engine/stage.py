@@ -13,7 +13,7 @@ from rollsift.settings.flags import check
 from rollsift.transforms.engine.intake import take_back, take_in
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Rows
-from rollsift.transforms.engine.workarounds import UnhintedTransform, apply_whole
+from rollsift.transforms.engine.workarounds import UnhintedTransform
 
 S = TypeVar("S")
 GROUPED = (columns.GROUP_ID,)
@@ -30,20 +30,19 @@ class Stage(UnhintedTransform):
 
     def __ror__(self, value: Any, label: str | None = None) -> Any:
         if isinstance(value, beam.Pipeline):
-            return apply_whole(self, value, value, label)
+            return value.apply(self, value, label)
         first = value[0] if isinstance(value, tuple | list) and value else value
-        first = first.kept if isinstance(first, Rows) else first
         check(
             isinstance(first, beam.pvalue.PValue),
             f"{self._name} takes Rows or a PCollection, and not {type(value).__name__}. "
             "pipeline | beam.Create(...) makes one, and rollsift.run needs no pipeline",
         )
-        sides = value if isinstance(value, tuple | list) and not isinstance(value, Rows) else ()
+        sides = value if isinstance(value, tuple | list) else ()
         check(
             all(isinstance(side, Rows | beam.PCollection) for side in sides),
             f"each side that {self._name} is given must be Rows or a PCollection",
         )
-        return apply_whole(self, tuple(sides) or value, first.pipeline, label)
+        return first.pipeline.apply(self, tuple(sides) or value, label)
 
     @property
     def _name(self) -> str:

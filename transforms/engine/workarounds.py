@@ -104,11 +104,6 @@ class UnhintedTransform(beam.PTransform):
         return IOTypeHints.empty()
 
 
-def apply_whole(transform: Any, value: Any, pipeline: Any, label: str | None = None) -> Any:
-    """`value | transform`, in which Beam would rebuild each tuple from its items alone."""
-    return pipeline.apply(transform, value, label)
-
-
 @contextlib.contextmanager
 def leaving_nothing(pipeline: beam.Pipeline) -> Iterator[None]:
     """Ends with the job server that the runner starts, and with the pipeline's temporary folder.

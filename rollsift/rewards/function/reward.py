@@ -1,7 +1,5 @@
 """A user's function as a reward: one that is imported, or one that is sent whole."""
 
-import ast
-import inspect
 import os
 import pickle
 import re
@@ -24,7 +22,7 @@ from rollsift.rewards.function.versions import own_code, wherever_it_lies
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward, Named
 from rollsift.settings.config import name_of
-from rollsift.settings.score import REWARD_FORMS, RewardSpec, ScoreSettings
+from rollsift.settings.score import REWARD_FORMS, ScoreSettings
 
 _LARGE = 1 << 16  # bytes
 
@@ -133,24 +131,6 @@ def of_callable(function: Any) -> Function:
             "Make connections, locks and open files inside the function, on its first call"
         ) from None
     return PickledFunction(name, f"<{name}>", pickled=_Pickle(pickled), digest=digest)
-
-
-def by_import_if_guarded(reward: RewardSpec) -> RewardSpec:
-    """The spec of a function that its script defines outside a `__main__` guard, else the reward.
-
-    A `ScoringPool` has such a script imported, so its top level has run where the function does.
-    """
-    if not (spec := _spec_in_script(reward)):
-        return reward
-    try:
-        script = ast.parse(inspect.getsource(sys.modules["__main__"]))
-    except OSError:
-        return spec
-    guards = [
-        n for n in ast.walk(script) if isinstance(n, ast.If) and "__name__" in ast.dump(n.test)
-    ]
-    within = {getattr(node, "name", None) for guard in guards for node in ast.walk(guard)}
-    return spec if guards and spec.rpartition(":")[2].partition(".")[0] not in within else reward
 
 
 def _module_that_names(function: Any) -> ModuleType | None:
