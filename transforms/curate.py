@@ -73,7 +73,7 @@ class CuratePrompts(Stage):
         field = getattr(rows.lineage.settings_of(ReadSettings), "prompt_field", None)
         plans = benchmarks.plan_benchmarks(self._settings.exclude, field)
         pipeline, key = rows.kept.pipeline, uuid.uuid4().hex
-        Workers.of(pipeline).check_reach([(FLAG, f.location) for plan in plans for f in plan.files])
+        Workers.of(pipeline).check_reach([(FLAG, at) for plan in plans for at in plan.locations()])
         run, load = run_of(pipeline), partial(benchmarks.read_benchmarks, plans)
         run.share(key, load)  # a bad row shows before any work
 

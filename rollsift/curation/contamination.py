@@ -1,16 +1,21 @@
 """--exclude: finds the items of benchmarks within prompts."""
 
-from collections import Counter, defaultdict
+import functools
+import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rollsift.curation import instructions, verdicts, words
+from rollsift.curation import instructions, typesetting, verdicts, words
+from rollsift.curation.anchors import Anchors, Letters
+from rollsift.curation.copies import Question
 from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpt, excerpts
-from rollsift.data import columns
-from rollsift.data.conversion import to_python
+from rollsift.curation.tokens import Text
+from rollsift.data import columns, identity, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.sorting import order_by
@@ -19,8 +24,19 @@ from rollsift.data.statistics import Earliest, Statistic, Statistics
 FLAG = "--exclude"
 FILES = Statistic[set[tuple[str, str, int]]]("each benchmark, its column and its items", set)
 FOUND = Statistic[Counter[str]]("prompts or groups that hold an item of each", Counter)
-_ANCHOR = 5  # words. Fewer are found by chance, and count only as a whole sentence, line or quote
-_FILTER_BITS = 24
+_NEEDS_OPTIONS = re.compile(
+    "of the following|of these|which (?:statement|option|sentence)|[下] +[列面]|以 +下".encode(),
+    re.I,
+)
+_question = functools.lru_cache(1 << 14)(Question)
+
+
+class Extras(NamedTuple):
+    """What a row has beside its words."""
+
+    options: tuple[str, ...] = ()
+    media: bytes = b""  # a key
+    gold: bytes | None = None
 
 
 class Item(NamedTuple):
@@ -29,6 +45,7 @@ class Item(NamedTuple):
     file: str
     row: int
     text: str
+    extras: Extras = Extras()
 
     @property
     def source(self) -> str:
@@ -36,84 +53,122 @@ class Item(NamedTuple):
 
 
 class Benchmark(NamedTuple):
-    """The questions of one file, and the rows that they are in."""
+    """The items of a file, or of a run's output."""
 
-    file: str
+    name: str
     column: str
-    rows: np.ndarray
-    texts: pa.Array
+    items: list[Item]
 
 
-class _Phrase(NamedTuple):
-    item: int
-    words: bytes  # their hashes
-    operators: np.ndarray
-    anchor: int  # the place of the sequence by which it is looked for
+def extras_of(batch: pa.RecordBatch) -> list[Extras]:
+    options = (tuple(filter(None, each or ())) for each in identity.options_of(batch).to_pylist())
+    media = keys.composite(batch.num_rows, identity.media_of(batch))
+    return list(map(Extras, options, media.to_pylist(), identity.gold_keys(batch).to_pylist()))
 
 
 class Benchmarks:
-    """The items of some files, each without the instruction that it shares with others."""
+    """The items of some benchmarks, made ready to be looked for."""
 
-    def __init__(self, files: Iterable[Benchmark]) -> None:
-        self.items: list[Item] = []
+    def __init__(self, benchmarks: Iterable[Benchmark]) -> None:
         self.files: set[tuple[str, str, int]] = set()
-        questions: list[instructions.Question] = []
-        for file, column, rows, texts in files:
-            self.files.add((file, column, len(texts)))
-            each = zip(rows.tolist(), to_python(texts), strict=True)
-            self.items += [Item(file, row, excerpt(text)) for row, text in each]
-            questions += instructions.questions_in(texts)
-        held = [_sequences(question.hashes) for question in questions]
-        every = np.concatenate([np.zeros(0, np.uint64), *held])
-        distinct, counts = np.unique(every, return_counts=True)
-        self._by_anchor: dict[int, dict[int, list[_Phrase]]] = defaultdict(dict)  # by its length
-        for item, ((hashes, operators), sequences) in enumerate(zip(questions, held, strict=True)):
-            if len(hashes):
-                at = int(counts[distinct.searchsorted(sequences)].argmin())  # the rarest
-                same = self._by_anchor[min(len(hashes), _ANCHOR)].setdefault(int(sequences[at]), [])
-                same.append(_Phrase(item, hashes.tobytes(), operators[1:], at))
-        self._may_be_anchor = np.zeros(1 << _FILTER_BITS, bool)
-        for anchors in self._by_anchor.values():
-            self._may_be_anchor[_filter_bits(np.array(list(anchors), np.uint64))] = True
+        self.items: list[Item] = []
+        self.names: list[str] = []  # of each item's benchmark
+        self._stems: list[bytes] = []
+        self._options: list[list[bytes]] = []  # those in its text
+        self._wordless: dict[str, int] = {}
+        for name, column, items in benchmarks:
+            self.files.add((name, column, len({(item.file, item.row) for item in items})))
+            texts = _each_plain([item.text for item in items])
+            for item, stem, options in zip(items, *instructions.questions_in(texts), strict=True):
+                if not instructions.letters_of(stem):
+                    self._wordless.setdefault(item.text.strip(), len(self.items))
+                self.items.append(item._replace(text=excerpt(item.text)))
+                self.names.append(name)
+                self._stems.append(stem)
+                self._options.append(options)
+        pieces = words.in_pieces(pa.array(self._stems, pa.large_string()))
+        self._anchors = Anchors([Letters(*typesetting.joined(piece)) for piece in pieces])
 
     def close(self) -> None:
         pass
 
-    def found_in(self, texts: pa.Array) -> np.ndarray:
-        """For each text, the longest item that it holds, or -1."""
-        found = [self._found_in(words.Words(piece)) for piece in words.in_pieces(texts)]
-        return np.concatenate([np.zeros(0, np.int64), *found])
-
-    def _found_in(self, said: words.Words) -> np.ndarray:
-        best: dict[int, tuple[int, int]] = {}
-        for length, anchors in self._by_anchor.items():
-            sequences = said.sequences(length)
-            places = np.flatnonzero(self._may_be_anchor[_filter_bits(sequences)])
-            if length < _ANCHOR and len(places):
-                begins, ends = said.clauses
-                places = places[begins[places] & ends.take(places + length, mode="clip")]
-            for place, sequence in zip(places.tolist(), sequences[places].tolist(), strict=True):
-                for item, wanted, operators, anchor in anchors.get(sequence, ()):
-                    text, start = int(said.of_text[place]), place - anchor
-                    end = start + len(wanted) // 8
-                    if (
-                        said.starts[text] <= start <= end <= said.ends[text]
-                        and said.hashes[start:end].tobytes() == wanted
-                        and not words.contradict(said.operators[start + 1 : end], operators)
-                    ):
-                        best[text] = min(best.get(text, (0, 0)), (-len(wanted), item))
-        found = np.full(len(said.starts), -1)
-        found[list(best)] = [item for _, item in best.values()]
+    def found_in(self, batch: pa.RecordBatch) -> np.ndarray:
+        """Returns for each row the item that it holds, or -1. Of several, that is the longest."""
+        texts, done = words.prompts_in(batch, FLAG), 0
+        found = np.full(batch.num_rows, -1)
+        for piece in words.in_pieces(texts):
+            matches = self._matches(piece)
+            rows = done + np.array(list(matches), np.int64)
+            extras = extras_of(batch.take(rows))
+            for row, (text, items), own in zip(rows, matches.values(), extras, strict=True):
+                found[row] = next((at for at in items if self._is_in(at, text, own)), -1)
+            done += len(piece)
+        if self._wordless:
+            wanted = pa.array(list(self._wordless), texts.type)
+            at = pc.index_in(pc.utf8_trim_whitespace(texts), wanted).fill_null(-1).to_numpy()
+            found = np.where(at < 0, found, np.array(list(self._wordless.values()))[at])
         return found
+
+    def _matches(self, texts: pa.Array) -> dict[int, tuple[bytes, list[int]]]:
+        """Returns the texts that may hold an item, in plain spelling, each with those items."""
+        content, starts = typesetting.plain(texts)
+        letters, bounds = Letters(content, starts), [*starts.tolist(), len(content)]
+        matches: dict[int, list[int]] = {}
+        for row, item in self._anchors.candidates(letters):
+            if _question(self._stems[item]).may_be_in(letters.of(row)):
+                matches.setdefault(row, []).append(item)
+        return {
+            row: (
+                content[bounds[row] : bounds[row + 1] + 1],
+                sorted(items, key=self._longest_first),
+            )
+            for row, items in matches.items()
+        }
+
+    def _longest_first(self, item: int) -> int:
+        return -len(self._stems[item])
+
+    def _is_in(self, item: int, text: bytes, given: Extras) -> bool:
+        question, own = _question(self._stems[item]), self.items[item].extras
+        if not question.is_in(text):
+            return False
+        if question.is_specific:
+            return True
+        # Another publisher stores the same picture otherwise, and then only the gold tells.
+        if own.media and own.media != given.media and not (own.gold and own.gold == given.gold):
+            return False
+        if not (wanted := _option_keys(own.options, self._options[item])):
+            return True
+        if offered := _option_keys(given.options, instructions.stem_and_options(text)[1]):
+            return 2 * len(wanted & offered) > min(len(wanted), len(offered))
+        said = instructions.letters_of(text)
+        in_the_text = sum(instructions.letters_of(option) in said for option in wanted)
+        return 2 * in_the_text > len(wanted) or not _NEEDS_OPTIONS.search(self._stems[item])
+
+
+def _each_plain(texts: Iterable[str]) -> list[bytes]:
+    pieces = words.in_pieces(pa.array(texts, pa.large_string()))
+    return [text for piece in pieces for text in typesetting.each_plain(piece)]
+
+
+def _option_keys(listed: tuple[str, ...], in_the_text: list[bytes]) -> set[bytes]:
+    options = [
+        *map(instructions.without_letter, _each_plain(listed) if listed else ()),
+        *in_the_text,
+    ]
+    return {
+        b"".join(Text(option).tokens) or instructions.letters_of(option) for option in options
+    } - {b""}
 
 
 def drop_contaminated(batch: pa.RecordBatch, benchmarks: Benchmarks, kind: Kind) -> Outcome:
     noted = Statistics().add(FILES, benchmarks.files)
 
     def details(units: pa.RecordBatch) -> pa.Array:
-        found = benchmarks.found_in(words.prompts_in(units, FLAG))
+        found = benchmarks.found_in(units)
         items = [benchmarks.items[at] if at >= 0 else None for at in found.tolist()]
         rows, places = np.flatnonzero(found >= 0), units[columns.POSITION].to_numpy()
+        noted.add(FOUND, Counter(benchmarks.names[at] for at in found[rows].tolist()))
         rows = rows[order_by(places[rows])[:MOST_SHOWN]]
         pairs = [
             Pair(int(places[row]), text, kind, item.source, item.text)
@@ -121,19 +176,8 @@ def drop_contaminated(batch: pa.RecordBatch, benchmarks: Benchmarks, kind: Kind)
             if (item := items[row])
         ]
         noted.add(EXAMPLES, {Reason.CONTAMINATED: Earliest(MOST_SHOWN, pairs)})
-        noted.add(FOUND, Counter(item.file for item in items if item))
         return pa.array([item and f"{item.source}: {item.text}" for item in items], pa.string())
 
     outcome = verdicts.rejecting(batch, kind, Reason.CONTAMINATED, details)
     outcome.statistics.merge(noted)
     return outcome
-
-
-def _filter_bits(hashes: np.ndarray) -> np.ndarray:
-    return (hashes >> np.uint64(64 - _FILTER_BITS)).view(np.int64)
-
-
-def _sequences(hashes: np.ndarray) -> np.ndarray:
-    """Those by which an item may be looked for. A short item is one."""
-    length = min(len(hashes), _ANCHOR)
-    return words.sequences_of(hashes, length)[: len(hashes) - length + 1]

@@ -1,13 +1,14 @@
-"""Takes off the items of a benchmark the instruction that they share."""
+"""Separates the question of each item of a benchmark from what its publisher put around it.
 
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+That is the instruction that the items share, a number or marks, a drawing, and lettered options.
+"""
 
-import numpy as np
-import pyarrow as pa
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise, takewhile
 
-from rollsift.curation import words
+from rollsift.curation.tokens import DRAWING, NO_LETTERS
 
 _SHARED_BY = 0.05  # of a file's items; their common beginning or end is then an instruction
 # What fewer share may be the setting of some questions, which mean nothing without it.
@@ -15,68 +16,106 @@ _MANY = 10
 _LEAST_INSTRUCTION = 6  # words, for one that no punctuation sets off
 _LONG_QUESTION, _LEAST_QUESTION = 8, 2
 
-_Words = tuple[int, ...]
+_PIECE = re.compile(rb"(?<=[\n?!:.])(?=\s)(?!\n)|(?<=\n)|(?= [A-Z][a-z])")
+_WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]+")
+_MARKS = rb"[(\[] *\d+ *(?:marks?|points?|pts?|\xe5\x88\x86)\.? *[)\]]"
+_NUMBER = rb"(?:problem|question|exercise|example|task|q)\b ?#?[\d.-]*\d[.:)]?"
+_NUMBER += rb"|\(?[a-z]?\d{1,3}(?:[.-]\d+)*[.)](?!\S)|\d+(?:\.\d+)*-\d+\."
+_OPENING = re.compile(rb"\s*(?:(?:%s|%s|<(?:image|video|audio)\w*>)\s*)+" % (_NUMBER, _MARKS), re.I)
+_CLOSING = re.compile(rb"%s\W*\Z" % _MARKS)
+_LETTER = re.compile(rb"\( *([A-J]) *\}? *\)|(?<!\S)([A-J])[).:]|(?<![^\n])\(?([a-j])[).] ")
+_LEAST_OPTIONS = 3  # where they share a line
 
 
-class Question(NamedTuple):
-    """The words that are an item's own."""
+def questions_in(texts: Sequence[bytes]) -> tuple[list[bytes], list[list[bytes]]]:
+    """Returns the question of each of a benchmark's items, and the options that its text holds."""
+    parts = [stem_and_options(text) for text in texts]
+    stems = _without_instructions([stem for stem, _ in parts])
+    return list(map(_without_labels, stems)), [options for _, options in parts]
 
-    hashes: np.ndarray
-    operators: np.ndarray
 
+def _without_instructions(texts: Sequence[bytes]) -> list[bytes]:
+    """Returns the items of a file without the opening and closing sentences that others share."""
+    pieces = {text: _PIECE.split(text) for text in texts}
+    keys = {tuple(map(letters_of, each)) for each in pieces.values()}
+    distinct = len({b"".join(each) for each in keys})
+    shared = Counter(key for each in keys for key in set(each))
+    some, many = max(2, _SHARED_BY * distinct), max(2, min(_MANY, distinct))
 
-def questions_in(texts: pa.Array) -> Iterator[Question]:
-    """One for each item of a file."""
-    each, numbers = [], set()
-    for said in map(words.Words, words.in_pieces(texts)):
-        numbers.update(said.hashes[said.are_numbers].tolist())
-        breaks = said.clauses[1]
-        for start, end in zip(said.starts.tolist(), said.ends.tolist(), strict=True):
-            each.append(
-                (said.hashes[start:end], said.operators[start:end], breaks[start : end + 1])
-            )
-    distinct = list({tuple(hashes.tolist()) for hashes, _, _ in each})
-    some = max(2, _SHARED_BY * len(distinct))
-    by_many = _shared(distinct, max(some, min(_MANY, len(distinct))), numbers)
-    tries = ((_shared(distinct, some, numbers), _LONG_QUESTION), (by_many, _LEAST_QUESTION))
-    for hashes, operators, breaks in each:
-        whole, own = tuple(hashes.tolist()), slice(None)
-        for shared, least in tries:
-            head, tail = shared[whole]
-            start = _instruction(head, breaks, len(whole) - tail)
-            end = len(whole) - _instruction(tail, breaks[::-1], len(whole) - head)
-            if end - start >= least:
-                own = slice(start, end)
+    def is_shared(piece: bytes, least: float) -> bool:
+        if not (key := letters_of(piece)):
+            return True
+        may_be_a_setting = _has_digit(piece) and (distinct < 3 or shared[key] < distinct)
+        return shared[key] >= (max(least, _MANY) if may_be_a_setting else least)
+
+    def own_words(each: list[bytes]) -> bytes:
+        for least in sorted({some, many}):
+            are_shared = [is_shared(piece, least) for piece in each]
+            start = _instruction(each, are_shared, 1)
+            end = len(each) - _instruction(each, are_shared, -1)
+            if end - start == len(each):
                 break
-        yield Question(hashes[own], operators[own])
+            left = _count_words(each[start:end])
+            is_long = _count_words(each) - left >= _LONG_QUESTION
+            is_plainly_one = least >= many and (least >= some or is_long)
+            if left >= (_LEAST_QUESTION if is_plainly_one else _LONG_QUESTION):
+                return b"".join(each[start:end])
+        return b"".join(each)
+
+    own = {text: own_words(each) for text, each in pieces.items()}
+    return [own[text] for text in texts]
 
 
-def _shared(items: list[_Words], least: float, numbers: set[int]) -> dict[_Words, tuple[int, int]]:
-    """For each item, how many first and how many last words it has in common with so many."""
-    heads, tails = (_heads([item[::step] for item in items], least, numbers) for step in (1, -1))
-    return dict(zip(items, zip(heads, tails, strict=True), strict=True))
+def _instruction(pieces: list[bytes], is_shared: list[bool], step: int) -> int:
+    """Returns how many pieces to leave out at the beginning, or with a step of -1 at the end."""
+    count = len(list(takewhile(bool, is_shared[::step])))
+    while 0 < count < len(pieces):
+        before = pieces[count - 1 if step > 0 else -count - 1]
+        run = _count_words(pieces[::step][:count])
+        if before.rstrip(b" ")[-1:] in b"\n?!:." or run >= _LEAST_INSTRUCTION:
+            break
+        count -= 1
+    return count
 
 
-def _heads(items: list[_Words], least: float, numbers: set[int]) -> list[int]:
-    lengths, alike, depth = [0] * len(items), [list(range(len(items)))], 0
-    while alike:
-        going_on = defaultdict(list)
-        for branch, members in enumerate(alike):
-            for member in members:
-                lengths[member] = depth
-                if depth < len(items[member]):
-                    going_on[branch, items[member][depth]].append(member)
-        depth += 1
-        alike = [
-            members
-            for (_, word), members in going_on.items()
-            if len(members) >= max(least, _MANY * (word in numbers))
-        ]
-    return lengths
+def _without_labels(text: bytes) -> bytes:
+    start = found.end() if (found := _OPENING.match(text)) else 0
+    bare = _CLOSING.sub(b"", text[start:])
+    return bare if _count_words([bare]) >= _LEAST_QUESTION else text
 
 
-def _instruction(shared: int, breaks: np.ndarray, until: int) -> int:
-    """How many of the shared words to leave out. What is shared at the other end starts `until`."""
-    set_off = int(np.flatnonzero(breaks[: shared + 1]).max(initial=0))
-    runs_on = shared - set_off >= _LEAST_INSTRUCTION and until - shared >= _LONG_QUESTION
-    return shared if runs_on else set_off
+def stem_and_options(text: bytes) -> tuple[bytes, list[bytes]]:
+    """Takes the lettered options out of a text. The source of a drawing counts as one more."""
+    drawings = DRAWING.findall(text)
+    text = DRAWING.sub(b"\n", text) if drawings else text
+    run: list[re.Match[bytes]] = []
+    best = run
+    for label in _LETTER.finditer(text):
+        place = label[label.lastindex or 0].lower()[0] - ord("a")
+        if place == 0:
+            run = [label]
+        elif place == len(run):
+            run.append(label)
+            on_lines = all(text[each.start() - 1] == ord("\n") for each in run)
+            best = run if len(run) >= _LEAST_OPTIONS or (on_lines and not label[3]) else best
+    if not best or not letters_of(text[: best[0].start()]):
+        return text, drawings
+    last, _, rest = text[best[-1].end() :].lstrip().partition(b"\n")
+    options = [text[one.end() : other.start()] for one, other in pairwise(best)]
+    return text[: best[0].start()] + b"\n" + rest, [*options, last, *drawings]
+
+
+def without_letter(option: bytes) -> bytes:
+    return option[found.end() :] if (found := _LETTER.match(option)) else option
+
+
+def letters_of(text: bytes) -> bytes:
+    return text.translate(None, NO_LETTERS).lower()
+
+
+def _count_words(pieces: list[bytes]) -> int:
+    return len(_WORD.findall(b" ".join(pieces)))
+
+
+def _has_digit(text: bytes) -> bool:
+    return len(text.translate(None, b"0123456789")) < len(text)

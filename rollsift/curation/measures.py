@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import words
+from rollsift.curation import typesetting, words
 from rollsift.data import columns, fields, messages
 from rollsift.data.conversion import as_text, to_python
 from rollsift.data.fields import Path
@@ -18,7 +18,7 @@ from rollsift.errors import UserError
 _MEASURE = columns.WORKING + "measure"  # begins the path of one, which goes on with its name
 _TIME = r"(?:(?:(?P<{0}h>\d+):)?(?P<{0}m>\d+):)?(?P<{0}s>\d+(?:\.\d+)?)"
 _START_AND_END = rf"^\W*{_TIME.format('a')}[^\w:.]+{_TIME.format('b')}\W*$"
-_UNSPACED = "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in words.UNSPACED)
+_UNSPACED = "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in typesetting.UNSPACED)
 _SPACE = r"\s\x{B}\x{1C}-\x{1F}\x{85}\pZ"
 _WORD = rf"[{_UNSPACED}]|[^{_UNSPACED}{_SPACE}\x{{3001}}-\x{{303F}}\x{{FF01}}-\x{{FF20}}]+"
 
@@ -37,7 +37,7 @@ def _count_words(texts: pa.Array) -> np.ndarray:
     """What lies between white space, and each character of a script that has none."""
     counts = [np.zeros(0)]
     for piece in words.in_pieces(texts):
-        content, starts = words.joined(piece)
+        content, starts = typesetting.joined(piece)
         is_ink = np.frombuffer(content, np.uint8) > ord(" ")
         found = np.add.reduceat(is_ink[1:] > is_ink[:-1], starts, dtype=np.int32).astype(float)
         if not content.isascii():

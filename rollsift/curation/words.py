@@ -1,6 +1,5 @@
 """The words of many texts at once, as hashes, without their case or punctuation."""
 
-import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -8,24 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.curation import typesetting
 from rollsift.data import arrow_types, columns, keys, messages
-from rollsift.data.conversion import as_text, to_python
+from rollsift.data.conversion import as_text
 from rollsift.settings.flags import check
 
-# Thai, Lao, Myanmar, Khmer, kana and Han have no spaces, so each character counts as a word.
-UNSPACED = (
-    *((0x0E00, 0x0EFF), (0x1000, 0x109F), (0x1780, 0x17FF), (0x3040, 0x30FF)),
-    *((0x3400, 0x9FFF), (0xF900, 0xFAFF), (0x20000, 0x323AF)),
-)
 _AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
-_BREAKS, _MAY_BREAK = b'\n"?!;', b".:"  # the latter not inside 3.5 or 10:30
 _OPERATORS = b"+-<>=^*/."  # the point only between digits
 _BITS = np.array([1 << _OPERATORS.find(b) if b in _OPERATORS else 0 for b in range(256)], np.uint16)
 _IS_OPERATOR = bytes(b in _OPERATORS for b in range(256))
 _MINUS, _NEGATIVE = _BITS[ord("-")], np.uint16(1 << len(_OPERATORS))
 _BEFORE_A_NUMBER, _BETWEEN_NUMBERS = (_BITS[list(b)].sum(dtype=np.uint16) for b in (b"+<>", b"*/."))
-_IN_ASCII = {"\u2212": "-", "\u00d7": "*", "\u00f7": "/", "\u2264": "<=", "\u2265": ">="}
-_PADDING = 8
 _MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _SPELT = (
@@ -35,24 +27,6 @@ _SPELT = (
 )
 
 
-class _Plain(dict[int, str]):
-    """For `str.translate`: leaves only ASCII beside the letters, digits and marks."""
-
-    def __missing__(self, code: int) -> str:
-        sign = chr(code)
-        if sign in "\u3002\u0964\u061f\u201c\u201d\u300c\u300d":  # full stops and quotes
-            sign = "\n"
-        elif sign in _IN_ASCII:
-            sign = _IN_ASCII[sign]
-        elif code > 127 and (kind := unicodedata.category(sign))[0] not in "LMN":
-            sign = "" if kind == "Cf" else " "
-        elif any(low <= code <= high for low, high in UNSPACED):
-            sign = f" {sign} "
-        self[code] = sign
-        return sign
-
-
-_PLAIN = _Plain()
 _LOWER = bytes(b | 32 if 65 <= b <= 90 else b for b in range(256))
 _IN_A_WORD = bytes(b > 127 or chr(b).isalnum() for b in range(256))
 
@@ -81,23 +55,11 @@ def in_pieces(texts: pa.Array) -> Iterator[pa.Array]:
     return (texts[start:end] for start, end in zip(starts, [*starts[1:], len(texts)], strict=False))
 
 
-def joined(texts: pa.Array) -> tuple[bytes, np.ndarray]:
-    """Their bytes, each text after a line break, and where those breaks are."""
-    lists = arrow_types.make_lists(texts, np.array([len(texts)]))
-    content = pc.binary_join(lists, pa.scalar("\n", texts.type))[0].as_buffer().to_pybytes()
-    lengths = pc.binary_length(texts).to_numpy() + 1
-    return b"\n" + content + b"\n" * _PADDING, np.cumsum(lengths) - lengths
-
-
 class Words:
     """The words of one of `in_pieces`. A text's are in `hashes`, from `starts` to `ends`."""
 
     def __init__(self, texts: pa.Array) -> None:
-        if (foreign := pc.invert(pc.string_is_ascii(texts))).true_count:
-            each = (unicodedata.normalize("NFKC", t) for t in to_python(texts.filter(foreign)))
-            plain = pa.array([text.casefold().translate(_PLAIN) for text in each], texts.type)
-            texts = pc.replace_with_mask(texts, foreign, plain)
-        content, self._text_starts = joined(texts)
+        content, self._text_starts = typesetting.plain(texts)
         self._content = content = content.translate(_LOWER)
         self._bytes = np.frombuffer(content, np.uint8)
         self._in_a_word = np.frombuffer(content.translate(_IN_A_WORD), bool)
@@ -105,10 +67,6 @@ class Words:
         self.hashes = self._hashed(self._starts, stops)
         self.starts = self._starts.searchsorted(self._text_starts)
         self.ends = np.append(self.starts[1:], len(self.hashes))
-
-    @cached_property
-    def of_text(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.starts)), self.ends - self.starts)
 
     def sequences(self, length: int) -> np.ndarray:
         return sequences_of(self.hashes, length)
@@ -128,20 +86,6 @@ class Words:
         np.bitwise_or.at(found, self._starts.searchsorted(at), bits)
         found[self.starts] = 0
         return found[:-1]
-
-    @cached_property
-    def clauses(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each word, and for the end, whether a sentence, a line or a quote may begin there,
-        and whether one may end. Labels and tags count too: 1) [INST] <user> </user> <|end|>"""
-
-        def among(signs: bytes, step: int = 0) -> np.ndarray:
-            return np.roll(np.isin(self._bytes, list(signs)), -step)
-
-        breaks = among(_BREAKS) | (among(_MAY_BREAK) & ~np.roll(self._in_a_word, -1))
-        found = np.zeros((2, len(self.hashes) + 1), bool)
-        for side, tags in enumerate((among(b")]>"), among(b"[<") & among(b"/|", 1))):
-            found[side, self._starts.searchsorted(np.flatnonzero(breaks | tags))] = True
-        return found[0], found[1]
 
     def numbers(self) -> np.ndarray:
         """For each text, a hash of its numbers in their order, with their signs and operators."""
@@ -184,13 +128,6 @@ def sequences_of(hashes: np.ndarray, length: int) -> np.ndarray:
         total *= _ODD
         total += padded[shift : shift + len(hashes)]
     return total
-
-
-def contradict(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether the same words have other `operators`. Those that one side left out do not count."""
-    differ = (one & ~other & ~_NEGATIVE).astype(bool) & (other & ~one & ~_NEGATIVE).astype(bool)
-    is_signed, both_have_minus = ((one | other) & _NEGATIVE) != 0, (one & other & _MINUS) != 0
-    return bool((differ | (is_signed & ~both_have_minus)).any())
 
 
 def _are_digits(content: np.ndarray) -> np.ndarray:

@@ -1,8 +1,10 @@
-import numpy as np
+import random
+import re
+
 import pyarrow as pa
 import pytest
 
-from rollsift.curation.contamination import Benchmarks
+from rollsift.curation.contamination import Benchmark, Benchmarks, Item
 
 SHARED = "Let's think step by step and output the final answer within \\boxed{}."
 QUESTIONS = [
@@ -26,9 +28,17 @@ FILES = {
 
 def benchmarks_of(files):
     return Benchmarks(
-        (name, "prompt", np.arange(len(texts)) + 1, pa.array(texts, pa.large_string()))
+        Benchmark(name, "prompt", [Item(name, row, text) for row, text in enumerate(texts, 1)])
         for name, texts in files.items()
     )
+
+
+def found_in(benchmarks, prompts):
+    return benchmarks.found_in(pa.record_batch({"prompt": prompts}))
+
+
+def holds(prompt, *items):
+    return found_in(benchmarks_of({"b": items}), [prompt])[0] >= 0
 
 
 ITEMS = benchmarks_of(FILES)
@@ -44,7 +54,9 @@ ITEMS = benchmarks_of(FILES)
         ("请解答:一个长方形的长是8厘米,求它的面积", "row 4 of maths"),
         ("Alley.", "row 1 of clips"),
         ('Make a video of "a cat" for me', "row 2 of clips"),
-        ("We see a person swimming in the ocean at dusk", "row 3 of clips"),
+        ("We see a person swimming in the ocean at dusk", None),
+        ("a photo of a cow in a cave", None),
+        ("A photo of a cow.", "row 4 of clips"),
         ("Natalia sold 49 clips in April. How many did she sell in all?", None),
         ("What is 2+2+5?", None),
         ("What is 2+22?", None),
@@ -65,7 +77,7 @@ ITEMS = benchmarks_of(FILES)
 )
 def test_a_prompt_holds_an_item_whatever_surrounds_it(prompt, source):
     around = ["a person swimming", prompt, "in the ocean"]
-    before, found, after = ITEMS.found_in(pa.array(around, pa.large_string()))
+    before, found, after = found_in(ITEMS, around)
     assert (before, ITEMS.items[found].source if found >= 0 else None, after) == (-1, source, -1)
 
 
@@ -85,5 +97,103 @@ def test_a_prompt_holds_an_item_whatever_surrounds_it(prompt, source):
     ],
 )
 def test_a_setting_that_a_few_items_share_is_no_instruction(items, prompt, is_held):
-    (found,) = benchmarks_of({"few": items}).found_in(pa.array([prompt], pa.large_string()))
-    assert (found >= 0) == is_held
+    assert holds(prompt, *items) == is_held
+
+
+COPIES = [
+    (
+        r"Find the smallest real $x$ such that $\frac{x}{7} + 3 \le 2x$ holds.",
+        r"Find the smallest real $x$ such that $\dfrac{x}{7} + 3 \leq 2x$ holds.",
+    ),
+    (
+        "Evaluate the product $(2+i)(3-i)$ in the complex plane.",
+        r"Evaluate the product $\left(2+i\right)\left(3-i\right)$ in the complex plane.",
+    ),
+    (
+        "Solve the equation $y^2 - 9y + 14 = 0$ over the integers.",
+        r"Solve the equation \(y^{2}-9 y+14=0\) over the integers.",
+    ),
+    (
+        r"Compute the sum $1 + 3 + \cdots + 41$ of odd numbers.",
+        r"Compute the sum $1+3+\dots+41$ of odd numbers.",
+    ),
+    (
+        r"Let $\theta$ be acute with tangent equal to four. Find its sine.",
+        "Let θ be acute with tangent equal to four. Find its sine.",
+    ),
+    (
+        "In triangle $ABC$ the side $AB=9$ and $BC=4$; bound the third side.",
+        "In triangle $A B C$ the side $A B=9$ and $B C=4$; bound the third side.",
+    ),
+    (
+        "A jar holds nine red and four blue beads, and two are drawn without replacement. "
+        "Find the chance that both are red.",
+        "A jar holds nine red and four blue beads, and two are drawn without replacement. "
+        "(a) Find the chance that both are red.",
+    ),
+    (
+        "4.2-7. Bulbs fail at a steady rate of one in 800 hours. Find the median life of a bulb.",
+        "Bulbs fail at a steady rate of one in 800 hours. Find the median life of a bulb.",
+    ),
+    (
+        "A tank with an intial volume of 50 litres drains at 2 litres a minute. When is it "
+        "half empty?",
+        "A tank with an initial volume of 50 litres drains at 2 litres a minute. When is it "
+        "half empty?",
+    ),
+    (
+        "Twelve guests each shake hands once with every other guest. Count the handshakes. "
+        "[3 marks]",
+        "Twelve guests each shake hands once with every other guest. Count the handshakes.",
+    ),
+    (r"Find $x$ if $3x \times 4 \ge 1{,}000$.", "Compute x if 3x \u00d7 4 \u2265 1000."),
+    (r"Find $x$ if $x^2 < \frac12$.", "<p>What is x if x<sup>2</sup> &lt; 1/2?</p>"),
+    (
+        "Ann has twenty-seven pears and eats two. How many are left in her basket?",
+        "Ann has 27 pears and eats 2. How many are left in her basket?",
+    ),
+]
+LONG = (
+    "A bag holds 14 green and 9 white marbles. Maya draws 5 of them one after another, and puts "
+    "none back. She wins if no two marbles in a row have the same colour. "
+)
+
+
+@pytest.mark.parametrize(("one", "other"), COPIES)
+def test_a_copy_is_found_however_it_was_typeset_or_lightly_edited(one, other):
+    assert holds(other, one)
+    assert holds(one, other)
+    assert holds(f"Solve this problem. {other} Put the answer in a box.", one)
+
+
+def test_a_problem_with_another_number_stays():
+    chance, items = random.Random(0), [LONG, *(item for item, _ in COPIES)]
+    changed = [
+        f"{text[: found.start()]}{int(found[0]) + chance.randint(1, 90)}{text[found.end() :]}"
+        for text in (LONG, *(copy for _, copy in COPIES))
+        for found in re.finditer(r"\d+", text)
+    ]
+    found = found_in(benchmarks_of({"b": items}), changed)
+    assert len(changed) > 20
+    assert [text for text, at in zip(changed, found, strict=True) if at >= 0] == []
+
+
+def test_a_long_problem_is_found_though_its_answer_is_asked_for_otherwise():
+    item = f"{LONG}Her chance is $m/n$, where $m$ and $n$ are relatively prime. Find $m+n$."
+    assert holds(f"{LONG}What is the probability that she wins?", item)
+
+
+def test_shared_phrases_make_no_copy():
+    form = "Express your answer as a common fraction in lowest terms."
+    assert not holds(
+        f"A coin is tossed. What is the chance of heads? {form}", f"What is 7/21? {form}"
+    )
+
+
+def test_a_question_that_says_nothing_without_its_options_is_told_by_them():
+    stem = "Which of the following is a mammal?"
+    item = f"{stem}\nA. shark\nB. whale\nC. trout\nD. squid"
+    assert holds(f"{stem} (A) whale (B) squid (C) shark (D) trout", item)
+    assert not holds(f"{stem}\nA. bat\nB. crow\nC. moth\nD. wasp", item)
+    asked = "What is the largest animal that ever lived?"
+    assert holds(asked, item.replace(stem, asked))
