@@ -10,9 +10,12 @@ from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.output.exports.accounts import export_batch, export_in_parts
 from rollsift.output.exports.export import Context, export_named
+from rollsift.rewards.parsing import parse_reward
+from rollsift.rewards.reward import CalledReward
 from rollsift.settings.curation import SplitSettings
+from rollsift.settings.estimators import ESTIMATORS
 from rollsift.settings.flags import check
-from rollsift.settings.groups import FilterSettings
+from rollsift.settings.groups import AdvantageSettings, FilterSettings
 from rollsift.settings.output import ExportSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings
 from rollsift.settings.score import ScoreSettings
@@ -42,6 +45,7 @@ class _Export(Stage):
         lineage, records = rows.lineage, rows.accounts
         for twice in set(names) & set(lineage.exports):
             raise UserError(f"these rows have been exported as {twice} already")
+        score, advantages = (lineage.settings_of(s) for s in (ScoreSettings, AdvantageSettings))
         context = Context(
             self._settings,
             tokenizer=getattr(
@@ -51,7 +55,11 @@ class _Export(Stage):
             ),
             filter_metric=getattr(lineage.settings_of(FilterSettings), "filter_metric", None),
             scored_by_model=lineage.scored_by_model,
-            asked_as_chat=bool(names) and _asks_as_chat(lineage.settings_of(GenerateSettings)),
+            is_raw=self._settings.raw_prompts
+            or (bool(names) and _continues_text(lineage.settings_of(GenerateSettings))),
+            by_advantage=bool(advantages and ESTIMATORS[advantages.estimator].decoupled),
+            graders=_graders(score) if score and names else (),
+            source_reward=dict(score.source_reward) if score else {},
             of_prompts=of_prompts,
         )
         for name in names:
@@ -98,8 +106,13 @@ class ExportPrompts(_Export):
         super().__init__(settings)
 
 
-def _asks_as_chat(how: GenerateSettings | None) -> bool:
-    """A local model without a chat template continues the text as it is."""
-    if not how or not how.generator or how.raw_prompts:
-        return False
-    return how.is_server or bool(load_tokenizer(how.tokenizer or how.generator).chat_template)
+def _continues_text(how: GenerateSettings | None) -> bool:
+    """Tells whether a generator took text as it is, as a model without a chat template does."""
+    if not how or not how.generator or how.raw_prompts or how.is_server:
+        return bool(how and how.raw_prompts)
+    return not load_tokenizer(how.tokenizer or how.generator).chat_template
+
+
+def _graders(settings: ScoreSettings) -> tuple[str, ...]:
+    rewards = (parse_reward(s) if isinstance(s, str) else None for _, s in settings.specs())
+    return tuple(r.target if r else "" for r in rewards if not r or isinstance(r, CalledReward))

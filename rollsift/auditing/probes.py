@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rollsift.data.options import first_in
 from rollsift.rewards import choice
 from rollsift.rewards.answers import END_OF_THOUGHT, THINK, opens_a_thought
 from rollsift.rewards.maths import gold as golds
@@ -53,7 +54,7 @@ class Problem(NamedTuple):
 def problem_of(row: Mapping[str, Any]) -> Problem:
     gold, question = row["ground_truth"], row["question"] or ""
     try:
-        if options := choice.options_in(row):
+        if options := first_in(map(row.get, choice.OPTIONS)):
             return Problem(question, [", ".join(sorted(choice.gold_letters(gold, options)))])
         answers = golds.accepted_answers(gold)
     except ValueError:

@@ -7,9 +7,9 @@ import pyarrow as pa
 from rollsift.curation.encoding import encode, fit
 from rollsift.curation.tokenizer import LOCK, load_tokenizer
 from rollsift.data import arrow_types, columns, fields
-from rollsift.data.chat import as_user_turns
+from rollsift.data.chat import all_with_options, as_user_turns, with_options
 from rollsift.data.conversion import to_python
-from rollsift.data.identity import prompts_of
+from rollsift.data.identity import options_of, prompts_of
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.settings.flags import check
@@ -26,12 +26,19 @@ def check_tokenizer(settings: PromptSettings) -> None:
         load_tokenizer(settings.tokenizer)
 
 
+def with_options_asked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Puts the options of multiple choice into `prompt`, which then says what a model is asked."""
+    asked = all_with_options(batch[columns.PROMPT], options_of(batch))
+    return columns.replace(batch, columns.PROMPT, asked)
+
+
 def prompts_and_tools(batch: pa.RecordBatch, as_chat: bool) -> tuple[list[Any], list[Any]]:
     stored, tools = prompts_of(batch), fields.find_any(batch.schema, fields.TOOLS)
     prompts = as_user_turns(stored) if as_chat else to_python(stored)
     if as_chat and columns.is_ours(batch.schema, columns.PROMPT_MESSAGES):
         fuller = to_python(batch[columns.PROMPT_MESSAGES])
         prompts = [turns or prompt for turns, prompt in zip(fuller, prompts, strict=True)]
+    prompts = list(map(with_options, prompts, options_of(batch).to_pylist()))
     return prompts, to_python(fields.follow(batch, tools)) if tools else [None] * len(prompts)
 
 

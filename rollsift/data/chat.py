@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns
-from rollsift.data.conversion import to_python
+from rollsift.data import arrow_types, columns, messages, options
+from rollsift.data.conversion import from_python, to_python
 
 # A role's marker. Decoding without special tokens, as verl's dumps do, leaves the role on a line.
 _TEMPLATED = (
@@ -68,3 +68,36 @@ def as_user_turns(prompts: pa.Array) -> list[Any]:
     for row in np.flatnonzero(~is_templated(prompts)) if arrow_types.is_text(prompts.type) else ():
         asked[row] = [{"role": "user", "content": asked[row]}]
     return asked
+
+
+def with_options(prompt: Any, listed: list[str] | None) -> Any:
+    """Returns a text or a chat with lettered options after its question, unless it has them."""
+    if not listed or len(listed) < 2 or not (block := options.lettered(listed)):
+        return prompt
+    if isinstance(prompt, str):
+        if options.are_listed(listed, prompt):
+            return prompt
+        asked = [turn["content"] for turn in chat_in(prompt) or () if turn["role"] == messages.USER]
+        before, question, after = prompt.rpartition(asked[-1]) if any(asked[-1:]) else ("", "", "")
+        return f"{before}{question}\n{block}{after}" if question else f"{prompt.rstrip()}\n{block}"
+    if not messages.is_chat(prompt):
+        return prompt
+    turns = [at for at, turn in enumerate(prompt) if turn.get("role") == messages.USER]
+    if not turns or options.are_listed(listed, messages.all_words(prompt)):
+        return prompt
+    last = turns[-1]
+    if isinstance(said := prompt[last].get("content") or "", list):
+        said = [*said, {"type": "text", "text": f"\n{block}"}]
+    else:
+        said = f"{str(said).rstrip()}\n{block}"
+    return [*prompt[:last], prompt[last] | {"content": said}, *prompt[last + 1 :]]
+
+
+def all_with_options(prompts: pa.Array, listed: pa.Array) -> pa.Array:
+    """Does `with_options` for a column of prompts, and their `identity.options_of`."""
+    if listed.null_count == len(listed) or arrow_types.is_token_ids(prompts.type):
+        return prompts
+    made = list(map(with_options, to_python(prompts), listed.to_pylist()))
+    if not arrow_types.holds(prompts.type, arrow_types.is_json):
+        return pa.array(made, prompts.type)
+    return from_python(made)

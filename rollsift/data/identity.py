@@ -4,7 +4,6 @@ Duplicates, the join, groups, the test set and the report all go by the keys tha
 """
 
 import json
-from collections.abc import Mapping
 from itertools import permutations
 from typing import Any
 
@@ -13,18 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from rollsift.data import arrow_types, chat, columns, fields, keys, messages, schemas
+from rollsift.data import arrow_types, chat, columns, fields, keys, messages, options, schemas
 from rollsift.data.conversion import as_json, to_python
 
 Parts = list[tuple[str, pa.Array]]  # named values, of which `keys.extend` makes a key
 
-_OPTIONS = [
-    f"{at}{name}" for at in ("", "extra_info.", "input_") for name in ("choices", "options")
-]
+# A line that gives an option, however its letter is set off.
+_LABEL = r"\n[ \t]*\(?({})[.)]\s+"
+_OPTIONS = "options"
+_BEFORE_OPTIONS = keys.named(_OPTIONS)
 _PLAIN_TURNS = [pa.struct(dict.fromkeys(n, pa.string())) for n in permutations(("role", "content"))]
 _CAPTIONS = ("caption", "text")
 _ONE_FILE = ("image", "video", "audio")
-PART_NAMES = (*_OPTIONS, *fields.TOOLS, *fields.MEDIA, *_ONE_FILE)
+PART_NAMES = (*options.COLUMNS, *fields.TOOLS, *fields.MEDIA, *_ONE_FILE)
 _BLANKS = "".join(chr(code) for code in range(0x3001) if code <= 32 or chr(code).isspace())
 
 
@@ -47,15 +47,42 @@ def parts_of(batch: pa.RecordBatch, by_path: bool = False) -> Parts:
     A file is known by its bytes, where the row holds them, unless `by_path` is set.
     """
     media = media_of(batch, by_path)
-    parts = [("options", _spaced_lists(options_of(batch))), ("tools", _tools_of(batch)), *media]
+    parts = [(_OPTIONS, _unlisted_options(batch)), ("tools", _tools_of(batch)), *media]
     return [(name, values) for name, values in parts if values.null_count < len(values)]
 
 
-def _spaced_lists(lists: pa.Array) -> pa.Array:
-    if lists.null_count == len(lists):
-        return lists
-    texts = single_spaced(lists.flatten())
-    return arrow_types.make_lists(texts, arrow_types.lengths_of(lists), lists.is_null())
+def _unlisted_options(batch: pa.RecordBatch) -> pa.Array:
+    """Returns the options that a prompt's words lack, keyed as they would be among its words."""
+    listed = options_of(batch)
+    if listed.null_count == len(listed):
+        return listed
+    has_words = {columns.PROMPT, columns.PROMPT_DIGEST} & set(batch.schema.names)
+    prompts = prompts_of(batch) if has_words else pa.nulls(len(listed))
+    codes = keys.codes_of(keys.composite(len(listed), [("p", prompts), ("o", listed)]))[0]
+    firsts = np.unique(codes, return_index=True)[1]
+    blocks = []
+    for prompt, own in zip(*(to_python(v.take(firsts)) for v in (prompts, listed)), strict=True):
+        said = messages.all_words(prompt) if messages.is_chat(prompt) else prompt
+        is_said = not own or (isinstance(said, str) and options.are_listed(own, said))
+        blocks.append(None if is_said else options.lettered(own).removeprefix("A. "))
+    return _text_keys(pa.array(blocks, pa.large_string())).view(pa.large_string()).take(codes)
+
+
+def stems_and_options(batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
+    """Returns keys of each question's words and of its options, in the text or in a column."""
+    whole = keys.extend(word_keys(prompts_of(batch)), [(_OPTIONS, _unlisted_options(batch))])
+    return _cut_at_options(whole, reverse=True)
+
+
+def _cut_at_options(said: pa.Array, reverse: bool) -> tuple[pa.Array, pa.Array]:
+    """Cuts keys where their first or last list of options begins. The rest is null without one."""
+    if not pc.any(pc.match_substring(said, _BEFORE_OPTIONS)).as_py():
+        return said, pa.nulls(len(said), said.type)
+    pieces = pc.split_pattern(said, _BEFORE_OPTIONS, max_splits=1, reverse=reverse)
+    lengths = arrow_types.lengths_of(pieces)
+    starts, flat = arrow_types.starts_of(lengths), pieces.flatten()
+    before, after = (flat.take(pa.array(starts + n, mask=lengths <= n)) for n in (0, 1))
+    return before, after
 
 
 def gold_keys(batch: pa.RecordBatch) -> pa.Array:
@@ -68,7 +95,8 @@ def gold_keys(batch: pa.RecordBatch) -> pa.Array:
 def word_keys(prompts: pa.Array) -> pa.Array:
     """Returns keys that ignore white space, other than indentation, in texts and in chats.
 
-    A chat of nothing but the user's turn has the key of that turn's text.
+    A chat of nothing but the user's turn has the key of that turn's text. Lettered options end
+    the key just as those of a column do in `prompt_keys`.
     """
     if arrow_types.is_text(prompts.type):
         return _text_keys(prompts)
@@ -77,19 +105,33 @@ def word_keys(prompts: pa.Array) -> pa.Array:
     roles, said, others = _turns(prompts.flatten())
     said = _text_keys(said)
     lengths = arrow_types.lengths_of(prompts)
+    last = pa.array(lengths.cumsum() - 1, mask=lengths == 0)
+    stems, listed = _cut_at_options(said, reverse=False)
+    if listed.null_count < len(listed):
+        said = pc.if_else(np.isin(np.arange(len(said)), last.drop_null()), stems, said)
     turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
     whole = keys.key_of_lists(turns, lengths, prompts.is_null())
     first = pa.array(arrow_types.starts_of(lengths), mask=lengths != 1)
     is_plain = pc.and_(pc.equal(roles, messages.USER), others.is_null()).take(first)
-    return pc.if_else(is_plain.fill_null(False), said.take(first), whole)
+    found = pc.if_else(is_plain.fill_null(False), said.take(first), whole)
+    return keys.extend(found, [(_OPTIONS, listed.take(last).view(pa.large_string()))])
 
 
 def _text_keys(texts: pa.Array) -> pa.Array:
     """Spaces a run of equal texts once, since a prompt's rollouts mostly lie together."""
     is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
     if 2 * is_new.sum() > len(texts):
+        return _spaced_keys(texts)
+    return _spaced_keys(texts.filter(is_new)).take(is_new.cumsum() - 1)
+
+
+def _spaced_keys(texts: pa.Array) -> pa.Array:
+    if not pc.any(pc.match_substring_regex(texts, _LABEL.format("[A-Z]"))).as_py():
         return keys.key_of(single_spaced(texts))
-    return keys.key_of(single_spaced(texts.filter(is_new))).take(is_new.cumsum() - 1)
+    opening = "\uffff"  # which is no character, and so is free to stand for a list's start
+    texts = pc.replace_substring_regex(texts, r"\s*" + _LABEL.format("[B-Z]"), "\n\\1. ")
+    texts = pc.replace_substring_regex(texts, r"\s*" + _LABEL.format("A"), opening)
+    return pc.replace_substring(keys.key_of(single_spaced(texts)), opening, _BEFORE_OPTIONS)
 
 
 def _turns(turns: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
@@ -160,23 +202,12 @@ def options_of(batch: pa.RecordBatch) -> pa.Array:
     """Returns the texts of each row's multiple-choice options, or null where it has none."""
     kind, batch = pa.list_(pa.string()), columns.without(batch, columns.RESPONSE)
     found = pa.nulls(batch.num_rows, kind)
-    for name in _OPTIONS:
+    for name in options.COLUMNS:
         if (values := fields.lookup(batch, name)) is not None and found.null_count:
             if values.type != kind:
-                values = pa.array(map(_options_in, to_python(values)), kind)
+                values = pa.array(map(options.options_in, to_python(values)), kind)
             found = pc.coalesce(found, _unless_empty(values))
     return found
-
-
-def _options_in(value: Any) -> list[str | None] | None:
-    """Reads a list, an object by letter, ARC's `{text, label}`, or any of these as JSON."""
-    value = _parsed(value)
-    if isinstance(value, Mapping):
-        by_letter = [value[key] for key in sorted(value) if len(key) == 1]
-        value = value.get("text") or [option for option in by_letter if option is not None]
-    if not isinstance(value, list) or any(isinstance(option, dict | list) for option in value):
-        return None  # such as the `choices` of a server's reply
-    return [option if option is None else str(option) for option in value]
 
 
 def _tools_of(batch: pa.RecordBatch) -> pa.Array:

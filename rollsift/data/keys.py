@@ -53,11 +53,11 @@ def _key_of(value: Any) -> bytes:
         return _OPEN + _NEXT.join(_key_of(item) or _EMPTY for item in value) + _CLOSE
     if isinstance(value, dict):
         names = sorted(name for name, item in value.items() if item is not None)
-        return _OPEN + b"".join(_named(name) + _key_of(value[name]) for name in names) + _CLOSE
+        return _OPEN + b"".join(named(name) + _key_of(value[name]) for name in names) + _CLOSE
     return _NULL if (text := text_of(value)) is None else text.encode()
 
 
-def _named(name: str) -> bytes:
+def named(name: str) -> bytes:
     return _NAME + name.encode() + _NAME
 
 
@@ -82,7 +82,7 @@ def survive_widening(narrow: pa.DataType, wide: pa.DataType) -> bool:
 def extend(key: pa.Array, parts: Sequence[tuple[str, pa.Array]]) -> pa.Array:
     """Adds named values to a key. A null adds nothing, just as a column that is not there."""
     pieces = [
-        _concatenate(_named(name), key_of(array)).fill_null(b"")
+        _concatenate(named(name), key_of(array)).fill_null(b"")
         for name, array in parts
         if array.null_count < len(array)
     ]

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from rollsift.cache.folder import Cache
-from rollsift.curation.prompts import encode_prompts
+from rollsift.curation.prompts import encode_prompts, with_options_asked
 from rollsift.curation.tokenizer import load_tokenizer, with_variables
 from rollsift.data import columns
 from rollsift.data.ledger import Outcome
@@ -61,7 +61,7 @@ class Generator:
 
     def encoded(self, prompts: pa.RecordBatch, how: PromptSettings | None = None) -> Outcome:
         """As the policy will see them, unless an earlier stage has encoded them."""
-        instructed = with_system_prompt(prompts, self.settings.system_prompt)
+        instructed = with_system_prompt(with_options_asked(prompts), self.settings.system_prompt)
         if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
             return instructed
         how = how or self.encoding(PromptSettings())

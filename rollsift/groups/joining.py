@@ -14,7 +14,7 @@ from rollsift.errors import UserError
 
 TEMPLATE_KEY = columns.WORKING + "template_key"  # see curation/templated.py
 TEMPLATES = Statistic[set[str]]("tokenizers through whose template prompts were joined", set)
-_WORDS, _GOLD = "words", "gold"
+_WORDS, _OPTIONS, _GOLD = "words", "options", "gold"
 _NONE, _AMBIGUOUS = -1, -2
 
 
@@ -61,7 +61,7 @@ def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
         return keys.key_of(batch[TEMPLATE_KEY])
     if columns.PROMPT not in batch.schema.names:  # `joins_by_id` has the words for that
         return keys.key_of(pa.nulls(batch.num_rows))
-    return identity.word_keys(identity.prompts_of(batch))
+    return identity.stems_and_options(batch)[0]
 
 
 def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outcome:
@@ -70,7 +70,8 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     offered, wanted = (join_keys(side, by_id) for side in (prompts, rollouts))
     by_path = not all(map(identity.holds_media_bytes, (prompts, rollouts)))
     theirs, ours = (_particulars(side, by_id, by_path) for side in (prompts, rollouts))
-    task = keys.composite(len(prompts), [*identity.parts_of(prompts), (_GOLD, theirs[_GOLD])])
+    apart = [(name, theirs[name]) for name in (_OPTIONS, _GOLD) if name in theirs]
+    task = keys.composite(len(prompts), [*identity.parts_of(prompts), *apart])
     match = _match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id)
 
     is_joined = np.bincount(match[match >= 0], minlength=len(prompts)) > 0
@@ -99,6 +100,9 @@ def _particulars(batch: pa.RecordBatch, by_id: bool, by_path: bool) -> dict[str,
     if by_id and columns.PROMPT in batch.schema.names:
         found[_WORDS] = identity.word_keys(identity.prompts_of(batch))
     found |= {name: keys.key_of(values) for name, values in identity.parts_of(batch, by_path)}
+    if not by_id and TEMPLATE_KEY not in batch.schema.names:
+        found[_OPTIONS] = identity.stems_and_options(batch)[1]
+        found = {name: key for name, key in found.items() if key.null_count < len(key)}
     found[_GOLD] = identity.gold_keys(batch)
     return {name: pc.if_else(key.is_null(), None, keys.ids_of(key)) for name, key in found.items()}
 

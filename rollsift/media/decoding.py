@@ -39,6 +39,17 @@ def read_frames(media: Media, count: int) -> list[Image.Image]:
         return frames
 
 
+def count_frames(media: Media) -> int:
+    """Counts a clip's frames without decoding them."""
+    content = media.read()
+    with media.naming_faults():
+        try:
+            return getattr(Image.open(io.BytesIO(content), formats=_known_formats()), "n_frames", 1)
+        except UnidentifiedImageError:
+            with _open_clip(content) as clip:
+                return sum(bool(p.size) and not p.is_discard for p in clip.demux(video=0))
+
+
 def ahead(function: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R | Exception]:
     """The results in their order, of which threads make up to `most` before they are asked for."""
     begun: deque[Future[R | Exception]] = deque()
@@ -69,12 +80,15 @@ def _as_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _clip_frames(content: bytes, count: int) -> list[Image.Image]:
+def _open_clip(content: bytes) -> Any:
     import av  # which pictures do without
 
     # A playlist could otherwise send the decoder to other files and hosts.
-    options = {"protocol_whitelist": "none"}
-    with av.open(io.BytesIO(content), "r", container_options=options) as clip:
+    return av.open(io.BytesIO(content), "r", container_options={"protocol_whitelist": "none"})
+
+
+def _clip_frames(content: bytes, count: int) -> list[Image.Image]:
+    with _open_clip(content) as clip:
         if not clip.streams.video:
             raise ValueError("it has no video stream")
         decoder = clip.streams.video[0].codec_context

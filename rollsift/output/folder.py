@@ -12,17 +12,18 @@ from typing import Any
 from rollsift.cache import folder as cache
 from rollsift.curation.splits import SPLITS
 from rollsift.errors import RunError, UserError
+from rollsift.media.files import CLIPS
 from rollsift.registry import EXPORTS
 from rollsift.storage.manifest_file import MANIFEST, read_manifest
 from rollsift.storage.paths import StoragePath
 
 REPORT, STATISTICS = "report.html", "statistics.json"
 DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
-TEMPORARY, _EXPORT = "_tmp", "export"
+TEMPORARY, _EXPORT, CLIPS_FOLDER = "_tmp", "export", "clips"
 _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
 # The name alone tells our files from the user's, also after a commit that was cut short.
-_OUR_SHARD = re.compile(r"rollsift-\d{5,}\.(parquet|jsonl)")
+_OUR_SHARD = re.compile(rf"rollsift-\d{{5,}}\.(parquet|jsonl|csv|{'|'.join(CLIPS)})")
 _NAMED_BY_A_TRAINER = re.compile(rf"{_EXPORT}/\w+/(train|test)\w*\.(txt|jsonl)")
 _OUR_WORK = re.compile(r"rollsift-[0-9a-f]{32}")
 _OUR_MARKS = {
@@ -38,7 +39,9 @@ def export_part(name: str) -> str:
 
 # A folder of another name under export/ is the user's, even if it is a copy of one of ours.
 _SIDES = [f"{export_part(name)}/{split}" for name in EXPORTS for split in SPLITS]
-_WITH_SHARDS = (*PARTS, *_SIDES, *map(export_part, EXPORTS))
+_EXPORTED = (*_SIDES, *map(export_part, EXPORTS))
+_OF_PAIRS = [part for part in _EXPORTED if part.startswith(export_part("diffusion_dpo"))]
+_WITH_SHARDS = (*PARTS, *(f"{part}/{CLIPS_FOLDER}" for part in _OF_PAIRS), *_EXPORTED)
 
 
 def shard_path(part: str, number: int, extension: str) -> str:

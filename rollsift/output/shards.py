@@ -18,9 +18,11 @@ from rollsift.data.reasons import ONLY_COUNTED
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic
 from rollsift.groups.grouping import group_hashes
+from rollsift.output.exports import video_align
 from rollsift.output.exports.attachments import with_features
 from rollsift.output.exports.parts import Part
-from rollsift.output.folder import DATA, GROUPS, REJECTS, shard_path
+from rollsift.output.exports.texts import in_final_form
+from rollsift.output.folder import CLIPS_FOLDER, DATA, GROUPS, REJECTS, shard_path
 from rollsift.output.publishing import Publisher, survey_types
 from rollsift.output.writers import WRITERS
 from rollsift.run_state import RunState
@@ -39,7 +41,7 @@ class Shard(NamedTuple):
     """An output file, and what gives its rows their columns."""
 
     path: str
-    publish: Publish
+    publish: Publish | None
 
 
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
@@ -104,6 +106,9 @@ def plan_shards(
         if is_file:
             task = Task(Shard(path, publisher.as_written), buckets([spilled]))
             planned.append(Partition([spilled], [task]))
+        elif video_align.holds_clips(spilled.schema):
+            task = Task(Shard(shard_path(path, 0, "csv"), None), buckets([spilled]))
+            planned.append(Partition([spilled], [task]))
         else:
             parts.append((path, spilled, _publish_export))
     for part, spilled, publish in parts:
@@ -122,6 +127,7 @@ def plan_shards(
 
 
 def _publish_export(batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch = in_final_form(batch)
     return with_features(batch.select(columns.visible(batch.schema)))
 
 
@@ -133,16 +139,22 @@ def write_shard(shard: Shard, loads: Loads, folder: StoragePath, run: RunState) 
         for (span,) in loads:
             run.check()
             then_by = _GROUP_AND_ROW if is_scattered(span.schema) else [columns.FIRST_ITEM]
-            batch = shard.publish(span.load_sorted(then_by))
+            batch = span.load_sorted(then_by)
+            batch = shard.publish(batch) if shard.publish else batch
             rows += batch.num_rows
             yield batch
             run.advance("writing", 1)
 
+    if shard.path.endswith(".csv"):
+        written = video_align.write_pairs(folder, shard.path, batches())
+        return Outcome(accounts=Accounts(written=written))
     with (folder / shard.path).create() as file:
         WRITERS[shard.path.rpartition(".")[2]](file, batches())
     return Outcome(accounts=Accounts(written=Counter({shard.path: rows})))
 
 
 def files_written(accounts: Accounts, part: str) -> list[dict[str, Any]]:
-    written = sorted(accounts.written.items())
+    written = sorted(
+        each for each in accounts.written.items() if f"/{CLIPS_FOLDER}/" not in each[0]
+    )
     return [{"path": path, "rows": rows} for path, rows in written if path.startswith(f"{part}/")]

@@ -6,6 +6,7 @@ THINK, END_OF_THOUGHT = "<think>", "</think>"
 TOOL_TAGS = "tool_response|tool_result|tool_call|information|interpreter"
 # What a tool was asked and said, in a dump that holds the whole trajectory as one text.
 _TOOLS = re.compile(rf"<({TOOL_TAGS})>.*?(?:</\1>|\Z)|```output\n.*?(?:```|\Z)", re.DOTALL)
+_AN_OPTION = re.compile(r"\(?[A-J][.):] [^\n]*")  # which is an answer, though the prompt lists it
 _LEAST_QUESTION = 4  # words. Fewer may be an answer too
 
 
@@ -35,4 +36,4 @@ def own_words(response: str, question: str | None = None) -> str:
     is_a_copy = said in question and (
         "?" in said or "\uff1f" in said or len(said.split()) >= 2 * _LEAST_QUESTION
     )
-    return "" if is_a_copy else text
+    return "" if is_a_copy and not _AN_OPTION.fullmatch(said) else text

@@ -1,17 +1,17 @@
 """The `choice` reward, for multiple choice with one right letter or several."""
 
-import json
 import re
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from string import ascii_uppercase
 from typing import Any
 
+from rollsift.data.options import COLUMNS, first_in
 from rollsift.rewards.answers import own_words
 from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
-OPTIONS = (COLUMN + "choices", COLUMN + "options")
+OPTIONS = tuple(COLUMN + name for name in COLUMNS)
 _MARKER = re.compile(
     r"\\boxed\s*+\{|<answer>|^####|答案\s*+[是为:\uff1a】]|故选|ответ:"
     r"|\b(?:answer|(?:correct|best|right) (?:option|choice|letter|statement))s?+"
@@ -53,23 +53,11 @@ class Choice(BuiltIn):
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         def score(row: dict[str, Any]) -> bool:
-            options = options_in(row)
+            options = first_in(map(row.get, OPTIONS))
             gold = gold_letters(row["ground_truth"], options)
             return chosen(own_words(row["response"], row["question"]), options) == gold
 
         return score
-
-
-def options_in(row: Mapping[str, Any]) -> list[str]:
-    """A list, that as JSON, or ARC's `{text, label}`."""
-    found: Any = next(filter(None, map(row.get, OPTIONS)), [])
-    if isinstance(found, str):
-        try:
-            found = json.loads(found)
-        except ValueError:
-            return []
-    found = found.get("text", list(found.values())) if isinstance(found, Mapping) else found
-    return list(map(str, found)) if isinstance(found, list) else []
 
 
 def gold_letters(gold: Any, options: list[str]) -> frozenset[str]:

@@ -223,11 +223,13 @@ class Inputs:
     def _prompt_text(self) -> list[Any]:
         if not self._holds(columns.PROMPT, arrow_types.is_messages):
             return self["prompt"]
+        fuller = zip(self._chats(columns.PROMPT_MESSAGES), self["prompt"], strict=True)
+        chats = [whole if messages.is_chat(whole) else turns for whole, turns in fuller]
         with tokenizer.LOCK:
             policy = self._tokenizer()
             if not policy or not policy.chat_template:
-                return [messages.all_words(turns) + "\n" for turns in self["prompt"]]
-            pairs = zip(self["prompt"], self._tools(), strict=True)
+                return [messages.all_words(turns) + "\n" for turns in chats]
+            pairs = zip(chats, self._tools(), strict=True)
             return [templated(policy, turns, tools, True) for turns, tools in pairs]
 
     def _question(self) -> list[Any]:

@@ -18,6 +18,7 @@ from rollsift.settings.flags import (
     same_as,
 )
 from rollsift.settings.groups import SelectSettings
+from rollsift.settings.prompts import GenerateSettings
 
 _ABOVE_ZERO = "(default: above 0, for rewards of 0/1 or -1/1; required for others)"
 
@@ -89,6 +90,7 @@ class ExportSettings:
     kto_threshold: float | None = _threshold(
         None, f"the least reward that kto labels true {_ABOVE_ZERO}"
     )
+    raw_prompts: bool = same_as(GenerateSettings, "raw_prompts")
     seed: int = same_as(SelectSettings, "seed")
     keep_order: bool = same_as(WriteSettings, "keep_order")
 

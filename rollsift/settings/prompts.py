@@ -112,7 +112,10 @@ class GenerateSettings:
     max_new_tokens: int = flag(1024, "N", "the most tokens in a response", parse=integer)
     temperature: float = flag(1.0, "X", "0 always takes the likeliest token", parse=number)
     raw_prompts: bool = flag(
-        False, None, "continue a prompt of plain text as it is, and not as a user's turn in a chat"
+        False,
+        None,
+        "continue and export a prompt of plain text as it is, and not as a user's turn in a chat",
+        run_only=True,
     )
     max_rounds: int = flag(
         10, "N", "rounds of fresh prompts in which to reach --target_groups", parse=integer

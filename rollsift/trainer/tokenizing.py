@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from rollsift.curation.encoding import Encoded, Frame, as_turns, brief, encode, fit, templated
 from rollsift.curation.tokenizer import load_tokenizer
-from rollsift.data import columns, fields, messages
+from rollsift.data import columns, fields, messages, options
+from rollsift.data.chat import with_options
 from rollsift.data.columns import FINISH_REASON, PROMPT_IDS, PROMPT_LENGTH
 from rollsift.errors import UserError
 from rollsift.rewards.inputs import ID_COLUMNS
@@ -37,7 +38,11 @@ def check_rows(rows: Any) -> None:
 
 
 def prompt_of(row: Row) -> Any:
-    """All that the policy was shown before it answered."""
+    """Returns all that the policy is shown before it answers, a question's options included."""
+    return with_options(_before_the_response(row), options.first_in(_values(row, options.COLUMNS)))
+
+
+def _before_the_response(row: Row) -> Any:
     if row.get(columns.PROMPT_MESSAGES) or _has_turns(row.get(columns.RESPONSE)):
         found = _dialogue(row)
         if found.history != [messages.turn(messages.USER, _stored_prompt(row))]:
@@ -240,8 +245,12 @@ def _mostly_shared(one: str, other: str) -> bool:
 
 
 def _tools_of(row: Row) -> Any:
-    found = (fields.dig(dict(row), tuple(name.split("."))) for name in fields.TOOLS)
-    return next((tools for tools in found if tools is not None), None)
+    return next((tools for tools in _values(row, fields.TOOLS) if tools is not None), None)
+
+
+def _values(row: Row, names: Sequence[str]) -> Iterator[Any]:
+    paths = (name.split(".") for name in names)
+    return (fields.dig(row.get(first), tuple(rest)) for first, *rest in paths)
 
 
 def _stored_response(row: Row) -> list[int] | None:

@@ -89,3 +89,15 @@ def test_these_are_two_prompts(one, other):
 def test_the_messages_are_found_in_templated_text(text):
     assert chat.chat_in(text) == turns("Be brief.", "Why?")
     assert identity.question_of(text) == "Why?"
+
+
+@pytest.mark.parametrize("dress", [str, turns, lambda text: turns("s", text)])
+@pytest.mark.parametrize("question", ["Which?", "Read:\nA. this\nB. that\nWhich hold? "])
+def test_options_that_were_put_into_a_prompt_leave_its_key(dress, question):
+    prompt, listed = dress(question), ["x\n  y", "", "(B) z "]
+    asked = chat.with_options(prompt, listed)
+    assert asked != prompt
+    assert (
+        key(prompt=prompt, choices=listed) == key(prompt=asked) == key(prompt=asked, choices=listed)
+    )
+    assert key(prompt=asked) != key(prompt=chat.with_options(prompt, listed[::-1]))

@@ -1,6 +1,7 @@
 """What a run on pictures and clips writes: pairs, tensors, and the report."""
 
 import base64
+import csv
 import io
 import re
 
@@ -45,25 +46,39 @@ def test_pairs_of_pictures_have_their_bytes_and_scores(run, tmp_path):
     assert "cannot be decoded or are clips among pictures: 1" in done.manifest["warnings"][0]
 
 
-def test_pairs_of_clips_have_whole_paths_and_the_report_strips_of_frames(run, tmp_path):
+def test_pairs_of_clips_are_as_videoalign_reads_them_and_the_report_strips_of_frames(run, tmp_path):
     clips = [
         write_video(tmp_path / f"{n}.mp4", [grey(n + 50 * i) for i in range(4)]) for n in (0, 9)
     ]
     rows = [{"prompt": "p", "video": clip.name, "VQ": n, "MQ": 1} for n, clip in enumerate(clips)]
     done = run(rows, "--reward", "column:VQ", "--reward", "column:MQ", "--export", "diffusion_dpo")
-    assert done.rows(PAIRS) == [
-        {
-            "prompt": "p",
-            "path_A": str(clips[1]),
-            "path_B": str(clips[0]),
-            "score_A": 2,
-            "score_B": 1,
-        }
-        | {"reward_VQ_A": 1, "reward_VQ_B": 0, "reward_MQ_A": 1, "reward_MQ_B": 1}
-    ]
+    with datasets_offline(tmp_path) as datasets:
+        file = str(done.folder / PAIRS / "rollsift-00000.csv")
+        (pair,) = datasets.load_dataset("csv", data_files=file)["train"]
+    copies = [done.folder / PAIRS / pair.pop(f"path_{side}") for side in "BA"]
+    assert [copy.read_bytes() for copy in copies] == [clip.read_bytes() for clip in clips]
+    assert pair == {
+        **{"prompt": "p", "VQ": "A", "MQ": "same", "TA": "invalid"},
+        **{"num_frames_A": 4, "num_frames_B": 4, "score_A": 2, "score_B": 1},
+        **{"reward_VQ_A": 1, "reward_VQ_B": 0, "reward_MQ_A": 1, "reward_MQ_B": 1},
+    }
     strip = thumbnails_in(done)[-2]
     levels = [strip.getpixel((strip.width * (2 * n + 1) // 8, 9))[0] for n in range(4)]
     assert levels == pytest.approx([9, 59, 109, 159], abs=4)
+
+
+def test_one_score_decides_every_aspect_and_the_next_run_removes_the_clips(rollsift, tmp_path):
+    clips = [write_video(tmp_path / f"{n}.mp4", [grey(n)] * 2).read_bytes() for n in (0, 9)]
+    rows = [{"prompt": p, "video": clips[n], "score": n} for p in ('a,"\n', "b") for n in (0, 1)]
+    job = ("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows))
+    done = rollsift(*job, "--export", "diffusion_dpo", "--test_size", 1)
+    for side in ("train", "test"):
+        with (done.folder / PAIRS / side / "rollsift-00000.csv").open(newline="") as file:
+            (pair,) = csv.DictReader(file)
+        assert [pair[aspect] for aspect in ("VQ", "MQ", "TA")] == ["A"] * 3
+        assert (done.folder / PAIRS / pair["path_A"]).read_bytes() == clips[1]
+    rollsift(*job, "--overwrite", output=done.folder)
+    assert not list(done.folder.glob("export/**/*.*"))
 
 
 def test_an_export_of_the_other_sort_is_refused(run, rollsift, tmp_path):

@@ -29,13 +29,14 @@ def test_exports_ignore_the_selection_and_only_verl_follows_the_filter(run):
     result = run(rows, *ALL, "--bottom_k", 1, "--target_groups", 1, "--keep_order")
     assert column(result.data, "reward") == [0]
     verl, sft, dpo, kto = (result.dataset(name).to_list() for name in EXPORTS)
-    assert [(row["prompt"], row["extra_info"]) for row in verl] == [
-        ([user("a")], {"pass_rate": 1 / 3})
+    assert [(row["prompt"], row["extra_info"]["pass_rate"]) for row in verl] == [
+        ([user("a")], 1 / 3)
     ]
     assert [row["messages"][0]["content"] for row in sft] == ["a", "b", "d"]
-    assert column(dpo, "chosen") == ["a1", "d0"]
+    assert column(dpo, "chosen") == [[assistant("a1")], [assistant("d0")]]
     assert kto == [
-        {"prompt": row["prompt"], "completion": row["response"], "label": row["score"] == 1}
+        {"prompt": [user(row["prompt"])], "completion": [assistant(row["response"])]}
+        | {"label": row["score"] == 1}
         for row in rows
     ]
     assert result.manifest["exports"]["dpo"] == {
@@ -102,6 +103,27 @@ def test_verl_gets_the_joined_prompt_and_not_the_rollouts_templated_copy(run, tm
     assert not result.err
 
 
+def test_pairs_and_the_best_follow_the_estimators_order(run):
+    rewards = zip([6, 5, 5.5, 5.4], [0.20, 0.35, 0.27, 0.28], strict=True)
+    rows = [{"prompt": "p", "response": f"r{a}", "a": a, "b": b, "c": b} for a, b in rewards]
+    flags = [f"--reward=column:{name}" for name in "abc"] + ["--estimator=gdpo", "--clip=0.01"]
+    done = run(rows, *flags, "--export=sft,dpo", "--sft_min_reward=6", "--raw_prompts")
+    assert done.rows("export/dpo") == [{"prompt": "p", "chosen": "r5", "rejected": "r6"}]
+    assert column(done.rows("export/sft"), "completion") == ["r5.5"]  # r5 is below the least
+
+
+def test_one_plain_prompt_makes_messages_of_every_shard(run, monkeypatch):
+    for name, size in {"SMALL_BUCKET": 1, "RANGE": 2000, "SPILL": 1000, "SHARD": 3000}.items():
+        monkeypatch.setattr(sizes, name, size)
+    rows = scored(**{f"[INST] q{n} [/INST]": [1, 0] for n in range(60)}, q=[1, 0])
+    asked = column(run(rows, "--export", "dpo").dataset("dpo"), "prompt")
+    assert sorted(chat[0]["content"] for chat in asked) == sorted(f"q{n}" for n in ["", *range(60)])
+
+
+def test_empty_test_files_are_warned_of(run):
+    assert "--test_size" in run(scored(a=[1, 0]), "--export", "flow_grpo").err
+
+
 def test_without_rows_each_export_is_a_file_with_its_columns(run):
     result = run([], *ALL, "--k", "all")
     assert pq.read_table(result.folder / "export/dpo").column_names == [
@@ -130,7 +152,7 @@ def test_the_rows_and_their_order_do_not_depend_on_workers_or_shards(run, monkey
         assert len(many.manifest["exports"][name]["files"]) > 1
         assert many.dataset(name).to_list() == one.rows(f"export/{name}")
     prompts = column(one.rows("export/kto"), "prompt")
-    assert sum(map(str.__eq__, prompts, prompts[1:])) < 20
+    assert sum(map(list.__eq__, prompts, prompts[1:])) < 20
 
 
 @pytest.mark.slow
@@ -164,8 +186,8 @@ def calling(**arguments):
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {key: 1}}} for key in "xy"]
 # Each has a prompt, a good and a bad response, and the tokens of the prompt with the good one.
 FORMS = {
-    "text": ("one ", "two", "three", "one two <eos>"),
-    "chat": ([user("one")], "two", "three", "user one <eos> assistant two <eos>"),
+    "raw": ("one ", "two", "three", "one two <eos>"),
+    "text": ("one", "two", "three", "user one <eos> assistant two <eos>"),
     "tools": (
         [user("one")],
         [*calling(x=1), assistant("two")],
@@ -198,7 +220,7 @@ def test_trls_trainers_take_a_step(run, tmp_path, tokenizer, form):
         for n in range(2)
         for response, score in ((good, 1), (bad, 0))
     ]
-    result = run(rows, *ALL, "--k", "all")
+    result = run(rows, *ALL, "--k", "all", *["--raw_prompts"] * (form == "raw"))
     save_decoder(tmp_path / "model", tokenizer, transformers.LlamaForCausalLM)
     policy = transformers.AutoTokenizer.from_pretrained(tokenizer)
     policy.chat_template = TEMPLATE
@@ -214,7 +236,7 @@ def test_trls_trainers_take_a_step(run, tmp_path, tokenizer, form):
         row = next(row for row in trainer.train_dataset if row.get("label", True))
         parts = ("input_ids", "prompt_ids", "chosen_ids", "completion_ids")
         seen = policy.decode([token for part in parts for token in row.get(part, ())])
-        assert seen == (FORMS["chat"][-1] if (name, form) == ("sft", "text") else tokens)
+        assert seen == tokens
         before = trainer.model.lm_head.weight.detach().clone()
         assert math.isfinite(trainer.train().training_loss)
         assert not trainer.model.lm_head.weight.equal(before)

@@ -37,7 +37,9 @@ def test_both_exports_follow_the_split_and_go_when_the_run_is_replaced(export, t
     for side in ("train", "test"):
         own = [row for row in run.data if row["split"] == side]
         assert lines(run, f"{side}.txt") == column(own, "prompt")
-        assert run.rows(f"export/verl/{side}") == [
+        exported = run.rows(f"export/verl/{side}")
+        assert len({row["extra_info"].pop("index") for row in exported}) == len(exported)
+        assert exported == [
             {
                 "data_source": "gsm8k",
                 "prompt": [{"role": "user", "content": row["prompt"]}],

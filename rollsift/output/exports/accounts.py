@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation.sampling import draw_order
-from rollsift.curation.splits import TRAIN
+from rollsift.curation.splits import TEST, TRAIN
 from rollsift.data import columns, fields, identity, keys
 from rollsift.data.accounts import Accounts
 from rollsift.data.fields import present
@@ -135,6 +135,12 @@ def export_warnings(statistics: Statistics, described: dict[str, Any]) -> Iterat
             )
         if len(labels := about.get("labels", ())) == 1:
             yield f"In the export {name}, every label is {next(iter(labels))}."
+        empty = [file["path"] for file in about["files"] if not file["rows"]]
+        if about["rows"] and export_named(name).files and any(f"/{TEST}" in p for p in empty):
+            yield (
+                f"In the export {name}, the test files are empty, on which flow_grpo and "
+                "DiffusionNFT crash at their first evaluation. --test_size N holds prompts out."
+            )
         if not about["rows"]:
             why = f"No {about['unit']} reached it."
             for reason, count in Counter(about["left_out"]).most_common(1):

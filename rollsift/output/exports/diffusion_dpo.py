@@ -9,6 +9,7 @@ from rollsift.data import arrow_types, columns
 from rollsift.media import responses
 from rollsift.media.decoding import ahead, read_frames
 from rollsift.media.files import Media
+from rollsift.output.exports import video_align
 from rollsift.output.exports.dpo import pairs_by_score
 from rollsift.output.exports.export import WARNING, Candidates, Chosen, ExportFormat
 from rollsift.rewards.inputs import Inputs
@@ -21,7 +22,7 @@ _AHEAD = 16
 
 
 class DiffusionDpo(ExportFormat):
-    """Pick-a-Pic's columns for pictures, and VideoAlign's for clips. The first of a pair wins."""
+    """Pick-a-Pic's columns for pictures, and VideoAlign's for clips. The first is the better."""
 
     groups_at_once = 16
 
@@ -51,14 +52,11 @@ class DiffusionDpo(ExportFormat):
         prompts = list(compress(prompts, ~differ))
         made = {"prompt" if of_clips else "caption": pa.array(prompts, pa.string())}
         sides = dict(zip("AB" if of_clips else "01", pairs.T, strict=True))
-        for side, rows in sides.items():
-            if of_clips:
-                paths = [m.location() if m.path else None for m in responses.media_of(batch, rows)]
-                made[f"path_{side}"] = pa.array(paths, pa.string())
-            if not of_clips or responses.is_inline(stored.type) or made[f"path_{side}"].null_count:
-                name = f"bytes_{side}" if of_clips else f"jpg_{side}"
-                made[name] = pa.array([contents[row] for row in rows.tolist()], pa.binary())
-        if not of_clips:
+        if of_clips:
+            made |= video_align.pair_columns(batch, pairs, contents)
+        else:
+            for side, rows in sides.items():
+                made[f"jpg_{side}"] = pa.array([contents[r] for r in rows.tolist()], pa.binary())
             made |= {f"label_{n}": pa.array(np.full(len(pairs), 1.0 - n)) for n in (0, 1)}
         names = columns.reward_weights(batch.schema)
         scores = {"score": columns.REWARD} | {

@@ -9,7 +9,7 @@ from rollsift.data.conversion import from_python
 from rollsift.data.messages import Chat
 from rollsift.groups.metrics import reaches
 from rollsift.output.exports.attachments import attachments
-from rollsift.output.exports.export import Candidates, Chosen, ExportFormat
+from rollsift.output.exports.export import CUT_OFF, Candidates, Chosen, ExportFormat
 from rollsift.output.exports.texts import dialogues, holds_chats, prompts_and_completions
 
 
@@ -22,17 +22,20 @@ class Dpo(ExportFormat):
         same_prompt, same_response = _alike(candidates, pairs)
         pairs = candidates.without(pairs, ~same_prompt, "different_prompts")
         pairs = candidates.without(pairs, same_response[same_prompt], "same_response")
-        prompt, chosen, rejected = prompts_and_completions(candidates, *pairs.T)
-        made = {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+        made = prompts_and_completions(candidates, chosen=pairs[:, 0], rejected=pairs[:, 1])
         return Chosen(pairs[:, 0], made | attachments(batch, pairs[:, 0]))
 
 
 def pairs_by_score(candidates: Candidates) -> np.ndarray:
-    """The best and the worst row of each group in which they are far enough apart."""
-    score, margin = candidates.score, candidates.context.settings.dpo_min_margin
-    pairs = np.stack(candidates.ends(), axis=1)
-    pairs = candidates.without(pairs, reaches(score[pairs[:, 1]], score[pairs[:, 0]]), "tie")
-    best, worst = score[pairs.T]
+    """Returns the best whole response and the worst of each group, if they are far enough apart."""
+    standing, margin = candidates.standing(), candidates.context.settings.dpo_min_margin
+    pairs = np.stack(candidates.ends(~candidates.is_cut_off), axis=1)
+    highest = candidates.groups.stats(standing).max[candidates.groups.of_row]
+    pairs = candidates.without(pairs, reaches(standing, highest)[pairs[:, 1]], "tie")
+    best, worst = pairs.T
+    is_lost = candidates.is_cut_off[best] | reaches(standing[worst], standing[best])
+    pairs = candidates.without(pairs, is_lost, CUT_OFF)
+    best, worst = standing[pairs.T]
     return candidates.without(pairs, ~reaches(best - worst, margin), "below_min_margin")
 
 

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from rollsift.groups.metrics import reaches
 from rollsift.settings.output import ExportSettings
 
 LEFT_OUT, WARNING, LABEL = "left out", "warning", "label"
-FAILED = "reward_failed"
+FAILED, CUT_OFF = "reward_failed", "cut_off"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,10 @@ class Context:
     tokenizer: str | None = None
     filter_metric: str | None = None
     scored_by_model: bool = False
-    asked_as_chat: bool = False  # a generator took a text prompt as the user's turn
+    is_raw: bool = False  # a text prompt is continued as it is, and is not the user's turn
+    by_advantage: bool = False  # the estimator's order is not that of the summed rewards
+    graders: tuple[str, ...] = ()  # the rewards that were called, as they were named
+    source_reward: Mapping[str, str] = field(default_factory=dict)
     of_prompts: bool = False
 
 
@@ -44,7 +48,7 @@ class Candidates:
             return
         self.groups = Groups(batch)
         self.starts = self.groups.starts
-        self._called = any(columns.marked(field, columns.CALLED) for field in batch.schema)
+        self._called = any(columns.marked(each, columns.CALLED) for each in batch.schema)
         # The number that --on_failure stands in for a score says nothing about the answer.
         self.failed = passing.failed(batch)
         # Nor does the overlong penalty make a right answer wrong.
@@ -54,20 +58,38 @@ class Candidates:
         for name in (columns.PROMPT, columns.RESPONSE):
             fields.require(batch, name, "the export")
         self.score = np.where(self.failed, np.nan, plain)
+        self.is_cut_off = passing.is_cut_off(batch)
         self.lots = selection.tie_breakers(batch, context.settings.seed)
 
-    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        """The best and the worst row of each group that has a score."""
-        total, groups = as_floats(self.batch[columns.REWARD]), self.groups
-        order = groups.order_by(self.lots, total, self.score)  # NaN comes last
-        scored = groups.stats(self.score).size
-        starts = groups.starts[scored > 0]
-        return order[starts + scored[scored > 0] - 1], order[starts]
+    def standing(self) -> np.ndarray:
+        """Returns the values by which a group's rollouts are ranked, NaN for a failed one."""
+        if not self.context.by_advantage:
+            return self.score
+        is_clipped = columns.UNCLIPPED in self.batch.schema.names
+        advantages = self.batch[columns.UNCLIPPED if is_clipped else columns.ADVANTAGE]
+        return np.where(np.isnan(self.score), np.nan, as_floats(advantages))
 
-    def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """The `extremes`, with the groups that have no score noted as left out."""
+    def extremes(self, *wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the best and the worst row of each group that has a score.
+
+        The best is one of the `wanted` rows, where the group has any. The last mask counts most.
+        """
+        total, groups, standing = (
+            as_floats(self.batch[columns.REWARD]),
+            self.groups,
+            self.standing(),
+        )
+        order = preferred = groups.order_by(self.lots, total, standing)  # NaN comes last
+        if masks := [np.where(np.isnan(standing), np.nan, m) for m in wanted if not m.all()]:
+            preferred = groups.order_by(self.lots, total, standing, *masks)
+        scored = groups.stats(standing).size
+        starts = groups.starts[scored > 0]
+        return preferred[starts + scored[scored > 0] - 1], order[starts]
+
+    def ends(self, *wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `extremes`, and notes the groups that have no score as left out."""
         self.note(LEFT_OUT, FAILED, self.groups.stats(self.score).size == 0)
-        return self.extremes()
+        return self.extremes(*wanted)
 
     def good(self, setting: str) -> np.ndarray:
         """The rows that reach the threshold of this name. Raises if it is needed and not set."""

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.output.exports.attachments import attachments
-from rollsift.output.exports.export import FAILED, LABEL, Candidates, Chosen, ExportFormat
+from rollsift.output.exports.export import CUT_OFF, FAILED, LABEL, Candidates, Chosen, ExportFormat
 from rollsift.output.exports.texts import prompts_and_completions
 
 
@@ -15,9 +15,10 @@ class Kto(ExportFormat):
 
     def choose(self, candidates: Candidates) -> Chosen:
         rows = candidates.without(np.arange(candidates.batch.num_rows), candidates.failed, FAILED)
-        label = candidates.good("kto_threshold")[rows]
+        good = candidates.good("kto_threshold")
+        rows = candidates.without(rows, (good & candidates.is_cut_off)[rows], CUT_OFF)
+        label = good[rows]
         candidates.note(LABEL, "true", label)
         candidates.note(LABEL, "false", ~label)
-        prompt, completion = prompts_and_completions(candidates, rows)
-        made = {"prompt": prompt, "completion": completion, "label": pa.array(label)}
+        made = prompts_and_completions(candidates, completion=rows) | {"label": pa.array(label)}
         return Chosen(rows, made | attachments(candidates.batch, rows))

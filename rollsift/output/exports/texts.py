@@ -1,5 +1,7 @@
 """Prompts and responses, as the text or the messages that a trainer takes."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,15 +11,15 @@ from rollsift.data.conversion import as_json
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.media.responses import is_inline, kinds_marked
 from rollsift.output.exports.export import WARNING, Candidates
+from rollsift.rewards.answers import THINK, opens_a_thought
 from rollsift.rewards.inputs import Inputs, keys_of_items
 from rollsift.settings.flags import check
 
 _PLAIN = pa.struct({"role": pa.string(), "content": pa.string()})
 _FULLER = (columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
-_TEMPLATED = (
-    "prompts that have been through a chat template, to which a trainer will apply it again: {}. "
-    "Export from rollouts that hold the prompt as it was before"
-)
+# Only a batch with a prompt of plain text has this column, so the writer sees if any had.
+_HAS_PLAIN_TEXT = columns.WORKING + "has_plain_text"
+_RESPONSES = ("chosen", "rejected", "completion")
 _PATHS = "responses that are only a sample's path (see diffusion_dpo): {}"
 _LABELS = "prompts that were left out, since the response holds a whole conversation: {}"
 
@@ -27,8 +29,9 @@ def prompt_chats(
 ) -> list[Chat]:
     """The turns before the policy's. `stored` are prompts to take in place of the rollouts' own."""
     if stored is not None:
-        prompts = chats_of(_prompts(candidates, rows, False, stored))
+        prompts = _asked(candidates, rows, stored)
         found = [messages.dialogue_of(prompt, "", None, None) for prompt in prompts]
+        found = _with_options(candidates, rows, found)
     else:
         found = dialogues(candidates, rows, with_text=False)
     return list(map(messages.for_template, _histories(candidates, found)))
@@ -58,11 +61,20 @@ def conversations(candidates: Candidates, rows: np.ndarray) -> pa.Array:
     return as_column([messages.for_template(before + _said(each)) for before, each in pairs])
 
 
-def prompts_and_completions(candidates: Candidates, *sides: np.ndarray) -> list[pa.Array]:
-    """The prompts of the first rows, then the responses of each: all text, or all messages."""
+def prompts_and_completions(candidates: Candidates, **named: np.ndarray) -> dict[str, pa.Array]:
+    """Returns the prompts of the first rows, and the responses of each: all text, or all messages.
+
+    Text may still become messages, in `in_final_form`.
+    """
+    sides, batch = list(named.values()), candidates.batch
     if not holds_chats(candidates):
-        responses = [_responses(candidates, rows) for rows in sides]
-        return [_prompts(candidates, sides[0], with_markers=True), *responses]
+        prompts = _prompts(candidates, sides[0], with_markers=True)
+        is_text = not arrow_types.is_token_ids(identity.prompts_of(batch).type)
+        texts = {columns.PROMPT: chat.all_with_options(prompts, _options(candidates, sides[0]))}
+        texts |= {name: _responses(candidates, rows) for name, rows in named.items()}
+        if is_text and not candidates.context.is_raw and not chat.is_templated(prompts).all():
+            texts[_HAS_PLAIN_TEXT] = pa.repeat(True, len(prompts))
+        return texts
     found = [dialogues(candidates, rows) for rows in sides]
     before = _histories(candidates, found[0])
     made: list[list[Chat]] = [[] for _ in range(1 + len(sides))]
@@ -72,25 +84,86 @@ def prompts_and_completions(candidates: Candidates, *sides: np.ndarray) -> list[
         whole = iter(messages.for_template([message for part in parts for message in part]))
         for column, part in zip(made, parts, strict=True):
             column.append([next(whole) for _ in part])
-    return list(map(as_column, made))
+    return dict(zip((columns.PROMPT, *named), map(as_column, made), strict=True))
+
+
+def in_final_form(exported: pa.RecordBatch) -> pa.RecordBatch:
+    """Makes messages of an export's texts, unless all its prompts are to be taken as they are."""
+    if _HAS_PLAIN_TEXT not in exported.schema.names:
+        return exported
+    prompts = exported[columns.PROMPT].fill_null("")
+    is_templated = chat.is_templated(prompts).any()
+    for name in filter(exported.schema.names.__contains__, (columns.PROMPT, *_RESPONSES)):
+        said = exported[name].fill_null("").cast(pa.string())
+        role = messages.USER if name == columns.PROMPT else messages.ASSISTANT
+        if not is_templated:
+            turns = pa.StructArray.from_arrays([pa.repeat(role, len(said)), said], _PLAIN.names)
+            made = arrow_types.make_lists(turns, np.ones(len(said), np.int64))
+        elif name == columns.PROMPT:
+            made = as_column([_turns(t) or [messages.turn(role, t)] for t in said.to_pylist()])
+        else:
+            whole = map(_from_its_start, prompts.to_pylist(), said.to_pylist())
+            made = as_column([[messages.turn(role, text)] for text in whole])
+        exported = exported.set_column(exported.schema.get_field_index(name), name, made)
+    return exported
+
+
+def _turns(prompt: Any) -> Chat | None:
+    """Returns the messages of templated text, since a trainer would template it again."""
+    turns = chat.chat_in(prompt) if isinstance(prompt, str) else None
+    return turns if turns and turns[-1]["role"] in (messages.USER, messages.TOOL) else None
+
+
+def _from_its_start(prompt: Any, response: Any) -> Any:
+    """Gives a response the opening of its thought, if the prompt's template wrote that."""
+    is_open = isinstance(prompt, str) and isinstance(response, str) and opens_a_thought(prompt)
+    if is_open and _turns(prompt) and not response.lstrip().startswith(THINK):
+        return f"{THINK}\n{response}"
+    return response
 
 
 def holds_chats(candidates: Candidates) -> bool:
     names = (columns.PROMPT, columns.RESPONSE, *_FULLER)
     kinds = (columns.optional(candidates.batch, name).type for name in names)
-    return candidates.context.asked_as_chat or any(map(arrow_types.is_messages, kinds))
+    return any(map(arrow_types.is_messages, kinds))
 
 
 def dialogues(
     candidates: Candidates, rows: np.ndarray, with_text: bool = True, stored: pa.Array | None = None
 ) -> list[Dialogue]:
     batch = candidates.batch
-    prompts = chats_of(_prompts(candidates, rows, False, stored))
+    prompts = _asked(candidates, rows, stored)
     is_chat = candidates.is_scored and arrow_types.is_messages(batch[columns.RESPONSE].type)
     needed = with_text or is_chat
     responses = chats_of(_responses(candidates, rows)) if needed else [""] * len(rows)
     fuller = (chats_of(columns.optional(batch, name).take(rows)) for name in _FULLER)
-    return list(map(messages.dialogue_of, prompts, responses, *fuller))
+    if with_text and not arrow_types.is_messages(identity.prompts_of(batch).type):
+        own = _prompts(candidates, rows, with_markers=True).to_pylist()
+        responses = list(map(_from_its_start, own, responses))
+    found = list(map(messages.dialogue_of, prompts, responses, *fuller))
+    return _with_options(candidates, rows, found)
+
+
+def _asked(candidates: Candidates, rows: np.ndarray, stored: pa.Array | None) -> list[Any]:
+    """Returns each prompt as messages, or as plain text."""
+    stored = identity.prompts_of(candidates.batch) if stored is None else stored
+    marked = prompts = chats_of(_prompts(candidates, rows, True, stored))
+    if arrow_types.is_token_ids(stored.type):
+        prompts = chats_of(_prompts(candidates, rows, False, stored))
+    return [_turns(text) or prompt for text, prompt in zip(marked, prompts, strict=True)]
+
+
+def _options(candidates: Candidates, rows: np.ndarray) -> pa.Array:
+    return identity.options_of(candidates.batch).take(rows)
+
+
+def _with_options(
+    candidates: Candidates, rows: np.ndarray, found: list[Dialogue]
+) -> list[Dialogue]:
+    return [
+        each._replace(history=chat.with_options(each.history, listed)) if listed else each
+        for each, listed in zip(found, _options(candidates, rows).to_pylist(), strict=True)
+    ]
 
 
 def as_column(chats: list[Chat]) -> pa.Array:
@@ -104,8 +177,6 @@ def as_column(chats: list[Chat]) -> pa.Array:
 
 
 def _histories(candidates: Candidates, found: list[Dialogue]) -> list[Chat]:
-    words = pa.array([messages.all_words(each.history[-1:]) for each in found], pa.string())
-    candidates.note(WARNING, _TEMPLATED, chat.is_templated(words))
     candidates.note(WARNING, _LABELS, np.array([each.only_a_label for each in found]))
     return [each.history for each in found]
 

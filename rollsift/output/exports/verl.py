@@ -2,13 +2,15 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rollsift.curation.splits import TRAIN
-from rollsift.data import arrow_types, columns, fields, messages, schemas, sizes
-from rollsift.data.conversion import from_objects, from_python, text_of, to_python
+from rollsift.data import arrow_types, columns, fields, identity, keys, messages, schemas, sizes
+from rollsift.data.conversion import from_objects, from_python, to_python
 from rollsift.groups import passing
+from rollsift.groups.grouping import group_hashes
 from rollsift.output.exports.attachments import IMAGES, images_of
 from rollsift.output.exports.export import WARNING, Candidates, Chosen, ExportFormat
+from rollsift.output.exports.golds import golds_and_info
 from rollsift.output.exports.texts import as_column, joined_prompts, prompt_chats
 
 _ALSO_READ = ("videos", "audios", "agent_name")
@@ -27,21 +29,44 @@ class Verl(ExportFormat):
         source = _text(columns.optional(firsts, columns.DATA_SOURCE))
         missing = "rows without a data source, by which verl picks the grader, have 'unknown': {}"
         candidates.note(WARNING, missing, columns.to_mask(source.is_null()))
+        golds, info = golds_and_info(firsts, candidates.context)
+        if (images := images_of(firsts)) is not None:
+            chats = list(map(_with_image_tags, chats, arrow_types.lengths_of(images).tolist()))
         made = {
             "data_source": source.fill_null("unknown"),
             "prompt": as_column(chats),
             "ability": _text(_column(firsts, "ability")),
-            "reward_model": _reward_model(candidates, firsts),
-            "extra_info": _extra_info(firsts, _added_info(candidates, firsts)),
+            "reward_model": _reward_model(candidates, firsts, golds),
+            "extra_info": _extra_info(firsts, _added_info(candidates, firsts), info),
         }
-        if (images := images_of(firsts)) is not None:
+        if images is not None:
             made[IMAGES] = images
             tags = np.array([messages.all_words(chat).count("<image>") for chat in chats])
             in_parts = np.array([any(type(m["content"]) is list for m in c) for c in chats], bool)
-            wrong = "rows without one <image> in the prompt for each image, which verl refuses: {}"
+            wrong = "rows with more <image> tags than images, which verl refuses: {}"
             candidates.note(WARNING, wrong, (tags != arrow_types.lengths_of(images)) & ~in_parts)
         also = ((name, _column(firsts, name)) for name in _ALSO_READ)
         return Chosen(rows, made | {name: found for name, found in also if found.type != pa.null()})
+
+
+def _with_image_tags(chat: messages.Chat, images: int) -> messages.Chat:
+    """Begins the user's first turn with the missing tags. verl needs one for each image."""
+    missing = images - messages.all_words(chat).count("<image>")
+    for at, turn in enumerate(chat if missing > 0 else ()):
+        if turn.get("role") == messages.USER and isinstance(turn["content"], str):
+            tagged = turn | {"content": "<image>" * missing + turn["content"]}
+            return [*chat[:at], tagged, *chat[at + 1 :]]
+    return chat
+
+
+def _index(firsts: pa.RecordBatch) -> pa.Array:
+    """Returns a number for each row that depends on no other row, and that JSON holds exactly."""
+    if columns.is_grouped(firsts.schema):
+        hashes = group_hashes(firsts)
+    else:
+        own = [(n, columns.optional(firsts, n)) for n in (columns.PROMPT_ID, columns.GROUND_TRUTH)]
+        hashes = keys.hashes_of(keys.extend(identity.prompt_keys(firsts), own))
+    return pa.array((hashes >> np.uint64(11)).astype(np.int64))
 
 
 def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.Array]:
@@ -60,22 +85,18 @@ def _pass_rates(candidates: Candidates) -> pa.Array:
     return pa.array(verdicts.rates(candidates.groups), from_pandas=True)
 
 
-def _reward_model(candidates: Candidates, firsts: pa.RecordBatch) -> pa.Array:
-    gold = columns.optional(firsts, columns.GROUND_TRUTH)
+def _reward_model(candidates: Candidates, firsts: pa.RecordBatch, gold: pa.Array) -> pa.Array:
     candidates.note(WARNING, "rows without a ground truth: {}", columns.to_mask(gold.is_null()))
     parts = _parts(_column(firsts, "reward_model"))
     parts["style"] = _text(parts.get("style", pa.nulls(len(gold)))).fill_null("rule")
-    # verl's graders compare text, so 42 must be "42". Lists and objects are theirs to read.
-    if arrow_types.is_json(gold.type):
-        gold = from_python(
-            [v if isinstance(v, list | dict) else text_of(v) for v in to_python(gold)]
-        )
-    is_nested = pa.types.is_nested(gold.type) or arrow_types.is_json(gold.type)
-    parts["ground_truth"] = gold if is_nested else _text(gold)
+    parts["ground_truth"] = gold
     return pa.StructArray.from_arrays(list(parts.values()), list(parts))
 
 
-def _extra_info(firsts: pa.RecordBatch, added: dict[str, pa.Array]) -> pa.Array:
+def _extra_info(
+    firsts: pa.RecordBatch, added: dict[str, pa.Array], needed: dict[str, pa.Array]
+) -> pa.Array:
+    """Returns the input's entries, the `added` ones, and those of the `needed` that it lacks."""
     stored = columns.optional(firsts, columns.EXTRA_INFO)
     parts = _parts(stored)
     if arrow_types.is_json(stored.type):
@@ -87,7 +108,9 @@ def _extra_info(firsts: pa.RecordBatch, added: dict[str, pa.Array]) -> pa.Array:
         if name in parts:
             parts[columns.free_name(name, parts)] = parts[name]
         parts[name] = values
-    parts = parts or {columns.SPLIT: pa.repeat(TRAIN, len(stored))}  # Parquet has no empty object
+    for name, values in ({"index": _index(firsts)} | needed).items():
+        own = parts.get(name, values)
+        parts[name] = pc.coalesce(own, values) if own.type == values.type else own
     return pa.StructArray.from_arrays(list(parts.values()), list(parts))
 
 

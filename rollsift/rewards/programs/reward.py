@@ -12,16 +12,17 @@ from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
 _COLUMNS = (
-    *("test", "test_list", "tests", "entry_point"),
+    *("test", "test_list", "tests", "entry_point", "extra_info.entry_point"),
     *("public_test_cases", "private_test_cases", "metadata", "starter_code"),  # LiveCodeBench's
 )
+TEST_COLUMNS = tuple(COLUMN + name for name in _COLUMNS)
 
 
 class Code(BuiltIn):
     """The share of its tests that a response's program passes."""
 
     needs = Needs(
-        ("response", "ground_truth", "prompt", "question", *(COLUMN + name for name in _COLUMNS)),
+        ("response", "ground_truth", "prompt", "question", *TEST_COLUMNS),
         required=("test|test_list|tests|public_test_cases|ground_truth",),
     )
     uses = ("code_timeout", "unsafe_no_sandbox")
@@ -33,7 +34,7 @@ class Code(BuiltIn):
         all_or_nothing = self.switch("all_or_nothing")
 
         def score(row: dict[str, Any]) -> Any:
-            test, entry_point = _tests_of(row)
+            test, entry_point = tests_of(row)
             is_cut_off = opens_a_thought(row["question"]) and END_OF_THOUGHT not in row["response"]
             try:
                 share = grade(
@@ -67,11 +68,12 @@ class Code(BuiltIn):
             _check_sandbox()
 
 
-def _tests_of(row: dict[str, Any]) -> tuple[Any, Any]:
-    """And the name of the function that they call, where the row has one."""
+def tests_of(row: dict[str, Any]) -> tuple[Any, Any]:
+    """Returns a row's tests, and the name of the function that they call, where it has one."""
     from rollsift.rewards.programs import live_code_bench
 
     own = {name: row.get(COLUMN + name) for name in _COLUMNS}
+    own["entry_point"] = own["entry_point"] or own["extra_info.entry_point"]
     if test := own["test"] or own["test_list"]:
         return test, own["entry_point"]
     if not row["ground_truth"]:

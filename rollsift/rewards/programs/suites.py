@@ -35,7 +35,7 @@ def read_suite(ground_truth: Any, test: Any, entry_point: Any, stub: str) -> Sui
     if isinstance(tests, str) and tests.lstrip().startswith(("{", "[")):
         tests = _from_json(tests)
     if tests and live_code_bench.is_a_list_of_cases(tests):
-        tests = _as_pairs(tests, entry_point or live_code_bench.function_in(None, stub))
+        tests = as_pairs(tests, entry_point or live_code_bench.function_in(None, stub))
     if isinstance(tests, Mapping):
         return _read_pairs(tests)
     if not isinstance(tests, str):
@@ -61,7 +61,7 @@ def _from_json(text: str) -> Any:
         raise UnreadableTests(f"the tests are not valid JSON: {error}") from None
 
 
-def _as_pairs(cases: list[Any], function: str | None) -> dict[str, Any]:
+def as_pairs(cases: list[Any], function: str | None) -> dict[str, Any]:
     function = live_code_bench.function_in(cases[0].get("metadata"), None) or function
     is_called = cases[0].get("testtype") == "functional"
     if is_called and not function:

@@ -9,6 +9,7 @@ from rollsift.data import columns, fields
 from rollsift.groups.grouping import group_rollouts
 from rollsift.output.exports import accounts
 from rollsift.output.exports.export import Context
+from rollsift.output.exports.texts import in_final_form
 from rollsift.registry import EXPORTS
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.scoring import Scorer
@@ -54,5 +55,5 @@ def export(name, rows, context=None, **settings):
     outcome.accounts.written[f"export/{name}/rollsift-00000.parquet"] = outcome.kept.num_rows
     described = accounts.describe_exports(outcome.accounts, outcome.statistics)
     warnings = "\n".join(accounts.export_warnings(outcome.statistics, described))
-    rows = outcome.kept.select(columns.visible(outcome.kept.schema)).to_pylist()
+    rows = in_final_form(outcome.kept).select(columns.visible(outcome.kept.schema)).to_pylist()
     return Exported(rows, described[name]["left_out"], warnings)

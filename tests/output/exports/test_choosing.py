@@ -14,11 +14,11 @@ def answers(exported):
 
 
 def pairs(exported):
-    return [(row["chosen"], row["rejected"]) for row in exported.rows]
+    return [(row["chosen"][0]["content"], row["rejected"][0]["content"]) for row in exported.rows]
 
 
 def labels(exported):
-    return {row["completion"]: row["label"] for row in exported.rows}
+    return {row["completion"][0]["content"]: row["label"] for row in exported.rows}
 
 
 def pass_rates(exported):
@@ -81,6 +81,21 @@ def test_the_overlong_penalty_only_chooses_between_equals():
     assert pairs(export("dpo", batch)) == [("a0", "a1")]
     assert [name for name, label in labels(export("kto", batch)).items() if not label] == ["a1"]
     assert pass_rates(export("verl", batch)) == [0.5, 1]
+
+
+def test_a_cut_off_response_is_never_a_positive_example():
+    rows = scored(a=[1, 1, 0], b=[1, 0], c=[1, 0], d=[0, 0])
+    cut = ("a0", "b0", "c1", "d0")
+    rows = [r | {"finish_reason": "length" if r["response"] in cut else "stop"} for r in rows]
+    for seed in range(4):
+        sft, dpo, kto = (export(name, rows, seed=seed) for name in ("sft", "dpo", "kto"))
+        assert (answers(sft), sft.left_out) == (["a1", "c0"], {"below_min_reward": 1, "cut_off": 1})
+        assert (pairs(dpo), dpo.left_out) == (
+            [("a1", "a2"), ("c0", "c1")],
+            {"cut_off": 1, "tie": 1},
+        )
+        assert [name for name, label in labels(kto).items() if label] == ["a1", "c0"]
+        assert kto.left_out == {"cut_off": 2}
 
 
 def test_ties_favour_no_position_and_follow_the_seed():

@@ -46,12 +46,15 @@ def test_a_system_turn_that_only_one_response_holds_is_kept_and_makes_another_pr
     assert export("dpo", rows).rows == []
 
 
-def test_text_that_a_generator_took_as_a_chat_is_exported_as_one():
-    (row,) = export("dpo", pair("q", "yes", "no"), {"asked_as_chat": True}).rows
-    assert row == {
-        "prompt": [user("q")],
-        "chosen": [assistant("yes")],
-        "rejected": [assistant("no")],
+def test_plain_text_becomes_messages_unless_it_is_raw():
+    rows, asked = pair("q", "yes", "no"), [user("q")]
+    assert export("dpo", rows).rows == [
+        {"prompt": asked, "chosen": [assistant("yes")], "rejected": [assistant("no")]}
+    ]
+    raw = {name: export(name, rows, {"is_raw": True}).rows[0] for name in ("sft", "dpo")}
+    assert raw == {
+        "sft": {"prompt": "q", "completion": "yes"},
+        "dpo": {"prompt": "q", "chosen": "yes", "rejected": "no"},
     }
 
 
@@ -104,7 +107,7 @@ def test_images_get_one_form(stored, image):
         exported = export(name, rows)
         assert [row["images"] for row in exported.rows] == [[image], []]
         assert "<image>" not in exported.warnings
-    assert "verl refuses: 1" in export("verl", pair("p", "yes", "no", **stored)).warnings
+    assert export("verl", pair("p", "yes", "no", **stored)).rows[0]["prompt"] == [user("<image>p")]
 
 
 def test_a_column_without_images_does_not_make_a_set_for_vision_models():
@@ -113,10 +116,36 @@ def test_a_column_without_images_does_not_make_a_set_for_vision_models():
     ]
 
 
-def test_templated_text_is_warned_of_only_where_it_becomes_a_message():
-    rows = pair("<|im_start|>user\nq<|im_end|>\n", "yes", "no") + pair("plain", "yes", "no")
-    for name, warned in {"sft": True, "verl": True, "dpo": False, "kto": False}.items():
-        assert ("apply it again: 1." in export(name, rows).warnings) == warned
+def test_templated_text_is_never_templated_again():
+    text = "<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n<think>\n"
+    rows, whole = pair(text, "so</think>yes", "no"), assistant("<think>\nso</think>yes")
+    assert export("dpo", rows).rows == [
+        {"prompt": text, "chosen": "so</think>yes", "rejected": "no"}
+    ]
+    assert export("sft", rows).rows == [{"messages": [user("q"), whole]}]
+    assert export("verl", rows).rows[0]["prompt"] == [user("q")]
+    mixed = export("dpo", rows + pair("plain", "yes", "no")).rows
+    assert [(row["prompt"], row["chosen"]) for row in mixed] == [
+        ([user("q")], [whole]),
+        ([user("plain")], [assistant("yes")]),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "asked"),
+    [
+        ("Is it 1 or 2?", "Is it 1 or 2?\nA. 1\nB. 2"),
+        ([SYSTEM, user("q")], "q\nA. 1\nB. 2"),
+        ("<|im_start|>user\nq<|im_end|>\n<|im_start|>assistant\n", "q\nA. 1\nB. 2"),
+        ("q (A) $1$ (B) $2$. Give a letter.", None),
+        ("q\n1) 1\n2) 2", None),
+    ],
+)
+def test_a_question_gets_its_options_unless_it_has_them(prompt, asked):
+    rows = pair(prompt, "B", "A", choices=["1", "2"], answer=1)
+    (verl,), (sft,) = (export(name, rows).rows for name in ("verl", "sft"))
+    assert verl["prompt"][-1] == sft["messages"][-2] == user(asked or prompt)
+    assert verl["reward_model"]["ground_truth"] == "B"
 
 
 def test_token_ids_are_decoded_and_a_text_prompt_keeps_its_markers(tokenizer):
@@ -171,6 +200,7 @@ def test_other_rows_get_every_key_that_verl_reads():
     rows = [{**row, "extra_info": "note"} for row in scored(a=[1], b=[0])]
     rows[0]["answer"] = 42
     exported = export("verl", rows)
+    assert len({row["extra_info"].pop("index") for row in exported.rows}) == 2
     assert exported.rows[0] == {
         "data_source": "unknown",
         "prompt": [user("a")],
