@@ -42,6 +42,7 @@ def run(
     rollouts: Source | None = None,
     prompts: Source | None = None,
     output: str | os.PathLike[str] | None = None,
+    resume: bool | None = None,
     reuse: Paths | None = None,
     temp_dir: str | os.PathLike[str] | None = None,
     prompt_field: str | None = None,
@@ -142,6 +143,7 @@ def run(
             Arrow table, a `datasets.Dataset` or a list of dicts; or an earlier `Result`.
         prompts: likewise. They are joined to the rollouts, or given to the `generator`.
         output: the output folder. Without it, a temporary one lives as long as the result.
+        resume: take what a stopped run has saved in `output`, or return this job's finished run.
         reuse: earlier results or their folders, whose rollouts and scores are not paid for again.
         reward: a function, a text such as "math", a list of them, or a dict of them by name.
         config: a YAML file of flags. The arguments win over it.
@@ -149,7 +151,7 @@ def run(
 
     Raises:
         UserError: for bad arguments or bad input.
-        RunError: if the run cannot be completed. With an `output`, the same call resumes it.
+        RunError: if the run cannot be completed. With an `output`, `resume=True` goes on.
 
     Example:
         result = rollsift.run(rollouts=frame, reward=lambda response: len(response) < 200, k=1)
@@ -162,6 +164,7 @@ def prompts(
     *,
     prompts: Source | None = None,
     output: str | os.PathLike[str] | None = None,
+    resume: bool | None = None,
     temp_dir: str | os.PathLike[str] | None = None,
     prompt_field: str | None = None,
     prompt_id_field: str | None = None,

@@ -32,6 +32,12 @@ class Files:
     rollouts: Source | None = flag(None, "SRC", _SOURCE, run_only=True, **_HOW)
     prompts: Source | None = flag(None, "SRC", _SOURCE, **_HOW)
     output: str = flag("", "DIR", "the output folder")
+    resume: bool = flag(
+        False,
+        None,
+        "take what a stopped run has saved in the output, if anything; "
+        "do nothing if this job has finished there",
+    )
     reuse: Sequence[str] = flag(
         (),
         "DIR",

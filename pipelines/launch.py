@@ -3,13 +3,13 @@
 import contextlib
 import json
 from dataclasses import replace
-from typing import TextIO
+from typing import Any, TextIO
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from rollsift.cache.checkpoint import Checkpoint, cache_of
-from rollsift.cache.folder import Source, has_unfinished_work, is_being_replaced
+from rollsift.cache.checkpoint import Checkpoint, cache_of, check_nothing_is_stale
+from rollsift.cache.folder import Source, is_being_replaced, stopped_run
 from rollsift.errors import RunError, UserError
 from rollsift.machine import choose_device
 from rollsift.output.folder import OutputFolder
@@ -29,13 +29,22 @@ from rollsift.pipelines.runners.options import (
 from rollsift.pipelines.scratch import remove_leftovers, scratch
 from rollsift.redaction import printable, redact
 from rollsift.rewards.plan import reach_of
-from rollsift.settings.read import is_paths
+from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import Manifest, read_manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms import WriteShards
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.step import run_of
 from rollsift.transforms.engine.workarounds import leaving_nothing
+
+_CHANGE_NO_RESULT = {
+    "output",
+    "resume",
+    "overwrite",
+    "temp_dir",
+    "num_processes",
+    "http_concurrency",
+}
 
 
 def launch(job: Job, stderr: TextIO) -> Manifest | None:
@@ -58,15 +67,20 @@ def _build_and_run(
     pipeline: beam.Pipeline, job: Job, temp_dir: StoragePath | None, stderr: TextIO
 ) -> Manifest | None:
     options = pipeline.options
-    if not is_dry_run(options) and (manifest := _finish_cleaning_up(job)):
-        print("rollsift: this run had finished, and is not made again", file=stderr)
-        return manifest
-    write = WriteShards(job.files.output, job.write, config=job.config(), temp_dir=temp_dir)
-    folder = write.folder
-    checkpoint = Checkpoint(job.files.output, overwrite=job.write.overwrite, reuse=job.files.reuse)
+    finished = _finished_run(job)
+    settings = replace(job.write, overwrite=True) if finished else job.write
+    write = WriteShards(job.files.output, settings, config=job.config(), temp_dir=temp_dir)
+    folder, checkpoint = write.folder, _checkpoint(job, write.folder)
     is_new, lease = not folder.root.exists(), Lease(folder)
     try:
         graph.build(pipeline, job, write, checkpoint)
+        if finished:
+            _check_unchanged(finished["versions"], write)
+            if not is_dry_run(options):
+                lease.take()
+                folder.finish()  # it may have been killed before its clean-up
+            print("rollsift: this run had finished, and is not made again", file=stderr)
+            return finished
         if is_local(options):
             staff(pipeline, job)
         if is_dry_run(options):
@@ -82,8 +96,10 @@ def _build_and_run(
         for dead in folder.work_of_others():
             dead.remove()
         remove_leftovers(folder, temp_dir)
-        if note := _about_saved_work(job, checkpoint):
+        cache = cache_of(checkpoint, run_of(pipeline).id)
+        if note := _about_saved_work(job, cache.own):
             print(f"rollsift: {note}", file=stderr)
+        cache.discard_stopped_runs()
         return _run(pipeline, folder, lease, stderr)
     except LeftRunning:
         lease.release()
@@ -95,13 +111,25 @@ def _build_and_run(
         raise failure from raised
 
 
-def _about_saved_work(job: Job, checkpoint: Checkpoint) -> str | None:
-    own = cache_of(checkpoint).own
+def _checkpoint(job: Job, folder: OutputFolder) -> Checkpoint:
+    """Raises if a stopped run's work may be stale, and the flags do not say what to do with it."""
+    resume, overwrite, reuse = job.files.resume, job.write.overwrite, job.files.reuse
+    names_itself = folder.root.identity in (StoragePath.of(each).identity for each in reuse)
+    if not (resume or overwrite or names_itself):
+        Lease(folder).check_no_other()  # a live run has not stopped
+        if job.command != PROMPTS:
+            check_nothing_is_stale(stopped_run(folder.root), "--resume", "--overwrite")
+    return Checkpoint(job.files.output, resume=resume, overwrite=overwrite, reuse=reuse)
+
+
+def _about_saved_work(job: Job, own: Source) -> str | None:
     if job.command == PROMPTS:
         is_there = Source(own.root).has_work()
         return "this removes the rollouts and scores that are saved in the output" * is_there
-    if replace(own, finished=False).has_work():
-        return "resuming, with the saved results that still match, as --reuse would take them"
+    if stopped_run(own.root).has_work():
+        if own.only_run:
+            return "starting afresh: --overwrite without --resume discards a stopped run's work"
+        return "resuming, with the saved results that still match"
     if not own.finished and Source(own.root).has_work():
         return (
             "--overwrite pays again for the rollouts and scores that are saved in the output, and "
@@ -144,22 +172,38 @@ def _checked_options(job: Job) -> PipelineOptions:
     return options
 
 
-def _finish_cleaning_up(job: Job) -> Manifest | None:
-    """The manifest, if this very job was killed between writing that and removing its work."""
+def _finished_run(job: Job) -> Manifest | None:
+    """Returns the manifest that --resume finds in the output. Raises if its flags are others."""
     folder = OutputFolder(job.files.output)
-    if job.write.overwrite or not (folder.work_of_others() or has_unfinished_work(folder.root)):
+    if not job.files.resume or job.write.overwrite or not (manifest := read_manifest(folder.root)):
         return None
     Lease(folder).check_no_other()
-    manifest = read_manifest(folder.root)
-    if not manifest or manifest["config"] != json.loads(json.dumps(job.config())):
-        return None
-    # A manifest has only the names of frames and functions, and no secrets. All may differ by now.
-    if "***" in json.dumps(job.config()):
-        return None
-    by_name = all(map(is_paths, job.files.sources().values()))
-    if not by_name or not all(isinstance(spec, str) for _, spec in job.score.specs()):
-        return None
-    if is_being_replaced(folder.root):  # that is another job's work
-        return None
-    folder.finish()
+    check(
+        not is_being_replaced(folder.root),
+        f"{folder.root} holds a finished run, and the work of a stopped one that was to replace "
+        "it. Give --overwrite --resume to go on with that, or --overwrite to start afresh",
+    )
+    config, then = json.loads(json.dumps(job.config())), manifest["config"]
+    for name in sorted(config.keys() - _CHANGE_NO_RESULT):
+        check(
+            name not in then or then[name] == config[name],
+            _another_job(folder, f"with another --{name}"),
+        )
+    check(config.keys() == then.keys(), _another_job(folder, "of another command or release"))
     return manifest
+
+
+def _check_unchanged(then: dict[str, Any], write: WriteShards) -> None:
+    """Raises unless a finished run had the files and the rewards that this job has."""
+    now, folder = write.versions, write.folder
+    for path in sorted({*then["files"], *now["files"]}):
+        is_same = (version := now["files"].get(path)) and version == then["files"].get(path)
+        check(is_same, _another_job(folder, f"from before {path} may have changed"))
+    check(then["rewards"] == now["rewards"], _another_job(folder, "from before a reward changed"))
+
+
+def _another_job(folder: OutputFolder, how: str) -> str:
+    return (
+        f"{folder.root} holds a finished run {how}. Give --overwrite to replace it, or choose "
+        f"another --output. With either, --reuse {folder.root} takes the work that still matches"
+    )

@@ -76,9 +76,9 @@ class ScoreRollouts(Stage):
         device = plan.device if plan.has_model() else "cpu"
         outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan, run, cache), SIFTS)
         caches = (*rows.lineage.caches, *filter(None, [cache]))
-        return noting(
-            advance(rows, outputs, schema), scored_by_model=plan.has_model(), caches=caches
-        )
+        rewards = (*rows.lineage.rewards, *plan.fingerprints())
+        scored = advance(rows, outputs, schema)
+        return noting(scored, scored_by_model=plan.has_model(), caches=caches, rewards=rewards)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """A score that is stored with a prompt says nothing about a response that is new."""

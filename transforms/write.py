@@ -10,6 +10,7 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.cache.checkpoint import check_loses_no_work
 from rollsift.data import columns, rare_entries
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
@@ -75,6 +76,7 @@ class WriteShards(Stage):
         self.folder = OutputFolder(output)
         self.temp_dir = temp_dir or self.folder.work
         self.folder.check_writable(self._settings.overwrite)
+        self.versions: dict[str, Any] = {}
 
     def reads_text(self, schema: pa.Schema) -> bool:
         return self._settings.rejects == "full"
@@ -96,6 +98,11 @@ class WriteShards(Stage):
         config = config_of([settings, *reversed(lineage.settings)])
         config |= {"export": list(lineage.exports)} if lineage.exports else {}
         config, caches = config if self._config is None else dict(self._config), lineage.caches
+        if not settings.overwrite and all(
+            c.own.root.identity != folder.root.identity for c in caches
+        ):
+            check_loses_no_work(folder.root)
+        self.versions = versions = lineage.versions()
 
         def plan(totals: Totals) -> list[Partition]:
             accounts, statistics, index = totals
@@ -115,7 +122,7 @@ class WriteShards(Stage):
                 writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
                 manifest = build_manifest(
                     accounts, statistics, config, writable, time.time() - began
-                )
+                ) | {"versions": versions}
                 finished = FinishedRun(accounts, statistics, manifest)
                 pages = {REPORT: render(finished), STATISTICS: figures_as_json(finished)}
                 folder.commit(list(accounts.written), manifest, pages, caches)

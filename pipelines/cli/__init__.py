@@ -86,7 +86,7 @@ def main(
         else:
             run(job)
     except KeyboardInterrupt:
-        say("interrupted; the same command goes on from here")
+        say("interrupted; with --resume, the same command goes on from here")
         return _INTERRUPTED
     except Exception as error:
         if isinstance(error.__cause__, KeyboardInterrupt):  # and the job goes on elsewhere

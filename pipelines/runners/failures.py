@@ -42,7 +42,7 @@ def explain(error: BaseException) -> BaseException:
     if not (failed := _FAILED.match(text)):
         return error
     if failed[1] == "CANCELLED" or "JobCancellationException" in text:
-        return RunError("the job was cancelled; the same command goes on from here")
+        return RunError("the job was cancelled; with --resume, the same command goes on from here")
     report = earlier or text[failed.end() :].removeprefix(", Error").lstrip(": \n")
     cause = (_PYTHON.findall(text) or _JAVA.findall(report) or [report.partition("\n")[0]])[-1]
     if "No module named 'rollsift" in cause:

@@ -24,7 +24,8 @@ from rollsift.storage.spill import Spiller
 
 KEY, CHECK = KEYS = ("key", "key_check")  # the halves of a digest; the first gives the order
 SORTED = re.compile(r"(?P<first>[0-9a-f]{16})-(?P<last>[0-9a-f]{16})-[0-9a-f]{16}\.parquet")
-LOG = re.compile(r"\d{20}-(?P<run>[0-9a-f]{32})-[0-9a-f]{16}\.parquet")
+PURE = "-pure"  # in the name of a log whose entries depend on nothing but their keys
+LOG = re.compile(rf"\d{{20}}-[0-9a-f]{{32}}({PURE})?-[0-9a-f]{{16}}\.parquet")
 _RANK, _STREAM = columns.WORKING + "rank", "cache"
 _READS_AT_ONCE = 8
 
@@ -33,8 +34,8 @@ def listed(folder: StoragePath, names: re.Pattern[str]) -> list[StoragePath]:
     return [file for file in folder.children() if names.fullmatch(file.name)]
 
 
-def write_log(folder: StoragePath, run: str, entries: pa.Table) -> None:
-    _write(folder, f"{time.time_ns():020}-{run}", entries)
+def write_log(folder: StoragePath, run: str, entries: pa.Table, is_pure: bool) -> None:
+    _write(folder, f"{time.time_ns():020}-{run}{PURE * is_pure}", entries)
 
 
 def write_sorted(folder: StoragePath, entries: pa.RecordBatch) -> StoragePath:

@@ -4,13 +4,14 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rollsift.cache import files, release_0_1
+from rollsift.storage.manifest_file import MANIFEST
 from rollsift.storage.paths import StoragePath
 
 CACHE = "cache"
-# The logs of attempts without --overwrite, and of those with it, which must not resume the former.
+# The logs of a first run, and those of a run that replaces a finished one.
 _UNFINISHED, _REPLACEMENT = "rollsift-unfinished", "rollsift-replacement"
 _TABLE = re.compile(r"[a-z]+-[0-9a-f]{32}")
 
@@ -22,13 +23,14 @@ class Source:
     root: StoragePath
     whole: bool = True  # and not only what a replacement of its run has logged
     finished: bool = True
+    only_run: str = ""  # the id of a run that starts afresh, and takes no other's logs
 
     def _log_folders(self) -> list[StoragePath]:
         return [self.root / CACHE / name for name in (_REPLACEMENT, _UNFINISHED)[: 1 + self.whole]]
 
     def logs(self, table: str) -> list[StoragePath]:
         each = (files.listed(folder / table, files.LOG) for folder in self._log_folders())
-        return files.latest_first(log for logs in each for log in logs)
+        return files.latest_first(log for logs in each for log in logs if self.only_run in log.name)
 
     def sorted_files(self, table: str) -> list[StoragePath]:
         return files.listed(self.root / CACHE / table, files.SORTED) if self.finished else []
@@ -40,6 +42,19 @@ class Source:
     def has_work(self) -> bool:
         return bool(self.tables() or release_0_1.job_in(self.root, self.whole))
 
+    def may_be_stale(self) -> bool:
+        """Whether a stopped run left work that depends on more than its keys."""
+        logs = (log for table in self.tables() for log in self.logs(table))
+        return any(files.PURE not in log.name for log in logs) or release_0_1.has_work(
+            self.root, self.whole
+        )
+
+
+def stopped_run(output: StoragePath) -> Source:
+    """What the latest run there has saved, if it did not finish."""
+    is_replacement = (output / MANIFEST).exists() or is_being_replaced(output)
+    return Source(output, whole=not is_replacement, finished=False)
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -47,21 +62,35 @@ class Cache:
 
     own: Source
     others: tuple[Source, ...] = ()
-    overwrite: bool = False
+    is_replacement: bool = False
     scratch: str | None = None  # a local folder, in place of the system's
     released: tuple[release_0_1.SavedWork, ...] = ()
 
     @classmethod
     def of(
-        cls, output: StoragePath, overwrite: bool = False, reuse: Sequence[StoragePath] = ()
+        cls, output: StoragePath, reuse: Sequence[StoragePath] = (), afresh: str = ""
     ) -> "Cache":
+        """It goes on from a stopped run, unless `afresh` is the id of the run that uses it."""
         others = {folder.identity: Source(folder) for folder in reuse}
-        itself = others.pop(output.identity, None)
-        own = itself or Source(output, whole=not overwrite, finished=False)
-        return cls(own, tuple(others.values()), overwrite)
+        stopped = replace(stopped_run(output), only_run=afresh)
+        own = others.pop(output.identity, stopped)
+        return cls(own, tuple(others.values()), is_replacement=not stopped.whole)
 
     def log_folder(self, table: str) -> StoragePath:
-        return self.own.root / CACHE / (_REPLACEMENT if self.overwrite else _UNFINISHED) / table
+        return (
+            self.own.root / CACHE / (_REPLACEMENT if self.is_replacement else _UNFINISHED) / table
+        )
+
+    def discard_stopped_runs(self) -> None:
+        """Removes their work if this run starts afresh, so that resuming it takes none of that."""
+        if not self.own.only_run:
+            return
+        every = Source(self.own.root, finished=False)
+        logs = (log for table in every.tables() for log in every.logs(table))
+        others = [log for log in logs if self.own.only_run not in log.name]
+        for old in (*others, self.own.root / release_0_1.FOLDER):
+            with contextlib.suppress(FileNotFoundError):  # another worker may be first
+                old.remove()
 
 
 def merge_into(output: StoragePath, caches: Iterable[Cache]) -> set[str]:
@@ -98,7 +127,7 @@ def has_unfinished_work(output: StoragePath) -> bool:
 
 
 def is_being_replaced(output: StoragePath) -> bool:
-    """Whether an attempt with --overwrite has saved work there."""
+    """Whether a run that was to replace the one there has saved work."""
     return Source(output, whole=False, finished=False).has_work()
 
 

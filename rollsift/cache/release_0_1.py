@@ -35,6 +35,11 @@ def job_in(output: StoragePath, whole: bool) -> dict[str, Any] | None:
     return job if whole or job["overwrite"] else None
 
 
+def has_work(output: StoragePath, whole: bool) -> bool:
+    saved = (output / FOLDER).children() if job_in(output, whole) else []
+    return any(file.name.endswith(".parquet") for file in saved)
+
+
 def is_same_job(
     job: Mapping[str, Any],
     flags: Mapping[str, Any],

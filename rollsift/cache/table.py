@@ -43,6 +43,7 @@ class CacheTable:
     """Looks among what had been saved when it was first asked.
 
     `by_place` are the entries that release 0.1.0 saved, under keys made of their rows' places.
+    Its user sets `is_pure` if the entries depend on nothing but their keys, and so never go stale.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class CacheTable:
         self._cache, self._name, self._run, self._by_place = cache, name, run, by_place
         self._schema = pa.schema([*((key, pa.uint64()) for key in files.KEYS), *schema])
         self._finding, self._adding, self._saving = (threading.Lock() for _ in range(3))
+        self.is_pure = False
         self._damaged: set[str] = set()
         self._unsaved: list[_Unsaved] = []
         self._bytes, self._began, self._is_closed = 0, time.monotonic(), False
@@ -114,7 +116,8 @@ class CacheTable:
                     keys = np.concatenate([keys for keys, _ in added])
                     batches.insert(0, self._keyed(keys, list(arrays)))  # a key's first entry counts
                 entries = pa.Table.from_batches(batches).combine_chunks()
-                files.write_log(self._cache.log_folder(self._name), self._run, entries)
+                folder = self._cache.log_folder(self._name)
+                files.write_log(folder, self._run, entries, self.is_pure)
         if self._error:
             raise self._error
 
@@ -157,6 +160,7 @@ class CacheTable:
 
     def _open(self) -> Iterator[_Origin]:
         cache = self._cache
+        cache.discard_stopped_runs()
         if self._by_place is not None:
             yield _Origin(self._lookup(self._by_place, []), is_copied=True, by_place=True)
         for source in (cache.own, *cache.others):

@@ -75,6 +75,7 @@ def saved_rollouts(
             [_table_for(settings, [settings.generator, settings.generator_model])]
         )
         served = CacheTable.shared(run, cache, fingerprints.table_name("servers", None), _SERVED)
+        served.is_pure = True  # it only names a table, and is no work to ask the user about
         last = next(iter(served.find(key).entries["table"].to_pylist()), None)
         if name and name != last:
             served.add(key, [[name]])

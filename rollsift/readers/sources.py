@@ -40,6 +40,10 @@ class SourceFile:
     def __str__(self) -> str:
         return str(self.location)
 
+    def version(self) -> str | None:
+        """Changes with the file's content. None if its store cannot tell."""
+        return f"{self.size} {self.mark}".replace('"', "") if self.mark else None
+
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         try:

@@ -107,6 +107,15 @@ class ScorePlan:
         """The name of its table in the cache."""
         return self._fingerprints[reward]
 
+    def fingerprints(self) -> list[str]:
+        return list(self._fingerprints.values())
+
+    def is_pure(self, reward: CalledReward) -> bool:
+        """Whether its scores of the rows so far depend on nothing but their keys."""
+        graders = (part for part in self._parts if isinstance(part, BuiltIn))
+        is_router = not reward.parts(self.settings, ())
+        return all(part.is_pure for part in graders) if is_router else reward.is_pure
+
     def _fingerprint(self, reward: CalledReward, needs: Needs) -> str:
         arguments: Any = without_credentials({name: reward.kwargs[name] for name in needs.kwargs})
         try:

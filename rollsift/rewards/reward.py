@@ -89,6 +89,7 @@ class CalledReward(Reward):
     """A reward that is called for rollouts, in a process that can be killed."""
 
     is_users_code: ClassVar[bool] = False
+    is_pure: ClassVar[bool] = False  # its fingerprint and its inputs decide its scores
     judges_answers: ClassVar[bool] = True  # against the gold, so that an audit can probe it
 
     @abstractmethod
@@ -137,6 +138,7 @@ class CalledReward(Reward):
 class BuiltIn(CalledReward):
     """A reward of ours that is a function of one rollout."""
 
+    is_pure = True
     needs: ClassVar[Needs]
     uses: ClassVar[tuple[str, ...]] = ()  # the settings that change its scores
     options: ClassVar[tuple[str, ...]] = ()  # the entries of --reward_kwargs that it takes

@@ -40,7 +40,7 @@ class SavedScores:
 
     def __init__(self, plan: ScorePlan, reward: CalledReward, run: RunState, cache: Cache) -> None:
         self._needs, self._tokenizer = plan.needs(reward), plan.settings.tokenizer
-        self._reward = reward
+        self._plan, self._reward = plan, reward
         released = chain.from_iterable(work.scores(reward.name) for work in cache.released)
         name = plan.fingerprint(reward)
         self.table = CacheTable.shared(
@@ -54,6 +54,7 @@ class SavedScores:
 
     def recall(self, batch: pa.RecordBatch, wanted: np.ndarray) -> Known:
         """`wanted` are the batch's keys."""
+        self.table.is_pure = self._plan.is_pure(self._reward)
         places = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
         rows, saved, is_reused = self.table.find(wanted, release_0_1.place_keys(*places))
         if self._sees_groups and len(rows) < batch.num_rows:

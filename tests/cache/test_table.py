@@ -23,8 +23,8 @@ def _small_files(monkeypatch):
     monkeypatch.setattr(sizes, "CACHE_FILE", 8000)
 
 
-def cache_in(output, overwrite=False, reuse=()):
-    return Cache.of(StoragePath.of(output), overwrite, [StoragePath.of(each) for each in reuse])
+def cache_in(output, reuse=()):
+    return Cache.of(StoragePath.of(output), [StoragePath.of(each) for each in reuse])
 
 
 def opened(cache, run=None):
@@ -74,7 +74,7 @@ def test_only_a_file_that_can_hold_a_key_is_read_and_only_once(tmp_path, monkeyp
     complete(earlier)
     read, usual = [], files.read
     monkeypatch.setattr(files, "read", lambda file: read.append(file.name) or usual(file))
-    with opened(cache_in(tmp_path, True, [tmp_path])) as table:
+    with opened(cache_in(tmp_path, [tmp_path])) as table:
         assert len(table.find(KEYS[:1]).rows) == len(read) == 1
         for some in np.array_split(KEYS, 5):
             table.find(some)
@@ -94,7 +94,7 @@ def test_a_cut_or_damaged_file_costs_only_its_own_entries(tmp_path, seed, is_com
     content = bytearray(file.read_bytes())
     content[at := rng.integers(len(content))] ^= 1
     file.write_bytes(content[:at] if seed % 2 else content)
-    with opened(cache_in(tmp_path, True, [tmp_path])) as table:
+    with opened(cache_in(tmp_path, [tmp_path])) as table:
         rows, entries, _ = table.find(KEYS)
         assert table.statistics()[DAMAGED] == {str(file)}
     assert rows.tolist() == entries["value"].to_pylist()
@@ -104,12 +104,13 @@ def test_a_cut_or_damaged_file_costs_only_its_own_entries(tmp_path, seed, is_com
 def test_a_replacement_resumes_itself_and_takes_the_old_run_only_on_request(tmp_path):
     save(old := cache_in(tmp_path), range(10))
     complete(old)
-    save(replacement := cache_in(tmp_path, overwrite=True), range(10, 20))
+    (tmp_path / "manifest.json").touch()
+    save(replacement := cache_in(tmp_path), range(10, 20))
     assert found(replacement).keys() == set(range(10, 20))
-    assert found(cache_in(tmp_path, True, [tmp_path])).keys() == set(range(20))
+    assert found(cache_in(tmp_path, [tmp_path])).keys() == set(range(20))
     (mine := tmp_path / "cache" / NAME / "notes.parquet").write_text("the user's")
     complete(replacement)
-    assert found(cache_in(tmp_path, True, [tmp_path])).keys() == set(range(10, 20))
+    assert found(cache_in(tmp_path, [tmp_path])).keys() == set(range(10, 20))
     assert mine.exists()
 
 

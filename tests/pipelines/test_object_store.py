@@ -115,7 +115,7 @@ def test_a_failed_run_is_resumed_from_the_store(store, tmp_path, capfd):
     job += ("--reward", "format")  # whose scores are saved
     assert run(store, *job) == 1
     (tmp_path / "key").write_text("1")
-    assert run(store, *job) == 0
+    assert run(store, *job) == 0  # only a built-in's scores were saved
     assert "resuming" in capfd.readouterr().err
     assert column(written(store), "reward") == [10, 11]
 

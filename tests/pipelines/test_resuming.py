@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from rollsift.output.folder import OutputFolder
+from tests.generation.openai_server import serve
 from tests.support import Run, scored, write_jsonl, write_reward
 
 # The command, saving ten times a second, in small buckets.
@@ -30,7 +31,7 @@ REWARD = """
             time.sleep(0.01)
         if n % 100 == 3 or (n % 2 and os.path.exists(f"{HERE}/down")):
             raise ValueError(n)
-        return {"score": n * n % 17 * SCALE, "odd": n % 2 == 1}
+        return {"score": n * n % 17 * SCALE * int(os.getenv("SIGN", 1)), "odd": n % 2 == 1}
 """
 ROLLOUTS = 240
 FAILING = {"3", "103", "203"}
@@ -102,7 +103,8 @@ def test_a_live_run_is_left_alone_and_a_killed_one_is_resumed(rollsift, job):
         finally:
             process.kill()
     (job.folder / "hold").unlink()
-    resumed = rollsift(*job.flags, "--direct_num_workers", 3, "--device", "cpu", output=job.out)
+    how = ("--resume", "--direct_num_workers", 3, "--device", "cpu")
+    resumed = rollsift(*job.flags, *how, output=job.out)
     assert "resuming" in resumed.err
     assert results(resumed) == undisturbed
     assert 5 <= job.calls().total() < ROLLOUTS
@@ -111,7 +113,7 @@ def test_a_live_run_is_left_alone_and_a_killed_one_is_resumed(rollsift, job):
 @pytest.mark.slow
 def test_failures_that_broke_the_budget_are_tried_again_and_scores_are_not(rollsift, job):
     before = job.fail(rollsift)
-    run = rollsift(*job.flags, output=job.out)
+    run = rollsift(*job.flags, "--resume", output=job.out)
     assert run.manifest["rollouts"]["rejected"] == {"reward_error": 3}
     repeated = before & job.calls()
     scored = [n for n in before if int(n) % 2 == 0]
@@ -122,24 +124,97 @@ def test_failures_that_broke_the_budget_are_tried_again_and_scores_are_not(rolls
 def test_a_changed_flag_resumes_and_changed_code_is_never_mixed_in(rollsift, job):
     job.fail(rollsift)
     write_reward(job.folder, "SCALE = 100", "scale.py")
-    run = rollsift(*job.flags, "--timeout", 7, output=job.out)
+    run = rollsift(*job.flags, "--resume", "--timeout", 7, output=job.out)
     assert job.calls().total() == ROLLOUTS
     assert all(row["reward"] % 100 == 0 for row in run.data)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("flags", "resumes"), [(["--k", 1], True), (["--overwrite"], False)])
-def test_only_overwrite_starts_an_unfinished_run_afresh(rollsift, job, flags, resumes):
-    job.fail(rollsift)
-    run = rollsift(*job.flags, *flags, output=job.out)
-    assert "--reuse" in run.err
-    assert (job.calls().total() < ROLLOUTS) == resumes
+def test_a_stopped_runs_scores_are_neither_taken_nor_lost_unless_a_flag_says_so(
+    rollsift, job, tmp_path
+):
+    other = rollsift(*job.flags).folder
+    job.fail(rollsift, "--resume")  # which also starts a job
+    saved = set(job.out.glob(LOGS))
+    for flags in ([], ["--reuse", other]):
+        refusal = rollsift(*job.flags, *flags, output=job.out, status=2).err
+        assert all(choice in refusal for choice in ("--resume", "--overwrite", "another output"))
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "p"}])
+    rollsift("prompts", "--prompts", prompts, "--resume", output=job.out, status=2)
+    rollsift(*job.flags, "--overwrite", "--group_by", "misspelt", output=job.out, status=2)
+    assert set(job.out.glob(LOGS)) == saved
+    (config := tmp_path / "job.yaml").write_text("resume: true")
+    assert rollsift(*job.flags, "--config", config, output=job.out).manifest["reused"]["scores"][
+        "f"
+    ]
 
 
-@pytest.mark.slow
-def test_a_run_that_replaces_another_is_resumed_by_the_same_command(rollsift, job):
+@pytest.mark.parametrize("replaces", [False, True])
+def test_overwrite_starts_afresh_and_what_it_discarded_is_never_resumed(
+    rollsift, job, monkeypatch, replaces
+):
+    monkeypatch.setenv("SIGN", "-1")
+    if replaces:
+        rollsift(*job.flags, output=job.out)
     job.fail(rollsift, "--overwrite")
-    assert "resuming" in rollsift(*job.flags, "--overwrite", output=job.out).err
+    monkeypatch.setenv("SIGN", "1")
+    job.fail(rollsift, "--overwrite")
+    if replaces:
+        refusal = rollsift(*job.flags, "--resume", output=job.out, status=2).err
+        assert "--overwrite --resume" in refusal
+    run = rollsift(*job.flags, "--overwrite", "--resume", output=job.out)
+    assert run.manifest["reused"]["scores"]["f"]
+    assert min(row["reward"] for row in run.data) == 0
+
+
+def test_overwrite_mixes_in_no_rollouts_of_other_weights_under_the_same_name(rollsift, tmp_path):
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": f"p{n}"} for n in range(4)])
+    reward = write_reward(tmp_path, "def f(response): return ['new'].index(response)")
+    with serve() as server:
+        flags = ["run", "--prompts", prompts, "--generator", server.address, "--keep_uniform"]
+        flags += ["--reward", f"{reward}:f", "--k", "all"]
+        server.say = lambda *_: "old"
+        rollsift(*flags, "--overwrite", output=tmp_path / "out", status=1)
+        server.say = lambda *_: "new"
+        rollsift(*flags, output=tmp_path / "out", status=2)
+        run = rollsift(*flags, "--overwrite", output=tmp_path / "out")
+    assert [row["response"] for row in run.data] == ["new"] * 32
+
+
+@pytest.mark.parametrize("grader", ["exact_match", "auto"])
+def test_a_built_in_graders_scores_need_no_flag(rollsift, tmp_path, grader):
+    rows = [
+        {
+            "prompt": "p",
+            "response": f"<answer>{r}</answer>",
+            "answer": "a",
+            "data_source": "searchR1",
+        }
+        for r in "ab"
+    ]
+    flags = ["run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows), "--reward", grader]
+    broken = f"{write_reward(tmp_path, 'def f(response): return 1 / 0')}:f"
+    rollsift(*flags, "--reward", broken, output=tmp_path / "out", status=1)
+    assert rollsift(*flags, output=tmp_path / "out").manifest["reused"]["scores"] == {grader: 2}
+
+
+def test_resume_leaves_its_finished_job_as_it_is_and_takes_no_other_for_it(rollsift, job):
+    def resume(*flags, status=0):
+        return rollsift(*job.flags, "--resume", *flags, output=job.out, status=status).err
+
+    def files():
+        return {file: file.stat().st_mtime_ns for file in job.out.rglob("*.*")}
+
+    rollsift(*job.flags, output=job.out)
+    finished, _ = files(), job.calls()
+    (OutputFolder(job.out).work / "data.arrow").create().close()  # as if killed at its very end
+    assert "had finished" in resume("--num_processes", 1)
+    assert "with another --seed" in resume("--seed", 1, status=2)
+    write_reward(job.folder, "SCALE = 100", "scale.py")
+    assert "a reward changed" in resume(status=2)
+    write_reward(job.folder, "SCALE = 0.5", "scale.py")
+    job.rollouts.write_text(job.rollouts.read_text().replace("p1", "q1"))
+    assert "r.jsonl may have changed" in resume(status=2)
+    assert (files(), job.calls()) == (finished, {})
 
 
 @pytest.mark.slow
@@ -147,17 +222,8 @@ def test_a_saved_file_that_was_cut_short_is_passed_over(rollsift, job):
     job.fail(rollsift)
     for file in job.out.glob(LOGS):
         os.truncate(file, file.stat().st_size // 2)
-    assert "cut or damaged" in rollsift(*job.flags, output=job.out).err
+    assert "cut or damaged" in rollsift(*job.flags, "--resume", output=job.out).err
     assert job.calls().total() == ROLLOUTS
-
-
-@pytest.mark.slow
-def test_a_run_that_was_killed_after_its_manifest_only_cleans_up(rollsift, job):
-    finished = results(rollsift(*job.flags, output=job.out))
-    job.calls()
-    (OutputFolder(job.out).work / "data.arrow").create().close()
-    assert results(rollsift(*job.flags, output=job.out)) == finished
-    assert not job.calls()
 
 
 @pytest.mark.slow
@@ -190,8 +256,7 @@ def test_kills_at_twenty_seeded_moments_lose_and_double_nothing(rollsift, job):
             time.sleep(rng.uniform(0, seconds))
             process.kill()
         job.calls()
-        if list(job.out.glob("_tmp/*")) or not (job.out / "manifest.json").exists():
-            rollsift(*job.flags, output=job.out)
+        rollsift(*job.flags, "--resume", output=job.out)
         assert results(Run(0, "", "", job.out)) == undisturbed
         # Rows are spilled for the writer only once a worker has scored all of its own.
         if "data/" in sign:

@@ -120,7 +120,8 @@ def test_reuse_pays_only_for_what_had_failed(job, here, server, name):
 def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, name, folder, flags):
     logs = (here / "unfinished" / folder).glob("cache/rollsift-*/scores-*/*.parquet")
     saved = sum(pq.read_metadata(log).num_rows for log in logs)
-    resumed, whole = job(name, f"unfinished/{folder}", *flags), finished(here, name)
+    assert "--overwrite" in job(name, f"unfinished/{folder}", status=2).err
+    resumed, whole = job(name, f"unfinished/{folder}", "--resume", *flags), finished(here, name)
     graded = ("response", "reward_last_digit")  # the other reward depends on its call's batch
     assert [column(resumed.data, n) for n in graded] == [column(whole.data, n) for n in graded]
     assert sum(resumed.manifest["reused"]["scores"].values()) == saved > 0

@@ -89,7 +89,9 @@ def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, na
     assert scored
     assert bool(made) == (name == "generated")
 
-    resumed, whole = job(name, f"unfinished/{name}"), Run(0, "", "", here / "finished" / name)
+    assert "--resume" in job(name, f"unfinished/{name}", status=2).err
+    resumed = job(name, f"unfinished/{name}", "--resume")
+    whole = Run(0, "", "", here / "finished" / name)
     assert "resuming" in resumed.err
     assert tables(resumed.folder) == tables(whole.folder)
     read = whole.manifest["rollouts"]["read"]
@@ -102,7 +104,9 @@ def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, na
     [(["--timeout", 7, "--k", 1], True), (["--response_field", "videoID"], False)],
 )
 def test_saved_scores_are_used_unless_a_flag_changes_what_they_were_for(job, flags, is_used):
-    manifest = job("scored", "unfinished/scored", *flags, "--max_failure_rate", 1).manifest
+    manifest = job(
+        "scored", "unfinished/scored", "--resume", *flags, "--max_failure_rate", 1
+    ).manifest
     assert bool(manifest["reused"]["scores"]["last_digit"]) == is_used
 
 
@@ -118,5 +122,10 @@ def test_an_unfinished_run_can_be_reused_from_another_folder(job, here, server):
 def test_a_saved_score_is_dropped_with_the_rollout_that_it_was_for(job, here):
     for file in here.glob("unfinished/generated/_tmp/*/*.rollouts.parquet"):
         os.truncate(file, 10)
-    reused = job("generated", "unfinished/generated").manifest["reused"]
+    reused = job("generated", "unfinished/generated", "--resume").manifest["reused"]
+    assert reused == {"rollouts": 0, "scores": {"last_digit": 0}}
+
+
+def test_overwrite_takes_nothing_that_an_unfinished_run_saved(job):
+    reused = job("generated", "unfinished/generated", "--overwrite").manifest["reused"]
     assert reused == {"rollouts": 0, "scores": {"last_digit": 0}}

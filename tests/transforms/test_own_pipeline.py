@@ -1,6 +1,7 @@
 """The transforms among a Beam user's own."""
 
 import json
+import os
 from typing import Any
 
 import apache_beam as beam
@@ -151,7 +152,8 @@ def test_dynamic_sampling_resumes_from_a_checkpoint_without_paying_again(tmp_pat
         return int(response[-1])
 
     def build(pipeline, fails):
-        saved, passing = t.Checkpoint(tmp_path / "out"), t.FilterSettings(target_groups=4)
+        saved = t.Checkpoint(tmp_path / "out", resume=True)
+        passing = t.FilterSettings(target_groups=4)
         how = t.GenerateSettings(generator=server.address, num_generations=2, max_rounds=3)
         generate = t.GenerateRollouts(how, checkpoint=saved)
         score = t.ScoreRollouts(t.ScoreSettings(reward=reward), checkpoint=saved)
@@ -223,7 +225,7 @@ def failing_after(rows, folder, fails):
 
 @pytest.mark.slow
 def test_a_saved_score_is_not_given_to_a_response_that_was_generated_anew(tmp_path):
-    saved = t.Checkpoint(tmp_path / "out")
+    saved = t.Checkpoint(tmp_path / "out", resume=True)
     prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "p"}, {"prompt": "q"}])
 
     def build(pipeline, fails):
@@ -324,3 +326,24 @@ def test_a_score_that_ones_own_step_gives_to_generated_rollouts_is_the_default_r
 
     with serve() as server:
         assert column(run(build).kept, "reward") == [7, 7]
+
+
+def test_a_checkpoint_takes_a_stopped_pipelines_scores_only_on_request(tmp_path, monkeypatch):
+    out = tmp_path / "out"
+
+    def build(pipeline, saved, scale, fails=True):
+        monkeypatch.setenv("SCALE", scale)
+        reward = t.ScoreSettings(reward=lambda response: int(os.environ["SCALE"]))
+        rows = read(pipeline) | t.GroupRolloutsByPrompt()
+        return failing_after(rows | t.ScoreRollouts(reward, checkpoint=saved), out, fails)
+
+    plain = t.Checkpoint(out)
+    with pytest.raises(ZeroDivisionError):
+        run(lambda pipeline: build(pipeline, plain, "1"))
+    for saved, choice in ((plain, "resume=True"), (None, "--overwrite to remove")):
+        with pytest.raises(UserError, match=choice):
+            build(beam.Pipeline(), saved, "2")
+    with pytest.raises(ZeroDivisionError):
+        run(lambda pipeline: build(pipeline, t.Checkpoint(out, overwrite=True), "2"))
+    resumed = written(lambda p: build(p, t.Checkpoint(out, resume=True), "3", fails=False), out)
+    assert 2 in {row["reward"] for row in resumed.data} <= {2, 3}

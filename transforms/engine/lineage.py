@@ -12,10 +12,13 @@ from rollsift.cache.checkpoint import Checkpoint, cache_of
 from rollsift.cache.folder import Cache
 from rollsift.data.reasons import Kind
 from rollsift.readers.plan import SourcePlan
+from rollsift.readers.sources import list_files
 from rollsift.settings.config import config_of
+from rollsift.settings.curation import CurateSettings
 from rollsift.settings.prompts import GenerateSettings
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.repartition import TempDir, temp_folder
+from rollsift.transforms.engine.step import run_of
 
 S = TypeVar("S")
 
@@ -40,6 +43,7 @@ class Lineage:
     split_exports: tuple[str, ...] = ()  # those of them that came after a split
     text_left_in: SourcePlan | None = None
     caches: tuple[Cache, ...] = ()
+    rewards: tuple[str, ...] = ()  # their fingerprints
     surveyed: beam.PCollection = None  # the report's statistics of the latest advantages
 
     @property
@@ -61,6 +65,13 @@ class Lineage:
             settings=(*prompts.settings, *self.settings),
         )
 
+    def versions(self) -> dict[str, Any]:
+        """Returns what tells the files that are read, and the rewards, from later versions."""
+        excluded = (self.settings_of(CurateSettings) or CurateSettings()).exclude
+        files = [file for source in self.sources for file in source.files]
+        files += [file for source in excluded for file in list_files(source, Kind.PROMPT)]
+        return {"files": {str(file): file.version() for file in files}, "rewards": [*self.rewards]}
+
     def cache_of(
         self,
         checkpoint: Checkpoint | None,
@@ -74,7 +85,7 @@ class Lineage:
         """
         if not checkpoint:
             return None
-        cache, workers = cache_of(checkpoint), Workers.of(pipeline)
+        cache, workers = cache_of(checkpoint, run_of(pipeline).id), Workers.of(pipeline)
         workers.check_reach(files=[("--reuse", other.root) for other in cache.others])
         scratch = temp_folder(temp_dir) if temp_dir and not workers.have_a_shuffle else None
         released = tuple(self._saved_by_0_1(cache, code))
@@ -94,5 +105,7 @@ class Lineage:
         inputs = [(str(f), f.size, f.mark) for source in self.sources for f in source.files]
         for source in (cache.own, *cache.others):
             job = release_0_1.job_in(source.root, source.whole)
-            if job and release_0_1.is_same_job(job, flags, defaults, inputs, code):
+            if not job or source.only_run:
+                continue
+            if release_0_1.is_same_job(job, flags, defaults, inputs, code):
                 yield release_0_1.SavedWork(source.root, has_generator)

@@ -206,6 +206,6 @@ def worker_died(status: str = "") -> RunError:
     how = "died" if not status else f"ended with status {status}"
     return RunError(
         f"one of Beam's worker processes {'was killed' if status in ('137', '-9') else how}, "
-        "perhaps for lack of memory. The same command goes on from here, and takes less memory "
-        "with fewer --direct_num_workers"
+        "perhaps for lack of memory. With --resume the same command goes on from here, and takes "
+        "less memory with fewer --direct_num_workers"
     )

@@ -86,6 +86,6 @@ class ImportWatch:
             if planned and planned != _hash(file.read_bytes()):
                 raise UserError(
                     f"the reward code {file} has changed since the scoring began, and scores of "
-                    "two versions would be mixed. Run the command again, which calls the edited "
-                    "reward anew and keeps all the other saved work, as --reuse does"
+                    "two versions would be mixed. Run the command again with --resume, which "
+                    "calls the edited reward anew and keeps all the other saved work"
                 )

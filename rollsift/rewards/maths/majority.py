@@ -14,7 +14,7 @@ from rollsift.settings.score import ScoreSettings
 class Majority(CalledReward):
     """1 if a response's answer equals its group's commonest. In a tie, everyone gets 0."""
 
-    judges_answers = False
+    is_pure, judges_answers = True, False
 
     def load(self, setup: Setup) -> Caller:
         return Caller(Needs(("response", "question", "group"), Takes.WHOLE_GROUPS), _score)

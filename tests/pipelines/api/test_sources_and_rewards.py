@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import rollsift
-from rollsift.errors import RunError
+from rollsift.errors import RunError, UserError
 from rollsift.rewards.plan import ScorePlan
 from rollsift.transforms import ScoreSettings
 from tests.support import by_response, column, scored, write_jsonl
@@ -109,7 +109,11 @@ def test_a_closure_is_resumed_on_a_frame_in_another_order_unless_its_values_diff
     with pytest.raises(RunError, match="AssertionError"):
         run(rollouts=pd.DataFrame(rows), reward=reward_with(1))
     (tmp_path / "mended").touch()
-    result = run(rollouts=pd.DataFrame(rows[::-1]), reward=reward_with(1))
+    with pytest.raises(UserError, match="--resume"):
+        run(rollouts=pd.DataFrame(rows), reward=reward_with(1))
+    result = run(rollouts=pd.DataFrame(rows[::-1]), reward=reward_with(1), resume=True)
+    with pytest.raises(UserError, match="holds a finished run"):  # a frame has no version
+        run(rollouts=pd.DataFrame(rows[::-1]), reward=reward_with(1), resume=True)
     assert result.manifest["rollouts"]["kept"] == 32
     assert (tmp_path / "calls").read_text().split().count("a1") == 1
     with pytest.warns(UserWarning, match="Nothing in --reuse matched"):
