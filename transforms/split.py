@@ -1,28 +1,34 @@
 """Marks a test set."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.curation import ranks, splits, verdicts
+from rollsift.data import columns
 from rollsift.data.ledger import Outcome
+from rollsift.readers.ranges import FileRange, keys_held_out_in
 from rollsift.settings.curation import SplitSettings
+from rollsift.storage.partitions import Loads, Partition
+from rollsift.storage.spans import Span
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.ranking import find_ranks
-from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, noting
+from rollsift.transforms.engine.repartition import TempDir, repartition, spill
+from rollsift.transforms.engine.rows import Records, Rows, map_batches, noting
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import MEASURES, each, run_step
-from rollsift.transforms.engine.totals import Totals
+from rollsift.transforms.engine.totals import Totals, gather, spread
 
-_LOT = "lot"
+_KEYS = "split keys"
 
 
 class SplitRows(Stage):
     """Adds the column `split`, which is "train" or "test", to prompts or to whole groups.
 
-    It drops nothing. Later exports have files for each side.
+    It drops nothing. Later exports have files for each side. What an earlier split held out stays
+    in the test set, with its copies, even without a `test_size`.
 
     Args:
         settings: the size of the test set, and the field whose values stay on one side.
@@ -37,27 +43,69 @@ class SplitRows(Stage):
         self._settings, self._temp_dir = self._checked(settings, SplitSettings), temp_dir
 
     def reads_text(self, schema: pa.Schema) -> bool:
-        return bool(self._settings.test_size)
+        return bool(self._settings.test_size) or columns.is_ours(schema, columns.SPLIT)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
-        settings, temp_dir = self._settings, self._temp_dir
-        if not settings.test_size:
+        settings = self._settings
+        if not settings.test_size and not any(plan.is_split for plan in rows.lineage.sources):
             return rows
 
-        def draw(batch: pa.RecordBatch) -> Outcome:
-            return Outcome(
-                pa.record_batch({_LOT: splits.lots(verdicts.firsts(batch)[0], settings)})
-            )
+        def learn(totals: Totals) -> tuple[splits.Components, float]:
+            last_lot = totals.statistics[ranks.FOUND].get(splits.LOT, splits.NO_LOT)
+            return splits.Components.of(totals.statistics), last_lot
 
-        def learn(totals: Totals) -> float:
-            return totals.statistics[ranks.FOUND].get(_LOT, 0.0)
-
-        lots = run_step(rows.kept, "Lots", each(draw), ["kept"]).kept
-        last = {_LOT: partial(splits.last_of_the_test, settings.test_size)}
-        found = find_ranks(lots, "Last lot", temp_dir, last)
-        split = partial(splits.split, settings=settings)
-        marked = barrier(
-            rows, "Split", temp_dir, [found], learn, split, MEASURES, verdicts.unit_keys
-        )
+        rows = map_batches(rows, "Nodes", partial(splits.with_nodes, settings=settings), ["kept"])
+        awaited = [links := self._links(rows)]
+        if settings.test_size:
+            last = {splits.LOT: partial(splits.last_of_the_test, settings.test_size)}
+            awaited.append(find_ranks(self._lots(rows, links), "Last lot", self._temp_dir, last))
+        split, key = partial(splits.split, settings=settings), verdicts.unit_keys
+        marked = barrier(rows, "Split", self._temp_dir, awaited, learn, split, MEASURES, key)
         return noting(marked, settings)
+
+    def _links(self, rows: Rows) -> beam.PCollection:
+        """Brings together the nodes that have one key, and returns statistics with their links."""
+
+        def plan(totals: Totals) -> list[Partition]:
+            listed = Span.of(totals.spill_index, _KEYS)
+            return [Partition.in_buckets([listed], None)] if listed.bytes else []
+
+        def link(_: None, loads: Loads) -> Outcome:
+            return splits.find_links(next(loads)[0].load_unsorted())
+
+        where = (self._temp_dir, _KEYS, verdicts.by_key)
+        list_keys = partial(splits.keys_of_nodes, settings=self._settings)
+        spilled = [spill(rows.kept, "Spill keys", *where, list_keys, share=8)]
+        # A filter may have dropped a test row and left its copy, so the files are read again.
+        sources = rows.lineage.sources
+        if not (len(sources) == 1 and sources[0].is_one_output):
+            if parts := [part for plan in sources for part in plan.ranges if part.layout.side]:
+                start = rows.kept.pipeline | "Test sets" >> beam.Impulse()
+                dealt = spread(start, "Test ranges", lambda _: parts)
+                listed = run_step(dealt, "Read test sets", each(_held_out), ["kept"]).kept
+                spilled.append(spill(listed, "Spill test keys", *where, share=8))
+        ready = gather([step.spill_index for step in spilled], "Wait for keys")
+        return repartition(spilled, ready, "Link", plan, link, ["statistics"]).statistics
+
+    def _lots(self, rows: Rows, links: beam.PCollection) -> beam.PCollection:
+        """Returns a lot for each prompt or group, once the links are known."""
+        seed = self._settings.seed
+
+        def narrow(batch: pa.RecordBatch) -> Outcome:
+            names = [splits.NODE, *verdicts.PLACE]
+            return Outcome(verdicts.firsts(batch)[0].select(names))
+
+        def draw(batch: pa.RecordBatch, components: splits.Components) -> Outcome:
+            return Outcome(pa.record_batch({splits.LOT: components.lots(batch, seed)}))
+
+        def learn(totals: Totals) -> splits.Components:
+            return splits.Components.of(totals.statistics)
+
+        nodes = Rows(run_step(rows.kept, "Narrow", each(narrow), ["kept"]).kept, Records())
+        key = verdicts.unit_keys
+        return barrier(nodes, "Lots", self._temp_dir, [links], learn, draw, ["kept"], key).kept
+
+
+def _held_out(part: FileRange) -> Iterator[Outcome]:
+    return map(Outcome, keys_held_out_in(part))

@@ -23,6 +23,7 @@ REWARD_STATUS = "reward_status"
 ADVANTAGE = "advantage"
 ADVANTAGES = "advantages"
 SPLIT = "split"
+SPLIT_BY = "split_by"  # beside it, by which our `split` is known in any file or frame
 MEDIA_FOLDER = "media_folder"  # beside which a response that is a relative path was found
 MEDIA_OFFSET = "media_offset"  # of a response in its tar
 

@@ -1,4 +1,4 @@
-"""What a group's rollouts share: the prompt as text, its id, the step, the source and the gold."""
+"""What a group's rollouts share: the prompt as text, its id, step, source, gold and side."""
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,11 @@ from rollsift.data.numeric import as_floats
 STEP = "step"
 _CARRIED = ("prompt_id", "data_source", "ground_truth")
 FACTS = pa.schema(
-    [(columns.PROMPT, pa.string()), (STEP, pa.int64()), *((n, pa.string()) for n in _CARRIED)]
+    [
+        (columns.PROMPT, pa.string()),
+        (STEP, pa.int64()),
+        *((n, pa.string()) for n in (*_CARRIED, columns.SPLIT)),
+    ]
 )
 
 
@@ -23,6 +27,7 @@ def facts_of(batch: pa.RecordBatch, rows: np.ndarray) -> list[pa.Array]:
         prompts_as_text(columns.optional(batch, held).take(rows)),
         steps_of(batch, rows),
         *(as_text(values).cast(pa.string()) for values in carried),
+        columns.ours(batch, columns.SPLIT).take(rows).cast(pa.string()),
     ]
 
 

@@ -56,6 +56,8 @@ class Layout:
     split: tuple[str, ...] = ()  # lists that hold one item for each response
     media: frozenset[str] = frozenset()  # pictures or clips, if the responses are such
     media_folder: str = ""  # the file's own, if its relative paths lead somewhere from there
+    side: str | None = None  # see `sides.side_of`
+    source_is_split: bool = False  # this file or another has a side
     strips_prompts: bool = False
     spelling: Mapping[str, str] = field(default_factory=dict)  # of columns, by earlier files
 

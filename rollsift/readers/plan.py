@@ -20,7 +20,7 @@ from rollsift.data.numeric import as_floats, types_in_text
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
-from rollsift.readers import batch_results
+from rollsift.readers import batch_results, sides
 from rollsift.readers.layout import (
     SEVERAL_RESPONSES,
     Layout,
@@ -36,6 +36,7 @@ from rollsift.readers.shaping import shape
 from rollsift.readers.sources import SourceFile, reader_for
 from rollsift.redaction import redact
 from rollsift.settings.read import ReadSettings
+from rollsift.storage.manifest_file import output_of
 
 SPLIT = Statistic[set[str]]("columns split with the responses", set)
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
@@ -79,7 +80,9 @@ class SourcePlan:
         lists = {name for head in heads for name in head.parallel}
         self._split = sorted(lists - _unequal_lists(heads))
         spellings: dict[str, str] = {}
+        self.is_split = any(head.layout.side for head in heads)  # it has a test set of ours
         layouts = [_settle(head, self._split, spellings) for head in heads]
+        layouts = [dataclasses.replace(each, source_is_split=self.is_split) for each in layouts]
         self.warnings = _warnings(heads)
         self.schema = _common_schema(heads, layouts, kind)
         # By how many bytes the prompt and the response outweigh the rest of a row.
@@ -100,6 +103,12 @@ class SourcePlan:
             for start, end in parts:
                 share = size * (end - start) // whole
                 self.ranges.append(FileRange(len(self.ranges), *of_the_file, start, end, share))
+
+    @property
+    def is_one_output(self) -> bool:
+        """Whether all the files are shards of one run's data."""
+        outputs = {output_of(file.location) for file in self.files}
+        return len(outputs) == 1 and None not in outputs
 
     def opening(self) -> Outcome:
         """No rows, but the schema and the facts that must reach the output even if none does."""
@@ -139,6 +148,7 @@ def _look_at(
     except OSError as error:
         raise UserError(redact(f"cannot read {file}: {error.strerror or error}")) from None
     layout = with_conversations(layout, sample, settings)
+    layout = dataclasses.replace(layout, side=sides.side_of(file.location, sample.schema.names))
     layout = with_media_folder(layout, sample, reader)
     parallel = parallel_lists(sample, layout)
     reader.warnings += [*_lists_as_text(sample, layout), *doubts(sample, layout, parallel)]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation.bounds import MEASURED, apply_bounds, resolved
+from rollsift.curation.splits import held_out_keys
 from rollsift.data import columns, positions, schemas, sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import DETAIL, REASON, Outcome, Sieve
@@ -57,6 +58,13 @@ def measure_range(part: FileRange) -> Iterator[Outcome]:
     ):
         if numbers := outcome.statistics[MEASURED]:
             yield Outcome(pa.record_batch(numbers))
+
+
+def keys_held_out_in(part: FileRange) -> Iterator[pa.RecordBatch]:
+    """Yields the keys of the range's test rows, whether or not they are within the bounds."""
+    for outcome in read_range(part._replace(layout=replace(part.layout, bounds=(), surveyed=()))):
+        if outcome.kept:
+            yield held_out_keys(outcome.kept)
 
 
 def with_percentiles(part: FileRange, found: Mapping[str, float]) -> FileRange:

@@ -16,7 +16,7 @@ from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import UserError
 from rollsift.media import responses as media
-from rollsift.readers import batch_results, conversations
+from rollsift.readers import batch_results, conversations, sides
 from rollsift.readers.carrying import carry_fields, numbers_as_text
 from rollsift.readers.layout import Layout, holds_several
 from rollsift.readers.parallel_lists import out_of_step
@@ -173,7 +173,7 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
     scores = apply_bounds(sieve, layout.bounds, layout.surveyed, follow)
     outcome = sieve.outcome()
     outcome.statistics.merge(scores).merge(turns)
-    kept = outcome.kept
+    kept = sides.with_sides(outcome.kept, layout.side, layout.source_is_split)
     if layout.strips_prompts and layout.kind == Kind.PROMPT:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
     if (

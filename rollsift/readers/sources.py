@@ -14,6 +14,7 @@ from rollsift import registry
 from rollsift.data.reasons import Kind
 from rollsift.errors import RunError, UserError
 from rollsift.media.files import is_media_file
+from rollsift.readers import sides
 from rollsift.readers.samples.listing import GENEVAL_PROMPT, GENEVAL_SAMPLES, HIDDEN, Listing
 from rollsift.redaction import redact
 from rollsift.settings.read import Paths, entries_of
@@ -123,7 +124,8 @@ def list_files(source: Paths, kind: Kind) -> list[SourceFile]:
             raise UserError(redact(f"cannot read {entry}: {error}")) from None
     if not files:
         raise UserError(f"no {kind} files were named")
-    return list(files.values())
+    paths = {file.location.path for file in files.values()}
+    return [file for file in files.values() if not sides.is_repeated(file.location, paths)]
 
 
 def _expand(entry: str, kind: Kind) -> list[SourceFile]:
@@ -165,7 +167,7 @@ def _in_folder(folder: StoragePath, kind: Kind) -> list[StoragePath]:
     def of(*formats: str) -> list[StoragePath]:
         return [c for c in named if _extensions(c)[0] in formats and not c.is_folder()]
 
-    files = of(*_formats(kind, in_folders=True))
+    files = of(*_formats(kind, in_folders=True)) or sides.in_side_folders(folder)
     if kind == Kind.PROMPT:
         return files
     if [f.name for f in files] == [GENEVAL_PROMPT] and GENEVAL_SAMPLES in (c.name for c in named):

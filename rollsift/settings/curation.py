@@ -86,7 +86,7 @@ class SplitSettings:
         None, "N|SHARE", "mark so many prompts or groups, or this share, as test", parse=number
     )
     split_by: str | None = flag(
-        None, "FIELD", "keep each value of FIELD on one side (default: each prompt's text)"
+        None, "FIELD", "keep each value of FIELD on one side, as each question and id is"
     )
     seed: int = same_as(SelectSettings, "seed")
 

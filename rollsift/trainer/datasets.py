@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
@@ -57,7 +56,7 @@ class _Dataset(IterableDataset[Any]):
         if self._given:
             check(rank in range(self._given[1]), f"there is no rank {rank} among {world_size}")
         self._inherited = (0, 1)
-        self._split, self._files_with_sides = split, runs.files_with_sides(plan, split)
+        self._side = runs.Side(plan, split)
         for text in sorted(plan.warnings):
             warnings.warn(text, stacklevel=3)
         self._plan, self._size, self._buffer = plan, size, buffer
@@ -109,9 +108,8 @@ class _Dataset(IterableDataset[Any]):
                         detail = rejected[ledger.DETAIL][0].as_py()
                         self._note(str(plan.files[file]), reason, detail, seat)
                     counts[reason] += rejected.num_rows
-                if outcome.kept is not None and file in self._files_with_sides:
-                    is_wanted = pc.equal(outcome.kept[columns.SPLIT], self._split)
-                    counts[Reason.FILTERED_OUT] += len(is_wanted) - is_wanted.true_count
+                if outcome.kept and not (is_wanted := self._side.has(outcome.kept, file)).all():
+                    counts[Reason.FILTERED_OUT] += int((~is_wanted).sum())
                     outcome.kept = outcome.kept.filter(is_wanted)
                 rows = outcome.kept.num_rows if outcome.kept is not None else 0
                 counts[_KEPT] += rows

@@ -1,52 +1,34 @@
 """What a dataset must know of the runs that wrote its files."""
 
-import re
 from collections.abc import Mapping
-from itertools import compress
 from typing import Any
 
-from rollsift.curation.splits import SPLITS, TRAIN
-from rollsift.data import columns
+import numpy as np
+import pyarrow as pa
+
+from rollsift.curation.splits import SPLITS, TEST, has_key_among, is_held_out
+from rollsift.curation.verdicts import by_key
 from rollsift.data.reasons import Kind
 from rollsift.readers.plan import SourcePlan
+from rollsift.readers.ranges import keys_held_out_in
+from rollsift.readers.sides import BY_ROW, export_and_side
 from rollsift.readers.sources import SourceFile, list_files
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
-from rollsift.settings.read import Paths, entries_of
+from rollsift.settings.read import Paths
 from rollsift.storage.manifest_file import output_of, read_manifest
-from rollsift.storage.paths import StoragePath
-
-_TEXT, _METADATA = ".txt", "_metadata.jsonl"
-# An export's file, which is told by its name so that a copy of the folder is too.
-_OF_A_SIDE = re.compile(r"(.*)/(train|test)(\.txt|_metadata\.jsonl|/rollsift-\d+\.\w+)")
 
 
 def prompt_files(source: Paths, split: str) -> list[SourceFile]:
-    """Lists a source's files. Of an export with both sides, it takes one, and each prompt once."""
-    entries = [part for entry in entries_of(source) for part in _side_folders(entry) or [entry]]
-    files = list_files(entries, Kind.PROMPT)
-    names = [_OF_A_SIDE.fullmatch(file.location.path) for file in files]
-    found = {name.groups() for name in names if name}
-    sides = {(folder, side) for folder, side, _ in found}
-
-    def is_wanted(folder: str, side: str, ending: str) -> bool:
-        is_repeated = ending == _TEXT and (folder, side, _METADATA) in found
-        return not is_repeated and (side == split or (folder, split) not in sides)
-
+    """Lists a source's files. Of an export with both sides, it takes one."""
+    files = list_files(source, Kind.PROMPT)
+    named = [export_and_side(file.location) for file in files]
+    wanted = {name[0] for name in named if name and name[1] == split}
     return [
-        f for f, name in zip(files, names, strict=True) if not name or is_wanted(*name.groups())
+        file
+        for file, name in zip(files, named, strict=True)
+        if not name or name[1] == split or name[0] not in wanted
     ]
-
-
-def _side_folders(entry: str) -> list[str]:
-    """Returns the train/ and test/ of a folder that is a split export, and else nothing."""
-    folder = StoragePath.of(entry)
-    holds_shards = (
-        (folder / side).is_folder()
-        and any(_OF_A_SIDE.fullmatch(file.path) for file in (folder / side).children())
-        for side in SPLITS
-    )
-    return [f"{entry.rstrip('/')}/{side}" for side in compress(SPLITS, holds_shards)]
 
 
 def configs_of(plan: SourcePlan) -> list[Mapping[str, Any]]:
@@ -62,15 +44,26 @@ def asked_as_chat(config: Mapping[str, Any]) -> bool:
     return is_server and not config.get("tokenizer") and not config.get("raw_prompts")
 
 
-def files_with_sides(plan: SourcePlan, split: str) -> set[int]:
-    """The ranks of the files whose `split` is a run's. One that a user made is only data."""
-    check(split in SPLITS, f"split is {' or '.join(map(repr, SPLITS))}, not {split!r}")
-    configs = configs_of(plan) if columns.SPLIT in plan.schema.names else []
-    found = {rank for rank, config in enumerate(configs) if config.get("test_size")}
-    for rank, file in enumerate(plan.files):
-        named = _OF_A_SIDE.fullmatch(file.location.path)
-        check(
-            split in (TRAIN, named and named[2]) or rank in found,
-            f"{file} has no test set, since it is not of a run with --test_size",
-        )
-    return found
+class Side:
+    """Tells the rows of one side. Among several sources, a test row's copies are not trained on."""
+
+    def __init__(self, plan: SourcePlan, split: str) -> None:
+        check(split in SPLITS, f"split is {' or '.join(map(repr, SPLITS))}, not {split!r}")
+        self._is_test = split == TEST
+        self._by_row = {part.rank for part in plan.ranges if part.layout.side == BY_ROW}
+        for rank, file in enumerate(plan.files if self._is_test else ()):
+            check(
+                rank in self._by_row or TEST in (export_and_side(file.location) or ()),
+                f"{file} has no test set, since it is not of a run with --test_size",
+            )
+        is_mixed = not self._is_test and not plan.is_one_output
+        parts = [part for part in plan.ranges if is_mixed and part.rank in self._by_row]
+        found = [by_key(listed) for part in parts for listed in keys_held_out_in(part)]
+        self._held_out = np.unique(np.concatenate([np.zeros(0, np.uint64), *found]))
+
+    def has(self, batch: pa.RecordBatch, file: int) -> np.ndarray:
+        """Returns whether each row, of the file of this rank, is on the side."""
+        wanted = np.ones(batch.num_rows, bool)
+        if file in self._by_row:
+            wanted = is_held_out(batch) == self._is_test
+        return wanted & ~has_key_among(batch, self._held_out) if len(self._held_out) else wanted
