@@ -79,12 +79,12 @@ class SplitRows(Stage):
         spilled = [spill(rows.kept, "Spill keys", *where, list_keys, share=8)]
         # A filter may have dropped a test row and left its copy, so the files are read again.
         sources = rows.lineage.sources
-        if not (len(sources) == 1 and sources[0].is_one_output):
-            if parts := [part for plan in sources for part in plan.ranges if part.layout.side]:
-                start = rows.kept.pipeline | "Test sets" >> beam.Impulse()
-                dealt = spread(start, "Test ranges", lambda _: parts)
-                listed = run_step(dealt, "Read test sets", each(_held_out), ["kept"]).kept
-                spilled.append(spill(listed, "Spill test keys", *where, share=8))
+        parts = [part for plan in sources for part in plan.ranges if part.layout.side]
+        if parts and not (len(sources) == 1 and sources[0].is_one_output):
+            start = rows.kept.pipeline | "Test sets" >> beam.Impulse()
+            dealt = spread(start, "Test ranges", lambda _: parts)
+            listed = run_step(dealt, "Read test sets", each(_held_out), ["kept"]).kept
+            spilled.append(spill(listed, "Spill test keys", *where, share=8))
         ready = gather([step.spill_index for step in spilled], "Wait for keys")
         return repartition(spilled, ready, "Link", plan, link, ["statistics"]).statistics
 

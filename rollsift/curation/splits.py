@@ -191,6 +191,7 @@ def split_warnings(statistics: Statistics, size: float | None) -> Iterator[str]:
         "an earlier test set stays whole."
     )
     if not sizes[TRAIN]:
-        yield f"The test set has every row. {'Lower --test_size.' if wanted == sizes[TEST] else why}"
+        why = "Lower --test_size." if wanted == sizes[TEST] else why
+        yield f"The test set has every row. {why}"
     elif sizes[TEST] > max(2 * wanted, wanted + 10):
         yield f"The test set has {sizes[TEST]:,} where {wanted:,} were asked for. {why}"

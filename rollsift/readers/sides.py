@@ -1,4 +1,4 @@
-"""Tells which input rows are in a test set that rollsift made. A user's own `split` is only data."""
+"""Tells which input rows are in a test set of ours. A user's own `split` is only data."""
 
 import re
 from collections.abc import Collection
@@ -31,16 +31,21 @@ def in_side_folders(folder: StoragePath) -> list[StoragePath]:
 
 
 def is_repeated(file: StoragePath, among: Collection[str]) -> bool:
-    """Whether it holds the lines of flow-GRPO's prompts, and these paths hold them with more."""
-    return bool(export_and_side(file)) and file.path.removesuffix(_TEXT) + _METADATA in among
+    """Whether it is a flow_grpo export's lines, and these paths hold the same prompts with more."""
+    return file.path.removesuffix(_TEXT) + _METADATA in among and _is_of_flow_export(file)
+
+
+def _is_of_flow_export(file: StoragePath) -> bool:
+    """Our export has all four files, and flow-GRPO's own data sets have two."""
+    named = export_and_side(file)
+    names = [side + ending for side in SPLITS for ending in (_TEXT, _METADATA)]
+    return bool(named and all((StoragePath(file.fs, named[0]) / n).exists() for n in names))
 
 
 def side_of(file: StoragePath, names: Collection[str]) -> str | None:
     """Returns TEST for an export's test file, BY_ROW for a split run's data, and else None."""
-    folder, side = export_and_side(file) or ("", "")
-    # flow-GRPO's own data sets have one of these files, and our export has both.
-    both = (StoragePath(file.fs, f"{folder}/{TEST}{ending}") for ending in (_TEXT, _METADATA))
-    if side == TEST and (not file.name.startswith(TEST) or all(each.exists() for each in both)):
+    is_test = TEST in (export_and_side(file) or ())
+    if is_test and (not file.name.startswith(TEST) or _is_of_flow_export(file)):
         return TEST
     if _MARKS.issubset(names):
         return BY_ROW
