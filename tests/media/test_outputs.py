@@ -58,6 +58,7 @@ def test_pairs_of_clips_are_as_videoalign_reads_them_and_the_report_strips_of_fr
     copies = [done.folder / PAIRS / pair.pop(f"path_{side}") for side in "BA"]
     assert [copy.read_bytes() for copy in copies] == [clip.read_bytes() for clip in clips]
     assert pair == {
+        **{"source_A": str(clips[1]), "source_B": str(clips[0])},
         **{"prompt": "p", "VQ": "A", "MQ": "same", "TA": "invalid"},
         **{"num_frames_A": 4, "num_frames_B": 4, "score_A": 2, "score_B": 1},
         **{"reward_VQ_A": 1, "reward_VQ_B": 0, "reward_MQ_A": 1, "reward_MQ_B": 1},

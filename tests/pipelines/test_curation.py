@@ -224,8 +224,7 @@ def test_on_rollouts_alone_a_prompt_is_judged_with_its_whole_group(run, tmp_path
     assert made.manifest["rollouts"]["rejected"] == lost | {"contaminated": 2, "near_duplicate": 2}
     sides = {row["split"]: row["prompt"] for row in made.data}
     assert {side: column(made.rows(f"export/dpo/{side}"), "prompt") for side in sides} == {
-        "train": [sides["train"]],
-        "test": [sides["test"]],
+        side: [[{"role": "user", "content": sides[side]}]] for side in ("train", "test")
     }
 
 

@@ -119,3 +119,11 @@ def test_options_in_the_text_and_in_a_column_are_one_prompt(rollsift, tmp_path):
         *("--prompts", write_jsonl(tmp_path / "p.jsonl", sets)),
     )
     assert sorted((g["size"], g["pass_rate"]) for g in joined.groups) == [(2, 0), (2, 1)]
+
+
+def test_a_collator_encodes_the_options(tokenizer):
+    from rollsift.trainer import PromptCollator
+
+    rows = [{"prompt": "one", "choices": ["two", "three"]}, {"prompt": "one\nA. two\nB. three"}]
+    first, second = PromptCollator(tokenizer, 12)(rows)["input_ids"].tolist()
+    assert first == second

@@ -29,8 +29,9 @@ def pair_columns(
     made = {}
     for side, rows in zip("AB", pairs.T, strict=True):
         clips = [contents[row] for row in rows.tolist()]
-        names = (media.path for media in responses.media_of(batch, rows))
-        made[f"path_{side}"] = pa.array(map(_extension, names, clips), pa.string())
+        sources = [m.location() if m.path else "" for m in responses.media_of(batch, rows)]
+        made[f"path_{side}"] = pa.array(map(_extension, sources, clips), pa.string())
+        made[f"source_{side}"] = pa.array(sources, pa.string())
         made[f"num_frames_{side}"] = pa.array([count_frames(Media(c)) for c in clips], pa.int64())
         made[_CONTENT[side]] = pa.array(clips, pa.large_binary())
     return made | _verdicts(batch, pairs)
