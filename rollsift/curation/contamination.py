@@ -1,7 +1,6 @@
 """--exclude: finds the items of benchmarks within prompts."""
 
 import functools
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -24,10 +23,6 @@ from rollsift.data.statistics import Earliest, Statistic, Statistics
 FLAG = "--exclude"
 FILES = Statistic[set[tuple[str, str, int]]]("each benchmark, its column and its items", set)
 FOUND = Statistic[Counter[str]]("prompts or groups that hold an item of each", Counter)
-_NEEDS_OPTIONS = re.compile(
-    "of the following|of these|which (?:statement|option|sentence)|[下] +[列面]|以 +下".encode(),
-    re.I,
-)
 _question = functools.lru_cache(1 << 14)(Question)
 
 
@@ -137,13 +132,12 @@ class Benchmarks:
         # Another publisher stores the same picture otherwise, and then only the gold tells.
         if own.media and own.media != given.media and not (own.gold and own.gold == given.gold):
             return False
-        if not (wanted := _option_keys(own.options, self._options[item])):
+        wanted = _option_keys(own.options, self._options[item])
+        offered = _option_keys(given.options, instructions.stem_and_options(text)[1])
+        if not (wanted and offered) or 2 * len(wanted & offered) > min(len(wanted), len(offered)):
             return True
-        if offered := _option_keys(given.options, instructions.stem_and_options(text)[1]):
-            return 2 * len(wanted & offered) > min(len(wanted), len(offered))
-        said = instructions.letters_of(text)
-        in_the_text = sum(instructions.letters_of(option) in said for option in wanted)
-        return 2 * in_the_text > len(wanted) or not _NEEDS_OPTIONS.search(self._stems[item])
+        said = _key(text)  # in which the lettered options may be another question's
+        return all(option in said for option in wanted)
 
 
 def _each_plain(texts: Iterable[str]) -> list[bytes]:
@@ -152,13 +146,14 @@ def _each_plain(texts: Iterable[str]) -> list[bytes]:
 
 
 def _option_keys(listed: tuple[str, ...], in_the_text: list[bytes]) -> set[bytes]:
-    options = [
-        *map(instructions.without_letter, _each_plain(listed) if listed else ()),
-        *in_the_text,
-    ]
-    return {
-        b"".join(Text(option).tokens) or instructions.letters_of(option) for option in options
-    } - {b""}
+    listed_here = map(instructions.without_letter, _each_plain(listed) if listed else ())
+    return set(map(_key, (*listed_here, *in_the_text))) - {b""}
+
+
+def _key(text: bytes) -> bytes:
+    """Returns the tokens of a text, each between spaces, or the letters of a drawing's source."""
+    tokens = Text(text).tokens
+    return b" %s " % b" ".join(tokens) if tokens else instructions.letters_of(text)
 
 
 def drop_contaminated(batch: pa.RecordBatch, benchmarks: Benchmarks, kind: Kind) -> Outcome:

@@ -90,7 +90,9 @@ def stem_and_options(text: bytes) -> tuple[bytes, list[bytes]]:
     text = DRAWING.sub(b"\n", text) if drawings else text
     run: list[re.Match[bytes]] = []
     best = run
-    for label in _LETTER.finditer(text):
+    labels = list(_LETTER.finditer(text))
+    begin_lines = [label for label in labels if text[label.start() - 1] == ord("\n")]
+    for label in begin_lines if len(begin_lines) >= _LEAST_OPTIONS else labels:
         place = label[label.lastindex or 0].lower()[0] - ord("a")
         if place == 0:
             run = [label]

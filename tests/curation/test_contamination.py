@@ -195,5 +195,7 @@ def test_a_question_that_says_nothing_without_its_options_is_told_by_them():
     item = f"{stem}\nA. shark\nB. whale\nC. trout\nD. squid"
     assert holds(f"{stem} (A) whale (B) squid (C) shark (D) trout", item)
     assert not holds(f"{stem}\nA. bat\nB. crow\nC. moth\nD. wasp", item)
-    asked = "What is the largest animal that ever lived?"
-    assert holds(asked, item.replace(stem, asked))
+    assert holds(stem, item)
+    assert holds(f"{item}\n\nAs in: Is it?\nA. yes\nB. no\nC. maybe", item)
+    quoting = f"{stem}\nA. bat\nB. whale\nC. (A) and (B)\nD. neither (A) nor (B)"
+    assert holds(f"Question: {quoting}\nAnswer:", quoting)
