@@ -37,9 +37,6 @@ class Letters:
             len(self.letters) - 7, "<u8", self.letters, strides=(1,)
         )
 
-    def of(self, text: int) -> bytes:
-        return self.letters[self.bounds[text] : self.bounds[text + 1]]
-
     def windows(self) -> np.ndarray:
         """Returns the key of every fourth window."""
         eights = self._eights[::_STRIDE].copy()

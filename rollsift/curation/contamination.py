@@ -3,6 +3,8 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +13,9 @@ import pyarrow.compute as pc
 
 from rollsift.curation import instructions, typesetting, verdicts, words
 from rollsift.curation.anchors import Anchors, Letters
-from rollsift.curation.copies import Question
+from rollsift.curation.copies import Question, is_verbatim
 from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpt, excerpts
-from rollsift.curation.tokens import Text
+from rollsift.curation.tokens import Text, letters_of
 from rollsift.data import columns, identity, keys
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
@@ -75,7 +77,7 @@ class Benchmarks:
             self.files.add((name, column, len({(item.file, item.row) for item in items})))
             texts = _each_plain([item.text for item in items])
             for item, stem, options in zip(items, *instructions.questions_in(texts), strict=True):
-                if not instructions.letters_of(stem):
+                if not letters_of(stem):
                     self._wordless.setdefault(item.text.strip(), len(self.items))
                 self.items.append(item._replace(text=excerpt(item.text)))
                 self.names.append(name)
@@ -107,27 +109,22 @@ class Benchmarks:
     def _matches(self, texts: pa.Array) -> dict[int, tuple[bytes, list[int]]]:
         """Returns the texts that may hold an item, in plain spelling, each with those items."""
         content, starts = typesetting.plain(texts)
-        letters, bounds = Letters(content, starts), [*starts.tolist(), len(content)]
-        matches: dict[int, list[int]] = {}
-        for row, item in self._anchors.candidates(letters):
-            if _question(self._stems[item]).may_be_in(letters.of(row)):
-                matches.setdefault(row, []).append(item)
+        bounds = [*starts.tolist(), len(content)]
         return {
             row: (
                 content[bounds[row] : bounds[row + 1] + 1],
-                sorted(items, key=self._longest_first),
+                sorted((item for _, item in pairs), key=lambda item: -len(self._stems[item])),
             )
-            for row, items in matches.items()
+            for row, pairs in groupby(
+                self._anchors.candidates(Letters(content, starts)), itemgetter(0)
+            )
         }
 
-    def _longest_first(self, item: int) -> int:
-        return -len(self._stems[item])
-
     def _is_in(self, item: int, text: bytes, given: Extras) -> bool:
-        question, own = _question(self._stems[item]), self.items[item].extras
-        if not question.is_in(text):
+        stem, own = self._stems[item], self.items[item].extras
+        if not (is_verbatim(stem, text) or _question(stem).is_in(text)):
             return False
-        if question.is_specific:
+        if not (own.media or own.options or self._options[item]) or _question(stem).is_specific:
             return True
         # Another publisher stores the same picture otherwise, and then only the gold tells.
         if own.media and own.media != given.media and not (own.gold and own.gold == given.gold):
@@ -153,7 +150,7 @@ def _option_keys(listed: tuple[str, ...], in_the_text: list[bytes]) -> set[bytes
 def _key(text: bytes) -> bytes:
     """Returns the tokens of a text, each between spaces, or the letters of a drawing's source."""
     tokens = Text(text).tokens
-    return b" %s " % b" ".join(tokens) if tokens else instructions.letters_of(text)
+    return b" %s " % b" ".join(tokens) if tokens else letters_of(text)
 
 
 def drop_contaminated(batch: pa.RecordBatch, benchmarks: Benchmarks, kind: Kind) -> Outcome:

@@ -5,13 +5,13 @@ A copy may lack or reword a little. It may not have another number, sign or func
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
-from rollsift.curation.tokens import FUNCTIONS, NO_LETTERS, SIGNS, SPELT, Text, is_number, is_word
+from rollsift.curation.tokens import FUNCTIONS, SIGNS, SPELT, Text, is_number, is_word, letters_of
 
 # Under so many words, another word or a longer sentence makes another prompt.
 _SHORT, _WORDS_IN_A_NUMBER = 13, 3
@@ -21,8 +21,16 @@ _REWORDED, _LEFT_OUT = 0.2, 0.5
 _SPECIFIC = 30  # words, which no other question has by chance
 _LONG_WORD = 6  # letters, from which one wrong letter is a typing error and not another word
 _OFTEN_UNWRITTEN = {b"^", b"*", b"/"}
+# LaTeX needs no braces between two digits, as in \log_23.
+_DIGIT = re.compile(rb"\d(?:(?<!\d\d)(?!\d)|(?<=[_^]\d)|(?<=[_^]\d\d))")
 _ENDED = re.compile(rb"[.?!]\s\Z|\n\Z")
 _text = lru_cache(1)(Text)  # a prompt is compared with its candidates in a row
+
+
+def is_verbatim(question: bytes, prompt: bytes) -> bool:
+    """Whether the prompt has the very bytes of the question, as whole sentences or lines."""
+    before, found, after = prompt.partition(question.strip())
+    return bool(found and _ENDED.search(before[-2:]) and _ENDED.search(found[-1:] + after[:1]))
 
 
 class _Block(NamedTuple):
@@ -48,7 +56,6 @@ class _Edit(NamedTuple):
         if values[0] != values[1]:
             if not all(values):
                 return not self.is_aside and words < _LEAST_SENTENCE
-            # LaTeX needs no braces between two digits, as in \log_23.
             is_parted = len(values[0]) != len(values[1]) and {*signs[0], *signs[1]} <= {b"^"}
             return not is_parted or b"".join(values[0]) != b"".join(values[1])
         if self.is_aside or words > 1:
@@ -80,29 +87,36 @@ class Question:
     """A benchmark's question, as prompts are compared with it."""
 
     def __init__(self, content: bytes) -> None:
-        self._content, self._text = content.strip(), Text(content)
+        self._text = Text(content)
         self._tokens = tokens = self._text.tokens
         self._size = _size(tokens)
         self._letters = _letters(tokens)
         self.is_specific = self._size >= _SPECIFIC
-        least_kept = (1 - _REWORDED) * max(_SPECIFIC, (1 - _LEFT_OUT) * self._size)
-        self._most_lost = max(_REWORDED * self._size, self._size - least_kept)
-        self._clues = sorted(_clues(tokens, content), key=lambda clue: -clue[1])
+        self._least_rest = max(_SPECIFIC, (1 - _LEFT_OUT) * self._size)
+        most_lost = max(_REWORDED * self._size, self._size - (1 - _REWORDED) * self._least_rest)
+        # From its first number, and until enough is said, a question can only be reworded.
+        start = next((at for at, token in enumerate(tokens) if is_number(token)), len(tokens))
+        end = sum(size <= self._least_rest for size in accumulate(map(_words_in, tokens)))
+        self._checks = [
+            (_clues(tokens[start:end], content), max(1, _REWORDED * self._size)),
+            (_clues(tokens, content), max(1, most_lost)),
+        ]
 
-    def may_be_in(self, letters: bytes) -> bool:
+    def _may_be_in(self, letters: bytes, digits: set[bytes]) -> bool:
         """Rules out most prompts by their letters and digits alone, which takes far less time."""
-        allowed = max(1, self._most_lost)
-        for clue, size in self._clues:
-            if clue not in letters and not any(s in letters for s in SPELT.get(clue, ())):
-                allowed -= size
-                if allowed < 0:
-                    return False
+        for clues, allowed in self._checks:
+            for clue, size in clues:
+                if clue in (digits if len(clue) == 1 else letters):
+                    continue
+                if clue not in SPELT or not any(map(letters.__contains__, SPELT[clue])):
+                    allowed -= size
+                    if allowed < 0:
+                        return False
         return True
 
     def is_in(self, content: bytes) -> bool:
-        before, verbatim, after = content.partition(self._content)
-        if verbatim and _ENDED.search(before[-2:]) and _ENDED.search(verbatim[-1:] + after[:1]):
-            return True
+        if not self._may_be_in(*_letters_and_digits(content)):
+            return False
         prompt = _text(content)
         own, theirs = self._tokens, prompt.tokens
         places = [at for at, token in enumerate(theirs) if [token] == own[:1]]
@@ -142,7 +156,7 @@ class Question:
         is_preamble = not any(is_number(token) for edit in head for token in edit.lost)
         rest = self._size - after - before * is_preamble
         differs = within + before * (not is_preamble)
-        return rest >= max(_SPECIFIC, (1 - _LEFT_OUT) * self._size) and differs <= _REWORDED * rest
+        return rest >= self._least_rest and differs <= _REWORDED * rest
 
     def _edit_between(self, prompt: Text, one: _Block, other: _Block) -> _Edit:
         lost = self._tokens[one.own + one.size : other.own]
@@ -194,14 +208,18 @@ def _letters(tokens: Sequence[bytes]) -> int:
     return sum(map(len, tokens))
 
 
-def _clues(tokens: list[bytes], content: bytes) -> Iterator[tuple[bytes, int]]:
-    """Yields the words, numbers and bits of formulas, each with its rough size in words."""
-    written = content.translate(None, NO_LETTERS).lower()
+def _clues(tokens: list[bytes], content: bytes) -> list[tuple[bytes, int]]:
+    """Returns the numbers, bits of formulas and words, each with its rough size in words."""
+    written = letters_of(content)
+    clues = [(token, _WORDS_IN_A_NUMBER) for token in tokens if token.isdigit()]
     for is_prose, run in groupby((token for token in tokens if token not in SIGNS), is_word):
-        parts = list(run)
-        if is_prose:
-            yield from ((word, 1) for word in parts if word != b"find")
-            continue
-        yield from ((number, _WORDS_IN_A_NUMBER) for number in parts if number.isdigit())
-        bits = (b"".join(parts[at : at + 3]) for at in range(0, len(parts) - 2, 2))
-        yield from ((bit, 2) for bit in bits if len(parts) > 4 and bit in written)
+        if not is_prose and len(parts := list(run)) > 4:
+            bits = (b"".join(parts[at : at + 3]) for at in range(0, len(parts) - 2, 2))
+            clues += [(bit, 2) for bit in bits if bit in written]
+    return clues + [(token, 1) for token in tokens if is_word(token) and token != b"find"]
+
+
+@lru_cache(1)
+def _letters_and_digits(content: bytes) -> tuple[bytes, set[bytes]]:
+    """Returns the letters of a prompt, and the digits that may be numbers of their own."""
+    return letters_of(content), set(_DIGIT.findall(content))

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
-from rollsift.curation.tokens import DRAWING, NO_LETTERS
+from rollsift.curation.tokens import DRAWING, letters_of
 
 _SHARED_BY = 0.05  # of a file's items; their common beginning or end is then an instruction
 # What fewer share may be the setting of some questions, which mean nothing without it.
@@ -109,10 +109,6 @@ def stem_and_options(text: bytes) -> tuple[bytes, list[bytes]]:
 
 def without_letter(option: bytes) -> bytes:
     return option[found.end() :] if (found := _LETTER.match(option)) else option
-
-
-def letters_of(text: bytes) -> bytes:
-    return text.translate(None, NO_LETTERS).lower()
 
 
 def _count_words(pieces: list[bytes]) -> int:

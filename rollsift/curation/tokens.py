@@ -104,6 +104,11 @@ class Text:
         return self._content[slice(*self._spans[at])]
 
 
+def letters_of(text: bytes) -> bytes:
+    """Returns the letters and digits of a text, in lower case."""
+    return text.translate(None, NO_LETTERS).lower()
+
+
 def is_number(token: bytes) -> bool:
     return token[-1:].isdigit()
 
