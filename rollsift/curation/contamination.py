@@ -110,19 +110,20 @@ class Benchmarks:
         """Returns the texts that may hold an item, in plain spelling, each with those items."""
         content, starts = typesetting.plain(texts)
         bounds = [*starts.tolist(), len(content)]
+        pairs = self._anchors.candidates(Letters(content, starts))
         return {
             row: (
                 content[bounds[row] : bounds[row + 1] + 1],
-                sorted((item for _, item in pairs), key=lambda item: -len(self._stems[item])),
+                sorted((item for _, item in each), key=lambda item: -len(self._stems[item])),
             )
-            for row, pairs in groupby(
-                self._anchors.candidates(Letters(content, starts)), itemgetter(0)
-            )
+            for row, each in groupby(pairs, itemgetter(0))
         }
 
     def _is_in(self, item: int, text: bytes, given: Extras) -> bool:
         stem, own = self._stems[item], self.items[item].extras
-        if not (is_verbatim(stem, text) or _question(stem).is_in(text)):
+        if not _has(text, stem) and not (
+            self._options[item] and _has(instructions.stem_and_options(text)[0], stem)
+        ):
             return False
         if not (own.media or own.options or self._options[item]) or _question(stem).is_specific:
             return True
@@ -135,6 +136,10 @@ class Benchmarks:
             return True
         said = _key(text)  # in which the lettered options may be another question's
         return all(option in said for option in wanted)
+
+
+def _has(text: bytes, stem: bytes) -> bool:
+    return is_verbatim(stem, text) or _question(stem).is_in(text)
 
 
 def _each_plain(texts: Iterable[str]) -> list[bytes]:

@@ -23,7 +23,9 @@ _NUMBER = rb"(?:problem|question|exercise|example|task|q)\b ?#?[\d.-]*\d[.:)]?"
 _NUMBER += rb"|\(?[a-z]?\d{1,3}(?:[.-]\d+)*[.)](?!\S)|\d+(?:\.\d+)*-\d+\."
 _OPENING = re.compile(rb"\s*(?:(?:%s|%s|<(?:image|video|audio)\w*>)\s*)+" % (_NUMBER, _MARKS), re.I)
 _CLOSING = re.compile(rb"%s\W*\Z" % _MARKS)
-_LETTER = re.compile(rb"\( *([A-J]) *\}? *\)|(?<!\S)([A-J])[).:]|(?<![^\n])\(?([a-j])[).] ")
+_LETTER = re.compile(
+    rb"(?<![A-Za-z])\( *([A-J]) *\}? *\)|(?<!\S)([A-J])[).:]|(?<![^\n])\(?([a-j])[).] "
+)
 _LEAST_OPTIONS = 3  # where they share a line
 
 

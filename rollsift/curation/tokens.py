@@ -45,6 +45,8 @@ class Text:
         for found in _TOKEN.finditer(content.lower()):
             if token := found[1]:
                 self._add(_SAME.get(token, token), *found.span())
+        if self.tokens[-1:] == [b"-"]:  # a dash, as it is before a word
+            del self.tokens[-1], self._spans[-1]
 
     def _add(self, token: bytes, start: int, end: int) -> None:
         tokens, spans = self.tokens, self._spans

@@ -199,3 +199,14 @@ def test_a_question_that_says_nothing_without_its_options_is_told_by_them():
     assert holds(f"{item}\n\nAs in: Is it?\nA. yes\nB. no\nC. maybe", item)
     quoting = f"{stem}\nA. bat\nB. whale\nC. (A) and (B)\nD. neither (A) nor (B)"
     assert holds(f"Question: {quoting}\nAnswer:", quoting)
+
+
+def test_an_item_that_goes_on_after_its_options_is_found():
+    item = "Which is least?\nA. $x^2 + 1$\nB. $2x + 3$\nC. $x/2 + 4$\nAnswer with a letter."
+    assert holds(item, item)
+
+
+def test_the_arguments_of_a_function_are_no_options():
+    item = "Given P(A) = 0.2, P(B) = 0.3 and P(C) = 0.4, how likely are all three?"
+    assert holds(item, item)
+    assert not holds(item.replace("0.3", "0.5"), item)
