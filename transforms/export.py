@@ -23,6 +23,7 @@ from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, rehearse
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import MEASURES, each, run_step
+from rollsift.transforms.split import SplitRows
 
 
 class _Export(Stage):
@@ -42,6 +43,8 @@ class _Export(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         of_prompts, names = self.kind == Kind.PROMPT, self._settings.export
         rows = self._take(rows, self.kind, () if of_prompts else ESTIMATED, self._temp_dir)
+        if names and not rows.lineage.settings_of(SplitSettings):  # the input may have a test set
+            rows |= SplitRows(SplitSettings(), temp_dir=self._temp_dir)
         lineage, records = rows.lineage, rows.accounts
         for twice in set(names) & set(lineage.exports):
             raise UserError(f"these rows have been exported as {twice} already")

@@ -16,7 +16,7 @@ from rollsift.storage.spans import Span
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.ranking import find_ranks
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Records, Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import MEASURES, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather, spread
@@ -102,8 +102,7 @@ class SplitRows(Stage):
         def learn(totals: Totals) -> splits.Components:
             return splits.Components.of(totals.statistics)
 
-        nodes = Rows(run_step(rows.kept, "Narrow", each(narrow), ["kept"]).kept, Records())
-        key = verdicts.unit_keys
+        nodes, key = map_batches(rows, "Narrow", narrow, ["kept"]), verdicts.unit_keys
         return barrier(nodes, "Lots", self._temp_dir, [links], learn, draw, ["kept"], key).kept
 
 

@@ -11,6 +11,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.cache.checkpoint import check_loses_no_work
+from rollsift.curation.splits import TEST
 from rollsift.data import columns, rare_entries
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
@@ -92,7 +93,7 @@ class WriteShards(Stage):
         Workers.of(rows.kept.pipeline).check_reach(files=[("the output", folder.root)])
         for bound in left_for_responses(lineage) if lineage.kind == Kind.PROMPT else ():
             raise UserError(f"{bound.flag} needs responses, and these are prompts alone")
-        parts = {name: parts_of(name, name in lineage.split_exports) for name in lineage.exports}
+        parts = {name: parts_of(name) for name in lineage.exports}
         for name, own in parts.items():
             folder.check_exportable(name, [part.path for part in own if part.is_file])
         config = config_of([settings, *reversed(lineage.settings)])
@@ -110,7 +111,11 @@ class WriteShards(Stage):
             check_budget(statistics)
             if shards.is_scattered((data := Span.of(index, DATA)).schema):
                 check_group_sizes([data], [Kind.ROLLOUT], accounts)  # only now with their text
-            exports = [part for name in exported(statistics) for part in parts[name]]
+            exports = []
+            for name in exported(statistics):  # a PCollection may turn out to have a test set
+                tests = (Span.of(index, part.stream) for part in parts[name] if part.split == TEST)
+                is_split = name in lineage.split_exports or any(span.bytes for span in tests)
+                exports += parts_of(name, is_split)
             planned = shards.plan_shards(index, Publisher(accounts, statistics), settings, exports)
             run.expect("writing", sum(len(part.keys) for part in planned))
             return planned
@@ -154,7 +159,7 @@ class WriteShards(Stage):
                 others.append(spill(batches, *where, survey, tags, _SHARE_OF_A_LEDGER))
         for name, batches in ChainMap(*records.exports).items():
             for part in parts[name]:
-                where = (f"Spill {part.path}", work, part.path, export_order)
+                where = (f"Spill {part.path}", work, part.stream, export_order)
                 share = sum(map(len, parts.values()))
                 others.append(spill(batches, *where, part.rows_of, share=share))
         return [data, *others], reduce(Records.plus, others, records)

@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 
 from rollsift.curation import verdicts
 from rollsift.curation.quotas import value_hashes
-from rollsift.data import arrow_types, columns, identity, keys
+from rollsift.data import arrow_types, chat, columns, fields, identity, keys
 from rollsift.data.conversion import to_python
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
@@ -51,7 +51,7 @@ def with_nodes(batch: pa.RecordBatch, settings: SplitSettings) -> Outcome:
     if settings.split_by:
         nodes, has_one = value_hashes(units, settings.split_by, "--split_by")
     if not has_one.all():
-        nodes = np.where(has_one, nodes, keys.hashes_of(identity.prompt_keys(units)))
+        nodes = np.where(has_one, nodes, keys.hashes_of(identity.prompt_keys(_as_asked(units))))
     nodes[unit_of[is_held_out(batch)]] = _HELD_OUT
     return Outcome(columns.put(batch, NODE, nodes[unit_of]))
 
@@ -86,17 +86,27 @@ def _keys(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields some rows and their hashes: for the ids, and for each column of prompts."""
     ids = keys.key_of(columns.optional(batch, columns.PROMPT_ID))
     yield np.flatnonzero(columns.to_mask(ids.is_valid())), keys.mix(keys.hashes_of(ids.drop_null()))
-    beside = [part for part in identity.parts_of(batch) if part[0] != "tools"]
-    # After a join, the rollouts have their own prompts and those of the prompt files.
-    named = (f.name for f in batch.schema if columns.marked(f, columns.ORIGINAL_NAME))
-    joined = [batch[name] for name in named if name not in (columns.PROMPT, columns.RESPONSE)]
-    for prompts in (identity.prompts_of(batch), *joined):
-        codes = keys.codes_of(keys.key_of(prompts))[0]  # a group's prompt is read once
-        distinct = prompts.take(np.unique(codes, return_index=True)[1])
+    media, options = identity.media_of(_as_asked(batch)), identity.options_of(batch)
+    for prompts in (identity.prompts_of(batch), identity.joined_prompts(batch)):
+        if prompts is None:
+            continue
+        # A group's prompt is read once.
+        codes = keys.codes_of(keys.extend(keys.key_of(prompts), [("options", options)]))[0]
+        firsts = np.unique(codes, return_index=True)[1]
+        distinct = chat.all_with_options(prompts.take(firsts), options.take(firsts))
         asked = _in_any_spelling(identity.questions(pa.record_batch({columns.PROMPT: distinct})))
-        hashes = keys.hashes_of(keys.extend(asked.take(codes), beside))
         rows = np.flatnonzero(columns.to_mask(prompts.is_valid()))
-        yield rows, hashes[rows]
+        yield rows, keys.hashes_of(keys.extend(asked.take(codes), media))[rows]
+
+
+def _as_asked(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Blanks a lone `image` without a gold. It may be a sample, whose prompt is exported alone."""
+    no_gold = columns.to_mask(columns.optional(batch, columns.GROUND_TRUTH).is_null())
+    for name in batch.schema.names:
+        if fields.normalise(name).removeprefix("input_") == "image":
+            shown = batch[name].take(pa.array(np.arange(len(batch)), mask=no_gold))
+            batch = columns.replace(batch, name, shown)
+    return batch
 
 
 def _in_any_spelling(questions: pa.Array) -> pa.Array:

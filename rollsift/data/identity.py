@@ -41,6 +41,15 @@ def prompts_of(batch: pa.RecordBatch) -> pa.Array:
     return fields.require(batch, columns.PROMPT, "grouping")
 
 
+def joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
+    """Returns the prompts that came from --prompts, if any. The rollouts' own may be templated."""
+    for field in batch.schema:
+        ours = field.name in (columns.PROMPT, columns.RESPONSE)
+        if columns.marked(field, columns.ORIGINAL_NAME) and not ours:
+            return batch[field.name]
+    return None
+
+
 def parts_of(batch: pa.RecordBatch, by_path: bool = False) -> Parts:
     """Returns what belongs to each prompt beside its words: its options, tools and media.
 

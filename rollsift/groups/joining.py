@@ -150,6 +150,11 @@ def _with_prompt_columns(
     same = _id_column(rollouts.schema) & _id_column(prompts.schema) if by_id else {columns.PROMPT}
     if TEMPLATE_KEY in prompts.schema.names:
         same, rollouts = {TEMPLATE_KEY}, columns.without(rollouts, TEMPLATE_KEY)
+    for name in (columns.SPLIT, columns.SPLIT_BY):
+        if columns.is_ours(prompts.schema, name):  # "test" sorts before "train", and so wins
+            own = columns.ours(rollouts, name).cast(pa.string())
+            rollouts = columns.put(rollouts, name, pc.min_element_wise(own, prompts[name]))
+            same.add(name)
     for field, values in zip(prompts.schema, prompts.columns, strict=True):
         if field.name in same or field.name.startswith(columns.SHADOWS):
             continue

@@ -101,9 +101,9 @@ def plan_shards(
     if columns.is_grouped(data.schema):
         parts.append((GROUPS, Span.of(index, GROUPS, ledger.GROUPS), publisher.groups))
     planned = []
-    for path, _, is_file in exports:
-        spilled = Span.of(index, path)
-        if is_file:
+    for export in exports:
+        path, spilled = export.path, Span.of(index, export.stream)
+        if export.is_file:
             task = Task(Shard(path, publisher.as_written), buckets([spilled]))
             planned.append(Partition([spilled], [task]))
         elif video_align.holds_clips(spilled.schema):

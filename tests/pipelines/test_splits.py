@@ -5,10 +5,12 @@ import re
 import shutil
 from itertools import chain
 
+import apache_beam as beam
 import pyarrow.parquet as pq
 import pytest
 
 import rollsift as rs
+from rollsift import transforms as t
 from rollsift.trainer import PromptDataset
 from tests.generation.openai_server import serve
 from tests.support import Run, column, write_jsonl
@@ -93,6 +95,14 @@ def test_one_question_with_other_options_or_pictures_is_another(rollsift, file):
     }
 
 
+def test_a_prompt_is_one_question_with_its_samples_and_with_its_options_written_out(rollsift, file):
+    rows = [{"prompt": f"sky{n}", "image": f"{n}-{k}.png"} for n in range(10) for k in range(2)]
+    rows += [{"prompt": f"sky{n}", "choices": ["red", "grey"]} for n in range(10, 20)]
+    rows += [{"prompt": f"sky{n}\nA. red\nB. grey"} for n in range(10, 20)]
+    made = rollsift("prompts", "--prompts", file(rows), "--test_size", 20)
+    assert len(on_side(made, "test")) == len(on_side(made, "train")) == 10
+
+
 def test_a_generator_and_a_later_run_follow_the_split(rollsift, curated):
     test = on_side(curated, "test")
     with serve() as server:
@@ -162,7 +172,8 @@ def test_test_wins_in_a_join_and_in_a_group(rollsift, run, file, curated):
     test = on_side(curated, "test") | on_side(rollouts, "test")
     assert len(test) > 5
     both = ["--prompts", curated.folder, "--rollouts", rollouts.folder, "--export", "sft"]
-    assert exported(rollsift("run", *both), "train") == questions(ASKED) - test
+    assert exported(joined := rollsift("run", *both), "train") == questions(ASKED) - test
+    assert "input_split" not in joined.data[0]
     one = rollsift("run", "--rollouts", rollouts.folder, "--group_by", "answer")
     assert set(column(one.data, "split")) == {"test"}
 
@@ -172,6 +183,16 @@ def test_a_new_size_adds_to_the_test_set_and_never_takes_from_it(rollsift, curat
         made = rollsift("prompts", "--prompts", curated.folder, "--test_size", size, "--seed", 3)
         assert len(test := on_side(made, "test")) == count
         assert test >= on_side(curated, "test")
+
+
+@pytest.mark.parametrize("from_files", [True, False])
+def test_a_users_pipeline_follows_a_split_unasked(curated, tmp_path, from_files):
+    with beam.Pipeline("BundleBasedDirectRunner") as pipeline:
+        read = t.ReadKoalaPrompts(curated.folder) if from_files else beam.Create(curated.data)
+        export = t.ExportPrompts(t.ExportSettings(export="verl"))
+        pipeline | read | t.EncodePrompts() | export | t.WriteShards(tmp_path / "own")
+    made, test = Run(0, "", "", tmp_path / "own"), on_side(curated, "test")
+    assert (exported(made, "test"), exported(made, "train")) == (test, questions(ASKED) - test)
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])

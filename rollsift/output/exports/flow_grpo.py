@@ -7,8 +7,9 @@ import pyarrow as pa
 
 from rollsift.data import arrow_types, as_written, columns, messages
 from rollsift.data.conversion import to_python
+from rollsift.data.identity import joined_prompts
 from rollsift.output.exports.export import Candidates, Chosen, ExportFormat
-from rollsift.output.exports.texts import joined_prompts, prompt_chats
+from rollsift.output.exports.texts import prompt_chats
 
 _LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")  # all of `splitlines`
 

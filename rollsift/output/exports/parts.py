@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation.splits import SPLITS
+from rollsift.curation.splits import SPLITS, TRAIN
 from rollsift.data import columns
 from rollsift.data.ledger import Outcome
 from rollsift.output.exports.export import export_named
@@ -15,14 +15,19 @@ SIDE = columns.WORKING + columns.SPLIT
 
 
 class Part(NamedTuple):
-    """A folder of shards, or one file. Its path also names the stream of its rows."""
+    """A folder of shards, or one file."""
 
     path: str
-    split: str | None
+    split: str
     is_file: bool = False
 
+    @property
+    def stream(self) -> str:
+        """The name under which its rows wait, before it is known whether any are test rows."""
+        return self.path.removesuffix(f"/{TRAIN}")
+
     def rows_of(self, exported: pa.RecordBatch) -> Outcome:
-        rows = exported.filter(pc.equal(exported[SIDE], self.split)) if self.split else exported
+        rows = exported.filter(pc.equal(exported[SIDE], self.split))
         return Outcome(
             rows.select([columns.PROMPT, columns.FIRST_ITEM, columns.SORT_KEY])
             if self.path.endswith(".txt")
@@ -30,10 +35,10 @@ class Part(NamedTuple):
         )
 
 
-def parts_of(name: str, is_split: bool) -> list[Part]:
+def parts_of(name: str, is_split: bool = True) -> list[Part]:
     folder = export_part(name)
     if patterns := export_named(name).files:
         return [Part(f"{folder}/{p.format(split=s)}", s, True) for p in patterns for s in SPLITS]
-    return (
-        [Part(f"{folder}/{split}", split) for split in SPLITS] if is_split else [Part(folder, None)]
-    )
+    if is_split:
+        return [Part(f"{folder}/{split}", split) for split in SPLITS]
+    return [Part(folder, TRAIN)]

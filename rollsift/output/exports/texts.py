@@ -37,17 +37,8 @@ def prompt_chats(
     return list(map(messages.for_template, _histories(candidates, found)))
 
 
-def joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
-    """The prompts that came from --prompts, if any. The rollouts' own may be templated."""
-    for field in batch.schema:
-        ours = field.name in (columns.PROMPT, columns.RESPONSE)
-        if columns.marked(field, columns.ORIGINAL_NAME) and not ours:
-            return batch[field.name]
-    return None
-
-
 def conversations(candidates: Candidates, rows: np.ndarray) -> pa.Array:
-    found, joined = dialogues(candidates, rows), joined_prompts(candidates.batch)
+    found, joined = dialogues(candidates, rows), identity.joined_prompts(candidates.batch)
     own = identity.prompts_of(candidates.batch).take(rows)
     if (
         joined is not None

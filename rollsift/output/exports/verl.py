@@ -6,12 +6,13 @@ import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, fields, identity, keys, messages, schemas, sizes
 from rollsift.data.conversion import from_objects, from_python, to_python
+from rollsift.data.identity import joined_prompts
 from rollsift.groups import passing
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.exports.attachments import IMAGES, images_of
 from rollsift.output.exports.export import WARNING, Candidates, Chosen, ExportFormat
 from rollsift.output.exports.golds import golds_and_info
-from rollsift.output.exports.texts import as_column, joined_prompts, prompt_chats
+from rollsift.output.exports.texts import as_column, prompt_chats
 
 _ALSO_READ = ("videos", "audios", "agent_name")
 
