@@ -15,6 +15,7 @@ from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.readers.frames import StagedFile
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms.engine.repartition import TempDir
+from rollsift.transforms.engine.rows import noting
 from rollsift.transforms.engine.stage import Stage
 
 
@@ -58,6 +59,7 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
             rows = prompts | t.SampleInRounds(generate, score, job.filter, keep=where.all())
         else:
             rows = prompts | _generate(job, encode, work, saved) | where.all() | score
+    rows = noting(rows, job.filter)  # whose metric decides a pass
     for stage in later:
         rows |= stage
 

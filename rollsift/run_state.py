@@ -7,7 +7,7 @@ import uuid
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from rollsift.errors import RunError, UserError
 
@@ -19,6 +19,14 @@ class Resource(Protocol):
 
 
 R = TypeVar("R", bound=Resource)
+
+
+class PassDemand(NamedTuple):
+    """What later stages ask of the step that marks passes."""
+
+    metric: str | None = None  # --filter_metric
+    is_settled: bool = False  # the filter has said what `metric` is
+    needed_for: str | None = None  # what cannot do without a pass rate
 
 
 class Cancelled(Exception):
@@ -39,6 +47,7 @@ class RunState:
         self.activity = ""
         self.failure: BaseException | None = None
         self.keeps_rejected_rows = False  # the writer says so, after the other stages are built
+        self.pass_demands: dict[str, PassDemand] = {}  # likewise, for each step that marks passes
         self._stopping, self._busy = False, 0
         self._lock, self._starting = threading.Condition(), threading.RLock()
         self._resources: dict[Hashable, Any] = {}
@@ -100,7 +109,7 @@ class RunState:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
     def __reduce__(self) -> tuple[Callable[..., "RunState"], tuple[Any, ...]]:
-        return _find, (self.id, self.keeps_rejected_rows, storage_options())
+        return _find, (self.id, self.keeps_rejected_rows, self.pass_demands, storage_options())
 
 
 _LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
@@ -109,12 +118,22 @@ _FINDING = threading.Lock()
 _LATEST_FROM_ELSEWHERE: list[RunState] = []
 
 
-def _find(id: str, keeps_rejected_rows: bool, options: Mapping[str, Any]) -> RunState:
+def _find(
+    id: str,
+    keeps_rejected_rows: bool,
+    pass_demands: dict[str, PassDemand],
+    options: Mapping[str, Any],
+) -> RunState:
     with _FINDING:
         if not (state := _LIVE.get(id)):
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
             adopt_storage_options(options)
         state.keeps_rejected_rows |= keeps_rejected_rows
+        for step, demand in pass_demands.items():
+            known = state.pass_demands.get(step, demand)
+            settled = known if known.is_settled else demand  # an early copy knows less
+            needed_for = known.needed_for or demand.needed_for
+            state.pass_demands[step] = settled._replace(needed_for=needed_for)
         return state
 
 

@@ -20,8 +20,9 @@ from rollsift.rewards.figures import record_total
 from rollsift.settings.groups import AdvantageSettings
 from rollsift.settings.score import ScoreSettings
 from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.passes import with_passes
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, noting, without_statistics
 from rollsift.transforms.engine.stage import SCORED, Stage
 from rollsift.transforms.engine.step import MEASURES
 
@@ -59,8 +60,7 @@ class ComputeAdvantages(Stage):
             return Outcome(estimated, statistics=statistics)
 
         # The report is of the latest advantages, and counts no rollout twice.
-        others = tuple(s for s in rows.accounts.statistics if s is not rows.lineage.surveyed)
-        rows = Rows(rows.kept, rows.accounts._replace(statistics=others), rows.lineage)
+        rows = with_passes(without_statistics(rows, rows.lineage.surveyed), self._temp_dir)
         if needs_whole_run(settings):
             rows = map_batches(rows, "Measure", partial(measure, settings=settings), MEASURES)
             rows = barrier(

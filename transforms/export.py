@@ -15,10 +15,11 @@ from rollsift.rewards.reward import CalledReward
 from rollsift.settings.curation import SplitSettings
 from rollsift.settings.estimators import ESTIMATORS
 from rollsift.settings.flags import check
-from rollsift.settings.groups import AdvantageSettings, FilterSettings
+from rollsift.settings.groups import AdvantageSettings
 from rollsift.settings.output import ExportSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings
 from rollsift.settings.score import ScoreSettings
+from rollsift.transforms.engine.passes import requiring_passes, with_passes
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, rehearse
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
@@ -45,6 +46,8 @@ class _Export(Stage):
         rows = self._take(rows, self.kind, () if of_prompts else ESTIMATED, self._temp_dir)
         if names and not rows.lineage.settings_of(SplitSettings):  # the input may have a test set
             rows |= SplitRows(SplitSettings(), temp_dir=self._temp_dir)
+        if not of_prompts:
+            rows = self._with_passes(rows)
         lineage, records = rows.lineage, rows.accounts
         for twice in set(names) & set(lineage.exports):
             raise UserError(f"these rows have been exported as {twice} already")
@@ -56,8 +59,6 @@ class _Export(Stage):
                 "tokenizer",
                 None,
             ),
-            filter_metric=getattr(lineage.settings_of(FilterSettings), "filter_metric", None),
-            scored_by_model=lineage.scored_by_model,
             is_raw=self._settings.raw_prompts
             or (bool(names) and _continues_text(lineage.settings_of(GenerateSettings))),
             by_advantage=bool(advantages and ESTIMATORS[advantages.estimator].decoupled),
@@ -74,6 +75,15 @@ class _Export(Stage):
         if lineage.settings_of(SplitSettings):
             lineage = lineage.after(split_exports=(*lineage.split_exports, *names))
         return Rows(rows.kept, records, lineage)
+
+    def _with_passes(self, rows: Rows) -> Rows:
+        rows = with_passes(rows, self._temp_dir)
+        for name in self._settings.export:
+            flag = export_named(name).threshold
+            if flag and getattr(self._settings, flag) is None:
+                needs = f"--export {name} needs --{flag} X, the least reward of a good rollout"
+                return requiring_passes(rows, needs)
+        return rows
 
 
 class ExportRollouts(_Export):

@@ -18,7 +18,9 @@ from rollsift.errors import UserError
 from rollsift.generation import rounds
 from rollsift.generation.generation import ACTIVITY
 from rollsift.generation.generator import Generator
+from rollsift.groups.filtering import BOUND_NEEDS_PASSES
 from rollsift.groups.grouping import group_hashes
+from rollsift.groups.pass_scores import PassRule
 from rollsift.run_state import RunState
 from rollsift.settings.curation import WhereSettings
 from rollsift.settings.flags import check
@@ -27,6 +29,7 @@ from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.spans import Keys, Span, buckets
 from rollsift.transforms.engine.cluster import are_threads
+from rollsift.transforms.engine.passes import check_claims, static_rule
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
 from rollsift.transforms.engine.response_bounds import bound_responses, left_for_responses
 from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
@@ -85,7 +88,7 @@ class SampleInRounds(Stage):
         """
         generate, passing = self._generate, self._settings
         folder = temp_folder(generate.temp_dir)
-        prompts = noting(generate.arranged(prompts, in_rounds=True), passing)
+        prompts = noting(generate.arranged(prompts, in_rounds=True), passing, in_rounds=True)
         for flag in percentiles(left_for_responses(prompts.lineage)):
             raise UserError(
                 f"{flag} needs all the rollouts at once, and --target_groups has rounds"
@@ -114,7 +117,9 @@ class SampleInRounds(Stage):
             made = generate.generate(prompts, tasks, f"{name}/Generate")
             within = bound_responses(made, f"{name}/Bounds", folder)
             scored = within | f"{name}/Filter" >> self._keep | f"{name}/Score" >> self._score
-            count = partial(draws.count, number=number)
+            if passing.bounds_pass_rate and not passing.filter_metric:
+                check_claims(scored.lineage, BOUND_NEEDS_PASSES)
+            count = partial(draws.count, rule=static_rule(scored.lineage), number=number)
             done = spill(
                 scored.kept, f"{name}/Spill", folder, _SCORED, group_hashes, count, ["statistics"]
             )
@@ -162,8 +167,8 @@ class _Draws:
             rounds.note_draw(number, draw.valid, draw.last).after(records),
         ]
 
-    def count(self, batch: pa.RecordBatch, number: int) -> Outcome:
-        counted = rounds.count_passing(batch, self._passing, number)
+    def count(self, batch: pa.RecordBatch, rule: PassRule, number: int) -> Outcome:
+        counted = rounds.count_passing(batch, self._passing, rule, number)
         if self._looks_ahead and (
             more := self._lookahead().needed_after(rounds.failed_in(counted))
         ):

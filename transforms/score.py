@@ -78,7 +78,9 @@ class ScoreRollouts(Stage):
         caches = (*rows.lineage.caches, *filter(None, [cache]))
         rewards = (*rows.lineage.rewards, *plan.fingerprints())
         scored = advance(rows, outputs, schema)
-        return noting(scored, scored_by_model=plan.has_model(), caches=caches, rewards=rewards)
+        lineage = scored.lineage.rescored()
+        lineage = lineage.after(claims=plan.claims(), caches=caches, rewards=rewards)
+        return Rows(scored.kept, scored.accounts, lineage)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """A score that is stored with a prompt says nothing about a response that is new."""

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rollsift.data.claims import Claim
+
 PROMPT = "prompt"
 RESPONSE = "response"
 PROMPT_MESSAGES = "prompt_messages"  # the turns before the response, if `prompt` says less
@@ -42,7 +44,7 @@ GROUP_SIZE = WORKING + "group_size"  # as the group arrived
 FIRST_POSITION = WORKING + "first_position"  # of the group's first rollout, kept or not
 FIRST_ITEM = WORKING + "first_item"
 GROUP_ROW = WORKING + "group_row"  # the group's statistics from before the selection
-PASS_RATE = WORKING + "pass_rate"  # the group's, as the filter saw it
+VERDICT = WORKING + "verdict"  # whether the rollout passed; see verdicts.py
 REWARD_VECTOR = WORKING + "reward_vector"
 UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"
@@ -73,6 +75,7 @@ PART = (
     b"rollsift:part"  # marks a named score of a reward: as JSON, that reward and its weight there
 )
 CALLED = b"rollsift:called"  # marks the column of a reward that is a function
+CLAIM = b"rollsift:claim"  # on a reward's column: the name of its `Claim` to decide a pass
 RUN_SIZE = b"rollsift:run_size"  # on the group id: how many rollouts the run has read
 SAMPLED = b"rollsift:sampled"  # the values in the heads of the files, as JSON
 COPY_OF = b"rollsift:copy_of:"  # followed by a JSON path, on a field's working column
@@ -108,6 +111,11 @@ def reward_weights(schema: pa.Schema) -> dict[str, float]:
     """The weight of each reward, by name, that the batch was scored with."""
     prefix = len(reward_column(""))
     return {f.name[prefix:]: float(f.metadata[WEIGHT]) for f in schema if marked(f, WEIGHT)}
+
+
+def claim_of(field: pa.Field) -> Claim:
+    """Returns the claim of the reward whose column this is."""
+    return Claim[(field.metadata or {}).get(CLAIM, b"UNKNOWN").decode()]
 
 
 def reward_parts(schema: pa.Schema) -> dict[str, tuple[str, float]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns
+from rollsift.data import columns, verdicts
 from rollsift.data.accounts import Accounts
 from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.numeric import as_floats
@@ -171,7 +171,7 @@ def group_figures(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
         *(pa.array(figure, from_pandas=True) for figure in figures),
         pa.repeat(True, len(groups)),
         pa.nulls(len(groups), pa.string()),
-        columns.optional(batch, columns.PASS_RATE).take(groups.starts).cast(pa.float64()),
+        pa.array(groups.stats(verdicts.passed(batch)).mean, from_pandas=True),
         *map(pa.array, groups.firsts()),
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=_FIGURES)

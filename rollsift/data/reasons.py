@@ -44,6 +44,7 @@ class Reason(StrEnum):
     REWARD_ERROR = "reward_error", "score", "a reward raised an exception"
     REWARD_CRASH = "reward_crash", "score", "a reward's process died"
     REWARD_INVALID = "reward_invalid", "score", "no usable score"
+    CUT_OFF = "cut_off", "filter", "every response of its group met the length limit"
     UNIFORM_GROUP = "uniform_group", "filter", "no variance in its group"
     MEAN_OUT_OF_RANGE = "mean_out_of_range", "filter", "outside --min_mean or --max_mean"
     PASS_RATE_OUT_OF_RANGE = "pass_rate_out_of_range", "filter", "too hard or too easy"

@@ -11,11 +11,14 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups.filtering import (
+    BOUND_NEEDS_PASSES,
     PLAINLY_ABSENT,
     WITHOUT_METRIC,
     check_metric_was_seen,
     filter_groups,
 )
+from rollsift.groups.pass_scores import PassRule
+from rollsift.groups.passing import mark_passes, require_passes
 from rollsift.settings.groups import FilterSettings
 
 _LARGEST_ROUND = 10  # times the target, so that a model that solves nothing has a bounded cost
@@ -55,9 +58,14 @@ def note_draw(number: int, prompts: int, last: int) -> Outcome:
     return Outcome(statistics=Statistics().add(_DRAWN, {(number, prompts, last)}))
 
 
-def count_passing(batch: pa.RecordBatch, settings: FilterSettings, number: int) -> Outcome:
+def count_passing(
+    batch: pa.RecordBatch, settings: FilterSettings, rule: PassRule, number: int
+) -> Outcome:
     """Drops nothing: a std over the run, the exports and the report need every group."""
-    filtered = filter_groups(batch, replace(settings, target_groups=None))
+    marked = mark_passes(batch, replace(rule, metric=settings.filter_metric))
+    if settings.bounds_pass_rate:  # or every round would be paid for
+        require_passes(marked.statistics, BOUND_NEEDS_PASSES, is_whole_run=False)
+    filtered = filter_groups(marked.kept, replace(settings, target_groups=None))
     passed = {number: len(Groups(filtered.kept))}
     return Outcome(batch, statistics=filtered.statistics.add(_PASSED, passed))
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, fields
-from rollsift.data.histogram import Histogram
+from rollsift.data import verdicts
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
@@ -20,32 +19,31 @@ METRIC = Statistic[set[str]]("filter metric", set)
 WITH_METRIC = Statistic("groups with a value of the metric", int)
 WITHOUT_METRIC = Statistic("groups without a value of the metric", int)
 PASSED = Statistic("first groups that passed", Earliest)  # up to --target_groups
-_PASS_METRIC = Statistic[set[str]]("what the bounded pass rates are of", set)
-_PASS_SCORES = Statistic("scores behind the pass rates", Histogram)
-_IN_BETWEEN = Statistic("groups with scores that are neither right nor wrong", int)
 _ON_THE_SCALE = Statistic[set[str]]("flags that depend on the metric's scale", set)
-_HAS_ACCURACY = Statistic("batches with a stored accuracy", int)
+BOUND_NEEDS_PASSES = (
+    "--min_pass_rate and --max_pass_rate have nothing to bound, as --min_mean and --max_mean have"
+)
 # So many groups without a single value mean a mistyped name, not a sparse metric.
 PLAINLY_ABSENT = 200
 
 
 def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
+    """Rejects the groups that are uniform or out of bounds. Their passes must be marked."""
     groups = Groups(batch)
     name, metric = metric_of(batch, settings.filter_metric)
     stats = groups.stats(np.where(np.isfinite(metric), metric, np.nan))
-    verdicts = passing.verdicts_of(batch, settings.filter_metric)
-    rates = verdicts.rates(groups)
-    sieve = Sieve(columns.put(batch, columns.PASS_RATE, rates[groups.of_row]))
-    statistics = Statistics().add(METRIC, {name}).add(_PASS_SCORES, Histogram.of(verdicts.scores))
+    sieve, statistics = Sieve(batch), Statistics().add(METRIC, {name})
+    cut_off = verdicts.in_cut_off_group(batch)
 
     def drop(mask: np.ndarray, reason: Reason, detail: str | None = None) -> None:
+        sieve.reject(mask[groups.of_row] & cut_off, Reason.CUT_OFF)
         sieve.reject(mask[groups.of_row], reason, detail)
 
-    def bound(values: np.ndarray, figure: str, of: str, reason: Reason) -> None:
+    def bound(values: np.ndarray, figure: str, what: str, reason: Reason) -> None:
         for flag, sign, side in ((f"min_{figure}", 1, "below"), (f"max_{figure}", -1, "above")):
             if (limit := getattr(settings, flag)) is not None:
-                drop(np.isnan(values), reason, f"no rollout has a number for {of}")
-                detail = f"the {figure.replace('_', ' ')} of {of} is {side} --{flag}"
+                drop(np.isnan(values), reason, f"no rollout has a number for the {what}")
+                detail = f"the {what} is {side} --{flag}"
                 drop(~reaches(sign * values, sign * limit), reason, detail)
 
     if not settings.keep_uniform:
@@ -57,10 +55,10 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
         if settings.min_std:
             low = ~reaches(stats.std(), settings.min_std)
             drop(judged & low, Reason.UNIFORM_GROUP, f"the std of {name} is below --min_std")
-    bound(stats.mean, "mean", name, Reason.MEAN_OUT_OF_RANGE)
+    bound(stats.mean, "mean", f"mean of {name}", Reason.MEAN_OUT_OF_RANGE)
     if settings.bounds_pass_rate:
-        bound(rates, "pass_rate", verdicts.name, Reason.PASS_RATE_OUT_OF_RANGE)
-        _record_verdicts(statistics, batch, groups, verdicts)
+        rates = groups.stats(verdicts.passed(batch)).mean
+        bound(rates, "pass_rate", "pass rate", Reason.PASS_RATE_OUT_OF_RANGE)
     given = {f"--{f}" for f in ("min_mean", "max_mean") if getattr(settings, f) is not None}
     if given := given | ({"--min_std"} if settings.min_std else set()):
         earned = passing.only_earned(metric, passing.failed(batch))
@@ -78,44 +76,6 @@ def filter_groups(batch: pa.RecordBatch, settings: FilterSettings) -> Outcome:
     return sieve.outcome(groups).after(Outcome(statistics=statistics))
 
 
-def _record_verdicts(
-    statistics: Statistics, batch: pa.RecordBatch, groups: Groups, verdicts: passing.Verdicts
-) -> None:
-    if batch.num_rows:
-        statistics.add(_PASS_METRIC, {verdicts.name})
-        statistics.add(_IN_BETWEEN, int(verdicts.in_between(groups).sum()))
-        statistics.add(_HAS_ACCURACY, int(bool(fields.find(batch.schema, passing.ACCURACY))))
-    # Without waiting for the other batches, or for another round of generation.
-    if passing.is_off_the_scale(statistics[_PASS_SCORES]):
-        check_pass_rates(statistics)
-
-
-def has_pass_rates(statistics: Statistics) -> bool:
-    return passing.has_pass_rate(statistics[_PASS_SCORES])
-
-
-def check_pass_rates(statistics: Statistics) -> None:
-    """Refuses to bound the pass rate of scores that have none."""
-    scores = statistics[_PASS_SCORES]
-    if pass_metric(statistics) and scores.total and not has_pass_rates(statistics):
-        raise UserError(
-            f"{pass_metric(statistics)} has no pass rate for --min_pass_rate or --max_pass_rate to "
-            f"bound: a pass is a score of 1, and its scores run from {scores.min:g} to "
-            f"{scores.max:g}. {_another_metric(statistics)}; --min_mean and --max_mean bound any"
-        )
-
-
-def pass_metric(statistics: Statistics) -> str | None:
-    """What decided a pass, if the pass rate was bounded. A reward need not always return `acc`."""
-    return " or ".join(sorted(statistics[_PASS_METRIC])) or None
-
-
-def _another_metric(statistics: Statistics) -> str:
-    stored = statistics[_HAS_ACCURACY] and passing.ACCURACY not in statistics[_PASS_METRIC]
-    such = f", such as {passing.ACCURACY}" * bool(stored)
-    return f"--filter_metric names a score that is right or wrong{such}"
-
-
 def check_metric_was_seen(statistics: Statistics) -> None:
     if statistics[WITHOUT_METRIC] and not statistics[WITH_METRIC]:
         raise UserError(
@@ -125,17 +85,7 @@ def check_metric_was_seen(statistics: Statistics) -> None:
 
 
 def filter_warnings(statistics: Statistics) -> Iterator[str]:
-    name = pass_metric(statistics) or ""
-    if " and " in name:
-        yield (
-            f"The rewards {name} have the same weight, so a rollout passes only if it passes each. "
-            "--filter_metric names the one that counts."
-        )
-    if count := statistics[_IN_BETWEEN]:
-        yield (
-            f"The pass rate is the share of rollouts with {name} of at least 1. Groups with scores "
-            f"other than 0/1 or -1/1: {count:,}. {_another_metric(statistics)}."
-        )
+    yield from passing.pass_warnings(statistics)
     if mixed := scales.mixed_scales(statistics):
         flags = " and ".join(sorted(statistics[_ON_THE_SCALE], reverse=True))
         yield (

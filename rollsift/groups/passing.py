@@ -1,27 +1,32 @@
-"""What a pass is, for the filter, the report and the exports alike.
+"""Whether each rollout passed. It is marked once, and every later stage reads that mark.
 
-A rollout passes with a score of at least 1. Whether it does depends on no other rollout. Whether
-that means anything is a question about all the scores, which `has_pass_rate` answers.
+A rollout passes with a deciding score of at least 1. Whether that makes a pass rate is a question
+about all of the run's scores, which `why_no_pass_rate` answers.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields
+from rollsift.data import arrow_types, columns, fields, verdicts
 from rollsift.data.conversion import as_text
 from rollsift.data.histogram import Histogram
-from rollsift.data.numeric import as_floats
+from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
-from rollsift.groups import metrics
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.errors import UserError
+from rollsift.groups import pass_scores
+from rollsift.groups.pass_scores import PassRule
 
-ACCURACY = "acc"
-FULL_MARKS = 1.0
-RIGHT_OR_WRONG = (-1, 0, 1)
-MOST_LEVELS = 12
+SCORES_OF_REWARDS = Statistic[dict[str, Histogram]]("scores of the rewards that claim a pass", dict)
+_SCORES = Statistic("scores that decide a pass", Histogram)
+_NAMES = Statistic[set[str]]("what decides a pass", set)
+_TIED = Statistic[set[str]]("rewards with the same claim on a rollout", set)
+_UNCLAIMED = Statistic("batches in which no reward may decide a pass", int)
+NO_CLAIM = "no reward says whether an answer is right"
 _FAILURES = [reason.value for reason in Reason if reason.stage == "score"]
 # How servers and trainers say that a response met its limit.
 _ENDINGS = (columns.FINISH_REASON, "stop_reason", "status")
@@ -29,49 +34,76 @@ _AT_THE_LIMIT = pa.array(["length", "max_tokens", "truncated"])
 _FLAGS = ("truncated", "is_truncated")
 
 
-class Verdicts(NamedTuple):
-    """The scores by which a batch's rollouts pass or fail. NaN does neither."""
-
-    name: str
-    scores: np.ndarray
-
-    def rates(self, groups: Groups) -> np.ndarray:
-        """NaN for a group in which no rollout has a score."""
-        return groups.stats(np.where(np.isnan(self.scores), np.nan, passes(self.scores))).mean
-
-    def in_between(self, groups: Groups) -> np.ndarray:
-        """The groups that have a score which is not plainly right or wrong."""
-        odd = ~np.isnan(self.scores) & ~np.isin(self.scores, RIGHT_OR_WRONG)
-        return np.bincount(groups.of_row, odd, len(groups)) > 0
+def measure_rewards(batch: pa.RecordBatch) -> Outcome:
+    """Records each reward's scores, for `PassRule.seen`."""
+    failures, each = failed(batch), pass_scores.reward_scores(batch)
+    seen = {name: Histogram.of(only_earned(scores, failures)) for name, scores in each.items()}
+    return Outcome(batch, statistics=Statistics().add(SCORES_OF_REWARDS, seen))
 
 
-def passes(scores: np.ndarray) -> np.ndarray:
-    return metrics.reaches(scores, FULL_MARKS)
+def mark_passes(batch: pa.RecordBatch, rule: PassRule) -> Outcome:
+    """Adds each rollout's verdict to a batch of scored groups."""
+    if not (columns.is_grouped(batch.schema) and columns.is_ours(batch.schema, columns.REWARD)):
+        return Outcome(batch)
+    found, groups = pass_scores.pass_scores(batch, rule), Groups(batch)
+    scores = only_earned(found.values, failed(batch))
+    passed = pass_scores.passes(scores)
+    # A group that never got to an answer says nothing of how hard its prompt is.
+    answered = np.bincount(groups.of_row, passed | ~is_cut_off(batch), len(groups)) > 0
+    marks = np.where(np.isnan(scores), verdicts.UNKNOWN, passed)
+    marks = np.where(answered[groups.of_row], marks, verdicts.CUT_OFF).astype(np.int8)
+    statistics = Statistics().add(_SCORES, Histogram.of(scores))
+    statistics.add(_NAMES, set(found.names)).add(_TIED, set(found.tied))
+    if batch.num_rows and not found.names and not pass_scores.reward_scores(batch):
+        statistics.add(_UNCLAIMED, 1)
+    return Outcome(columns.put(batch, columns.VERDICT, marks), statistics=statistics)
 
 
-def verdicts_of(batch: pa.RecordBatch, filter_metric: str | None) -> Verdicts:
-    """By a metric that the user chose, else a returned `acc`, else the weightiest reward."""
-    if filter_metric or fields.find(batch.schema, metrics.DEFAULT_METRIC):
-        name, scores = metrics.metric_of(batch, filter_metric)
-    else:
-        name, scores = _of_weightiest(batch)
-        for key in (ACCURACY, metrics.DEFAULT_METRIC):
-            if found := metrics.returned(batch, key):
-                name, scores = key, metrics.first_number(found, scores)
-    return Verdicts(name, only_earned(scores, failed(batch)))
+def pass_metric(statistics: Statistics) -> str | None:
+    """Returns the name of what decides a pass, or None if the run has no pass rate."""
+    return _named(statistics) if has_pass_rate(statistics) else None
 
 
-def _of_weightiest(batch: pa.RecordBatch) -> tuple[str, np.ndarray]:
-    """Its own score, among the rewards that apply. Rewards of equal weight must all be passed."""
-    weights = {name: w for name, w in metrics.graders(batch.schema).items() if w > 0}
-    if not weights or list(metrics.graders(batch.schema).values()) == [1]:
-        return metrics.metric_of(batch, columns.REWARD)  # which a user's step may have changed
-    scores, names = np.full(batch.num_rows, np.nan), []
-    for level in sorted(set(weights.values())):
-        names = [name for name, weight in weights.items() if weight == level]
-        lowest = np.fmin.reduce([as_floats(batch[columns.reward_column(n)]) for n in names])
-        scores = np.where(np.isnan(lowest), scores, lowest)
-    return " and ".join(names), scores
+def has_pass_rate(statistics: Statistics) -> bool:
+    return not statistics[_TIED] and pass_scores.has_pass_rate(statistics[_SCORES])
+
+
+def why_no_pass_rate(statistics: Statistics) -> str | None:
+    """Returns why the scored rollouts have no pass rate. None if they have, or there are none."""
+    scores = statistics[_SCORES]
+    if tied := statistics[_TIED]:
+        return f"the rewards {' and '.join(sorted(tied))} have the same claim to decide a pass"
+    if scores.total and not has_pass_rate(statistics):
+        return (
+            f"{_named(statistics)} has no pass rate: a pass is a score of 1, and its scores run "
+            f"from {scores.min:g} to {scores.max:g}"
+        )
+    is_unclaimed = statistics[_UNCLAIMED] and not scores.total
+    return NO_CLAIM if is_unclaimed else None
+
+
+def require_passes(statistics: Statistics, needed_for: str, is_whole_run: bool = True) -> None:
+    """Raises if there is no pass rate. Of a part of the run, only if the rest cannot give one."""
+    is_final = statistics[_TIED] or pass_scores.is_off_the_scale(statistics[_SCORES])
+    if (is_whole_run or is_final) and (why := why_no_pass_rate(statistics)):
+        raise no_passes(why, needed_for)
+
+
+def no_passes(why: str, needed_for: str) -> UserError:
+    """Returns the error for a run in which something needs a pass, and nothing decides one."""
+    return UserError(f"{needed_for}: {why}. --filter_metric names a score that is right or wrong")
+
+
+def pass_warnings(statistics: Statistics) -> Iterator[str]:
+    if statistics[_TIED]:
+        yield (
+            f"There is no pass rate, since {why_no_pass_rate(statistics)}. "
+            "--filter_metric names the one that counts."
+        )
+
+
+def _named(statistics: Statistics) -> str:
+    return " or ".join(sorted(statistics[_NAMES]))
 
 
 def only_earned(scores: np.ndarray, stood_in: np.ndarray) -> np.ndarray:
@@ -88,31 +120,6 @@ def failed(batch: pa.RecordBatch) -> np.ndarray:
         if is_status and (columns.marked(field, columns.OURS) or not called):
             found |= columns.to_mask(pc.is_in(status, pa.array(_FAILURES, field.type)))
     return found
-
-
-def has_pass_rate(scores: Histogram) -> bool:
-    """True of right-or-wrong scores, with part credit or a bonus. Not of grades, or a model's."""
-    if is_off_the_scale(scores):
-        return False
-    levels = set(scores.distinct(MOST_LEVELS) or ())
-    wrong = levels & {-1, 0}
-    two_sided = wrong and (levels == wrong or (len(levels - wrong) == 1 and scores.max > 1))
-    # Levels must recur, because a handful of rollouts has few values whatever the reward.
-    graded = 0 < 2 * len(levels) < scores.total and (scores.max > 1 or wrong)
-    return bool(two_sided or graded or FULL_MARKS in levels or _tops_at_1(scores))
-
-
-def is_off_the_scale(scores: Histogram) -> bool:
-    """Whether they go on beyond a pass and its bonus. No further scores can undo that."""
-    if not scores.total or _tops_at_1(scores) or scores.max < FULL_MARKS:
-        return False
-    highs = scores.ends()[1]
-    passing = highs[passes(highs)]
-    return len(passing) > MOST_LEVELS or scores.max - passing[0] >= 1
-
-
-def _tops_at_1(scores: Histogram) -> bool:
-    return bool(np.isclose(scores.max, FULL_MARKS, rtol=1e-12, atol=0))
 
 
 def cut_off(batch: pa.RecordBatch) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rollsift.data.claims import Claim
 from rollsift.errors import UserError
 from rollsift.judging import questions
 from rollsift.rewards import media_options
@@ -89,6 +90,10 @@ class Judge(CalledReward):
         served = None if self.kwargs.get("model") else connect(self).model
         rule = self.rule and self.rule.fingerprint(settings, code)
         return [self.target, served, self.template, rule, source_of(self)]
+
+    def claim_of_kind(self) -> Claim:
+        is_own = self.template or self.kwargs.get("rubric")
+        return super().claim_of_kind() if is_own else Claim.GRADER
 
     def load(self, setup: Setup) -> Caller:
         from rollsift.judging.asking import make_caller

@@ -10,7 +10,7 @@ from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
 from rollsift.errors import RunError
 from rollsift.generation.rounds import ROUNDS
-from rollsift.groups import filtering
+from rollsift.groups import filtering, passing
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.output import spending
 from rollsift.output.exports.accounts import describe_exports
@@ -83,7 +83,7 @@ def build_manifest(
         "reused": spending.describe_reuse(statistics),
         "estimate": spending.estimate(accounts, statistics, config, seconds),
         "filter_metric": min(statistics[filtering.METRIC], default=None),
-        "pass_metric": filtering.pass_metric(statistics),
+        "pass_metric": passing.pass_metric(statistics),
         "advantage": {"kept_mean": statistics[KEPT_ADVANTAGE].mean()},
         "samples": figures.describe_samples(statistics),
         "warnings": warnings,

@@ -18,12 +18,13 @@ from rollsift.data.conversion import as_text
 from rollsift.data.reasons import Kind
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups.filtering import has_pass_rates
+from rollsift.groups.passing import has_pass_rate
 
 _RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column lacks", set)
 _RULED_OUT_ELSEWHERE = Statistic[set[tuple[str, pa.DataType]]](
     "the same, in rejects/ and exports", set
 )
+_INFO = "extra_info"
 
 
 def survey_types(batch: pa.RecordBatch, beyond_data: bool = False) -> Statistics:
@@ -42,7 +43,7 @@ class Publisher:
         self.kind = accounts.kind_written()
         self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
         self._paths = {kind: accounts.paths(kind) for kind in Kind}
-        self._has_pass_rates = has_pass_rates(statistics)
+        self._has_pass_rates = has_pass_rate(statistics)
         self._ruled_out = statistics[_RULED_OUT]
         self._ruled_out_anywhere = self._ruled_out | statistics[_RULED_OUT_ELSEWHERE]
 
@@ -111,6 +112,17 @@ class Publisher:
             own = columns.put(own, name, listed[name])
         whole = _for_parquet(entries.publish(own))
         return whole.select(list(dict.fromkeys([*listed.schema.names, *whole.schema.names])))
+
+    def export(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Empties the `pass_rate` in verl's `extra_info`, if the run turned out to have none."""
+        if self._has_pass_rates or self.kind != Kind.ROLLOUT or _INFO not in batch.schema.names:
+            return batch
+        info = batch[_INFO]
+        parts = dict(zip(info.type.names, info.flatten(), strict=True))
+        parts[ledger.PASS_RATE] = pa.nulls(len(batch), pa.float64())
+        return columns.replace(
+            batch, _INFO, pa.StructArray.from_arrays(parts.values(), list(parts))
+        )
 
     def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self._has_pass_rates:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class Shard(NamedTuple):
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
     if is_scattered(batch.schema):  # and was surveyed before that
         return Outcome(batch)
-    rows = columns.without(batch, columns.GROUP_ROW, columns.PASS_RATE, columns.PROMPT_TEXT)
+    rows = columns.without(batch, columns.GROUP_ROW, columns.VERDICT, columns.PROMPT_TEXT)
     outcome = Outcome(rows, statistics=survey_types(batch))
     if columns.is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
@@ -110,7 +111,7 @@ def plan_shards(
             task = Task(Shard(shard_path(path, 0, "csv"), None), buckets([spilled]))
             planned.append(Partition([spilled], [task]))
         else:
-            parts.append((path, spilled, _publish_export))
+            parts.append((path, spilled, partial(_publish_export, publisher)))
     for part, spilled, publish in parts:
         count = max(1, -(-spilled.bytes // sizes.SHARD))
         extension = "parquet"
@@ -126,8 +127,8 @@ def plan_shards(
     return planned
 
 
-def _publish_export(batch: pa.RecordBatch) -> pa.RecordBatch:
-    batch = in_final_form(batch)
+def _publish_export(publisher: Publisher, batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch = in_final_form(publisher.export(batch))
     return with_features(batch.select(columns.visible(batch.schema)))
 
 

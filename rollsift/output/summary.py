@@ -98,6 +98,8 @@ def _figures(manifest: Manifest) -> Iterator[str]:
     for name, about in manifest["rewards"].items():
         if about["seconds"] or about["by_data_source"] or len(manifest["rewards"]) > 1:
             yield from _one_reward(name, about)
+    if name := manifest.get("pass_metric"):
+        yield f"Pass       {name} of at least 1"
     if manifest["rollouts"]["kept"]:
         mean = round(manifest["advantage"]["kept_mean"], 2) + 0.0
         estimator = manifest["config"].get("estimator", "as given")

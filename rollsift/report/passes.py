@@ -7,16 +7,16 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns
+from rollsift.data import columns, verdicts
 from rollsift.data.by_source import BySource, rank_sources
 from rollsift.data.histogram import Histogram
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups import passing
+from rollsift.groups import pass_scores, passing
 from rollsift.report.finished_run import FinishedRun
 
 MOST_SOURCES = 200
-AS_FILTERED = "the filter's metric"  # the measure whose pass rate was bounded
+DECIDED = ""  # stands for the run's own verdicts, among the measures' names
 _KS = np.array([1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 32, 64, 128, 256, 512, 1024])
 _ONE = 1 << 30  # chances are added as integers, so that their order changes nothing
 
@@ -44,10 +44,13 @@ MEASURES = Statistic[dict[str, Histogram]]("values of each measure", dict)
 
 
 def passes_by_measure(run: FinishedRun) -> dict[str, Passes]:
-    """The measures that have a pass rate: the filter's, then the rewards, then the others."""
-    passes = run.statistics[PASSES]
-    order = dict.fromkeys([AS_FILTERED, *run.manifest["rewards"], *sorted(passes)])
-    return {k: passes[k] for k in order if k in passes and passing.has_pass_rate(passes[k].scores)}
+    """Returns the measures that have a pass rate: the one that decides, the rewards, the others."""
+    passes, name = run.statistics[PASSES], passing.pass_metric(run.statistics)
+    found = {name: passes[DECIDED]} if name and DECIDED in passes else {}
+    for key in filter(passes.__contains__, [*run.manifest["rewards"], *sorted(passes)]):
+        if key != DECIDED and pass_scores.has_pass_rate(passes[key].scores):
+            found.setdefault(key, passes[key])
+    return {key: each for key, each in found.items() if each.whole.any()}
 
 
 def bands_of(sums: np.ndarray) -> list[int]:
@@ -64,7 +67,7 @@ def pass_at(sums: np.ndarray) -> dict[int, float]:
 def record_passes(
     statistics: Statistics, batch: pa.RecordBatch, measures: Mapping[str, np.ndarray]
 ) -> None:
-    starts, failed = Groups(batch).starts, passing.failed(batch)
+    starts, failed = Groups(batch).starts, passing.failed(batch) | verdicts.in_cut_off_group(batch)
     sources = columns.optional(batch, columns.DATA_SOURCE).take(starts)
     ranks, distinct = rank_sources(sources)
     names = distinct[:MOST_SOURCES].to_pylist()
@@ -72,7 +75,7 @@ def record_passes(
     for name, values in measures.items():
         scores = passing.only_earned(values, failed)
         sizes = np.add.reduceat(~np.isnan(scores), starts, dtype=np.int64)
-        passed = np.add.reduceat(passing.passes(scores), starts, dtype=np.int64)
+        passed = np.add.reduceat(pass_scores.passes(scores), starts, dtype=np.int64)
         judged = sizes > 0
         # Groups with the same size, passes and source have the same sums.
         base = int(sizes.max()) + 1

@@ -10,7 +10,7 @@ from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups
 from rollsift.groups.metrics import graders
-from rollsift.groups.passing import ACCURACY
+from rollsift.groups.pass_scores import ACCURACY
 
 _MOST_REWARDS = 6
 

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rollsift.data import columns, group_facts, keys
-from rollsift.data.histogram import Histogram
+from rollsift.data import columns, group_facts, keys, verdicts
 from rollsift.data.segments import Stats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups import passing
@@ -67,8 +66,6 @@ class BySteps:
 
 
 BY_STEPS = Statistic("sums by step", BySteps)
-# Not the filter's: that follows --filter_metric, and a user's pipeline need have no filter.
-_PASS_SCORES = Statistic("scores behind the pass rates by step", Histogram)
 
 
 def record_steps(statistics: Statistics, scored: Scored) -> None:
@@ -102,11 +99,10 @@ def record_steps(statistics: Statistics, scored: Scored) -> None:
             add(UNIFORM, np.where(stats.size > 1, stats.min == stats.max, np.nan), slice(None))
     for name, values in scored.rewards.items() if len(scored.rewards) > 1 else ():
         add(columns.reward_column(name), values)
-    scores = passing.verdicts_of(batch, None).scores
-    add(PASS_RATE, passed := np.where(np.isnan(scores), np.nan, passing.passes(scores)))
+    add(PASS_RATE, passed := verdicts.passed(batch))
     add(CUT_OFF, passing.cut_off(batch))
     add(REPEATED, _repeated(scored, sizes, group))
-    statistics.add(BY_STEPS, found).add(_PASS_SCORES, Histogram.of(scores))
+    statistics.add(BY_STEPS, found)
     rates = Stats(passed, group, len(firsts)).mean
     judged = known & ~np.isnan(rates)
     record_progress(statistics, batch, firsts[judged], 2 * numbers[judged] + (rates[judged] > 0))
@@ -119,10 +115,6 @@ def _groups_by_step(scored: Scored, steps: np.ndarray) -> tuple[np.ndarray, np.n
         return starts, of_row
     ranks = np.unique(steps, return_inverse=True)[1]
     return np.unique(of_row * len(steps) + ranks, return_index=True, return_inverse=True)[1:]
-
-
-def has_pass_rate(statistics: Statistics) -> bool:
-    return passing.has_pass_rate(statistics[_PASS_SCORES])
 
 
 def series_of(statistics: Statistics) -> dict[str, Any]:
@@ -139,7 +131,7 @@ def series_of(statistics: Statistics) -> dict[str, Any]:
         "means": {
             name: [None if np.isnan(mean) else float(f"{mean:.5g}") for mean in found.means(name)]
             for name in names
-            if name != PASS_RATE or has_pass_rate(statistics)
+            if name != PASS_RATE or passing.has_pass_rate(statistics)
         },
     }
 

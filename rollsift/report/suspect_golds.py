@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import arrow_types, columns, keys
+from rollsift.data import arrow_types, columns, keys, verdicts
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.groups import passing
 from rollsift.report import excerpts, quotes
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, el, note, table
@@ -51,8 +50,7 @@ def record(statistics: Statistics, scored: Scored) -> None:
         return
     if arrow_types.is_token_ids(responses.type) or arrow_types.is_token_ids(prompts.type):
         return
-    scores = passing.verdicts_of(batch, None).scores
-    is_wrong = np.bincount(groups.of_row, ~(scores < passing.FULL_MARKS / 2)) == 0
+    is_wrong = np.bincount(groups.of_row, verdicts.passed(batch) != 0) == 0
     wrong = np.flatnonzero(is_wrong & (groups.sizes >= _LEAST_GROUP))
     for share in (2, 1):  # half of a group's rollouts mostly show that it does not agree
         wrong = wrong[

@@ -31,7 +31,7 @@ def tiles(run: FinishedRun) -> Iterator[Html]:
     if any(about["scored"] for about in manifest["rewards"].values()):
         reward = manifest["reward"]
         yield tile("Mean reward", number(reward["mean"]), f"std {number(reward['std'])}")
-    for key, passes in list(passes_by_measure(run).items())[:1]:
+    if passes := passes_by_measure(run).get(key := manifest["pass_metric"]):
         chances = pass_at(passes.whole)
         most = f"pass@{max(chances)} {share(chances[max(chances)])}, " * (len(chances) > 1)
         yield tile("pass@1", share(chances[1]), f"{most}by {name(key)}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from rollsift.data.claims import Claim
 from rollsift.errors import UserError
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
 from rollsift.rewards.reward import BuiltIn, CalledReward, Resources, built_in, source_of
@@ -32,6 +33,9 @@ _FAMILIES = {
 
 class Auto(CalledReward):
     """Routes as verl does. A built-in is loaded when its first rollout comes."""
+
+    def claim_of_kind(self) -> Claim:
+        return Claim.GRADER
 
     def load(self, setup: Setup) -> Caller:
         grader = functools.cache(lambda name: built_in(name, self.kwargs).grader(setup))

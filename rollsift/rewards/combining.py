@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import arrow_types, columns, entries, rare_entries, segments
+from rollsift.data.claims import claim_of_name
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.rewards import figures, media_options
@@ -39,13 +40,14 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
     if len(unpenalised) < len(weighted):
         batch = columns.put(batch, columns.UNPENALISED, np.nansum(unpenalised, axis=0))
     for index, (reward, scores) in enumerate(scored):
-        marks = {columns.WEIGHT: repr(float(reward.weight))}
+        marks = {columns.WEIGHT: repr(float(reward.weight)), columns.CLAIM: reward.claim.name}
         if isinstance(reward, CalledReward):
             marks[columns.CALLED] = ""
         batch = columns.put(batch, columns.reward_column(reward.name), scores.values, marks)
         for part in parts[reward.name]:
             marks = marks | {
                 columns.WEIGHT: "0",
+                columns.CLAIM: claim_of_name(part.name.removeprefix(f"{reward.name}_")).name,
                 columns.PART: json.dumps([reward.name, part.weight]),
             }
             batch = columns.put(batch, columns.reward_column(part.name), part.values, marks)

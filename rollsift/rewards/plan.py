@@ -16,6 +16,7 @@ from rollsift import machine
 from rollsift.cache.fingerprints import table_name, without_credentials
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data import columns
+from rollsift.data.claims import Claim
 from rollsift.data.conversion import as_text
 from rollsift.rewards.column import default_spec
 from rollsift.rewards.function import pickling
@@ -69,6 +70,10 @@ class ScorePlan:
         if batch.num_rows or not self._is_sent:  # the launcher rehearses on no rows
             self.check_this_machine()
         return self._rewards
+
+    def claims(self) -> tuple[Claim, ...]:
+        """Returns each known reward's claim to decide a pass."""
+        return tuple(reward.claim for reward in self._rewards)
 
     def reads_text(self, schema: pa.Schema, is_text: Callable[[str], bool]) -> bool:
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))

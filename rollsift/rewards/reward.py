@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from rollsift.data.claims import Claim, claim_of_name
 from rollsift.redaction import redact
 from rollsift.registry import REWARDS, resolve
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
@@ -51,6 +52,17 @@ class Reward(ABC):
         """The target of a --reward, and the name that it has unless it is given one."""
         target = spec.removeprefix(cls.prefix())
         return target, re.sub(r"\W+", "_", target.rpartition(".")[2].strip())
+
+    @property
+    def claim(self) -> Claim:
+        """How strong its claim is to decide a pass."""
+        if self.weight < 0 or self.is_penalty:
+            return Claim.NONE
+        return self.claim_of_kind()
+
+    def claim_of_kind(self) -> Claim:
+        """Returns its claim at a weight that is not negative."""
+        return claim_of_name(self.name)
 
     def with_kwargs(self, kwargs: dict[str, Any]) -> "Reward":
         return replace(self, kwargs=kwargs)
@@ -142,6 +154,9 @@ class BuiltIn(CalledReward):
     needs: ClassVar[Needs]
     uses: ClassVar[tuple[str, ...]] = ()  # the settings that change its scores
     options: ClassVar[tuple[str, ...]] = ()  # the entries of --reward_kwargs that it takes
+
+    def claim_of_kind(self) -> Claim:
+        return Claim.GRADER if self.judges_answers else Claim.FORM
 
     def accepted(self) -> tuple[str, ...]:
         return tuple(name for name in self.options if name in self.kwargs)

@@ -82,8 +82,8 @@ class FilterSettings:
     filter_metric: str | None = flag(
         None,
         "NAME",
-        "what the filters look at: a reward, an entry that one returned, or a column "
-        "(default: a metric_for_dapo column, else the reward)",
+        "what the filters look at, and what decides a pass: a reward, an entry that one "
+        "returned, or a column (default: a metric_for_dapo column, else the reward)",
     )
     min_std: float | None = flag(None, "X", "drop groups whose metric varies less", parse=number)
     keep_uniform: bool = flag(False, None, "keep groups whose metric does not vary")

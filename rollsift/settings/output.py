@@ -20,7 +20,7 @@ from rollsift.settings.flags import (
 from rollsift.settings.groups import SelectSettings
 from rollsift.settings.prompts import GenerateSettings
 
-_ABOVE_ZERO = "(default: above 0, for rewards of 0/1 or -1/1; required for others)"
+_A_PASS = "(default: a pass; required where the scores are not right or wrong)"
 
 
 class _Unchosen(str):
@@ -84,11 +84,11 @@ class ExportSettings:
         collect=chained,
     )
     sft_min_reward: float | None = _threshold(
-        None, f"the least reward of a rollout in sft {_ABOVE_ZERO}"
+        None, f"the least reward of a rollout in sft {_A_PASS}"
     )
     dpo_min_margin: float = _threshold(0, "the least difference between the rewards of a dpo pair")
     kto_threshold: float | None = _threshold(
-        None, f"the least reward that kto labels true {_ABOVE_ZERO}"
+        None, f"the least reward that kto labels true {_A_PASS}"
     )
     raw_prompts: bool = same_as(GenerateSettings, "raw_prompts")
     seed: int = same_as(SelectSettings, "seed")

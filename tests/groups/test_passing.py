@@ -1,20 +1,24 @@
 """A pass means the same on every scale, and to the filter, the report and the verl export."""
 
+import json
 import random
 
+import apache_beam as beam
 import pyarrow as pa
 import pytest
 
+from rollsift import transforms as t
 from rollsift.data import columns
 from rollsift.errors import UserError
-from rollsift.groups import filtering
+from rollsift.groups import filtering, passing
 from rollsift.groups.grouping import group_rollouts
+from rollsift.groups.pass_scores import PassRule
 from rollsift.rewards.column import Column, from_column
 from rollsift.rewards.combining import combine
 from rollsift.settings.groups import FilterSettings, GroupSettings
 from rollsift.settings.score import ScoreSettings
 from tests.report.pages import placed, words
-from tests.support import column, scored
+from tests.support import column, scored, write_jsonl
 
 
 def sift(rows, weights=None, **settings):
@@ -25,10 +29,15 @@ def sift(rows, weights=None, **settings):
         batch = columns.put(batch, columns.DATA_SOURCE, batch["data_source"])
     rewards = [Column(name, name, weight=weight) for name, weight in weights.items()]
     batch = combine(batch, [(r, from_column(batch, r)) for r in rewards], ScoreSettings()).kept
-    done = filtering.filter_groups(batch, FilterSettings(keep_uniform=True, **settings))
-    filtering.check_pass_rates(done.statistics)
+    settings = FilterSettings(keep_uniform=True, **settings)
+    marked = passing.mark_passes(batch, PassRule(settings.filter_metric))
+    if settings.bounds_pass_rate:
+        passing.require_passes(marked.statistics, "A bound")
+    done = filtering.filter_groups(marked.kept, settings)
     reasons = {reason for part in done.rejected for reason in part["reason"].to_pylist()}
-    assert reasons <= {"pass_rate_out_of_range" if "pass" in str(settings) else "mean_out_of_range"}
+    assert reasons <= {
+        "pass_rate_out_of_range" if settings.bounds_pass_rate else "mean_out_of_range"
+    }
     kept = set(pa.table(done.kept)["prompt"].to_pylist())
     return kept, " ".join(filtering.filter_warnings(done.statistics))
 
@@ -53,12 +62,12 @@ def test_the_bounds_keep_the_same_groups_on_any_scale(wrong, right):
     within = {g for g, oks in groups.items() if 3 * len(oks) <= 10 * sum(oks) <= 5 * len(oks)}
     kept, warnings = sift(rows, min_pass_rate=0.3, max_pass_rate=0.5)
     assert kept == within
-    assert ("other than 0/1" in warnings) == (not {*wrong, *right} <= {-1, 0, 1})
+    assert not warnings
 
 
 @pytest.mark.parametrize("scores", [[1, 2, 3, 4, 5] * 3, [-2.5, 0.3, 4.4], [0.81, 0.86, 0.9]])
 def test_grades_and_a_models_scores_have_no_pass_rate_to_bound(scores):
-    with pytest.raises(UserError, match="reward has no pass rate"):
+    with pytest.raises(UserError, match="score has no pass rate"):
         sift(scored(a=scores), max_pass_rate=0.5)
 
 
@@ -110,3 +119,115 @@ def test_the_export_has_the_rate_that_was_bounded_when_a_bonus_makes_up_the_tota
     rewards = ("--reward", "column:score", "--reward", "column:bonus", "--reward_weights", "2,1")
     done = run(rows, *rewards, "--max_pass_rate", 0.5, "--export", "verl")
     assert [row["extra_info"]["pass_rate"] for row in done.rows("export/verl")] == [0.25]
+
+
+def rates_of(done):
+    return {group["prompt"]: group["pass_rate"] for group in done.rows("groups")}
+
+
+def two_scores(right, other, values=(0, 0.1)):
+    """Two steps of groups of which a quarter, and then three quarters, are right."""
+    return [
+        {"prompt": f"q{step}", "response": f"r{n}", "step": step}
+        | {right: int(n < 2 * step - 1), other: values[n % 2]}
+        for step in (1, 2)
+        for n in range(4)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("right", "other", "values", "flags"),
+    [
+        ("correctness_reward", "format_reward", (0, 0.1), ()),
+        ("tests", "format_reward", (1, 1), ("--reward_weights", "1,0.1")),
+        ("a", "b", (0, 0.1), ()),
+        ("a", "b", (2.5, 7.25), ("--reward_weights", "2,1")),
+        ("a", "b", (1, 0.5), ()),
+        ("a", "b", (1, 0), ("--filter_metric", "a")),
+    ],
+)
+def test_one_score_decides_a_pass_everywhere(run, right, other, values, flags):
+    rewards = ("--reward", f"column:{other}", "--reward", f"column:{right}")
+    exports = ("--export", "verl", "--export", "kto")
+    done = run(two_scores(right, other, values), *rewards, *flags, *exports, "--max_pass_rate", 0.5)
+    assert done.manifest["pass_metric"] == right
+    assert f"Pass       {right} of at least 1" in done.out
+    assert rates_of(done) == {"q1": 0.25, "q2": 0.75}
+    assert [row["extra_info"]["pass_rate"] for row in done.rows("export/verl")] == [0.25]
+    assert sum(column(done.rows("export/kto"), "label")) == 4
+    figures = json.loads((done.folder / "statistics.json").read_text())
+    assert figures["steps"]["means"]["pass_rate"] == [0.25, 0.75]
+    assert f"pass@1 50.0% pass@4 100%, by {right}" in words(
+        (done.folder / "report.html").read_text()
+    )
+
+
+@pytest.mark.parametrize("weights", ["1,1", "1,0.1", "1,0"])
+def test_a_grader_decides_whatever_its_place_and_weight(run, weights):
+    rows = [
+        {"prompt": "q", "response": f"<think>so</think><answer>{n}</answer>", "ground_truth": "1"}
+        | {"acc": 1}  # of an earlier grader
+        for n in range(4)
+    ]
+    rewards = ("--reward", "format", "--reward", "math", "--reward_weights", weights)
+    done = run(rows, *rewards)
+    assert (done.manifest["pass_metric"], rates_of(done)) == ("math", {"q": 0.25})
+
+
+def test_a_stored_accuracy_decides_beside_a_shaped_score(run):
+    rows = scored(a=[0.7, -1, -1.3, 0.9], b=[1, 0])
+    accuracies = [True, False, False, True, 0.5, 0.5]  # the second group has only its mean
+    done = run([row | {"acc": float(acc)} for row, acc in zip(rows, accuracies, strict=True)])
+    assert rates_of(done) == {"a": 0.5, "b": 0.5}
+
+
+def test_an_accuracy_that_came_with_the_prompts_decides_nothing(run, tmp_path):
+    prompts = write_jsonl(tmp_path / "prompts.jsonl", [{"prompt": "a", "acc": 1}])
+    assert rates_of(run(scored(a=[1, 0]), "--prompts", prompts)) == {"a": 0.5}
+
+
+def test_rewards_with_the_same_claim_give_no_pass_rate_to_bound(run):
+    rows, rewards = two_scores("a", "b", (1, 0)), ("--reward", "column:a", "--reward", "column:b")
+    refused = run(rows, *rewards, "--max_pass_rate", 0.5, status=2)
+    assert "a and b have the same claim" in refused.err
+    assert "--filter_metric" in refused.err
+    done = run(rows, *rewards, "--export", "verl", "--overwrite")
+    assert done.manifest["pass_metric"] is None
+    assert set(rates_of(done).values()) == {None}
+
+
+def test_rewards_that_share_out_the_rows_each_decide_their_own(run):
+    rows = [row | {row["prompt"]: row["score"]} for row in scored(a=[1, 0], b=[1, 0, 0, 0])]
+    done = run(rows, "--reward", "column:a", "--reward", "column:b", "--max_pass_rate", 0.9)
+    assert (done.manifest["pass_metric"], rates_of(done)) == ("a or b", {"a": 0.5, "b": 0.25})
+
+
+def test_an_export_has_no_pass_rate_where_the_run_has_none(run):
+    done = run(scored(a=[-2.5, 0.3, 4.4]), "--export", "verl")
+    assert [row["extra_info"]["pass_rate"] for row in done.rows("export/verl")] == [None]
+
+
+@pytest.mark.parametrize("flags", [(), ("--keep_uniform", "--max_pass_rate", 0.5)])
+def test_a_group_that_was_cut_off_whole_is_not_too_hard(run, flags):
+    rows = scored(cut=[0, 0], hard=[0, 0], mixed=[1, 0])
+    endings = ["length", "length", "length", "stop", "stop", "length"]
+    done = run([row | {"finish_reason": e} for row, e in zip(rows, endings, strict=True)], *flags)
+    assert rates_of(done) == {"cut": None, "hard": 0, "mixed": 0.5}
+    assert done.manifest["rollouts"]["rejected"]["cut_off"] == 2
+    assert "pass@1 25.0%" in words((done.folder / "report.html").read_text())
+
+
+def test_the_filters_metric_decides_for_the_earlier_stages_of_a_users_pipeline(tmp_path):
+    source = write_jsonl(tmp_path / "in.jsonl", two_scores("checked", "score", (1, 1)))
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        (
+            pipeline
+            | t.ReadRollouts(source)
+            | t.GroupRolloutsByPrompt()
+            | t.ScoreRollouts()
+            | t.ComputeAdvantages()
+            | t.DropUniformGroups(t.FilterSettings(filter_metric="checked"))
+            | t.WriteShards(tmp_path / "out")
+        )
+    figures = json.loads((tmp_path / "out/statistics.json").read_text())
+    assert figures["steps"]["means"]["pass_rate"] == [0.25, 0.75]

@@ -16,6 +16,8 @@ from rollsift.data.segments import Groups
 from rollsift.groups.advantages import add_advantages
 from rollsift.groups.filtering import filter_groups
 from rollsift.groups.grouping import group_rollouts
+from rollsift.groups.pass_scores import PassRule
+from rollsift.groups.passing import mark_passes
 from rollsift.output import shards
 from rollsift.output.manifest import build_manifest
 from rollsift.readers.external_batches import take_in
@@ -59,6 +61,7 @@ def totals_of(rows, rewards=("score",), pieces=1):
         batch = grouped.kept[begin:end]
         specs = [Column(name, name) for name in rewards]
         done = combine(batch, [(r, from_column(batch, r)) for r in specs], ScoreSettings())
+        done = mark_passes(done.kept, PassRule()).after(done)
         done = add_advantages(done.kept, AdvantageSettings()).after(done)
         done.statistics.merge(survey_scored(done.kept))
         done = filter_groups(done.kept, FilterSettings()).after(done)

@@ -36,7 +36,7 @@ ROWS = [
         (5, "b", "ok", 1, "stop"),
         (9, "a", "yes", 1, "stop"),
         (9, "a", "yep", 1, "length"),
-        (9, "b", "n", 0, "length"),
+        (9, "b", "n", 0, "stop"),
         (9, "b", "nah", 0, "length"),
         (9, "c", "o", 1, "stop"),
     ]
@@ -51,7 +51,7 @@ def test_each_step_has_its_own_figures(run):
         "reward": [0.25, 0.6],
         "pass_rate": [0.25, 0.6],
         "uniform": [0.5, 1],
-        "cut_off": [0.25, 0.6],
+        "cut_off": [0.25, 0.4],
         "repeated": [0.25, 0],
         "bytes": [2, 2.2],
     }

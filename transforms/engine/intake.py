@@ -16,8 +16,9 @@ from rollsift.rewards.figures import record_total
 from rollsift.settings.flags import check
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.lineage import Lineage
+from rollsift.transforms.engine.passes import with_passes
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Records, Rows, advance, noting
+from rollsift.transforms.engine.rows import Records, Rows, advance, map_batches, noting
 from rollsift.transforms.engine.step import MEASURES, READS, each, run_step
 
 
@@ -45,8 +46,6 @@ def take_in(
             has = partial(columns.is_ours, outcome.kept.schema)
             if columns.REWARD in given and has(columns.GROUP_ID) and has(columns.REWARD):
                 record_total(outcome.statistics, outcome.kept, replaces_scoring=True)
-                if has(columns.ADVANTAGE):
-                    outcome.statistics.merge(survey_scored(outcome.kept))
             yield outcome
 
     if elements.element_type is not pa.RecordBatch:
@@ -54,7 +53,17 @@ def take_in(
         rows = barrier(rows, "Regroup", temp_dir, (), lambda _: None, regroup, MEASURES, key)
     else:
         rows = advance(rows, run_step(rows.kept, "Regroup", each(regroup), MEASURES), None)
-    return _in_whole_groups(noting(rows, surveyed=rows.accounts.statistics[-1]), "Regroup")
+    rows = _in_whole_groups(noting(rows, surveyed=rows.accounts.statistics[-1]), "Regroup")
+    if columns.ADVANTAGE not in given:
+        return rows
+    rows = map_batches(with_passes(rows, temp_dir), "Survey", _survey, MEASURES)
+    return noting(rows, surveyed=rows.accounts.statistics[-1])
+
+
+def _survey(batch: pa.RecordBatch) -> Outcome:
+    """Gathers the report's figures of rollouts that came with their advantages."""
+    has_all = all(columns.is_ours(batch.schema, n) for n in (columns.VERDICT, columns.ADVANTAGE))
+    return Outcome(batch, statistics=survey_scored(batch)) if has_all else Outcome(batch)
 
 
 def _in_whole_groups(rows: Rows, label: str) -> Rows:

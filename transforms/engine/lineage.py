@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import apache_beam as beam
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from rollsift.cache import release_0_1
 from rollsift.cache.checkpoint import Checkpoint, cache_of
 from rollsift.cache.folder import Cache
+from rollsift.data.claims import Claim
 from rollsift.data.reasons import Kind
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.sources import list_files
@@ -21,6 +22,14 @@ from rollsift.transforms.engine.repartition import TempDir, temp_folder
 from rollsift.transforms.engine.step import run_of
 
 S = TypeVar("S")
+
+
+class Marking(NamedTuple):
+    """The latest step that marked which rollouts passed."""
+
+    id: str
+    statistics: beam.PCollection
+    is_stale: bool = False  # the scores may have changed since
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,9 @@ class Lineage:
     kind_is_guessed: bool = False  # for each batch, by whether it has responses
     sources: tuple[SourcePlan, ...] = ()
     settings: tuple[Any, ...] = ()  # of each stage so far
-    scored_by_model: bool = False
+    claims: tuple[Claim, ...] = ()  # of the rewards, to decide a pass
+    marking: Marking | None = None
+    in_rounds: bool = False
     exports: tuple[str, ...] = ()
     split_exports: tuple[str, ...] = ()  # those of them that came after a split
     text_left_in: SourcePlan | None = None
@@ -56,6 +67,10 @@ class Lineage:
 
     def after(self, *settings: Any, **changes: Any) -> "Lineage":
         return replace(self, settings=(*self.settings, *settings), **changes)
+
+    def rescored(self) -> "Lineage":
+        """Returns the lineage after a step that may have changed the scores."""
+        return replace(self, marking=self.marking and self.marking._replace(is_stale=True))
 
     def joined_to(self, prompts: "Lineage") -> "Lineage":
         return replace(

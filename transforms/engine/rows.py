@@ -90,7 +90,7 @@ class Rows(beam.pvalue.PValue):
             not self.lineage.text_left_in, "after defer_text=True, your own step would see no text"
         )
         unknown = dict.fromkeys(("has_more_columns", "is_unchecked", "met_users_code"), True)
-        return Rows(kept, self.accounts, self.lineage.after(**unknown))
+        return Rows(kept, self.accounts, self.lineage.rescored().after(**unknown))
 
     def __or__(self, transform: Any) -> Any:
         inner = getattr(transform, "transform", transform)  # under its label
@@ -114,6 +114,12 @@ def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
 def noting(rows: Rows, *settings: Any, **changes: Any) -> Rows:
     """The same rows, with more in their lineage."""
     return Rows(rows.kept, rows.accounts, rows.lineage.after(*settings, **changes))
+
+
+def without_statistics(rows: Rows, outdated: beam.PCollection) -> Rows:
+    """Returns the rows without the statistics of a step that is about to be done again."""
+    others = tuple(each for each in rows.accounts.statistics if each is not outdated)
+    return Rows(rows.kept, rows.accounts._replace(statistics=others), rows.lineage)
 
 
 def rehearse(rows: Rows, function: Callable[[pa.RecordBatch], Outcome]) -> pa.Schema | None:

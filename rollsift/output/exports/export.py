@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift import registry
-from rollsift.data import columns, fields, positions
+from rollsift.data import columns, fields, verdicts
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups
-from rollsift.errors import UserError
 from rollsift.groups import passing, selection
 from rollsift.groups.metrics import reaches
 from rollsift.settings.output import ExportSettings
@@ -28,8 +27,6 @@ class Context:
 
     settings: ExportSettings
     tokenizer: str | None = None
-    filter_metric: str | None = None
-    scored_by_model: bool = False
     is_raw: bool = False  # a text prompt is continued as it is, and is not the user's turn
     by_advantage: bool = False  # the estimator's order is not that of the summed rewards
     graders: tuple[str, ...] = ()  # the rewards that were called, as they were named
@@ -48,7 +45,6 @@ class Candidates:
             return
         self.groups = Groups(batch)
         self.starts = self.groups.starts
-        self._called = any(columns.marked(each, columns.CALLED) for each in batch.schema)
         # The number that --on_failure stands in for a score says nothing about the answer.
         self.failed = passing.failed(batch)
         # Nor does the overlong penalty make a right answer wrong.
@@ -92,29 +88,9 @@ class Candidates:
         return self.extremes(*wanted)
 
     def good(self, setting: str) -> np.ndarray:
-        """The rows that reach the threshold of this name. Raises if it is needed and not set."""
-        if (least := getattr(self.context.settings, setting)) is not None:
-            return reaches(self.score, least)
-        if why := self._why_not_right_or_wrong():
-            raise UserError(
-                f"--export {setting.partition('_')[0]} needs --{setting} X, the least reward of a "
-                f"good rollout: only rewards of 0/1 or -1/1 have a default, and {why}"
-            )
-        return self.score > 0
-
-    def _why_not_right_or_wrong(self) -> str | None:
-        if self.context.scored_by_model:
-            return "a model gives other scores"
-        weights = columns.reward_weights(self.batch.schema)
-        weighted = [name for name, weight in weights.items() if weight]
-        if len(weighted) == 1 and abs(weights[weighted[0]]) != 1:
-            return f"the reward {weighted[0]} has the weight {weights[weighted[0]]:g}"
-        odd = np.flatnonzero(~self.failed & ~np.isin(self.score, passing.RIGHT_OR_WRONG))
-        if not len(odd):
-            return None
-        rollout = positions.rollout_ids(self.batch.take(odd[:1]))[0].as_py()
-        saved = ". Add the flag and run again; the scores so far are saved" * self._called
-        return f"rollout {rollout} has {float(self.score[odd[0]])}{saved}"
+        """Returns the rows that reach the threshold of this name, or without one, that passed."""
+        least = getattr(self.context.settings, setting)
+        return verdicts.passed(self.batch) == 1 if least is None else reaches(self.score, least)
 
     def note(self, sort: str, what: str, mask: np.ndarray) -> None:
         """Counts rows for the manifest. A warning has {} in place of its count."""
@@ -137,6 +113,7 @@ class ExportFormat(ABC):
     """A form that a trainer reads. Each is a subclass, and a row in `registry.EXPORTS`."""
 
     of_groups: ClassVar[bool] = True  # a row for each group, and not for each rollout
+    threshold: ClassVar[str | None] = None  # the setting without which it goes by a pass
     after_filter: ClassVar[bool] = False  # the command shows it only the groups that passed
     of_prompts: ClassVar[bool] = False  # it can also be made of prompts alone
     groups_at_once: ClassVar[int | None] = None  # where its rows are far larger than those given

@@ -12,10 +12,11 @@ class Kto(ExportFormat):
     """TRL's `prompt`, `completion` and `label`."""
 
     of_groups = False
+    threshold = "kto_threshold"
 
     def choose(self, candidates: Candidates) -> Chosen:
         rows = candidates.without(np.arange(candidates.batch.num_rows), candidates.failed, FAILED)
-        good = candidates.good("kto_threshold")
+        good = candidates.good(self.threshold)
         rows = candidates.without(rows, (good & candidates.is_cut_off)[rows], CUT_OFF)
         label = good[rows]
         candidates.note(LABEL, "true", label)

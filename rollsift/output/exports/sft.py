@@ -8,8 +8,10 @@ from rollsift.output.exports.texts import conversations, holds_chats, prompts_an
 class Sft(ExportFormat):
     """TRL's `messages`, or its `prompt` and `completion` for text that is continued as it is."""
 
+    threshold = "sft_min_reward"
+
     def choose(self, candidates: Candidates) -> Chosen:
-        good = candidates.good("sft_min_reward")
+        good = candidates.good(self.threshold)
         best, _ = candidates.ends(~candidates.is_cut_off, good)
         best = candidates.without(best, ~good[best], "below_min_reward")
         best = candidates.without(best, candidates.is_cut_off[best], CUT_OFF)

@@ -4,10 +4,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, identity, keys, messages, schemas, sizes
+from rollsift.data import (
+    arrow_types,
+    columns,
+    fields,
+    identity,
+    keys,
+    messages,
+    schemas,
+    sizes,
+    verdicts,
+)
 from rollsift.data.conversion import from_objects, from_python, to_python
 from rollsift.data.identity import joined_prompts
-from rollsift.groups import passing
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.exports.attachments import IMAGES, images_of
 from rollsift.output.exports.export import WARNING, Candidates, Chosen, ExportFormat
@@ -78,12 +87,8 @@ def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.
 
 
 def _pass_rates(candidates: Candidates) -> pa.Array:
-    """Each group's share of full marks. Part credit, or a bonus for the format, is no pass."""
-    verdicts = passing.verdicts_of(candidates.batch, candidates.context.filter_metric)
-    meaning = f"pass_rate is the share of rollouts with {verdicts.name} of at least 1"
-    graded = verdicts.in_between(candidates.groups)
-    candidates.note(WARNING, meaning + ". Groups with scores other than 0/1 or -1/1: {}", graded)
-    return pa.array(verdicts.rates(candidates.groups), from_pandas=True)
+    rates = candidates.groups.stats(verdicts.passed(candidates.batch)).mean
+    return pa.array(rates, from_pandas=True)
 
 
 def _reward_model(candidates: Candidates, firsts: pa.RecordBatch, gold: pa.Array) -> pa.Array:

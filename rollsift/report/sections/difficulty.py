@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from rollsift.data import verdicts
 from rollsift.data.histogram import Histogram
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.groups.passing import FULL_MARKS, MOST_LEVELS
+from rollsift.groups.pass_scores import FULL_MARKS, MOST_LEVELS
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, card, el, name, note, number, share, table
 from rollsift.report.passes import (
+    DECIDED,
     MEASURES,
     MOST_SOURCES,
     Passes,
@@ -46,7 +48,8 @@ class DifficultySection(Section):
         for key, values in scored.measures.items():
             same = np.array_equal(values, scored.reward)
             statistics.add(MEASURES, {key: scored.histogram if same else Histogram.of(values)})
-        record_passes(statistics, scored.batch, scored.measures)
+        decided = {DECIDED: verdicts.passed(scored.batch)}
+        record_passes(statistics, scored.batch, decided | scored.measures)
 
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         return _difficulty(run)

@@ -11,7 +11,7 @@ from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.groups import passing
+from rollsift.groups import pass_scores
 from rollsift.report import charts, quotes
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.lengths import LENGTHS, Band, record_lengths
@@ -72,7 +72,7 @@ def _record_disagreements(statistics: Statistics, scored: Scored) -> None:
         both = ~np.isnan(a + b)
         # The product of two advantages orders the rows the same whatever the rewards' scales.
         pull = np.multiply(*(as_floats(scored.batch[columns.advantage_column(n)]) for n in pair))
-        first, second = both & passing.passes(a), both & passing.passes(b)
+        first, second = both & pass_scores.passes(a), both & pass_scores.passes(b)
         masks = (both, pull > 0, pull < 0, first & ~second, second & ~first)
         statistics.add(_AGREEMENT, {pair: np.array([np.count_nonzero(mask) for mask in masks])})
         quotes.keep(statistics, (_OPPOSED, *pair), _lowest(scored, pull, pull < 0))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from rollsift.data.statistics import Statistics
+from rollsift.groups.passing import has_pass_rate
 from rollsift.report import charts, steps
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, name, note, table
@@ -39,7 +40,7 @@ class StepsSection(Section):
     def figures(self, run: FinishedRun) -> dict[str, Any]:
         if figures := steps.series_of(run.statistics):
             figures["warnings"] = [alarm._asdict() for alarm in alarms(run.statistics)]
-            if steps.has_pass_rate(run.statistics):
+            if has_pass_rate(run.statistics):
                 figures["prompts"] = run.statistics[PROGRESS].as_json()
         return figures
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from rollsift.data.claims import Claim
 from rollsift.rewards import media_options
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import CalledReward, Named, Resources
@@ -28,6 +29,9 @@ class Model(CalledReward):
         from rollsift.cache.fingerprints import model_version  # with Arrow
 
         return [self.target, model_version(self.target)]
+
+    def claim_of_kind(self) -> Claim:
+        return Claim.NONE
 
     def load(self, setup: Setup) -> Caller:
         from rollsift.rewards.models.caller import make_caller  # which imports torch

@@ -7,6 +7,8 @@ import pyarrow as pa
 
 from rollsift.data import columns, fields
 from rollsift.groups.grouping import group_rollouts
+from rollsift.groups.pass_scores import PassRule
+from rollsift.groups.passing import mark_passes
 from rollsift.output.exports import accounts
 from rollsift.output.exports.export import Context
 from rollsift.output.exports.texts import in_final_form
@@ -50,6 +52,7 @@ class Exported:
 
 def export(name, rows, context=None, **settings):
     batch = rows if isinstance(rows, pa.RecordBatch) else scored_batch(rows)
+    batch = mark_passes(batch, PassRule()).kept
     context = Context(ExportSettings(export=EXPORTS, **settings), **(context or {}))
     outcome = accounts.export_batch(batch, name, context)
     outcome.accounts.written[f"export/{name}/rollsift-00000.parquet"] = outcome.kept.num_rows

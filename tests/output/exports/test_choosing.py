@@ -41,9 +41,10 @@ def test_right_or_wrong_rewards_need_no_threshold(wrong):
 @pytest.mark.parametrize(
     ("name", "flag"), [("sft", "--sft_min_reward"), ("kto", "--kto_threshold")]
 )
-def test_another_reward_needs_the_flag(name, flag):
-    with pytest.raises(UserError, match=rf"needs {flag} X.* rollout 0-3-0 has 0\.25$"):
-        export(name, scored(a=[1, 0, 0.25]))
+def test_a_reward_that_is_not_right_or_wrong_needs_the_flag(run, name, flag):
+    refused = run(scored(a=[0.9, 0.1, 0.25]), "--export", name, status=2)
+    assert f"needs {flag} X" in refused.err
+    assert "from 0.1 to 0.9" in refused.err
 
 
 def test_thresholds_and_margins_are_inclusive_despite_rounding():
@@ -116,13 +117,6 @@ def test_a_pair_answers_one_prompt_in_two_ways():
 def test_labels_that_are_all_alike_are_warned_of():
     assert "every label is true" in export("kto", scored(a=[1, 0]), kto_threshold=0).warnings
     assert not export("kto", scored(a=[1, 0])).warnings
-
-
-def test_the_pass_rate_is_that_of_the_filters_metric():
-    rows = [{**row, "acc": row["score"] > 1.05} for row in scored(a=[1.1, 1.0, 0.1, 0.0])]
-    by_reward, by_acc = export("verl", rows), export("verl", rows, {"filter_metric": "acc"})
-    assert (pass_rates(by_reward), pass_rates(by_acc)) == ([0.5], [0.25])
-    assert ["at least 1" in each.warnings for each in (by_reward, by_acc)] == [True, False]
 
 
 @pytest.mark.slow

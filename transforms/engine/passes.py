@@ -1,0 +1,113 @@
+"""Marks which rollouts passed, once for all the stages that ask."""
+
+import uuid
+from dataclasses import replace
+
+import pyarrow as pa
+
+from rollsift.data import fields
+from rollsift.data.claims import Claim
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind
+from rollsift.groups import passing
+from rollsift.groups.metrics import DEFAULT_METRIC
+from rollsift.groups.pass_scores import ACCURACY, PassRule
+from rollsift.run_state import PassDemand
+from rollsift.settings.groups import FilterSettings
+from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.lineage import Lineage, Marking
+from rollsift.transforms.engine.repartition import TempDir
+from rollsift.transforms.engine.rows import Rows, map_batches, noting, without_statistics
+from rollsift.transforms.engine.step import MEASURES, each, run_of, run_step
+from rollsift.transforms.engine.totals import Totals, gather
+
+
+def with_passes(rows: Rows, temp_dir: TempDir, settings: FilterSettings | None = None) -> Rows:
+    """Returns scored rows with their verdicts, which are marked here unless they have been.
+
+    The filter gives its `settings`. Its metric then also decides for the stages before it, which
+    read it from the run's state when they run.
+    """
+    run, marking = run_of(rows.kept.pipeline), rows.lineage.marking
+    if marking and not marking.is_stale:
+        demand = run.pass_demands[marking.id]
+        if settings and not demand.is_settled:
+            run.pass_demands[marking.id] = demand = _settled(demand, settings)
+        if not settings or settings.filter_metric == demand.metric:
+            return rows
+    if marking:
+        rows = without_statistics(rows, marking.statistics)
+    id, rule = uuid.uuid4().hex, static_rule(rows.lineage)
+    settings = settings or rows.lineage.settings_of(FilterSettings)
+    run.pass_demands[id] = _settled(PassDemand(), settings) if settings else PassDemand()
+
+    def mark(batch: pa.RecordBatch, rule: PassRule = rule) -> Outcome:
+        demand = run.pass_demands[id]
+        marked = passing.mark_passes(batch, replace(rule, metric=demand.metric))
+        if demand.needed_for:  # without waiting for the rest to be scored
+            passing.require_passes(marked.statistics, demand.needed_for, is_whole_run=False)
+        return marked
+
+    def learn(totals: Totals) -> PassRule:
+        return replace(rule, seen=totals.statistics[passing.SCORES_OF_REWARDS])
+
+    if _needs_whole_run(rows.lineage, settings):
+        measured = map_batches(rows, "Compare rewards", passing.measure_rewards, MEASURES)
+        awaited = measured.accounts.statistics[-1:]
+        rows = barrier(measured, "Pass", temp_dir, awaited, learn, mark, MEASURES)
+    else:
+        rows = map_batches(rows, "Pass", mark, MEASURES)
+    return noting(rows, marking=Marking(id, rows.accounts.statistics[-1]))
+
+
+def requiring_passes(rows: Rows, needed_for: str) -> Rows:
+    """Fails the pipeline, as early as it can, unless these marked rows have a pass rate.
+
+    `needed_for` opens the message.
+    """
+    run, marking = run_of(rows.kept.pipeline), rows.lineage.marking
+    assert marking
+    demand = run.pass_demands[marking.id]
+    run.pass_demands[marking.id] = demand._replace(needed_for=demand.needed_for or needed_for)
+    if demand.is_settled and not demand.metric:
+        check_claims(rows.lineage, needed_for)
+
+    def check(totals: Totals) -> Outcome:
+        passing.require_passes(totals.statistics, needed_for)
+        return Outcome()
+
+    totals = gather([marking.statistics], "Passes")
+    checked = run_step(totals, "Check passes", each(check), ["statistics"])
+    return Rows(rows.kept, rows.accounts.plus(checked), rows.lineage)
+
+
+def check_claims(lineage: Lineage, needed_for: str) -> None:
+    """Raises before any work if the rewards are models, and no column can decide a pass."""
+    schemas = [source.schema for source in lineage.sources]
+    has_column = any(fields.find(s, n) for s in schemas for n in (ACCURACY, DEFAULT_METRIC))
+    if lineage.claims and max(lineage.claims) == Claim.NONE and schemas and not has_column:
+        raise passing.no_passes(passing.NO_CLAIM, needed_for)
+
+
+def static_rule(lineage: Lineage) -> PassRule:
+    """Returns the rule that needs no look at the scores."""
+    return PassRule(trusts_stored_accuracy=_kinds_with_accuracy(lineage) != {Kind.PROMPT})
+
+
+def _kinds_with_accuracy(lineage: Lineage) -> set[Kind]:
+    return {source.kind for source in lineage.sources if fields.find(source.schema, ACCURACY)}
+
+
+def _settled(demand: PassDemand, settings: FilterSettings) -> PassDemand:
+    return demand._replace(metric=settings.filter_metric, is_settled=True)
+
+
+def _needs_whole_run(lineage: Lineage, settings: FilterSettings | None) -> bool:
+    """Whether only their scores can tell which of several rewards is right or wrong."""
+    if settings and settings.filter_metric:
+        return False
+    # Rounds bound the pass rate before the run is whole, and the filter must agree with them.
+    if lineage.in_rounds and settings and settings.bounds_pass_rate:
+        return False
+    strongest = max(lineage.claims, default=Claim.NONE)
+    return strongest in (Claim.UNKNOWN, Claim.NAMED) and lineage.claims.count(strongest) > 1
