@@ -32,6 +32,8 @@ READERS = {
     ".csv": "readers.csv.reader:CsvReader",
     ".tsv": "readers.csv.reader:CsvReader",
     ".jsonl": "readers.jsonl.reader:JsonLinesReader",
+    ".ndjson": "readers.jsonl.reader:JsonLinesReader",
+    ".traj": "readers.jsonl.reader:JsonLinesReader",
     ".parquet": "readers.parquet:ParquetReader",
     ".txt": "readers.txt:TxtReader",
     ".tar": "readers.samples.tar:TarReader",

@@ -24,6 +24,7 @@ class Reason(StrEnum):
 
     MALFORMED_ROW = "malformed_row", "read", "could not be parsed"
     EMPTY_PROMPT = "empty_prompt", "read", "the prompt is missing or blank"
+    COMMENT_OR_HASHTAG = "comment_or_hashtag", "read", "starts with #: a comment, or a prompt"
     NO_RESPONSE = "no_response", "read", "the response is missing"
     BAD_SCORE = "bad_score", "read", "a bounded score is not a finite number"
     SCORE_OUT_OF_RANGE = "score_out_of_range", "read", "outside a quality bound"

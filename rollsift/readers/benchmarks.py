@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -144,7 +145,9 @@ def _items(plans: list[SourcePlan], only_dropped: bool = False) -> Iterator[tupl
 def _read(plan: SourcePlan, only_dropped: bool) -> tuple[list[Item], set[int]]:
     """Returns the items in one column of a file, and the rows that have none there."""
     name, accounts = str(plan.files[0]), Accounts()
-    outcomes = [outcome for part in plan.ranges for outcome in read_range(part)]
+    # A line that starts with # may be an item.
+    parts = [p._replace(layout=replace(p.layout, has_comments=False)) for p in plan.ranges]
+    outcomes = [outcome for part in parts for outcome in read_range(part)]
     for outcome in outcomes:
         accounts.merge(outcome.accounts)
 

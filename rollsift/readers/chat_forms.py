@@ -60,6 +60,21 @@ def as_chat(items: list[Any]) -> Chat:
     return chat
 
 
+def without_bookkeeping(items: list[Any]) -> list[Any]:
+    """Drops what an agent notes in its chat and no model saw, such as times and its exit status."""
+    kept = []
+    for item in items:
+        if isinstance(item, dict) and item.get("object") == "response":  # a reply, saved whole
+            kept += item.get("output") or ()
+        elif not isinstance(item, dict) or "role" not in item:
+            kept.append(item)
+        elif item["role"] != "exit":
+            ids = item.get("tool_call_ids")  # SWE-agent's name
+            named = {"tool_call_id": ids[0]} if isinstance(ids, list) and ids else {}
+            kept.append({k: v for k, v in item.items() if k in _SAYS or k in _SILENT} | named)
+    return kept
+
+
 def _continues(last: Message, piece: Message, last_is_piece: bool) -> bool:
     if "role" not in piece:
         return last_is_piece or "tool_calls" in piece

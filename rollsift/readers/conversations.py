@@ -12,7 +12,7 @@ from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text, from_python, to_python
 from rollsift.data.messages import ASSISTANT, SYSTEM, TOOL, USER, Chat, chats_of
 from rollsift.data.statistics import Statistic, Statistics
-from rollsift.readers.chat_forms import NotAChat, as_chat
+from rollsift.readers.chat_forms import NotAChat, as_chat, without_bookkeeping
 from rollsift.readers.layout import Layout
 
 _LONGER = Statistic("chats in which the assistant spoke before the response", int)
@@ -102,6 +102,7 @@ def _cut_one(
     elif instructions and isinstance(prompt, str) and not layout.whole_chats:
         found[columns.PROMPT_MESSAGES] = _instructed([messages.turn(USER, prompt)], instructions)
     if RESPONSE in layout.chats and response is not None:
+        response = without_bookkeeping(response) if layout.trajectory else response
         found[RESPONSE] = response = as_chat(response)
     if layout.whole_chats:
         whole = _instructed(response or [], None if layout.batch_results else instructions)

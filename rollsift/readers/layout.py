@@ -45,7 +45,9 @@ class Layout:
     batch_results: bool  # the responses are the choices in the object at their path
     system: Path | None  # instructions that belong before the prompt's messages
     task: tuple[Path, ...]
-    requests: bool  # these two as a `known_formats.Format` has them
+    requests: bool  # these as a `known_formats.Format` has them
+    trajectory: bool  # the whole chats are those of a known agent
+    numbered_folders: bool
     surveyed: tuple[Path, ...] = ()  # columns of numbers that the report draws, bounded or not
     response_bounds: tuple[Bound, ...] = ()  # which prompts leave for their rollouts
     chats: frozenset[str] = frozenset()  # the fields that hold messages
@@ -58,7 +60,10 @@ class Layout:
     media_folder: str = ""  # the file's own, if its relative paths lead somewhere from there
     side: str | None = None  # see `sides.side_of`
     source_is_split: bool = False  # this file or another has a side
+    step: int | None = None  # as the file's folder names it
+    stored_lists: tuple[str, ...] = ()  # columns of text that are lists
     strips_prompts: bool = False
+    has_comments: bool = False
     spelling: Mapping[str, str] = field(default_factory=dict)  # of columns, by earlier files
 
 
@@ -91,8 +96,10 @@ def find_layout(
     if kind == Kind.ROLLOUT:
         if answer := batch_results.answer_column(schema):
             results = paths.setdefault(RESPONSE, (answer,)) == (answer,)
-        if RESPONSE not in paths and (chats := fields.find_any(schema, fields.CHATS)):
+        chat_names = (*fields.CHATS, *filter(None, [PROMPT not in paths and known.trajectory]))
+        if RESPONSE not in paths and (chats := fields.find_any(schema, chat_names)):
             paths[RESPONSE], whole_chats = chats, True
+            paths.setdefault(PROMPT, chats)
         if sample := fields.find_any(schema, fields.SAMPLES, paths.values()):
             paths.setdefault(RESPONSE, sample)
         _need(file, schema, paths, RESPONSE)
@@ -119,6 +126,8 @@ def find_layout(
         system=fields.find(schema, system) if system else None,
         task=tuple(filter(None, (fields.find(schema, name) for name in known.task))),
         requests=known.requests,
+        trajectory=whole_chats and paths[RESPONSE] == (known.trajectory,),
+        numbered_folders=known.numbered_folders,
         surveyed=tuple(paths[name] for name in _SCORES if name in paths and kind == Kind.PROMPT),
         response_bounds=tuple(later),
     )
@@ -217,12 +226,13 @@ def with_conversations(layout: Layout, sample: pa.RecordBatch, settings: ReadSet
     if layout.whole_chats:
         chats |= {n for n in found if layout.paths[n] == layout.paths[RESPONSE]}
     rollouts, ids = RESPONSE in found, any(arrow_types.is_token_ids(v.type) for v in found.values())
+    turns = settings.response_turns or ("all" if layout.trajectory else "last")
     several = rollouts and holds_several(found[RESPONSE])
     return dataclasses.replace(
         layout,
         chats=frozenset(chats),
         media=_media_in(found[RESPONSE], layout) if rollouts else frozenset(),
-        all_turns=settings.response_turns == "all" and rollouts and bool(chats) and not ids,
+        all_turns=turns == "all" and rollouts and bool(chats) and not ids,
         several_prompts=several and PROMPT in found and _is_list_of_prompts(found[PROMPT]),
         several_messages=RESPONSE in chats and _are_alternatives(found[RESPONSE], layout),
         repeats_response=rollouts and chats == {PROMPT} and _end_with(**found),

@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
+import posixpath
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollsift.curation import bounds, measures
 from rollsift.data import arrow_types, columns, fields, keys, schemas, sizes
@@ -20,9 +20,9 @@ from rollsift.data.numeric import as_floats, types_in_text
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
-from rollsift.readers import batch_results, sides
+from rollsift.readers import batch_results, left_out, sides, stored_lists
+from rollsift.readers.frames import StagedFile
 from rollsift.readers.layout import (
-    SEVERAL_RESPONSES,
     Layout,
     find_layout,
     with_columns_of_numbers,
@@ -33,7 +33,9 @@ from rollsift.readers.parallel_lists import doubts, parallel_lists
 from rollsift.readers.ranges import WARNINGS, FileRange, placed_in
 from rollsift.readers.reader import Reader
 from rollsift.readers.shaping import shape
-from rollsift.readers.sources import SourceFile, reader_for
+from rollsift.readers.sources import SampleFiles, SourceFile, reader_for
+from rollsift.readers.steps import is_number, steps_of_folders
+from rollsift.readers.trajectories import Outline, are_trajectories, outlines_of
 from rollsift.redaction import redact
 from rollsift.settings.read import ReadSettings
 from rollsift.storage.manifest_file import output_of
@@ -43,13 +45,10 @@ _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
 _MOST_DATA_SOURCES = 100
-_SEVERAL = (*SEVERAL_RESPONSES, "response_ids", "prompt_ids")
-_LIST_AS_TEXT, _CHAT_AS_TEXT = r"(?s)^\[.*\]$", r"""^\[\{["'](role|content)["']:"""
 _AS_WRITTEN = (PROMPT, RESPONSE, *fields.CARRIED)
 
 
 class _Head(NamedTuple):
-    rank: int
     reader: Reader
     layout: Layout
     sample: pa.RecordBatch  # a few rows of it
@@ -58,6 +57,8 @@ class _Head(NamedTuple):
     data_sources: list[str]
     surplus_of_text: int
     seems: dict[str, str]
+    outlines: list[Outline]
+    rank: int = 0
 
 
 class SourcePlan:
@@ -66,24 +67,16 @@ class SourcePlan:
     def __init__(
         self, files: list[SourceFile], kind: Kind, settings: ReadSettings, joined: bool
     ) -> None:
-        self.files, self.kind, self.settings = files, kind, settings
-        size = sizes.SAMPLE * _FULL_SAMPLES // max(_FULL_SAMPLES, len(self.files))
-        size = max(size, min(sizes.SAMPLE, _SMALLEST_SAMPLE))
-
-        def look(rank: int) -> _Head | None:
-            return _look_at(rank, self.files[rank], size, kind, settings, joined)
-
-        # On small local files, threads would only take turns with the interpreter.
-        waits = any(not file.location.is_local or file.size > size for file in self.files)
-        with ThreadPoolExecutor(8 if waits else 1) as pool:
-            heads = [head for head in pool.map(look, range(len(self.files))) if head]
+        self.kind, self.settings = kind, settings
+        self.files, heads = _heads_of(files, kind, settings, joined)
+        heads = _with_trajectories(_with_steps(heads), settings)
         lists = {name for head in heads for name in head.parallel}
         self._split = sorted(lists - _unequal_lists(heads))
         spellings: dict[str, str] = {}
         self.is_split = any(head.layout.side for head in heads)  # it has a test set of ours
         layouts = [_settle(head, self._split, spellings) for head in heads]
         layouts = [dataclasses.replace(each, source_is_split=self.is_split) for each in layouts]
-        self.warnings = _warnings(heads)
+        self.warnings = [*_warnings(heads), *left_out.left_out_warnings(files, self.files)]
         self.schema = _common_schema(heads, layouts, kind)
         # By how many bytes the prompt and the response outweigh the rest of a row.
         self.surplus_of_text = sum(head.surplus_of_text for head in heads) // max(1, len(heads))
@@ -122,8 +115,66 @@ class SourcePlan:
         return outcome
 
 
+def _heads_of(
+    files: list[SourceFile], kind: Kind, settings: ReadSettings, joined: bool
+) -> tuple[list[SourceFile], list[_Head]]:
+    """Returns the files that are to be read, and the heads of those that are not empty."""
+    size = sizes.SAMPLE * _FULL_SAMPLES // max(_FULL_SAMPLES, len(files))
+    size = max(size, min(sizes.SAMPLE, _SMALLEST_SAMPLE))
+
+    def look(file: SourceFile) -> _Head | UserError | None:
+        try:
+            return _look_at(file, size, kind, settings, joined)
+        except UserError as error:
+            if left_out.holds_no_rows(file, settings):
+                return error
+            raise
+
+    # On small local files, threads would only take turns with the interpreter.
+    waits = any(not file.location.is_local or file.size > size for file in files)
+    with ThreadPoolExecutor(8 if waits else 1) as pool:
+        found = list(pool.map(look, files))
+    heads = [each for each in found if isinstance(each, _Head)]
+    errors = {f: each for f, each in zip(files, found, strict=True) if isinstance(each, UserError)}
+    if errors and not heads:
+        raise next(iter(errors.values()))
+    others = left_out.settings_among([(head.reader, head.layout) for head in heads]) | set(errors)
+    ranks = {file: rank for rank, file in enumerate(f for f in files if f not in others)}
+    read = (head for head in heads if head.reader.file in ranks)
+    return list(ranks), [head._replace(rank=ranks[head.reader.file]) for head in read]
+
+
+def _with_steps(heads: list[_Head]) -> list[_Head]:
+    """Gives rollouts the step that their folder names. Loose samples each have their own folder."""
+    folders = {
+        head.rank: posixpath.dirname(head.reader.file.location.path)
+        for head in heads
+        if head.layout.kind == Kind.ROLLOUT
+        and not isinstance(head.reader.file, SampleFiles | StagedFile)
+    }
+    steps = steps_of_folders(set(folders.values()))
+
+    def step_of(head: _Head) -> int | None:
+        name = posixpath.basename(folder := folders.get(head.rank, ""))
+        return int(name) if head.layout.numbered_folders and is_number(name) else steps.get(folder)
+
+    return [h._replace(layout=dataclasses.replace(h.layout, step=step_of(h))) for h in heads]
+
+
+def _with_trajectories(heads: list[_Head], settings: ReadSettings) -> list[_Head]:
+    """Decides for the whole source where the response begins, unless the user has."""
+    if settings.response_turns or not all(head.layout.whole_chats for head in heads):
+        return heads
+    outlines = [outline for head in heads for outline in head.outlines]
+    if not any(head.layout.trajectory for head in heads) and not are_trajectories(outlines):
+        return heads
+    return [
+        head._replace(layout=dataclasses.replace(head.layout, all_turns=True)) for head in heads
+    ]
+
+
 def _look_at(
-    rank: int, file: SourceFile, size: int, kind: Kind, settings: ReadSettings, joined: bool
+    file: SourceFile, size: int, kind: Kind, settings: ReadSettings, joined: bool
 ) -> _Head | None:
     try:
         reader = reader_for(file.format)(file, settings)
@@ -147,11 +198,13 @@ def _look_at(
             sample = reader.sample(size, records)
     except OSError as error:
         raise UserError(redact(f"cannot read {file}: {error.strerror or error}")) from None
+    layout = stored_lists.with_stored_lists(layout, sample)
+    sample, _ = stored_lists.parse(sample, layout)
     layout = with_conversations(layout, sample, settings)
     layout = dataclasses.replace(layout, side=sides.side_of(file.location, sample.schema.names))
     layout = with_media_folder(layout, sample, reader)
     parallel = parallel_lists(sample, layout)
-    reader.warnings += [*_lists_as_text(sample, layout), *doubts(sample, layout, parallel)]
+    reader.warnings += doubts(sample, layout, parallel)
     reader.warnings += _inputs_taken_for_samples(sample, layout)
     _check_bounded_columns(sample, layout)
     first = sample.take(np.arange(min(1, sample.num_rows)))
@@ -170,7 +223,8 @@ def _look_at(
     surplus = (2 * text - sample.nbytes) // max(1, sample.num_rows)
     seems = types_in_text(sample)
     layout = with_columns_of_numbers(layout, sample.schema, seems)
-    return _Head(rank, reader, layout, first, parallel, has_numbers, named, surplus, seems)
+    outlines = list(outlines_of(sample, layout))
+    return _Head(reader, layout, first, parallel, has_numbers, named, surplus, seems, outlines)
 
 
 def _bounded_columns(layout: Layout) -> list[fields.Path]:
@@ -191,19 +245,6 @@ def _check_bounded_columns(sample: pa.RecordBatch, layout: Layout) -> None:
                 f"in {layout.origin}, {'.'.join(path)!r} holds values such as {example[:60]!r}, "
                 "and a bound needs numbers"
             )
-
-
-def _lists_as_text(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
-    """Saving a table as CSV turns its lists into text, which would pass for a prompt."""
-    for name in sorted({PROMPT, RESPONSE} & layout.paths.keys()):
-        values = fields.follow(sample, layout.paths[name])[:_ROWS_TO_TELL_PROSE]
-        several = fields.normalise(layout.paths[name][-1]) in _SEVERAL
-        pattern = _LIST_AS_TEXT if several else _CHAT_AS_TEXT
-        if (
-            arrow_types.is_text(values.type)
-            and pc.all(pc.match_substring_regex(values, pattern)).as_py()
-        ):
-            yield f"each {name} looks like a list, but is stored as text and was read as one text"
 
 
 def _inputs_taken_for_samples(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
@@ -258,12 +299,18 @@ def _settle(head: _Head, split: list[str], spellings: dict[str, str]) -> Layout:
     known = {field.name for field in head.sample.schema if field.type != pa.null()}
     names = tuple(name for name in split if name in head.parallel or name not in known)
     layout = dataclasses.replace(
-        head.layout, split=names, spelling=spelling, strips_prompts=head.reader.strips_prompts
+        head.layout,
+        split=names,
+        spelling=spelling,
+        strips_prompts=head.reader.strips_prompts,
+        has_comments=head.reader.has_comments,
     )
     head.reader.hold_text([layout.paths[name] for name in _AS_WRITTEN if name in layout.paths])
     paths = [*layout.paths.values(), *_bounded_columns(layout)]
     head.reader.hold_containers(
-        lists=[(name,) for name in names if name in head.parallel],
+        lists=[
+            (name,) for name in names if name in head.parallel and name not in layout.stored_lists
+        ],
         objects=[path[:depth] for path in paths for depth in range(1, len(path))],
     )
     return layout

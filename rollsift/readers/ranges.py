@@ -41,7 +41,8 @@ def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.
 
 def read_range(part: FileRange, whole_rejects: bool = False) -> Iterator[Outcome]:
     layout = part.layout
-    if layout.kind == Kind.PROMPT and not layout.system:  # the turns of every row are counted
+    # Otherwise every row has to be read, for its turns.
+    if layout.kind == Kind.PROMPT and not layout.system and not layout.stored_lists:
         bounds = () if whole_rejects else layout.bounds
         part.reader.screen(bounds, layout.surveyed, layout.paths[columns.PROMPT])
     with part.reader.file.unchanged():

@@ -57,9 +57,10 @@ class Reader(ABC):
     """
 
     kinds: ClassVar[Collection[Kind]] = tuple(Kind)  # what such a file may hold
-    in_folders: ClassVar[bool] = True  # a folder as a source includes such files
+    in_folders: ClassVar[bool] = True  # such files in a folder are sure to be meant as its rows
     unpacks: ClassVar[bool] = False  # .gz or .zst may follow the extension
     strips_prompts: ClassVar[bool] = False
+    has_comments: ClassVar[bool] = False  # a prompt that starts with # may be one
     is_joined = False  # to files of the other kind; set before the first read
 
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:

@@ -38,6 +38,7 @@ def is_worth_rereading(source: SourcePlan) -> bool:
     return (
         all(file.format == ".parquet" for file in source.files)
         and not source.percentiles
+        and not any(part.layout.stored_lists for part in source.ranges)
         and can_be_digested(source.schema)
         and source.surplus_of_text >= _LEAST_TEXT
     )

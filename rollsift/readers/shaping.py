@@ -11,12 +11,13 @@ from rollsift.curation.bounds import apply_bounds
 from rollsift.data import arrow_types, as_written, columns, fields, schemas, sizes, token_ids
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text, retyped
+from rollsift.data.group_facts import STEP
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import UserError
 from rollsift.media import responses as media
-from rollsift.readers import batch_results, conversations, sides
+from rollsift.readers import batch_results, conversations, sides, stored_lists
 from rollsift.readers.carrying import carry_fields, numbers_as_text
 from rollsift.readers.layout import Layout, holds_several
 from rollsift.readers.parallel_lists import out_of_step
@@ -29,6 +30,11 @@ _MAIN = {PROMPT: _PROMPT, RESPONSE: _RESPONSE}
 
 def shape(batch: pa.RecordBatch, layout: Layout) -> Iterator[Outcome]:
     """The batch has its positions, and is cut up if its rows turn into many more."""
+    if layout.stored_lists:
+        batch, faults = stored_lists.parse(batch, layout)
+        batch = columns.put(batch, _FAULT, faults)
+    if layout.step is not None and not fields.find(batch.schema, STEP):
+        batch = batch.append_column(STEP, pa.repeat(layout.step, batch.num_rows))
     batch = _set_main_fields_apart(batch, layout)
     split = [*layout.split, *[_PROMPT] * layout.several_prompts]
     if layout.batch_results:
@@ -141,7 +147,8 @@ def _one_row_for_each_response(
     batch = columns.put(
         pa.RecordBatch.from_arrays(arrays, schema=schema), columns.ITEM, item.astype(np.int32)
     )
-    return columns.put(batch, _FAULT, pa.array(faults[row], pa.string()))
+    earlier = columns.optional(batch, _FAULT).cast(pa.string())
+    return columns.put(batch, _FAULT, pc.coalesce(earlier, pa.array(faults[row], pa.string())))
 
 
 def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
@@ -161,6 +168,10 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         if layout.joined and layout.kind == Kind.ROLLOUT:
             blank &= columns.to_numpy(columns.optional(batch, columns.PROMPT_ID).is_null())
         sieve.reject(blank, Reason.EMPTY_PROMPT)
+    if layout.has_comments:
+        lines = as_text(batch[_PROMPT]).cast(pa.string())
+        is_comment = pc.starts_with(pc.ascii_ltrim_whitespace(lines), "#")
+        sieve.reject(columns.to_mask(is_comment), Reason.COMMENT_OR_HASHTAG, lines)
     if layout.kind == Kind.ROLLOUT:
         why = batch[batch_results.FAILURE] if layout.batch_results else None
         sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE, why)

@@ -5,7 +5,7 @@ import functools
 import os
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from glob import escape, has_magic
 from typing import IO, TYPE_CHECKING
@@ -16,6 +16,7 @@ from rollsift.errors import RunError, UserError
 from rollsift.media.files import is_media_file
 from rollsift.readers import sides
 from rollsift.readers.samples.listing import GENEVAL_PROMPT, GENEVAL_SAMPLES, HIDDEN, Listing
+from rollsift.readers.steps import is_number, names_a_step
 from rollsift.redaction import redact
 from rollsift.settings.read import Paths, entries_of
 from rollsift.storage.manifest_file import read_manifest
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
     from rollsift.readers.reader import Reader
 
 _SAMPLES = "samples"  # the format of pictures and clips that no file lists
+_INDEX = ("metadata.", "index.")  # of the pictures beside it
+_MOST_SUBFOLDERS = 32  # that are looked into, to name what was left out
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 
 
@@ -37,6 +40,8 @@ class SourceFile:
     format: str  # its extension
     compression: str | None
     mark: str = field(default="", kw_only=True)  # of its version when it was listed, if it has one
+    is_incidental: bool = field(default=False, kw_only=True)  # a folder or a glob brought it in
+    unread: tuple[str, ...] = field(default=(), kw_only=True)  # what its folder has beside the rows
 
     def __str__(self) -> str:
         return str(self.location)
@@ -138,43 +143,90 @@ def _expand(entry: str, kind: Kind) -> list[SourceFile]:
             raise UserError(f"no {kind} file matches {redact(entry)}")
     else:
         raise UserError(f"the {kind} source {redact(entry)} does not exist")
-    files: list[StoragePath] = []
-    for match in matches:
-        files += _in_folder(match, kind) if match.is_folder() else [match]
+    is_folder = {match.path: match.is_folder() for match in matches}
+    folders = [match for match in matches if is_folder[match.path]]
+    files = [match for match in matches if not is_folder[match.path]]
+    files += [file for folder in folders for file in _in_folder(folder, kind)]
     may_be_samples = not files or any(is_media_file(file.path) for file in files)
     plan = uuid.uuid4().hex
     if kind == Kind.ROLLOUT and may_be_samples and (found := _listing(location, plan)).samples:
         return [SampleFiles(location, found.size, _SAMPLES, None, plan, mark=found.mark)]
+    files += (further := [file for folder in folders for file in _further_files(folder, kind)])
     if not files:
-        formats = _listed(_formats(kind, in_folders=True))
+        formats = _listed(_formats(kind))
         samples = ", no pictures or clips" * (kind == Kind.ROLLOUT)
         raise UserError(
             f"{redact(entry)} holds no {kind} files ({formats}){samples}, and no finished run. "
-            "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them, "
-            "and 'FOLDER/*.json' takes .json files"
+            "Subfolders are not searched; a glob such as 'FOLDER/**/*.jsonl' reaches into them"
         )
     # A glob with ** matches a folder and also the files in it.
-    files = sorted(files, key=lambda file: file.path) if len(matches) > 1 else files
-    return [_describe(file, kind) for file in files]
+    files = sorted(files, key=lambda file: file.path) if len(matches) > 1 or further else files
+    first, *rest = (_describe(file, kind, is_incidental=file != location) for file in files)
+    return [replace(first, unread=tuple(n for f in folders for n in _listable(f, kind))), *rest]
 
 
 def _in_folder(folder: StoragePath, kind: Kind) -> list[StoragePath]:
     manifest = read_manifest(folder)
     if manifest is not None:
         return [folder / shard["path"] for shard in manifest["shards"]]
-    named = [child for child in folder.children() if not child.name.startswith(HIDDEN)]
-
-    def of(*formats: str) -> list[StoragePath]:
-        return [c for c in named if _extensions(c)[0] in formats and not c.is_folder()]
-
-    files = of(*_formats(kind, in_folders=True)) or sides.in_side_folders(folder)
+    named = _children(folder)
+    files = _of(named, _formats(kind, in_folders=True)) or sides.in_side_folders(folder)
     if kind == Kind.PROMPT:
         return files
     if [f.name for f in files] == [GENEVAL_PROMPT] and GENEVAL_SAMPLES in (c.name for c in named):
         with files[0].open() as file:
             if file.readline() and not file.readline().strip():  # one prompt, and no index
                 return []
-    return files or of(".tar")
+    steps = (c for c in named if names_a_step(c.name) and not _is_file(c))
+    indexes = (f for step in steps for f in _in_folder(step, kind) if f.name.startswith(_INDEX))
+    return files or _of(named, [".tar"]) or list(indexes)
+
+
+def _further_files(folder: StoragePath, kind: Kind) -> list[StoragePath]:
+    """Lists what a folder that is not one of samples adds: JSON files, and a trainer's subfolders.
+
+    Those are named for their step, or by a number, or hold an agent's trajectory.
+    """
+    if read_manifest(folder) is not None:
+        return []
+    named = _children(folder)
+    samples = {os.path.splitext(c.name)[0] for c in named if is_media_file(c.name)}
+    files = [c for c in _of(named, [".json"]) if os.path.splitext(c.name)[0] not in samples]
+    if kind == Kind.PROMPT or _in_folder(folder, kind):
+        return files
+    for inner in (child for child in named if not _is_file(child)):
+        if names_a_step(inner.name) or is_number(inner.name):
+            files += _in_folder(inner, kind) + _further_files(inner, kind)
+        else:
+            files += [c for c in _children(inner) if c.name.endswith((".traj", ".traj.json"))]
+    return files
+
+
+def _listable(folder: StoragePath, kind: Kind) -> Iterator[str]:
+    """Yields what a user may expect to be read: a folder's files, and its subfolders' rows."""
+    if read_manifest(folder) is not None:
+        return
+    named = [child for child in _children(folder) if not is_media_file(child.name)]
+    inner = [child for child in named if not _is_file(child)]
+    paths = {child.path for child in inner}
+    yield from (str(child) for child in named if child.path not in paths)
+    for subfolder in inner[:_MOST_SUBFOLDERS]:
+        found = _children(subfolder)
+        if not any(is_media_file(child.name) for child in found):  # else they are sidecars
+            yield from map(str, _of(found, _formats(kind)))
+
+
+def _children(folder: StoragePath) -> list[StoragePath]:
+    return [child for child in folder.children() if not child.name.startswith(HIDDEN)]
+
+
+def _is_file(place: StoragePath) -> bool:
+    """Spares a store a request for each picture."""
+    return is_media_file(place.name) or not place.is_folder()
+
+
+def _of(places: list[StoragePath], formats: list[str]) -> list[StoragePath]:
+    return [p for p in places if _extensions(p)[0] in formats and not p.is_folder()]
 
 
 def _matches(pattern: StoragePath, of_samples: bool = False) -> list[StoragePath]:
@@ -214,7 +266,7 @@ def _listed(formats: list[str]) -> str:
     return f"{', '.join(formats)}; .gz or .zst may follow a text format"
 
 
-def _describe(location: StoragePath, kind: Kind) -> SourceFile:
+def _describe(location: StoragePath, kind: Kind, is_incidental: bool) -> SourceFile:
     extension, compression = _extensions(location)
     reader = reader_for(extension) if extension in registry.READERS else None
     if not reader or kind not in reader.kinds or (compression and not reader.unpacks):
@@ -223,4 +275,6 @@ def _describe(location: StoragePath, kind: Kind) -> SourceFile:
     size, mark = location.stamp()
     if size is None:
         raise UserError(f"the server does not tell the size of {location}. Download it first")
-    return SourceFile(location, size, extension, compression, mark=mark)
+    return SourceFile(
+        location, size, extension, compression, mark=mark, is_incidental=is_incidental
+    )

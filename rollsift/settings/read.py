@@ -78,10 +78,11 @@ class ReadSettings:
 
     prompt_field: str | None = _column_of("the prompt", alias="caption_field")
     response_field: str | None = _column_of("the response", run_only=True)
-    response_turns: str = flag(
-        "last",
+    response_turns: str | None = flag(
+        None,
         "last|all",
-        "a chat's response is its last turn, or all from the assistant's first turn on",
+        "a chat's response is its last turn, or all from the assistant's first turn on; "
+        "by default all for an agent's trajectories, and else last",
         run_only=True,
     )
     prompt_id_field: str | None = _column_of("the prompt's id")
@@ -100,7 +101,7 @@ class ReadSettings:
     )
 
     def __post_init__(self) -> None:
-        check_choice("response_turns", self.response_turns, ("last", "all"))
+        check_choice("response_turns", self.response_turns or "last", ("last", "all"))
         try:
             codecs.lookup(self.encoding)
             "".encode(self.encoding)

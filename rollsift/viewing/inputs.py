@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, positions, sizes
-from rollsift.data.reasons import Kind
+from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
 from rollsift.readers.parquet import ParquetReader
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.shaping import shape
 from rollsift.readers.sources import SourceFile, list_files
+from rollsift.readers.txt import TxtReader
 from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings
 from rollsift.storage.manifest_file import MANIFEST, Manifest
@@ -32,6 +33,8 @@ class InputFiles:
         names = {field.name for field in dataclasses.fields(ReadSettings)} - set(_BOUNDS)
         given = {k: v for k, v in manifest["config"].items() if k in names and v is not None}
         self._settings = ReadSettings(**given)
+        lost = (manifest.get("prompts") or {}).get("rejected", ())
+        self._counts_comments = Reason.COMMENT_OR_HASHTAG in lost
         self._records: dict[tuple[str, int], int] = {}  # of each range that was read through
 
     def file(self, kind: Kind, path: str) -> SourceFile:
@@ -51,6 +54,8 @@ class InputFiles:
         """Some records of a file, or all. A row's position is its record's number."""
         before, files = 0, [self.file(kind, path)]
         for part in SourcePlan(files, kind, self._settings, self._is_joined).ranges:
+            if isinstance(part.reader, TxtReader):
+                part.reader.counts_comments = self._counts_comments
             if isinstance(part.reader, ParquetReader):
                 self._records[path, part.start] = part.reader.records(part.start, part.end)
             first, count = before, self._records.get((path, part.start))

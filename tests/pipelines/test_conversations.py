@@ -157,13 +157,14 @@ def test_every_turn_reaches_every_export_once_and_in_order(run, render, tmp_path
 
 
 @pytest.mark.parametrize("form", ["messages", "ShareGPT"])
-def test_without_the_flag_the_last_turn_is_the_response_and_a_warning_names_it(run, render, form):
+def test_the_last_turn_of_trajectories_can_be_asked_for_and_a_warning_says_so(run, render, form):
     asked = [("system", "system_0"), ("user", "user_0")]
     made = [
         [("call", f"call_{n}"), ("tool", f"tool_{n}"), ("assistant", f"assistant_{n}")]
         for n in "01"
     ]
-    found = run([FORMS[form](asked, own) | {"score": 1} for own in made], "--export", "sft")
+    rows = [FORMS[form](asked, own) | {"score": 1} for own in made]
+    found = run(rows, "--response_turns", "last", "--export", "sft")
     assert sorted(column(found.data, "response")) == ["assistant_0", "assistant_1"]
     assert "give --response_turns all" in found.err
     exported = [words_in(render(row["messages"])[0]) for row in found.dataset("sft")]

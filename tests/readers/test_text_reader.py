@@ -128,10 +128,11 @@ def test_a_file_of_no_bytes_has_no_rows(tmp_path, name):
 
 
 @pytest.mark.parametrize("size", [4, 1000])
-def test_blank_lines_and_comments_of_a_txt_file_are_not_rows(tmp_path, monkeypatch, size):
+def test_blank_lines_of_a_txt_file_are_not_rows(tmp_path, monkeypatch, size):
     set_sizes(monkeypatch, RANGE=size)
     found = read_prompts(put(tmp_path / "a.txt", b'# note\n\n  a #1 \r\n \t\n\xff\n"b",c'))
-    assert (found["prompt"], found.reasons) == (["a #1", '"b",c'], [(2, "malformed_row")])
+    assert found["prompt"] == ["a #1", '"b",c']
+    assert found.reasons == [(1, "comment_or_hashtag"), (3, "malformed_row")]
 
 
 def test_an_endless_line_is_an_error(tmp_path, monkeypatch):

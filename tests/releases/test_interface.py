@@ -10,6 +10,9 @@ import pytest
 from rollsift.errors import UserError
 from rollsift.pipelines.cli.arguments import parse_job, parse_looking
 
+# Each has its upgrade step in CHANGELOG.md.
+CHANGED_DEFAULTS = {"response_turns": None}
+
 
 def pinned(part):
     return [
@@ -22,7 +25,8 @@ def pinned(part):
 @pytest.mark.parametrize(("command", "flags"), pinned("flags"))
 def test_every_flag_keeps_its_name_and_its_default(command, flags):
     defaults = json.loads(json.dumps(parse_job([command]).config()))
-    assert {name: defaults[name] for name in flags} == {n: f["default"] for n, f in flags.items()}
+    released = {name: CHANGED_DEFAULTS.get(name, flag["default"]) for name, flag in flags.items()}
+    assert {name: defaults[name] for name in flags} == released
     for name, flag in flags.items():
         for spelling in filter(None, (name, flag.get("alias"))):
             wrong = [f"--{spelling}", "--seed=1"] if flag["takes_value"] else [f"--{spelling}=1"]
@@ -41,7 +45,11 @@ def test_every_public_name_keeps_its_arguments(name, signature):
     old, new = (inspect.signature(f).parameters for f in (scope["released"], found))
     for was in old.values():
         assert new[was.name].kind == was.kind
-        assert was.default in (new[was.name].default, ..., was.empty)
+        assert CHANGED_DEFAULTS.get(was.name, was.default) in (
+            new[was.name].default,
+            ...,
+            was.empty,
+        )
     by_position = [p.name for p in old.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
     assert list(new)[: len(by_position)] == by_position
     assert all(p.default is not p.empty for p in new.values() if p.name not in old)

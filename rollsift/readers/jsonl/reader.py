@@ -5,7 +5,7 @@ import io
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from rollsift.data import arrow_types, as_written, columns, schemas, sizes
-from rollsift.data.conversion import EXACT_IN_A_FLOAT
+from rollsift.data import arrow_types, as_written, columns, fields, messages, schemas, sizes
+from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_text
 from rollsift.data.fields import Path
 from rollsift.errors import UserError
-from rollsift.readers.jsonl import arrays, omissions, shapes, values
+from rollsift.readers.jsonl import arrays, nemo_rl, omissions, shapes, values
 from rollsift.readers.jsonl.shapes import LIST, OBJECT, Shape
 from rollsift.readers.reader import Block, complaint
 from rollsift.readers.sources import SourceFile
@@ -34,18 +34,35 @@ class JsonLinesReader(TextReader):
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         super().__init__(file, settings)
         self._shapes: dict[Path, Shape] = {}
-        head = next(super()._decoded(self.first, file.size + PEEK, PEEK), b"")
+        head = self.head()
         self._rewritten = arrays.needs_rewriting(head)
         self._seekable &= not self._rewritten
+        self.is_array = self._rewritten and head.lstrip().startswith(b"[")
+        self._is_one_chat = self._is_nemo_rl = False
+
+    def head(self) -> bytes:
+        return next(super()._decoded(self.first, self.file.size + PEEK, PEEK), b"")
+
+    def sample(self, size: int, records: int = 1) -> pa.RecordBatch:
+        found = super().sample(size, records)
+        if self.is_array and _is_one_chat(found):
+            self._is_one_chat, self.is_array = True, False
+        elif nemo_rl.is_log(found.schema):
+            self._is_nemo_rl = True
+        else:
+            return found
+        self.schema = pa.schema([])
+        return super().sample(size, records)
 
     def _decoded(self, start: int, end: int, size: int) -> Iterator[bytes]:
         chunks = super()._decoded(start, end, size)
+        chunks = chain([b'{"messages":'], chunks, [b"}"]) if self._is_one_chat else chunks
         return arrays.as_lines(chunks, str(self.file)) if self._rewritten else chunks
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for data in self.owned(start, end, block_bytes):
-            block = self._parse_as_planned(data) or self._parse_line_by_line(data)
-            yield self.noting_a_cut(block, data)
+            block = None if self._is_nemo_rl else self._parse_as_planned(data)
+            yield self.noting_a_cut(block or self._parse_line_by_line(data), data)
 
     def hold_shapes(self, paths: Collection[Path], size: int) -> int:
         seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
@@ -110,7 +127,7 @@ class JsonLinesReader(TextReader):
         malformed: dict[int, str] = {}
         lines = _lines(data)
         while run := list(islice(lines, _RUN)):
-            quick = values.rows_of(run)
+            quick = None if self._is_nemo_rl else values.rows_of(run)
             if quick and all(shapes.all_agree(quick, *each) for each in self._shapes.items()):
                 rows += quick
                 continue
@@ -128,6 +145,7 @@ class JsonLinesReader(TextReader):
 
     def _row(self, line: bytes) -> dict[str, Any]:
         row = values.row_of(line)
+        row = nemo_rl.as_rollout(row, self.file.location.name) if self._is_nemo_rl else row
         for path, usual in self._shapes.items():
             shape = shapes.shape_at(row, path)
             if not shapes.agree(shape, usual):
@@ -138,9 +156,17 @@ class JsonLinesReader(TextReader):
 
 
 class JsonReader(JsonLinesReader):
-    """A .json file, which in a folder is mostly settings or metrics."""
+    """A .json file, which in a folder may as well be settings, metrics or a picture's sidecar."""
 
     in_folders = False
+
+
+def _is_one_chat(rows: pa.RecordBatch) -> bool:
+    """Whether an array's items are the turns of one conversation, as mini-swe-agent saves it."""
+    names = (*fields.USUAL_NAMES[columns.PROMPT], *fields.USUAL_NAMES[columns.RESPONSE])
+    if not {"role", "content"} <= set(rows.schema.names) or fields.find_any(rows.schema, names):
+        return False
+    return as_text(rows["role"])[0].as_py() in (*messages.INSTRUCTS, messages.USER)
 
 
 def _lines(data: bytes) -> Iterator[bytes]:

@@ -15,6 +15,7 @@ from rollsift.readers.samples import sidecars
 from rollsift.readers.samples.listing import GENEVAL_PROMPT, GENEVAL_SAMPLES, Listing
 from rollsift.readers.samples.sidecars import Row, Undescribed
 from rollsift.readers.sources import SampleFiles, SourceFile
+from rollsift.readers.steps import steps_of_folders
 from rollsift.settings.read import ReadSettings
 from rollsift.storage.paths import StoragePath
 
@@ -41,6 +42,7 @@ class FolderReader(Reader):
         # Beside sidecars, img-1.png has lost its own, and is not a sample of the prompt "img".
         numbered = [path for path in listing.samples if _in_name(path)]
         self._by_name = 2 * sum(bool(listing.sidecars_of(p)) for p in numbered) < len(numbered)
+        self._steps = steps_of_folders(set(map(posixpath.dirname, listing.samples)))
         self._has_words = any(" " in _in_name(path) for path in numbered)
         self._has_clips = any(extension_of(path) in CLIPS for path in numbered)
 
@@ -78,6 +80,7 @@ class FolderReader(Reader):
             row[columns.PROMPT] = name  # its sidecar holds only such things as the seed
         if _NO_TEXT.search(path):
             return Undescribed(f"the name of {sample} is not text")
+        row = sidecars.with_step(row, self._steps.get(posixpath.dirname(path)))
         return sidecars.with_sample(row, {columns.RESPONSE: str(sample)})
 
     def _named(self, sample: StoragePath) -> Row:

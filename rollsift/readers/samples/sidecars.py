@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rollsift.data import columns, sizes
+from rollsift.data import columns, fields, sizes
 from rollsift.data.conversion import dumps
+from rollsift.data.group_facts import STEP
 from rollsift.readers.frames import batch_of
 from rollsift.readers.jsonl.values import depth_of
 from rollsift.readers.reader import Block
@@ -40,6 +41,11 @@ def with_sample(row: Row, sample: Row) -> Row:
     return {
         columns.free_name(k, {*sample, *row}) if k in sample else k: row[k] for k in row
     } | sample
+
+
+def with_step(row: Row, step: int | None) -> Row:
+    """Adds the step of the sample's folder, unless a sidecar gives one."""
+    return row if step is None or STEP in map(fields.normalise, row) else row | {STEP: step}
 
 
 def in_blocks(rows: Iterable[Row | Exception], block_bytes: int) -> Iterator[Block]:

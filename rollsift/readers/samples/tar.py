@@ -18,6 +18,7 @@ from rollsift.readers.samples import sidecars
 from rollsift.readers.samples.listing import SIDECARS
 from rollsift.readers.samples.sidecars import Row, Undescribed
 from rollsift.readers.sources import SourceFile
+from rollsift.readers.steps import steps_of_folders
 from rollsift.settings.read import ReadSettings
 
 
@@ -78,7 +79,9 @@ class TarReader(Reader):
                 f"{sample.name!a} has no prompt: no .txt or .json of its name is next to it. "
                 "tar --sort=name puts them together"
             )
-        row = sidecars.described(about, self._encoding)
+        folder = posixpath.dirname(sample.name)
+        step = steps_of_folders([folder, ""]).get(folder)
+        row = sidecars.with_step(sidecars.described(about, self._encoding), step)
         name = sample.name.encode(errors="backslashreplace").decode()
         if not self.file.compression:
             where = in_a_tar(name, str(self.file))
