@@ -13,7 +13,7 @@ from rollsift.data.keys import hashes_of
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.groups.grouping import group_rollouts, hashes_to_be, with_digests
+from rollsift.groups.grouping import group_rollouts, has_ids_of_requests, hashes_to_be, with_digests
 from rollsift.groups.joining import join, join_keys, joins_by_id, needs_template
 from rollsift.groups.text_digests import portions
 from rollsift.settings.flags import check
@@ -86,6 +86,7 @@ class GroupRolloutsByPrompt(Stage):
         by_id = _joins_by_id(prompts, rollouts)
         has_no_id = ours.exact_schema and columns.PROMPT_ID not in ours.exact_schema.names
         groups_too = not settings.group_by and bool(by_id or has_no_id)
+        groups_too &= not (rollouts.schema and has_ids_of_requests(rollouts.schema))
 
         def treat(run_size: int, rollouts: pa.RecordBatch, prompts: pa.RecordBatch) -> Outcome:
             joined = join(prompts, rollouts, joins_by_id(prompts.schema, rollouts.schema))

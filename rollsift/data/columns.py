@@ -70,6 +70,7 @@ PROSE = b"rollsift:prose"  # text, and in no sampled row a number
 SEEMS = b"rollsift:seems"  # "number" or "boolean", for CSV text that mostly is in a file's head
 NOT_SPLIT = b"rollsift:not_split"  # a list that is not as long as the list of responses
 IS_ID = b"rollsift:is_id"  # the input column that holds the prompt id
+OF_A_REQUEST = b"rollsift:of_a_request"  # on a prompt id that each rollout has to itself
 WEIGHT = b"rollsift:weight"  # marks a reward_NAME column
 PART = (
     b"rollsift:part"  # marks a named score of a reward: as JSON, that reward and its weight there

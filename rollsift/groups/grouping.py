@@ -24,6 +24,7 @@ def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
         named = [_group_by(batch, name) for name in settings.group_by]
         return keys.composite(batch.num_rows, [(str(i), part) for i, part in enumerate(named)])
     ids = columns.optional(batch, columns.PROMPT_ID)
+    ids = pa.nulls(len(ids)) if has_ids_of_requests(batch.schema) else ids
     key = by_id = keys.composite(batch.num_rows, [("id", ids)])
     if ids.null_count or not batch.num_rows:
         # Rollouts that lack an id are told apart by their prompts, not lumped together.
@@ -34,6 +35,12 @@ def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
         key = keys.extend(key, [("task", batch[columns.TASK])])
     gold = ("gold", columns.optional(batch, _OWN_GOLD))
     return keys.extend(key, [*fields.present(batch, "step"), gold])
+
+
+def has_ids_of_requests(schema: pa.Schema) -> bool:
+    """Whether each id joins one rollout to its request, and so cannot name a group."""
+    has_ids = columns.PROMPT_ID in schema.names
+    return has_ids and columns.marked(schema.field(columns.PROMPT_ID), columns.OF_A_REQUEST)
 
 
 def _group_by(batch: pa.RecordBatch, name: str) -> pa.Array:

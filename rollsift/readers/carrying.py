@@ -38,6 +38,8 @@ def carry_fields(
                 taken.append((name, path))
             lacking &= ~present
         marks = fields.copy_marks(paths) | {columns.EXACT: b""}
+        if name == "prompt_id" and layout.id_per_rollout:
+            marks[columns.OF_A_REQUEST] = b""
         batch = columns.put(batch, working, schemas.coalesce(found), marks)
     if layout.task:
         parts = [(".".join(path), fields.follow(batch, path)) for path in layout.task]

@@ -61,6 +61,7 @@ class Layout:
     side: str | None = None  # see `sides.side_of`
     source_is_split: bool = False  # this file or another has a side
     step: int | None = None  # as the file's folder names it
+    id_per_rollout: bool = False  # a batch job made a request for each
     stored_lists: tuple[str, ...] = ()  # columns of text that are lists
     strips_prompts: bool = False
     has_comments: bool = False

@@ -5,7 +5,7 @@ import json
 import posixpath
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -58,7 +58,11 @@ class _Head(NamedTuple):
     surplus_of_text: int
     seems: dict[str, str]
     outlines: list[Outline]
+    id_per_rollout: bool
     rank: int = 0
+
+    def with_layout(self, **changes: Any) -> "_Head":
+        return self._replace(layout=dataclasses.replace(self.layout, **changes))
 
 
 class SourcePlan:
@@ -70,6 +74,8 @@ class SourcePlan:
         self.kind, self.settings = kind, settings
         self.files, heads = _heads_of(files, kind, settings, joined)
         heads = _with_trajectories(_with_steps(heads), settings)
+        if all(head.id_per_rollout for head in heads):
+            heads = [head.with_layout(id_per_rollout=True) for head in heads]
         lists = {name for head in heads for name in head.parallel}
         self._split = sorted(lists - _unequal_lists(heads))
         spellings: dict[str, str] = {}
@@ -158,7 +164,7 @@ def _with_steps(heads: list[_Head]) -> list[_Head]:
         name = posixpath.basename(folder := folders.get(head.rank, ""))
         return int(name) if head.layout.numbered_folders and is_number(name) else steps.get(folder)
 
-    return [h._replace(layout=dataclasses.replace(h.layout, step=step_of(h))) for h in heads]
+    return [head.with_layout(step=step_of(head)) for head in heads]
 
 
 def _with_trajectories(heads: list[_Head], settings: ReadSettings) -> list[_Head]:
@@ -168,9 +174,7 @@ def _with_trajectories(heads: list[_Head], settings: ReadSettings) -> list[_Head
     outlines = [outline for head in heads for outline in head.outlines]
     if not any(head.layout.trajectory for head in heads) and not are_trajectories(outlines):
         return heads
-    return [
-        head._replace(layout=dataclasses.replace(head.layout, all_turns=True)) for head in heads
-    ]
+    return [head.with_layout(all_turns=True) for head in heads]
 
 
 def _look_at(
@@ -223,8 +227,19 @@ def _look_at(
     surplus = (2 * text - sample.nbytes) // max(1, sample.num_rows)
     seems = types_in_text(sample)
     layout = with_columns_of_numbers(layout, sample.schema, seems)
-    outlines = list(outlines_of(sample, layout))
-    return _Head(reader, layout, first, parallel, has_numbers, named, surplus, seems, outlines)
+    told = (list(outlines_of(sample, layout)), _has_an_id_per_rollout(sample, layout))
+    return _Head(reader, layout, first, parallel, has_numbers, named, surplus, seems, *told)
+
+
+def _has_an_id_per_rollout(sample: pa.RecordBatch, layout: Layout) -> bool:
+    """Whether a batch job repeated its requests, as it must where there is no `n`."""
+    is_request = layout.paths.get("prompt_id") == ("custom_id",)
+    if layout.kind == Kind.PROMPT or not is_request or "prompt_id" in layout.flagged:
+        return False
+    head = sample[:_ROWS_TO_TELL_PROSE]
+    plain = dataclasses.replace(layout, bounds=())
+    ids = next(shape(placed_in(head, 0, np.arange(len(head))), plain)).kept[columns.PROMPT_ID]
+    return len(ids.unique()) == len(ids)
 
 
 def _bounded_columns(layout: Layout) -> list[fields.Path]:

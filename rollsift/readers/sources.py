@@ -221,8 +221,9 @@ def _children(folder: StoragePath) -> list[StoragePath]:
 
 
 def _is_file(place: StoragePath) -> bool:
-    """Spares a store a request for each picture."""
-    return is_media_file(place.name) or not place.is_folder()
+    """Goes by the name where it can, which spares a store a request for each file."""
+    is_known = is_media_file(place.name) or _extensions(place)[0] in registry.READERS
+    return is_known or not place.is_folder()
 
 
 def _of(places: list[StoragePath], formats: list[str]) -> list[StoragePath]:

@@ -3,13 +3,17 @@
 import json
 import random
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from rollsift.data import columns
+from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.groups.grouping import group_rollouts
 from rollsift.settings.groups import GroupSettings
+from rollsift.storage.paths import StoragePath
+from rollsift.viewing.inputs import InputFiles
 from tests.readers.reading import put, read, read_prompts
 from tests.support import column, write_jsonl
 
@@ -231,3 +235,29 @@ def test_a_line_that_starts_with_a_hash_is_counted_and_listed(rollsift, tmp_path
         (2, "comment_or_hashtag", "#sunset over the bay"),
         (3, "comment_or_hashtag", "  # a note"),
     ]
+
+
+def test_a_batch_jobs_repeated_requests_are_one_group(rollsift, tmp_path):
+    asked = {str(n): chat(f"u q{n % 2}") for n in range(6)}
+    requests = [{"custom_id": n, "params": {"messages": each}} for n, each in asked.items()]
+    message = {"role": "assistant", "content": [{"type": "text", "text": "a"}]}
+    results = [
+        {"custom_id": n, "score": int(n), "result": {"type": "succeeded", "message": message}}
+        for n in asked
+    ]
+    run = rollsift(
+        *("run", "--prompts", write_jsonl(tmp_path / "requests.jsonl", requests)),
+        *("--rollouts", write_jsonl(tmp_path / "results.jsonl", results)),
+    )
+    assert column(run.groups, "size") == group_sizes(run.folder) == [3, 3]
+    assert group_sizes(run.folder, prompt_id_field="custom_id") == [1] * 6
+
+
+def test_a_run_of_an_earlier_release_numbered_no_comments(rollsift, tmp_path):
+    source = put(tmp_path / "p.txt", "# a note\na\nb\n")
+    run = rollsift("prompts", "--prompts", source)
+    earlier = run.manifest | {"prompts": {"read": 2, "kept": 2, "rejected": {}}}
+    for manifest, second in ((run.manifest, "a"), (earlier, "b")):
+        files = InputFiles(StoragePath.of(run.folder), manifest)
+        (batch,) = files.read(Kind.PROMPT, str(source), np.array([2]))
+        assert batch["prompt"].to_pylist() == [second]
