@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import verdicts, words
+from rollsift.curation import shared_text, verdicts, words
 from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpts
+from rollsift.curation.shared_text import SHARED, Texts
 from rollsift.curation.verdicts import KEY, LIKENESS, OTHER, OTHER_RANK, RANK
-from rollsift.data import columns, fields, group_facts, keys, messages
+from rollsift.data import arrow_types, columns, group_facts, identity, keys, messages
 from rollsift.data.accounts import Accounts
-from rollsift.data.fields import present
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.sorting import order_by
@@ -28,10 +28,12 @@ _SIGNATURE, _AS_BYTES = "signature", pa.binary(_HASHES)
 _NEIGHBOURS = 8
 _FACTORS_AT_ONCE = 4
 _FLAG = "--near_dedupe"
+_TEXT, _APART = "text", "apart"
+_SELF_CONTAINED = 13  # words; a shorter task may mean something else in another template
 
 
 class NearDuplicates:
-    """The `Judge` that drops a prompt which is like an earlier one, even if that is not kept."""
+    """A `SurveyingJudge` that drops a prompt like an earlier one, even if that is not kept."""
 
     def __init__(self, likeness: float, best_by: str | None) -> None:
         self._likeness, self._best_by = likeness, best_by
@@ -47,28 +49,42 @@ class NearDuplicates:
         return _HASHES, 1
 
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """A row for each band of each unit."""
-        units, (count, width) = verdicts.firsts(batch)[0], self._bands
-        minima, numbers = sketch(words.prompts_in(units, _FLAG, messages.USER))
-        # Other numbers, or another image, make another problem.
-        apart = numbers + keys.hashes_of(keys.composite(len(units), present(units, *fields.MEDIA)))
-        bands = minima[:, : count * width].reshape(-1, count, width).astype(np.uint64)
-        salts = keys.mix(np.arange(count * width, dtype=np.uint64) + np.uint64(1))
-        key = keys.mix(keys.mix(bands + salts.reshape(count, width)).sum(2) + apart[:, None])
-        # A byte of each minimum is enough to compare by.
-        short = np.ascontiguousarray(minima * _FACTORS[0] >> np.uint32(24), np.uint8)
-        signature = pa.Array.from_buffers(
-            _AS_BYTES, len(units), [None, pa.py_buffer(short.ravel())]
-        )
-        described = verdicts.described(units, self._best_by).append_column(_SIGNATURE, signature)
+        """Returns each unit's words, and a hash of what must be equal in prompts that are alike."""
+        units = verdicts.firsts(batch)[0]
+        text, numbers = _words_and_numbers(words.prompts_in(units, _FLAG, messages.USER))
+        parts = [*identity.parts_of(units), ("gold", identity.gold_keys(units))]
+        apart = numbers + keys.hashes_of(keys.composite(len(units), parts))
+        described = verdicts.described(units, self._best_by)
         if columns.is_grouped(units.schema) and not self._best_by:
             # The earliest step is first, although 10.jsonl is read before 9.jsonl.
             steps = group_facts.steps_of(units, np.arange(len(units))).cast(pa.float64())
             ranks = keys.of_floats(steps.fill_null(-np.inf).to_numpy())
             described = columns.replace(described, RANK, pa.array(ranks))
-        return described.take(np.arange(key.size) // count).append_column(
-            KEY, pa.array(key.ravel())
-        )
+        return described.append_column(_TEXT, text).append_column(_APART, pa.array(apart))
+
+    def sample(self, described: pa.RecordBatch) -> pa.RecordBatch:
+        return shared_text.candidates(described[_TEXT])
+
+    def survey(self, samples: pa.RecordBatch) -> Statistics:
+        return Statistics().add(SHARED, shared_text.shared_among(samples))
+
+    def keyed(self, described: pa.RecordBatch, surveyed: Statistics) -> pa.RecordBatch:
+        """Returns a row for each band of each unit's own words."""
+        texts, (count, width) = Texts.of(described[_TEXT]), self._bands
+        apart = described[_APART].to_numpy()
+        if (is_shared := surveyed[SHARED].cover(texts)).any():
+            setting, texts = texts.where(is_shared).hashes(), texts.where(~is_shared)
+            apart = apart + setting * (texts.lengths < _SELF_CONTAINED)
+        minima = _minhashes(texts)
+        bands = minima[:, : count * width].reshape(-1, count, width).astype(np.uint64)
+        salts = keys.mix(np.arange(count * width, dtype=np.uint64) + np.uint64(1))
+        key = keys.mix(keys.mix(bands + salts.reshape(count, width)).sum(2) + apart[:, None])
+        # A byte of each minimum is enough to compare by.
+        short = np.ascontiguousarray(minima * _FACTORS[0] >> np.uint32(24), np.uint8)
+        signature = pa.Array.from_buffers(_AS_BYTES, len(key), [None, pa.py_buffer(short.ravel())])
+        units = described.select([verdicts.UNIT, RANK, *verdicts.PLACE])
+        units = units.append_column(_SIGNATURE, signature).take(np.arange(key.size) // count)
+        return units.append_column(KEY, pa.array(key.ravel()))
 
     def decide(self, described: pa.RecordBatch) -> Outcome:
         key = verdicts.by_key(described)
@@ -130,33 +146,32 @@ class NearDuplicates:
         return outcome
 
 
-def sketch(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """Each text's least value under each hash function, and a hash of its numbers."""
-    minima, numbers, done = np.empty((len(texts), _HASHES), np.uint32), [np.zeros(0, np.uint64)], 0
+def _words_and_numbers(texts: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """Returns each text's words as a list of hashes, and a hash of its numbers."""
+    lists, numbers = [pa.array([], pa.list_(pa.uint32()))], [np.zeros(0, np.uint64)]
     for piece in words.in_pieces(texts):
         found = words.Words(piece)
-        sequences, starts = _sequences(found, piece)
-        least = np.empty((_HASHES, len(piece)), np.uint32)
-        for at in range(0, _HASHES, _FACTORS_AT_ONCE):
-            some = slice(at, at + _FACTORS_AT_ONCE)
-            np.minimum.reduceat(_FACTORS[some, None] * sequences, starts, 1, out=least[some])
-        minima[done : (done := done + len(piece))] = least.T
-        numbers.append(found.numbers())
-    return minima, np.concatenate(numbers)
+        lengths, apart = found.ends - found.starts, found.numbers()
+        apart[lengths == 0] = keys.hashes_of(piece.filter(lengths == 0))  # such as emoji
+        lists.append(arrow_types.make_lists(pa.array(found.hashes.astype(np.uint32)), lengths))
+        numbers.append(apart)
+    return pa.concat_arrays(lists), np.concatenate(numbers)
 
 
-def _sequences(found: words.Words, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The hashes of the texts' sequences, and where each text's start. A shorter text is one."""
-    sizes = found.ends - found.starts
-    counts = np.maximum(sizes - (_WORDS - 1), 1)
-    starts = counts.cumsum() - counts
-    every = np.append(found.sequences(_WORDS), np.uint64(0))
-    hashes = every[np.arange(counts.sum()) + np.repeat(found.starts - starts, counts)]
-    for length in range(_WORDS):
-        if len(rows := np.flatnonzero(sizes == length)):
-            own = found.sequences(length)[found.starts[rows]] if length else None
-            hashes[starts[rows]] = keys.hashes_of(texts.take(rows)) if own is None else own
-    return (keys.mix(hashes) >> np.uint64(32)).astype(np.uint32) | np.uint32(1), starts
+def _minhashes(texts: Texts) -> np.ndarray:
+    """Returns each text's least n-gram under each hash function. A shorter text is one n-gram."""
+    counts, is_short = np.maximum(texts.lengths - (_WORDS - 1), 1), texts.lengths < _WORDS
+    starts = arrow_types.starts_of(counts)
+    hashes = texts.ngrams(_WORDS)
+    if is_short.any():
+        before = starts[is_short] - np.arange(is_short.sum())
+        hashes = np.insert(hashes, before, texts.hashes()[is_short])
+    hashes = (keys.mix(hashes) >> np.uint64(32)).astype(np.uint32) | np.uint32(1)
+    least = np.empty((_HASHES, len(counts)), np.uint32)
+    for at in range(0, _HASHES, _FACTORS_AT_ONCE):
+        some = slice(at, at + _FACTORS_AT_ONCE)
+        np.minimum.reduceat(_FACTORS[some, None] * hashes, starts, 1, out=least[some])
+    return least.T
 
 
 def _tries(chance: float, missed: float) -> int:

@@ -66,6 +66,55 @@ def test_the_best_stays_and_a_shared_system_message_or_another_image_is_no_liken
     }
 
 
+def test_prompts_whose_golds_options_or_media_differ_are_never_alike():
+    rows = [
+        {"prompt": f"{STORY} find the largest {STORY[::-1]}", "answer": "9"},
+        {"prompt": f"{STORY} find the smallest {STORY[::-1]}", "answer": "1"},
+        {"prompt": f"{STORY} find the greatest {STORY[::-1]}", "answer": "9 "},
+        {"prompt": "Which is true?", "answer": "A", "choices": ["snow is cold", "it is hot"]},
+        {"prompt": "Which is true?", "answer": "A", "choices": ["fire is hot", "it is cold"]},
+        {"prompt": "which is true", "answer": "A", "choices": ["fire is hot", "it is cold"]},
+        *({"prompt": "Find x.", "answer": "3", "image": f"{name}.png"} for name in "aba"),
+    ]
+    assert {row: said[-5:] for row, said in dropped(rows).items()} == {
+        3: "row 1",
+        6: "row 5",
+        9: "row 7",
+    }
+
+
+def test_many_edited_copies_of_one_prompt_are_no_template():
+    words = f"{STORY} {STORY[::-1]} {STORY.replace('e', 'x')}".split()
+    copies = [" ".join([*words[:at], "quite", *words[at + 1 :]]) for at in range(0, 70, 2)]
+    assert sorted(dropped(copies)) == list(range(2, len(copies) + 1))
+
+
+def test_text_that_many_rows_share_counts_for_nothing(monkeypatch):
+    chance = random.Random(0)
+
+    def text(length):
+        return " ".join("".join(chance.choices("bcdfghjk", k=7)) for _ in range(length))
+
+    around, before, after = f"{text(90)} {{}} {text(60)}", f"{text(200)} {{}}", f"{{}} {text(200)}"
+    task, word = text(40), text(1)
+    prompts = [around.format(text(1 + n % 6)) for n in range(300)]
+    prompts += [form.format(text(3)) for form in (before, after) for _ in range(10)]
+    prompts += [text(30) for _ in range(2000)]  # among which the last two templates are rare
+    prompts += [around.format(task), around.format(word), before.format(word)]
+    last = len(prompts)
+    prompts += [around.format(f"{task} now"), after.format(task), task, prompts[5].upper()]
+    wanted = {last + 1: last - 2, last + 2: last - 2, last + 3: last - 2, last + 4: 6}
+
+    def repeated(workers):
+        found = dropped(prompts, pipeline_options={"direct_num_workers": workers})
+        return {row: int(said.split()[-1].replace(",", "")) for row, said in found.items()}
+
+    assert repeated(1) == wanted
+    for name in ("BLOCK", "RANGE", "SMALL_BUCKET"):
+        monkeypatch.setattr(sizes, name, 50_000)
+    assert repeated(3) == wanted
+
+
 @pytest.mark.slow
 def test_many_copies_of_one_and_any_number_of_workers_give_the_same_rows(monkeypatch):
     chance = random.Random(0)

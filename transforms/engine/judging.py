@@ -1,8 +1,9 @@
 """Runs a judge of rows against each other. Only its few numbers for each are sorted and moved."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.curation import verdicts
@@ -15,11 +16,12 @@ from rollsift.storage.partitions import Loads, Partition
 from rollsift.storage.spans import Span
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows, advance, rehearse
-from rollsift.transforms.engine.step import MEASURES, SIFTS, each, run_step
+from rollsift.transforms.engine.step import MEASURES, SIFTS, Outputs, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
 _ROWS, _DESCRIBED, _VERDICTS = "rows", "described", "verdicts"
-_DESCRIBED_AT_ONCE = 8192  # rows, each of which may become dozens
+_DESCRIBED_AT_ONCE = 8192  # rows
+_KEYED_AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
 
 
 class Judge(Protocol):
@@ -42,6 +44,20 @@ class Judge(Protocol):
         """Given all the verdicts on these rows, and the statistics of `decide`."""
 
 
+@runtime_checkable
+class SurveyingJudge(Judge, Protocol):
+    """A judge that can give its described units their keys only after a survey of them all."""
+
+    def sample(self, described: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns what the survey needs of these units, with the key under which that meets."""
+
+    def survey(self, samples: pa.RecordBatch) -> Statistics:
+        """Returns what it learns from all the samples that have some keys."""
+
+    def keyed(self, described: pa.RecordBatch, surveyed: Statistics) -> pa.RecordBatch:
+        """Returns the units with the key under which they meet."""
+
+
 def judged(
     rows: Rows,
     label: str,
@@ -53,13 +69,6 @@ def judged(
         step = batch.num_rows if columns.is_grouped(batch.schema) else _DESCRIBED_AT_ONCE
         for start in range(0, batch.num_rows, max(1, step)):
             yield Outcome(judge.describe(batch[start : start + step]))
-
-    def plan_meetings(totals: Totals) -> list[Partition]:
-        described = Span.of(totals.spill_index, _DESCRIBED)
-        return [Partition.in_buckets([described], None)] if described.bytes else []
-
-    def decide(_: None, loads: Loads) -> Outcome:
-        return judge.decide(next(loads)[0].load_unsorted())
 
     def plan(totals: Totals) -> list[Partition]:
         index = totals.spill_index
@@ -78,10 +87,54 @@ def judged(
     schema = rehearse(rows, unchanged)
     waiting = spill(rows.kept, f"{label}/Spill", temp_dir, _ROWS, verdicts.unit_keys, share=2)
     described = run_step(rows.kept, f"{label}/Describe", each(describe), ["kept"]).kept
-    met = spill(described, f"{label}/Spill keys", temp_dir, _DESCRIBED, verdicts.by_key)
-    ready = gather([met.spill_index], f"{label}/Wait for keys")
-    decided = repartition([met], ready, f"{label}/Decide", plan_meetings, decide, MEASURES)
+    if isinstance(judge, SurveyingJudge):
+        described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, judge)
+    decided = _by_key(described, f"{label}/Decide", temp_dir, judge.decide)
     found = spill(decided.kept, f"{label}/Spill verdicts", temp_dir, _VERDICTS, verdicts.by_unit)
     awaited = (waiting.spill_index, found.spill_index, decided.statistics, *rows.accounts.accounts)
     totals = gather(awaited, f"{label}/Wait")
     return advance(rows, repartition([waiting, found], totals, label, plan, apply, SIFTS), schema)
+
+
+def _keyed_after_survey(
+    described: beam.PCollection, label: str, temp_dir: TempDir, judge: SurveyingJudge
+) -> beam.PCollection:
+    def survey(samples: pa.RecordBatch) -> Outcome:
+        return Outcome(statistics=judge.survey(samples))
+
+    def plan(totals: Totals) -> list[Partition]:
+        units = Span.of(totals.spill_index, _DESCRIBED)
+        return [Partition.in_buckets([units], totals.statistics)] if units.bytes else []
+
+    def keyed(surveyed: Statistics, loads: Loads) -> Iterator[Outcome]:
+        units = next(loads)[0].load_unsorted()
+        step = max(1, units.num_rows * _KEYED_AT_ONCE // max(1, units.nbytes))
+        for start in range(0, units.num_rows, step):
+            yield Outcome(judge.keyed(units[start : start + step], surveyed))
+
+    waiting = spill(described, f"{label}/Spill", temp_dir, _DESCRIBED, verdicts.by_unit, share=4)
+    sample = each(lambda units: Outcome(judge.sample(units)))
+    samples = run_step(described, f"{label}/Sample", sample, ["kept"]).kept
+    surveyed = _by_key(samples, f"{label}/Count", temp_dir, survey).statistics
+    totals = gather([waiting.spill_index, surveyed], f"{label}/Wait")
+    return repartition([waiting], totals, f"{label}/Key", plan, keyed, ["kept"]).kept
+
+
+def _by_key(
+    batches: beam.PCollection,
+    label: str,
+    temp_dir: TempDir,
+    function: Callable[[pa.RecordBatch], Outcome],
+) -> Outputs:
+    """Calls the function with batches, each of which holds all the rows of its keys."""
+
+    def plan(totals: Totals) -> list[Partition]:
+        met = Span.of(totals.spill_index, _DESCRIBED)
+        return [Partition.in_buckets([met], None)] if met.bytes else []
+
+    def treat(_: None, loads: Loads) -> Outcome:
+        return function(next(loads)[0].load_unsorted())
+
+    spilled = spill(batches, f"{label}/Spill", temp_dir, _DESCRIBED, verdicts.by_key)
+    ready = gather([spilled.spill_index], f"{label}/Wait")
+    return repartition([spilled], ready, label, plan, treat, MEASURES)
