@@ -51,7 +51,8 @@ class _Export(Stage):
         lineage, records = rows.lineage, rows.accounts
         for twice in set(names) & set(lineage.exports):
             raise UserError(f"these rows have been exported as {twice} already")
-        score, advantages = (lineage.settings_of(s) for s in (ScoreSettings, AdvantageSettings))
+        score = lineage.settings_of(ScoreSettings)
+        advantages = lineage.settings_of(AdvantageSettings)
         context = Context(
             self._settings,
             tokenizer=getattr(

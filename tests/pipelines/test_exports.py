@@ -89,7 +89,7 @@ def test_a_missing_threshold_costs_no_reward_call_twice(rollsift, tmp_path):
     job += ("--k", "all", "--export", "sft")
     first = rollsift(*job, status=2)
     assert "needs --sft_min_reward X" in first.err
-    second = rollsift(*job, "--sft_min_reward", 1, output=first.folder)
+    second = rollsift(*job, "--sft_min_reward", 1, "--resume", output=first.folder)
     assert second.rows("export/sft") == [{"messages": [user("a"), assistant("a2")]}]
     assert sorted((tmp_path / "calls").read_text().split()) == ["a0", "a1", "a2", "b0", "b1"]
 

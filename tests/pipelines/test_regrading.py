@@ -68,13 +68,11 @@ def test_exported_rows_score_as_they_did(rollsift, tmp_path, request, problem, c
         request.getfixturevalue("_sandbox")
     rng, reward = random.Random(count), ("--reward", problem.__name__, "--k", "all")
     problems = [problem(rng, n) for n in range(count)]
-    files = [  # one for each problem, since their columns differ
-        write_jsonl(
-            tmp_path / f"in-{n}.jsonl", [{"prompt": dress(q), "response": r, **more} for r in said]
-        )
-        for n, (q, more, said) in enumerate(problems)
-    ]
-    first = rollsift("run", "--rollouts", *files, *reward, "--export", "verl,sft,dpo,kto")
+    for n, (question, more, said) in enumerate(problems):  # a file each, since the columns differ
+        rows = [{"prompt": dress(question), "response": each, **more} for each in said]
+        write_jsonl(tmp_path / f"in-{n}.jsonl", rows)
+    files = tmp_path / "in-*.jsonl"
+    first = rollsift("run", "--rollouts", files, *reward, "--export", "verl,sft,dpo,kto")
     verl, sft, dpo, kto = (first.dataset(n).to_list() for n in ("verl", "sft", "dpo", "kto"))
     assert (len(verl), len(sft), len(dpo), len(kto)) == (count, count, count, 2 * count)
     assert len({row["extra_info"]["index"] for row in verl}) == count
