@@ -118,12 +118,15 @@ def word_keys(prompts: pa.Array) -> pa.Array:
     stems, listed = _cut_at_options(said, reverse=False)
     if listed.null_count < len(listed):
         said = pc.if_else(np.isin(np.arange(len(said)), last.drop_null()), stems, said)
-    turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
-    whole = keys.key_of_lists(turns, lengths, prompts.is_null())
     first = pa.array(arrow_types.starts_of(lengths), mask=lengths != 1)
     is_plain = pc.and_(pc.equal(roles, messages.USER), others.is_null()).take(first)
-    found = pc.if_else(is_plain.fill_null(False), said.take(first), whole)
-    return keys.extend(found, [(_OPTIONS, listed.take(last).view(pa.large_string()))])
+    if is_plain.true_count == len(prompts):
+        return said
+    turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
+    whole = keys.key_of_lists(turns, lengths, prompts.is_null())
+    if not is_plain.true_count:
+        return whole
+    return pc.if_else(is_plain.fill_null(False), said.take(first), whole)
 
 
 def _text_keys(texts: pa.Array) -> pa.Array:

@@ -55,8 +55,15 @@ def needs_template(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
 
 
 def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
-    if by_id:
-        return keys.key_of(columns.optional(batch, columns.PROMPT_ID))
+    """Returns the key on which rows meet: with `by_id` the id, where a row has one."""
+    if not by_id:
+        return _word_keys(batch)
+    ids = columns.optional(batch, columns.PROMPT_ID)
+    key = keys.composite(batch.num_rows, [("id", ids)])
+    return pc.if_else(ids.is_null(), _word_keys(batch), key) if ids.null_count else key
+
+
+def _word_keys(batch: pa.RecordBatch) -> pa.Array:
     if TEMPLATE_KEY in batch.schema.names:
         return keys.key_of(batch[TEMPLATE_KEY])
     if columns.PROMPT not in batch.schema.names:  # `joins_by_id` has the words for that
@@ -72,7 +79,11 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     theirs, ours = (_particulars(side, by_id, by_path) for side in (prompts, rollouts))
     apart = [(name, theirs[name]) for name in (_OPTIONS, _GOLD) if name in theirs]
     task = keys.composite(len(prompts), [*identity.parts_of(prompts), *apart])
-    match = _match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id)
+    has_id = columns.to_mask(columns.optional(rollouts, columns.PROMPT_ID).is_valid()) & by_id
+    match = np.full(len(rollouts), _NONE)
+    for kind in np.unique(has_id).tolist():
+        found = _match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id=kind)
+        match[has_id == kind] = found[has_id == kind]
 
     is_joined = np.bincount(match[match >= 0], minlength=len(prompts)) > 0
     whole = pc.binary_join_element_wise(offered, task, pa.scalar(b"", task.type))

@@ -32,7 +32,9 @@ class PromptSettings:
         PromptSettings(dedupe=True, tokenizer="gpt2", max_prompt_length=512)
     """
 
-    dedupe: bool = flag(False, None, "keep the first of the prompts with the same text")
+    dedupe: bool = flag(
+        False, None, "keep the first of the prompts with the same words, options and media"
+    )
     shuffle: bool = flag(False, None, "take the prompts in an order that follows from --seed")
     seed: int = same_as(SelectSettings, "seed")
     num_prompts: int | None = flag(None, "N", "take exactly N valid prompts", parse=integer)

@@ -72,6 +72,14 @@ def test_an_id_that_two_sets_use_joins_by_the_words_too(run, tmp_path):
     assert len(done.groups) == 2
 
 
+def test_rows_without_an_id_join_by_their_words_beside_rows_that_have_one(run, tmp_path):
+    ids = {"a": {"prompt_id": "b"}, "b": {}}
+    prompts = [{"prompt": text, "answer": text.upper()} | ids[text] for text in "ab"]
+    rows = [row | ids[row["prompt"]] for row in scored(a=[1, 0], b=[0, 1])]
+    done = run(rows, "--prompts", write_jsonl(tmp_path / "p.jsonl", prompts))
+    assert by_response(done.data, "answer") == {"a0": "A", "a1": "A", "b0": "B", "b1": "B"}
+
+
 def test_rollouts_that_give_a_path_join_prompts_that_hold_the_bytes(run, tmp_path):
     pictures = [("<image>Find x.", "a.png", "3"), ("<image>Find x.", "b.png", "7")]
     prompts = [
@@ -129,8 +137,7 @@ def padded(text, rng):
     return rng.choice(["", *gaps]) + inner + rng.choice(["", *gaps])
 
 
-def random_rollouts(rng):
-    """No two rollouts of a group tie, since ties are broken by the place in the input."""
+def random_rollouts(rng, ties):
     rows = []
     for number in range(24):
         shared = {
@@ -140,7 +147,11 @@ def random_rollouts(rng):
             "step": number // 16,
         }
         for style in rng.sample(range(64), rng.randint(1, 6)):
-            scores = {"right": rng.randrange(2), "style": style / 128, "tidy": rng.randrange(2)}
+            scores = {
+                "right": rng.randrange(2),
+                "style": 0 if ties else style / 128,
+                "tidy": rng.randrange(2),
+            }
             rows.append(shared | scores | {"response": f"r{len(rows)}"})
     rng.shuffle(rows)
     return rows
@@ -151,7 +162,9 @@ def test_white_space_the_order_of_rewards_and_file_names_change_no_group_pass_ra
     rollsift, tmp_path, monkeypatch, seed
 ):
     rng = random.Random(seed)
-    rows, write = random_rollouts(rng), [write_jsonl, write_parquet][seed // 2 % 2]
+    # Ties go by the rollout id, so names that reorder the files are tried without ties.
+    ties, write = seed % 3 == 1, [write_jsonl, write_parquet][seed // 2 % 2]
+    rows = random_rollouts(rng, ties)
     form = [str, lambda text: [{"role": "user", "content": text}]][seed % 2]
 
     def outcome(rows, names, rewards):
@@ -181,4 +194,4 @@ def test_white_space_the_order_of_rewards_and_file_names_change_no_group_pass_ra
     for name, size in {"RANGE": 2000, "BLOCK": 1000, "SPILL": 8000, "BUCKET": 20_000}.items():
         monkeypatch.setattr(sizes, name, size)
     order = rng.choice([["tidy", "style", "right"], ["style", "tidy", "right"]])
-    assert outcome(rows, "zmd", order) == plain
+    assert outcome(rows, "dmz" if ties else "zmd", order) == plain
