@@ -28,9 +28,12 @@ PART_NAMES = (*options.COLUMNS, *fields.TOOLS, *fields.MEDIA, *_ONE_FILE)
 _BLANKS = "".join(chr(code) for code in range(0x3001) if code <= 32 or chr(code).isspace())
 
 
-def prompt_keys(batch: pa.RecordBatch) -> pa.Array:
-    """Returns a key for each row's prompt, which owes nothing to the other rows."""
-    return keys.extend(word_keys(prompts_of(batch)), parts_of(batch))
+def prompt_keys(batch: pa.RecordBatch, words: pa.Array | None = None) -> pa.Array:
+    """Returns a key for each row's prompt, which owes nothing to the other rows.
+
+    `words` are the prompts' `word_keys`, if the caller has them already.
+    """
+    return keys.extend(word_keys(prompts_of(batch)) if words is None else words, parts_of(batch))
 
 
 def prompts_of(batch: pa.RecordBatch) -> pa.Array:
@@ -120,13 +123,13 @@ def word_keys(prompts: pa.Array) -> pa.Array:
         said = pc.if_else(np.isin(np.arange(len(said)), last.drop_null()), stems, said)
     first = pa.array(arrow_types.starts_of(lengths), mask=lengths != 1)
     is_plain = pc.and_(pc.equal(roles, messages.USER), others.is_null()).take(first)
-    if is_plain.true_count == len(prompts):
-        return said
-    turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
-    whole = keys.key_of_lists(turns, lengths, prompts.is_null())
-    if not is_plain.true_count:
-        return whole
-    return pc.if_else(is_plain.fill_null(False), said.take(first), whole)
+    found = said
+    if is_plain.true_count < len(prompts):
+        turns = keys.extend(said.fill_null(b""), [("role", roles), ("", others)])
+        found = keys.key_of_lists(turns, lengths, prompts.is_null())
+        if is_plain.true_count:
+            found = pc.if_else(is_plain.fill_null(False), said.take(first), found)
+    return keys.extend(found, [(_OPTIONS, listed.take(last).view(pa.large_string()))])
 
 
 def _text_keys(texts: pa.Array) -> pa.Array:

@@ -16,7 +16,9 @@ _OWN_GOLD = columns.WORKING + "own_gold"  # of a prompt whose key has several go
 IDS_WITH_SEVERAL_TEXTS = Statistic("prompt ids with several texts", int)
 
 
-def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
+def group_keys(
+    batch: pa.RecordBatch, settings: GroupSettings, words: pa.Array | None = None
+) -> pa.Array:
     """Returns the key that a group's rollouts share. Where their golds differ, that parts them."""
     if columns.GROUP_DIGEST in batch.schema.names:
         return batch[columns.GROUP_DIGEST]
@@ -28,7 +30,7 @@ def group_keys(batch: pa.RecordBatch, settings: GroupSettings) -> pa.Array:
     key = by_id = keys.composite(batch.num_rows, [("id", ids)])
     if ids.null_count or not batch.num_rows:
         # Rollouts that lack an id are told apart by their prompts, not lumped together.
-        key = identity.prompt_keys(batch)
+        key = identity.prompt_keys(batch, words)
         if ids.null_count < len(ids):
             key = pc.if_else(ids.is_null(), key, by_id)
     if columns.TASK in batch.schema.names:

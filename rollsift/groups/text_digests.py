@@ -39,7 +39,7 @@ class Digester:
 
     def __call__(self, batch: pa.RecordBatch) -> Outcome:
         prompts = identity.word_keys(batch[columns.PROMPT])
-        groups = group_keys(batch, self._settings)
+        groups = group_keys(batch, self._settings, prompts)
         digests = keys.digests_of(groups)
         batch = columns.put(batch, columns.GROUP_DIGEST, digests)
         if group_facts.has_steps(batch.schema):

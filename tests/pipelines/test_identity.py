@@ -148,7 +148,7 @@ def random_rollouts(rng, ties):
         }
         for style in rng.sample(range(64), rng.randint(1, 6)):
             scores = {
-                "right": rng.randrange(2),
+                "correctness": rng.randrange(2),
                 "style": 0 if ties else style / 128,
                 "tidy": rng.randrange(2),
             }
@@ -183,7 +183,7 @@ def test_white_space_the_order_of_rewards_and_file_names_change_no_group_pass_ra
             sorted(repr((pair["chosen"], pair["rejected"])) for pair in done.rows("export/dpo")),
         )
 
-    groups, members, pairs = plain = outcome(rows, "abc", ["right", "style", "tidy"])
+    groups, members, pairs = plain = outcome(rows, "abc", ["correctness", "style", "tidy"])
     assert len(groups) == 24
     assert members
     assert pairs
@@ -193,5 +193,5 @@ def test_white_space_the_order_of_rewards_and_file_names_change_no_group_pass_ra
         row["choices"] = [padded(option, rng) for option in row["choices"]]
     for name, size in {"RANGE": 2000, "BLOCK": 1000, "SPILL": 8000, "BUCKET": 20_000}.items():
         monkeypatch.setattr(sizes, name, size)
-    order = rng.choice([["tidy", "style", "right"], ["style", "tidy", "right"]])
+    order = rng.choice([["tidy", "style", "correctness"], ["style", "tidy", "correctness"]])
     assert outcome(rows, "dmz" if ties else "zmd", order) == plain
