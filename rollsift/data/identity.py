@@ -141,12 +141,16 @@ def _text_keys(texts: pa.Array) -> pa.Array:
 
 
 def _spaced_keys(texts: pa.Array) -> pa.Array:
-    if not pc.any(pc.match_substring_regex(texts, _LABEL.format("[A-Z]"))).as_py():
-        return keys.key_of(single_spaced(texts))
+    found = keys.key_of(single_spaced(texts))
+    has_list = columns.to_mask(pc.match_substring_regex(texts, _LABEL.format("[A-Z]")))
+    if not has_list.any():
+        return found
     opening = "\uffff"  # which is no character, and so is free to stand for a list's start
-    texts = pc.replace_substring_regex(texts, r"\s*" + _LABEL.format("[B-Z]"), "\n\\1. ")
-    texts = pc.replace_substring_regex(texts, r"\s*" + _LABEL.format("A"), opening)
-    return pc.replace_substring(keys.key_of(single_spaced(texts)), opening, _BEFORE_OPTIONS)
+    texts = texts.filter(has_list)
+    for letters, usual in (("[B-Z]", "\n\\1. "), ("A", opening)):
+        texts = pc.replace_substring_regex(texts, r"\s*" + _LABEL.format(letters), usual)
+    marked = pc.replace_substring(keys.key_of(single_spaced(texts)), opening, _BEFORE_OPTIONS)
+    return pc.replace_with_mask(found, has_list, marked)
 
 
 def _turns(turns: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
