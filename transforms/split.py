@@ -11,9 +11,11 @@ from rollsift.data import columns
 from rollsift.data.ledger import Outcome
 from rollsift.readers.ranges import FileRange, keys_held_out_in
 from rollsift.settings.curation import SplitSettings
+from rollsift.settings.groups import GroupSettings
 from rollsift.storage.partitions import Loads, Partition
 from rollsift.storage.spans import Span
 from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.ranking import find_ranks
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows, map_batches, noting
@@ -50,6 +52,8 @@ class SplitRows(Stage):
         settings = self._settings
         if not settings.test_size and not any(plan.is_split for plan in rows.lineage.sources):
             return rows
+        if not settings.test_size and _is_one_split(rows.lineage):
+            return noting(map_batches(rows, "Count", splits.count_sides, MEASURES), settings)
 
         def learn(totals: Totals) -> tuple[splits.Components, float]:
             last_lot = totals.statistics[ranks.FOUND].get(splits.LOT, splits.NO_LOT)
@@ -78,9 +82,8 @@ class SplitRows(Stage):
         list_keys = partial(splits.keys_of_nodes, settings=self._settings)
         spilled = [spill(rows.kept, "Spill keys", *where, list_keys, share=8)]
         # A filter may have dropped a test row and left its copy, so the files are read again.
-        sources = rows.lineage.sources
-        parts = [part for plan in sources for part in plan.ranges if part.layout.side]
-        if parts and not (len(sources) == 1 and sources[0].is_one_output):
+        parts = [part for plan in rows.lineage.sources for part in plan.ranges if part.layout.side]
+        if parts and not _is_one_split(rows.lineage):
             start = rows.kept.pipeline | "Test sets" >> beam.Impulse()
             dealt = spread(start, "Test ranges", lambda _: parts)
             listed = run_step(dealt, "Read test sets", each(_held_out), ["kept"]).kept
@@ -104,6 +107,13 @@ class SplitRows(Stage):
 
         nodes, key = map_batches(rows, "Narrow", narrow, ["kept"]), verdicts.unit_keys
         return barrier(nodes, "Lots", self._temp_dir, [links], learn, draw, ["kept"], key).kept
+
+
+def _is_one_split(lineage: Lineage) -> bool:
+    """Whether the rows are one split run's, and no step can have linked its two sides since."""
+    regrouped = getattr(lineage.settings_of(GroupSettings), "group_by", None)
+    is_one = [plan.is_one_split for plan in lineage.sources] == [True]
+    return is_one and not regrouped and not lineage.met_users_code
 
 
 def _held_out(part: FileRange) -> Iterator[Outcome]:

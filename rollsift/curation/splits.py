@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from rollsift.curation import verdicts
 from rollsift.curation.quotas import value_hashes
@@ -90,13 +91,20 @@ def _keys(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     for prompts in (identity.prompts_of(batch), identity.joined_prompts(batch)):
         if prompts is None:
             continue
-        # A group's prompt is read once.
-        codes = keys.codes_of(keys.extend(keys.key_of(prompts), [("options", options)]))[0]
-        firsts = np.unique(codes, return_index=True)[1]
-        distinct = chat.all_with_options(prompts.take(firsts), options.take(firsts))
-        asked = _in_any_spelling(identity.questions(pa.record_batch({columns.PROMPT: distinct})))
+        # A group repeats its prompt, which is read once.
+        said = keys.extend(keys.key_of(prompts), [("options", options)])
+        is_new = np.ones(len(said), bool)
+        is_new[1:] = ~columns.to_mask(pc.equal(said[1:], said[:-1]))
+        distinct = pa.record_batch([prompts, options], [columns.PROMPT, "options"])
+        distinct = distinct if is_new.all() else distinct.filter(is_new)
+        whole = chat.all_with_options(*distinct.columns)
+        asked = identity.questions(pa.record_batch({columns.PROMPT: whole}))
+        hashes = _hashes_in_any_spelling(asked)[is_new.cumsum() - 1]
+        if media:  # a row that has none keeps its hash
+            shown = keys.composite(len(batch), media)
+            hashes += keys.hashes_of(shown) * columns.to_mask(pc.not_equal(shown, b""))
         rows = np.flatnonzero(columns.to_mask(prompts.is_valid()))
-        yield rows, keys.hashes_of(keys.extend(asked.take(codes), media))[rows]
+        yield rows, hashes[rows]
 
 
 def _as_asked(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -109,19 +117,18 @@ def _as_asked(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch
 
 
-def _in_any_spelling(questions: pa.Array) -> pa.Array:
-    """Returns keys that ignore case, white space, quotation marks and the final punctuation."""
+def _hashes_in_any_spelling(questions: pa.Array) -> np.ndarray:
+    """Returns hashes that ignore case, white space, quotation marks and the final punctuation."""
     if not arrow_types.is_text(questions.type):
-        return keys.key_of(questions)
+        return keys.hashes_of(keys.key_of(questions))
     texts = questions.cast(pa.large_string()).fill_null("")
     if (foreign := pc.invert(pc.string_is_ascii(texts))).true_count:
         each = (unicodedata.normalize("NFKC", text) for text in to_python(texts.filter(foreign)))
         plain = pa.array((_ALSO_IGNORED.sub("", text.casefold()) for text in each), texts.type)
         texts = pc.replace_with_mask(texts, foreign, plain)
-    stored = columns.to_numpy(texts.cast(pa.large_binary()))
-    return pa.array(
-        [text.translate(_LOWER, _IGNORED).rstrip(b".?") for text in stored], pa.large_binary()
-    )
+    stored = columns.to_numpy(texts.view(pa.large_binary()))
+    bare = (text.translate(_LOWER, _IGNORED).rstrip(b".?") for text in stored)
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, bare), np.uint64, len(stored))
 
 
 def _distinct(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -186,7 +193,12 @@ def split(
     by = pa.repeat(settings.split_by or columns.PROMPT, len(batch))
     if not settings.test_size:
         by = pc.coalesce(columns.ours(batch, columns.SPLIT_BY).cast(pa.string()), by)
-    outcome = Outcome(columns.put(batch, columns.SPLIT_BY, by))
+    return count_sides(columns.put(batch, columns.SPLIT_BY, by))
+
+
+def count_sides(batch: pa.RecordBatch) -> Outcome:
+    """Passes the rows on, and counts the prompts or groups on each side."""
+    outcome, is_test = Outcome(batch), is_held_out(batch)
     is_test = is_test[Groups(batch).starts] if columns.is_grouped(batch.schema) else is_test
     outcome.statistics.add(SIZES, Counter({TRAIN: int((~is_test).sum()), TEST: int(is_test.sum())}))
     return outcome

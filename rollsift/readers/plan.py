@@ -38,7 +38,7 @@ from rollsift.readers.steps import is_number, steps_of_folders
 from rollsift.readers.trajectories import Outline, are_trajectories, outlines_of
 from rollsift.redaction import redact
 from rollsift.settings.read import ReadSettings
-from rollsift.storage.manifest_file import output_of
+from rollsift.storage.manifest_file import output_of, read_manifest
 
 SPLIT = Statistic[set[str]]("columns split with the responses", set)
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
@@ -80,6 +80,7 @@ class SourcePlan:
         self._split = sorted(lists - _unequal_lists(heads))
         spellings: dict[str, str] = {}
         self.is_split = any(head.layout.side for head in heads)  # it has a test set of ours
+        self.is_one_split = self.is_split and _is_one_split(heads)
         layouts = [_settle(head, self._split, spellings) for head in heads]
         layouts = [dataclasses.replace(each, source_is_split=self.is_split) for each in layouts]
         self.warnings = [*_warnings(heads), *left_out.left_out_warnings(files, self.files)]
@@ -102,12 +103,6 @@ class SourcePlan:
             for start, end in parts:
                 share = size * (end - start) // whole
                 self.ranges.append(FileRange(len(self.ranges), *of_the_file, start, end, share))
-
-    @property
-    def is_one_output(self) -> bool:
-        """Whether all the files are shards of one run's data."""
-        outputs = {output_of(file.location) for file in self.files}
-        return len(outputs) == 1 and None not in outputs
 
     def opening(self) -> Outcome:
         """No rows, but the schema and the facts that must reach the output even if none does."""
@@ -240,6 +235,13 @@ def _has_an_id_per_rollout(sample: pa.RecordBatch, layout: Layout) -> bool:
     plain = dataclasses.replace(layout, bounds=())
     ids = next(shape(placed_in(head, 0, np.arange(len(head))), plain)).kept[columns.PROMPT_ID]
     return len(ids.unique()) == len(ids)
+
+
+def _is_one_split(heads: list[_Head]) -> bool:
+    """Whether all the files are the data of one run, which kept linked prompts on one side."""
+    output, *others = {output_of(head.reader.file.location) for head in heads}
+    is_marked = all(columns.SPLIT_BY in head.sample.schema.names for head in heads)
+    return bool(is_marked and output and not others and (read_manifest(output) or {}).get("split"))
 
 
 def _bounded_columns(layout: Layout) -> list[fields.Path]:

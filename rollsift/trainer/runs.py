@@ -56,7 +56,7 @@ class Side:
                 rank in self._by_row or TEST in (export_and_side(file.location) or ()),
                 f"{file} has no test set, since it is not of a run with --test_size",
             )
-        is_mixed = not self._is_test and not plan.is_one_output
+        is_mixed = not self._is_test and not plan.is_one_split
         parts = [part for part in plan.ranges if is_mixed and part.rank in self._by_row]
         found = [by_key(listed) for part in parts for listed in keys_held_out_in(part)]
         self._held_out = np.unique(np.concatenate([np.zeros(0, np.uint64), *found]))

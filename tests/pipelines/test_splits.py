@@ -163,6 +163,10 @@ def test_copies_are_held_out_even_if_the_test_rows_themselves_are_dropped(rollsi
     made = rollsift("prompts", "--prompts", sources, "--dedupe", "--export", "verl")
     assert (exported(made, "test"), exported(made, "train")) == (test, set(range(30)) - test)
     assert set(column(made.data, "input_split")) == {"mine"}
+    longer = file([{"prompt": f"W h y is sky{n} blue"} for n in range(30)])
+    bound = ["--min", "prompt_words=5", "--export", "verl"]
+    made = rollsift("prompts", "--prompts", f"{longer},{curated.folder}", *bound)
+    assert (len(made.data), exported(made, "test")) == (30, test)
     yielded = chain.from_iterable(PromptDataset(sources, batch_size=4))
     assert questions(list(yielded)) == set(range(30)) - test
 
