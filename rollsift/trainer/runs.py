@@ -1,6 +1,7 @@
 """What a dataset must know of the runs that wrote its files."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,9 @@ def prompt_files(source: Paths, split: str) -> list[SourceFile]:
     files = list_files(source, Kind.PROMPT)
     named = [export_and_side(file.location) for file in files]
     wanted = {name[0] for name in named if name and name[1] == split}
+    listed = set(map(str, files))  # the other side is left out on purpose
     return [
-        file
+        replace(file, unread=tuple(path for path in file.unread if path not in listed))
         for file, name in zip(files, named, strict=True)
         if not name or name[1] == split or name[0] not in wanted
     ]
