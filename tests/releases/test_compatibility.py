@@ -31,6 +31,9 @@ def tables(folder):
     found = {}
     for file in sorted(folder.glob("**/rollsift-0*")):
         name = str(file.relative_to(folder))
+        if name.startswith(("export/dpo", "export/kto")):  # which now hold text as messages
+            found[name] = pq.read_metadata(file).num_rows
+            continue
         if file.suffix == ".jsonl":
             found[name] = file.read_text()
             continue
