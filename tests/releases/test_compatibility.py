@@ -38,6 +38,9 @@ def tables(folder):
             found[name] = file.read_text()
             continue
         table = pq.read_table(file)
+        if name.startswith("export/verl"):  # which has gained an index
+            table = table.flatten()
+            table = table.select([n for n in table.schema.names if n != "extra_info.index"])
         table = table.select(range(9)) if name.startswith("groups") else table  # more now follow
         text = json.dumps(table.to_pylist()).replace(str(folder.parents[1]), MADE_IN)
         found[name] = (table.schema, text.replace('"hold"', '"any"'))
