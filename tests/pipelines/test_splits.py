@@ -14,6 +14,7 @@ from rollsift import transforms as t
 from rollsift.trainer import PromptDataset
 from tests.generation.openai_server import serve
 from tests.support import Run, column, write_jsonl
+from tests.transforms.test_repartition import as_a_cluster
 
 SPELLINGS = [
     "Why is sky{} blue?".format,
@@ -169,6 +170,16 @@ def test_copies_are_held_out_even_if_the_test_rows_themselves_are_dropped(rollsi
     assert (len(made.data), exported(made, "test")) == (30, test)
     yielded = chain.from_iterable(PromptDataset(sources, batch_size=4))
     assert questions(list(yielded)) == set(range(30)) - test
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_flink", [False, True])
+def test_a_cluster_chooses_the_same_test_set(rollsift, file, curated, monkeypatch, is_flink):
+    copies = file([{"prompt": spell(n)} for n in range(30) for spell in SPELLINGS])
+    job = ["prompts", "--prompts", f"{copies},{curated.folder}", "--test_size", 50]
+    local = on_side(rollsift(*job), "test")
+    as_a_cluster(monkeypatch, is_flink)
+    assert on_side(rollsift(*job), "test") == local > on_side(curated, "test")
 
 
 def test_test_wins_in_a_join_and_in_a_group(rollsift, run, file, curated):
