@@ -197,6 +197,13 @@ def test_a_prompts_history_is_not_that_of_another_with_its_text():
         assert tips == [f"1: {id + 1}", f"2: {id + 2}"]
 
 
+def test_a_prompts_history_holds_its_steps_with_other_white_space():
+    said = ["Add 1 2", "Add 1  2\n", "Add 12"]
+    rows = [{"prompt": p, "response": "r", "score": n, "step": n} for n, p in enumerate(said, 1)]
+    page = Client(rollsift.run(rollouts=rows)).first_group(step_max=1)
+    assert re.findall(r"<title>step (.*?)<", page) == ["1: 1", "2: 2"]
+
+
 def test_prompts_in_one_long_template_are_listed_by_their_own_words():
     rules = "Follow the rules. " * 30
     rows = [
