@@ -62,7 +62,7 @@ def as_chat(items: list[Any]) -> Chat:
 
 def without_bookkeeping(items: list[Any]) -> list[Any]:
     """Drops what an agent notes in its chat and no model saw, such as times and its exit status."""
-    kept = []
+    kept: list[Any] = []
     for item in items:
         if isinstance(item, dict) and item.get("object") == "response":  # a reply, saved whole
             kept += item.get("output") or ()

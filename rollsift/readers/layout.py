@@ -97,7 +97,8 @@ def find_layout(
     if kind == Kind.ROLLOUT:
         if answer := batch_results.answer_column(schema):
             results = paths.setdefault(RESPONSE, (answer,)) == (answer,)
-        chat_names = (*fields.CHATS, *filter(None, [PROMPT not in paths and known.trajectory]))
+        is_agents = known.trajectory and PROMPT not in paths
+        chat_names = (*fields.CHATS, known.trajectory) if is_agents else fields.CHATS
         if RESPONSE not in paths and (chats := fields.find_any(schema, chat_names)):
             paths[RESPONSE], whole_chats = chats, True
             paths.setdefault(PROMPT, chats)

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
-from rollsift.data import fields, messages
+from rollsift.data import arrow_types, fields, messages
 from rollsift.data.columns import RESPONSE
-from rollsift.data.conversion import dumps
+from rollsift.data.conversion import as_text, dumps
 from rollsift.readers.chat_forms import NotAChat, as_chat
 from rollsift.readers.layout import Layout
 
@@ -19,7 +20,8 @@ def outlines_of(sample: pa.RecordBatch, layout: Layout) -> Iterator[Outline]:
     """Yields one for each whole chat in which the assistant speaks before the last turn."""
     if not layout.whole_chats or layout.batch_results or layout.all_turns:
         return
-    for stored in messages.chats_of(fields.follow(sample[:_ROWS_TO_TELL], layout.paths[RESPONSE])):
+    chats = fields.follow(sample[:_ROWS_TO_TELL], layout.paths[RESPONSE])
+    for stored in messages.chats_of(chats) if _may_have_earlier_answers(chats) else ():
         try:
             chat = as_chat(stored or [])
         except NotAChat:
@@ -27,6 +29,15 @@ def outlines_of(sample: pa.RecordBatch, layout: Layout) -> Iterator[Outline]:
         if any(map(messages.is_policys, chat[:-1])):
             said = (dumps([turn.get("content"), turn.get("tool_calls")]) for turn in chat)
             yield tuple(zip(map(messages.is_policys, chat), map(hash, said), strict=True))
+
+
+def _may_have_earlier_answers(chats: pa.Array) -> bool:
+    if not arrow_types.is_list(chats.type) or not pa.types.is_struct(chats.type.value_type):
+        return arrow_types.is_list(chats.type)
+    roles = as_text(fields.reach(chats.flatten(), ("role",))).to_pylist()
+    lasts = set(np.cumsum(arrow_types.lengths_of(chats)).tolist())
+    asks = (*messages.INSTRUCTS, messages.USER)
+    return any(role not in asks and place not in lasts for place, role in enumerate(roles, 1))
 
 
 def are_trajectories(chats: Sequence[Outline]) -> bool:

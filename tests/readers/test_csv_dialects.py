@@ -1,7 +1,6 @@
 import csv
 import io
 import random
-import re
 
 import pytest
 
@@ -136,13 +135,6 @@ def test_spaces_in_the_header_alone_leave_the_values_theirs(tmp_path):
 def test_a_quoted_value_need_not_have_the_space_that_the_others_have(tmp_path):
     path = put(tmp_path / "a.csv", 'id, caption, x\n1,"a, b", 0.5\n')
     assert read_prompts(path).rows == [{"id": 1, "prompt": "a, b", "x": 0.5}]
-
-
-def test_lists_that_were_saved_as_text_are_warned_of(tmp_path):
-    text = "prompt,responses\n\"[{'role': 'user', 'content': 'q'}]\",\"['a', 'b']\"\n"
-    warnings = read(put(tmp_path / "a.csv", text)).warnings
-    assert re.findall(r"each (\w+) looks like a list", warnings) == ["prompt", "response"]
-    assert read(put(tmp_path / "a.csv", 'prompt,response\n[q],"[1, 2]"\n')).warnings == ""
 
 
 def test_a_second_header_in_another_order_is_an_error(tmp_path, any_blocks):

@@ -125,7 +125,7 @@ def test_unnamed_and_repeated_columns_all_come_through(tmp_path):
     ("texts", "values"),
     [
         (["1", "", "-20"], [1, None, -20]),
-        (["1", "2.5", "1e-05"], [1.0, 2.5, 1e-05]),
+        (["1", "2.5", "1e-05"], [1, 2.5, 1e-05]),
         (["True", "false", ""], [True, False, None]),
         *((texts, texts) for texts in (["7", "007"], ["1", "+1"], ["1", "n/a"], ["1", "true"])),
         *((texts, texts) for texts in (["1", "9" * 20], ["1", "12e4"], ["", ""], ["1", "1\n"])),

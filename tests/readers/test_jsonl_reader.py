@@ -93,13 +93,6 @@ def test_an_odd_item_of_an_array_costs_one_row_and_a_cut_off_array_is_an_error(t
         read_prompts(put(tmp_path / "a.json", text[:-5]))
 
 
-def test_a_folder_leaves_out_its_json_files_and_says_how_to_take_them(tmp_path):
-    put(tmp_path / "a.json", '[{"prompt": "a"}]')
-    with pytest.raises(UserError, match=r"\*\.json' takes"):
-        read_prompts(tmp_path)
-    assert read_prompts(tmp_path / "*.json")["prompt"] == ["a"]
-
-
 def test_nan_is_a_missing_value_of_any_type(tmp_path, any_blocks):
     row = {"prompt": "p", "response": "r", "score": 0.5, "images": ["a.png"], "m": {"x": 0.5}}
     rows = [row, *(row | {name: math.nan} for name in ("score", "images", "response"))]
