@@ -20,7 +20,7 @@ _FILTER_BITS = 24
 _ODD, _OTHER_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 _MASKS = np.array([(1 << 8 * n) - 1 for n in range(9)], np.uint64)
 _IS_LETTER = bytes(b not in NO_LETTERS for b in range(256))
-_IS_MARK = bytes(b in b'\n"?!;.:)]>[<' for b in range(256))
+_IS_MARK = bytes(b in b'\n"?!;.:()]>[<' for b in range(256))
 
 
 class Letters:

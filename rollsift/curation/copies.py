@@ -92,6 +92,7 @@ class Question:
         self._size = _size(tokens)
         self._letters = _letters(tokens)
         self.is_specific = self._size >= _SPECIFIC
+        self._asks = content.rstrip().endswith(b"?")
         self._least_rest = max(_SPECIFIC, (1 - _LEFT_OUT) * self._size)
         most_lost = max(_REWORDED * self._size, self._size - (1 - _REWORDED) * self._least_rest)
         # From its first number, and until enough is said, a question can only be reworded.
@@ -140,11 +141,8 @@ class Question:
         ):
             return False
         if self._size < _SHORT:
-            by_capitals = self._size >= _LEAST_SENTENCE
-            return (
-                all(edit.is_spelling() for edit in edits)
-                and (prompt.may_begin(start) or (by_capitals and prompt.has_capital_at(start)))
-                and (prompt.may_end(end) or (by_capitals and prompt.has_capital_at(end)))
+            return all(edit.is_spelling() for edit in edits) and self._stands_alone(
+                prompt, start, end
             )
         before, within, after = (
             sum(edit.size() for edit in part if not edit.is_spelling())
@@ -157,6 +155,14 @@ class Question:
         rest = self._size - after - before * is_preamble
         differs = within + before * (not is_preamble)
         return rest >= self._least_rest and differs <= _REWORDED * rest
+
+    def _stands_alone(self, prompt: Text, start: int, end: int) -> bool:
+        """Whether these tokens are a sentence of their own, or a question that ends one."""
+        is_sentence = self._size >= _LEAST_SENTENCE
+        begins = prompt.may_begin(start) or (
+            is_sentence and (self._asks or prompt.has_capital_at(start))
+        )
+        return begins and (prompt.may_end(end) or (is_sentence and prompt.has_capital_at(end)))
 
     def _edit_between(self, prompt: Text, one: _Block, other: _Block) -> _Edit:
         lost = self._tokens[one.own + one.size : other.own]

@@ -32,7 +32,7 @@ _TOKEN = re.compile(
 DRAWING = re.compile(rb"\[asy\].*?\[/asy\]|!\[[^\]\n]*\]\([^)\s]*\)", re.S)
 _POWER_THEN_INDEX = re.compile(rb"(\^(?:\{[^{}]*\}|\w))(_(?:\{[^{}]*\}|\w))")
 _BREAK = re.compile(rb'[\n"?!;]|[.:](?!\w)|\.(?<=[a-z]\.)(?=[A-Z])')
-_OPENS, _CLOSES = re.compile(rb"[)\]>]"), re.compile(rb"[\[<][/|]|<[a-z_]{3,}>")
+_OPENS, _CLOSES = re.compile(rb"[)\]>]"), re.compile(rb"[\[<][/|]|<[a-z_]{3,}>|\s\(A(?:\)|\Z)")
 
 
 class Text:
@@ -70,7 +70,7 @@ class Text:
         )
 
     def may_end(self, at: int) -> bool:
-        """Whether one ends before this token, or a closing tag begins."""
+        """Whether one ends before this token, or a closing tag or the first option begins."""
         return self.breaks_at(at) or bool(_CLOSES.search(self._gap(at) + self._written(at)))
 
     def breaks_at(self, at: int) -> bool:

@@ -210,3 +210,11 @@ def test_the_arguments_of_a_function_are_no_options():
     item = "Given P(A) = 0.2, P(B) = 0.3 and P(C) = 0.4, how likely are all three?"
     assert holds(item, item)
     assert not holds(item.replace("0.3", "0.5"), item)
+
+
+def test_a_short_question_is_found_at_the_end_of_a_sentence():
+    item = "Who built the first bridge in Lima?"
+    assert holds("Please tell me who built the first bridge in Lima.", item)
+    assert not holds("Who built the first bridge in Lima after the war?", item)
+    assert holds("The capital of Peru is (A) Lima (B) Cusco (C) Puno", "The capital of Peru is")
+    assert holds("Lima is in (A) Peru (B) Chile (C) Cuba", "Lima is in")
