@@ -45,7 +45,11 @@ class WriteSettings:
         "list every rejected row, only count them, or write them with all their columns, "
         "as a run with a generator does unless told otherwise",
     )
-    overwrite: bool = flag(False, None, "replace a finished run in the output folder")
+    overwrite: bool = flag(
+        False,
+        None,
+        "replace a finished run in the output; without --resume, discard a stopped run's work",
+    )
 
     def __post_init__(self) -> None:
         check_at_least(1, num_shards=self.num_shards)

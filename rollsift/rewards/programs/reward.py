@@ -25,6 +25,7 @@ class Code(BuiltIn):
         ("response", "ground_truth", "prompt", "question", *TEST_COLUMNS),
         required=("test|test_list|tests|public_test_cases|ground_truth",),
     )
+    is_pure = False  # a program may import the installed libraries
     uses = ("code_timeout", "unsafe_no_sandbox")
     options = ("all_or_nothing",)
 
