@@ -242,14 +242,14 @@ def load(folder: str | os.PathLike[str]) -> "Result":
     return Result(os.fspath(folder), manifest)
 
 
-def execute(job: Job, stderr: TextIO, is_temporary: bool = False) -> "Result":
+def execute(job: Job, stderr: TextIO) -> "Result":
     """Progress and notes go to `stderr`."""
     with quiet_beam():
         with _without_collecting():
             from rollsift.pipelines.launch import launch  # Beam takes a second to import
             from rollsift.pipelines.result import Result
 
-        return Result(job.files.output, launch(job, stderr) or {}, is_temporary)
+        return Result(job.files.output, launch(job, stderr) or {})
 
 
 def _call(command: str, /, unknown: Mapping[str, Any], **arguments: Any) -> "Result":
@@ -260,11 +260,13 @@ def _call(command: str, /, unknown: Mapping[str, Any], **arguments: Any) -> "Res
         folder = tempfile.mkdtemp(prefix="rollsift-")
         remove = partial(shutil.rmtree, folder, ignore_errors=True)
         try:
-            result = execute(
-                replace(job, files=replace(job.files, output=folder)), sys.stderr, True
-            )
-        except BaseException:
-            remove()
+            result = execute(replace(job, files=replace(job.files, output=folder)), sys.stderr)
+        except BaseException as error:
+            if os.path.isdir(os.path.join(folder, "cache")):
+                error.add_note(f"Until Python exits, reuse={folder!r} takes the work so far.")
+                when_dropped(_call, remove)  # a function, which lasts as long as the process
+            else:
+                remove()
             raise
         when_dropped(result, remove)
     for warning in result.manifest.get("warnings", ()):

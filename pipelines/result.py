@@ -34,9 +34,9 @@ class Result:
         result.data.to_table(columns=["response", "advantage"]).to_pandas()
     """
 
-    def __init__(self, path: str, manifest: Manifest, is_temporary: bool = False) -> None:
+    def __init__(self, path: str, manifest: Manifest) -> None:
         self.path: Path | str = path if "://" in path else Path(path).expanduser().absolute()
-        self.manifest, self._is_temporary = manifest, is_temporary
+        self.manifest = manifest
         self._as_written = json.dumps(manifest)
 
     @property
@@ -114,6 +114,5 @@ class Result:
         from rollsift.output.datasets import open_shards
 
         folder = self._folder()
-        return open_shards(
-            [folder / file["path"] for file in self.manifest[part]], self._is_temporary
-        )
+        files = [folder / file["path"] for file in self.manifest[part]]
+        return open_shards(files, outlive_files=True)

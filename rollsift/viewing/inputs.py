@@ -29,6 +29,7 @@ class InputFiles:
     def __init__(self, folder: StoragePath, manifest: Manifest) -> None:
         self._finished = os.path.getmtime((folder / MANIFEST).path) if folder.is_local else np.inf
         self.sizes = {(Kind(f["kind"]), f["path"]): f["bytes"] for f in manifest["inputs"]}
+        self._versions = manifest.get("versions", {}).get("files", {})  # since 0.3.0
         self._is_joined = len({kind for kind, _ in self.sizes}) > 1
         names = {field.name for field in dataclasses.fields(ReadSettings)} - set(_BOUNDS)
         given = {k: v for k, v in manifest["config"].items() if k in names and v is not None}
@@ -45,6 +46,8 @@ class InputFiles:
             raise UserError(f"{path} is no longer there") from None
         is_newer = os.path.isfile(path) and os.path.getmtime(path) > self._finished
         is_same = [file.size for file in files] == [self.sizes[kind, path]] and not is_newer
+        if is_same and (version := self._versions.get(path)):
+            is_same = files[0].version() == version
         check(is_same, f"{path} has changed")
         return files[0]
 

@@ -1,5 +1,6 @@
 """`rollsift show`."""
 
+import os
 import re
 import shutil
 
@@ -83,6 +84,7 @@ def test_dropped_rows_are_found_in_lists_and_in_later_row_groups(
 def test_without_the_inputs_it_says_what_would_have_kept_the_text(run, show, tmp_path, fate, said):
     listed, whole = run(ROWS), run(ROWS, "--rejects", "full")
     write_jsonl(file := tmp_path / "r.jsonl", ROWS[::-1])
+    os.utime(file, (1, 1))  # as when an older file of that size is moved there
     if fate == "gone":
         file.unlink()
     printed = show(listed, "pears")

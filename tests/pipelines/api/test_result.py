@@ -64,11 +64,31 @@ def test_a_failed_run_leaves_no_temporary_folder(temporary):
     assert list(temporary.iterdir()) == []
 
 
+def test_a_dataset_of_a_remote_result_refuses_the_files_that_replaced_its_own(tmp_path):
+    output = f"memory://{tmp_path}"
+    taken = rollsift.run(rollouts=ROWS, k=1, output=output).data
+    assert len(taken.to_table()) == 2
+    rollsift.run(rollouts=ROWS, k="all", output=output, overwrite=True)
+    with pytest.raises(UserError, match="another run has replaced"):
+        taken.to_table()
+
+
+def test_a_failed_run_without_an_output_offers_the_scores_that_it_paid_for(temporary):
+    how = {"rollouts": ROWS, "reward": lambda response: 0.5, "export": "sft", "keep_uniform": True}
+    with pytest.raises(UserError, match="--sft_min_reward") as raised:
+        rollsift.run(**how)
+    (folder,) = temporary.iterdir()
+    assert f"reuse='{folder}'" in raised.value.__notes__[0]
+    again = rollsift.run(**how, sft_min_reward=0, reuse=folder)
+    assert again.manifest["reused"]["scores"] == {"lambda": len(ROWS)}
+
+
 def test_a_result_never_shows_the_rows_of_the_run_that_replaced_it(tmp_path):
     first = rollsift.run(rollouts=ROWS, k=1, output=tmp_path)
-    assert (
-        rollsift.run(rollouts=ROWS, k="all", output=tmp_path, overwrite=True).data.count_rows() == 3
-    )
+    taken, rows = first.data, first.data.to_table()
+    second = rollsift.run(rollouts=ROWS, k="all", output=tmp_path, overwrite=True)
+    assert second.data.count_rows() == 3 > len(rows)
+    assert taken.to_table() == rows
     with pytest.raises(UserError, match="no longer holds this run"):
         first.data  # noqa: B018
 
