@@ -225,7 +225,7 @@ def test_what_was_generated_before_a_kill_is_not_asked_for_again(rollsift, tmp_p
     paid = set(server.given)
     server.hold = lambda asked: False
     server.requests.clear()
-    assert rollsift(*flags, output=out).data == expected
+    assert rollsift(*flags, "--resume", output=out).data == expected
     asked_again = {request["messages"][0]["content"] for request in server.requests}
     assert prompts[40] in asked_again
     assert not asked_again & paid

@@ -154,7 +154,7 @@ def test_stopping_a_run_stops_everything_that_it_started(tmp_path, stop, mode):
     if stop != signal.SIGKILL:
         assert (run.returncode, err) == (
             130,
-            "rollsift: interrupted; the same command goes on from here\n",
+            "rollsift: interrupted; with --resume, the same command goes on from here\n",
         )
         assert not (tmp_path / "out").exists()
 
