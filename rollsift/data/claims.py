@@ -20,7 +20,7 @@ _FORM = re.compile(r".*format.*|len|length|overlong|penalty|repetition|style|tag
 
 def claim_of_name(name: str) -> Claim:
     """Returns the claim of a column or a function, by the words of its name."""
-    words = re.findall(r"[a-z]+", name.lower())
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
     if any(map(_FORM.fullmatch, words)):
         return Claim.FORM
     return Claim.NAMED if any(map(_CORRECTNESS.fullmatch, words)) else Claim.UNKNOWN

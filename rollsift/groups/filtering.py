@@ -21,7 +21,7 @@ WITHOUT_METRIC = Statistic("groups without a value of the metric", int)
 PASSED = Statistic("first groups that passed", Earliest)  # up to --target_groups
 _ON_THE_SCALE = Statistic[set[str]]("flags that depend on the metric's scale", set)
 BOUND_NEEDS_PASSES = (
-    "--min_pass_rate and --max_pass_rate have nothing to bound, as --min_mean and --max_mean have"
+    "--min_pass_rate and --max_pass_rate need a pass rate, unlike --min_mean and --max_mean"
 )
 # So many groups without a single value mean a mistyped name, not a sparse metric.
 PLAINLY_ABSENT = 200

@@ -1,6 +1,6 @@
 """Chooses the score by which a run's rollouts pass or fail."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
@@ -8,13 +8,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import arrow_types, columns, fields
+from rollsift.data import columns, fields
 from rollsift.data.claims import Claim
 from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.groups import metrics
+from rollsift.storage.manifest_file import Manifest
 
 ACCURACY = "acc"
+# Beside one of several rewards, the later names may be about anything.
+ACCURACIES = (ACCURACY, "is_correct", "accuracy")
 FULL_MARKS = 1.0
 RIGHT_OR_WRONG = (-1, 0, 1)
 MOST_LEVELS = 12
@@ -25,7 +28,8 @@ class PassRule:
     """What is known, beyond a batch's own columns, about the score that decides a pass."""
 
     metric: str | None = None  # --filter_metric
-    trusts_stored_accuracy: bool = True  # not where `acc` came with the prompts
+    of_prompts: frozenset[str] = frozenset()  # those of ACCURACIES that came with the prompts
+    inherited: tuple[str, ...] = ()  # the columns that decided in the runs that wrote the rows
     # Each reward's scores over the whole run, where they must settle between equal claims.
     seen: Mapping[str, Histogram] = field(default_factory=dict)
 
@@ -47,27 +51,60 @@ def pass_scores(batch: pa.RecordBatch, rule: PassRule) -> PassScores:
         name, values = metrics.metric_of(batch, rule.metric)
         return PassScores(values, frozenset([name]))
     ranks = _ranked_rewards(batch, rule.seen)
-    returned = [
-        {key: metrics.first_number(found, np.full(batch.num_rows, np.nan))}
-        for key in (metrics.DEFAULT_METRIC, ACCURACY)
+    rows, accuracies = batch.num_rows, _accuracies(batch.schema)
+    first = [
+        {key: metrics.first_number(found, np.full(rows, np.nan))}
+        for key in (metrics.DEFAULT_METRIC, *accuracies)
         if (found := metrics.returned(batch, key))
     ]
-    if rule.trusts_stored_accuracy and has_stored_accuracy(batch.schema):
-        stored = as_floats(fields.require(batch, ACCURACY, "a pass"))
-        # A fraction beside a plain verdict is its group's accuracy, and not the rollout's.
-        is_mean = ~np.isin(stored, RIGHT_OR_WRONG)
-        is_mean &= np.isin(_first_of(ranks, batch.num_rows).values, RIGHT_OR_WRONG)
-        returned.append({ACCURACY: np.where(is_mean, np.nan, stored)})
-    return _first_of(returned + ranks, batch.num_rows)
+    if rule.inherited and _is_stored_total(batch.schema):
+        first += [{name: _stored(batch, name)} for name in rule.inherited]
+    elif not _is_graded_anew(batch.schema):
+        for name in accuracies:
+            if name not in rule.of_prompts and fields.find(batch.schema, name):
+                stored = _stored(batch, name)
+                # A fraction beside a plain verdict is its group's accuracy, and not the rollout's.
+                is_mean = ~np.isin(stored, RIGHT_OR_WRONG)
+                is_mean &= np.isin(_first_of(ranks, rows).values, RIGHT_OR_WRONG)
+                first.append({name: np.where(is_mean, np.nan, stored)})
+    return _first_of(first + ranks, rows)
 
 
-def has_stored_accuracy(schema: pa.Schema) -> bool:
-    """Whether there is an `acc` column that no reward of this run has outdated."""
-    called = (f for f in schema if columns.marked(f, columns.CALLED))
-    if any(columns.claim_of(field) > Claim.FORM for field in called):
-        return False
-    path = fields.find(schema, ACCURACY)
-    return bool(path and not arrow_types.is_list(schema.field(path[0]).type))
+def deciding_columns(manifest: Manifest, schema: pa.Schema) -> Iterator[str]:
+    """Yields the columns of a finished run's data that decided its passes."""
+    for name in filter(None, (manifest.get("pass_metric") or "").split(" or ")):
+        entries = (f"{reward}_{name}" for reward in manifest.get("rewards") or ())
+        own = () if name == columns.REWARD else (columns.reward_column(name), *entries)
+        yield from [each for each in own if each in schema.names] or [name]
+
+
+def _accuracies(schema: pa.Schema) -> tuple[str, ...]:
+    """Returns the names under which a verdict may stand beside the rewards."""
+    rewards = [schema.field(columns.reward_column(name)) for name in metrics.graders(schema)]
+    says_so = any(
+        columns.claim_of(field) >= Claim.NAMED and not columns.marked(field, columns.CALLED)
+        for field in rewards
+    )
+    return (ACCURACY,) if len(rewards) > 1 or says_so else ACCURACIES
+
+
+def _is_stored_total(schema: pa.Schema) -> bool:
+    """Whether the only reward is the input's column `reward`."""
+    is_called = any(columns.marked(field, columns.CALLED) for field in schema)
+    return list(metrics.graders(schema)) == [columns.REWARD] and not is_called
+
+
+def _is_graded_anew(schema: pa.Schema) -> bool:
+    """Whether a reward of this run outdates a stored verdict."""
+    called = (field for field in schema if columns.marked(field, columns.CALLED))
+    return any(columns.claim_of(field) > Claim.FORM for field in called)
+
+
+def _stored(batch: pa.RecordBatch, name: str) -> np.ndarray:
+    values = fields.lookup(batch, name)
+    if values is None or pa.types.is_nested(values.type):
+        return np.full(batch.num_rows, np.nan)
+    return as_floats(values)
 
 
 def reward_scores(batch: pa.RecordBatch) -> dict[str, np.ndarray]:

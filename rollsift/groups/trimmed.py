@@ -1,10 +1,9 @@
 """Notices an earlier output among the rollouts, if its selection left only the ends of groups."""
 
-import contextlib
 from collections.abc import Iterable, Iterator
 
 from rollsift.data.reasons import Reason
-from rollsift.storage.manifest_file import Manifest, output_of, read_manifest
+from rollsift.storage.manifest_file import Manifest, runs_that_wrote
 from rollsift.storage.paths import StoragePath
 
 _TRIMMED = " were trimmed by the run that wrote them"
@@ -12,13 +11,8 @@ _TRIMMED = " were trimmed by the run that wrote them"
 
 def trimming_warnings(files: Iterable[StoragePath]) -> Iterator[str]:
     """By the manifest above each shard, so that it does not matter how the shards were named."""
-    for folder in dict.fromkeys(filter(None, map(output_of, files))):
-        manifest = None
-        # The files can be read without it, and each store has its own error for no access.
-        with contextlib.suppress(Exception):
-            manifest = read_manifest(folder)
-        if manifest:
-            yield from _of_run(folder, manifest)
+    for folder, manifest in runs_that_wrote(files):
+        yield from _of_run(folder, manifest)
 
 
 def _of_run(folder: StoragePath, manifest: Manifest) -> Iterator[str]:

@@ -1,7 +1,9 @@
 """Reads the manifest, whose presence says that a folder holds a finished run."""
 
+import contextlib
 import json
 import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rollsift.errors import UserError
@@ -35,3 +37,14 @@ def read_manifest(folder: StoragePath) -> Manifest | None:
             f"version {FORMAT_VERSION}. Upgrade rollsift"
         )
     return manifest
+
+
+def runs_that_wrote(files: Iterable[StoragePath]) -> Iterator[tuple[StoragePath, Manifest]]:
+    """Yields the folder and the manifest of each finished run that has shards among these files."""
+    for folder in dict.fromkeys(filter(None, map(output_of, files))):
+        manifest = None
+        # The files can be read without it, and each store has its own error for no access.
+        with contextlib.suppress(Exception):
+            manifest = read_manifest(folder)
+        if manifest:
+            yield folder, manifest

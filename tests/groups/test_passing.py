@@ -7,6 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 import pytest
 
+import rollsift
 from rollsift import transforms as t
 from rollsift.data import columns
 from rollsift.errors import UserError
@@ -140,6 +141,7 @@ def two_scores(right, other, values=(0, 0.1)):
     [
         ("correctness_reward", "format_reward", (0, 0.1), ()),
         ("tests", "format_reward", (1, 1), ("--reward_weights", "1,0.1")),
+        ("isCorrect", "b", (1, 0), ()),
         ("a", "b", (0, 0.1), ()),
         ("a", "b", (2.5, 7.25), ("--reward_weights", "2,1")),
         ("a", "b", (1, 0.5), ()),
@@ -179,6 +181,32 @@ def test_a_stored_accuracy_decides_beside_a_shaped_score(run):
     accuracies = [True, False, False, True, 0.5, 0.5]  # the second group has only its mean
     done = run([row | {"acc": float(acc)} for row, acc in zip(rows, accuracies, strict=True)])
     assert rates_of(done) == {"a": 0.5, "b": 0.5}
+
+
+@pytest.mark.parametrize("name", ["is_correct", "accuracy"])
+def test_a_verdict_of_another_name_decides_beside_a_lone_shaped_score(run, tmp_path, name):
+    rows = [row | {name: row["score"] > 0.5} for row in scored(a=[0.8, 0, 0.1, 0] * 3)]
+    assert rates_of(run(rows)) == {"a": 0.25}
+    rows = [{"prompt": "a", "response": str(score)} for score in [0.8, 0, 0.1, 0] * 3]
+    code = f"def f(response): return dict(score=float(response), {name}=float(response) > 0.5)"
+    (tmp_path / "shaped.py").write_text(code)
+    done = run(rows, "--reward", f"{tmp_path}/shaped.py:f", "--overwrite")
+    assert (done.manifest["pass_metric"], rates_of(done)) == (name, {"a": 0.25})
+
+
+def test_a_pass_stays_the_same_through_a_chain_of_runs(tmp_path):
+    rows = [
+        {"prompt": "q", "response": f"<think>so</think><answer>{n}</answer>", "ground_truth": "1"}
+        | {"acc": 1}  # of an earlier grader
+        for n in range(4)
+    ]
+    source, flags = write_jsonl(tmp_path / "in.jsonl", rows), {"reward": ["format", "math"]}
+    for name, metric in [("first", "math"), ("second", "reward_math"), ("third", "reward_math")]:
+        output = tmp_path / name
+        done = rollsift.run(rollouts=source, k="all", max_pass_rate=0.5, output=output, **flags)
+        assert done.manifest["pass_metric"] == metric
+        assert done.groups.to_table()["pass_rate"].to_pylist() == [0.25]
+        source, flags = output, {}
 
 
 def test_an_accuracy_that_came_with_the_prompts_decides_nothing(run, tmp_path):

@@ -11,9 +11,10 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.groups import passing
 from rollsift.groups.metrics import DEFAULT_METRIC
-from rollsift.groups.pass_scores import ACCURACY, PassRule
+from rollsift.groups.pass_scores import ACCURACIES, PassRule, deciding_columns
 from rollsift.run_state import PassDemand
 from rollsift.settings.groups import FilterSettings
+from rollsift.storage.manifest_file import runs_that_wrote
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.lineage import Lineage, Marking
 from rollsift.transforms.engine.repartition import TempDir
@@ -84,18 +85,26 @@ def requiring_passes(rows: Rows, needed_for: str) -> Rows:
 def check_claims(lineage: Lineage, needed_for: str) -> None:
     """Raises before any work if the rewards are models, and no column can decide a pass."""
     schemas = [source.schema for source in lineage.sources]
-    has_column = any(fields.find(s, n) for s in schemas for n in (ACCURACY, DEFAULT_METRIC))
+    has_column = any(fields.find(s, n) for s in schemas for n in (*ACCURACIES, DEFAULT_METRIC))
     if lineage.claims and max(lineage.claims) == Claim.NONE and schemas and not has_column:
         raise passing.no_passes(passing.NO_CLAIM, needed_for)
 
 
 def static_rule(lineage: Lineage) -> PassRule:
     """Returns the rule that needs no look at the scores."""
-    return PassRule(trusts_stored_accuracy=_kinds_with_accuracy(lineage) != {Kind.PROMPT})
+    of_prompts = (name for name in ACCURACIES if _kinds_with(lineage, name) == {Kind.PROMPT})
+    inherited = (
+        name
+        for source in lineage.sources
+        if source.kind == Kind.ROLLOUT
+        for _, manifest in runs_that_wrote(file.location for file in source.files)
+        for name in deciding_columns(manifest, source.schema)
+    )
+    return PassRule(of_prompts=frozenset(of_prompts), inherited=tuple(dict.fromkeys(inherited)))
 
 
-def _kinds_with_accuracy(lineage: Lineage) -> set[Kind]:
-    return {source.kind for source in lineage.sources if fields.find(source.schema, ACCURACY)}
+def _kinds_with(lineage: Lineage, name: str) -> set[Kind]:
+    return {source.kind for source in lineage.sources if fields.find(source.schema, name)}
 
 
 def _settled(demand: PassDemand, settings: FilterSettings) -> PassDemand:
