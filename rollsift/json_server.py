@@ -14,7 +14,8 @@ from rollsift.errors import UserError
 from rollsift.redaction import SECRET_NAME, redact
 
 _TOO_MANY, _LONGEST_WAIT = 429, 300
-_PASSING = (408, _TOO_MANY, 500, 502, 503, 504)
+# 520 to 524 are Cloudflare's for a server that is away, and 529 is "overloaded".
+_PASSING = (408, _TOO_MANY, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529)
 _MORE_FOR_A_RATE_LIMIT = 5  # retries, which together outlast a limit by the minute
 _LONGEST_QUOTE = 4000
 

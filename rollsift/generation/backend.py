@@ -13,6 +13,7 @@ class Request(NamedTuple):
     prompt: Any  # text, messages or token ids
     tools: Any
     seeds: dict[int, int]  # for each rollout, by its place in the group
+    response_format: Any = None  # asks a server for structured output, if it has that
 
 
 class Sample(NamedTuple):
@@ -33,6 +34,9 @@ class Backend(Protocol):
 
     slots: int  # how many calls of `generate` it works on at once
     model: Any  # plain values that tell it from other models; None if that cannot be found out
+
+    def left_out(self) -> set[str]:
+        """Returns the sampling settings that some rollouts had to be made without."""
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         """Gives every rollout once, as soon as it is made."""

@@ -1,8 +1,9 @@
 """Generates through an OpenAI-compatible server."""
 
+import contextlib
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from rollsift.curation.bos import OneBos
@@ -35,7 +36,8 @@ def connect(settings: GenerateSettings, role: str = "generator", key: str = KEY)
 class ChatServer:
     """A server as a `Backend`. That it is gone is an error only once a rollout has to be made.
 
-    `check` raises when the run is being stopped.
+    `check` raises when the run is being stopped. `optional` names parameters that are left out if
+    the server refuses them.
     """
 
     def __init__(
@@ -44,26 +46,33 @@ class ChatServer:
         check: Callable[[], None],
         role: str = "generator",
         key: str = KEY,
+        optional: Collection[str] = (),
     ) -> None:
         self._settings, self._check, self._role = settings, check, role
         self._server = connect(settings, role, key)
         self._connections = threading.Semaphore(settings.http_concurrency)
         self._root = re.sub(r"(/chat)?(/completions)?/*$", "", self._server.path) or "/v1"
         self.slots, self._absence = settings.http_concurrency, ""
-        name, weights = self._find_model()
-        self.model = None if self._absence else [name or settings.generator, weights]
+        name, card = self._find_model()
+        self.model = None if self._absence else [name or settings.generator, card.get("root")]
+        # vLLM refuses several choices of the likeliest tokens.
+        self._one_at_a_time = not settings.temperature or (
+            card.get("owned_by") == "sglang" and self._may_share_seeds()
+        )
         self._model = {"model": name} if name else {}
-        self._endpoints = {end: Dialect(self._server, self._root + end) for end in (_CHAT, _TEXT)}
+        self._endpoints = {
+            end: Dialect(self._server, self._root + end, optional) for end in (_CHAT, _TEXT)
+        }
         bos = load_tokenizer(settings.tokenizer).bos_token if settings.tokenizer else None
         self._one_bos = OneBos(self._server, self._root, self._model, bos)
         self._failures = 0
 
-    def _find_model(self) -> tuple[str | None, Any]:
-        """Its name, and the weights behind that name if the server says so, as vLLM does."""
+    def _find_model(self) -> tuple[str | None, dict[str, Any]]:
+        """Returns its name and its card, in which vLLM's `root` names the weights."""
         name, served = self._settings.generator_model, {}
         try:
             cards = self._server.get(f"{self._root}/models")["data"]
-            served = {str(card["id"]): card.get("root") for card in cards}
+            served = {str(card["id"]): card for card in cards}
         except ServerError as error:
             if error.status is None or (error.status in (401, 403) and not name):
                 self._absence = f"the {self._role} {brief(error)}"
@@ -76,7 +85,18 @@ class ChatServer:
                 f"Choose one with {flag}: {', '.join(list(served)[:20])}"
             )
         name = name or next(iter(served), None)
-        return name, served.get(name or "")
+        return name, served.get(name or "", {})
+
+    def _may_share_seeds(self) -> bool:
+        """Under deterministic inference, SGLang samples all of a request's choices alike."""
+        for name in ("server_info", "get_server_info"):  # the latter is its older name
+            with contextlib.suppress(ServerError, LookupError, TypeError):
+                info = self._server.get(f"{self._root.removesuffix('/v1')}/{name}")
+                return bool(info["enable_deterministic_inference"])
+        return True
+
+    def left_out(self) -> set[str]:
+        return self._endpoints[_CHAT].left_out | self._endpoints[_TEXT].left_out
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         if self._absence:
@@ -110,8 +130,7 @@ class ChatServer:
             raise RunError(f"the {self._role} {brief(error)}") from None
 
     def _ask(self, request: Request, count: int, seed: int) -> list[Sample]:
-        # vLLM refuses several choices of the likeliest tokens.
-        count = count if self._settings.temperature else 1
+        count = 1 if self._one_at_a_time else count
         endpoint = self._endpoints[_CHAT if _is_chat(request.prompt) else _TEXT]
         body, hide = self._body(request, count, seed), self._server.without_secrets
         with self._connections:
@@ -133,6 +152,8 @@ class ChatServer:
             "seed": seed % 2**31,
             "return_token_ids": True,
         }
+        if request.response_format:
+            body["response_format"] = request.response_format
         if count > 1:
             body["n"] = count
             if not settings.tokenizer:  # the usage counts all the choices together

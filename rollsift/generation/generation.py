@@ -13,7 +13,7 @@ from rollsift.data import fields
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Earliest, Statistics
 from rollsift.generation.generator import Generator
-from rollsift.generation.rollouts import BEGAN_AND_ENDED, as_groups
+from rollsift.generation.rollouts import BEGAN_AND_ENDED, LEFT_OUT, as_groups
 from rollsift.generation.sampler import Order, Sampler
 from rollsift.run_state import RunState
 from rollsift.settings.flags import check
@@ -106,6 +106,7 @@ class Generation:
         samples = order.samples(settings.num_generations)
         outcome = as_groups(done.encoded.kept, samples, settings, self._generator.group_size)
         outcome.statistics.merge(_costs(order, self._sampler.slots))
+        outcome.statistics.add(LEFT_OUT, self._sampler.left_out())
         if self._sampler.saved:
             outcome.statistics.merge(self._sampler.saved.table.statistics())
         return outcome.after(done.encoded)

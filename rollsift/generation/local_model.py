@@ -59,6 +59,9 @@ class LocalModels:
         assert settings.generator
         self.model = [settings.generator, model_version(settings.generator), settings.tokenizer]
 
+    def left_out(self) -> set[str]:
+        return set()
+
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         number, device = self._idle.get()
         try:
@@ -99,7 +102,7 @@ class LocalModel:
 
     def generate(self, requests: list[Request]) -> Iterator[Samples]:
         rows = []
-        for row, ids, _, seeds in requests:
+        for row, ids, _, seeds, _ in requests:
             if fault := self._fault_in(ids):
                 yield {(row, item): Sample(error=fault) for item in seeds}
                 continue

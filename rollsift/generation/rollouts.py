@@ -39,6 +39,7 @@ _STALE = {
     *(*ID_COLUMNS, DEFAULT_METRIC, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES),
 }
 BEGAN_AND_ENDED = Statistic[dict[bool, Earliest]]("when generating began, and -ended", dict)
+LEFT_OUT = Statistic[set[str]]("sampling settings that a server refused", set)
 _FIRST_FAILURE = Statistic("first failed generation", Earliest)
 _CUT_OFF = Statistic("responses cut off", int)
 _UNCOUNTED = Statistic("responses without a length", int)
@@ -122,6 +123,11 @@ def generation_warnings(
     failed, what = _failures(accounts, statistics)
     if failed:
         yield what
+    if names := statistics[LEFT_OUT]:
+        yield (
+            f"The server refused {', '.join(sorted(names))}, so its own defaults applied, "
+            "and the rollouts may be off-policy."
+        )
     top_k, sampling = config.get("top_k"), config.get("generator_kwargs") or {}
     is_plain = config.get("bottom_k") is not None or "top_k" in sampling
     if config.get("generator") and top_k and not is_plain:

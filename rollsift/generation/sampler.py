@@ -69,7 +69,7 @@ class Sampler:
             from rollsift.generation.local_model import LocalModels
 
             self._backend = LocalModels(settings, run.check)
-        self.slots = self._backend.slots
+        self.slots, self.left_out = self._backend.slots, self._backend.left_out
         self.saved = saved_rollouts(settings, run, cache, self._backend) if cache else None
         # While one thread reads a server's reply, another has the next request ready.
         self._threads = ThreadPoolExecutor(

@@ -5,6 +5,7 @@ import io
 import os
 from typing import TYPE_CHECKING, Any
 
+from rollsift.data.messages import ASSISTANT, USER, Chat, turn
 from rollsift.generation.backend import LENGTH, Request
 from rollsift.generation.chat_server import KEY, ChatServer
 from rollsift.json_server import ServerError
@@ -13,7 +14,7 @@ from rollsift.judging.questions import Template
 from rollsift.judging.verdicts import verdict_in
 from rollsift.media.files import Media
 from rollsift.rewards import media_options, server
-from rollsift.rewards.answers import own_words
+from rollsift.rewards.answers import after_reasoning, own_words
 from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Setup
 from rollsift.rewards.results import OF_THE_REWARD, NotScores
 from rollsift.settings.flags import check
@@ -41,9 +42,10 @@ def connect(judge: "Judge") -> ChatServer:
         max_new_tokens=most,
         temperature=temperature,
     )
-    return ChatServer(
-        settings, lambda: None, "judge", server.KEY if os.environ.get(server.KEY) else KEY
-    )
+    # OpenAI's reasoning models take only their own temperature.
+    optional = {"response_format", "temperature"} - given.keys()
+    key = server.KEY if os.environ.get(server.KEY) else KEY
+    return ChatServer(settings, lambda: None, "judge", key, optional)
 
 
 def make_caller(judge: "Judge", setup: Setup) -> Caller:
@@ -116,20 +118,30 @@ class _Asker:
         }
 
     def _ask(self, text: str, parts: list[Any], judged: str, yes_or_no: bool) -> tuple[float, str]:
+        content = [*parts, {"type": "text", "text": text}] if parts else text
+        chat: Chat = [{"role": USER, "content": content}]
+        reply = self._reply_to(chat)
+        verdict = verdict_in(reply, judged, self._judge.template)
+        # Not at first, since a schema keeps a model from thinking on some servers.
+        if yes_or_no and verdict not in (0, 1) and (said := after_reasoning(reply).strip()):
+            chat += [turn(ASSISTANT, said), turn(USER, questions.YES_OR_NO)]
+            again = self._reply_to(chat, questions.VERDICT_FORMAT)
+            verdict, reply = verdict_in(again, judged, ""), f"{reply}\n\n{again}"
+        if verdict is None or (yes_or_no and verdict not in (0, 1)):
+            raise NotScores(f"the judge gave no verdict. Its reply ends {reply[-300:]!r}")
+        return verdict, reply
+
+    def _reply_to(self, chat: Chat, response_format: Any = None) -> str:
         if not self._client or self._client.model is None:  # a server that was away may be back
             self._client = connect(self._judge)
-        content = [*parts, {"type": "text", "text": text}] if parts else text
-        request = Request(0, [{"role": "user", "content": content}], None, {0: 0})
+        request = Request(0, chat, None, {0: 0}, response_format)
         (sample,) = next(self._client.generate([request])).values()
         if sample.error:
             raise ServerError(sample.error)
         reply = sample.text or ""
         if sample.finish_reason == LENGTH:
             raise NotScores(f"the judge was cut off at its max_tokens, after {reply[-200:]!r}")
-        verdict = verdict_in(reply, judged)
-        if verdict is None or (yes_or_no and verdict not in (0, 1)):
-            raise NotScores(f"the judge gave no verdict. Its reply ends {reply[-300:]!r}")
-        return verdict, reply
+        return reply
 
 
 def _as_parts(media: Media, count: int) -> list[dict[str, Any]]:

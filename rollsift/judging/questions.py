@@ -49,6 +49,20 @@ That is the question also where the criterion names a fault.
 </criterion>
 
 {_END}"""
+YES_OR_NO = 'So what is your verdict? Answer only {"verdict": "yes"} or {"verdict": "no"}.'
+VERDICT_FORMAT = {
+    "type": "json_schema",
+    "json_schema": {
+        "name": "verdict",
+        "strict": True,
+        "schema": {
+            "type": "object",
+            "properties": {"verdict": {"type": "string", "enum": ["yes", "no"]}},
+            "required": ["verdict"],
+            "additionalProperties": False,
+        },
+    },
+}
 # Not the argument of a LaTeX command, as in \\boxed{{answer}}.
 _PLACE = re.compile(r"\\[a-zA-Z]++\{\w*+\}|\{\{ ?([A-Za-z_][\w.]*+) ?\}\}|\{([A-Za-z_][\w.]*+)\}")
 

@@ -92,7 +92,7 @@ def serve(folder):
     write_gguf(model := Path(folder, "chat.gguf"))
     with socket.create_server(("127.0.0.1", 0)) as free:
         server = LlamaServer(port := free.getsockname()[1])
-    flags = f"--host 127.0.0.1 --port {port} --parallel 4 --ctx-size 2048 --threads 1 --metrics"
+    flags = f"--host 127.0.0.1 --port {port} --threads 1 --metrics"
     with subprocess.Popen([program, "--model", model, "--offline", *flags.split()]) as process:
         try:
             while not server.is_up():

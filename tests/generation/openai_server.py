@@ -13,6 +13,7 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 BOS = "<s>"
+PROMPT_TOKENS = 70
 GENERATION_CONFIG = {
     "temperature": 0.6,
     "top_p": 0.8,
@@ -32,6 +33,12 @@ def tokens_of(text, adds_bos):
 def _complaint(server, body):
     if unknown := sorted(body.keys() & server.unknown):
         return 422, f"Unexpected fields in the request: {unknown}"
+    if body.get("n", 1) > server.slots:
+        return 400, "n_cmpl cannot be greater than the number of slots, please increase -np"
+    if body.keys() & server.unnamed:
+        return 400, "Bad request"
+    if server.context and (limit := body["max_tokens"]) + PROMPT_TOKENS > server.context:
+        return 400, server.too_long.format(limit=limit, over=server.context - limit + 1)
     if server.kind == "vllm":
         if body.get("temperature") == 0 and body.get("n", 1) > 1:
             return 400, f"n must be 1 when using greedy sampling, got {body['n']}."
@@ -45,6 +52,8 @@ def _complaint(server, body):
                 return 400, f"Unsupported parameter: '{name}'."
             if name == "max_tokens":
                 return 400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens'."
+            if name == "temperature" and body[name] != 1:
+                return 400, f"Unsupported value: 'temperature' does not support {body[name]}."
             if name == "logprobs":
                 return 403, "You are not allowed to request logprobs from this model"
     return None
@@ -65,6 +74,8 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
+        if self.path == "/server_info":
+            return self._answer(200, {"enable_deterministic_inference": self.server.deterministic})
         cards = [
             {"id": name, "owned_by": self.server.kind, "root": self.server.weights}
             for name in self.server.models
@@ -100,8 +111,11 @@ class _Handler(BaseHTTPRequestHandler):
             server.given[asked] += count
             server.sampled.append(_as_run(server, body))
         texts = [server.say(asked, number) for number in range(first, first + count)]
+        if server.deterministic:
+            texts = [f"seed {body['seed']}"] * count
         choices = [self._choice(text, body) for text in texts]
         usage = {"completion_tokens": sum(len(text.split()) for text in texts)}
+        usage["prompt_tokens"] = PROMPT_TOKENS
         self._answer(200, server.mangle(asked, {"choices": choices, "usage": usage}))
 
     def _choice(self, text, body):
@@ -140,6 +154,7 @@ def serve(kind="vllm"):
         server.models, server.key, server.unknown = ["policy"], None, set()
         server.say, server.hold, server.most_choices = _say, lambda asked: False, 100
         server.kind, server.adds_bos, server.sampled = kind, True, []
+        server.slots, server.unnamed, server.deterministic, server.context = 100, set(), False, 0
         server.weights = "/checkpoints/step-100"
         server.mangle = lambda asked, reply: reply
         server.delay = server.busy = server.most_busy = 0

@@ -7,7 +7,7 @@ import pytest
 from rollsift.errors import RunError, UserError
 from tests.generation.generating import generate
 from tests.generation.openai_server import serve
-from tests.support import column
+from tests.support import column, write_jsonl
 
 # What verl's rollouts are drawn from, unless its user says otherwise.
 ON_POLICY = {
@@ -113,3 +113,62 @@ def test_kwargs_that_rollsift_sets_itself_are_refused(server, kwargs, said):
     with pytest.raises(UserError, match=said):
         generate(server.address, ["a"], generator_kwargs=kwargs)
     assert not server.requests
+
+
+@pytest.mark.parametrize(("slots", "asked"), [(4, [4, 4]), (3, [2] * 4), (1, [1] * 8)])
+def test_a_server_with_few_slots_is_asked_for_fewer_choices_and_keeps_the_sampling(
+    server, slots, asked
+):
+    server.slots = slots
+    kept, rejected = generate(server.address, list("abcdef"), http_concurrency=1)
+    assert (len(kept), rejected) == (48, [])
+    assert all(ON_POLICY.items() <= ran.items() for ran in server.sampled)
+    assert all("seed" in request for request in server.requests)
+    assert [request.get("n", 1) for request in server.requests[-len(asked) :]] == asked
+
+
+def test_an_unexplained_refusal_costs_the_extras_before_the_sampling(server):
+    server.unnamed = {"return_token_ids"}
+    assert len(generate(server.address, ["a"])[0]) == 8
+    (ran,) = server.sampled
+    assert ON_POLICY.items() <= ran.items()
+
+
+@pytest.mark.parametrize("how", ["unknown", "unnamed"])
+def test_a_run_says_which_sampling_settings_the_server_refused(server, rollsift, tmp_path, how):
+    setattr(server, how, {"top_k"})
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": "mixed", "answer": "1"}])
+    run = rollsift("run", "--prompts", prompts, "--generator", server.address, "--reward", "math")
+    assert any("top_k, so its own defaults applied" in text for text in run.manifest["warnings"])
+
+
+@pytest.mark.parametrize("prompt", ["q", [5, 6]])
+@pytest.mark.parametrize(
+    "complaint",
+    [
+        "maximum context length is 100 tokens, you asked for more (70 in the messages, ",
+        (
+            "'max_tokens' or 'max_completion_tokens' is too large: {limit}. The maximum context "
+            "length is 100 tokens and your request has 70 input tokens"
+        ),
+        "maximum context length is 100 tokens; it contains at least {over} input tokens",
+        "max_tokens={limit} cannot be greater than max_model_len=max_total_tokens=100.",
+        "exceeds the maximum context length of 101 tokens: 70 tokens from the input",
+    ],
+)
+def test_a_long_prompt_gets_the_rest_of_the_context(server, prompt, complaint):
+    server.context, server.too_long = 100, complaint
+    kept, _ = generate(server.address, [prompt], max_new_tokens=50)
+    assert (len(kept), server.sampled[-1]["limit"]) == (8, 30)
+    assert ON_POLICY.items() <= server.sampled[-1].items()
+
+
+def test_a_prompt_that_fills_the_context_fails_in_the_servers_words(server):
+    server.context, server.too_long = 70, "maximum context length is 70 tokens"
+    _, rejected = generate(server.address, ["q"], num_generations=1)
+    assert "maximum context length is 70" in rejected[0]["detail"]
+
+
+def test_deterministic_sglang_gets_a_seed_for_each_rollout(server):
+    server.kind, server.deterministic, server.faults = "sglang", True, [529]
+    assert len(set(column(generate(server.address, ["q"])[0], "response"))) == 8

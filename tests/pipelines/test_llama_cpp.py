@@ -51,6 +51,22 @@ def test_rounds_refill_to_the_target_and_another_filter_asks_for_nothing(job, se
     assert column(again.data, "response") == column(first.data, "response")
 
 
+def test_the_default_flags_fill_every_group_of_more_prompts_than_there_are_slots(rollsift, server):
+    slots = server.get("/props").json()["total_slots"]
+    prompts = ["--prompts", ROOT / "examples/questions.jsonl", "--num_prompts", 3 * slots]
+    # The limit only saves time.
+    made = ["--generator", server.address, "--max_new_tokens", 8]
+    run = rollsift("run", *prompts, *made, "--reward", "math", "--keep_uniform", "--k", "all")
+    assert slots < 8
+    assert (len(run.data), run.rejects) == (3 * slots * 8, [])
+    assert len(set(column(run.data, "response"))) > 3 * slots * 4
+    assert all(0 < row["response_length"] <= 8 for row in run.data)
+    assert not any("refused" in text for text in run.manifest["warnings"])
+    for slot in server.get("/slots").json():
+        assert slot["params"]["top_k"] <= 0
+        assert (slot["params"]["min_p"], slot["params"]["top_p"]) == (0, 1)
+
+
 def test_more_generations_than_the_server_has_slots_add_to_the_saved_ones(job):
     few = job("--num_prompts", 2, "--keep_uniform", generations=2)
     many = job("--num_prompts", 2, "--keep_uniform", "--reuse", few.folder, generations=8)
@@ -90,3 +106,12 @@ def test_a_judge_gives_verdicts_or_failures_and_its_calls_are_reused(run, server
     assert server.steps() == before
     cut = run(rows, *judge, "--reward_kwargs", '{"max_tokens": 1}', status=1)
     assert "cut off at its max_tokens" in cut.err
+
+
+def test_a_judge_that_keeps_to_no_form_gives_its_verdict_as_structured_output(run, server):
+    rows = [{"prompt": "What is 2 + 2?", "answer": "4", "response": "It is 5."}]
+    request = json.dumps({"request": {"stop": ["."]}})  # or so small a model may never end
+    judge = ("--reward", f"judge:{server.address}", "--reward_kwargs", request)
+    (row,) = run(rows, *judge, "--keep_uniform", "--k", "all").data
+    verdict = json.loads("{" + row["judge_reasoning"].rpartition("{")[2])["verdict"]
+    assert row["reward"] == (verdict == "yes")
