@@ -1,6 +1,5 @@
 """A rollout or a prompt as it is shown: what became of it, and what it says."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +9,13 @@ import pyarrow as pa
 
 from rollsift.data import arrow_types, columns, fields, ledger, messages, reasons
 from rollsift.data.conversion import as_text, text_of, to_python
+from rollsift.data.final_words import reasoning_end
 from rollsift.data.group_facts import FACTS
 from rollsift.report.excerpts import excerpt
 from rollsift.report.markup import number
 
 _TEXTS = (columns.PROMPT, columns.RESPONSE, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
 _OF_A_LEDGER = [ledger.KIND, ledger.REASON, ledger.DETAIL]  # else such columns are the user's own
-# A chat template may have opened the thought itself, and a cut-off one is never closed.
-_THOUGHT = re.compile(r"(?s)\s*<think>.*?(</think>|\Z)|((?!<think>).)*?</think>")
 REASONING = "reasoning"
 
 
@@ -114,9 +112,9 @@ def _pieces(message: messages.Message) -> Iterator[Turn]:
     )
     if thought := message.get("reasoning_content"):
         yield Turn(REASONING, text_of(thought) or "")
-    if messages.is_policys(message) and "think>" in words and (found := _THOUGHT.match(words)):
-        yield Turn(REASONING, found[0].strip())  # with its tags, which a reward may look at
-        words = words[found.end() :].lstrip()
+    if messages.is_policys(message) and (end := reasoning_end(words)):
+        yield Turn(REASONING, words[:end].strip())  # with its tags, which a reward may look at
+        words = words[end:].lstrip()
     calls = message.get("tool_calls") or ()
     if words or not calls:
         yield Turn(str(message.get("role", messages.ASSISTANT)), words)

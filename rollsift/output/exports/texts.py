@@ -8,10 +8,10 @@ import pyarrow as pa
 from rollsift.curation import tokenizer
 from rollsift.data import arrow_types, chat, columns, identity, messages, schemas
 from rollsift.data.conversion import as_json
+from rollsift.data.final_words import opened_by
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.media.responses import is_inline, kinds_marked
 from rollsift.output.exports.export import WARNING, Candidates
-from rollsift.rewards.answers import THINK, opens_a_thought
 from rollsift.rewards.inputs import Inputs, keys_of_items
 from rollsift.settings.flags import check
 
@@ -107,9 +107,9 @@ def _turns(prompt: Any) -> Chat | None:
 
 def _from_its_start(prompt: Any, response: Any) -> Any:
     """Gives a response the opening of its thought, if the prompt's template wrote that."""
-    is_open = isinstance(prompt, str) and isinstance(response, str) and opens_a_thought(prompt)
-    if is_open and _turns(prompt) and not response.lstrip().startswith(THINK):
-        return f"{THINK}\n{response}"
+    thought = isinstance(prompt, str) and isinstance(response, str) and opened_by(prompt)
+    if thought and _turns(prompt) and not response.lstrip().startswith(thought.opening):
+        return f"{thought.opening}\n{response}"
     return response
 
 

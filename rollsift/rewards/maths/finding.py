@@ -6,7 +6,7 @@ The gold is not consulted for that, so a response cannot gain by naming several 
 import re
 from typing import NamedTuple
 
-from rollsift.rewards.answers import END_OF_THOUGHT, opens_a_thought, own_words
+from rollsift.data.final_words import final_words, opened_by, reasoning_end
 from rollsift.rewards.maths import languages, prose
 from rollsift.rewards.maths.words import HEDGE
 
@@ -53,12 +53,12 @@ class _Mark(NamedTuple):
 
 def final_answer(response: str, question: str | None = None, marked: bool = False) -> str | None:
     """The last answer stated outside the reasoning, with any alternatives offered beside it."""
-    text = own_words(response, question)
+    text = final_words(response, question)
     answer = marked_answer(text)
     if answer is not None or marked or "boxed" in text:
         return answer
     is_a_copy = question and (said := text.strip()) in question and _SENTENCE.search(said)
-    return None if is_a_copy else prose.conclusion(text, END_OF_THOUGHT in response)
+    return None if is_a_copy else prose.conclusion(text, reasoning_end(response) > 0)
 
 
 def vote_of(response: str, question: str | None) -> str | None:
@@ -75,8 +75,8 @@ def restates(response: str, question: str | None, gold: str) -> bool:
     if (gold := gold.strip()) not in response:
         return False
     # A gold may be the question's words, and then they are no mere copy.
-    is_all = len(response) < len(gold) + _NEAR // 4 and not opens_a_thought(question)
-    text = own_words(response, None if is_all else question)
+    is_all = len(response) < len(gold) + _NEAR // 4 and not opened_by(question)
+    text = final_words(response, None if is_all else question)
     start = text.rfind(gold)
     while start >= 0 and len(text) - start - len(gold) < _NEAR:
         for marker in _MARKER.finditer(text, max(0, start - _NEAR), start):

@@ -4,12 +4,14 @@ That is most of a GSM8K or AIME run. Each grade is the one that `grader.grade` g
 might be read another way is left to it.
 """
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns
-from rollsift.rewards.answers import TOOL_TAGS
+from rollsift.data.final_words import OPENINGS, TAGGED, THINK, without_reasoning
 
 _NUMBER = r"-?(?:0|[1-9][0-9]{0,14}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4})(?:\.[0-9]{1,30})?"
 _BOX = r"\\boxed\{"
@@ -21,12 +23,11 @@ _ENDING = (
     rf"|{_BOX}{_NUMBER}{_AFTER_BOX})$"
 )
 _DOUBTS = (
-    "<think>",  # that is never closed
+    TAGGED,
     rf"\\(?:boxed|fbox|framebox)(?s:.*){_BOX}",
     rf" or[^\n]*{_BOX}{_NUMBER}{_AFTER_BOX}$",
 )
-_TOOLS = (f"<(?:{TOOL_TAGS})>", "```output")  # apart, each is found by its first character
-_OPEN_THOUGHT = r"<think>\s*$"
+_OPENING = "|".join(map(re.escape, OPENINGS))
 _ANSWER_TO_COPY = r"(?:A:|####|\\boxed\{) ?-?[0-9]|(?:A:|####|\\boxed\{?| or)\s*$"
 
 
@@ -44,23 +45,22 @@ def answers(responses: pa.Array, prompts: pa.Array | None = None) -> pa.Array:
     """Each one's number, in its one spelling. Null for the rows that are not plain."""
     if not arrow_types.is_text(responses.type):
         return pa.nulls(len(responses), pa.string())
-    texts = _after_reasoning(responses)
+    responses = shortened(responses)
+    texts = pc.replace_substring_regex(responses, f"^{THINK.closing}", "")
     is_plain = _matches(texts, _ENDING)
     for doubt in _DOUBTS:
         is_plain &= ~_matches(texts, doubt)
-    for tool in _TOOLS:
-        is_plain &= ~_matches(responses, tool)
     if prompts is not None and arrow_types.is_text(prompts.type):
         runs = pc.run_end_encode(prompts)  # a group's rows are adjacent, and share their prompt
         lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
         is_plain &= ~_matches(runs.values, _ANSWER_TO_COPY).repeat(lengths)
-        if (is_open := _matches(runs.values, _OPEN_THOUGHT)).any():
-            is_plain &= ~is_open.repeat(lengths) | _matches(responses, "</think>")
+        if (is_open := _matches(runs.values, rf"(?:{_OPENING})\s*$")).any():
+            is_plain &= ~is_open.repeat(lengths) | _matches(responses, f"^{THINK.closing}")
     elif prompts is not None:  # for chats, one doubt leaves them all to the grader
         for _, leaf in arrow_types.leaves(prompts):
             leaf = leaf.storage if arrow_types.is_json(leaf.type) else leaf
             if arrow_types.is_text(leaf.type):
-                is_plain &= not _matches(leaf, f"<think>|{_ANSWER_TO_COPY}").any()
+                is_plain &= not _matches(leaf, f"{_OPENING}|{_ANSWER_TO_COPY}").any()
     (numbers,) = pc.extract_regex(texts, "(?P<last>-?[0-9](?:[,.]?[0-9])*)[^0-9]*$").flatten()
     return pc.if_else(is_plain, _shortest(numbers), None)
 
@@ -73,11 +73,12 @@ def _shortest(numbers: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(numbers, "-0"), "0", numbers)
 
 
-def _after_reasoning(responses: pa.Array) -> pa.Array:
-    if not _matches(responses, "</think>").any():
+def shortened(responses: pa.Array) -> pa.Array:
+    """Returns the responses without their reasoning."""
+    if not (is_tagged := _matches(responses, TAGGED)).any():
         return responses
-    parts = pc.split_pattern(responses.fill_null(""), "</think>", max_splits=1, reverse=True)
-    return parts.values.take(parts.offsets.to_numpy()[1:] - 1)
+    short = map(without_reasoning, responses.filter(is_tagged).to_pylist())
+    return pc.replace_with_mask(responses, is_tagged, pa.array(short, responses.type))
 
 
 def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
