@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, as_written, columns, fields, identity, keys, schemas
+from rollsift.data import arrow_types, as_written, chat, columns, fields, identity, keys, schemas
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic
@@ -32,18 +32,28 @@ def joins_by_id(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
             "Name the id with --prompt_id_field. "
             f"The prompts' columns are: {', '.join(fields.input_names(prompts))}"
         )
-    theirs, ours = (side.field(columns.PROMPT).type for side in (prompts, rollouts))
-    if pa.null() not in (theirs, ours) and arrow_types.describe(theirs) != arrow_types.describe(
-        ours
-    ):
+    kinds = [side.field(columns.PROMPT).type for side in (prompts, rollouts)]
+    theirs, ours = map(arrow_types.describe, kinds)
+    # A text is the same prompt as a chat of that one turn.
+    are_words = all(arrow_types.is_text(kind) or arrow_types.is_messages(kind) for kind in kinds)
+    if pa.null() not in kinds and theirs != ours and not are_words:
         raise UserError(
-            f"the prompt files hold {arrow_types.describe(theirs)} and the rollouts' prompts are "
-            f"{arrow_types.describe(ours)}, so none can match. "
-            "Join on an id, with --prompt_id_field"
-            + ", or through the chat template, with the policy's --tokenizer"
-            * needs_template(prompts, rollouts)
+            f"the prompt files hold {theirs} and the rollouts' prompts are {ours}, so none can "
+            "match. Join on an id, with --prompt_id_field"
         )
     return False
+
+
+def _check_untemplated(prompts: pa.Schema, rollouts: pa.RecordBatch) -> None:
+    """Refuses chats beside their templated text, unless a tokenizer has given them a key."""
+    if TEMPLATE_KEY in prompts.names or not needs_template(prompts, rollouts.schema):
+        return
+    if chat.is_templated(rollouts[columns.PROMPT]).any():
+        raise UserError(
+            "the prompt files hold messages and the rollouts' prompts are text that a template "
+            "made, so none can match. Join on an id, with --prompt_id_field, or through the chat "
+            "template, with the policy's --tokenizer"
+        )
 
 
 def needs_template(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
@@ -73,6 +83,8 @@ def _word_keys(batch: pa.RecordBatch) -> pa.Array:
 
 def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outcome:
     """Gives each rollout its prompt's columns. The batches hold every row that has their keys."""
+    if not by_id:
+        _check_untemplated(prompts.schema, rollouts)
     prompts = prompts.take(np.argsort(prompts[columns.POSITION].to_numpy(), kind="stable"))
     offered, wanted = (join_keys(side, by_id) for side in (prompts, rollouts))
     by_path = not all(map(identity.holds_media_bytes, (prompts, rollouts)))

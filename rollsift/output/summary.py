@@ -53,9 +53,10 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
     if kind == "rollout" and manifest["split_columns"]:
         yield "  split with the responses: " + ", ".join(manifest["split_columns"])
     yield f"{account['read']:>{width},}  read"
+    longest = max([18, *map(len, account["rejected"])])
     for name, lost in account["rejected"].items():
         stage, meaning = describe(name, bool(manifest["config"].get("sample")))
-        yield f"{-lost:>{width},}  {stage:6}  {name:18}  {meaning}"
+        yield f"{-lost:>{width},}  {stage:6}  {name:{longest}}  {meaning}"
     yield f"{account['kept']:>{width},}  kept"
     yield ""
 

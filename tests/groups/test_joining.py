@@ -5,6 +5,7 @@ import pytest
 from rollsift.data import as_written, columns
 from rollsift.errors import UserError
 from rollsift.groups import joining
+from tests.support import write_jsonl
 
 ID, GOLD = columns.PROMPT_ID, columns.GROUND_TRUTH
 
@@ -82,3 +83,12 @@ def test_a_prompts_ground_truth_fills_in_for_a_rollout_without_one(own, theirs, 
 def test_sides_with_nothing_in_common_are_an_error(rollouts):
     with pytest.raises(UserError, match="--prompt_id_field"):
         join(side({"prompt": ["p"]}), side(rollouts))
+
+
+@pytest.mark.parametrize("side", ["prompts", "rollouts"])
+def test_a_text_joins_the_chat_of_that_one_turn(run, tmp_path, side):
+    forms = {"prompts": "q", "rollouts": "q", side: [{"role": "user", "content": "q"}]}
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": forms["prompts"], "answer": "1"}])
+    rows = [{"prompt": forms["rollouts"], "response": f"#### {n}"} for n in (1, 2)]
+    done = run(rows, "--prompts", prompts, "--reward", "math", "--export", "verl")
+    assert [row["extra_info"]["pass_rate"] for row in done.rows("export/verl")] == [0.5]
