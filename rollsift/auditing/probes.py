@@ -54,8 +54,8 @@ class Problem(NamedTuple):
 def problem_of(row: Mapping[str, Any]) -> Problem:
     gold, question = row["ground_truth"], row["question"] or ""
     try:
-        if options := first_in(map(row.get, choice.OPTIONS)):
-            return Problem(question, [", ".join(sorted(choice.gold_letters(gold, options)))])
+        if (options := first_in(map(row.get, choice.OPTIONS))).texts:
+            return Problem(question, [", ".join(sorted(choice.gold_letters(gold, options, None)))])
         answers = golds.accepted_answers(gold)
     except ValueError:
         return Problem(question, ())

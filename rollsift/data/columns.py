@@ -79,6 +79,7 @@ CALLED = b"rollsift:called"  # marks the column of a reward that is a function
 CLAIM = b"rollsift:claim"  # on a reward's column: the name of its `Claim` to decide a pass
 RUN_SIZE = b"rollsift:run_size"  # on the group id: how many rollouts the run has read
 SAMPLED = b"rollsift:sampled"  # the values in the heads of the files, as JSON
+FORMS = b"rollsift:forms"  # on the gold: how the heads of the files write a choice, as JSON
 COPY_OF = b"rollsift:copy_of:"  # followed by a JSON path, on a field's working column
 EXACT = b"rollsift:exact"  # integers among floats make JSON of the column
 ANY_KEYS = b"rollsift:any_keys"  # its objects stay a struct, with the keys of them all

@@ -33,7 +33,7 @@ USUAL_NAMES = {
         *("reward_model.ground_truth", "ground_truth", "gts"),
         *("expected_answer", "answer", "solution"),
         *("reward_spec.ground_truth", "env_extras.reward_spec.ground_truth"),
-        "env_extras.reward_model.ground_truth",
+        *("env_extras.reward_model.ground_truth", "answerKey"),
     ),
     "data_source": ("data_source",),
     "extra_info": ("extra_info",),

@@ -38,7 +38,7 @@ class Auto(CalledReward):
         return Claim.GRADER
 
     def load(self, setup: Setup) -> Caller:
-        grader = functools.cache(lambda name: built_in(name, self.kwargs).grader(setup))
+        grader = functools.cache(lambda name: built_in(name, self.kwargs).load(setup).call)
 
         @functools.cache
         def grader_for(source: object) -> Callable[[dict[str, Any]], Any]:

@@ -2,11 +2,11 @@
 
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from string import ascii_uppercase
 from typing import Any
 
-from rollsift.data.options import COLUMNS, first_in
+from rollsift.data.options import COLUMNS, Options, first_in, index_of_gold, index_of_text
 from rollsift.rewards.answers import own_words
 from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.reward import BuiltIn
@@ -49,29 +49,28 @@ _LONGEST = 400
 class Choice(BuiltIn):
     """1 if the letters that a response chooses are exactly the gold's."""
 
+    is_quick = True
     needs = Needs(("response", "ground_truth", "question", *OPTIONS), required=("ground_truth",))
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         def score(row: dict[str, Any]) -> bool:
             options = first_in(map(row.get, OPTIONS))
-            gold = gold_letters(row["ground_truth"], options)
-            return chosen(own_words(row["response"], row["question"]), options) == gold
+            gold = gold_letters(row["ground_truth"], options, None)
+            return chosen(own_words(row["response"], row["question"]), options.texts) == gold
 
         return score
 
 
-def gold_letters(gold: Any, options: list[str]) -> frozenset[str]:
-    """Of letters, of a place among the options from 0, or of an option's text."""
+def gold_letters(gold: Any, options: Options, forms: Collection[str] | None) -> frozenset[str]:
+    """Returns the letters that a gold means. `forms` are the `options.forms_in` its column."""
     if isinstance(gold, list) and gold:
-        return frozenset().union(*(gold_letters(each, options) for each in gold))
-    if isinstance(gold, str):
-        if letters := chosen(gold.strip("[]").replace("'", ""), []) or _by_text(
-            gold, options, gold.strip().isdigit()
-        ):
+        return frozenset().union(*(gold_letters(each, options, forms) for each in gold))
+    if (index := index_of_gold(gold, options, forms or ())) in range(len(ascii_uppercase)):
+        return frozenset(ascii_uppercase[index or 0])
+    if isinstance(gold, str) and gold not in options.texts:
+        letters = chosen(gold.strip("[]").replace("'", ""), [])
+        if letters and letters <= set(ascii_uppercase[: len(options.texts) or None]):
             return letters
-        gold = int(gold) if gold.strip().isdecimal() else gold
-    if type(gold) in (int, float) and gold in range(len(options) or 10):
-        return frozenset(ascii_uppercase[int(gold)])
     raise ValueError(f"the gold {reprlib.repr(gold)} is no letter, and none of the row's choices")
 
 
@@ -120,14 +119,6 @@ def letters_in(answer: str) -> frozenset[str]:
     return frozenset(letters)
 
 
-def _by_text(answer: str, options: list[str], is_a_place: bool = False) -> frozenset[str]:
-    def plain(text: str) -> str:
-        return " ".join(_DRESS.sub("", text).casefold().split()).strip(" .:")
-
-    said = plain(answer.strip().partition("\n")[0])
-    found = [
-        letter
-        for letter, text in zip(ascii_uppercase, options, strict=False)
-        if plain(text) == said
-    ]
-    return frozenset(found if len(found) == 1 and not is_a_place else ())
+def _by_text(answer: str, options: list[str]) -> frozenset[str]:
+    index = index_of_text(_DRESS.sub("", answer.strip().partition("\n")[0]), options)
+    return frozenset(() if index is None else ascii_uppercase[index : index + 1])

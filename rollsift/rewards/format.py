@@ -12,6 +12,7 @@ from rollsift.rewards.reward import BuiltIn
 class Format(BuiltIn):
     """1 if a whole response matches --format_pattern."""
 
+    is_quick = True
     needs = Needs(("response", "question"))
     judges_answers = False
     uses = ("format_pattern",)

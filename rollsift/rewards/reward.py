@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 from rollsift.data.claims import Claim, claim_of_name
 from rollsift.redaction import redact
 from rollsift.registry import REWARDS, resolve
+from rollsift.rewards.pool import effort
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
@@ -154,6 +155,7 @@ class BuiltIn(CalledReward):
     needs: ClassVar[Needs]
     uses: ClassVar[tuple[str, ...]] = ()  # the settings that change its scores
     options: ClassVar[tuple[str, ...]] = ()  # the entries of --reward_kwargs that it takes
+    is_quick: ClassVar[bool] = False  # so a response that keeps it busy scores 0
 
     def claim_of_kind(self) -> Claim:
         return Claim.GRADER if self.judges_answers else Claim.FORM
@@ -171,7 +173,9 @@ class BuiltIn(CalledReward):
         """A function from the fields that it `needs` to a score."""
 
     def load(self, setup: Setup) -> Caller:
-        return Caller(self.needs._replace(kwargs=self.accepted()), self.grader(setup))
+        grader = self.grader(setup)
+        call = effort.limited(grader) if self.is_quick else grader
+        return Caller(self.needs._replace(kwargs=self.accepted()), call)
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
         used = (getattr(settings, name) for name in self.uses)
@@ -191,4 +195,5 @@ def source_of(reward: Reward) -> str:
     here = Path(__file__).parent
     files = [file] if file.parent == here else sorted(file.parent.glob("*.py"))
     files += [here / "answers.py", here / "choice.py"]  # which several graders use
+    files += [here.parent / "data" / "options.py"]
     return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()

@@ -74,12 +74,12 @@ def test_importing_math_verify_is_not_charged_to_the_call_that_needs_it():
 
 
 @pytest.mark.slow
-def test_a_maths_answer_that_takes_for_ever_is_a_timeout():
+def test_a_maths_answer_that_takes_for_ever_is_wrong():
     rows = [
         {"response": f"\\boxed{{{answer}}}", "answer": "\\sqrt{2}"}
         for answer in ("9^{9^{9^9}}", "2^{1/2}")
     ]
-    assert rewards_of(rows, reward="math", timeout=2) == ["reward_timeout", 1]
+    assert rewards_of(rows, reward="math", timeout=2) == [0, 1]
 
 
 def test_format_matches_the_whole_response():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from rollsift.data.options import Options
 from rollsift.rewards.choice import chosen, gold_letters
 from tests.rewards.calls import rewards_of
 
@@ -45,13 +46,13 @@ def test_the_letters_are_read_as_models_write_them(response, letters):
 
 @pytest.mark.parametrize("gold", ["C", "(c)", 2, 2.0, "2", "Paris", ["C"], "['C']"])
 def test_the_gold_is_a_letter_a_place_or_an_option(gold):
-    assert gold_letters(gold, OPTIONS) == {"C"}
+    assert gold_letters(gold, Options(OPTIONS, []), None) == {"C"}
 
 
-@pytest.mark.parametrize("gold", [None, "", 4, True, "Rome"])
+@pytest.mark.parametrize("gold", [None, "", 4, True, "Rome", "E", "E. coli"])
 def test_any_other_gold_is_a_failure(gold):
     with pytest.raises(ValueError, match="is no letter"):
-        gold_letters(gold, OPTIONS)
+        gold_letters(gold, Options(OPTIONS, []), None)
 
 
 def test_auto_takes_it_and_a_thought_that_the_prompt_opened_must_end():

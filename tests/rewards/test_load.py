@@ -61,5 +61,5 @@ def test_right_programs_pass_under_load_and_the_summary_counts_those_that_never_
 def test_the_maths_grader_gives_the_same_scores_under_load():
     answers = [r"\sin(x)^2+\cos(x)^2", r"\frac{x^2-1}{(x-1)(x+1)}", r"\sqrt{2}", "9^{9^{9^9}}"]
     rows = [{"response": rf"\boxed{{{answer}}}", "answer": "1"} for answer in answers]
-    scores = rewards_of(rows, reward="math", timeout=1, num_processes=1)
-    assert scores == [1, 1, 0, "reward_timeout"]
+    scores = rewards_of(rows, reward="math", timeout=3, num_processes=1)
+    assert scores == [1, 1, 0, 0]

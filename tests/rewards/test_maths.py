@@ -260,13 +260,13 @@ def test_an_empty_gold_is_a_failure_whatever_the_response(gold):
         ("latex2sympy2_extended.latex2sympy2._Latex2Sympy.parse", r"\ln 3 + \ln 3"),
     ],
 )
-def test_an_error_inside_math_verify_is_raised(monkeypatch, target, answer):
+def test_a_broken_machine_is_no_wrong_answer(monkeypatch, target, answer):
     def fail(*args, **kwargs):
-        raise MemoryError
+        raise OSError("disk")
 
     handover.load()
     monkeypatch.setattr(target, fail)
-    with pytest.raises(MemoryError):
+    with pytest.raises(OSError, match="disk"):
         grade(box(answer), r"\ln 9")
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from rollsift.data import arrow_types, columns, fields, identity, schemas
 from rollsift.data.conversion import from_python, text_of, to_python
+from rollsift.data.options import first_in
 from rollsift.output.exports.export import Context
 from rollsift.rewards import choice
 from rollsift.rewards.auto import built_in_for
@@ -33,11 +34,13 @@ def golds_and_info(rows: pa.RecordBatch, context: Context) -> tuple[pa.Array, di
     if stored or options.null_count < len(options):
         made = inputs["ground_truth"]
         functions: list[str | None] = [None] * len(made)
-        for row, listed in enumerate(options.to_pylist()):
-            source = inputs["data_source"][row]
-            if listed and _may_grade("choice", source, context):
+        choices = inputs.all_of(choice.OPTIONS).values()
+        for row, source in enumerate(inputs["data_source"]):
+            listed = first_in(values[row] for values in choices)
+            if listed.texts and _may_grade("choice", source, context):
                 with contextlib.suppress(ValueError):  # the reward failed on it, and will again
-                    made[row] = "".join(sorted(choice.gold_letters(made[row], listed)))
+                    letters = choice.gold_letters(made[row], listed, None)
+                    made[row] = "".join(sorted(letters))
             elif stored and (not made[row] or _may_grade("code", source, context)):
                 own = {name: values[row] for name, values in stored.items()}
                 with contextlib.suppress(ValueError):

@@ -1,7 +1,4 @@
-"""Grade a response against a gold answer.
-
-There is no timeout here. An answer such as `9^{9^{9^9}}` runs until the caller kills the process.
-"""
+"""Grade a response against a gold answer."""
 
 import re
 
@@ -10,6 +7,7 @@ from rollsift.rewards.maths import forms, gold, shapes
 from rollsift.rewards.maths.comparing import Comparison
 from rollsift.rewards.maths.finding import final_answer, restates
 from rollsift.rewards.maths.notation import spelling
+from rollsift.rewards.pool import effort
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]*+")
 _CHOICES = re.compile(r"\$?(?:\\text(?:bf)?\{)?\(?((?=[A-J])A?B?C?D?E?F?G?H?I?J?)\)?\}?\$?")
@@ -43,6 +41,13 @@ def grade(
 
 
 def is_right(answer: str, expected: str, comparison: Comparison, strict: bool = False) -> bool:
+    """False also if the answer cannot be worked out."""
+    with effort.attempt():
+        return _is_right(answer, expected, comparison, strict)
+    return False
+
+
+def _is_right(answer: str, expected: str, comparison: Comparison, strict: bool) -> bool:
     letters = _CHOICES.fullmatch(expected)
     if letters and letters_in(answer) == set(letters[1]):
         return True

@@ -6,6 +6,7 @@ drops a trailing `m` or `t` as a unit, folds case, and reads `2(3)` as 5.
 
 import contextlib
 import logging
+import os
 import re
 from decimal import Decimal
 from fractions import Fraction
@@ -14,7 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from rollsift.rewards.maths import exact
-from rollsift.rewards.pool import clock
+from rollsift.rewards.pool import effort
 
 _NUMBER = re.compile(exact.NUMBER)
 _DECORATED = re.compile(
@@ -39,23 +40,29 @@ def load() -> None:
         logger = logging.getLogger(name)
         logger.addHandler(logging.NullHandler())
         logger.propagate = False
-    with clock.stopped():
+    # GMP cannot be interrupted, and aborts the process on a number that is too large.
+    os.environ.update(MPMATH_NOGMPY="1", SYMPY_GROUND_TYPES="python")
+    with effort.loading():
         _equal(_parse(r"\frac{\sin(2x)}{2}"), _parse(r"\sin(x)\cos(x)"))
 
 
 def as_number(text: str) -> Fraction | None:
     """To thirty digits, if it is a real number."""
     load()
-    value = parsed.doit().evalf(30) if _is_scalar(parsed := _parse(text)) else None
-    fits = value is not None and (value.is_Float or value.is_zero) and abs(value) < 10**_DIGITS
-    return Fraction(str(value)) if fits else None
+    with effort.attempt(), effort.little_memory():
+        value = parsed.doit().evalf(30) if _is_scalar(parsed := _parse(text)) else None
+        fits = value is not None and (value.is_Float or value.is_zero) and abs(value) < 10**_DIGITS
+        return Fraction(str(value)) if fits else None
+    return None
 
 
 def equal(gold: str, answer: str) -> bool:
-    """Text that is not mathematics equals nothing. Any other error is raised."""
+    """Text that is not mathematics, or that cannot be worked out, equals nothing."""
     load()
-    parsed = _parse(answer)
-    return parsed is not None and _equal(_parse(gold), parsed)
+    with effort.attempt(), effort.little_memory():
+        parsed = _parse(answer)
+        return parsed is not None and _equal(_parse(gold), parsed)
+    return False
 
 
 def _equal(gold: Any, answer: Any) -> bool:
@@ -169,13 +176,7 @@ def _parse(text: str) -> Any:
     if _NOT_MATHEMATICS.search(text):
         return None
     text = _NUMBER.sub(_rational, text).replace("%", r"\%")
-    try:
-        parsed = _to_sympy(text)
-    except Exception as error:
-        # The parser reports bad syntax with the base class; anything else is a real failure.
-        if type(error) is Exception:
-            return None
-        raise
+    parsed = _to_sympy(text)
     imaginary = {symbol: sympy.I for symbol in parsed.free_symbols if str(symbol) == "i"}
     return parsed.xreplace(imaginary) if imaginary else parsed
 

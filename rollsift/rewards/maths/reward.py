@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 class Math(BuiltIn):
     """1 if a response's final answer equals the ground truth."""
 
+    is_quick = True
     needs = Needs(("response", "ground_truth", "question"), required=("ground_truth",))
     options = ("tolerance", "strict")
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from rollsift.rewards.pool import clock
+from rollsift.rewards.pool import effort
 
 _VALUE_AND_REST = re.compile(
     r"((?:\\(?:frac|sqrt|pi|cdot)(?![a-z])|\d[eE][-+]?\d|[\d .+\-*/^(){}])++)(\D.*)"
@@ -82,7 +82,7 @@ def converted(number: Fraction, unit: str, wanted: str) -> Fraction | None:
 
 @cache
 def _registry() -> Any:
-    with clock.stopped():
+    with effort.loading():
         import pint
 
         return pint.UnitRegistry(non_int_type=Fraction)
