@@ -1,15 +1,16 @@
 """Makes files' bytes, without loss, of the pictures and clips that a program has in memory."""
 
 import io
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from rollsift.data.tensors import as_numpy
 from rollsift.errors import UserError
-from rollsift.media.files import NOT_FINITE
+from rollsift.media.files import NOT_FINITE, Media
 
-_CHANNELS, _FRAMES_A_SECOND = (1, 3, 4), 16
+_CHANNELS = (1, 3, 4)
 _OVERSHOOT = 0.25  # a decoder's output is often a little outside 0..1; -1..1 and 0..255 are far
 
 
@@ -26,8 +27,12 @@ def is_pixels(value: Any) -> bool:
 
 def encoded(value: Any, fast: bool = False) -> bytes:
     """A PNG, or for a clip a TIFF with a page for each frame. `fast` compresses nothing."""
+    if getattr(value, "is_animated", False) and value.format != "MPO":  # an opened GIF, say
+        from PIL import ImageSequence
+
+        value = ImageSequence.all_frames(value)
     parts = value if isinstance(value, list | tuple) else [value]
-    if not all(is_image(part) or np.isfinite(as_numpy(part)).all() for part in parts):
+    if not all(map(_is_finite, parts)):
         return NOT_FINITE  # as a decoder in float16 sometimes gives
     is_clip = isinstance(value, list | tuple) or getattr(value, "ndim", 0) == 4
     if getattr(value, "ndim", 0) == 4 and not _has_channels(value.shape[1:]):
@@ -41,16 +46,32 @@ def encoded(value: Any, fast: bool = False) -> bytes:
     return file.getvalue()
 
 
-def as_video(frames: list[Any]) -> bytes:
-    """An MP4 with next to no loss, for a reward that wants a file."""
+def as_video_file(content: bytes, fps: Any = None) -> bytes:
+    """Returns a clip as readers of video take it.
+
+    Frames from memory, and an animated WebP or PNG, become an MP4 with next to no loss. It has
+    their own rate, unless `fps` is a rate. Any other file is returned as it is.
+    """
+    from rollsift.media.decoding import decode, is_animation
+
+    if content.startswith(b"GIF8") or not is_animation(content):
+        return content
     import av
 
+    frames, own = decode(Media(content))
+    rate = Fraction(fps if isinstance(fps, int | float) and 0 < fps < np.inf else own or 1)
     with av.open(file := io.BytesIO(), "w", format="mp4") as clip:
-        stream = clip.add_stream("libx264", _FRAMES_A_SECOND, {"crf": "0"})
+        stream = clip.add_stream("libx264", rate.limit_denominator(1001), {"crf": "0"})
         stream.pix_fmt, (stream.width, stream.height) = "yuv444p", frames[0].size
         for frame in (*map(av.VideoFrame.from_image, frames), None):
             clip.mux(stream.encode(frame))
     return file.getvalue()
+
+
+def _is_finite(part: Any) -> bool:
+    if is_image(part):
+        return part.mode != "F" or bool(np.isfinite(np.asarray(part)).all())
+    return bool(np.isfinite(as_numpy(part)).all())
 
 
 def _has_channels(shape: tuple[int, ...]) -> bool:
@@ -60,8 +81,10 @@ def _has_channels(shape: tuple[int, ...]) -> bool:
 def _as_image(value: Any) -> Any:
     from PIL import Image
 
+    from rollsift.media.pixels import shown_picture
+
     if is_image(value):
-        return value.convert("RGB")
+        return shown_picture(value)
     pixels = as_numpy(value)
     if not _has_channels(pixels.shape):
         raise UserError(f"a picture is HWC or CHW, and a clip FHWC or FCHW, unlike {pixels.shape}")
@@ -76,4 +99,4 @@ def _as_image(value: Any) -> Any:
     if most == 1:
         pixels = (pixels.astype(np.float32) * 255).round().clip(0, 255)
     pixels = pixels.astype(np.uint8)
-    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).convert("RGB")
+    return shown_picture(Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels))

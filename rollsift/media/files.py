@@ -4,17 +4,18 @@ import contextlib
 import os
 import re
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import IO, NamedTuple
+from urllib.parse import urlsplit
 
 from rollsift.data import sizes
 from rollsift.redaction import redact
 
-PICTURES = ("png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff", "avif")
+PICTURES = ("png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff", "avif", "ppm", "pgm")
 CLIPS = ("mp4", "m4v", "mov", "mkv", "webm", "avi", "gif")
 # Stands for such a picture, so as to fail only its row.
 NOT_FINITE = b"its pixels are not all finite"
-TIFF = b"II*\0"  # how one begins
+FRAMES_A_SECOND = 16  # of a clip that does not tell, such as frames in memory
 _IN_A_TAR = re.compile(r"tar://(.+?)::(.+)")  # as fsspec spells it
 
 
@@ -27,8 +28,8 @@ class Media(NamedTuple):
 
     content: bytes = b""
     path: str = ""  # or a URL
-    root: str = ""  # in which a relative path is looked for first; by default the working folder
-    folder: str = ""  # and then in this, that of the file that named it
+    root: str = ""  # in which a relative path is looked for first, if the user named one
+    folder: str = ""  # and next in this, that of the file that named it
     offset: int = -1  # of a member's header in its tar, if that is known
 
     def __str__(self) -> str:
@@ -37,11 +38,12 @@ class Media(NamedTuple):
         return repr(redact(self.path)[:300])
 
     def location(self) -> str:
-        """An absolute path, or a URL."""
+        """Returns an absolute path or a URL. Without a root, the working folder comes last."""
         if "://" in self.path:
             return self.path
-        places = [os.path.join(each, self.path) for each in (self.root, self.folder or self.root)]
-        found = places[0] if "://" in places[0] or os.path.exists(places[0]) else places[1]
+        folders = (self.root, self.folder or self.root) if self.root else (self.folder, "")
+        places = [os.path.join(each, self.path) for each in folders]
+        found = next((p for p in places if "://" in p or os.path.exists(p)), places[0])
         return found if "://" in found else os.path.abspath(found)
 
     def file(self) -> str:
@@ -77,12 +79,24 @@ class Media(NamedTuple):
             raise UnreadableFile(redact(f"no image or video in {self}: {cause}")) from None
 
 
+def may_open(media: Media, sources: Collection[str]) -> bool:
+    """Whether it is local or on a source's host. A model's text must not make us call another."""
+    host = urlsplit(media.file())[:2] if "://" in media.file() else None
+    return not host or host in {urlsplit(source)[:2] for source in sources}
+
+
 def extension_of(name: str) -> str:
     return os.path.splitext(name)[1][1:].lower()
 
 
 def is_media_file(name: str) -> bool:
     return extension_of(name) in (*PICTURES, *CLIPS)
+
+
+def is_video(content: bytes) -> bool:
+    """Tells whether a file begins as MP4, Matroska or AVI does."""
+    is_mp4 = content[4:8] == b"ftyp" and content[8:12] not in (b"avif", b"avis")
+    return is_mp4 or content[:4] == b"\x1aE\xdf\xa3" or content[8:12] == b"AVI "
 
 
 def in_a_tar(member: str, tar: str) -> str:

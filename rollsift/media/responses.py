@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import io
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, fields
 from rollsift.data.conversion import as_text, to_python
-from rollsift.media.files import CLIPS, PICTURES, TIFF, Media
+from rollsift.media.files import CLIPS, PICTURES, Media, is_video
 
 PICTURE, CLIP = "picture", "clip"
 _MARKS = {PICTURE: b"rollsift:pictures", CLIP: b"rollsift:clips"}  # on the response
@@ -66,15 +65,9 @@ def kinds_in(values: pa.Array, are_paths: bool = False) -> frozenset[str]:
 def kind_of(media: Media) -> str:
     if not media.content:
         return CLIP if pc.match_substring_regex(media.path, _NAMED[CLIP]).as_py() else PICTURE
-    head = media.content[:12]
-    if head.startswith((TIFF, b"GIF8")):
-        from PIL import Image
+    from rollsift.media.decoding import is_animation  # which a run of text does without
 
-        with contextlib.suppress(Exception):  # whoever decodes it will say why
-            image = Image.open(io.BytesIO(media.content))
-            return CLIP if getattr(image, "is_animated", False) else PICTURE
-    is_mp4 = head[4:8] == b"ftyp" and head[8:] not in (b"avif", b"avis")
-    return CLIP if is_mp4 or head[:4] == b"\x1aE\xdf\xa3" or head[8:] == b"AVI " else PICTURE
+    return CLIP if is_video(media.content) or is_animation(media.content) else PICTURE
 
 
 def marks_for(kinds: frozenset[str]) -> dict[bytes, bytes]:

@@ -25,7 +25,7 @@ from rollsift.readers.layout import (
     with_columns_of_numbers,
     with_conversations,
 )
-from rollsift.readers.media_folder import with_media_folder
+from rollsift.readers.media_folder import with_media_files
 from rollsift.readers.parallel_lists import doubts, parallel_lists
 from rollsift.readers.ranges import placed_in
 from rollsift.readers.reader import Reader
@@ -149,7 +149,7 @@ def _look_at(
     sample, _ = stored_lists.parse(sample, layout)
     layout = with_conversations(layout, sample, settings)
     layout = dataclasses.replace(layout, side=sides.side_of(file.location, sample.schema.names))
-    layout = with_media_folder(layout, sample, reader)
+    layout = with_media_files(layout, sample, reader)
     parallel = parallel_lists(sample, layout)
     reader.warnings += doubts(sample, layout, parallel)
     reader.warnings += _inputs_taken_for_samples(sample, layout)

@@ -10,7 +10,7 @@ from rollsift.data import columns
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.media import responses
-from rollsift.media.files import Media
+from rollsift.media.files import Media, may_open
 from rollsift.report import thumbnails
 from rollsift.report.excerpts import excerpt
 from rollsift.report.finished_run import FinishedRun
@@ -148,7 +148,7 @@ def _with_texts(sample: QuotedGroup, statistics: Statistics) -> QuotedGroup:
 def _picture(run: FinishedRun, rollout: Rollout) -> Html:
     ((media, made, fault),) = rollout.shown
     sources = [*(file.path for file in run.accounts.inputs), *run.statistics[HOSTS_REACHED]]
-    if not (made or fault) and not thumbnails.may_open(media, sources):
+    if not (made or fault) and not may_open(media, sources):
         fault = f"{media} is on a host that the run did not read from"
     return thumbnails.picture(made or fault or thumbnails.thumbnail(media), rollout.response)
 

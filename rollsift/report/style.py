@@ -96,7 +96,7 @@ figure{margin:0;max-width:100%}
 figcaption{font-size:12px;color:var(--dim);width:0;min-width:100%}
 figcaption b{color:var(--ink);margin-right:6px}
 figcaption span{display:inline-block;margin-right:6px}
-img{display:block;max-width:100%;border-radius:4px;outline:1px solid var(--dim)}
+img{display:block;background:#fff;max-width:100%;border-radius:4px;outline:1px solid var(--dim)}
 .unseen{display:grid;place-items:center;width:120px;height:90px;border-radius:4px;font-size:12px;
 color:var(--dim);background:var(--well)}
 .fact{font-weight:400;color:var(--dim);border:1px solid var(--line);border-radius:5px;padding:0 6px}

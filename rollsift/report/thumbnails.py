@@ -2,8 +2,6 @@
 
 import base64
 import io
-from collections.abc import Collection
-from urllib.parse import urlsplit
 
 from rollsift.media.files import Media, UnreadableFile
 from rollsift.report.markup import Html, el, void
@@ -32,12 +30,6 @@ def thumbnail(media: Media) -> bytes | str:
         if file.tell() <= _LARGEST:
             break
     return file.getvalue()
-
-
-def may_open(media: Media, sources: Collection[str]) -> bool:
-    """Whether it is local or on a source's host. A model's text must not make us call another."""
-    host = urlsplit(media.file())[:2] if "://" in media.file() else None
-    return not host or host in {urlsplit(source)[:2] for source in sources}
 
 
 def picture(shown: bytes | str, title: str) -> Html:

@@ -7,6 +7,7 @@ from rollsift.errors import UserError
 
 ROOT = "media_root"
 OPTIONS = ("frames", ROOT)
+MEAN = "mean_over_frames"  # for a function of tensors, which is otherwise given whole clips
 
 
 def frames_wanted(offered: Mapping[str, Any]) -> int:
@@ -15,6 +16,13 @@ def frames_wanted(offered: Mapping[str, Any]) -> int:
     if not isinstance(frames, int) or frames < 1:
         raise UserError(f"frames in --reward_kwargs is a number from 1 up, not {frames!r}")
     return frames
+
+
+def wants_mean(offered: Mapping[str, Any]) -> bool:
+    """Tells whether a clip's frames are to be scored as pictures."""
+    if not isinstance(wanted := offered.get(MEAN, False), bool):
+        raise UserError(f"{MEAN} in --reward_kwargs is true or false, not {wanted!r}")
+    return wanted
 
 
 def root_of(offered: Mapping[str, Any]) -> str:

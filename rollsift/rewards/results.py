@@ -215,8 +215,9 @@ def _text(value: Any) -> str:
 
 def failure_of(error: BaseException) -> Failure:
     """Describes an exception by the user's own frames."""
+    notes = "".join(f". {note}" for note in getattr(error, "__notes__", ()))[:_LONGEST_MESSAGE]
     if isinstance(error, NotScores):
-        detail = _text(error)[:_LONGEST_MESSAGE]
+        detail = _text(error)[:_LONGEST_MESSAGE] + _text(notes)
         return Failure(Reason.REWARD_INVALID, "returned no list of scores", detail)
     if isinstance(error, UnreadableFile):
         detail = _text(f"{type(error).__name__}: {error}")[:_LONGEST_MESSAGE]
@@ -226,7 +227,7 @@ def failure_of(error: BaseException) -> Failure:
     name = type(error).__name__
     message = _text(f"{name}: {report}" if str(report) else name)[:_LONGEST_MESSAGE]
     if not report.stack:
-        return Failure(Reason.REWARD_ERROR, name, message)
+        return Failure(Reason.REWARD_ERROR, name, message + _text(notes))
     where = f" ({report.stack[-1].filename}, line {report.stack[-1].lineno})"
     trace = _text("".join(report.format()))[-8 * _LONGEST_MESSAGE :]
-    return Failure(Reason.REWARD_ERROR, name + where, message + where, trace)
+    return Failure(Reason.REWARD_ERROR, name + where, message + where + _text(notes), trace)

@@ -32,6 +32,7 @@ from rollsift.storage.paths import StoragePath
 _SCHEMA = pa.schema({"score": pa.float64(), "seconds": pa.float32(), "entries": pa.large_string()})
 _AT_ONCE = 4096  # rows whose values are made as Python objects
 _MEDIA = rf"(?i)\.({'|'.join((*PICTURES, *CLIPS))})\s*$"
+_DECODING = 2  # raised whenever a reward would be given other pixels for the same file
 _LONGEST_ENDING, _REQUESTS_AT_ONCE = 8, 16
 
 
@@ -43,9 +44,8 @@ class SavedScores:
         self._plan, self._reward = plan, reward
         released = chain.from_iterable(work.scores(reward.name) for work in cache.released)
         name = plan.fingerprint(reward)
-        self.table = CacheTable.shared(
-            run, cache, name, _SCHEMA, released if cache.released else None
-        )
+        is_usable = cache.released and "media" not in self._needs.fields  # 0.1.0 decoded otherwise
+        self.table = CacheTable.shared(run, cache, name, _SCHEMA, released if is_usable else None)
 
     def keys_of(self, batch: pa.RecordBatch) -> np.ndarray:
         parts = (batch[start : start + _AT_ONCE] for start in range(0, batch.num_rows, _AT_ONCE))
@@ -85,7 +85,10 @@ class SavedScores:
         inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer, self._reward)
         for field in self._needs.fields:
             if field in ("media", "pictures"):
-                yield field, fingerprints.digests(_versions(inputs[field]))
+                yield (
+                    field,
+                    fingerprints.digests([v and [_DECODING, v] for v in _versions(inputs[field])]),
+                )
                 continue
             texts = stored_text(batch, field)
             for name, values in ({field: texts} if texts else inputs.all_of([field])).items():

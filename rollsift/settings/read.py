@@ -1,6 +1,8 @@
 """The settings of the readers."""
 
 import codecs
+import itertools
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -20,6 +22,9 @@ from rollsift.settings.flags import (
 )
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+_BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
+_COMMA = re.compile(r",(?![^{}]*\})")  # outside braces
+_MOST_NAMES = 1_000_000
 
 
 class Frame(Protocol):
@@ -38,12 +43,34 @@ def is_paths(source: object) -> TypeGuard[Paths]:
 
 
 def entries_of(source: Paths) -> list[str]:
-    if isinstance(source, str | os.PathLike):
-        source = os.fspath(source)
-        if "," not in source or os.path.exists(source):
-            return [source]
-        return [entry.strip() for entry in source.split(",") if entry.strip()]
-    return [os.fspath(entry) for entry in source]
+    """Returns each file, folder or glob that a source names, with commas or with braces."""
+    if not isinstance(source, str | os.PathLike):
+        entries = list(map(os.fspath, source))
+    elif "," not in (source := os.fspath(source)) or os.path.exists(source):
+        entries = [source]
+    else:
+        entries = [entry.strip() for entry in _COMMA.split(source) if entry.strip()]
+    return [each for entry in entries for each in _expand_braces(entry)]
+
+
+def _expand_braces(entry: str) -> list[str]:
+    """Expands {000..127} and {a,b} as a shell does, but not in the name of something local."""
+    choices, done = [], 0
+    for found in _BRACES.finditer(entry):
+        if os.path.exists(entry[: found.end()] + entry[found.end() :].partition("/")[0]):
+            continue
+        first, last, listed = found.groups()
+        if listed:
+            names = listed.split(",")
+        else:
+            check(abs(int(last) - int(first)) < _MOST_NAMES, f"{found[0]} is too many files")
+            width = max(len(end) * (end[0] == "0" and end != "0") for end in (first, last))
+            step = 1 if int(first) <= int(last) else -1
+            names = [str(n).zfill(width) for n in range(int(first), int(last) + step, step)]
+        choices.append([entry[done : found.start()] + name for name in names])
+        check(math.prod(map(len, choices)) <= _MOST_NAMES, f"{found[0]} makes too many files")
+        done = found.end()
+    return ["".join(parts) + entry[done:] for parts in itertools.product(*choices)]
 
 
 def _column_of(what: str, **how: Any) -> Any:

@@ -7,6 +7,7 @@ from operator import itemgetter
 from statistics import fmean
 
 from rollsift.data import columns, ledger
+from rollsift.media.files import is_video
 from rollsift.media.responses import CLIP, kind_of
 from rollsift.report import charts
 from rollsift.report.excerpts import shorten
@@ -233,7 +234,9 @@ class Pages(Layout):
             return el("p.warning", f"{file} is no longer there.")
         address = self._link("media", group=row.listed[columns.GROUP_ID] or "", rollout=row.id)
         still, alt = Html(f"{address}&amp;still=1"), f"The response of rollout {row.id}"
-        if kind_of(media) == CLIP and not media.path.lower().endswith(".gif"):
+        # An animated GIF, WebP or PNG plays as a picture.
+        is_named_clip = not media.content and kind_of(media) == CLIP
+        if is_video(media.content) or (is_named_clip and not media.path.lower().endswith(".gif")):
             clip = el("video", src=address, controls="", loop="", preload="metadata")
             return clip, void("img", src=still, alt=alt), el("p.where", shorten(media.path, 80))
         return void("img", src=address, alt=alt), el("p.where", shorten(media.path, 80))

@@ -17,10 +17,9 @@ from rollsift.data import columns, fields, ledger
 from rollsift.data.conversion import to_python
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.media.files import Media
+from rollsift.media.files import Media, may_open
 from rollsift.media.responses import kinds_in, media_of
 from rollsift.output.datasets import open_shards
-from rollsift.report.thumbnails import may_open
 from rollsift.rewards.media_options import root_of
 from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest

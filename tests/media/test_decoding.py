@@ -1,5 +1,6 @@
 import io
 import os
+import struct
 
 import av
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from rollsift.data import sizes
 from rollsift.errors import UserError
 from rollsift.media import arrays, decoding
-from rollsift.media.decoding import read_frames
+from rollsift.media.decoding import decode, read_frames
 from rollsift.media.files import Media, UnreadableFile
 from tests.media.drawing import brightness, grey, png, write_files, write_tar, write_video
 
@@ -36,6 +37,7 @@ def test_frames_are_spread_evenly_over_a_video(tmp_path, name):
         ("v.mkv", "libx264", {"x264-params": "open-gop=1:keyint=8:bframes=3:b-adapt=0"}, True),
         ("v.mp4", "libx265", {"x265-params": "keyint=8:log-level=none"}, True),
         ("v.webm", "libvpx-vp9", {"g": "12"}, True),
+        ("v.mp4", "libsvtav1", {"g": "12", "preset": "12"}, True),
         ("v.mov", "mpeg4", {"g": "12", "bf": "2"}, True),
         ("v.avi", "libx264", {"g": "12"}, False),
     ],
@@ -77,9 +79,78 @@ def test_a_file_that_cannot_be_used_is_named_with_the_cause(tmp_path, monkeypatc
             read_frames(Media(path=name, root=str(tmp_path), offset=0), 1)
 
 
-def test_sixteen_bits_are_scaled_and_not_clipped():
-    Image.fromarray(np.full((4, 4), 100 * 257, np.uint16)).save(file := io.BytesIO(), "PNG")
-    assert brightness(*read_frames(Media(file.getvalue()), 1)) == 100
+def saved(image, form, **how):
+    image.save(file := io.BytesIO(), form, **how)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("pixels", "form", "level"),
+    [
+        (np.full((4, 4), 100 * 257, np.uint16), "PNG", 100),
+        (np.full((4, 4), 100 * 257, np.uint16), "PPM", 100),
+        (np.full((4, 4), 100 * 257, np.uint16), "TIFF", 100),
+        (np.full((4, 4), 200, np.uint16), "PPM", 1),
+        (np.full((4, 4), 0.4, np.float32), "TIFF", 102),
+        (np.full((4, 4), 100, np.float32), "TIFF", 100),
+        (np.full((4, 4, 4), (10, 10, 10, 0), np.uint8), "PNG", 255),
+        (np.full((4, 4, 4), (0, 0, 0, 51), np.uint8), "TIFF", 204),
+        (np.full((4, 4, 2), (10, 0), np.uint8), "PNG", 255),
+    ],
+)
+def test_a_picture_has_the_levels_that_a_viewer_shows(pixels, form, level):
+    image = Image.fromarray(pixels)
+    for content in (saved(image, form), arrays.encoded(image)):
+        assert decode(Media(content)) == ([grey(level, (4, 4))], None)
+
+
+def test_a_clips_transparent_pixels_are_white():
+    with av.open(file := io.BytesIO(), "w", format="webm") as clip:
+        stream = clip.add_stream("libvpx-vp9", 8, width=16, height=16, pix_fmt="yuva420p")
+        frame = av.VideoFrame.from_ndarray(np.zeros((16, 16, 4), np.uint8), format="rgba")
+        clip.mux([*stream.encode(frame), *stream.encode(None)])
+    assert brightness(*read_frames(Media(file.getvalue()), 1)) == 255
+
+
+def test_a_palettes_transparent_colour_is_white():
+    content = saved(Image.new("P", (4, 4), 0), "GIF", transparency=0)
+    assert brightness(*read_frames(Media(content), 1)) == 255
+
+
+@pytest.mark.parametrize(
+    ("matrix", "shown"),
+    [
+        ((0, 1, -1, 0), lambda pixels: np.rot90(pixels, -1)),  # a phone that is held upright
+        ((0, -1, 1, 0), np.rot90),
+        ((-1, 0, 0, -1), lambda pixels: np.rot90(pixels, 2)),
+        ((-1, 0, 0, 1), np.fliplr),
+        ((1, 0, 0, -1), np.flipud),
+        ((0, 1, 1, 0), lambda pixels: pixels.swapaxes(0, 1)),
+    ],
+)
+def test_a_clip_is_turned_as_its_header_says(tmp_path, matrix, shown):
+    def header(a, b, c, d):
+        return struct.pack(">9i", a << 16, b << 16, 0, c << 16, d << 16, 0, 0, 0, 1 << 30)
+
+    content = write_video(tmp_path / "v.mp4", [Image.fromarray(TEXTURE[:32])] * 2).read_bytes()
+    before, _, after = content.rpartition(header(1, 0, 0, 1))  # the track's follows the movie's
+    turned = read_frames(Media(before + header(*matrix) + after), 1)[0]
+    assert np.array_equal(turned, shown(np.asarray(read_frames(Media(content), 1)[0])))
+
+
+@pytest.mark.parametrize("form", ["GIF", "WEBP", "PNG"])
+def test_an_animation_keeps_the_equal_frames_that_its_writer_merged(form):
+    first, *rest = frames = [grey(0), grey(0), grey(0), grey(90), grey(180)]
+    content = saved(first, form, save_all=True, append_images=rest, duration=100, lossless=True)
+    for count, shown, fps in ((None, frames, 10), (2, frames[1::2], 4)):
+        found = decode(Media(content), count)
+        assert (np.array_equal(found.frames, shown), found.fps) == (True, fps)
+
+
+def test_a_still_clip_that_was_saved_as_a_gif_is_a_clip():
+    content = saved(grey(9), "GIF", save_all=True, append_images=[grey(9)] * 9, duration=100)
+    found = decode(Media(content))
+    assert len(found.frames) == found.fps > 1
 
 
 @pytest.mark.parametrize("fast", [False, True])

@@ -8,6 +8,9 @@ import pytest
 
 import rollsift as package
 from rollsift.readers.samples import folder as folder_reader
+from rollsift.readers.samples.listing import samples_among
+from rollsift.rewards import saved_scores
+from rollsift.settings.read import entries_of
 from tests.media.drawing import BRIGHTNESS, grey, png, write_files, write_tar, write_video
 from tests.pipelines.s3_server import serve
 from tests.support import column, write_jsonl, write_parquet, write_reward
@@ -152,13 +155,15 @@ def test_what_cannot_be_samples_is_refused_with_the_cause(rollsift, folder):
 
 
 @pytest.mark.slow
-def test_the_working_folder_comes_first_as_in_0_1_and_that_is_said(
+def test_a_path_is_looked_for_beside_its_index_before_the_working_folder(
     rollsift, folder, tmp_path, monkeypatch
 ):
-    monkeypatch.chdir(write_files(tmp_path / "here", {"images/10.png": png(11)}))
-    run = rollsift("run", "--rollouts", index(folder, "path"), "--reward", BRIGHTNESS)
-    assert sorted(column(run.data, "reward")) == [11, 30, 50, 70]
-    assert "images/10.png is in the working folder" in run.manifest["warnings"][0]
+    here = {"images/10.png": png(11), "images/30.png": png(31)}
+    monkeypatch.chdir(write_files(tmp_path / "here", here))
+    source = index(folder, "path")
+    (folder / "images/30.png").unlink()
+    run = rollsift("run", "--rollouts", source, "--reward", BRIGHTNESS)
+    assert (sorted(column(run.data, "reward")), run.manifest["warnings"]) == ([10, 31, 50, 70], [])
     assert {row["response"][:7] for row in run.data} == {"images/"}
 
 
@@ -220,6 +225,14 @@ def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
 
 
 @pytest.mark.slow
+def test_scores_of_pixels_that_were_decoded_otherwise_are_not_reused(rollsift, folder, monkeypatch):
+    job = ("run", "--rollouts", write_files(folder, PAIRS), "--reward", BRIGHTNESS)
+    first = rollsift(*job)
+    monkeypatch.setattr(saved_scores, "_DECODING", saved_scores._DECODING + 1)
+    assert rollsift(*job, "--reuse", first.folder).manifest["reward_calls"] == {"brightness": 4}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["png", "m4v"])
 def test_a_path_taken_as_text_is_scored_again_when_its_file_changes(run, tmp_path, ending):
     source = "import os\ndef size(response): return os.path.getsize(response)"
@@ -228,3 +241,40 @@ def test_a_path_taken_as_text_is_scored_again_when_its_file_changes(run, tmp_pat
     first = run(rows := [{"prompt": "p", "response": str(file)}], *reward)
     file.write_bytes(b"12")
     assert column(run(rows, *reward, "--reuse", first.folder).data, "reward") == [2]
+
+
+def test_braces_name_shards_and_a_mask_is_no_sample(rollsift, folder):
+    more = {"0.mask.png": png(255), "1.lowres.jpg": png(255)}
+    files = sorted((PAIRS | more).items())
+    write_tar(folder / "s-009.tar", dict(files[:6]))
+    write_tar(folder / "s-010.tar", dict(files[6:]))
+    write_files(folder / "b", dict(files))
+    source = f"{folder}/s-{{009..010}}.tar,{folder}/{{b,b}}"
+    run = rollsift("run", "--rollouts", source, "--reward", BRIGHTNESS, "--k", "all")
+    assert (scores_of(run.data), run.rejects) == (sorted(SAMPLES * 2), [])
+    job = ("run", "--rollouts", f"{folder}/s-{{009..011}}.tar", "--reward", BRIGHTNESS)
+    assert "s-011.tar does not exist" in rollsift(*job, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("names", "samples"),
+    [
+        ("0.image.png 0.depth.png 0.txt", "0.image.png"),
+        ("0.mp4 0.jpg 0.json", "0.mp4"),
+        ("0.png 0.mask.png 0.mask.json", "0.png"),
+        ("0.png 0.1.png 0.txt", "0.png 0.1.png"),
+        ("0.chosen.png 0.rejected.png 0.txt", "0.chosen.png 0.rejected.png"),
+        ("flux.png flux.txt flux.dev.png flux.dev.txt", "flux.png flux.dev.png"),
+        ("0.mask.png 0.txt", "0.mask.png"),
+    ],
+)
+def test_only_what_accompanies_another_sample_is_left_out(names, samples):
+    media = [name for name in names.split() if not name.endswith(("txt", "json"))]
+    assert samples_among(media, names.split()) == samples.split()
+
+
+def test_braces_in_the_name_of_a_folder_are_its_name(tmp_path):
+    (tmp_path / "{a,b}").mkdir()
+    assert entries_of(f"{tmp_path}/{{a,b}}/{{8..10}}") == [
+        f"{tmp_path}/{{a,b}}/{n}" for n in (8, 9, 10)
+    ]

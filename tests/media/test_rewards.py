@@ -1,5 +1,6 @@
 """Functions with the signatures of flow_grpo's, URSA's and VideoAlign's."""
 
+import av
 import numpy as np
 import pytest
 import torch
@@ -71,7 +72,7 @@ def theirs(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 def test_multi_score_gives_a_reward_for_each_name_whatever_the_sizes(theirs, device):
-    weights = {"score_dict": {"darkness": 0.5, "wanted": 2}}
+    weights = {"score_dict": {"darkness": 0.5, "wanted": 2}, "mean_over_frames": True}
     responses = [grey(55), np.full((8, 20, 3), 155, np.uint8), b"broken", [grey(5), grey(25)], None]
     with ScoringPool(f"{theirs}:multi_score", reward_kwargs=weights, device=device) as pool:
         found = pool.score(responses, prompts=list("abcde"))
@@ -202,3 +203,55 @@ def test_media_root_serves_a_function_the_report_and_the_export(run, tmp_path):
     done = run(rows, *flags, "--reward_kwargs", f'{{"media_root": "{root}"}}')
     assert column(done.rows("export/diffusion_dpo"), "jpg_0") == [png(2)]
     assert (done.folder / "report.html").read_text().count("data:image/jpeg") == 2
+
+
+def test_clips_reach_a_function_of_tensors_whole_with_their_rate(tmp_path):
+    def motion(images, prompts, metadata):
+        if images.ndim == 4:
+            return [-1] * len(images), {}
+        about = {
+            "fps": [m["fps"] for m in metadata],
+            "shape": [str(images.shape[1:])] * len(images),
+        }
+        return images.diff(dim=1).abs().mean((1, 2, 3, 4)) * 255, about
+
+    still, moving = [grey(100, (32, 16))] * 20, [grey(10 * n, (32, 16)) for n in range(20)]
+    files = [
+        write_video(tmp_path / f"{n}.mkv", c).read_bytes() for n, c in enumerate((still, moving))
+    ]
+    with ScoringPool(motion, num_processes=1) as pool:
+        found = pool.score([*files, grey(0), moving[:5], b"broken"], prompts=list("abcde"))
+        assert pool.score([moving], prompts=["a"], fps=[24]).columns["fps"] == [24]
+    assert found.rewards == pytest.approx([0, 10, -1, 10, None], abs=1e-3)
+    assert found.columns["fps"] == [8, 8, None, 16, None]
+    assert found.columns["shape"][:2] == ["torch.Size([20, 3, 16, 32])"] * 2
+
+
+@pytest.mark.slow
+def test_a_reward_of_pictures_that_is_given_a_clip_names_the_option():
+    def of_pictures(images, prompts):
+        return images.permute(0, 2, 3, 1) if prompts == ["raises"] else images.mean((1, 2, 3))
+
+    with ScoringPool(of_pictures, num_processes=1, max_failure_rate=1) as pool:
+        for prompt in ("raises", "returns rows"):
+            found = pool.score([[grey(0), grey(9)]], prompts=[prompt])
+            assert (found.rewards, "mean_over_frames" in found.details[0]) == ([None], True)
+
+
+@pytest.mark.slow
+def test_animated_webps_are_clips_for_a_reward_of_files_and_for_the_pairs(rollsift, tmp_path):
+    source = """
+        import av
+
+        def seconds(video_paths, prompts):
+            return [av.open(path).duration / 1e6 for path in video_paths]
+    """
+    folder = write_files(tmp_path / "in", {"2.txt": "a", "4.txt": "a"})
+    for n in (2, 4):
+        rest = [grey(50 * level) for level in range(1, n)]
+        grey(0).save(folder / f"{n}.webp", save_all=True, append_images=rest, duration=250)
+    reward = f"{write_reward(tmp_path, source)}:seconds"
+    run = rollsift("run", "--rollouts", folder, "--reward", reward, "--export", "diffusion_dpo")
+    assert column(run.data, "reward") == [0.5, 1]
+    clips = sorted((run.folder / "export").rglob("*.mp4"))
+    assert [av.open(str(clip)).streams.video[0].frames for clip in clips] == [4, 2]

@@ -13,6 +13,7 @@ from rollsift.data import columns
 from rollsift.data.numeric import as_floats
 from rollsift.groups.metrics import reaches
 from rollsift.media import responses
+from rollsift.media.arrays import as_video_file
 from rollsift.media.decoding import count_frames
 from rollsift.media.files import CLIPS, Media, extension_of
 from rollsift.output.folder import CLIPS_FOLDER, shard_path
@@ -28,7 +29,8 @@ def pair_columns(
     """Returns the clips and the verdicts. Each path is a file's extension until it is written."""
     made = {}
     for side, rows in zip("AB", pairs.T, strict=True):
-        clips = [contents[row] for row in rows.tolist()]
+        rates = as_floats(columns.optional(batch, "fps").take(rows)).tolist()
+        clips = list(map(as_video_file, (contents[row] for row in rows.tolist()), rates))
         sources = [m.location() if m.path else "" for m in responses.media_of(batch, rows)]
         made[f"path_{side}"] = pa.array(map(_extension, sources, clips), pa.string())
         made[f"source_{side}"] = pa.array(sources, pa.string())

@@ -2,18 +2,24 @@
 
 import os
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import xxhash
 from fsspec.implementations.local import LocalFileSystem
 
-from rollsift.media.files import is_media_file
+from rollsift.media.files import CLIPS, extension_of, is_media_file
 from rollsift.storage.paths import StoragePath
 
 SIDECARS = ("json", "txt")
 GENEVAL_PROMPT, GENEVAL_SAMPLES, _GENEVAL_GRID = "metadata.jsonl", "samples", "grid.png"
 HIDDEN = ("_", ".")
+_FIELD = re.compile(r"(.*[^/])\.([a-z]\w*)", re.I | re.S)  # as WebDataset names one: 0.mask
+_ANNOTATION = re.compile(
+    r"(\w+_)?(mask|depth|seg|segmentation|normal|canny|pose|control|cond|ref|thumb|thumbnail)s?\d*",
+    re.I,
+)
 
 
 class Listing(NamedTuple):
@@ -54,7 +60,9 @@ class Listing(NamedTuple):
                 samples.update(path for path in inside if not _is_hidden(path[len(folder) + 1 :]))
             if posixpath.basename(folder) == GENEVAL_SAMPLES:
                 list_once(place.fs, posixpath.dirname(folder), 1)
-        return cls(sorted(path for path in samples if not _is_grid(path, files)), files)
+        return cls(
+            [p for p in samples_among(sorted(samples), files) if not _is_grid(p, files)], files
+        )
 
     @property
     def size(self) -> int:
@@ -70,6 +78,29 @@ class Listing(NamedTuple):
         if posixpath.basename(folder) == GENEVAL_SAMPLES:
             names.append(posixpath.join(posixpath.dirname(folder), GENEVAL_PROMPT))
         return [name for name in names if name in self.files]
+
+
+def samples_among(media: list[str], files: Container[str]) -> list[str]:
+    """Leaves out the files that accompany a sample: 0.mask.png beside 0.png, 0.jpg beside 0.mp4."""
+    stems = {path: path.rpartition(".")[0] for path in media}
+    whole = set(stems.values())
+    clips = {stem for path, stem in stems.items() if extension_of(path) in CLIPS}
+    parts = {stem: found for stem in whole if (found := _FIELD.fullmatch(stem))}
+    keys = whole | {found[1] for found in parts.values() if not _ANNOTATION.fullmatch(found[2])}
+
+    def is_described(*starts: str) -> bool:
+        return any(f"{start}.{end}" in files for start in starts for end in SIDECARS)
+
+    def accompanies(path: str, stem: str) -> bool:
+        if stem in clips and extension_of(path) not in CLIPS:
+            return not is_described(path)
+        if not (found := parts.get(stem)):
+            return False
+        if _ANNOTATION.fullmatch(found[2]):
+            return found[1] in keys
+        return found[1] in whole and not is_described(path, stem)
+
+    return [path for path, stem in stems.items() if not accompanies(path, stem)]
 
 
 def _is_hidden(relative: str) -> bool:

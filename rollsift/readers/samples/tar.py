@@ -15,7 +15,7 @@ from rollsift.errors import UserError
 from rollsift.media.files import extension_of, in_a_tar, is_media_file
 from rollsift.readers.reader import Block, Reader
 from rollsift.readers.samples import sidecars
-from rollsift.readers.samples.listing import SIDECARS
+from rollsift.readers.samples.listing import SIDECARS, samples_among
 from rollsift.readers.samples.sidecars import Row, Undescribed
 from rollsift.readers.sources import SourceFile
 from rollsift.readers.steps import steps_of_folders
@@ -66,7 +66,8 @@ class TarReader(Reader):
             for each in (m for m in members if not is_media_file(m.name)):
                 stem = posixpath.splitext(each.name)[0]
                 about[stem if stem in stems else ""][each.name] = each.content or b""
-            for member in samples:
+            scored = set(samples_among([m.name for m in samples], {m.name for m in members}))
+            for member in (each for each in samples if each.name in scored):
                 own = about[member.name] | about[posixpath.splitext(member.name)[0]]
                 try:
                     yield self._row(member, about[""] | own or about[member.key])

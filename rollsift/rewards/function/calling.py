@@ -50,7 +50,8 @@ class UsersFunction:
         self.takes_any = any(p.kind == Parameter.VAR_KEYWORD for p in parameters)
         by_name = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
         self.names = [p.name for p in parameters if p.kind in by_name]
-        ours = [name for name in media_options.OPTIONS if self.media and name in offered]
+        options = (*media_options.OPTIONS, *[media_options.MEAN] * (self.media == "images"))
+        ours = [name for name in options if self.media and name in offered]
         taken = {*made_with, *ours}
         self._kwargs = {k: v for k, v in offered.items() if self.takes(k) and k not in taken}
         self.accepted = tuple(dict.fromkeys((*made_with, *ours, *self._kwargs)))
@@ -90,8 +91,8 @@ def _media_parameter(function: Any, offered: Collection[str] = (), skipped: int 
     required = [p.name for p in parameters if p.default is p.empty and p.name not in filled]
     if _TEXTS & {p.name for p in parameters}:
         return ""
-    if required[:1] in (["images"], ["video_paths"]):
-        return required[0]
+    if required[:1] in (["images"], ["videos"], ["video_paths"]):
+        return "video_paths" if required[0] == "video_paths" else "images"
     return next((name for name in required if name in ("image", "frames")), "")
 
 

@@ -5,18 +5,18 @@ import importlib
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import islice
-from typing import Any
+from itertools import islice, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rollsift.media.arrays import as_video
-from rollsift.media.decoding import ahead, read_frames
-from rollsift.media.files import TIFF, Media, UnreadableFile
+from rollsift.media.arrays import as_video_file
+from rollsift.media.decoding import Decoded, ahead, decode, is_animation, read_frames
+from rollsift.media.files import CLIPS, Media, UnreadableFile, extension_of, is_video
 from rollsift.rewards.function.calling import UsersFunction
-from rollsift.rewards.media_options import frames_wanted
+from rollsift.rewards.media_options import MEAN, frames_wanted, wants_mean
 from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Takes
 from rollsift.rewards.results import NOTES, NotScores, one_for_each, plain, show, with_parts
 
@@ -25,9 +25,23 @@ _BESIDE_A_PICTURE = {
     "prompt": "prompt_text",
 }
 _IN_A_CALL, _PIXELS_IN_A_CALL, _CLIPS_IN_A_CALL = 32, 16 << 20, 4
-_EVERY_FRAME = 100_000
+_CLIPS_AHEAD = 2  # each may take hundreds of MB
+_FPS = COLUMN + "fps"
 _MIDDLE = "a clip, of which the function was given the middle frame; name `frames` for more"
+_WHOLE = (
+    "It was given whole clips, as B x T x C x H x W. For a reward of pictures, add "
+    f'"{MEAN}": true to --reward_kwargs'
+)
+_OF_SHAPES = (NotScores, AssertionError, RuntimeError, TypeError, ValueError)
 Result = dict[str, Any]
+
+
+class _Sample(NamedTuple):
+    """One element of a function's tensor: a picture, a frame, or a whole clip."""
+
+    row: int
+    pixels: np.ndarray  # HWC or THWC
+    fps: float | None = None  # of a whole clip
 
 
 def media_caller(function: UsersFunction) -> Caller | None:
@@ -71,35 +85,31 @@ def _beside(function: UsersFunction) -> tuple[str, ...] | None:
 
 
 def _of_tensors(function: UsersFunction) -> Caller | None:
-    """`(images, prompts, metadata)`, with NCHW floats. A clip scores the mean over its frames."""
+    """Calls `(images, prompts, metadata)` with floats: pictures as BCHW, and clips as BTCHW."""
     if (beside := _beside(function)) is None:
         return None
     importlib.import_module("torch")  # now, while no call's clock is running
-    decode = partial(_as_arrays, count=frames_wanted(function.offered))
+    by_frame = wants_mean(function.offered)
+    count = frames_wanted(function.offered) if by_frame or "frames" in function.offered else None
 
     def call(values: dict[str, list[Any]]) -> list[Any]:
         found: list[Any] = [[] for _ in values["media"]]
-        waiting: dict[tuple[int, ...], list[tuple[int, np.ndarray]]] = defaultdict(list)
+        waiting: dict[tuple[int, ...], list[_Sample]] = defaultdict(list)
 
         def score(shape: tuple[int, ...]) -> None:
-            rows, frames = zip(*waiting.pop(shape), strict=True)
-            others = ([values[field][row] for row in rows] for field in beside)
-            reply = function(_as_tensor(frames, function.device), *others)
-            for row, result in zip(rows, _results(reply, len(rows), function), strict=True):
-                found[row].append(result)
+            samples = waiting.pop(shape)
+            others = {field: [values[field][each.row] for each in samples] for field in beside}
+            for each, result in zip(samples, _scored(function, samples, others), strict=True):
+                found[each.row].append(result)
 
-        for row, frames in enumerate(ahead(decode, values["media"], _IN_A_CALL)):
-            if isinstance(frames, Exception):
-                found[row] = frames
+        for row, samples in _samples(values["media"], count, by_frame):
+            if isinstance(samples, Exception):
+                found[row] = samples
                 continue
-            for frame in frames:
-                waiting[frame.shape].append((row, frame))
-                held = [each for same in waiting.values() for _, each in same]
-                if (
-                    len(held) >= _IN_A_CALL
-                    or sum(each.size for each in held) >= 3 * _PIXELS_IN_A_CALL
-                ):
-                    score(max(waiting, key=lambda shape: len(waiting[shape])))
+            for sample in samples:
+                waiting[sample.pixels.shape].append(sample)
+                while _fill_a_call([each for same in waiting.values() for each in same]):
+                    score(max(waiting, key=lambda shape: len(waiting[shape]) * np.prod(shape)))
         for shape in list(waiting):
             score(shape)
         return [each if isinstance(each, Exception) else _mean(each) for each in found]
@@ -107,15 +117,71 @@ def _of_tensors(function: UsersFunction) -> Caller | None:
     return Caller(Needs(("media", *beside), Takes.MEDIA), call)
 
 
-def _as_arrays(media: Media, count: int) -> list[np.ndarray]:
-    return [np.asarray(frame) for frame in read_frames(media, count)]
+def _fill_a_call(samples: list[_Sample]) -> bool:
+    pixels = sum(each.pixels.size for each in samples) // 3
+    return len(samples) >= _IN_A_CALL or pixels >= _PIXELS_IN_A_CALL
 
 
-def _as_tensor(frames: tuple[np.ndarray, ...], device: Any) -> Any:
+def _samples(
+    media: list[Media], count: int | None, by_frame: bool
+) -> Iterator[tuple[int, list[_Sample] | Exception]]:
+    """Decodes each row ahead of its call. Whole clips come last, and fewer of them ahead."""
+
+    def of_row(row: int, defers_clips: bool = False) -> list[_Sample]:
+        each = media[row]
+        if defers_clips and not each.content and extension_of(each.path) in CLIPS:
+            return []
+        content = each.read()
+        if defers_clips and (is_video(content) or is_animation(content)):
+            return []
+        frames, fps = _decoded(content, each, count)
+        if by_frame or fps is None:
+            return [_Sample(row, np.asarray(frame)) for frame in frames]
+        with each.naming_faults():
+            return [_Sample(row, np.stack([np.asarray(frame) for frame in frames]), fps)]
+
+    rows, clips = range(len(media)), []
+    for row, found in enumerate(
+        ahead(partial(of_row, defers_clips=not by_frame), rows, _IN_A_CALL)
+    ):
+        if found == []:
+            clips.append(row)
+        else:
+            yield row, found
+    yield from zip(clips, ahead(of_row, clips, _CLIPS_AHEAD), strict=True)
+
+
+def _decoded(content: bytes, source: Media, count: int | None) -> Decoded:
+    """Decodes what has been read already. A fault names the file that it came from."""
+    try:
+        return decode(whole := Media(content), count)
+    except UnreadableFile as error:
+        raise UnreadableFile(str(error).replace(str(whole), str(source))) from None
+
+
+def _scored(
+    function: UsersFunction, samples: list[_Sample], others: dict[str, list[Any]]
+) -> list[Result]:
+    """Makes one call, for samples of one shape."""
     import torch
 
-    pixels = torch.from_numpy(np.stack(frames)).to(device or "cpu")
-    return pixels.permute(0, 3, 1, 2).contiguous().float().div_(255)
+    are_clips = samples[0].fps is not None
+    if are_clips and "metadata" in others:
+        others["metadata"] = [
+            about if about.get("fps") is not None else about | {"fps": each.fps}
+            for about, each in zip(others["metadata"], samples, strict=True)
+        ]
+    pixels = torch.from_numpy(np.stack([each.pixels for each in samples]))
+    images = pixels.to(function.device or "cpu").movedim(-1, -3).contiguous().float().div_(255)
+    try:
+        results = _results(function(images, *others.values()), len(samples), function)
+    except Exception as error:
+        if are_clips and isinstance(error, _OF_SHAPES):
+            error.add_note(_WHOLE)
+        raise
+    if are_clips and any(isinstance(result["score"], list) for result in results):
+        raise NotScores(f"returned more than one number for a clip. {_WHOLE}")
+    return results
 
 
 def _of_files(function: UsersFunction) -> Caller | None:
@@ -126,7 +192,8 @@ def _of_files(function: UsersFunction) -> Caller | None:
     def call(values: dict[str, list[Any]]) -> list[Any]:
         with tempfile.TemporaryDirectory(prefix="rollsift-media-") as folder:
             found: list[Any] = []
-            paths = ahead(partial(_as_file, folder=folder), values["media"], 2 * _CLIPS_IN_A_CALL)
+            clips = zip(values["media"], values.get(_FPS) or repeat(None), strict=False)
+            paths = ahead(lambda clip: _as_file(*clip, folder), clips, 2 * _CLIPS_IN_A_CALL)
             while some := list(islice(paths, _CLIPS_IN_A_CALL)):
                 rows = [len(found) + at for at, path in enumerate(some) if isinstance(path, str)]
                 found += some
@@ -140,23 +207,18 @@ def _of_files(function: UsersFunction) -> Caller | None:
                             os.remove(copy)
             return found
 
-    return Caller(Needs(("media", *beside), Takes.MEDIA), call)
+    return Caller(Needs(("media", _FPS, *beside), Takes.MEDIA), call)
 
 
-def _as_file(media: Media, folder: str) -> str:
-    """A broken file is found here, where it costs no call."""
-    whole = Media(media.read())
-    try:
-        read_frames(whole, 1)
-    except UnreadableFile as error:
-        raise UnreadableFile(str(error).replace(str(whole), str(media))) from None
-    if not media.content and "://" not in (location := media.location()):
+def _as_file(media: Media, fps: Any, folder: str) -> str:
+    """Returns the path of a local file. A broken one is found here, where it costs no call."""
+    _decoded(content := media.read(), media, 1)
+    is_same = (video := as_video_file(content, fps)) is content
+    if is_same and not media.content and "://" not in (location := media.location()):
         return location
-    if whole.content.startswith(TIFF):  # as frames in memory travel
-        whole = Media(as_video(read_frames(whole, _EVERY_FRAME)))
-    ending = os.path.splitext(media.path.partition("::")[0].partition("?")[0])[1] or ".mp4"
-    with tempfile.NamedTemporaryFile(suffix=ending, dir=folder, delete=False) as file:
-        file.write(whole.content)
+    ending = os.path.splitext(media.path.partition("::")[0].partition("?")[0])[1] * is_same
+    with tempfile.NamedTemporaryFile(suffix=ending or ".mp4", dir=folder, delete=False) as file:
+        file.write(video)
     return file.name
 
 
