@@ -45,7 +45,7 @@ def is_paths(source: object) -> TypeGuard[Paths]:
 def entries_of(source: Paths) -> list[str]:
     """Returns each file, folder or glob that a source names, with commas or with braces."""
     if not isinstance(source, str | os.PathLike):
-        entries = list(map(os.fspath, source))
+        entries = [os.fspath(entry) for entry in source]
     elif "," not in (source := os.fspath(source)) or os.path.exists(source):
         entries = [source]
     else:
