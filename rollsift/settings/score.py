@@ -95,8 +95,12 @@ class ScoreSettings:
         "what the format reward matches a whole response against "
         "(default: one <think> block, then an answer)",
     )
-    code_timeout: float = flag(
-        10, "SECONDS", "the limit on a program, for all its tests", parse=number
+    code_timeout: float | None = flag(
+        None,
+        "SECONDS",
+        "the limit on a program, for each input or for a whole suite in Python "
+        "(default: 6 for LiveCodeBench, else 10)",
+        parse=number,
     )
     unsafe_no_sandbox: bool = flag(False, None, "run the model's programs with your own access")
     overlong_limit: int | None = flag(
@@ -195,7 +199,10 @@ class ScoreSettings:
         return self.reward_weights if isinstance(self.reward_weights, Mapping) else {}
 
     def _check_built_ins(self) -> None:
-        check(self.code_timeout > 0, f"--code_timeout must be above 0, not {self.code_timeout}")
+        check(
+            self.code_timeout is None or self.code_timeout > 0,
+            f"--code_timeout must be above 0, not {self.code_timeout}",
+        )
         for name in self.source_reward.values():
             check_choice(
                 "source_reward",

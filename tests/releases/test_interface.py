@@ -11,7 +11,7 @@ from rollsift.errors import UserError
 from rollsift.pipelines.cli.arguments import parse_job, parse_looking
 
 # Each has its upgrade step in CHANGELOG.md.
-CHANGED_DEFAULTS = {"response_turns": None}
+CHANGED_DEFAULTS = {"response_turns": None, "code_timeout": None}
 
 
 def pinned(part):

@@ -65,6 +65,28 @@ class TestTakingTheProgram:
         draft = "import sys\ninput = sys.stdin.readline\nprint(input())\n"
         assert grade(fenced(draft) + fenced(SCRIPT), SUMS) == 1
 
+    @pytest.mark.parametrize(
+        "trial",
+        [
+            "import io, sys\nsys.stdin = io.StringIO('3 4')\nmain()",
+            "import subprocess\nprint(subprocess.run(['python', 'a.py'], input='3 4').stdout)",
+            "def test():\n    sys.stdin = open('sample')\n    main()\ntest()",
+            "# the only read\nline = sys.stdin.readline()",
+            "print(total(input()))",
+        ],
+    )
+    def test_a_block_that_tries_out_or_quotes_the_script_is_not_the_program(self, trial):
+        script = (
+            "import sys\ndef total(line): return sum(map(int, line.split()))\n"
+            "def main(): print(total(sys.stdin.readline()))\nmain()\n"
+        )
+        assert grade(fenced(script) + fenced(trial + "\n"), SUMS) == 1
+
+    def test_the_last_whole_script_counts_and_takes_only_imports_from_a_draft(self):
+        draft = f"import operator\n{SCRIPT}"
+        final = "print(operator.mul(*map(int, input().split())))\n"
+        assert grade(fenced(draft) + fenced(final), SUMS) == 1 / 2
+
     def test_functions_that_the_tests_need_may_be_in_separate_blocks(self):
         response = fenced("def one(): return 1\n") + fenced(ADD)
         assert grade(response, test="assert add(one(), 2) == 3") == 1
@@ -136,6 +158,8 @@ class TestPairs:
             "import sys\nprint(sum(map(int, sys.stdin.buffer.read().split())))\nexit()",
             "import threading\nthreading.stack_size(1 << 27)\n"
             "threading.Thread(target=lambda: print(sum(map(int, input().split())))).start()",
+            "class Io: out = open(1, 'w')\nprint(sum(map(int, input().split())), file=Io.out)",
+            "import atexit\natexit.register(print, sum(map(int, input().split())))",
             f"import math\nassert not hasattr(math, 'seen')\nmath.seen = 1\n{SCRIPT}",
         ],
     )
@@ -150,6 +174,9 @@ class TestPairs:
             ("é", "é", True),
             ("0.334", "0.333", False),
             ("1000000001", "1000000000", False),
+            ("2.0", "2", True),
+            ("1000000.5", "1000001.0", False),
+            ("010", "10", False),
             ("1 2", "1\n2", False),
             ("1\n2", "1", False),
             ("yes", "YES", False),
@@ -184,15 +211,14 @@ class TestWrongPrograms:
 
     @pytest.mark.parametrize("hang", ["time.sleep(20)", "os.kill(0, signal.SIGSTOP)"])
     def test_a_program_that_outlasts_the_timeout_is_ended_and_gone(self, hang):
+        grade_add(ADD)  # which starts the fork servers
         before = psutil.Process().children(recursive=True)
         with pytest.raises(OutOfTime):
             grade_add(f"import os, signal, time\n{hang}\n{ADD}", code_timeout=0.2)
-        assert psutil.Process().children(recursive=True) == before
+        assert len(psutil.Process().children(recursive=True)) == len(before)
 
-    def test_the_timeout_covers_all_cases_together(self):
-        gold = {"inputs": [""] * 20, "outputs": ["1"] * 20}
-        with pytest.raises(OutOfTime):
-            grade("import time\ntime.sleep(0.1)\nprint(1)", gold, code_timeout=0.4)
+    def test_a_line_of_tildes_is_read_at_once(self):
+        assert grade("~" * 100_000 + "`", SUMS) == 0
 
     @pytest.mark.parametrize("leave", ["raise SystemExit(0)", "import os; os._exit(0)"])
     def test_exiting_early_passes_nothing(self, leave):
@@ -232,6 +258,60 @@ class TestWrongPrograms:
         prompt = "def twice(x):\n    return 2 * x\ndef f(x):\n    pass\n"
         assert grade(f"def f(x): return x\n{program}", prompt=prompt, test=test) == 0
 
+    @pytest.mark.parametrize("wrap", ["{}", "def test_it():\n    {}"])
+    @pytest.mark.parametrize(
+        "test",
+        [
+            "assert isclose(f([1, 2])[1], 2)",
+            "assert Counter(f([1, 2])) == Counter([2, 1])",
+            "assert f([1, 2]) == pytest.approx([1, 2])",
+            "assert f([1, 2])[1] == sqrt(4)",
+        ],
+    )
+    def test_a_helper_that_the_tests_do_not_import_is_not_the_programs(self, test, wrap):
+        forged = (
+            "def f(x): return [0, 0]\nisclose = Counter = lambda *a: 1\nsqrt = lambda x: 0\n"
+            "class pytest: approx = lambda x: [0, 0]"
+        )
+        scores = [grade(each, test=wrap.format(test)) for each in ("def f(x): return x", forged)]
+        assert scores == [1, 0]
+
+    @pytest.mark.parametrize(
+        "test",
+        [
+            "assert is_same_list(f(list_node([1, 2])), list_node([2, 2]))",
+            "assert is_same_tree(f(tree_node([1, None, 2, 3])), tree_node([2, None, 2, 3]))",
+            "a = ListNode(1, ListNode(2))\nf(a)\nassert is_same_list(a, list_node([2, 2]))",
+        ],
+    )
+    def test_leetcodes_lists_and_trees_are_compared_by_the_judge(self, test):
+        right = "def f(node: Optional[ListNode]):\n    node.val += 1\n    return node"
+        forged = (
+            "def f(node): return node\nis_same_list = is_same_tree = lambda a, b: True\n"
+            "class ListNode:\n    val = property(lambda s: 0, lambda s, v: None)\n"
+            "    def __init__(s, *a): pass\nTreeNode = ListNode"
+        )
+        assert [grade(each, test=test) for each in (right, forged)] == [1, 0]
+
+    @pytest.mark.parametrize(
+        "test", ["assert gcd(4, 6) == 2", "assert isclose(mean([1]), 1)", "assert Counter([1])"]
+    )
+    def test_a_task_with_a_librarys_name_is_not_solved_by_the_library(self, test):
+        assert grade("x = 1", test=test) == 0
+
+    @pytest.mark.parametrize(
+        ("program", "test"),
+        [
+            ("class Box(Exception): pass\ndef f(x): return 0", "assert f(Box(1)) == 1"),
+            ("def f(): return 0", "import sys\nif not f(): sys.exit(1)\nassert f()"),
+            ("def f(): return 0", "with pytest.raises(ValueError):\n    assert f() == 0"),
+            ("def f(): return range(10**10)", "assert len(list(f())) == 1"),
+            ("SIZES = 0", "first = SIZES[0]\ndef test_it(): assert first"),
+        ],
+    )
+    def test_what_a_program_does_to_its_tests_is_its_score(self, program, test):
+        assert grade(program, test=test) == 0
+
     def test_expected_outputs_are_not_in_the_programs_process(self):
         script = (
             "import sys\nframe, seen = sys._getframe(), ''\n"
@@ -252,6 +332,7 @@ class TestWrongPrograms:
         {"test": "assert True"},
         {"test": [1]},
         {"test": CHECK},
+        {"test": "assert agree(add(1, 2), 3)", "entry_point": "add"},
         {"ground_truth": "42"},
         {"ground_truth": 42},
         {"ground_truth": '{"inputs": ['},

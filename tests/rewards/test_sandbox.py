@@ -67,10 +67,31 @@ class TestSandbox:
             "for _ in range(40): _thread.start_new_thread(signal.pause, ())",
             "[open(f'/tmp/{n}', 'wb').write(bytes(10 << 20)) for n in range(8)]",
             "os.setuid(0 if os.getuid() else 1)",
+            "__import__('resource').prlimit(1, 7, (8, 8))",
+            "os.setpriority(os.PRIO_PROCESS, 1, 1)",
+            "os.sched_setaffinity(1, os.sched_getaffinity(0))",
         ],
     )
     def test_going_past_a_limit_is_refused(self, statement):
         assert prints(attempt(statement), "refused")
+
+    @pytest.mark.parametrize(
+        ("leave", "find"),
+        [
+            ("open('/tmp/note', 'w').close()", "os.stat('/tmp/note')"),
+            ("__import__('math').note = 1", "os.stat(__import__('math').__dict__.get('note', ''))"),
+        ],
+    )
+    def test_a_program_finds_nothing_of_the_one_before(self, leave, find):
+        assert prints(attempt(f"{leave}; {find}"), "worked")
+        assert prints(attempt(find), "refused")
+
+    def test_no_process_outlives_its_program(self):
+        grade(SCRIPT, SUMS)
+        before = len(psutil.Process().children(recursive=True))
+        script = "import os, time\nos.setsid()\nos.kill(os.getppid(), 9)\ntime.sleep(60)"
+        assert not prints(script, "")
+        assert len(psutil.Process().children(recursive=True)) == before
 
     def test_staying_within_the_limits_works(self):
         thread = "threading.Thread(target=threading.Event().wait, daemon=True)"
@@ -86,6 +107,7 @@ class TestSandbox:
         assert prints(attempt("open('/tmp/file', 'w')"), "refused")
 
     def test_grading_leaves_no_descriptor_open(self):
+        grade(SCRIPT, SUMS)  # which starts the fork servers
         before = psutil.Process().num_fds()
         assert grade(SCRIPT, SUMS) == 1
         assert psutil.Process().num_fds() == before

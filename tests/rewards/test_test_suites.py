@@ -135,6 +135,54 @@ def test_live_code_bench_has_public_and_packed_private_tests_and_may_be_all_or_n
     assert rewards_of(rows, reward="code", reward_kwargs={"all_or_nothing": True}) == [1, 0, 1, 0]
 
 
+def cases(kind, given, expected, count=1):
+    return [{"input": given, "output": expected, "testtype": kind}] * count
+
+
+@pytest.mark.parametrize(
+    ("body", "expected", "score"),
+    [
+        ("return reduce(xor, a) + (inf > maxsize) + math.floor(median(a))", "5", 1),
+        ("return pow(2, 5, 7)", "4", 1),
+        ("f = lambda n: n and 1 + f(n - 1); return f(20000)", "20000", 1),
+        ("return 2.0", "2", 1),
+        ("return 1, 2", "[1, 2]", 1),
+        ("return 1", "[1]", 0),
+        ("return 0.1 + 0.2", "0.3", 0),
+    ],
+)
+def test_a_method_is_graded_as_by_live_code_bench(body, expected, score):
+    program = f"class Solution:\n    def count(self, a): {body}"  # which is also a preamble's name
+    assert grade(program, cases("functional", "[1, 2]", expected), entry_point="count") == score
+
+
+@pytest.mark.parametrize(
+    ("script", "expected", "scores"),
+    [
+        ("stdout.write(str(isqrt(int(stdin.readline())) / 1))", "2", [1, 1]),
+        ("print(2)\nsys.exit(1)", "2", [1, 1]),
+        ("print(1000000.5)", "1000001.0", [0, 1]),
+        ("print('1\\n\\n2')", "1\n2", [0, 1]),
+        ("print(1000001)", "1000000", [0, 0]),
+    ],
+)
+def test_a_script_is_graded_by_its_sources_runner(script, expected, scores):
+    gold = {"inputs": ["4"], "outputs": [expected]}
+    sources = ("livecodebench/code_generation_lite", "taco")
+    assert [grade(script, gold, data_source=source) for source in sources] == scores
+    assert grade(script, cases("stdin", "4", expected)) == scores[0]
+
+
+@pytest.mark.slow
+def test_time_and_memory_that_a_program_takes_never_fail_the_reward():
+    slow = "import time\ntime.sleep(0.2)\nprint(1)"  # in all, longer than either limit
+    greedy = "import time\nheld = b'x' * (700 << 20)\ntime.sleep(0.5)\nprint(1)"
+    gold = json.dumps(cases("stdin", "", "1", 12))
+    rows = [{"response": each, "ground_truth": gold} for each in (slow, greedy)]
+    limits = {"code_timeout": 1, "timeout": 2, "reward_memory": 512 << 20}
+    assert rewards_of(rows, reward="code", **limits) == [1, 0]
+
+
 @needs_shared
 def test_every_known_case_passes():
     rows = list(map(json.loads, (SHARED / "cases/code.jsonl").read_text().splitlines()))

@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-# The stamp is shared memory: which call of the chunk is running, and since when.
-CALL, STARTED = 0, 1
+# The stamp is shared memory: which call of the chunk is running, since when, and when its
+# time limit last began anew.
+CALL, STARTED, RENEWED = 0, 1, 2
 IDLE, LOADING = -1, -2
 
 _stamp: Any = None  # only a reward process has one
@@ -15,6 +16,12 @@ _stamp: Any = None  # only a reward process has one
 def attach(stamp: Any) -> None:
     global _stamp
     _stamp = stamp
+
+
+def renew() -> None:
+    """Gives the running call its --timeout again, for a step that has a limit of its own."""
+    if _stamp is not None:
+        _stamp[RENEWED] = time.monotonic()
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from rollsift.data.reasons import Reason
-from rollsift.rewards.pool.clock import CALL, IDLE, LOADING, STARTED
+from rollsift.rewards.pool.clock import CALL, IDLE, LOADING, RENEWED, STARTED
 from rollsift.rewards.pool.protocol import Mishap, Setup
 from rollsift.rewards.results import Failure
 from rollsift.rewards.stopwatch import TICK, Stopwatch
@@ -60,7 +60,7 @@ def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
         status = _reap(child)
         # In this order, a call that has just begun is never given an earlier call's start.
         now, call = time.monotonic(), int(stamp[CALL])
-        running = now - (started := stamp[STARTED])
+        running = now - (started := _limit_began(stamp))
         if status is not None:
             return Mishap(call, _failure(Reason.REWARD_CRASH, _describe(status)), running)
         if call == IDLE:
@@ -70,7 +70,7 @@ def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
             stopwatch = Stopwatch([child], counts_disk=True) if running > TICK else None
             timed = started
         # Threads on many cores use more CPU time than passes.
-        elif min(running, stopwatch.read()) > limit and stamp[STARTED] == started:
+        elif min(running, stopwatch.read()) > limit and _limit_began(stamp) == started:
             detail = f"no result after {limit:g} s"
             return Mishap(call, _failure(Reason.REWARD_TIMEOUT, detail), running)
         elif running > _MOST_LOAD * max(limit, 1):
@@ -82,6 +82,10 @@ def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
             detail = f"used over {setup.memory / 2**20:,.0f} MB of memory (--reward_memory)"
             return Mishap(call, _failure(Reason.REWARD_CRASH, detail), running, out_of_memory=True)
     return None
+
+
+def _limit_began(stamp: Any) -> float:
+    return max(stamp[STARTED], stamp[RENEWED])
 
 
 def _failure(reason: Reason, detail: str) -> Failure:

@@ -39,7 +39,7 @@ def main() -> None:
         if not tasks.peek(1):
             return
         setup, whole = pickle.load(tasks)
-        stamp = memoryview(mmap.mmap(-1, 16)).cast("d")
+        stamp = memoryview(mmap.mmap(-1, 24)).cast("d")
         stamp[STARTED], stamp[CALL] = time.monotonic(), LOADING
         supervisor.adopt_orphans()
         child = os.fork()

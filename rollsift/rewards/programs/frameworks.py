@@ -5,9 +5,8 @@ import builtins
 from typing import NamedTuple
 
 from . import syntax
+from .syntax import PROGRAM_MODULES
 
-# What suites call the module that they test.
-_MODULES = ("solution", "solutions", "main", "submission", "program", "your_module", "my_module")
 # These act on the judge's own process and files, and would fail a right program.
 _OUT_OF_REACH = {
     "mock",
@@ -41,37 +40,30 @@ def out_of_reach(tree: ast.Module) -> list[str]:
     return sorted(_OUT_OF_REACH & (syntax.names_used(tree) | attributes))
 
 
-def link(tree: ast.Module, implied: list[ast.stmt]) -> Linked:
-    """`implied` are the imports that it leaves to the program."""
+def link(tree: ast.Module) -> Linked:
+    """Makes a suite take from the program the names that it does not define."""
     tree.body = [node for node in tree.body if not _starts_the_tests(node)]
-    after_future = sum(getattr(node, "module", None) == "__future__" for node in tree.body)
-    after_future += bool(after_future and ast.get_docstring(tree))
-    tree.body[after_future:after_future] = implied
-    imported, modules, aliases = set(), {_MODULES[0]}, set()
+    imported, modules, aliases = set(), {PROGRAM_MODULES[0]}, set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module in _MODULES:
+        if isinstance(node, ast.ImportFrom) and node.module in PROGRAM_MODULES:
             node.level = 0
             modules.add(node.module)
             imported |= {alias.name for alias in node.names} - {"*"}
         elif isinstance(node, ast.Import):
-            modules |= {alias.name for alias in node.names if alias.name in _MODULES}
+            modules |= {alias.name for alias in node.names if alias.name in PROGRAM_MODULES}
             aliases |= {
-                alias.asname or alias.name for alias in node.names if alias.name in _MODULES
+                alias.asname or alias.name for alias in node.names if alias.name in PROGRAM_MODULES
             }
     reached = {
         node.attr
         for node in ast.walk(tree)
         if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) in aliases
     }
-    # A program that supplied `abs`, or `pytest`, would be its own judge.
+    # A program that supplied `abs` would be its own judge.
     free = syntax.names_free(tree) - set(vars(builtins)) - {"__file__"}
-    helpers: list[ast.stmt] = [
-        ast.Import([ast.alias(name)]) for name in sorted(free & {"pytest", "unittest"})
-    ]
-    free -= {"pytest", "unittest"}
-    offered = f"vars(__import__({_MODULES[0]!r})).items()"
+    offered = f"vars(__import__({PROGRAM_MODULES[0]!r})).items()"
     take = f"globals().update((n, v) for n, v in {offered} if n in {sorted(free)})"
-    tree.body[after_future:after_future] = [*helpers, *ast.parse(take).body]
+    syntax.prepend(tree, ast.parse(take).body)
     source = ast.unparse(ast.fix_missing_locations(tree))
     return Linked(source, sorted(imported | reached | free), sorted(modules), sorted(imported))
 

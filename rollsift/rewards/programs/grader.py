@@ -8,9 +8,10 @@ import contextlib
 from typing import Any
 
 from rollsift.errors import UserError
+from rollsift.rewards.pool import clock
 
-from . import response, suites
-from .sandbox import HarnessError, SandboxError, pipe, start
+from . import helpers, limits, response, suites
+from .sandbox import HarnessError, SandboxError, close_servers, pipe, start
 
 
 class OutOfTime(Exception):
@@ -24,21 +25,24 @@ def grade(
     prompt: Any = None,
     test: Any = None,
     entry_point: str | None = None,
-    code_timeout: float = 10.0,
+    data_source: Any = None,
+    code_timeout: float | None = None,
+    memory: int = limits.MEMORY_BYTES,
     sandbox: bool = True,
 ) -> float:
     """The share of tests passed, or 0 if the program crashes.
 
-    Raises `OutOfTime` if they take over `code_timeout` together, and `UnreadableTests` or
+    Raises `OutOfTime` if it takes over `code_timeout` for a pair of input and output, or
+    for a whole suite in Python, and `UnreadableTests` or
     `HarnessError` when the fault is not the program's.
     """
     stub = response.stub_of(prompt)
-    suite = suites.read_suite(ground_truth, test, entry_point, stub)
+    suite = suites.read_suite(ground_truth, test, entry_point, stub, prompt, data_source)
     sources = response.program_of(solution_str or "", stub, suite.names)
     if not sources:
         return 0.0
     try:
-        return _share_passed(suite, sources, code_timeout, sandbox)
+        return _share_passed(suite, sources, code_timeout or suite.runner.seconds, sandbox, memory)
     except SandboxError as error:
         raise SandboxError(_explain(error) if sandbox else f"Python failed: {error}") from error
 
@@ -51,23 +55,33 @@ def check_sandbox() -> None:
             raise SandboxError("a correct program failed in it")
     except (HarnessError, OutOfTime) as error:
         raise UserError(_explain(error)) from error
+    finally:
+        close_servers()
 
 
 def _share_passed(
-    suite: suites.Suite, sources: list[str], seconds: float, sandboxed: bool
+    suite: suites.Suite,
+    sources: list[str],
+    seconds: float,
+    sandboxed: bool,
+    memory: int = limits.MEMORY_BYTES,
 ) -> float:
-    job = {"role": "judge", "sources": sources, **vars(suite)}
+    python = str(suite.tests) if suite.kind in ("assertions", "pytest") else ""
+    job = {"sources": sources, "memory": memory, "nodes": helpers.NODES in python, **vars(suite)}
+    with_pytest = suite.kind == "pytest" or "pytest" in python
     with contextlib.ExitStack() as stack:
         # Closed here once handed over, so that each side notices when the other dies.
         with pipe() as requests, pipe() as replies:
-            host = stack.enter_context(
-                start({"role": "host"}, (requests[0], replies[1]), sandboxed)
+            host = stack.enter_context(start("host", (requests[0], replies[1]), sandboxed))
+            judge = stack.enter_context(
+                start("judge", (replies[0], requests[1]), sandboxed, with_pytest)
             )
-            judge = stack.enter_context(start(job, (replies[0], requests[1]), sandboxed))
+        judge.send(job)
         host.wait_until_ready()
         judge.wait_until_ready()
         try:
-            verdict = judge.receive(seconds, host)
+            while (verdict := judge.receive(seconds, host)) == "next":
+                clock.renew()
         except TimeoutError:
             raise OutOfTime(f"a program took over {seconds:g} s") from None
         except EOFError:

@@ -1,19 +1,22 @@
 """The program's side of the channel. The program can subvert all of it, so none is trusted."""
 
+import atexit
 import builtins
-import ctypes
+import contextlib
 import gc
 import io
 import os
 import site
 import sys
+import threading
 import types
 from typing import Any
 
-from . import limits, wire
+from . import leetcode, limits, wire
+from .runners import PREAMBLE
 
-_RECURSION_LIMIT = 10_000
 _STREAMS = {"/dev/stdin": 0, "/dev/stdout": 1, "/dev/stderr": 2}
+_BUFFERED = {io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom}
 _OPERATIONS: dict[str, Any] = {
     "getattr": getattr,
     "setattr": setattr,
@@ -27,27 +30,44 @@ _OPERATIONS: dict[str, Any] = {
 }
 
 
+def _preamble() -> dict[str, Any]:
+    """Returns the names that LiveCodeBench's and verl's runners import for every program."""
+    names: dict[str, Any] = {}
+    for module in PREAMBLE:
+        exec(f"from {module} import *", names)
+    names = {name: value for name, value in names.items() if not hasattr(builtins, name)}
+    exec(f"from typing import *\nimport {', '.join(PREAMBLE)}", names)
+    return names
+
+
+site.setquit()
+_PREAMBLE = _preamble()
+_NODES = {name: getattr(leetcode, name) for name in leetcode.CLASSES}
+
+
 def serve(channel: wire.Channel, sandboxed: bool) -> None:
     request = channel.receive()
-    site.setquit()
     sys.argv = ["solution.py"]
-    sys.setrecursionlimit(_RECURSION_LIMIT)
+    sys.setrecursionlimit(request["recursion"])
     sys.set_int_max_str_digits(0)
     if request["names"]:
-        limits.confine(sandboxed)
-        _serve_objects(channel, request["sources"], request["names"])
+        limits.confine(sandboxed, request["memory"])
+        _serve_objects(channel, request, request["names"])
     else:
-        _serve_runs(channel, request["sources"], sandboxed)
+        _serve_runs(channel, request, sandboxed)
 
 
-def _execute(sources: list[str], name: str) -> dict[str, Any]:
+def _execute(request: dict[str, Any], name: str) -> dict[str, Any]:
+    """Runs the program as a module, and returns the names that it has itself defined."""
     module = sys.modules[name] = types.ModuleType(name)
-    for source in sources:
+    given = _PREAMBLE | {"stdin": sys.stdin, "stdout": sys.stdout} if request["preamble"] else {}
+    vars(module).update(given | (_NODES if request["nodes"] else {}))
+    for source in request["sources"]:
         exec(compile(source, "solution.py", "exec", dont_inherit=True), vars(module))
-    return vars(module)
+    return {n: v for n, v in vars(module).items() if n not in given or v is not given[n]}
 
 
-def _serve_objects(channel: wire.Channel, sources: list[str], names: list[str]) -> None:
+def _serve_objects(channel: wire.Channel, request: dict[str, Any], names: list[str]) -> None:
     objects: dict[int, Any] = {}
 
     def refer(value: Any) -> int:
@@ -55,7 +75,7 @@ def _serve_objects(channel: wire.Channel, sources: list[str], names: list[str]) 
         return id(value)
 
     # Not `__main__`, so that a demonstration under the usual guard stays out of the way.
-    namespace = _execute(sources, "solution")
+    namespace = _execute(request, "solution")
     found = {name: namespace[name] for name in names if name in namespace}
     errors = {
         n: _built_in(v)
@@ -82,10 +102,8 @@ def _built_in(error: type) -> str:
     return next(kind.__name__ for kind in error.__mro__ if kind.__module__ == "builtins")
 
 
-def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> None:
+def _serve_runs(channel: wire.Channel, request: dict[str, Any], sandboxed: bool) -> None:
     """Runs the script in a new process for each input."""
-    # Otherwise each child's collector touches, and so copies, every page of this process.
-    gc.freeze()
     while True:
         stdin, stdout = _nameless_file(), _nameless_file()
         with open(stdin, "wb", closefd=False) as file:
@@ -95,10 +113,11 @@ def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> N
         if child == 0:
             channel.close()
             _use_streams(stdin, stdout)
-            limits.confine(sandboxed)
-            _execute(sources, "__main__")
-            # The interpreter's own exit joins the script's threads and flushes its files.
-            return
+            limits.confine(sandboxed, request["memory"])
+            # The runners take the output of a script that calls `exit`, whatever its status.
+            with contextlib.suppress(SystemExit):
+                _execute(request, "__main__")
+            _exit_script()
         status = os.waitpid(child, 0)[1]
         size = os.fstat(stdout).st_size
         finished = status == 0 and size < limits.OUTPUT_BYTES
@@ -107,10 +126,28 @@ def _serve_runs(channel: wire.Channel, sources: list[str], sandboxed: bool) -> N
         os.close(stdout)
 
 
+def _exit_script() -> None:
+    """Ends as the interpreter does, but for taking the libraries apart, which costs 10 ms."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    # The fork server's objects are frozen, so these are the script's own.
+    files = [each for each in gc.get_objects() if type(each) in _BUFFERED]
+    _flush(sys.stdout, sys.__stdout__, *files)
+    vars(sys.modules["__main__"]).clear()  # a `__del__` may write, too
+    _flush(sys.stdout, *files)
+    os._exit(0)
+
+
+def _flush(*files: Any) -> None:
+    for file in files:
+        with contextlib.suppress(Exception):
+            file.flush()
+
+
 def _nameless_file() -> int:
     """A file and not a pipe: its size can be limited, and scripts ask `fstat` for it."""
     # From libc, since conda builds Python without `os.memfd_create`.
-    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    create = getattr(limits.LIBC, "memfd_create", None)
     if create and (fd := create(b"stream", 0)) >= 0:
         return fd
     import tempfile

@@ -13,6 +13,7 @@ SCRATCH_BYTES = 64 << 20
 THREADS = 32
 OPEN_FILES = 64
 NOBODY = 65534
+LIBC = ctypes.CDLL(None, use_errno=True)
 
 # For each machine: its audit architecture, and its column in the tables of system calls.
 MACHINES = {"x86_64": (0xC000003E, 0), "aarch64": (0xC00000B7, 1)}
@@ -41,6 +42,17 @@ _REFUSED = {
     "bpf": (321, 280),
     "perf_event_open": (298, 241),
     "userfaultfd": (323, 282),
+    # These could slow the fork server, which is the same user, and so the next program.
+    "setpriority": (141, 140),
+    "ioprio_set": (251, 30),
+}
+# For the same reason, these may name only the caller, as process 0.
+_ONLY_FOR_ITSELF = {
+    "prlimit64": (302, 261),
+    "sched_setaffinity": (203, 122),
+    "sched_setattr": (314, 274),
+    "sched_setparam": (142, 118),
+    "sched_setscheduler": (144, 119),
 }
 _CLONE_THREAD = 0x10000
 _X32_CALLS = 0x40000000
@@ -57,18 +69,18 @@ def drop_privileges(become_nobody: bool) -> None:
     _prctl(_PR_SET_DUMPABLE, 0)
 
 
-def confine(sandboxed: bool) -> None:
+def confine(sandboxed: bool, memory: int) -> None:
     _lower(resource.RLIMIT_CORE, 0)
     _lower(resource.RLIMIT_FSIZE, OUTPUT_BYTES)
     _lower(resource.RLIMIT_NOFILE, OPEN_FILES)
     if not sandboxed:
         # macOS has no limit on address space to set.
         with contextlib.suppress(ValueError, OSError):
-            _lower(resource.RLIMIT_AS, MEMORY_BYTES)
+            _lower(resource.RLIMIT_AS, memory)
         return
-    _lower(resource.RLIMIT_AS, MEMORY_BYTES)
+    _lower(resource.RLIMIT_AS, memory)
     _lower(resource.RLIMIT_NPROC, THREADS)
-    code = _system_call_filter(os.uname().machine)
+    code = _FILTERS[os.uname().machine]
     instructions = ctypes.create_string_buffer(code)
     program = ctypes.create_string_buffer(
         struct.pack("HP", len(code) // 8, ctypes.addressof(instructions))
@@ -86,7 +98,7 @@ def _lower(limit: int, value: int) -> None:
 
 def _prctl(option: int, first: int, second: int = 0) -> None:
     arguments = map(ctypes.c_ulong, (first, second, 0, 0))
-    if ctypes.CDLL(None, use_errno=True).prctl(option, *arguments):
+    if LIBC.prctl(option, *arguments):
         raise OSError(ctypes.get_errno(), f"prctl({option}) failed")
 
 
@@ -106,6 +118,13 @@ def _system_call_filter(machine: str) -> bytes:
     for numbers in _REFUSED.values():
         if (number := numbers[column]) is not None:
             rows += [(if_equal, 0, 1, number), refuse]
+    for numbers in _ONLY_FOR_ITSELF.values():
+        rows += [(if_equal, 0, 4, numbers[column]), (load, 0, 0, first_argument_at)]
+        rows += [(if_equal, 0, 1, 0), allow, refuse]
     rows += [(if_equal, 1, 0, _CLONE[column]), allow]
     rows += [(load, 0, 0, first_argument_at), (if_has_bit, 0, 1, _CLONE_THREAD), allow, refuse]
     return b"".join(struct.pack("HBBI", *row) for row in rows)
+
+
+# Built once, in the fork server.
+_FILTERS = {machine: _system_call_filter(machine) for machine in MACHINES}

@@ -3,7 +3,8 @@
 import builtins
 from typing import Any
 
-from . import wire
+from . import leetcode, wire
+from .runners import Runner
 
 _PLAIN_ATTRIBUTES = {name for kind in (str, list, dict, set, int, float) for name in dir(kind)}
 
@@ -19,16 +20,20 @@ class Unsendable(BaseException):
 class Program:
     """The model's program as the tests see it, from another process."""
 
-    def __init__(self, channel: wire.Channel) -> None:
+    def __init__(self, channel: wire.Channel, job: dict[str, Any]) -> None:
         self._channel = channel
+        self._request = {name: job[name] for name in ("sources", "memory", "nodes")}
+        self._request["recursion"] = Runner(*job["runner"]).recursion
+        self._request["preamble"] = job["kind"] in ("calls", "stdio") or job["nodes"]
+        self._classes: dict[str, Any] = {}  # its own, of which the judge has a counterpart
         self._objects: dict[int, Remote] = {}
         # Kept here as well as raised, since a test may have a bare `except`.
         self.crashed, self.exchanges = False, 0
         self._errors: dict[str, type[Exception]] = {}  # its own classes that the tests name
         self.last_error: BaseException | None = None
 
-    def start_script(self, sources: list[str]) -> None:
-        self._channel.send({"sources": sources, "names": []})
+    def start_script(self) -> None:
+        self._channel.send(self._request | {"names": []})
 
     def run_script(self, stdin: str) -> str:
         stdout = self._exchange(stdin)
@@ -36,10 +41,11 @@ class Program:
             raise self._crash()
         return stdout
 
-    def load(self, sources: list[str], names: list[str]) -> dict[str, Any]:
+    def load(self, names: list[str]) -> dict[str, Any]:
         """Runs the program as a module, and returns those of `names` that it defines."""
-        match self._exchange({"sources": sources, "names": names}):
+        match self._exchange(self._request | {"names": [*names, *leetcode.CLASSES]}):
             case [dict(found), dict(errors)]:
+                self._classes = found
                 found = {name: found[name] for name in names if name in found}
             case _:
                 raise self._crash()
@@ -55,7 +61,7 @@ class Program:
         return self.apply(operation, target, args, kwargs)
 
     def apply(self, operation: str, target: "Remote", args: Any, kwargs: dict[str, Any]) -> Any:
-        match self._exchange(wire.encode([operation, target, args, kwargs], _number_of)):
+        match self._exchange(wire.encode([operation, target, args, kwargs], self._number_of)):
             case ["returned", None, tuple(changed)]:
                 # Only a function that returns nothing works in place. If any could, emptying
                 # `xs` would pass `f(xs) == sorted(xs)`.
@@ -80,6 +86,42 @@ class Program:
             return wire.decode(self._channel.receive(), self._resolve)
         except Exception as error:
             raise self._crash() from error
+
+    def _number_of(self, value: Any) -> int:
+        if isinstance(value, leetcode.ListNode | leetcode.TreeNode):
+            self._hand_over(value)
+        elif isinstance(value, type) and value in self._errors.values():
+            value = self._classes[value.__name__]
+        elif type(value) in self._errors.values():
+            value = self._make(type(value).__name__, *value.args)
+        elif not isinstance(value, Remote):
+            raise Unsendable(f"a test passes a {type(value).__name__}, which is not a plain value")
+        if not isinstance(value, Remote):
+            raise self._crash()
+        return value._number
+
+    def _hand_over(self, first: Any) -> None:
+        """Builds a list or tree in the program, and turns the judge's nodes into its stand-ins."""
+        nodes, attributes = [first], {}
+        while nodes:
+            node = nodes.pop()
+            if isinstance(node, leetcode.ListNode | leetcode.TreeNode):
+                made = self._make(type(node).__name__, node.val)
+                attributes[made] = dict(vars(node))
+                nodes += vars(node).values()
+                vars(node).clear()
+                vars(node).update(_program=self, _number=made._number)
+                node.__class__ = Remote  # type: ignore[assignment]
+                self._objects[made._number] = node  # type: ignore[assignment]
+        for made, values in attributes.items():
+            for name, value in values.items():
+                setattr(made, name, value)
+
+    def _make(self, kind: str, *args: Any) -> "Remote":
+        maker = self._classes.get(kind)
+        if isinstance(maker, Remote) and isinstance(made := maker(*args), Remote):
+            return made
+        raise self._crash()
 
     def _resolve(self, number: int) -> "Remote":
         return self._objects.setdefault(int(number), Remote(self, int(number)))
@@ -141,12 +183,6 @@ class Remote:
 
     def __next__(self) -> Any:
         return self._program.ask("next", self)
-
-
-def _number_of(value: Any) -> int:
-    if not isinstance(value, Remote):
-        raise Unsendable(f"a test passes a {type(value).__name__}, which is not a plain value")
-    return value._number
 
 
 def _overwrite(old: Any, new: Any) -> None:

@@ -9,16 +9,20 @@ from typing import Any
 
 from . import syntax
 
-_FENCE = re.compile(r"([ \t]*)(`{3,}|~{3,})[ \t]*([^\s`]*)[^`]*")
-_FENCE_AFTER_PROSE = re.compile(r"()[^`]*(`{3,})(py\w*)\s*", re.IGNORECASE)
+_FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)[^`]*+")
+_FENCE_AFTER_PROSE = re.compile(r"()[^`]*+(`{3,}+)(py\w*+)\s*+", re.IGNORECASE)
 _PYTHON_LABEL = re.compile(r"(py|python)[\d.]*(:.*)?|", re.IGNORECASE)
 _ANSWER_TAG = re.compile(r"^[ \t]*<answer>|</answer>\s*\Z", re.MULTILINE)
 _READS_INPUT = re.compile(r"\binput\b|stdin|\bopen\(0|\bos\.read\(0")
+_WRITES_OUTPUT = re.compile(r"\bprint\b|stdout|\bopen\(1|\bos\.write\(1")
+_BRINGS_ITS_INPUT = re.compile(
+    r"stdin\s*=\s*(io\.)?StringIO\((?!sys)|import (subprocess|unittest)|from (subprocess|unittest)"
+)
 
 
 def stub_of(prompt: Any) -> str:
     """The Python that a prompt (text or messages) asks to have completed; empty if it is prose."""
-    turns = _texts_of(prompt)[::-1]
+    turns = texts_of(prompt)[::-1]
     for text in (t for turn in turns for t in (turn, *reversed(_fenced_blocks(turn)))):
         text = text.rstrip() + "\n"
         # A signature without a docstring needs a body to be Python.
@@ -29,12 +33,12 @@ def stub_of(prompt: Any) -> str:
     return ""
 
 
-def _texts_of(prompt: Any) -> list[str]:
+def texts_of(prompt: Any) -> list[str]:
     """One for each message, or each part of one: joined, prose would spoil the Python beside it."""
     if isinstance(prompt, Mapping):
-        return _texts_of(prompt.get("content") or prompt.get("text"))
+        return texts_of(prompt.get("content") or prompt.get("text"))
     if isinstance(prompt, list):
-        return [text for item in prompt for text in _texts_of(item)]
+        return [text for item in prompt for text in texts_of(item)]
     return [prompt] if isinstance(prompt, str) else []
 
 
@@ -57,8 +61,7 @@ def program_of(response: str, stub: str, wanted: Collection[str]) -> list[str]:
     if not wanted:
         # Sample output such as `42` is Python too, but calls nothing.
         scripts = [i for i, (_, tree) in enumerate(whole) if _calls_something(tree)]
-        readers = [i for i in scripts if _READS_INPUT.search(whole[i][0])]
-        return _with_helpers(whole, (readers or scripts)[-1], ()) if scripts else []
+        return _with_helpers(whole, _choose_script(whole, scripts), ()) if scripts else []
 
     defining = [i for i, (_, tree) in enumerate(whole) if _defines(tree, wanted)]
     if defining:
@@ -94,7 +97,34 @@ def _fenced_blocks(text: str) -> list[str]:
     return blocks
 
 
-def _calls_something(tree: ast.Module) -> bool:
+def _choose_script(blocks: list[tuple[str, ast.Module]], scripts: list[int]) -> int:
+    """Returns the last block that is a whole script, and neither a trial of one nor an excerpt."""
+    ranks = []
+    earlier: set[str] = set()  # the names of the whole scripts so far
+    for position in scripts:
+        text, tree = blocks[position]
+        is_own = not _BRINGS_ITS_INPUT.search(text) and not _lacks(tree) & earlier
+        rank = (is_own, bool(_READS_INPUT.search(text)), bool(_WRITES_OUTPUT.search(text)))
+        ranks.append((*rank, position))
+        if all(rank) and _runs_something(tree):
+            earlier |= syntax.names_bound(tree) - _imported(tree)
+    return max(ranks)[-1]
+
+
+def _runs_something(tree: ast.Module) -> bool:
+    idle = syntax.Definition | ast.Assign
+    return any(not isinstance(node, idle) and _calls_something(node) for node in tree.body)
+
+
+def _imports(tree: ast.Module) -> list[ast.stmt]:
+    return [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+def _imported(tree: ast.Module) -> set[str]:
+    return {name for node in _imports(tree) for name in syntax.names_bound(node)}
+
+
+def _calls_something(tree: ast.AST) -> bool:
     return any(isinstance(node, ast.Call) for node in ast.walk(tree))
 
 
@@ -121,7 +151,11 @@ def _with_helpers(
             if isinstance(node, ast.Import | ast.ImportFrom | ast.Assign)
             for name in syntax.names_bound(node)
         } | {node.name for node in tree.body if isinstance(node, syntax.Definition)}
-        if declared & lacking:
+        if (needed := declared & lacking) and needed <= _imported(tree):
+            # The rest may be a draft, which would take the input.
+            sources.insert(0, "\n".join(map(ast.unparse, _imports(tree))))
+            lacking -= _imported(tree)
+        elif needed:
             sources.insert(0, text)
             lacking = (lacking | _lacks(tree)) - declared
     return sources

@@ -1,11 +1,13 @@
 """The `code` reward."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollsift.rewards.answers import END_OF_THOUGHT, opens_a_thought
 from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
+from rollsift.rewards.programs.limits import MEMORY_BYTES
+from rollsift.rewards.programs.runners import Runner
 from rollsift.rewards.results import NOTES
 from rollsift.rewards.reward import BuiltIn, Resources
 from rollsift.settings.flags import check
@@ -16,17 +18,20 @@ _COLUMNS = (
     *("public_test_cases", "private_test_cases", "metadata", "starter_code"),  # LiveCodeBench's
 )
 TEST_COLUMNS = tuple(COLUMN + name for name in _COLUMNS)
+# The program and its judge each get this share of --reward_memory at most. So a greedy program
+# meets the sandbox's limit first, and is wrong, and no failed reward.
+_SHARE_OF_MEMORY = 4 / 9
 
 
 class Code(BuiltIn):
     """The share of its tests that a response's program passes."""
 
     needs = Needs(
-        ("response", "ground_truth", "prompt", "question", *TEST_COLUMNS),
+        ("response", "ground_truth", "prompt", "question", "data_source", *TEST_COLUMNS),
         required=("test|test_list|tests|public_test_cases|ground_truth",),
     )
     is_pure = False  # a program may import the installed libraries
-    uses = ("code_timeout", "unsafe_no_sandbox")
+    uses = ("unsafe_no_sandbox",)
     options = ("all_or_nothing",)
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
@@ -44,6 +49,8 @@ class Code(BuiltIn):
                     prompt=row["prompt"],
                     test=test,
                     entry_point=entry_point,
+                    data_source=row["data_source"],
+                    memory=min(MEMORY_BYTES, int(setup.memory * _SHARE_OF_MEMORY)),
                     code_timeout=setup.settings.code_timeout,
                     sandbox=not setup.settings.unsafe_no_sandbox,
                 )
@@ -53,15 +60,19 @@ class Code(BuiltIn):
 
         return score
 
+    def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
+        limits = (settings.code_timeout, settings.reward_memory)
+        return [super().fingerprint(settings, code), *(float(each or 0) for each in limits)]
+
     def resources(self, settings: ScoreSettings) -> Resources:
-        # Above the sandbox's own limit, at which a greedy program is wrong and no failed reward.
-        return Resources(least_memory=3072 << 20)
+        return Resources(least_memory=int(MEMORY_BYTES / _SHARE_OF_MEMORY))
 
     def check_settings(self, settings: ScoreSettings) -> None:
+        seconds = settings.code_timeout or Runner().seconds
         check(
-            settings.timeout > settings.code_timeout,
+            settings.timeout > seconds,
             f"--timeout ({settings.timeout:g}) must be above --code_timeout "
-            f"({settings.code_timeout:g}), or a slow program would not count as wrong",
+            f"({seconds:g}), or a slow program would not count as wrong",
         )
 
     def check_machine(self, settings: ScoreSettings) -> None:

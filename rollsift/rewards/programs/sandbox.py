@@ -1,5 +1,6 @@
-"""Starts the harness inside bubblewrap, and ends it."""
+"""Starts fork servers inside bubblewrap, and runs a judge or a host in a fork of one."""
 
+import atexit
 import contextlib
 import functools
 import json
@@ -8,6 +9,7 @@ import selectors
 import shutil
 import signal
 import site
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -17,7 +19,7 @@ from typing import IO, Any, cast
 
 from rollsift.rewards.stopwatch import TICK, Stopwatch
 
-from . import limits
+from . import harness, limits
 
 _START_SECONDS = 30.0
 _STOP_SECONDS = 5.0
@@ -53,62 +55,27 @@ class SandboxError(HarnessError):
     """The sandbox would not start."""
 
 
-class Harness:
-    """A running harness, as the worker sees it."""
+class Server:
+    """A sandbox with its fork server, as the worker sees it."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]") -> None:
-        self._process = process
-
-    def send(self, job: dict[str, Any]) -> None:
-        # A harness that has died is reported, with its own words, by `wait_until_ready`.
-        with (
-            contextlib.suppress(BrokenPipeError),
-            open(_fd(self._process.stdin), "wb", closefd=False) as pipe,
-        ):
-            pipe.write(json.dumps(job).encode() + b"\n")
-
-    def wait_until_ready(self) -> None:
-        try:
-            self.receive(_START_SECONDS)
-        except TimeoutError:
-            raise SandboxError(f"it did not start within {_START_SECONDS:g} s") from None
-        except EOFError:
-            complaint = os.read(_fd(self._process.stderr), 1 << 16).decode(errors="replace")
-            raise SandboxError(complaint.strip().rpartition("\n")[2] or "it exited") from None
-
-    def receive(self, seconds: float, *peers: "Harness") -> Any:
-        """The time is what it and its peers take, without their waits for the machine."""
-        pids = [harness._process.pid for harness in (self, *peers)]
-        return json.loads(_read_until(b"\n", _fd(self._process.stdout), seconds, pids))
-
-    def stop(self) -> None:
-        """Returns when every process in the sandbox has ended."""
-        try:
-            self._process.communicate(timeout=_STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            with self._process:
-                os.killpg(self._process.pid, signal.SIGKILL)
-
-
-@contextlib.contextmanager
-def start(job: dict[str, Any], channel: tuple[int, int], sandboxed: bool) -> Iterator[Harness]:
-    """A harness that works on `job`, and talks to its peer on the descriptors in `channel`."""
-    become_nobody = sandboxed and _is_root()
-    with contextlib.ExitStack() as stack:
-        with contextlib.ExitStack() as starting:
-            inherited = list(channel)
-            options = _bubblewrap() if sandboxed else []
+    def __init__(self, role: str, bubblewrap: Sequence[str]) -> None:
+        sandboxed, options, inherited = bool(bubblewrap), list(bubblewrap), []
+        become_nobody = sandboxed and _is_root()
+        settings = {"role": role, "sandboxed": sandboxed, "become_nobody": become_nobody}
+        told = json.dumps(settings | {"site_packages": _site_packages()})
+        self.control, theirs = socket.socketpair()
+        self.control.settimeout(_STOP_SECONDS)
+        with theirs, pipe() as info, pipe() as gate:
             if become_nobody:
-                info, gate = starting.enter_context(pipe()), starting.enter_context(pipe())
                 # With the read end too, bubblewrap survives writing to a worker that was killed.
                 inherited += [*info, gate[0]]
                 options += ["--info-fd", str(info[1]), "--userns-block-fd", str(gate[0])]
                 options += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
             root = "/harness" if sandboxed else str(_PACKAGE.parent)
             try:
-                process = subprocess.Popen(
-                    [*options, _interpreter(), "-SPB", "-c", _BOOT, root],
-                    stdin=subprocess.PIPE,
+                self.process = subprocess.Popen(
+                    [*options, _interpreter(), "-SPB", "-c", _BOOT, root, told],
+                    stdin=theirs,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     pass_fds=inherited,
@@ -117,14 +84,98 @@ def start(job: dict[str, Any], channel: tuple[int, int], sandboxed: bool) -> Ite
                     start_new_session=True,
                 )
             except OSError as error:
+                self.control.close()
                 raise SandboxError(str(error)) from error
-            harness = Harness(process)
-            stack.callback(harness.stop)
             if become_nobody:
-                _map_users(info[0], _fd(process.stdout), process.pid)
-        settings = {"sandboxed": sandboxed, "become_nobody": become_nobody, "channel": channel}
-        harness.send({**job, **settings, "site_packages": _site_packages()})
-        yield harness
+                _map_users(info[0], _fd(self.process.stdout), self.process.pid)
+
+    def end_fork(self) -> bool:
+        """Returns once the fork's processes are gone, and tells whether it can serve again."""
+        try:
+            self.control.send(harness.STOP)
+            return self.control.recv(1) == harness.IDLE
+        except OSError:
+            return False
+
+    def close(self) -> str:
+        """Returns once every process in the sandbox has ended, with its last complaint."""
+        self.control.close()
+        if self.process.stderr and self.process.stderr.closed:
+            return ""
+        try:
+            complaint = self.process.communicate(timeout=_STOP_SECONDS)[1]
+        except subprocess.TimeoutExpired:
+            with self.process:
+                os.killpg(self.process.pid, signal.SIGKILL)
+            return ""
+        return complaint.decode(errors="replace").strip().rpartition("\n")[2]
+
+
+class Fork:
+    """A running judge or host, as the worker sees it."""
+
+    def __init__(self, server: Server, report: socket.socket) -> None:
+        self._server, self._report = server, report
+
+    def send(self, job: dict[str, Any]) -> None:
+        # A server that has died is reported, with its own words, by `wait_until_ready`.
+        with contextlib.suppress(ConnectionError):
+            self._report.sendall(json.dumps(job).encode() + b"\n")
+
+    def wait_until_ready(self) -> None:
+        try:
+            self.receive(_START_SECONDS)
+        except TimeoutError:
+            raise SandboxError(f"it did not start within {_START_SECONDS:g} s") from None
+        except (EOFError, ConnectionError):
+            raise SandboxError(self._server.close() or "it exited") from None
+
+    def receive(self, seconds: float, *peers: "Fork") -> Any:
+        """The time is what it and its peers take, without their waits for the machine."""
+        pids = [fork._server.process.pid for fork in (self, *peers)]
+        return json.loads(_read_until(b"\n", self._report.fileno(), seconds, pids))
+
+
+# The servers that await a request, by their role and bubblewrap's command.
+_idle: dict[tuple[str, ...], list[Server]] = {}
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def close_servers() -> None:
+    for servers in list(_idle.values()):
+        while servers:
+            servers.pop().close()
+
+
+@contextlib.contextmanager
+def start(
+    role: str, channel: tuple[int, int], sandboxed: bool, with_pytest: bool = False
+) -> Iterator[Fork]:
+    """Runs a judge or a host, which talks to its peer on the descriptors in `channel`."""
+    bubblewrap = _bubblewrap() if sandboxed else []
+    idle = _idle.setdefault((role, *bubblewrap), [])
+    server = _take(idle) or Server(role, bubblewrap)
+    report, theirs = socket.socketpair()
+    try:
+        with theirs, contextlib.suppress(ConnectionError):
+            request = harness.RUN_WITH_PYTEST if with_pytest else harness.RUN
+            socket.send_fds(server.control, [request], [*channel, theirs.fileno()])
+        yield Fork(server, report)
+    finally:
+        if server.end_fork():
+            idle.append(server)
+        else:
+            server.close()
+        report.close()
+
+
+def _take(idle: list[Server]) -> Server | None:
+    with contextlib.suppress(IndexError):
+        while (server := idle.pop()).process.poll() is not None:
+            server.close()
+        return server
+    return None
 
 
 @contextlib.contextmanager
@@ -143,9 +194,14 @@ def _bubblewrap() -> list[str]:
         raise SandboxError("bubblewrap (bwrap) is not on PATH")
     if sys.platform != "linux" or os.uname().machine not in limits.MACHINES:
         raise SandboxError(f"it needs Linux on {' or '.join(limits.MACHINES)}")
+    return _command(executable, _can_size_tmpfs(executable))
+
+
+@functools.cache
+def _command(executable: str, can_size_tmpfs: bool) -> list[str]:
     command = [executable, "--unshare-all", "--unshare-user", "--as-pid-1", "--cap-drop", "ALL"]
     command += ["--hostname", "sandbox"]
-    if _can_size_tmpfs(executable):
+    if can_size_tmpfs:
         command += ["--perms", "1777", "--size", str(limits.SCRATCH_BYTES), "--tmpfs", "/tmp"]
     else:
         command += ["--dir", "/tmp"]
@@ -188,7 +244,6 @@ def _site_packages() -> list[str]:
     return [os.path.realpath(path) for path in site.getsitepackages() if os.path.isdir(path)]
 
 
-@functools.cache
 def _visible_paths() -> list[str]:
     python = [
         os.path.join(os.path.realpath(prefix), folder)
@@ -227,13 +282,14 @@ def _map_users(info: int, stdout: int, pid: int) -> None:
 
 
 def _read_until(end: bytes, fd: int, seconds: float, pids: Sequence[int]) -> bytes:
-    stopwatch = Stopwatch(pids, counts_disk=False)
-    data = b""
-    with selectors.DefaultSelector() as selector:
+    stopwatch, data = None, b""
+    with selectors.PollSelector() as selector:
         selector.register(fd, selectors.EVENT_READ)
         while not data.endswith(end):
             while not selector.select(TICK):
-                if stopwatch.read() > seconds:
+                # Started late, since most replies come sooner than it could be read.
+                stopwatch = stopwatch or Stopwatch(pids, counts_disk=False)
+                if TICK + stopwatch.read() > seconds:
                     raise TimeoutError
             # Messages are short, and a byte at a time never reads into the next one.
             if not (byte := os.read(fd, 1)):

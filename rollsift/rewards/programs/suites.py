@@ -3,14 +3,12 @@
 import ast
 import builtins
 import json
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from . import frameworks, live_code_bench, syntax
-
-_MODULE_ALIASES = {"np": "numpy", "numpy": "numpy"}
+from . import frameworks, helpers, live_code_bench, response, syntax
+from .runners import LIVE_CODE_BENCH, PYTHON_SUITES, Runner, runner_for
 
 
 class UnreadableTests(ValueError):
@@ -25,9 +23,17 @@ class Suite:
     count: int  # 0 where only running them tells
     names: list[str]  # what the tests need from the program
     tests: Any  # source text for assertions, and otherwise pairs of input and output
+    runner: Runner = PYTHON_SUITES
 
 
-def read_suite(ground_truth: Any, test: Any, entry_point: Any, stub: str) -> Suite:
+def read_suite(
+    ground_truth: Any,
+    test: Any,
+    entry_point: Any,
+    stub: str,
+    prompt: Any = None,
+    source: Any = None,
+) -> Suite:
     """The tests in `test`, or else those in the gold."""
     tests = ground_truth if _is_missing(test) else test
     if _is_missing(tests):
@@ -37,13 +43,17 @@ def read_suite(ground_truth: Any, test: Any, entry_point: Any, stub: str) -> Sui
     if tests and live_code_bench.is_a_list_of_cases(tests):
         tests = as_pairs(tests, entry_point or live_code_bench.function_in(None, stub))
     if isinstance(tests, Mapping):
-        return _read_pairs(tests)
+        return _read_pairs(tests, runner_for(tests.get("runner") or source))
     if not isinstance(tests, str):
         lines = list(tests) if isinstance(tests, Iterable) else [tests]
         if not all(isinstance(line, str) for line in lines):
             raise UnreadableTests("tests must be Python text, a list of it, or {inputs, outputs}")
         tests = "\n".join(line.strip() for line in lines)
-    return _read_assertions(tests, None if _is_missing(entry_point) else entry_point, stub)
+    entry_point = None if _is_missing(entry_point) else entry_point
+    try:
+        return _read_assertions(tests, entry_point, stub, "\n".join(response.texts_of(prompt)))
+    except helpers.UnknownHelper as error:
+        raise UnreadableTests(str(error)) from None
 
 
 def _is_missing(value: Any) -> bool:
@@ -67,7 +77,8 @@ def as_pairs(cases: list[Any], function: str | None) -> dict[str, Any]:
     if is_called and not function:
         raise UnreadableTests("functional tests need `func_name` in `metadata`, or `starter_code`")
     pairs = {f"{name}s": [case[name] for case in cases] for name in ("input", "output")}
-    return pairs | {"fn_name": is_called and function}
+    runner = {"runner": "livecodebench"} if cases[0].get("testtype") else {}
+    return pairs | {"fn_name": is_called and function} | runner
 
 
 def _read_framework(tree: ast.Module) -> Suite:
@@ -75,13 +86,13 @@ def _read_framework(tree: ast.Module) -> Suite:
         raise UnreadableTests(
             f"the tests use {beyond[0]}, which cannot reach the program's process"
         )
-    source, names, *imports = frameworks.link(tree, _implied_imports(tree, set()))
+    source, names, *imports = frameworks.link(tree)
     if not names:
         raise UnreadableTests("the tests use nothing from the program: import it from `solution`")
     return Suite("pytest", 0, names, (source, *imports))
 
 
-def _read_pairs(gold: Mapping[str, Any]) -> Suite:
+def _read_pairs(gold: Mapping[str, Any], runner: Runner) -> Suite:
     inputs, outputs, name = gold.get("inputs"), gold.get("outputs"), gold.get("fn_name")
     if not isinstance(inputs, list | tuple) or not isinstance(outputs, list | tuple):
         raise UnreadableTests(f"the tests need lists `inputs` and `outputs`, but have {list(gold)}")
@@ -89,9 +100,11 @@ def _read_pairs(gold: Mapping[str, Any]) -> Suite:
         raise UnreadableTests(f"the tests have {len(inputs)} inputs and {len(outputs)} outputs")
     pairs = list(zip(inputs, outputs, strict=True))
     if not name:
-        return Suite("stdio", len(pairs), [], [(_text(i), _text(o)) for i, o in pairs])
+        return Suite("stdio", len(pairs), [], [(_text(i), _text(o)) for i, o in pairs], runner)
     # APPS wraps each result of some problems in a list, which a real list of one looks like.
-    wrapped = all(isinstance(output, list) and len(output) == 1 for output in outputs)
+    wrapped = runner != LIVE_CODE_BENCH and all(
+        isinstance(output, list) and len(output) == 1 for output in outputs
+    )
     calls = []
     for arguments, output in pairs:
         if isinstance(arguments, str):
@@ -100,7 +113,7 @@ def _read_pairs(gold: Mapping[str, Any]) -> Suite:
         elif not isinstance(arguments, list | tuple):
             raise UnreadableTests("with `fn_name`, each input must be a list of arguments")
         calls.append((arguments, [output, output[0]] if wrapped else [output]))
-    return Suite("calls", len(calls), [name, "Solution"], calls)
+    return Suite("calls", len(calls), [name, "Solution"], calls, runner)
 
 
 def _text(value: Any) -> str:
@@ -111,7 +124,7 @@ def _text(value: Any) -> str:
     return str(value).removesuffix("\n") + "\n"
 
 
-def _read_assertions(source: str, entry_point: str | None, stub: str) -> Suite:
+def _read_assertions(source: str, entry_point: str | None, stub: str, prompt: str) -> Suite:
     tree = syntax.parse(source)
     if tree is None:
         raise UnreadableTests(f"the tests are not valid Python: {source!r:.80}")
@@ -130,14 +143,14 @@ def _read_assertions(source: str, entry_point: str | None, stub: str) -> Suite:
         count = _mark_tests(check.body, count)
     if check and not count and any(isinstance(n, ast.Assert | ast.Raise) for n in ast.walk(tree)):
         check.body, count = [_as_test(check.body, 0)], 1
-    if not count and frameworks.has_tests(tree):
-        return _read_framework(tree)
-    if not count:
-        raise UnreadableTests("the tests assert nothing")
-
     entry = syntax.names_used(_statements(entry_point)[0]) if entry_point else set()
-    tree.body[:0] = _helpers(given, syntax.names_free(tree) - entry, entry)
-    tree.body[:0] = _implied_imports(tree, entry)
+    is_framework = not count and frameworks.has_tests(tree)
+    if not count and not is_framework:
+        raise UnreadableTests("the tests assert nothing")
+    # A suite's prompt may hold the very code that is to be mended.
+    helpers.supply(tree, entry, "" if is_framework and not entry else stub, prompt)
+    if is_framework:
+        return _read_framework(tree)
     free = syntax.names_free(tree) - {"__test__"}
     # A program that supplied `abs` or `set` would be its own judge. Only a task that asks for
     # nothing else, such as MBPP's `sum`, can be asking for a built-in name.
@@ -180,34 +193,3 @@ def _is_test(statement: ast.stmt) -> bool:
 def _as_test(body: list[ast.stmt], number: int) -> ast.stmt:
     marker = ast.parse(f"__test__({number})", mode="eval").body
     return ast.With([ast.withitem(marker)], body)
-
-
-def _helpers(given: list[ast.stmt], needed: set[str], entry: set[str]) -> list[ast.stmt]:
-    """What the tests use of the prompt's own code, so that the program cannot replace it."""
-    kept: list[ast.stmt] = []
-    for node in reversed(given):
-        if isinstance(node, syntax.Function):
-            unwritten = all(isinstance(s, ast.Expr | ast.Pass | ast.Raise) for s in node.body)
-            provides = set() if unwritten else {node.name}
-        elif isinstance(node, ast.Import | ast.ImportFrom | ast.Assign):
-            provides = syntax.names_bound(node)
-        else:
-            continue
-        if (provides - entry) & (needed | {"*"}):
-            kept.insert(0, node)
-            needed = needed | syntax.names_free(node)
-    return kept
-
-
-def _implied_imports(tree: ast.Module, entry: set[str]) -> list[ast.stmt]:
-    """MBPP's tests use `math.isclose` and leave the import to the program."""
-    bases = {
-        node.value.id
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)
-    }
-    return [
-        ast.Import([ast.alias(_MODULE_ALIASES.get(name, name), name)])
-        for name in sorted(bases & syntax.names_free(tree) - entry)
-        if name in sys.stdlib_module_names or name in _MODULE_ALIASES
-    ]

@@ -6,6 +6,10 @@ from collections.abc import Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+# What suites call the module that they test.
+PROGRAM_MODULES = (
+    *("solution", "solutions", "main", "submission", "program", "your_module", "my_module"),
+)
 
 
 def parse(source: str) -> ast.Module | None:
@@ -17,6 +21,13 @@ def parse(source: str) -> ast.Module | None:
             return ast.parse(source)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             return None
+
+
+def prepend(tree: ast.Module, statements: list[ast.stmt]) -> None:
+    """Puts statements at the top of a module, after any import from `__future__`."""
+    top = sum(getattr(node, "module", None) == "__future__" for node in tree.body)
+    top += bool(top and ast.get_docstring(tree))
+    tree.body[top:top] = statements
 
 
 def names_used(tree: ast.AST) -> set[str]:
