@@ -1,8 +1,7 @@
 # A worker's image for Dataflow or Flink, with or without a GPU. It has never been built.
-#   uv build && docker build -f deploy/Dockerfile -t IMAGE dist
-# The versions of Python and of Beam must be the launcher's.
-ARG PYTHON=3.11
-ARG BEAM=2.78.0
+# deploy/build.sh builds it. The versions must be the launcher's, so they have no defaults.
+ARG PYTHON
+ARG BEAM
 FROM apache/beam_python${PYTHON}_sdk:${BEAM}
 ARG BEAM
 # Whatever your rewards import, or a torch whose CUDA suits the machines' driver.

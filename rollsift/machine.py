@@ -4,11 +4,14 @@ import contextlib
 import ctypes
 import functools
 import os
+import re
 from pathlib import Path
 
 import psutil
 
 from rollsift.errors import UserError
+
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 def cores() -> int:
@@ -47,3 +50,25 @@ def count_gpus() -> int:
     import torch
 
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def gpus_in_turn(turn: int) -> dict[str, str]:
+    """Returns the environment in which `.cuda()` means another of the visible GPUs at each turn."""
+    if VISIBLE_GPUS in os.environ:  # CUDA reads up to the first that is invalid
+        ids = re.split(r"(?:^|,)\s*(?:-|,|$)", os.environ[VISIBLE_GPUS])[0].split(",")
+    else:
+        ids = list(map(str, range(_count_nvidia_gpus())))
+    first = turn % len(ids) if ids else 0
+    return {VISIBLE_GPUS: ",".join(ids[first:] + ids[:first])} if ids else {}
+
+
+@functools.cache
+def _count_nvidia_gpus() -> int:
+    """Asks the driver's management library, which needs no torch and does not start CUDA."""
+    count = ctypes.c_uint(0)
+    with contextlib.suppress(OSError):
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+        if nvml.nvmlInit_v2() == 0:
+            nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
+            nvml.nvmlShutdown()
+    return count.value

@@ -8,6 +8,7 @@ import pyarrow as pa
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
+from rollsift.generation.kwargs import template_variables
 from rollsift.output.exports.accounts import export_batch, export_in_parts
 from rollsift.output.exports.export import Context, export_named
 from rollsift.rewards.parsing import parse_reward
@@ -66,6 +67,7 @@ class _Export(Stage):
             graders=_graders(score) if score and names else (),
             source_reward=dict(score.source_reward) if score else {},
             of_prompts=of_prompts,
+            template_variables=template_variables(lineage.settings_of(GenerateSettings)),
         )
         for name in names:
             rehearse(rows, partial(export_batch, name=name, context=context))

@@ -137,9 +137,12 @@ class GenerateRollouts(Stage):
         """A task is some of the prompts, or records to pass on."""
         generator, run, cache = self.generator, run_of(tasks.pipeline), self.cache_for(prompts)
         schema = rehearse(prompts, lambda no_rows: next(Generation(generator, run).add(no_rows)))
-        device = "cpu" if generator.settings.is_server else generator.settings.device
+        how = generator.settings
+        device, models = ("cpu", []) if how.is_server else (how.device, [str(how.generator)])
         step = partial(Generation, generator, run, cache)
-        outputs = run_step_on(device, tasks, label, step, COUNTS_AND_SIFTS, one_process=True)
+        outputs = run_step_on(
+            device, tasks, label, step, COUNTS_AND_SIFTS, models, one_process=True
+        )
         caches = (*prompts.lineage.caches, *filter(None, [cache]))
         return noting(advance(prompts, outputs, schema), kind=Kind.ROLLOUT, caches=caches)
 

@@ -7,9 +7,12 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.cache.checkpoint import Checkpoint
+from rollsift.curation.tokenizer import with_variables
 from rollsift.data import columns
 from rollsift.data.reasons import Kind
+from rollsift.generation.kwargs import template_variables
 from rollsift.groups.text_digests import is_left_empty
+from rollsift.rewards.models.reward import Model
 from rollsift.rewards.plan import ScorePlan, reach_of
 from rollsift.rewards.scoring import Scorer
 from rollsift.settings.flags import check, check_choice
@@ -64,6 +67,10 @@ class ScoreRollouts(Stage):
         if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
         plan, run, workers = self._plan, run_of(rows.kept.pipeline), Workers.of(rows.kept.pipeline)
+        if made_by := rows.lineage.settings_of(GenerateSettings):
+            # A prompt that is templated for a reward is the text that the policy saw.
+            tokenizer = with_variables(self._settings.tokenizer, template_variables(made_by))
+            plan.settings = replace(plan.settings, tokenizer=tokenizer)
         if workers.are_remote:
             workers.check_reach((), *reach_of(self._settings))
             plan.send_away(workers.have)
@@ -74,7 +81,10 @@ class ScoreRollouts(Stage):
             self._checkpoint, rows.kept.pipeline, self._temp_dir, plan.code()
         )
         device = plan.device if plan.has_model() else "cpu"
-        outputs = run_step_on(device, rows.kept, "Score", partial(Scorer, plan, run, cache), SIFTS)
+        named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
+        models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
+        step = partial(Scorer, plan, run, cache)
+        outputs = run_step_on(device, rows.kept, "Score", step, SIFTS, models)
         caches = (*rows.lineage.caches, *filter(None, [cache]))
         rewards = (*rows.lineage.rewards, *plan.fingerprints())
         scored = advance(rows, outputs, schema)

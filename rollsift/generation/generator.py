@@ -13,7 +13,7 @@ from rollsift.data import columns
 from rollsift.data.ledger import Outcome
 from rollsift.errors import UserError
 from rollsift.generation import chat_server
-from rollsift.generation.kwargs import TEMPLATE, check_kwargs
+from rollsift.generation.kwargs import check_kwargs, template_variables
 from rollsift.generation.sampler import Sampler
 from rollsift.generation.system_prompt import with_system_prompt
 from rollsift.run_state import RunState
@@ -48,7 +48,7 @@ class Generator:
                 f"--system_prompt needs a chat template, and {name} has none",
             )
         self.settings, self.group_size = settings, group_size
-        self.template_variables = settings.generator_kwargs.get(TEMPLATE)
+        self.template_variables = template_variables(settings)
         self._id = uuid.uuid4().hex
 
     def sampler(self, run: RunState, cache: Cache | None) -> Sampler:

@@ -34,6 +34,11 @@ _NO_VARIABLES = (
 )
 
 
+def template_variables(settings: GenerateSettings | None) -> dict[str, Any]:
+    """Returns what the chat template was given beside the messages, such as `enable_thinking`."""
+    return settings.generator_kwargs.get(TEMPLATE, {}) if settings else {}
+
+
 def _is_share(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value <= 1
 

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import snapshot_download
 from transformers import AutoTokenizer
@@ -20,7 +21,7 @@ from rollsift.trainer import RolloutCollator, RolloutDataset
 from tests.generation.mangling import mangled
 from tests.generation.openai_server import serve
 from tests.pipelines.test_resuming import EAGER
-from tests.support import ROOT, blocks, column, write_jsonl
+from tests.support import ROOT, blocks, column, write_jsonl, write_reward
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -100,13 +101,20 @@ def test_sampling_has_its_own_flag_and_the_summary_says_what_top_k_did(rollsift,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--target_groups", 1, "--max_rounds", 1]])
-def test_the_templates_variables_reach_the_server_and_the_prompts_ids(
+def test_the_templates_variables_reach_the_server_the_ids_the_reward_and_the_exports(
     rollsift, tmp_path, server, tokenizer, flags
 ):
     folder = shutil.copytree(tokenizer, tmp_path / "tokenizer")
     (folder / "chat_template.jinja").write_text("user {{ word | default('one') }}")
     given = ["--tokenizer", folder, "--generator_kwargs", '{"chat_template_kwargs":{"word":"two"}}']
-    run = rollsift(*job(tmp_path, server, ["mixed"]), *given, *flags)
+    source = "def f(queries, prompts, labels): return [float('two' in q) for q in queries]"
+    given += ["--reward", f"seen={write_reward(tmp_path, source)}:f", "--export", "sft,dpo,kto"]
+    chat = [{"role": "user", "content": "mixed"}]
+    run = rollsift(*job(tmp_path, server, [chat]), *given, *flags)
+    assert column(run.data, "reward_seen") == [1, 1]
+    for name in ("sft", "dpo", "kto"):
+        row, *_ = pq.read_table(run.folder / "export" / name).to_pylist()
+        assert row["chat_template_kwargs"] == {"word": "two"}
     assert column(server.requests, "chat_template_kwargs") == [{"word": "two"}]
     assert column(run.data, "prompt_ids") == [[7, 4]] * 2
 

@@ -1,4 +1,4 @@
-"""Puts one step, and no other, on machines with a GPU."""
+"""Puts one step, and no other, on machines with a GPU, or with the memory for a model."""
 
 from collections.abc import Callable, Collection
 
@@ -17,23 +17,33 @@ def run_step_on(
     label: str,
     make_step: Callable[[], Step],
     tags: Collection[str],
+    models: Collection[str] = (),
     one_process: bool = False,
 ) -> Outputs:
-    """`run_step`, which for the device "cuda" asks Dataflow for an accelerator.
+    """Runs a step, and asks Dataflow for the memory of its `models`, and a GPU for "cuda".
 
     Other runners allocate nothing for the hint, and the local one would hold all that crosses it.
     `one_process` is for a step that loads a model into Beam's own process, of which Dataflow would
     start one for each vCPU.
     """
-    if device != "cuda" or Workers.of(elements.pipeline).runner != DATAFLOW:
+    on_a_gpu = device == "cuda"
+    if not (on_a_gpu or models) or Workers.of(elements.pipeline).runner != DATAFLOW:
         return run_step(elements, label, make_step, tags)
     debug = elements.pipeline.options.view_as(DebugOptions)
     if one_process and not debug.lookup_experiment("use_multiple_sdk_containers"):
         debug.add_experiment("no_use_multiple_sdk_containers")
-    gpu = elements.pipeline.options.view_as(ClusterOptions).gpu_type or _USUAL_GPU
-    # The latest driver, because torch's usual build has a recent CUDA.
-    hint = gpu if ":" in gpu else f"type:{gpu};count:1;install-nvidia-driver:latest"
+    hints = {}
+    if on_a_gpu:
+        gpu = elements.pipeline.options.view_as(ClusterOptions).gpu_type or _USUAL_GPU
+        # The latest driver, because torch's usual build has a recent CUDA.
+        whole = f"type:{gpu};count:1;install-nvidia-driver:latest"
+        hints["accelerator"] = gpu if ":" in gpu else whole
+    if models:
+        from rollsift.rewards.models.memory import gigabytes_to_load  # which imports torch
+
+        hints["min_ram"] = f"{sum(gigabytes_to_load(name, on_a_gpu) for name in models)}GB"
     # Fused steps share their hints, so the neighbours on both sides are kept apart.
-    arrived = elements | f"{label}/To GPU" >> beam.Reshuffle()
-    outputs = run_step(arrived, label, make_step, tags, accelerator=hint)
-    return outputs._replace(kept=outputs.kept | f"{label}/From GPU" >> beam.Reshuffle())
+    machine = "GPU" if on_a_gpu else "model"
+    arrived = elements | f"{label}/To {machine}" >> beam.Reshuffle()
+    outputs = run_step(arrived, label, make_step, tags, **hints)
+    return outputs._replace(kept=outputs.kept | f"{label}/From {machine}" >> beam.Reshuffle())

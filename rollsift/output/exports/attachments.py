@@ -1,4 +1,4 @@
-"""The tools and the images that belong to a prompt."""
+"""The tools, the images and the template variables that belong to a prompt."""
 
 import json
 from typing import Any
@@ -9,14 +9,17 @@ import pyarrow as pa
 from rollsift.curation.encoding import as_tools
 from rollsift.data import arrow_types, columns, fields, schemas
 from rollsift.data.conversion import from_python, to_python
+from rollsift.output.exports.export import Candidates
 
 IMAGES = "images"
 _IMAGE = pa.struct({"bytes": pa.binary(), "path": pa.string()})
 
 
-def attachments(batch: pa.RecordBatch, rows: np.ndarray) -> dict[str, pa.Array]:
-    """The columns of these rows' tools and images, as TRL reads them."""
-    found = {}
+def attachments(candidates: Candidates, rows: np.ndarray) -> dict[str, pa.Array]:
+    """Returns these rows' tools, images and chat template's variables, as TRL reads them."""
+    batch, found = candidates.batch, {}
+    if variables := candidates.context.template_variables:
+        found["chat_template_kwargs"] = from_python([variables]).take(np.zeros(len(rows), int))
     if (tools := _lookup(batch, *fields.TOOLS)) is not None:
         found["tools"] = _tools_as_json(tools.take(rows))
     if (images := images_of(batch, rows)) is not None:

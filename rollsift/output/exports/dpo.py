@@ -17,13 +17,13 @@ class Dpo(ExportFormat):
     """TRL's `prompt`, `chosen` and `rejected`."""
 
     def choose(self, candidates: Candidates) -> Chosen:
-        batch, pairs = candidates.batch, pairs_by_score(candidates)
+        pairs = pairs_by_score(candidates)
         # A group that is made by an id or by --group_by may hold answers to different questions.
         same_prompt, same_response = _alike(candidates, pairs)
         pairs = candidates.without(pairs, ~same_prompt, "different_prompts")
         pairs = candidates.without(pairs, same_response[same_prompt], "same_response")
         made = prompts_and_completions(candidates, chosen=pairs[:, 0], rejected=pairs[:, 1])
-        return Chosen(pairs[:, 0], made | attachments(batch, pairs[:, 0]))
+        return Chosen(pairs[:, 0], made | attachments(candidates, pairs[:, 0]))
 
 
 def pairs_by_score(candidates: Candidates) -> np.ndarray:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +32,7 @@ class Context:
     graders: tuple[str, ...] = ()  # the rewards that were called, as they were named
     source_reward: Mapping[str, str] = field(default_factory=dict)
     of_prompts: bool = False
+    template_variables: Mapping[str, Any] = field(default_factory=dict)  # the generator's
 
 
 class Candidates:

@@ -22,4 +22,4 @@ class Kto(ExportFormat):
         candidates.note(LABEL, "true", label)
         candidates.note(LABEL, "false", ~label)
         made = prompts_and_completions(candidates, completion=rows) | {"label": pa.array(label)}
-        return Chosen(rows, made | attachments(candidates.batch, rows))
+        return Chosen(rows, made | attachments(candidates, rows))

@@ -19,4 +19,4 @@ class Sft(ExportFormat):
             made = prompts_and_completions(candidates, completion=best)
         else:
             made = {"messages": conversations(candidates, best)}
-        return Chosen(best, made | attachments(candidates.batch, best))
+        return Chosen(best, made | attachments(candidates, best))

@@ -11,6 +11,7 @@ from typing import Any
 import rollsift
 from rollsift.data.reasons import Reason
 from rollsift.errors import RunError, UserError
+from rollsift.machine import gpus_in_turn
 from rollsift.rewards.function import pickling
 from rollsift.rewards.pool.clock import IDLE
 from rollsift.rewards.pool.protocol import Mishap, Needs, Setup, cannot_load, send
@@ -36,11 +37,14 @@ class RewardProcess:
         (tasks_in, tasks_out), (replies_in, replies_out) = os.pipe(), os.pipe()
         theirs = (tasks_in, replies_out, self._results.fd)
         home = os.path.dirname(os.path.dirname(rollsift.__file__))
+        may_use_a_gpu = setup.device == "cuda" or any(r.is_users_code for r in setup.rewards)
+        gpus = gpus_in_turn(setup.slot) if setup.slot and may_use_a_gpu else {}
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-u", "-c", _START, *map(str, theirs), home],
             stdin=subprocess.PIPE,
             stdout=setup.prints_to,
             stderr=subprocess.STDOUT,  # the command hides its own, which is full of Beam's noise
+            env=os.environ | gpus,
             pass_fds=theirs,
             start_new_session=True,  # Ctrl-C is for the pool to handle; it is no reward's failure
         )

@@ -1,11 +1,13 @@
 """What a reward process and the pool say to each other."""
 
+import os
 import pickle
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from rollsift.errors import UserError
+from rollsift.machine import VISIBLE_GPUS
 from rollsift.rewards.function.shipping import Unpacked
 from rollsift.rewards.results import Failure
 from rollsift.settings.score import ScoreSettings
@@ -34,7 +36,9 @@ class Setup(NamedTuple):
 
     @property
     def own_device(self) -> str:
-        return f"cuda:{self.slot}" if self.device == "cuda" else "cpu"
+        """The device of this reward process, whose own GPU is the first of any that are listed."""
+        number = 0 if VISIBLE_GPUS in os.environ else self.slot
+        return f"cuda:{number}" if self.device == "cuda" else "cpu"
 
 
 class Takes(Enum):

@@ -10,6 +10,7 @@ import sys
 import zipfile
 
 import pytest
+import transformers
 from apache_beam.portability.api import beam_runner_api_pb2
 
 from tests.support import ROOT, scored, write_jsonl, write_reward
@@ -17,7 +18,7 @@ from tests.support import ROOT, scored, write_jsonl, write_reward
 pytestmark = pytest.mark.slow
 UV = [sys.executable, "-m", "uv", "--quiet"]
 CLOUD = ["--runner=DataflowRunner", "--project=my-project", "--region=us-central1"]
-ACCELERATOR = "beam:resources:accelerator:v1"
+ACCELERATOR, MEMORY = "beam:resources:accelerator:v1", "beam:resources:min_ram_bytes:v1"
 SHUFFLE, FLATTEN = "beam:transform:group_by_key:v1", "beam:transform:flatten:v1"
 
 
@@ -57,11 +58,15 @@ def steps(graph):
     return [step for step in graph.transforms.values() if not step.subtransforms]
 
 
-def accelerators(graph):
+def hinted_with(kind, graph):
     hints = {
         s.unique_name: graph.environments[s.environment_id].resource_hints for s in steps(graph)
     }
-    return {name: hint[ACCELERATOR].decode() for name, hint in hints.items() if ACCELERATOR in hint}
+    return {name: hint[kind].decode() for name, hint in hints.items() if kind in hint}
+
+
+def accelerators(graph):
+    return hinted_with(ACCELERATOR, graph)
 
 
 def fused_with(graph, name):
@@ -127,8 +132,21 @@ def test_a_reward_model_gets_the_gpu_that_was_named(python, tmp_path):
     _, graph = template(python, tmp_path, "--device=cuda", "--gpu_type=nvidia-l4", model, "--k=all")
     ((name, hint),) = accelerators(graph).items()
     assert (name.split("/")[0], hint.split(";")[0]) == ("ScoreRollouts", "type:nvidia-l4")
+    assert hinted_with(MEMORY, graph) == {name: str(5 * 10**9)}
     stages = {name.split("/")[0] for name in fused_with(graph, name)}
     assert not stages & {"GroupRolloutsByPrompt", "ComputeAdvantages"}
+
+
+def test_a_large_model_gets_the_memory_to_load_it_also_without_a_gpu(python, tmp_path):
+    transformers.LlamaConfig().save_pretrained(tmp_path / "llama")  # 7B, of 27 GB in float32
+    (tmp_path / "p.jsonl").write_text('{"prompt": "1 + 1", "answer": "2"}\n')
+    job = ["--prompts=p.jsonl", f"--generator={tmp_path}/llama", "--reward=math"]
+    request, graph = template(python, tmp_path, *job, "--tokenizer=distilbert/distilgpt2")
+    ((name, size),) = hinted_with(MEMORY, graph).items()
+    assert name.startswith("GenerateRollouts")
+    assert 27e9 < int(size) < 45e9
+    assert accelerators(graph) == {}
+    assert "no_use_multiple_sdk_containers" in request["environment"]["experiments"]
 
 
 def test_every_round_generates_on_a_gpu_and_scores_off_it(python, tmp_path):
