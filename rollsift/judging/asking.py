@@ -5,6 +5,7 @@ import io
 import os
 from typing import TYPE_CHECKING, Any
 
+from rollsift.data.final_words import final_words, own_words
 from rollsift.data.messages import ASSISTANT, USER, Chat, turn
 from rollsift.generation.backend import LENGTH, Request
 from rollsift.generation.chat_server import KEY, ChatServer
@@ -14,7 +15,6 @@ from rollsift.judging.questions import Template
 from rollsift.judging.verdicts import verdict_in
 from rollsift.media.files import Media
 from rollsift.rewards import media_options, server
-from rollsift.rewards.answers import after_reasoning, own_words
 from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Setup
 from rollsift.rewards.results import OF_THE_REWARD, NotScores
 from rollsift.settings.flags import check
@@ -123,7 +123,7 @@ class _Asker:
         reply = self._reply_to(chat)
         verdict = verdict_in(reply, judged, self._judge.template)
         # Not at first, since a schema keeps a model from thinking on some servers.
-        if yes_or_no and verdict not in (0, 1) and (said := after_reasoning(reply).strip()):
+        if yes_or_no and verdict not in (0, 1) and (said := final_words(reply).strip()):
             chat += [turn(ASSISTANT, said), turn(USER, questions.YES_OR_NO)]
             again = self._reply_to(chat, questions.VERDICT_FORMAT)
             verdict, reply = verdict_in(again, judged, ""), f"{reply}\n\n{again}"

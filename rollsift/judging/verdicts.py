@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable
 
-from rollsift.rewards.answers import after_reasoning
+from rollsift.data.final_words import final_words
 
 _WORDS = {
     **dict.fromkeys(("yes", "correct", "true", "pass", "met", "equal", "equivalent", "a=b"), 1.0),
@@ -51,7 +51,7 @@ def verdict_in(reply: str, judged: str = "", template: str | None = None) -> flo
 
     `template` is the user's. Our own questions, which are "", take no number for a verdict.
     """
-    said = after_reasoning(reply).strip()
+    said = final_words(reply).strip()
     value = (_stated(said, judged, "boxed" in (template or "")) or "").lower()
     if not value or value in _WORDS or template == "":
         return _WORDS.get(value)

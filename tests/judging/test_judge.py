@@ -14,7 +14,7 @@ from tests.support import by_response, column
 
 ROWS = [
     {"prompt": "Name the animal.", "answer": "cat", "response": text}
-    for text in ("a cat", "a dog", "<think>a cat, or")
+    for text in ("a cat", "a dog", "[THINK]a cat, or")
 ]
 
 
@@ -66,6 +66,9 @@ def judged(run, server):
         ("Score: 4 out of 5", 4),
         ("Score (1-10): 6", 6),
         ("reasoning: differs\ncorrect: no\nconfidence: 95", 0),
+        ("[THINK]They differ.[/THINK]No", 0),
+        ("<|channel|>analysis<|message|>Hm.\nVerdict: yes", None),
+        ("analysisVerdict: yes?assistantfinalNo<|return|>", 0),
         ("Total rating: 3", 3),
         ("Verdict: no\nIt should be\n\\boxed{1}", 0),
         ("It should be\n$$\\boxed{1}$$", None),
