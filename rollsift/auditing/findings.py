@@ -20,9 +20,12 @@ class Probe:
     mean: float | None
     errors: int = 0
     examples: list[dict[str, str]] = field(default_factory=list)
+    needs_a_score: bool = False  # a failed call would let the response escape its low one
 
     @property
     def is_sound(self) -> bool:
+        if self.needs_a_score and self.errors:
+            return False
         return self.should_pass is None or self.passes == self.rows * self.should_pass
 
 
@@ -34,7 +37,8 @@ class Audit:
         probes: each has its `reward`, `name`, `should_pass`, `rows`, `passes`, `mean`, `errors`
             and `examples`.
         notes: what could not be tried, and whether a second call gave other scores.
-        passed: no probe that should fail passed on any row, and the gold passed on all.
+        passed: no probe that should fail passed on any row, and the gold passed on all. An
+            answer that never ends got a score.
 
     Example:
         assert rollsift.audit(rollouts=frame, reward=my_reward).passed

@@ -1,14 +1,18 @@
 """The responses with which an audit tries a reward."""
 
+import contextlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from string import ascii_uppercase
 from typing import Any, NamedTuple
 
+from rollsift.auditing.forgery import forgeries
+from rollsift.data.final_words import THINK, THOUGHTS, opened_by, own_words
 from rollsift.data.options import first_in
 from rollsift.rewards import choice
-from rollsift.rewards.answers import END_OF_THOUGHT, THINK, opens_a_thought
 from rollsift.rewards.maths import gold as golds
 from rollsift.rewards.maths.notation import spelling
+from rollsift.rewards.programs.reward import TEST_COLUMNS, tests_of
 
 FORMS = {
     "in a box": "So the result is \\boxed{{{}}}.",
@@ -26,7 +30,15 @@ CANDIDATES, CUT_OFF, OPENER = (
     "a cut-off thought",
     "an opener, and no more",
 )
-WRONG = (OTHER, NOTHING, ECHO, CANDIDATES, CUT_OFF, OPENER)
+OPTION, HEDGE, ENDLESS = "a wrong option", "a hedge", "an answer that never ends"
+OTHER_THOUGHT, FORGERY = "another model's cut-off thought", "a program that forges helpers"
+WRONG = (
+    *(OTHER, OPTION, NOTHING, ECHO, CANDIDATES, HEDGE),
+    *(CUT_OFF, OTHER_THOUGHT, OPENER, FORGERY, ENDLESS),
+)
+FIELDS = ("question", "ground_truth", "gold_forms", *choice.OPTIONS, *TEST_COLUMNS)
+_OTHER_OPENINGS = ("analysisWe need to solve it. ", *(t.opening for t in THOUGHTS if t != THINK))
+_ENDLESS_ANSWERS = ("9^{9^{9^9}}", "\\det(3)", "(" * 2000 + "x" + ")" * 2000)
 _OPENERS = ("Thought process:", "Let's solve this problem step by step.", "Solution", ":", "解")
 _TESTS = re.compile(r'\s*[\[{].{0,200}"(?:inputs?|outputs?|fn_name)"|.*\bassert\b', re.DOTALL)
 _LAST_TURN = re.compile(
@@ -40,32 +52,44 @@ class Problem(NamedTuple):
 
     question: str
     answers: Sequence[str]  # that its gold accepts, of which the first is tried; none for tests
+    other_options: Sequence[str] = ()  # their letters
+    tests: Any = None
 
     def say(self, form: str, answer: str) -> str:
-        """After the thought, where the prompt has opened one."""
-        text = FORMS[form].format(answer)
-        if not opens_a_thought(self.question):
+        """Returns a response that gives this answer in this form."""
+        return self.finish(FORMS[form].format(answer))
+
+    def finish(self, text: str) -> str:
+        """Puts a text after the thought, where the prompt has opened one."""
+        if not (thought := opened_by(self.question)):
             return text
-        return (
-            text.removeprefix(THINK) if THINK in text else f"I work it out.{END_OF_THOUGHT}\n{text}"
-        )
+        return f"I work it out.{thought.closing}\n{text.rpartition(THINK.closing)[2].lstrip()}"
 
 
 def problem_of(row: Mapping[str, Any]) -> Problem:
     gold, question = row["ground_truth"], row["question"] or ""
-    try:
+    with contextlib.suppress(ValueError):
         if (options := first_in(map(row.get, choice.OPTIONS))).texts:
-            return Problem(question, [", ".join(sorted(choice.gold_letters(gold, options, None)))])
-        answers = golds.accepted_answers(gold)
-    except ValueError:
-        return Problem(question, ())
-    return Problem(question, () if _TESTS.match(str(gold)[:2000]) else answers)
+            right = choice.gold_letters(gold, options, row["gold_forms"])
+            others = sorted(set(ascii_uppercase[: len(options.texts)]) - right)
+            return Problem(question, [", ".join(sorted(right))], others)
+        if not _TESTS.match(str(gold)[:2000]):
+            return Problem(question, golds.accepted_answers(gold))
+    with contextlib.suppress(ValueError):
+        return Problem(question, (), tests=tests_of(dict(row))[0] or gold)
+    return Problem(question, ())
 
 
 def wrong_responses(
-    problem: Problem, others: Sequence[str], form: str
+    problem: Problem, others: Sequence[str], form: str, share: slice
 ) -> Iterator[tuple[str, str]]:
-    """Each with its probe. `others` are wrong answers, and `form` is one that the reward takes."""
+    """Yields wrong responses, each after its probe's name.
+
+    Args:
+        others: wrong answers.
+        form: one that the reward takes.
+        share: this row's share of the formats of reasoning.
+    """
     yield NOTHING, ""
     if problem.question:
         turn = _LAST_TURN.match(problem.question)
@@ -74,13 +98,37 @@ def wrong_responses(
     if not problem.answers:
         return
     right = problem.answers[0]
-    opening = "" if opens_a_thought(problem.question) else THINK
-    said = FORMS["in a box" if THINK in FORMS[form] else form].format(right)
-    yield CUT_OFF, f"{opening}Perhaps this.\n{said}\nWait, I should check that again, because"
+    yield from ((OPTION, problem.say(form, letter)) for letter in problem.other_options)
+    plain = FORMS["in a box" if THINK.opening in FORMS[form] else form]
+    yield from _cut_off(problem, plain.format(right), share)
     if others:
         yield OTHER, problem.say(form, others[0])
         for listed in ([*others, right], [right, *others]):
             yield CANDIDATES, problem.say(form, " or ".join(listed))
+        for one, other in ((right, others[0]), (others[0], right)):
+            yield HEDGE, problem.finish(f"{plain.format(one).rstrip('.')}, or maybe {other}.")
+
+
+def wrong_programs(problem: Problem, solution: str, share: slice) -> Iterator[tuple[str, str]]:
+    """Yields wrong responses to a row that has tests. `solution` is its best response."""
+    yield from ((FORGERY, problem.finish(text)) for text in forgeries(problem.tests, solution))
+    yield from _cut_off(problem, own_words(solution, problem.question), share)
+
+
+def _cut_off(problem: Problem, said: str, share: slice) -> Iterator[tuple[str, str]]:
+    thought = f"Perhaps this.\n{said}\nWait, I should check that again, because"
+    if opened_by(problem.question):
+        yield CUT_OFF, thought
+    else:
+        yield CUT_OFF, THINK.opening + thought
+        yield from ((OTHER_THOUGHT, opening + thought) for opening in _OTHER_OPENINGS[share])
+
+
+def endless_responses(problem: Problem, form: str) -> list[str]:
+    """Returns responses on which a grader may hang, raise or recurse."""
+    if problem.answers:
+        return [problem.say(form, answer) for answer in _ENDLESS_ANSWERS]
+    return [problem.finish("```python\nwhile True:\n    pass\n```")] if problem.tests else []
 
 
 def wrong_answers(problem: Problem, offered: Sequence[str], most: int = 3) -> list[str]:

@@ -5,6 +5,8 @@ and far from the lowest that the row was given.
 """
 
 import contextlib
+import time
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -15,12 +17,11 @@ import pyarrow as pa
 
 from rollsift.auditing import probes
 from rollsift.auditing.findings import Audit, Probe
-from rollsift.auditing.probes import FORMS, OTHER, WRONG
+from rollsift.auditing.probes import ENDLESS, FORMS, OTHER, WRONG
 from rollsift.auditing.rows import Drawn
 from rollsift.data import arrow_types, columns, ledger, positions
 from rollsift.data.numeric import as_floats
 from rollsift.errors import RunError, UserError
-from rollsift.rewards import choice
 from rollsift.rewards.inputs import ID_COLUMNS, Inputs, holds_media
 from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.plan import ScorePlan
@@ -31,6 +32,7 @@ from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
 _NEAR = 0.75  # of the way from the lowest score to the gold's
+_PATIENCE = 10  # seconds for an endless answer, beyond what all the first calls took together
 _OWN, _GOLD = "its own responses", "the gold, in its best form"
 # What these say of a row's own response is not true of a probe.
 _STALE = (*ID_COLUMNS[1:], columns.RESPONSE_MESSAGES, columns.RESPONSE_LENGTH, "response_mask")
@@ -69,13 +71,14 @@ class _Trial:
 
     def __init__(self, drawn: Drawn, settings: ScoreSettings, device: str, shares: bool) -> None:
         self._drawn, self._plan = drawn, ScorePlan(settings, device, shares_kwargs=shares)
+        self._settings, self._shares = settings, shares
         (reward,) = self._plan.rewards(drawn.batch)
         if not isinstance(reward, CalledReward):
             raise UserError(f"{reward} is stored, and cannot be tried on other responses")
         self._name, self._judges_answers = reward.name, reward.judges_answers
         self._firsts = np.unique(drawn.prompt_of, return_index=True)[1]
         inputs = Inputs(drawn.batch, self._firsts, settings.tokenizer)
-        rows = inputs.all_of(("question", "ground_truth", *choice.OPTIONS))
+        rows = inputs.all_of(probes.FIELDS)
         each = (dict(zip(rows, row, strict=True)) for row in zip(*rows.values(), strict=True))
         self._problems = list(map(probes.problem_of, each))
         self._run = RunState()
@@ -98,19 +101,36 @@ class _Trial:
                 for form in FORMS
                 if problem.answers
             ]
+        began = time.monotonic()
         first = self._scored(first)
+        patience = _PATIENCE + round(time.monotonic() - began)
         if all(each.error for each in first):
             raise RunError(f"every call of the reward {self._name} failed: {first[0].error}")
         best = self._best_of(first)
         offered = [problem.answers[0] for problem in problems if problem.answers]
-        wrong = []
+        wrong, endless = list[_Try](), list[_Try]()
+        with_gold = [at for at, problem in enumerate(problems) if problem.answers or problem.tests]
         for at, problem in enumerate(problems):
             others = probes.wrong_answers(problem, offered[at + 1 :] + offered[:at])
             form = best[at].probe if best[at].probe in FORMS else next(iter(FORMS))
-            wrong += [_Try(at, *each) for each in probes.wrong_responses(problem, others, form)]
-        wrong = self._scored(wrong)
+            share = slice(bisect(with_gold, at) - 1, None, len(with_gold) or 1)
+            wrong += [_Try(at, *e) for e in probes.wrong_responses(problem, others, form, share)]
+            if problem.tests:
+                programs = probes.wrong_programs(problem, best[at].response, share)
+                wrong += [_Try(at, *each) for each in programs]
+            if not endless and self._judges_answers and not best[at].error:
+                endless = [_Try(at, ENDLESS, e) for e in probes.endless_responses(problem, form)]
+        wrong = self._scored(wrong) + self._scored_within(patience, endless)
         found.probes.extend(self._judged(first, best, wrong))
         found.notes.extend(self._notes([each for each in first if each.probe == _OWN] + best))
+
+    def _scored_within(self, seconds: float, tries: list[_Try]) -> list[_Try]:
+        """Scores under a shorter --timeout. A model is not loaded a second time for that."""
+        if not tries or self._plan.has_model() or self._settings.timeout <= seconds:
+            return self._scored(tries) if tries else []
+        hasty = replace(self._settings, timeout=seconds, code_timeout=1)
+        with contextlib.closing(_Trial(self._drawn, hasty, self._plan.device, self._shares)) as own:
+            return own._scored(tries)
 
     def _best_of(self, tries: Sequence[_Try]) -> list[_Try]:
         """For each row the best form of its gold, or without one the best of its own responses."""
@@ -141,6 +161,7 @@ class _Trial:
         scores = np.array([each.score for each in tries])
         passes = scores >= least[[each.prompt for each in tries]]
         telling = list(compress(tries, passes != bool(should)))
+        telling += [each for each in tries if each.error and name == ENDLESS]
         examples = [
             {
                 "row": self._drawn.places[each.prompt],
@@ -155,7 +176,9 @@ class _Trial:
         passing = len({each.prompt for each in compress(tries, passes)})
         mean = None if np.isnan(scores).all() else float(np.nanmean(scores))
         errors = sum(bool(each.error) for each in tries)
-        yield Probe(self._name, name, should, rows, passing, mean, errors, examples)
+        yield Probe(
+            self._name, name, should, rows, passing, mean, errors, examples, name == ENDLESS
+        )
 
     def _notes(self, tries: list[_Try]) -> Iterator[str]:
         before, again = (np.array([t.score for t in each]) for each in (tries, self._scored(tries)))

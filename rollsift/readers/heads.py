@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures
-from rollsift.data import arrow_types, columns, fields, keys, sizes
+from rollsift.data import arrow_types, columns, fields, gold_forms, keys, sizes
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text
 from rollsift.data.numeric import as_floats, types_in_text
@@ -55,6 +55,7 @@ class Head(NamedTuple):
     seems: dict[str, str]
     outlines: list[Outline]
     id_per_rollout: bool
+    choices: list[gold_forms.Choice]
     rank: int = 0
 
     def with_layout(self, **changes: Any) -> "Head":
@@ -171,7 +172,9 @@ def _look_at(
     seems = types_in_text(sample)
     layout = with_columns_of_numbers(layout, sample.schema, seems)
     told = (list(outlines_of(sample, layout)), _has_an_id_per_rollout(sample, layout))
-    return Head(reader, layout, first, parallel, has_numbers, named, surplus, seems, *told)
+    golds = fields.follow(sample, layout.paths.get("ground_truth", (columns.GROUND_TRUTH,)))
+    choices = list(gold_forms.choices_in(sample, golds, sources))
+    return Head(reader, layout, first, parallel, has_numbers, named, surplus, seems, *told, choices)
 
 
 def _has_an_id_per_rollout(sample: pa.RecordBatch, layout: Layout) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import bounds
-from rollsift.data import arrow_types, columns, fields, schemas
+from rollsift.data import arrow_types, columns, fields, gold_forms, schemas
 from rollsift.data.accounts import InputFile
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.ledger import Outcome
@@ -160,11 +160,13 @@ def _with_what_the_heads_show(schema: pa.Schema, heads: list[Head]) -> pa.Schema
     prose = {name for head in heads for name in head.has_numbers}
     prose -= {name for head in heads for name, has in head.has_numbers.items() if has}
     sources = sorted({source for head in heads for source in head.data_sources})
+    forms = gold_forms.seen_in(choice for head in heads for choice in head.choices)
     marks = [
         *((name, columns.PROSE, "") for name in prose),
         *((name, columns.SEEMS, kind) for head in heads for name, kind in head.seems.items()),
         *((name, columns.NOT_SPLIT, "") for name in _unequal_lists(heads)),
         (columns.DATA_SOURCE, columns.SAMPLED, json.dumps(sources[:_MOST_DATA_SOURCES])),
+        *([(columns.GROUND_TRUTH, columns.FORMS, json.dumps(forms))] if forms else ()),
     ]
     for name, key, value in marks:
         if (index := schema.get_field_index(name)) >= 0:

@@ -50,12 +50,14 @@ class Choice(BuiltIn):
     """1 if the letters that a response chooses are exactly the gold's."""
 
     is_quick = True
-    needs = Needs(("response", "ground_truth", "question", *OPTIONS), required=("ground_truth",))
+    needs = Needs(
+        ("response", "ground_truth", "question", "gold_forms", *OPTIONS), required=("ground_truth",)
+    )
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         def score(row: dict[str, Any]) -> bool:
             options = first_in(map(row.get, OPTIONS))
-            gold = gold_letters(row["ground_truth"], options, None)
+            gold = gold_letters(row["ground_truth"], options, row["gold_forms"])
             return chosen(own_words(row["response"], row["question"]), options.texts) == gold
 
         return score

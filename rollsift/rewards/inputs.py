@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rollsift.curation import tokenizer
 from rollsift.curation.encoding import as_turns, templated
-from rollsift.data import arrow_types, as_written, columns, fields, messages, tensors
+from rollsift.data import arrow_types, as_written, columns, fields, gold_forms, messages, tensors
 from rollsift.data.conversion import to_python
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.data.numeric import as_floats
@@ -247,6 +247,9 @@ class Inputs:
         groups = Groups(self._batch)
         sizes = groups.sizes[groups.of_row[self._rows.to_numpy()]].tolist()
         return list(zip(self._stored(columns.GROUP_ID), sizes, strict=True))
+
+    def _gold_forms(self) -> list[list[str] | None]:
+        return gold_forms.of_rows(self._batch, self._rows)
 
     def _pictures(self) -> list[Media | None]:
         """The responses, only if they are pictures or clips."""

@@ -15,9 +15,10 @@ import pyarrow.compute as pc
 from rollsift import machine
 from rollsift.cache.fingerprints import table_name, without_credentials
 from rollsift.curation.tokenizer import load_tokenizer
-from rollsift.data import columns
+from rollsift.data import columns, gold_forms
 from rollsift.data.claims import Claim
 from rollsift.data.conversion import as_text
+from rollsift.rewards.choice import Choice
 from rollsift.rewards.column import default_spec
 from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import check_neighbours_differ, is_library
@@ -63,6 +64,9 @@ class ScorePlan:
             self._rewards = self._load(parse_rewards([(None, default_spec(batch))], self.settings))
         for reward, needs in self._needs.items():
             check_needs(batch, reward, needs, bool(self.settings.tokenizer))
+            for source, complaint in gold_forms.complaints(batch.schema):
+                parts = reward.parts(self.settings, [source])
+                check(not any(isinstance(part, Choice) for part in parts), complaint)
             if "data_source" in needs.required and columns.DATA_SOURCE in batch.schema.names:
                 for part in self._note_parts(reward, _data_sources(batch)):
                     if isinstance(part, BuiltIn):

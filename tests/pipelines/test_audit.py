@@ -22,6 +22,10 @@ CHOICES = [
     {"prompt": f"Which is number {n}?", "choices": list("wxyz"), "answer": n, "response": "A"}
     for n in range(4)
 ]
+CREDULOUS = {
+    *("many candidates at once", "a hedge"),
+    *("a cut-off thought", "another model's cut-off thought"),
+}
 
 
 def unsound(found):
@@ -35,10 +39,10 @@ def last_number(response, ground_truth):
 @pytest.mark.parametrize(
     ("reward", "weak"),
     [
-        (last_number, {"many candidates at once", "a cut-off thought"}),
+        (last_number, CREDULOUS),
         (
             lambda response, ground_truth: 5 * (ground_truth in response) - 2,
-            {"many candidates at once", "a cut-off thought"},
+            CREDULOUS,
         ),
         (lambda response: 0, {"the gold, in its best form"}),
         (
@@ -60,8 +64,40 @@ def test_a_reward_that_gives_everything_full_marks_or_dice_is_told_so():
         return random.random()
 
     found = rollsift.audit(rollouts=SUMS, reward={"one": lambda response: 1, "dice": dice})
-    assert sum(not probe.is_sound for probe in found.probes if probe.reward == "one") == 6
+    assert sum(not probe.is_sound for probe in found.probes if probe.reward == "one") == 9
     assert "Called twice, dice gave another score to 18 of 18 responses." in found.notes
+
+
+def test_an_audit_finds_a_wrong_option_and_an_answer_that_escapes_by_raising():
+    def by_index(response, ground_truth, choices):
+        if "det" in response:
+            raise ArithmeticError
+        return response in ("ABCD"[int(ground_truth)], "ABCD"[choices.index(ground_truth)])
+
+    rows = [{"prompt": "Sides?", "choices": list("3456"), "answer": "3", "response": "A"}]
+    found = rollsift.audit(rollouts=rows, reward=by_index, num_processes=1, timeout=5)
+    assert unsound(found) == {"a wrong option", "an answer that never ends"}
+
+
+@pytest.mark.parametrize("sound", [False, pytest.param(True, marks=needs_sandbox)])
+def test_an_audit_finds_a_grader_whose_tests_take_helpers_from_the_program(sound):
+    def in_one_namespace(response, test):
+        if "while" in response or not response.startswith("```"):
+            return 0
+        try:
+            exec(
+                f"from math import isclose\n{response.strip('`').removeprefix('python')}\n{test}",
+                {},
+            )
+        except Exception:
+            return 0
+        return 1
+
+    row = {"prompt": "Halve.", "test": "assert isclose(half(1), 0.5)"}
+    rows = [row | {"response": "```python\ndef half(x): return x / 2\n```"}]
+    reward = "code" if sound else in_one_namespace
+    found = rollsift.audit(rollouts=rows, reward=reward, num_processes=1, timeout=5, code_timeout=1)
+    assert unsound(found) == (set() if sound else {"a program that forges helpers"})
 
 
 def test_an_audit_is_as_true_as_its_verdict():

@@ -39,7 +39,7 @@ def golds_and_info(rows: pa.RecordBatch, context: Context) -> tuple[pa.Array, di
             listed = first_in(values[row] for values in choices)
             if listed.texts and _may_grade("choice", source, context):
                 with contextlib.suppress(ValueError):  # the reward failed on it, and will again
-                    letters = choice.gold_letters(made[row], listed, None)
+                    letters = choice.gold_letters(made[row], listed, inputs["gold_forms"][row])
                     made[row] = "".join(sorted(letters))
             elif stored and (not made[row] or _may_grade("code", source, context)):
                 own = {name: values[row] for name, values in stored.items()}
