@@ -79,7 +79,8 @@ def test_an_audit_finds_a_wrong_option_and_an_answer_that_escapes_by_raising():
     assert unsound(found) == {"a wrong option", "an answer that never ends"}
 
 
-@pytest.mark.parametrize("sound", [False, pytest.param(True, marks=needs_sandbox)])
+@needs_sandbox
+@pytest.mark.parametrize("sound", [False, True])
 def test_an_audit_finds_a_grader_whose_tests_take_helpers_from_the_program(sound):
     def in_one_namespace(response, test):
         if "while" in response or not response.startswith("```"):
