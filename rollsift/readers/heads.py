@@ -15,7 +15,6 @@ from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text
 from rollsift.data.numeric import as_floats, types_in_text
 from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
 from rollsift.readers import batch_results, left_out, sides, stored_lists
 from rollsift.readers.frames import StagedFile
@@ -36,7 +35,6 @@ from rollsift.readers.trajectories import Outline, are_trajectories, outlines_of
 from rollsift.redaction import redact
 from rollsift.settings.read import ReadSettings
 
-SPLIT = Statistic[set[str]]("columns split with the responses", set)
 _FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100

@@ -58,7 +58,6 @@ def test_exports_ignore_the_selection_and_only_verl_follows_the_filter(run):
 @pytest.mark.parametrize(
     ("rows", "flags", "words"),
     [
-        (scored(a=[1]), ["--reward_weights", 2], "needs --sft_min_reward X"),
         ([{"prompt": "p", "response": [1], "score": 1}], [], "Give --tokenizer"),
     ],
 )

@@ -162,7 +162,6 @@ def test_white_space_the_order_of_rewards_and_file_names_change_no_group_pass_ra
     rollsift, tmp_path, monkeypatch, seed
 ):
     rng = random.Random(seed)
-    # Ties go by the rollout id, so names that reorder the files are tried without ties.
     ties, write = seed % 3 == 1, [write_jsonl, write_parquet][seed // 2 % 2]
     rows = random_rollouts(rng, ties)
     form = [str, lambda text: [{"role": "user", "content": text}]][seed % 2]
@@ -194,4 +193,4 @@ def test_white_space_the_order_of_rewards_and_file_names_change_no_group_pass_ra
     for name, size in {"RANGE": 2000, "BLOCK": 1000, "SPILL": 8000, "BUCKET": 20_000}.items():
         monkeypatch.setattr(sizes, name, size)
     order = rng.choice([["tidy", "style", "correctness"], ["style", "tidy", "correctness"]])
-    assert outcome(rows, "dmz" if ties else "zmd", order) == plain
+    assert outcome(rows, "zmd", order) == plain

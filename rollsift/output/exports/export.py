@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift import registry
-from rollsift.data import columns, fields, verdicts
+from rollsift.data import columns, fields, keys, verdicts
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups
 from rollsift.groups import passing, selection
+from rollsift.groups.grouping import group_hashes
 from rollsift.groups.metrics import reaches
+from rollsift.media.responses import content_of
 from rollsift.settings.output import ExportSettings
 
 LEFT_OUT, WARNING, LABEL = "left out", "warning", "label"
@@ -76,12 +78,17 @@ class Candidates:
             self.groups,
             self.standing(),
         )
-        order = preferred = groups.order_by(self.lots, total, standing)  # NaN comes last
+        order = preferred = groups.order_by(ties := self._ties(), total, standing)  # NaN comes last
         if masks := [np.where(np.isnan(standing), np.nan, m) for m in wanted if not m.all()]:
-            preferred = groups.order_by(self.lots, total, standing, *masks)
+            preferred = groups.order_by(ties, total, standing, *masks)
         scored = groups.stats(standing).size
         starts = groups.starts[scored > 0]
         return preferred[starts + scored[scored > 0] - 1], order[starts]
+
+    def _ties(self) -> np.ndarray:
+        """Returns a hash of each response and the seed, which no order of the files changes."""
+        said = keys.hashes_of(keys.key_of(content_of(self.batch[columns.RESPONSE])))
+        return keys.mix(said + group_hashes(self.batch) + keys.of_seed(self.context.settings.seed))
 
     def ends(self, *wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the `extremes`, and notes the groups that have no score as left out."""
