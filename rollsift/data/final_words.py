@@ -45,13 +45,16 @@ _TOOL, _OUTPUT = f"<({_TOOL_NAMES})>", "```output\n"
 # What a tool was asked and said, in a dump that holds the whole trajectory as one text.
 _TOOLS = re.compile(rf"(?s){_TOOL}.*?(?:</\1>|\Z)|{_OUTPUT}.*?(?:```|\Z)")
 _TAGS = sorted({*OPENINGS, *_CLOSINGS, *(f"<{n}>" for n in _TOOL_NAMES.split("|"))})
-# Matches every text of which `own_words` drops a part, but for its prompt and its end tokens.
-TAGGED = "|".join([*map(re.escape, _TAGS), _OUTPUT, r"^\s*(?:assistant|analysis|commentary)"])
 # A pattern with one first character is searched for many times faster than one with several.
 _TAGS_BY_START = {
     first: re.compile("|".join(re.escape(tag) for tag in _TAGS if tag[0] == first))
     for first in sorted({tag[0] for tag in _TAGS})
 }
+# One of these matches every text in which there is reasoning or a tool.
+TAG_PATTERNS = (
+    *(pattern.pattern for pattern in _TAGS_BY_START.values()),
+    *(_OUTPUT, r"^\s*(?:assistant|analysis|commentary)"),
+)
 _END_OF_A_TOOL = re.compile(f"</(?:{_TOOL_NAMES})>")
 _SPACE = re.compile(r"\s*+(?:<\|start\|>assistant)?")
 _HEADER = re.compile(
@@ -101,7 +104,7 @@ def own_words(response: str, question: str | None = None) -> str:
         response = _TOOLS.sub("\n", response)  # whose output may even hold the end of a thought
         start, _, tags = _split(response, question)
     text = response[start : tags[0][0] if tags else None]
-    text = _without_end_tokens(text)
+    text = without_end_tokens(text)
     return _without_a_copy(text, question) if question else text
 
 
@@ -159,7 +162,8 @@ def _has_output(response: str, start: int) -> bool:
     return response.find("`", start) >= 0 and _OUTPUT in response
 
 
-def _without_end_tokens(text: str) -> str:
+def without_end_tokens(text: str) -> str:
+    """Returns the text without the special tokens that end or pad it."""
     kept = end = len(text.rstrip())
     while text.endswith((">", "]", "["), 0, end) and (
         token := _END_TOKEN.search(text, max(0, end - _LONGEST_TOKEN), end)

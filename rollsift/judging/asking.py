@@ -60,7 +60,7 @@ def make_caller(judge: "Judge", setup: Setup) -> Caller:
     accepted = tuple(name for name in taken if name in judge.kwargs)
 
     def call(row: dict[str, Any]) -> Any:
-        return 1.0 if by_rule and by_rule(row) == 1 else asker(row)
+        return 1.0 if by_rule and by_rule(row)["score"] == 1 else asker(row)
 
     return Caller(
         Needs(tuple(dict.fromkeys(fields)), required=tuple(required), kwargs=accepted), call

@@ -16,8 +16,9 @@ from rollsift.settings.flags import check, check_choice
 from rollsift.settings.score import ScoreSettings
 
 if TYPE_CHECKING:
-    import numpy as np
     import pyarrow as pa
+
+    from rollsift.rewards.reward import PlainScores
 
 _RULES = ("math", "choice", "exact_match")
 
@@ -78,10 +79,14 @@ class Judge(CalledReward):
     def resources(self, settings: ScoreSettings) -> Resources:
         return Resources(processes=settings.http_concurrency)
 
-    def plain_scores(self, batch: "pa.RecordBatch") -> "np.ndarray | None":
-        if (scores := self.rule.plain_scores(batch) if self.rule else None) is not None:
-            scores[scores != 1] = float("nan")
-        return scores
+    def plain_scores(self, batch: "pa.RecordBatch") -> "PlainScores | None":
+        from rollsift.rewards.shortening import without_reasoning
+
+        if not (plain := self.rule and self.rule.plain_scores(without_reasoning(batch))):
+            return None
+        scores = plain[0]
+        scores[scores != 1] = float("nan")
+        return scores, None
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
         """Unless its model is named, the server says which it has."""

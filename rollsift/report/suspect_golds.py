@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -17,9 +16,9 @@ from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, el, note, table
 from rollsift.report.scored import Scored
 from rollsift.rewards.inputs import Inputs, holds_media
-from rollsift.rewards.maths import exact, gold, plain
-from rollsift.rewards.maths.finding import vote_of
-from rollsift.rewards.maths.notation import normalise
+from rollsift.rewards.maths import gold, plain
+from rollsift.rewards.maths.votes import answer_key, vote_of
+from rollsift.rewards.shortening import without_reasoning
 
 _COUNT = Statistic("groups with a suspect gold", int)
 _FIRST = Statistic("the first groups with a suspect gold", Earliest)
@@ -53,9 +52,7 @@ def record(statistics: Statistics, scored: Scored) -> None:
     is_wrong = np.bincount(groups.of_row, verdicts.passed(batch) != 0) == 0
     wrong = np.flatnonzero(is_wrong & (groups.sizes >= _LEAST_GROUP))
     for share in (2, 1):  # half of a group's rollouts mostly show that it does not agree
-        wrong = wrong[
-            _may_agree(responses, prompts, groups.starts[wrong], groups.sizes[wrong], share)
-        ]
+        wrong = wrong[_may_agree(batch, groups.starts[wrong], groups.sizes[wrong], share)]
     chunks = np.array_split(wrong, 1 + len(wrong) // _AT_ONCE)
     found = [each for c in chunks for each in _suspects(batch, groups.starts[c], groups.sizes[c])]
     shown = [
@@ -69,15 +66,16 @@ def record(statistics: Statistics, scored: Scored) -> None:
 
 
 def _may_agree(
-    responses: pa.Array, prompts: pa.Array, starts: np.ndarray, sizes: np.ndarray, share: int
+    batch: pa.RecordBatch, starts: np.ndarray, sizes: np.ndarray, share: int
 ) -> np.ndarray:
     """False for a group whose plain numbers differ too much, in one `share`-th of its rollouts.
 
     These are read a column at a time. Finding the other answers holds the GIL, and is far slower.
     """
     owner, place = arrow_types.places_of(sizes // share)
-    rows = starts[owner] + place
-    numbers = plain.answers(responses.take(rows), prompts.take(rows))
+    names = [name for name in (columns.RESPONSE, columns.PROMPT) if name in batch.schema.names]
+    rows = without_reasoning(batch.select(names).take(starts[owner] + place))
+    numbers = plain.answers(rows[columns.RESPONSE], columns.optional(rows, columns.PROMPT))
     owner = owner[columns.to_mask(numbers.is_valid())]
     cells, votes = np.unique(
         owner << 32 | keys.codes_of(numbers.drop_null())[0], return_counts=True
@@ -107,19 +105,12 @@ def _agreed(responses: list[str], question: str | None) -> tuple[str, int] | Non
     for seen, response in enumerate(responses, 1):
         answer = vote_of(response, question)
         if answer and len(answer) <= _LONGEST_ANSWER:
-            votes[key := _key(answer)] += 1
+            votes[key := answer_key(answer)] += 1
             spelt.setdefault(key, answer)
         if max(votes.values(), default=0) + len(responses) - seen < _AGREEING * len(responses):
             return None
     ((key, agreeing),) = votes.most_common(1)
     return spelt[key], agreeing
-
-
-@lru_cache(1 << 14)
-def _key(answer: str) -> Any:
-    text = normalise(answer)
-    value = None if "^" in text or "!" in text else exact.evaluate(text)
-    return text.replace(" ", "") if value is None else frozenset(value.items())
 
 
 def _is_another(answer: str, stored: Any) -> bool:
@@ -128,7 +119,7 @@ def _is_another(answer: str, stored: Any) -> bool:
     except ValueError:
         return False
     are_answers = all(len(text) <= _LONGEST_ANSWER for text in accepted)  # and no tests
-    return are_answers and _key(answer) not in map(_key, accepted)
+    return are_answers and answer_key(answer) not in map(answer_key, accepted)
 
 
 def draw(run: FinishedRun) -> Iterator[Html]:

@@ -67,6 +67,9 @@ class Auto(CalledReward):
         each = {part.name: part.fingerprint(settings, code) for part in self._candidates(settings)}
         return [source_of(self), list(settings.source_reward.items()), sorted(each.items())]
 
+    def skips_reasoning(self, settings: ScoreSettings) -> bool:
+        return all(each.skips_reasoning(settings) for each in self._candidates(settings))
+
     def resources(self, settings: ScoreSettings) -> Resources:
         each = (reward.resources(settings).least_memory for reward in self._candidates(settings))
         return Resources(least_memory=max(each))

@@ -8,20 +8,23 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rollsift.rewards.answers import END_OF_THOUGHT, THINK, own_words
+from rollsift.data.final_words import final_words
+from rollsift.rewards.answers import MARKER, graded, search_starts
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
 _MARKED = re.compile(
-    r"<answer>((?:(?!<answer>).)*?)</answer>"
+    r"(?i:<answer>((?:(?!<answer>).)*?)</answer>)"
     r"|\\boxed\{((?:[^{}]|\{[^{}]*+\})*+)\}"
-    r"|(?:\banswer\**+ ?:|\bthe (?:final )?answer is\b:?)[\s*]*+"
+    # "This answer is from memory" only remarks on one.
+    rf"|(?!answer(?<!(?i:the )answer)(?<!(?i:final )answer)(?<!(?i:correct )answer)s? [^:])"
+    rf"(?:{MARKER}):?[\s*]*+"
     r"(?!\\boxed|\$\\boxed|<answer>)([^\n]*+)",
-    re.I | re.S,
+    re.S,
 )
 # A sign or a point that belongs to a number stays: -5 is not 5, and 1.5 is not 15.
 _PUNCTUATION = re.compile(
-    r"(?!(?<!\w)-\d|\.\d|(?<=\d)[:/]\d)[-.,;:/!?'\"`*_()\[\]{}$\u2018-\u201f]"
+    r"(?!(?<!\w)-\d|\.\d|(?<=\d)[:/]\d)[-.,;:/!?'\"`*_()\[\]{}$\u3002\u2018-\u201f]"
 )
 _ARTICLES = {"a", "an", "the"}
 
@@ -36,16 +39,17 @@ class ExactMatch(BuiltIn):
         return lambda row: grade(row["response"], row["ground_truth"], row["question"])
 
 
-def grade(solution_str: str, ground_truth: Any, question: str | None = None) -> float:
+def grade(solution_str: str, ground_truth: Any, question: str | None = None) -> dict[str, Any]:
+    """Returns the score and the answer."""
     golds = {_normalise(gold) for gold in _accepted(ground_truth)} - {""}
     if not golds:
         raise ValueError(f"the gold answer is missing or empty: {reprlib.repr(ground_truth)}")
-    if THINK in solution_str.rpartition(END_OF_THOUGHT)[2]:
-        return 0.0
-    answer = own_words(solution_str, question)
-    if marked := _MARKED.findall(answer):
-        answer = "".join(marked[-1])
-    return float(_normalise(answer) in golds)
+    answer = final_words(solution_str, question)
+    for start in search_starts(answer):
+        if marked := _MARKED.findall(answer, start):
+            answer = "".join(marked[-1])
+            break
+    return graded(_normalise(answer) in golds, answer.strip())
 
 
 def _accepted(gold: Any) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from rollsift.rewards.answers import THINK, opens_a_thought
+from rollsift.data.final_words import opened_by
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
@@ -22,7 +22,8 @@ class Format(BuiltIn):
 
         def score(row: dict[str, Any]) -> bool:
             said = row["response"].strip()
-            whole = [said, THINK + said] if opens_a_thought(row["question"]) else [said]
+            thought = opened_by(row["question"])
+            whole = [said, thought.opening + said] if thought else [said]
             return any(map(pattern.fullmatch, whole))
 
         return score

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
     from rollsift.rewards.scores import RewardScores
 
+    PlainScores = tuple[np.ndarray, pa.Array | None]
+
 Named = list[tuple[str, str]]  # what a thing is to the user, and its name
 
 
@@ -109,8 +111,12 @@ class CalledReward(Reward):
     def load(self, setup: Setup) -> Caller:
         """Runs in the reward process, and says what the calls are to be given."""
 
-    def plain_scores(self, batch: "pa.RecordBatch") -> "np.ndarray | None":
-        """The scores that need no call, with NaN for the other rows.
+    def skips_reasoning(self, settings: ScoreSettings) -> bool:
+        """Returns whether it reads only what follows a response's reasoning."""
+        return False
+
+    def plain_scores(self, batch: "pa.RecordBatch") -> "PlainScores | None":
+        """Returns the scores that need no call, with NaN for the other rows, and any `pred`.
 
         For a reward of one rollout. It runs in the pipeline's own process, with no timeout.
         """
@@ -160,6 +166,9 @@ class BuiltIn(CalledReward):
     def claim_of_kind(self) -> Claim:
         return Claim.GRADER if self.judges_answers else Claim.FORM
 
+    def skips_reasoning(self, settings: ScoreSettings) -> bool:
+        return self.judges_answers
+
     def accepted(self) -> tuple[str, ...]:
         return tuple(name for name in self.options if name in self.kwargs)
 
@@ -195,5 +204,5 @@ def source_of(reward: Reward) -> str:
     here = Path(__file__).parent
     files = [file] if file.parent == here else sorted(file.parent.glob("*.py"))
     files += [here / "answers.py", here / "choice.py"]  # which several graders use
-    files += [here.parent / "data" / "options.py"]
+    files += [here.parent / "data" / name for name in ("options.py", "final_words.py")]
     return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()

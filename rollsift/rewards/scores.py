@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollsift.data import rare_entries
 from rollsift.groups.metrics import DEFAULT_METRIC
+from rollsift.rewards.answers import PRED
 from rollsift.rewards.results import FILTER_SCORE, NOTES, PARTS, CallResult, Failure
 
 
@@ -35,6 +37,7 @@ class Known(NamedTuple):
     seconds: np.ndarray | float
     entries: list[dict[str, Any] | None] | None = None
     is_reused: np.ndarray | None = None  # None if no call was ever made for them
+    preds: pa.Array | None = None  # the answers, where they were found a column at a time
 
 
 def from_calls(
@@ -54,16 +57,28 @@ def from_calls(
     scores.values[called], scores.seconds[called] = np.array(values, np.float64), seconds
     scores.failures = {int(called[at]): failure for at, failure in enumerate(failures) if failure}
     given = [(called, entries), *((some.rows, some.entries or ()) for some in known)]
-    if any(any(each) for _, each in given):
-        rows: list[dict[str, Any]] = [{}] * size
-        for places, each in given:
-            for row, own in zip(places.tolist(), each, strict=False):
-                rows[row] = _named(own or {}, is_alone)
+    places = [row for at, each in given for row, own in zip(at, each, strict=False) if own]
+    if places:
+        rows = [_named(own, is_alone) for _, each in given for own in each if own]
+        rows = [rows[at] for at in np.argsort(places)]
         scores.notes.update(note for row in rows for note in row.pop(NOTES, ()))
         parts = {key: weight for row in rows for key, weight in row.pop(PARTS, {}).items()}
-        scores.entries, scores.rare = rare_entries.as_columns(rows)
+        made, scores.rare = rare_entries.as_columns(rows)
+        has_some = _marked(places, size)
+        index = pa.array(np.cumsum(has_some) - 1, mask=~has_some)
+        scores.entries = {key: values.take(index) for key, values in made.items()}
         scores.parts = {key: weight for key, weight in parts.items() if key in scores.entries}
+    for some in known:
+        if some.preds:
+            others = scores.entries.get(PRED, pa.nulls(size)).cast(pa.string())
+            scores.entries[PRED] = pc.replace_with_mask(
+                others, _marked(some.rows, size), some.preds
+            )
     return scores
+
+
+def _marked(rows: list[int] | np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(rows, minlength=size) > 0
 
 
 def _named(entries: dict[str, Any], is_alone: bool) -> dict[str, Any]:

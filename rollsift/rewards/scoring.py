@@ -29,6 +29,7 @@ from rollsift.rewards.reward import CalledReward, Reward, StoredReward
 from rollsift.rewards.saved_scores import SavedScores
 from rollsift.rewards.scores import Known, RewardScores, from_calls
 from rollsift.rewards.session import Session, SharedSession
+from rollsift.rewards.shortening import without_reasoning
 from rollsift.run_state import RunState
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
@@ -93,6 +94,8 @@ class Scorer:
             shared = session_of(plan, run)
             self._joined = shared, shared.join()
         session, needs = self._joined[1], plan.needs(reward)
+        if reward.skips_reasoning(plan.settings):
+            batch = without_reasoning(batch)
         known, left = _plain_scores(batch, reward)
         if saved := self._saved_scores(reward) if len(left) else None:
             rest = _only(batch, left)
@@ -157,10 +160,12 @@ class Scorer:
 def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> tuple[list[Known], np.ndarray]:
     """And the rows that are left."""
     began = time.monotonic()
-    if (scores := reward.plain_scores(batch)) is None:
+    if not (plain := reward.plain_scores(batch)):
         return [], np.arange(batch.num_rows)
+    scores, preds = plain
     rows, seconds = np.flatnonzero(~np.isnan(scores)), (time.monotonic() - began) / len(scores)
-    return [Known(rows, scores[rows], seconds)], np.flatnonzero(np.isnan(scores))
+    known = Known(rows, scores[rows], seconds, preds=preds and preds.take(rows))
+    return [known], np.flatnonzero(np.isnan(scores))
 
 
 def _only(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:

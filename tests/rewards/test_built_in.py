@@ -29,10 +29,15 @@ from tests.support import by_response, column, write_jsonl
         ("Paris or Lyon", "Paris", 0),
         ("<think>The answer is Paris", "Paris", 0),
         ("", "Paris", 0),
+        ("Answer: Lima\nThis answer is from memory.", "Lima", 1),
+        ("La respuesta es Lima.", "Lima", 1),
+        ("Lima. I hope this helps!", "Lima", 1),
+        ("Answer:\nGood luck", "good luck", 1),
+        ("analysis of variance", "Analysis of variance", 1),
     ],
 )
 def test_exact_match_forgives_the_spelling_and_nothing_else(response, gold, score):
-    assert exact_match.grade(response, gold) == score
+    assert exact_match.grade(response, gold)["score"] == score
 
 
 @pytest.mark.parametrize("reward", ["exact_match", "math"])

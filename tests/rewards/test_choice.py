@@ -31,6 +31,20 @@ OPTIONS = ["a dog", "a cat", "Paris", "7"]
         ("所以答案是C。", "C"),
         ("The answer is Paris.", "C"),
         ("The answer is A cat", "B"),
+        ("It is a city. The best fit is:\n\n**C. Paris**", "C"),
+        ("The only city here is C. Paris.", "C"),
+        ("It is a city.\n\nC", "C"),
+        ("It is a city. The answer is most likely C.", "C"),
+        *((f"So \\boxed{{\\textbf{{(D)}}{text}}}", "D") for text in ("\\ 7", "~x+1", "2\\sqrt{3}")),
+        ("Answer: C\nThe answer is not A, because dogs bark.", "C"),
+        ("Answer: C\nThe correct option is not (A) or B since they bark.", "C"),
+        *((text, "C") for text in ("答えはCです。", "정답은 C입니다", "الإجابة: ج")),
+        *((f"Answer: C\nThe answer is not {text}", "") for text in ("C.", "A, but B.", "clear.")),
+        *(
+            (f"Let me see.\n{text}", "")
+            for text in ("A\nB\nC", "A. a dog\nC. Paris", "It is A or\nC")
+        ),
+        *((text, "") for text in ("The wrong one is C. Paris.", "The vitamin is C.")),
         *((f"Answer: {text}", "AC") for text in ("A, C", "AC", "A and C", "(A), (C)")),
         ("\\boxed{A}, \\boxed{C}", "AC"),
         ("Answer: (A) a dog or (C) Paris", "AC"),

@@ -122,7 +122,7 @@ def test_an_answer_is_found_in_other_languages_and_between_tools(response):
 def test_the_question_a_thought_and_a_tool_give_no_answer(prompt, response):
     assert grade(response, "42", prompt) == 0
     assert grade(f"{response}</think>\\boxed{{42}}", "42", prompt) == 1
-    assert grades(*(pa.array([text]) for text in (response, "42", prompt)))[0] != 1
+    assert grades(*(pa.array([text]) for text in (response, "42", prompt)))[0][0] != 1
 
 
 MARKERS = ["So \\boxed{%s}.", "<answer>%s</answer>", "Answer: %s", "The answer is %s.", "#### %s"]

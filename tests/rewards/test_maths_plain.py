@@ -4,20 +4,27 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rollsift.rewards.maths.grader import grade
+from rollsift.rewards.maths.grader import grade_with_answer
 from rollsift.rewards.maths.plain import grades
+from rollsift.rewards.shortening import without_reasoning
 
 PIECES = [
     *("\n", "\n", " ", "\t", "\u00a0", ".", "$", "\\]", "\\)", "{", "}", "\\", "#", "-", ",", "é"),
     *("7", "8", "0", "x", "So", " or ", " or maybe ", "and", "A:", "####", "The answer is"),
     *("\\boxed", "\\fbox", "\\framebox", "\\boxed{", "\\boxed{8}", "<think>", "</think>"),
-    *("<answer>", "Final Answer", "8 or "),
+    *("<answer>", "Final Answer", "8 or ", "[THINK]", "[/THINK]", "analysisWe", "assistantfinal"),
+    *("<tool_call>", "</tool_call>", "```output\n", "```", "<|im_end|>", ". Good luck"),
 ]
 NUMBERS = [
     *("7", "-7", "0", "07", "-0", "70", "7.0", "0.70", ".7", "0.7", "-0.00", "7.", "7,000", "7000"),
     *("7,00", "-7,000", "7,000.0", "7,000,000", "0,700", "6.99999999999999999999", "7.000"),
 ]
 ENDINGS = ["\nA: {}", "\n#### {}", ".\n\n####{}.\n", "A: {}", "\\boxed{{{}}}", " $\\boxed{{{}}}$."]
+
+
+def plainly(responses, golds):
+    batch = without_reasoning(pa.record_batch({"response": responses}))
+    return grades(batch["response"], pa.array(golds))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +46,7 @@ ENDINGS = ["\nA: {}", "\n#### {}", ".\n\n####{}.\n", "A: {}", "\\boxed{{{}}}", "
     ],
 )
 def test_only_a_number_against_a_number_is_plain(response, gold, score):
-    np.testing.assert_array_equal(grades(pa.array([response]), pa.array([gold])), [score])
+    np.testing.assert_array_equal(plainly([response], [gold])[0], [score])
 
 
 @pytest.mark.parametrize("golds", [NUMBERS, (7, -7, 0, 7000, 70)])
@@ -52,7 +59,9 @@ def test_a_plain_grade_is_the_graders(golds):
         for _ in range(30_000)
     ]
     truths = rng.choices(golds, k=len(responses))
-    found = grades(pa.array(responses), pa.array(truths))
+    found, preds = plainly(responses, truths)
     plain = np.flatnonzero(~np.isnan(found))
     assert len(plain) > 2000
-    assert [responses[n] for n in plain if found[n] != grade(responses[n], truths[n])] == []
+    for n in plain:
+        expected = {"score": found[n], "pred": preds[n].as_py()}
+        assert grade_with_answer(responses[n], truths[n]) == expected, responses[n]

@@ -136,6 +136,9 @@ class Comparison(NamedTuple):
         )
         if (gold.unit == "degree") != (answer.unit == "degree") and self._same_angle(gold, answer):
             return True
+        if {gold.unit, answer.unit} == {"dollar", "cent"}:
+            cents = (f"({s.text})*100" if s.unit == "dollar" else s.text for s in (gold, answer))
+            return self._same_value(*map(Single, cents))
         if not (wanted and given and wanted.unit == given.unit) and not same_unit(
             gold.unit, answer.unit
         ):

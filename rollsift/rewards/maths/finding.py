@@ -7,7 +7,8 @@ import re
 from typing import NamedTuple
 
 from rollsift.data.final_words import final_words, opened_by, reasoning_end
-from rollsift.rewards.maths import languages, prose
+from rollsift.rewards.answers import MARKER, search_starts
+from rollsift.rewards.maths import prose
 from rollsift.rewards.maths.words import HEDGE
 
 # Every branch opens with a literal, which lets the engine skip ordinary text quickly.
@@ -16,11 +17,9 @@ _MARKER = re.compile(
     r"|\#\#\#\#++"
     r"|A:(?<![^\n]A:)"
     r"|<answer>"
-    r"|w(?<=[aA]nsw)ers?+(?:[* ]*+(?::|(?<= )=|(?=\n)(?<=[*#] Answer)|(?=\n)(?<=Final Answer)"
-    r"|(?=\n)(?<=Answer\*\*))"
-    r"|(?: to (?:the|this|your) \w++)?[* ]++(?:is|are|(?:would|should|must|will) be)\b)"
-    r"|W(?<=ANSW)ER[* ]*+(?::|IS\b)"
-    rf"|{languages.MARKERS}"
+    rf"|{MARKER}"
+    r"|answers?+[* ]*+(?<= )="
+    r"|Answers?+[* ]*+(?:(?<= )=|(?=\n)(?:(?<=[*#] Answer)|(?<=Final Answer)|(?<=Answer\*\*)))"
 )
 _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _UNBRACED = re.compile(r"[^\s$]*+")
@@ -35,11 +34,12 @@ _FILLER = rf"(?:{HEDGE}\b|it\b|is\b|could\b|might\b|be\b|[ ,])*+"
 _OR_AFTER = re.compile(rf"(?:{_DELIMITER}|[,(])*+{HEDGE}\b{_FILLER}\}}?", re.IGNORECASE)
 _OR_BEFORE = re.compile(
     rf"(\$[^$]++\$|\\\((?:(?!\\\)).)++\\\)|(?<![^\s$])[-\\\d][^\s,$]*+)(?:{_DELIMITER}|[,(])*+"
-    rf"{HEDGE}\b{_FILLER}(?:the |final |[aA]ns|{_NAME}|{_DELIMITER})*+$"
+    rf"{HEDGE}\b{_FILLER}(?:the |final |{_NAME}|{_DELIMITER})*+$"
 )
 _OPENING = re.compile(r"(?:[\s:*$`]|\\[(\[])*+")
 _CLOSING = re.compile(r"(?:[\s*$`.\u3002]|\\[)\]]|</answer>|<\|\w++\|>)*+")
 _SENTENCE = re.compile(r"[A-Za-z]{2} [A-Za-z]{2}|[\u3400-\u9fff]{3}")
+_DENIAL = re.compile(r"[\s*]*+not \$?(\d++)\$?(?:[.,](?!\d)| because\b| since\b)\D*+\Z")
 _NEAR = 120
 
 
@@ -51,9 +51,13 @@ class _Mark(NamedTuple):
     content: str | None = None
 
 
-def final_answer(response: str, question: str | None = None, marked: bool = False) -> str | None:
+def final_answer(response: str, question: str | None = None) -> str | None:
     """The last answer stated outside the reasoning, with any alternatives offered beside it."""
-    text = final_words(response, question)
+    return answer_in(final_words(response, question), response, question)
+
+
+def answer_in(text: str, response: str, question: str | None, marked: bool = False) -> str | None:
+    """Returns the answer in `text`, which is the response's final words."""
     answer = marked_answer(text)
     if answer is not None or marked or "boxed" in text:
         return answer
@@ -61,22 +65,13 @@ def final_answer(response: str, question: str | None = None, marked: bool = Fals
     return None if is_a_copy else prose.conclusion(text, reasoning_end(response) > 0)
 
 
-def vote_of(response: str, question: str | None) -> str | None:
-    """Where no gold says otherwise, any remark would pass for an answer in words."""
-    answer = final_answer(response, question)
-    is_a_remark = (
-        answer and not any(map(str.isdigit, answer)) and not final_answer(response, question, True)
-    )
-    return None if is_a_remark else answer
-
-
-def restates(response: str, question: str | None, gold: str) -> bool:
-    """Whether it ends with a marker and the gold as written, whatever that is made of."""
-    if (gold := gold.strip()) not in response:
-        return False
+def restates(text: str, response: str, question: str | None, gold: str) -> bool:
+    """Whether the final words end with a marker and the gold as written, whatever that is."""
+    longest = len(gold := gold.strip()) + _NEAR // 4
     # A gold may be the question's words, and then they are no mere copy.
-    is_all = len(response) < len(gold) + _NEAR // 4 and not opened_by(question)
-    text = final_words(response, None if is_all else question)
+    if len(text) < longest and question and gold not in text and not opened_by(question):
+        text = whole if len(whole := final_words(response)) < longest else text
+    text = text[-len(gold) - 4 * _NEAR :]
     start = text.rfind(gold)
     while start >= 0 and len(text) - start - len(gold) < _NEAR:
         for marker in _MARKER.finditer(text, max(0, start - _NEAR), start):
@@ -85,10 +80,11 @@ def restates(response: str, question: str | None, gold: str) -> bool:
             if is_box and not (between.startswith("{") and "}" in after):
                 continue
             before = text[max(0, marker.start() - _NEAR) : marker.start()]
+            is_listed = "box" in before or before.rstrip(" ,;$").endswith("}")
             if (
                 _OPENING.fullmatch(between, is_box)
                 and _CLOSING.fullmatch(after.replace("}", "", is_box))
-                and not ("box" in before or _alternative_before(text, marker.start()))
+                and not (is_listed or _alternative_before(text, marker.start()))
             ):
                 return True
         start = text.rfind(gold, 0, start + len(gold) - 1)
@@ -97,39 +93,55 @@ def restates(response: str, question: str | None, gold: str) -> bool:
 
 def marked_answer(text: str) -> str | None:
     """The answer at the last marker that gives one."""
-    marks = _marks(text)
-    fallback = None
-    end = len(text)
+    for start in search_starts(text):
+        answer, began = _last_answer(text, _marks(text, start))
+        # Nothing earlier matters, unless it is listed with this or is a box that is still open.
+        if began - start > _NEAR and text.count("}", start) <= text.count("{", start):
+            break
+    return answer
+
+
+def _last_answer(text: str, marks: list[_Mark]) -> tuple[str | None, int]:
+    """Returns it with its place, which is 0 if an earlier marker would overrule it."""
+    answer = fallback = None
+    began, end, denied = 0, len(text), set[str]()
     for index in reversed(range(len(marks))):
         mark = marks[index]
         if mark.kind == "box":
             if mark.content is None:
-                return None
+                return None, mark.start
             if not _PLACEHOLDER.fullmatch(mark.content):
-                return _boxed_answer(text, marks[: index + 1])
+                answer, began = _boxed_answer(text, marks[: index + 1])
+                break
+        elif denial := _DENIAL.match(text, mark.end, end):
+            denied.add(denial[1])
         elif not (mark.kind == "#" and _HEADING.match(text, mark.end, end)):
-            answer, firm = prose.statement(text[mark.end : end], mark.kind)
-            if answer and firm:
-                return _alternative_before(text, mark.start) + answer
-            fallback = fallback or answer
+            said, firm = prose.statement(text[mark.end : end], mark.kind)
+            if said and firm:
+                answer, began = _alternative_before(text, mark.start) + said, mark.start
+                break
+            fallback = fallback or said
         end = mark.start
-    return fallback
+    answer = answer or fallback
+    if denied and not (answer and answer.isdecimal() and answer not in denied):
+        answer = f"not {min(denied)}"
+    return answer, began
 
 
-def _marks(text: str) -> list[_Mark]:
+def _marks(text: str, first: int) -> list[_Mark]:
     marks: list[_Mark] = []
     closing: dict[int, int] | None = None
-    for match in _MARKER.finditer(text):
+    for match in _MARKER.finditer(text, first):
         start, end = match.span()
         if marks and start < marks[-1].end:
             continue
         if text[start] != "\\":
             kind = text[start]
-            if kind not in "#<wW" and match[0] != "A:":
-                kind = "label"
-            elif kind in "wW":
-                is_final = text[max(start - 9, 0) : start - 4].lower() == "final"
+            if match[0].lower().startswith("answer"):
+                is_final = text[max(start - 6, 0) : start - 1].lower() == "final"
                 kind = "label" if is_final or text[end - 1] == ":" else "phrase"
+            elif kind not in "#<" and match[0] != "A:":
+                kind = "label"
             marks.append(_Mark(start, end, kind))
         elif text.startswith("{", end):
             if closing is None:
@@ -154,8 +166,8 @@ def _closing_braces(text: str, start: int) -> dict[int, int]:
     return closing
 
 
-def _boxed_answer(text: str, marks: list[_Mark]) -> str:
-    """The last box, together with the boxes and alternatives that are listed with it."""
+def _boxed_answer(text: str, marks: list[_Mark]) -> tuple[str, int]:
+    """Returns the last box, with the alternatives that are listed with it, and their place."""
     first = last = marks.pop()
     contents = [last.content or ""]
     joiner = " , "
@@ -176,7 +188,7 @@ def _boxed_answer(text: str, marks: list[_Mark]) -> str:
         other, firm = prose.statement(text[hedge.end() :], "phrase")
         if other and firm:
             answer += f" or {other}"
-    return answer
+    return answer, first.start
 
 
 def _alternative_before(text: str, start: int) -> str:

@@ -1,11 +1,14 @@
 """Grade a response against a gold answer."""
 
 import re
+from typing import Any
 
+from rollsift.data.final_words import final_words
+from rollsift.rewards.answers import graded
 from rollsift.rewards.choice import letters_in
 from rollsift.rewards.maths import forms, gold, shapes
 from rollsift.rewards.maths.comparing import Comparison
-from rollsift.rewards.maths.finding import final_answer, restates
+from rollsift.rewards.maths.finding import answer_in, restates
 from rollsift.rewards.maths.notation import spelling
 from rollsift.rewards.pool import effort
 
@@ -14,29 +17,33 @@ _CHOICES = re.compile(r"\$?(?:\\text(?:bf)?\{)?\(?((?=[A-J])A?B?C?D?E?F?G?H?I?J?
 _LONGEST_ECHO = 2000
 
 
-def grade(
-    solution_str: str,
+def grade(response: str, ground_truth: object, prompt: str | None = None, **options: Any) -> float:
+    """Returns 1.0 if the response's final answer is the gold, and else 0.0."""
+    return grade_with_answer(response, ground_truth, prompt, **options)["score"]
+
+
+def grade_with_answer(
+    response: str,
     ground_truth: object,
     prompt: str | None = None,
     *,
     tolerance: float | None = None,
     strict: bool = False,
-) -> float:
-    """1.0 if the response's final answer is the gold, and 0.0 if it is not or there is none.
-
-    Raises ValueError, whatever the response, if the gold is empty or missing.
-    """
-    answer = final_answer(solution_str, prompt, strict)
+) -> dict[str, Any]:
+    """Returns the score and the answer. Raises ValueError if the gold is empty or missing."""
+    words = final_words(response, prompt)
+    answer = answer_in(words, response, prompt, strict)
     # Integers written in the one usual way are equal just when their text is.
     if _is_plain_integer(ground_truth) and _is_plain_integer(answer) and not tolerance:
-        return float(answer == ground_truth)
+        return graded(answer == ground_truth, answer)
     golds = gold.accepted_answers(ground_truth)
     whole = [ground_truth] if isinstance(ground_truth, str) else []
-    if any(restates(solution_str, prompt, text) for text in {*golds, *whole}):
-        return 1.0
+    for text in dict.fromkeys([*golds, *whole]):
+        if restates(words, response, prompt, text):
+            return graded(True, answer or text)
     comparison = Comparison(prompt or "", tolerance)
-    return float(
-        bool(answer) and any(is_right(answer or "", text, comparison, strict) for text in golds)
+    return graded(
+        bool(answer and any(is_right(answer, text, comparison, strict) for text in golds)), answer
     )
 
 

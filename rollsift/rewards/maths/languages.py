@@ -1,12 +1,7 @@
-"""Answers in Chinese and other languages: their markers, and the words around a value."""
+"""Answers in Chinese and other languages: the words around a value."""
 
 import re
 
-MARKERS = (
-    r"答(?:案[*\s]*+(?:[是为:\uff1a】]|应[该为是]++)[:\uff1a]?|え[は:\uff1a]|[:\uff1a])|故选[:\uff1a]?|정답[은:]"
-    r"|Ответ[* ]*+:|Antwort[* ]*+(?::|ist\b|lautet\b)"
-    r"|R(?:espuesta|esposta|isposta|éponse)(?: finale?)?[* ]*+:"
-)
 CONCLUDING = "所以|因此|综上|总之|故|Итак|Значит|Следовательно"
 _LETTER = (
     r"[\u0400-\u04ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]"  # no Greek, which is mathematics

@@ -41,6 +41,12 @@ _CONCLUDING = re.compile(
 _SECOND_THOUGHTS = re.compile(
     r"\d|\b(?:wait|but|however|actually|first|next|then|now|let|need)\b", re.I
 )
+_STATES = re.compile(r"\b(?:is|are|was|were|has|have|had|will|would|total|left)\b")
+_GOES_ON = re.compile(
+    r"\b(?:wait|but|however|first|next|then|now|let|we|I|so far|given|note|recall)\b", re.I
+)
+_BOLD = re.compile(r"\*\*([^*]++)(?:\*\*|$)")
+_FULL_STOP = re.compile(r"(?:[.\u3002]|[a-z*]!|\*\*)\**+\Z")
 _WORD = re.compile(r"(?<![\\a-zA-Z])[a-z]{2,}+")
 _IS = re.compile(r" (?:is equal to|is|equals) ")
 _UNSURE = re.compile(rf"\b(?:{HEDGE}|not|no|never|if|suppose|wrong|incorrect|false)\b|n't|\?", re.I)
@@ -83,18 +89,30 @@ def conclusion(text: str, after_reasoning: bool) -> str | None:
         return text
     sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
     if len(sentences) == 1:
-        return (text.endswith(".") and _result(sentences[0])) or _bare(text)
+        is_whole = text.rstrip("*").endswith(".")
+        return (is_whole and (_result(sentences[0]) or _in_bold(sentences[0]))) or _bare(text)
     if sentences and not _WORD.search(first := sentences[0]) and "=" in first:
         rest = text[text.index(first) + len(first) :]  # such as "I hope that this helps"
         if not (_SECOND_THOUGHTS.search(rest) or _DOUBT.search(rest) or "=" in rest):
             return first
     # Without a full stop the response may have been cut off in the middle of its working.
-    if text.rstrip("*").endswith((".", "\u3002")) and sentences:
-        last = sentences[-1]
-        if after_reasoning or _CONCLUDING.match(last):
-            plain = _EMPHASIS.sub("", last)
-            return plain if languages.has_words(last) else _only_value(plain) or _result(last)
-    return None
+    if not (sentences and _FULL_STOP.search(text[-8:])):
+        return None
+    last = sentences[-1]
+    plain, concludes = _EMPHASIS.sub("", last), after_reasoning or _CONCLUDING.match(last)
+    if languages.has_words(last):
+        return plain if concludes else None
+    if concludes or (_STATES.search(last) and not _GOES_ON.search(last)):
+        return _only_value(plain) or _result(last) or _in_bold(last)
+    return _in_bold(last)
+
+
+def _in_bold(sentence: str) -> str | None:
+    """Returns the one value that a sentence sets in bold, among any others."""
+    bold = _BOLD.findall(sentence)
+    if len(bold) != 1 or _DOUBT.search(sentence) or _GOES_ON.search(sentence):
+        return None
+    return _only_value(bold[0]) if _VALUE.match(bold[0]) else None
 
 
 def _bare(text: str) -> str | None:

@@ -8,8 +8,9 @@ from rollsift.rewards.reward import BuiltIn
 from rollsift.settings.flags import check
 
 if TYPE_CHECKING:
-    import numpy as np
     import pyarrow as pa
+
+    from rollsift.rewards.reward import PlainScores
 
 
 class Math(BuiltIn):
@@ -19,7 +20,7 @@ class Math(BuiltIn):
     needs = Needs(("response", "ground_truth", "question"), required=("ground_truth",))
     options = ("tolerance", "strict")
 
-    def plain_scores(self, batch: "pa.RecordBatch") -> "np.ndarray | None":
+    def plain_scores(self, batch: "pa.RecordBatch") -> "PlainScores | None":
         from rollsift.data import columns
         from rollsift.rewards.maths import plain
 
@@ -31,14 +32,14 @@ class Math(BuiltIn):
         return plain.grades(*(columns.optional(batch, name) for name in (*names, columns.PROMPT)))
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
-        from rollsift.rewards.maths.grader import grade
+        from rollsift.rewards.maths.grader import grade_with_answer
 
         tolerance, strict = self.kwargs.get("tolerance"), self.switch("strict")
         check(
             tolerance is None or (type(tolerance) in (int, float) and 0 <= tolerance < 1),
             f"tolerance in --reward_kwargs is a share below 1, such as 0.01, not {tolerance!r}",
         )
-        return lambda row: grade(
+        return lambda row: grade_with_answer(
             row["response"],
             row["ground_truth"],
             row["question"],

@@ -15,15 +15,18 @@ _SPELLINGS = [
     for pattern, replacement in [
         (r"\\text|\\cdot|[{}*]|\.$", " "),
         (r"(?:\\mu|[\u00b5\u03bc]) *", "u"),
+        (r"\\AA\b|[\u00c5\u212b]", "angstrom"),
         (r" *(?:\\Omega|[\u03a9\u2126])", "ohm"),
         (r"(?:°|\bdegrees?) *(?:([CF])|(C)elsius|(F)ahrenheit)\b", r"deg\1\2\3"),
         (r" *\^ *\(?(-?\d)\)?", r"^\1"),
     ]
 ]
+_TWO_PARTS = re.compile(r"(\d++)(\D++)(\d[\d.]*+)(\D++)")
 _PHRASE = re.compile(r"(?:[A-Za-z]++(?:\^-?\d)?|[ /()])++")
 # Outside \text, other short runs of letters are more likely a product, such as `at` or `ab`.
 _SYMBOL = re.compile(
-    r"[pnumckMGT]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|W|C|V|F|ohm|T|H|L|eV|Wh|M|cal|bar|Wb)|h|hr|ml|ft|lb|oz|mph|rpm|atm|deg[CF]"
+    r"[pnumckMGT]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|W|C|V|F|ohm|T|H|L|eV|Wh|M|cal|bar|Wb)"
+    r"|dB|h|hr|ml|ft|lb|oz|mph|rpm|atm|deg[CF]"
 )
 _GLUED = "gJNKVWL"  # 310g is a mass, and 2m is twice m
 _MATHEMATICS = re.compile(r"\$[^$]++\$|\\\(.*?\\\)|\b[A-Za-z] ?[=+*^]|[=+*] ?[A-Za-z]\b")
@@ -46,6 +49,10 @@ def variables_in(question: str) -> frozenset[str]:
 
 def quantity_in(text: str, question: str) -> Quantity | None:
     """Of one normalised value."""
+    if parts := _TWO_PARTS.fullmatch(text.replace("and ", "")):  # such as 1 hour 30 minutes
+        large, small = (quantity_in(parts[at] + parts[at + 1], question) for at in (1, 3))
+        if large and small and (ratio := converted(Fraction(1), large.unit, small.unit) or 0) > 1:
+            return Quantity(f"{large.value}*{ratio}+{small.value}", small.unit)
     if not (found := _VALUE_AND_REST.fullmatch(text)) or not any(map(str.isdigit, found[1])):
         return None
     value, unit = found[1].strip().removesuffix(r"\cdot"), found[2]

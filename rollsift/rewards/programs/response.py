@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from rollsift.data.final_words import reasoning_end, without_end_tokens
+
 from . import syntax
 
 _FENCE = re.compile(r"([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+([^\s`]*+)[^`]*+")
@@ -47,9 +49,7 @@ def program_of(response: str, stub: str, wanted: Collection[str]) -> list[str]:
 
     `wanted` are the names that the tests need. Without any, the program is a script.
     """
-    answer = response.replace("\r\n", "\n").rpartition("</think>")[2]
-    if answer.lstrip().startswith("<think>"):
-        return []
+    answer = without_end_tokens(response[reasoning_end(response) :]).replace("\r\n", "\n")
     answer = _ANSWER_TAG.sub("", answer)
     # Text that is Python as it stands has fences only inside its strings.
     blocks = [answer]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rollsift.rewards.answers import END_OF_THOUGHT, opens_a_thought
+from rollsift.data.final_words import reasoning_end
 from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.programs.limits import MEMORY_BYTES
 from rollsift.rewards.programs.runners import Runner
@@ -41,10 +41,10 @@ class Code(BuiltIn):
 
         def score(row: dict[str, Any]) -> Any:
             test, entry_point = tests_of(row)
-            is_cut_off = opens_a_thought(row["question"]) and END_OF_THOUGHT not in row["response"]
+            said = row["response"][reasoning_end(row["response"], row["question"]) :]
             try:
                 share = grade(
-                    "" if is_cut_off else row["response"],
+                    said,
                     row["ground_truth"],
                     prompt=row["prompt"],
                     test=test,
