@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import io
 import os
 import sys
@@ -12,11 +11,10 @@ from typing import Any
 from .remote import Crash, Program, Unsendable
 
 _FILE = "test_suite.py"
-_FLAGS = ("-q", "--assert=plain", "--tb=no", "--noconftest", "--rootdir=.", "-c", os.devnull)
+_FLAGS = ("-q", "-s", "--assert=plain", "--tb=no", "--noconftest", "--rootdir=.", "-c", os.devnull)
 _UNWANTED = (
     *("cacheprovider", "faulthandler", "logging", "doctest", "junitxml", "pastebin", "stepwise"),
     *("setuponly", "setupplan", "unraisableexception", "threadexception", "legacypath"),
-    *("capture", "debugging", "helpconfig", "monkeypatch"),
 )
 
 
@@ -90,7 +88,6 @@ def run(program: Program, names: list[str], tests: Any) -> tuple[int, int]:
         file.write(source)
     __import__("random").seed(0)  # every rollout of a group then meets the same cases
     sys.set_int_max_str_digits(0)
-    gc.set_threshold(100_000)  # pytest makes many objects, and the process ends with the suite
     tally = _Tally(program)
     status = _pytest(_FILE, plugins=[tally])
     os.remove(_FILE)
