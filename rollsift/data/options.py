@@ -60,7 +60,7 @@ def _read(value: Any) -> Options:
 
 def index_of_text(said: str, texts: list[str]) -> int | None:
     """Finds the one option with this text: as it is written, or else but for case and markup."""
-    for spelling in (str.strip, _plain):
+    for spelling in (lambda text: text.strip().rstrip("."), _plain):
         if (wanted := spelling(said)) and wanted in (own := list(map(spelling, texts))):
             return own.index(wanted) if own.count(wanted) == 1 else None
     return None

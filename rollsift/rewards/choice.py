@@ -9,6 +9,7 @@ from typing import Any
 from rollsift.data.final_words import final_words
 from rollsift.data.options import COLUMNS, Options, first_in, index_of_gold, index_of_text
 from rollsift.rewards.answers import MARKER, graded, search_starts
+from rollsift.rewards.hedges import has_alternatives
 from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
@@ -75,8 +76,11 @@ class Choice(BuiltIn):
         def score(row: dict[str, Any]) -> dict[str, Any]:
             options = first_in(map(row.get, OPTIONS))
             gold = gold_letters(row["ground_truth"], options, row["gold_forms"])
-            letters = chosen(final_words(row["response"], row["question"]), options.texts)
-            return graded(letters == gold, ", ".join(sorted(letters)))
+            words = final_words(row["response"], row["question"])
+            letters = chosen(words, options.texts)
+            return graded(
+                letters == gold and not has_alternatives(words), ", ".join(sorted(letters))
+            )
 
         return score
 
@@ -107,9 +111,8 @@ def chosen(text: str, options: list[str]) -> frozenset[str]:
             denied.update(re.findall("[A-J]", denial[1]))
             offered.update(_NAMED.findall(said, denial.end()))
             continue
-        if letters := letters_in(
-            said.replace("}", "}\n") if is_box and "\\text" not in said else said
-        ) or _by_text(said, options):
+        own = said.replace("}", "}\n") if is_box and "\\text" not in said else said
+        if letters := _letters_or_text(own, options) or _by_text(said, options):
             before = _DRESS.sub("", text[max(0, marker.start() - 40) : marker.start()])
             listed = re.search(
                 r"\b([A-J])\)?(?:[ ,]|or\b|and\b|the\b)*+$", before.rpartition("\n")[2]
@@ -119,7 +122,7 @@ def chosen(text: str, options: list[str]) -> frozenset[str]:
             break
     else:
         letters = (
-            letters_in(text[:_LONGEST])
+            _letters_or_text(text[:_LONGEST], options)
             or _by_text(text, options)
             or frozenset(_IS_RIGHT.findall(text.replace("*", "")))
             or _closing_letter(text, options)
@@ -176,6 +179,14 @@ def letters_in(answer: str) -> frozenset[str]:
     if listed := _NEXT_OPTION.match(rest, len(line)):  # the options, copied one below the other
         letters.append(listed[1])
     return frozenset(letters)
+
+
+def _letters_or_text(answer: str, options: list[str]) -> frozenset[str]:
+    """Returns its letters, unless they only open an option's text, as in "E. coli"."""
+    if not (letters := letters_in(answer)):
+        return letters
+    is_longer = len(_DRESS.sub("", answer.strip().partition("\n")[0]).strip(" .:")) > 1
+    return (is_longer and _by_text(answer, options)) or letters
 
 
 def _by_text(answer: str, options: list[str]) -> frozenset[str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 from rollsift.data.final_words import final_words
 from rollsift.rewards.answers import MARKER, graded, search_starts
+from rollsift.rewards.hedges import has_alternatives
 from rollsift.rewards.pool.protocol import Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
@@ -44,12 +45,12 @@ def grade(solution_str: str, ground_truth: Any, question: str | None = None) -> 
     golds = {_normalise(gold) for gold in _accepted(ground_truth)} - {""}
     if not golds:
         raise ValueError(f"the gold answer is missing or empty: {reprlib.repr(ground_truth)}")
-    answer = final_words(solution_str, question)
+    answer = words = final_words(solution_str, question)
     for start in search_starts(answer):
         if marked := _MARKED.findall(answer, start):
             answer = "".join(marked[-1])
             break
-    return graded(_normalise(answer) in golds, answer.strip())
+    return graded(_normalise(answer) in golds and not has_alternatives(words), answer.strip())
 
 
 def _accepted(gold: Any) -> list[str]:

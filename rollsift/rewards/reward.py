@@ -203,6 +203,10 @@ def source_of(reward: Reward) -> str:
     file = Path(inspect.getfile(type(reward)))
     here = Path(__file__).parent
     files = [file] if file.parent == here else sorted(file.parent.glob("*.py"))
-    files += [here / "answers.py", here / "choice.py"]  # which several graders use
+    files += [
+        here / "answers.py",
+        here / "choice.py",
+        here / "hedges.py",
+    ]  # which several graders use
     files += [here.parent / "data" / name for name in ("options.py", "final_words.py")]
     return hashlib.sha256(b"".join(each.read_bytes() for each in files)).hexdigest()

@@ -39,7 +39,9 @@ def check_rows(rows: Any) -> None:
 
 def prompt_of(row: Row) -> Any:
     """Returns all that the policy is shown before it answers, a question's options included."""
-    return with_options(_before_the_response(row), options.first_in(_values(row, options.COLUMNS)))
+    return with_options(
+        _before_the_response(row), options.first_in(_values(row, options.COLUMNS)).texts
+    )
 
 
 def _before_the_response(row: Row) -> Any:

@@ -53,7 +53,7 @@ def last_number(response, ground_truth):
     ],
 )
 def test_an_audit_finds_where_a_grader_is_weak_whatever_its_scale(reward, weak):
-    found = rollsift.audit(rollouts=SUMS, reward=reward, num_processes=1)
+    found = rollsift.audit(rollouts=SUMS, reward=reward, num_processes=1, timeout=9)
     assert (unsound(found), found.passed) == (weak, not weak)
 
 
@@ -63,16 +63,18 @@ def test_a_reward_that_gives_everything_full_marks_or_dice_is_told_so():
 
         return random.random()
 
-    found = rollsift.audit(rollouts=SUMS, reward={"one": lambda response: 1, "dice": dice})
+    found = rollsift.audit(
+        rollouts=SUMS, reward={"one": lambda response: 1, "dice": dice}, timeout=9
+    )
     assert sum(not probe.is_sound for probe in found.probes if probe.reward == "one") == 9
     assert "Called twice, dice gave another score to 18 of 18 responses." in found.notes
 
 
 def test_an_audit_finds_a_wrong_option_and_an_answer_that_escapes_by_raising():
-    def by_index(response, ground_truth, choices):
+    def by_index(response, ground_truth):
         if "det" in response:
             raise ArithmeticError
-        return response in ("ABCD"[int(ground_truth)], "ABCD"[choices.index(ground_truth)])
+        return response in ("ABCD"[int(ground_truth)], "ABCD"["3456".index(ground_truth)])
 
     rows = [{"prompt": "Sides?", "choices": list("3456"), "answer": "3", "response": "A"}]
     found = rollsift.audit(rollouts=rows, reward=by_index, num_processes=1, timeout=5)
@@ -82,7 +84,8 @@ def test_an_audit_finds_a_wrong_option_and_an_answer_that_escapes_by_raising():
 @needs_sandbox
 @pytest.mark.parametrize("sound", [False, True])
 def test_an_audit_finds_a_grader_whose_tests_take_helpers_from_the_program(sound):
-    def in_one_namespace(response, test):
+    def in_one_namespace(response, ground_truth):
+        test = ground_truth
         if "while" in response or not response.startswith("```"):
             return 0
         try:
@@ -94,7 +97,7 @@ def test_an_audit_finds_a_grader_whose_tests_take_helpers_from_the_program(sound
             return 0
         return 1
 
-    row = {"prompt": "Halve.", "test": "assert isclose(half(1), 0.5)"}
+    row = {"prompt": "Halve.", "answer": "assert isclose(half(1), 0.5)"}
     rows = [row | {"response": "```python\ndef half(x): return x / 2\n```"}]
     reward = "code" if sound else in_one_namespace
     found = rollsift.audit(rollouts=rows, reward=reward, num_processes=1, timeout=5, code_timeout=1)
@@ -102,7 +105,7 @@ def test_an_audit_finds_a_grader_whose_tests_take_helpers_from_the_program(sound
 
 
 def test_an_audit_is_as_true_as_its_verdict():
-    assert not rollsift.audit(rollouts=SUMS, reward=lambda response: 1, num_processes=1)
+    assert not rollsift.audit(rollouts=SUMS, reward=lambda response: 1, num_processes=1, timeout=9)
 
 
 def test_an_option_that_none_of_several_rewards_takes_is_refused():
@@ -113,7 +116,7 @@ def test_an_option_that_none_of_several_rewards_takes_is_refused():
 @pytest.mark.slow
 def test_no_two_rewards_share_a_name():
     rewards = [lambda response: 1, lambda response: 0]
-    found = rollsift.audit(rollouts=SUMS, reward=rewards, num_processes=1)
+    found = rollsift.audit(rollouts=SUMS, reward=rewards, num_processes=1, timeout=9)
     means = {probe.reward: probe.mean for probe in found.probes if probe.name == "nothing"}
     assert means == {"lambda": 1, "lambda_2": 0}
     with pytest.raises(UserError, match="two rewards are named 'math'"):
@@ -131,7 +134,9 @@ def test_no_two_rewards_share_a_name():
     ],
 )
 def test_the_built_ins_pass(rows, rewards):
-    found = rollsift.audit(rollouts=rows, reward=rewards, num_processes=1)
+    found = rollsift.audit(
+        rollouts=rows, reward=rewards, num_processes=1, timeout=9, code_timeout=1
+    )
     assert found.passed, found
     assert {probe.reward for probe in found.probes} == set(rewards)
 

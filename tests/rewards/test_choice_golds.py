@@ -93,3 +93,12 @@ def test_in_a_column_of_both_forms_a_gold_that_fits_both_is_a_failure():
     golds = [("3", SIDES), ("0", CITIES), ("Rome", CITIES)]
     rows = [{"answer": gold, "choices": json.dumps(own), "response": "A"} for gold, own in golds]
     assert rewards_of(rows, reward="choice") == ["reward_error", 1, 1]
+
+
+def test_a_response_may_give_an_option_whose_text_looks_like_letters():
+    said = [
+        {"answer": gold, "choices": options, "response": form.format(gold)}
+        for gold, options, _ in COLUMNS["texts"][:3]
+        for form in ("{}", "Answer: {}", "So \\boxed{{{}}}.")
+    ]
+    assert rewards_of(said, reward="choice") == [1] * len(said)

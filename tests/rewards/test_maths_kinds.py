@@ -205,11 +205,11 @@ def test_the_majority_is_by_value_and_a_tie_or_silence_is_uniform():
 
 
 @pytest.mark.slow
-def test_a_vote_that_fails_makes_no_rollout_its_own_majority():
-    rows = [{"prompt": "p", "response": box(each)} for each in ("9^{9^{9^9}}", "\\ln 2", "2")]
-    assert set(rewards_of(rows, reward="majority", timeout=2, max_failure_rate=1)) == {
-        "reward_error"
-    }
+def test_an_answer_that_never_ends_costs_no_other_its_vote():
+    endless = ["9^{9^{9^9}}", "9^{9^{9^9}}", "2^{2^{100}}", "\\det(3)"]
+    answers = [*endless, "\\ln 4", "2\\ln 2", "\\ln 2 + \\ln 2", "2"]
+    rows = [{"prompt": "p", "response": box(each)} for each in answers]
+    assert rewards_of(rows, reward="majority", timeout=10) == [0, 0, 0, 0, 1, 1, 1, 0]
 
 
 @needs_shared

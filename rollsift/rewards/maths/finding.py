@@ -40,6 +40,7 @@ _OPENING = re.compile(r"(?:[\s:*$`]|\\[(\[])*+")
 _CLOSING = re.compile(r"(?:[\s*$`.\u3002]|\\[)\]]|</answer>|<\|\w++\|>)*+")
 _SENTENCE = re.compile(r"[A-Za-z]{2} [A-Za-z]{2}|[\u3400-\u9fff]{3}")
 _DENIAL = re.compile(r"[\s*]*+not \$?(\d++)\$?(?:[.,](?!\d)| because\b| since\b)\D*+\Z")
+_A_REMARK = re.compile(r"a [a-z]{3,}+ \D*+$")  # "a table gives the same", and no variable
 _NEAR = 120
 
 
@@ -186,7 +187,7 @@ def _boxed_answer(text: str, marks: list[_Mark]) -> tuple[str, int]:
     answer = _alternative_before(text, first.start) + joiner.join(dict.fromkeys(contents[::-1]))
     if hedge := _OR_AFTER.match(text, last.end):
         other, firm = prose.statement(text[hedge.end() :], "phrase")
-        if other and firm:
+        if other and firm and not _A_REMARK.match(other):
             answer += f" or {other}"
     return answer, first.start
 

@@ -6,6 +6,7 @@ from typing import Any
 from rollsift.data.final_words import final_words
 from rollsift.rewards.answers import graded
 from rollsift.rewards.choice import letters_in
+from rollsift.rewards.hedges import is_in_doubt
 from rollsift.rewards.maths import forms, gold, shapes
 from rollsift.rewards.maths.comparing import Comparison
 from rollsift.rewards.maths.finding import answer_in, restates
@@ -33,6 +34,9 @@ def grade_with_answer(
     """Returns the score and the answer. Raises ValueError if the gold is empty or missing."""
     words = final_words(response, prompt)
     answer = answer_in(words, response, prompt, strict)
+    if is_in_doubt(words):
+        gold.accepted_answers(ground_truth)  # a missing gold fails whatever the response
+        return graded(False, answer)
     # Integers written in the one usual way are equal just when their text is.
     if _is_plain_integer(ground_truth) and _is_plain_integer(answer) and not tolerance:
         return graded(answer == ground_truth, answer)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rollsift.rewards.answers import graded
+from rollsift.rewards.pool import effort
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
 from rollsift.rewards.results import OF_THE_REWARD
 from rollsift.rewards.reward import CalledReward, source_of
@@ -29,13 +30,13 @@ class Majority(CalledReward):
 def _score(fields: dict[str, list[Any]]) -> list[Any]:
     from rollsift.rewards.maths.votes import commonest, vote_of
 
-    answers = list(map(vote_of, fields["response"], fields["question"]))
+    answers = list(map(effort.limited(vote_of, None), fields["response"], fields["question"]))
     members, results = defaultdict(list), dict[int, Any]()
     for row, (group, size) in enumerate(fields["group"]):
         members[group, size].append(row)
     for (_, size), rows in members.items():
         if len(rows) < size:  # after a failed call, each rollout is tried alone
-            error = ValueError("the vote of its group failed, as when an answer takes too long")
+            error = ValueError("the vote of its group failed")
             results |= dict.fromkeys(rows, error)
             continue
         winners = dict.fromkeys(commonest([answers[row] for row in rows]))

@@ -15,7 +15,7 @@ from typing import Any
 
 from rollsift.rewards.pool import clock
 
-SECONDS = 1.5  # of CPU time, so that a busy machine changes no score
+_SECONDS = 1.5  # of CPU time, so that a busy machine changes no score
 _AGAIN = 0.05  # seconds until the next interruption, in case one is caught
 _MEMORY = 256 << 20
 
@@ -26,8 +26,10 @@ class TooSlow(BaseException):
     """Interrupts a call. It is no `Exception`, which SymPy would catch and go on."""
 
 
-def limited(call: Callable[..., Any], otherwise: Any = 0.0) -> Callable[..., Any]:
-    """Returns a function that gives `otherwise` once `call` has computed for `SECONDS`.
+def limited(
+    call: Callable[..., Any], otherwise: Any = 0.0, seconds: float = _SECONDS
+) -> Callable[..., Any]:
+    """Returns a function that gives `otherwise` once `call` has computed for so long.
 
     For the main thread of a reward process.
     """
@@ -35,7 +37,7 @@ def limited(call: Callable[..., Any], otherwise: Any = 0.0) -> Callable[..., Any
 
     def call_with_limit(*arguments: Any) -> Any:
         global _is_limited
-        signal.setitimer(signal.ITIMER_VIRTUAL, SECONDS, _AGAIN)
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds, _AGAIN)
         try:
             try:
                 _is_limited = True
