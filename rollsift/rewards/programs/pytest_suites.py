@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import io
 import os
 import sys
@@ -88,6 +89,7 @@ def run(program: Program, names: list[str], tests: Any) -> tuple[int, int]:
         file.write(source)
     __import__("random").seed(0)  # every rollout of a group then meets the same cases
     sys.set_int_max_str_digits(0)
+    gc.set_threshold(100_000)  # pytest makes many objects, and the process ends with the suite
     tally = _Tally(program)
     status = _pytest(_FILE, plugins=[tally])
     os.remove(_FILE)
