@@ -21,7 +21,7 @@ _FAMILIES = {
     ),
     "code": (
         *("apps", "codecontests*", "code_contests*", "codeforces*", "taco", "taco[-_]*"),
-        *("humaneval*", "mbpp*"),
+        *("humaneval*", "mbpp*", "livecodebench*", "live_code_bench*", "lcb", "lcb[v_-]*"),
     ),
     "exact_match": ("searchr1*",),
     "math": (

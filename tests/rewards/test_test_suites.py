@@ -180,7 +180,8 @@ def test_time_and_memory_that_a_program_takes_never_fail_the_reward():
     gold = json.dumps(cases("stdin", "", "1", 12))
     rows = [{"response": each, "ground_truth": gold} for each in (slow, greedy)]
     limits = {"code_timeout": 1, "timeout": 2, "reward_memory": 512 << 20}
-    assert rewards_of(rows, reward="code", **limits) == [1, 0]
+    rows = [row | {"data_source": "livecodebench"} for row in rows]
+    assert rewards_of(rows, reward="auto", **limits) == [1, 0]
 
 
 @needs_shared
