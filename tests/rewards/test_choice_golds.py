@@ -102,3 +102,9 @@ def test_a_response_may_give_an_option_whose_text_looks_like_letters():
         for form in ("{}", "Answer: {}", "So \\boxed{{{}}}.")
     ]
     assert rewards_of(said, reward="choice") == [1] * len(said)
+
+
+def test_the_export_guesses_no_letter_for_a_column_that_could_be_either(run):
+    rows = [row | {"score": n} for n, row in enumerate(rows_of("mmlu", [(3, SIDES, "")]))]
+    (file,) = (run(rows, "--export=verl").folder / "export/verl").rglob("*.parquet")
+    assert pq.read_table(file).to_pylist()[0]["reward_model"]["ground_truth"] == "3"

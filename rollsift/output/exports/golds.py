@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import arrow_types, columns, fields, identity, schemas
+from rollsift.data import arrow_types, columns, fields, gold_forms, identity, schemas
 from rollsift.data.conversion import from_python, text_of, to_python
 from rollsift.data.options import first_in
 from rollsift.output.exports.export import Context
@@ -34,9 +34,12 @@ def golds_and_info(rows: pa.RecordBatch, context: Context) -> tuple[pa.Array, di
     if stored or options.null_count < len(options):
         made = inputs["ground_truth"]
         functions: list[str | None] = [None] * len(made)
+        unclear = dict(gold_forms.complaints(rows.schema))
         choices = inputs.all_of(choice.OPTIONS).values()
         for row, source in enumerate(inputs["data_source"]):
             listed = first_in(values[row] for values in choices)
+            if listed.texts and (text_of(source) or "") in unclear:  # a letter would be a guess
+                continue
             if listed.texts and _may_grade("choice", source, context):
                 with contextlib.suppress(ValueError):  # the reward failed on it, and will again
                     letters = choice.gold_letters(made[row], listed, inputs["gold_forms"][row])
