@@ -5,6 +5,7 @@ over by a search from the end, so its length costs nothing.
 """
 
 import re
+from itertools import groupby
 from typing import NamedTuple
 
 
@@ -30,9 +31,6 @@ THOUGHTS = (
     Thought("<|begin_of_thought|>", "<|end_of_thought|>"),  # OpenThinker, Sky-T1
     Thought("<thought>", "</thought>"),  # EXAONE Deep
     Thought("<thinking>", "</thinking>"),
-    Thought(
-        "<|begin_assistant|>\nHere are my reasoning steps:", "[BEGIN FINAL RESPONSE]"
-    ),  # Apriel
 )
 # gpt-oss, decoded without its special tokens. These are words, so the first must open the text.
 _BARE_ANALYSIS = re.compile(r"(?:assistant)?(?:analysis(?=[\w$\\\"(])|commentary to=)")
@@ -45,14 +43,16 @@ _TOOL, _OUTPUT = f"<({_TOOL_NAMES})>", "```output\n"
 # What a tool was asked and said, in a dump that holds the whole trajectory as one text.
 _TOOLS = re.compile(rf"(?s){_TOOL}.*?(?:</\1>|\Z)|{_OUTPUT}.*?(?:```|\Z)")
 _TAGS = sorted({*OPENINGS, *_CLOSINGS, *(f"<{n}>" for n in _TOOL_NAMES.split("|"))})
-# A pattern with one first character is searched for many times faster than one with several.
-_TAGS_BY_START = {
-    first: re.compile("|".join(re.escape(tag) for tag in _TAGS if tag[0] == first))
-    for first in sorted({tag[0] for tag in _TAGS})
-}
+_ALIKE = [list(tags) for _, tags in groupby(_TAGS, lambda tag: tag[0])]
+# A pattern with one first character is searched for far faster than one with several, and a single
+# character faster still. So each pattern comes with the characters that all of its tags have.
+_SEARCHES = [
+    (set(tags[0]).intersection(*tags), re.compile("|".join(map(re.escape, tags))))
+    for tags in _ALIKE
+]
 # One of these matches every text in which there is reasoning or a tool.
 TAG_PATTERNS = (
-    *(pattern.pattern for pattern in _TAGS_BY_START.values()),
+    *(pattern.pattern for _, pattern in _SEARCHES),
     *(_OUTPUT, r"^\s*(?:assistant|analysis|commentary)"),
 )
 _END_OF_A_TOOL = re.compile(f"</(?:{_TOOL_NAMES})>")
@@ -63,7 +63,7 @@ _HEADER = re.compile(
 )
 _END_TOKEN = re.compile(
     r"(?:<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>|<(?:/s|eos|eoa|pad|end_of_turn|turn\||seed:eos)>"
-    r"|\[(?:\|endofturn\||END FINAL RESPONSE|EOS|PAD)\]|\[e~\[)\Z"
+    r"|\[(?:\|endofturn\||EOS|PAD)\]|\[e~\[)\Z"
 )
 _COURTESY = re.compile(
     r"(?<=[^\s:])(?:(?<=[.!*$)\]}])\s++| *+\n\s*+)(?:(?:I |We )?[Hh]ope (?:this|that|it|you)\b"
@@ -132,11 +132,12 @@ def _split(response: str, question: str | None) -> _Split:
         closing = next(t.closing for t in THOUGHTS if response.startswith(t.opening, head))
     at = response.rfind(closing) if closing[0] in response else -1
     start = at + len(closing) if at >= 0 else 0
+    rest = response[start:]
     tags = sorted(
-        (tag.start(), tag[0])
-        for first, pattern in _TAGS_BY_START.items()
-        if (at := response.find(first, start)) >= 0
-        for tag in pattern.finditer(response, at)
+        (start + tag.start(), tag[0])
+        for shared, pattern in _SEARCHES
+        if all(map(rest.__contains__, shared))
+        for tag in pattern.finditer(rest)
     )
     start = max((at + len(tag) for at, tag in tags if tag in _CLOSINGS), default=start)
     if is_closed := start > 0:

@@ -58,6 +58,13 @@ class ScorePlan:
         self._parcel: Parcel | None = None
         self._rewards = self._load(rewards) if rewards else []
 
+    def skips_reasoning(self) -> bool:
+        """Returns whether all of its rewards read only what follows a response's reasoning."""
+        return all(
+            isinstance(reward, CalledReward) and reward.skips_reasoning(self.settings)
+            for reward in self._rewards
+        )
+
     def rewards(self, batch: pa.RecordBatch) -> list[Reward]:
         """Also raises for rows that these rewards cannot score."""
         if not self._rewards:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from rollsift.data import arrow_types, as_written, columns, entries, fields, ledger, token_ids
 from rollsift.data.conversion import as_text, from_python, to_python
+from rollsift.data.final_words import without_reasoning
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
@@ -98,6 +99,10 @@ class ScoringPool:
         }
         given = {name: values for name, values in named.items() if values is not None}
         check(not given.keys() & more.keys(), f"{', '.join(given.keys() & more)} is given twice")
+        if type(responses) is list and self._plan.skips_reasoning():  # so it is not even copied
+            given[columns.RESPONSE] = [
+                without_reasoning(each) if type(each) is str else each for each in responses
+            ]
         batch, order = _as_batch(given | more)
         sieve = Sieve(batch)
         sieve.reject(columns.to_numpy(batch[columns.RESPONSE].is_null()), Reason.NO_RESPONSE)

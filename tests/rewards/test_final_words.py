@@ -9,6 +9,7 @@ from rollsift.rewards import exact_match
 from rollsift.rewards.choice import chosen
 from rollsift.rewards.maths import votes
 from rollsift.rewards.maths.grader import grade
+from rollsift.trainer import ScoringPool
 from tests.rewards.calls import score_rows
 from tests.support import by_response
 
@@ -133,3 +134,11 @@ def test_the_answer_is_written_for_plain_called_and_saved_rows(run):
     first = run(rows[:4], *flags)
     for done in (first, run(rows[:4], *flags, "--reuse", first.folder)):
         assert by_response(done.data, "pred") == dict(list(preds.items())[:4])
+
+
+def test_a_pool_keeps_the_reasoning_for_a_reward_that_reads_it():
+    responses = ["<think>8</think>7", "[THINK]7", None]
+    with ScoringPool("math") as pool:
+        assert pool.score(responses, ground_truths=["7"] * 3).columns["pred"] == ["7", None, None]
+    with ScoringPool(["math", "format"]) as pool:
+        assert pool.score(responses, ground_truths=["7"] * 3).rewards == [2, 0, None]
