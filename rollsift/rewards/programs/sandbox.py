@@ -75,7 +75,7 @@ class Server:
             try:
                 self.process = subprocess.Popen(
                     [*options, _interpreter(), "-SPB", "-c", _BOOT, root, told],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
                     pass_fds=inherited,
