@@ -20,6 +20,7 @@ _SCORES = {
     "video_training_suitability_score": (2.5, 4.95),
 }
 _FILES = 8
+_ROLLOUTS_IN_A_STEP = 512 * GROUP_SIZE
 
 
 def write_koala(folder: Path, size: int, shards: int = 2, texts: Texts | None = None) -> None:
@@ -58,6 +59,25 @@ def write_jsonl(folder: Path, rollouts: int, texts: Texts, scored: bool = True) 
         with path.with_suffix(".jsonl").open("wb") as file:
             for table in tables:
                 pl.DataFrame(table if scored else table.drop_columns("score")).write_ndjson(file)
+
+
+def write_dumps(folder: Path, rollouts: int, texts: Texts, scored: bool = True) -> None:
+    """Writes what verl dumps: a file for each step, with long responses in whole groups."""
+    import polars as pl
+
+    folder.mkdir()
+    for step in range(1, max(1, rollouts // _ROLLOUTS_IN_A_STEP) + 1):
+        uid = (step - 1) * _ROLLOUTS_IN_A_STEP + np.arange(_ROLLOUTS_IN_A_STEP)
+        rows = pl.DataFrame(texts.long_rollouts(uid // GROUP_SIZE)).with_columns(uid=uid)
+        rows = rows.select(
+            pl.format("{}. {}", pl.col("uid") // GROUP_SIZE, "input").alias("input"),
+            pl.format("Attempt {}.\n{}", "uid", "output").alias("output"),
+            "gts",
+            *["score"] * scored,
+            pl.lit(step).alias("step"),
+            "uid",
+        )
+        rows.write_ndjson(folder / f"{step}.jsonl")
 
 
 def _files(folder: Path, rollouts: int, texts: Texts) -> Iterator[tuple[Path, Iterator[pa.Table]]]:

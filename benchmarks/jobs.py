@@ -17,6 +17,7 @@ from benchmarks.measure import Usage, measure, rollsift, scratch
 from benchmarks.texts import MadeUp, Real, Texts
 
 _BOUNDS = [str(data.MIN_CLARITY), str(data.MIN_AESTHETIC)]
+_KINDS = {"dumps": "jsonl", "graded_dumps": "math"}  # to the peers, these are the same jobs
 
 
 class Job(NamedTuple):
@@ -25,10 +26,17 @@ class Job(NamedTuple):
     write: Callable[..., None]
     size: int  # bytes of CSV, or rollouts
     arguments: str
-    peers: tuple[str, ...] = ("polars", "duckdb")
+    peers: tuple[str, ...] = ("polars", "duckdb", "duckdb_in_1_gb")
 
 
 JOBS = {
+    "dumps": Job(data.write_dumps, 720_000, "run --k 2 --rollouts"),
+    "graded_dumps": Job(
+        partial(data.write_dumps, scored=False),
+        720_000,
+        "run --reward math --k 2 --rollouts",
+        peers=("polars",),
+    ),
     "csv": Job(
         data.write_koala,
         5_000_000_000,
@@ -47,7 +55,7 @@ JOBS = {
 
 def commands(name: str, source: Path, out: Path) -> dict[str, list[str]]:
     job, script = JOBS[name], str(Path(__file__).with_name("peers.py"))
-    task = [name, str(source), str(out / "data"), *_BOUNDS]
+    task = [_KINDS.get(name, name), str(source), str(out / "data"), *_BOUNDS]
     return {
         "rollsift": rollsift(
             *job.arguments.split(), source, "--output", out, "--rejects", "counts"

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.peers import OUT_OF_MEMORY
+
 _MOST_MEMORY = 0.8  # of the machine's; a command is ended there, before the kernel ends another
 _POLL, _SCAN = 0.05, 0.5
 
@@ -56,7 +58,12 @@ def measure(command: list[str]) -> Usage:
                 peak = max(peak, sum(member.memory_info().rss for member in family))
             time.sleep(_POLL)
         seconds = time.perf_counter() - began
-        return Usage(seconds, _cpu_of_children() - before, peak, finished=peak <= most)
+        return Usage(
+            seconds,
+            _cpu_of_children() - before,
+            peak,
+            finished=peak <= most and process.returncode != OUT_OF_MEMORY,
+        )
 
 
 def _cpu_of_children() -> float:
@@ -73,7 +80,7 @@ def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
     ):
         try:
             yield process
-            if process.returncode:
+            if process.returncode not in (None, 0, OUT_OF_MEMORY):
                 log.seek(0)
                 raise SystemExit(f"{' '.join(command)} failed:\n{log.read().decode()[-2000:]}")
         finally:

@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 K, EPSILON = 2, 1e-4
+OUT_OF_MEMORY = 12  # a status
 _GRADED_AT_ONCE = 5000
 
 
@@ -74,7 +75,18 @@ def with_duckdb(job: str, source: str, out: str, clarity: float, aesthetic: floa
     duckdb.sql(f"COPY ({query}) TO '{out}/kept.parquet' ({form})")
 
 
+def with_duckdb_in_1_gb(job: str, source: str, out: str, *bounds: float) -> None:
+    import duckdb
+
+    duckdb.sql("SET memory_limit = '1GB'")
+    try:
+        with_duckdb(job, source, out, *bounds)
+    except duckdb.OutOfMemoryException:
+        sys.exit(OUT_OF_MEMORY)
+
+
 if __name__ == "__main__":
     tool, job, source, out, *bounds = sys.argv[1:]
     os.makedirs(out)
-    {"polars": with_polars, "duckdb": with_duckdb}[tool](job, source, out, *map(float, bounds))
+    tools = {"polars": with_polars, "duckdb": with_duckdb, "duckdb_in_1_gb": with_duckdb_in_1_gb}
+    tools[tool](job, source, out, *map(float, bounds))

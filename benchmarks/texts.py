@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 _CAPTION, _QUESTION, _SOLUTION = 1150, 200, 550  # bytes
+_REASONING = 5400  # bytes, in a long response
 _SPELLINGS = 100
 
 
@@ -62,6 +63,13 @@ class MadeUp:
         reasoning = self._take(len(group), _SOLUTION)
         return joined(reasoning, "\nThe answer is \\boxed{", answers, "}."), scores
 
+    def long_rollouts(self, group: np.ndarray) -> pa.Table:
+        """Returns a problem, its gold, a response of about 6 kB and its score, for each group."""
+        asked = self.questions(group.max() - group.min() + 1).take(group - group.min())
+        answers, scores = self.solutions(group, asked["gts"])
+        responses = joined("<think>", self._take(len(group), _REASONING), "</think>", answers)
+        return asked.append_column("output", responses).append_column("score", [scores])
+
 
 class Real:
     """Image prompts, and GSM8K's solutions with their labels as scores, which are full of ties.
@@ -89,6 +97,27 @@ class Real:
         self._problems = pa.table({"input": spelled("question"), "gts": spelled("answer")})
         self._responses = spelled("response")
         self._scores = np.tile(rows["is_correct"].to_numpy().astype(float), _SPELLINGS)
+        problems = pyarrow.json.read_json(folder / "math" / "qwen2.5-math.jsonl")
+        self._math = problems.select(["question", "gt"]).rename_columns(["input", "gts"])
+        self._worked = problems["response"].combine_chunks().flatten()
+        self._labels = problems["score"].combine_chunks().flatten().to_numpy(False).astype(float)
+
+    def long_rollouts(self, group: np.ndarray) -> pa.Table:
+        """Returns MATH problems, with solutions to others as the reasoning before their own.
+
+        A third of the responses answer another problem, so that most groups are mixed.
+        """
+        problem, each = group % len(self._math), len(self._worked) // len(self._math)
+        is_own = self._rng.random(len(group)) < 2 / 3
+        last = (problem + ~is_own) % len(self._math) * each + self._rng.integers(
+            0, each, len(group)
+        )
+        count = round(_REASONING / pc.mean(pc.binary_length(self._worked)).as_py())
+        picks = self._rng.integers(0, len(self._worked), (count, len(group)))
+        reasoning = pc.binary_join_element_wise(*map(self._worked.take, picks), "\n\n")
+        responses = joined("<think>", reasoning, "</think>", self._worked.take(last))
+        rows = self._math.take(problem).append_column("output", responses)
+        return rows.append_column("score", [self._labels[last] * is_own])
 
     def captions(self, count: int) -> pa.Array:
         each = round(_CAPTION / pc.mean(pc.binary_length(self._sentences)).as_py())
