@@ -46,8 +46,7 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
         quotas = t.CurateSettings(max_per=job.curate.max_per, best_by=job.curate.best_by)
         rows = read["rollouts"] | where.all() | "Quotas" >> t.CuratePrompts(quotas, temp_dir=work)
         alike = t.CuratePrompts(replace(job.curate, max_per={}), temp_dir=work)
-        needs_text = any(stage.reads_text(rows.schema) for stage in (alike, score, *later))
-        rows = rows | group(defer_text=not needs_text) | alike | sample | score
+        rows = rows | group() | alike | sample | score
     else:
         prompts, encode = _curated(job, where.that_fit(read["prompts"], "prompts"), work)
         if not job.generate.generator:
@@ -85,7 +84,7 @@ class _Conditions:
 def _curated(job: Job, prompts: t.Rows, work: TempDir) -> tuple[t.Rows, t.PromptSettings]:
     """And what is left to do. A plain duplicate goes first, so that it uses up no quota."""
     encode, curate = job.encode, t.CuratePrompts(job.curate, temp_dir=work)
-    if encode.dedupe and curate.reads_text(prompts.schema):
+    if encode.dedupe and job.curate.drops_rows:
         early = t.PromptSettings(dedupe=True, best_by=encode.best_by)
         prompts |= "Dedupe" >> t.EncodePrompts(early, temp_dir=work)
         encode = replace(encode, dedupe=False)

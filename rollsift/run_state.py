@@ -48,10 +48,15 @@ class RunState:
         self.failure: BaseException | None = None
         self.keeps_rejected_rows = False  # the writer says so, after the other stages are built
         self.pass_demands: dict[str, PassDemand] = {}  # likewise, for each step that marks passes
+        self.required: dict[str, frozenset[str]] = {}  # and the columns that a step may not defer
         self._stopping, self._busy = False, 0
         self._lock, self._starting = threading.Condition(), threading.RLock()
         self._resources: dict[Hashable, Any] = {}
         _LIVE[self.id] = self
+
+    def require(self, step: str, names: frozenset[str]) -> None:
+        """Tells a step that defers columns that a later stage reads these."""
+        self.required[step] = names.union(self.required.get(step, ()))
 
     def expect(self, activity: str, total: int) -> None:
         self.expected[activity] = total
@@ -109,7 +114,8 @@ class RunState:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
     def __reduce__(self) -> tuple[Callable[..., "RunState"], tuple[Any, ...]]:
-        return _find, (self.id, self.keeps_rejected_rows, self.pass_demands, storage_options())
+        told = self.keeps_rejected_rows, self.pass_demands, self.required
+        return _find, (self.id, *told, storage_options())
 
 
 _LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
@@ -122,6 +128,7 @@ def _find(
     id: str,
     keeps_rejected_rows: bool,
     pass_demands: dict[str, PassDemand],
+    required: dict[str, frozenset[str]],
     options: Mapping[str, Any],
 ) -> RunState:
     with _FINDING:
@@ -129,6 +136,8 @@ def _find(
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
             adopt_storage_options(options)
         state.keeps_rejected_rows |= keeps_rejected_rows
+        for step, names in list(required.items()):
+            state.require(step, names)
         for step, demand in pass_demands.items():
             known = state.pass_demands.get(step, demand)
             settled = known if known.is_settled else demand  # an early copy knows less

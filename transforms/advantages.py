@@ -5,6 +5,7 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.data.deferred import NO_TEXT, TEXT
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.groups.advantages import (
@@ -44,8 +45,8 @@ class ComputeAdvantages(Stage):
         super().__init__()
         self._settings, self._temp_dir = self._checked(settings, AdvantageSettings), temp_dir
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return any(section.reads_text for section in sections().values())
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        return TEXT if any(section.reads_text for section in sections().values()) else NO_TEXT
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings, rows = self._settings, self._take(rows, Kind.ROLLOUT, SCORED, self._temp_dir)

@@ -7,11 +7,12 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
-from rollsift.curation import verdicts
+from rollsift.curation import measures, verdicts
 from rollsift.curation.contamination import FLAG, Benchmarks, drop_contaminated
 from rollsift.curation.near_duplicates import NearDuplicates
 from rollsift.curation.quotas import Quota
 from rollsift.data import positions
+from rollsift.data.deferred import NO_TEXT, PROMPT_ONLY
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.readers import benchmarks
@@ -44,9 +45,10 @@ class CuratePrompts(Stage):
         super().__init__()
         self._settings, self._temp_dir = self._checked(settings, CurateSettings), temp_dir
 
-    def reads_text(self, schema: pa.Schema) -> bool:
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
         settings = self._settings
-        return bool(settings.exclude or settings.near_dedupe or settings.max_per)
+        named = measures.text_behind(schema, settings.best_by, *settings.max_per)
+        return PROMPT_ONLY | named if settings.drops_rows else NO_TEXT
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
@@ -72,7 +74,7 @@ class CuratePrompts(Stage):
         """Each process reads the files itself, since a cluster takes only a small graph."""
         field = getattr(rows.lineage.settings_of(ReadSettings), "prompt_field", None)
         plans = benchmarks.plan_benchmarks(self._settings.exclude, field)
-        pipeline, key = rows.kept.pipeline, uuid.uuid4().hex
+        pipeline, key = rows.pipeline, uuid.uuid4().hex
         Workers.of(pipeline).check_reach([(FLAG, at) for plan in plans for at in plan.locations()])
         run, load = run_of(pipeline), partial(benchmarks.read_benchmarks, plans)
         run.share(key, load)  # a bad row shows before any work

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import as_written, columns, reasons
+from rollsift.data.deferred import TEXT
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind
 from rollsift.data.segments import Groups
@@ -55,8 +56,8 @@ class DropRows(Stage):
         super().__init__(f"DropRows({reason})")
         self._where, self._reason, self._temp_dir = where, reason, temp_dir
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return True
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        return TEXT
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)

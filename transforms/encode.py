@@ -81,7 +81,7 @@ class EncodePrompts(Stage):
             rehearse(rows, lambda no_rows: sampling.Shortlist(1, rank).add(no_rows)[0])
         shortlist = partial(sampling.Shortlist, new_draw().limit, rank)
         rows = map_batches(rows, "Shortlist", Outcome, _REJECTS, shortlist)
-        spilled = spill(rows.kept, "Spill", self._temp_dir, _STREAM, rank)
+        spilled = spill(rows.batches, "Spill", self._temp_dir, _STREAM, rank)
         taken = repartition(
             [spilled], gather([spilled.spill_index], "Wait"), "Take", plan, take, _REJECTS
         )

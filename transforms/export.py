@@ -6,6 +6,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.data.deferred import PROMPT_ONLY, TEXT
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.generation.kwargs import template_variables
@@ -39,8 +40,9 @@ class _Export(Stage):
                 export_named(name).of_prompts, f"--export {name} needs rollouts: see rollsift run"
             )
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return bool(self._settings.export)
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        of_prompts = (export_named(name).of_prompts for name in self._settings.export)
+        return frozenset().union(*(PROMPT_ONLY if each else TEXT for each in of_prompts))
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         of_prompts, names = self.kind == Kind.PROMPT, self._settings.export
@@ -72,12 +74,12 @@ class _Export(Stage):
         for name in names:
             rehearse(rows, partial(export_batch, name=name, context=context))
             choose = partial(export_in_parts, name=name, context=context)
-            chosen = run_step(rows.kept, name, each(choose), MEASURES)
+            chosen = run_step(rows.batches, name, each(choose), MEASURES)
             records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))
         lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
         if lineage.settings_of(SplitSettings):
             lineage = lineage.after(split_exports=(*lineage.split_exports, *names))
-        return Rows(rows.kept, records, lineage)
+        return Rows(rows.batches, records, lineage)
 
     def _with_passes(self, rows: Rows) -> Rows:
         rows = with_passes(rows, self._temp_dir)

@@ -5,9 +5,9 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.data.deferred import text_named
 from rollsift.data.reasons import Kind
 from rollsift.groups.filtering import BOUND_NEEDS_PASSES, PASSED, drop_over_target, filter_groups
-from rollsift.groups.text_digests import is_left_empty
 from rollsift.settings.groups import FilterSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.passes import requiring_passes, with_passes
@@ -32,9 +32,8 @@ class DropUniformGroups(Stage):
         super().__init__()
         self._settings, self._temp_dir = self._checked(settings, FilterSettings), temp_dir
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        metric = self._settings.filter_metric
-        return bool(metric and is_left_empty(schema, metric))
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        return text_named(schema, self._settings.filter_metric)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings = self._settings

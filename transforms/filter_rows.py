@@ -3,6 +3,7 @@
 import apache_beam as beam
 import pyarrow as pa
 
+from rollsift.curation import measures
 from rollsift.curation.conditions import Condition, apply_conditions
 from rollsift.data.ledger import Outcome
 from rollsift.readers.external_batches import kind_of
@@ -28,8 +29,8 @@ class FilterRows(Stage):
         self._settings, self._temp_dir = self._checked(settings, WhereSettings), temp_dir
         self._conditions = list(map(Condition, self._settings.where))
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return bool(self._conditions)
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        return measures.text_behind(schema, *(n for each in self._conditions for n in each.names))
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)

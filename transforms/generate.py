@@ -76,7 +76,7 @@ class GenerateRollouts(Stage):
 
     def for_all(self, rows: Rows) -> Rows:
         """Of prompts that have been `arranged`."""
-        run = run_of(rows.kept.pipeline)
+        run = run_of(rows.pipeline)
 
         def plan(totals: Totals) -> list[Partition]:
             sides = [Span.of(totals.spill_index, _STREAM)]
@@ -87,7 +87,7 @@ class GenerateRollouts(Stage):
         def load(_: None, loads: Loads) -> Outcome:
             return Outcome(next(loads)[0].load_sorted())
 
-        spilled = spill(rows.kept, "Spill", self.temp_dir, _STREAM, sampling.draw_order)
+        spilled = spill(rows.batches, "Spill", self.temp_dir, _STREAM, sampling.draw_order)
         totals = gather([spilled.spill_index], "Wait")
         dealt = repartition([spilled], totals, "Prompts", plan, load, ["kept"])
         return bound_responses(self.generate(rows, dealt.kept, "Generate"), "Bounds", self.temp_dir)
@@ -131,7 +131,7 @@ class GenerateRollouts(Stage):
         return noting(rows, GroupSettings(group_size=self._group_size), self.generator.settings)
 
     def cache_for(self, prompts: Rows) -> Cache | None:
-        return prompts.lineage.cache_of(self._checkpoint, prompts.kept.pipeline, self.temp_dir)
+        return prompts.lineage.cache_of(self._checkpoint, prompts.pipeline, self.temp_dir)
 
     def generate(self, prompts: Rows, tasks: beam.PCollection, label: str) -> Rows:
         """A task is some of the prompts, or records to pass on."""

@@ -1,6 +1,5 @@
 """Joins prompts to rollouts, and brings each group's rollouts together."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import apache_beam as beam
@@ -9,24 +8,24 @@ import pyarrow as pa
 
 from rollsift.curation import templated
 from rollsift.data import columns
+from rollsift.data.deferred import TEXT, text_named
 from rollsift.data.keys import hashes_of
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.groups.grouping import group_rollouts, has_ids_of_requests, hashes_to_be, with_digests
+from rollsift.groups.grouping import group_rollouts, has_ids_of_requests, hashes_to_be
 from rollsift.groups.joining import join, join_keys, joins_by_id, needs_template
-from rollsift.groups.text_digests import portions
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.partitions import Key
-from rollsift.transforms.engine.late_text import leave_text
+from rollsift.transforms.engine.fetch import deferring, digester_of
 from rollsift.transforms.engine.meeting import meet
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.response_bounds import bound_responses
 from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, SIFTS
+from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, SIFTS, each, run_step
 
 
 class GroupRolloutsByPrompt(Stage):
@@ -38,23 +37,14 @@ class GroupRolloutsByPrompt(Stage):
     Args:
         settings: the key of a group, and the size that it must have.
         temp_dir: where the rows wait.
-        defer_text: allow long texts to stay in their Parquet files until `WriteShards` needs those
-            of the kept rows. That is faster, and for pipelines in which no other step reads text.
 
     Example:
         (prompts, rollouts) | GroupRolloutsByPrompt(GroupSettings(group_size=8))
     """
 
-    def __init__(
-        self,
-        settings: GroupSettings | None = None,
-        *,
-        temp_dir: TempDir = None,
-        defer_text: bool = False,
-    ) -> None:
+    def __init__(self, settings: GroupSettings | None = None, *, temp_dir: TempDir = None) -> None:
         super().__init__()
-        self._settings = self._checked(settings, GroupSettings)
-        self._temp_dir, self._defer_text = temp_dir, defer_text
+        self._settings, self._temp_dir = self._checked(settings, GroupSettings), temp_dir
 
     def expand(self, rows: Rows | tuple[Rows, Rows] | beam.PCollection) -> Rows:
         settings = self._settings
@@ -64,16 +54,20 @@ class GroupRolloutsByPrompt(Stage):
             rows, is_grouped = self._join(prompts, rollouts)
             if is_grouped:
                 return bound_responses(noting(rows, settings), "Bounds", self._temp_dir)
+            rows.require(text_named(rows.schema, *settings.group_by) if rows.schema else TEXT)
+            keyed = digester_of(rows, settings)
         else:
-            rows = self._take(rows, Kind.ROLLOUT)
-            rows = leave_text(rows, settings) if self._defer_text else rows
+            rows, narrow = deferring(self._take(rows, Kind.ROLLOUT), TEXT)
+            with_digests = digester_of(rows, settings)
 
-        def group(run_size: int, rollouts: pa.RecordBatch) -> Iterator[Outcome]:
-            left = portions(rollouts)  # popped, so that the later stages do not run beside them
-            return (group_rollouts(left.pop(), settings, run_size) for _ in range(len(left)))
+            def keyed(batch: pa.RecordBatch) -> pa.RecordBatch:
+                return narrow(with_digests(batch))
+
+        def group(run_size: int, rollouts: pa.RecordBatch) -> Outcome:
+            return group_rollouts(rollouts, settings, run_size)
 
         schema = rehearse(rows, partial(group_rollouts, settings=settings, run_size=0))
-        sides, keyed = {Kind.ROLLOUT: rows}, partial(with_digests, settings=settings)
+        sides = {Kind.ROLLOUT: rows}
         grouped = meet(sides, "Group", self._temp_dir, hashes_to_be, group, SIFTS, keyed=keyed)
         rows = noting(advance(rows, grouped, schema), settings)
         return bound_responses(rows, "Bounds", self._temp_dir)
@@ -82,6 +76,9 @@ class GroupRolloutsByPrompt(Stage):
         """Also groups them, and says so, if the rollouts of a group are sure to have one key."""
         _check_named_fields(prompts, rollouts)
         prompts, rollouts = _through_template(prompts, rollouts)
+        rollouts, narrow = deferring(rollouts, frozenset([columns.RESPONSE]))
+        narrowed = run_step(rollouts.batches, "Defer", each(lambda b: Outcome(narrow(b))), ["kept"])
+        rollouts = Rows(narrowed.kept, rollouts.accounts, rollouts.lineage)
         settings, (theirs, ours) = self._settings, (prompts.lineage, rollouts.lineage)
         by_id = _joins_by_id(prompts, rollouts)
         has_no_id = ours.exact_schema and columns.PROMPT_ID not in ours.exact_schema.names
@@ -110,7 +107,9 @@ class GroupRolloutsByPrompt(Stage):
             schema = treat(0, *empty).kept.schema
         sides = {Kind.ROLLOUT: rollouts, Kind.PROMPT: prompts}
         joined = meet(sides, "Join", self._temp_dir, key, treat, COUNTS_AND_SIFTS, correct)
-        both = Rows(rollouts.kept, rollouts.accounts.plus(prompts.accounts), ours.joined_to(theirs))
+        both = Rows(
+            rollouts.batches, rollouts.accounts.plus(prompts.accounts), ours.joined_to(theirs)
+        )
         return advance(both, joined, schema), groups_too
 
 

@@ -93,7 +93,7 @@ class SampleInRounds(Stage):
             raise UserError(
                 f"{flag} needs all the rollouts at once, and --target_groups has rounds"
             )
-        pipeline, target = prompts.kept.pipeline, passing.target_groups or 0
+        pipeline, target = prompts.pipeline, passing.target_groups or 0
         draws = _Draws(generate.generator, generate.prompts, passing, run_of(pipeline))
         if generate.sample.sample:
             sample = take_sample(prompts, generate.sample, folder, among=target)
@@ -108,7 +108,7 @@ class SampleInRounds(Stage):
             draws.look_ahead(generate.cache_for(prompts))
         rehearse(prompts, draws.encode)
         waiting = spill(
-            prompts.kept, "Spill", folder, _PROMPTS, sampling.draw_order, for_the_planner=True
+            prompts.batches, "Spill", folder, _PROMPTS, sampling.draw_order, for_the_planner=True
         )
         state, spilled = gather([waiting.spill_index], "Wait"), []
         for number in range(1, generate.generator.settings.max_rounds + 1):
@@ -121,12 +121,18 @@ class SampleInRounds(Stage):
                 check_claims(scored.lineage, BOUND_NEEDS_PASSES)
             count = partial(draws.count, rule=static_rule(scored.lineage), number=number)
             done = spill(
-                scored.kept, f"{name}/Spill", folder, _SCORED, group_hashes, count, ["statistics"]
+                scored.batches,
+                f"{name}/Spill",
+                folder,
+                _SCORED,
+                group_hashes,
+                count,
+                ["statistics"],
             )
             spilled.append(done)
             awaited = (state, made.accounts.statistics[-1], done.statistics, done.spill_index)
             state = gather(awaited, f"{name}/Wait")
-            prompts = Rows(prompts.kept, scored.accounts, prompts.lineage)
+            prompts = Rows(prompts.batches, scored.accounts, prompts.lineage)
         tags = ("kept", "rejected", "statistics")
         ended = repartition(spilled, state, "Collect", draws.endings, _end, tags)
         return advance(scored, ended, scored.lineage.exact_schema)

@@ -71,7 +71,7 @@ def take_sample(rows: Rows, settings: SampleSettings, temp_dir: TempDir, among: 
 def _first(
     rows: Rows, label: str, temp_dir: TempDir, size: int, rank: Key, counted: set[str]
 ) -> Rows:
-    run = run_of(rows.kept.pipeline)
+    run = run_of(rows.pipeline)
     keep = partial(trial.keep_first, by=rank, counts=trial.CHOSEN in counted)
 
     def learn(totals: Totals) -> Earliest:

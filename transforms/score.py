@@ -9,9 +9,9 @@ import pyarrow as pa
 from rollsift.cache.checkpoint import Checkpoint
 from rollsift.curation.tokenizer import with_variables
 from rollsift.data import columns
+from rollsift.data.deferred import TEXT
 from rollsift.data.reasons import Kind
 from rollsift.generation.kwargs import template_variables
-from rollsift.groups.text_digests import is_left_empty
 from rollsift.rewards.models.reward import Model
 from rollsift.rewards.plan import ScorePlan, reach_of
 from rollsift.rewards.scoring import Scorer
@@ -57,16 +57,15 @@ class ScoreRollouts(Stage):
         self._checkpoint = checkpoint and self._checked(checkpoint, Checkpoint)
         self._plan = ScorePlan(self._settings, device)
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        is_text = partial(is_left_empty, schema)
-        return bool(self._settings.num_examine) or self._plan.reads_text(schema, is_text)
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        return TEXT if self._settings.num_examine else self._plan.reads(schema)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = noting(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir), self._settings)
         is_new = rows.lineage.settings_of(GenerateSettings) and not rows.lineage.met_users_code
         if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
-        plan, run, workers = self._plan, run_of(rows.kept.pipeline), Workers.of(rows.kept.pipeline)
+        plan, run, workers = self._plan, run_of(rows.pipeline), Workers.of(rows.pipeline)
         if made_by := rows.lineage.settings_of(GenerateSettings):
             # A prompt that is templated for a reward is the text that the policy saw.
             tokenizer = with_variables(self._settings.tokenizer, template_variables(made_by))
@@ -77,20 +76,18 @@ class ScoreRollouts(Stage):
         else:
             plan.check_this_machine()
         schema = rehearse(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
-        cache = rows.lineage.cache_of(
-            self._checkpoint, rows.kept.pipeline, self._temp_dir, plan.code()
-        )
+        cache = rows.lineage.cache_of(self._checkpoint, rows.pipeline, self._temp_dir, plan.code())
         device = plan.device if plan.has_model() else "cpu"
         named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
         models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
         step = partial(Scorer, plan, run, cache)
-        outputs = run_step_on(device, rows.kept, "Score", step, SIFTS, models)
+        outputs = run_step_on(device, rows.batches, "Score", step, SIFTS, models)
         caches = (*rows.lineage.caches, *filter(None, [cache]))
         rewards = (*rows.lineage.rewards, *plan.fingerprints())
         scored = advance(rows, outputs, schema)
         lineage = scored.lineage.rescored()
         lineage = lineage.after(claims=plan.claims(), caches=caches, rewards=rewards)
-        return Rows(scored.kept, scored.accounts, lineage)
+        return Rows(scored.batches, scored.accounts, lineage)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """A score that is stored with a prompt says nothing about a response that is new."""

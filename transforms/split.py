@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from rollsift.curation import ranks, splits, verdicts
 from rollsift.data import columns
+from rollsift.data.deferred import NO_TEXT, PROMPT_ONLY, text_named
 from rollsift.data.ledger import Outcome
 from rollsift.readers.ranges import FileRange, keys_held_out_in
 from rollsift.settings.curation import SplitSettings
@@ -44,8 +45,9 @@ class SplitRows(Stage):
         super().__init__()
         self._settings, self._temp_dir = self._checked(settings, SplitSettings), temp_dir
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return bool(self._settings.test_size) or columns.is_ours(schema, columns.SPLIT)
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        is_split = self._settings.test_size or columns.is_ours(schema, columns.SPLIT)
+        return PROMPT_ONLY | text_named(schema, self._settings.split_by) if is_split else NO_TEXT
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
@@ -80,11 +82,11 @@ class SplitRows(Stage):
 
         where = (self._temp_dir, _KEYS, verdicts.by_key)
         list_keys = partial(splits.keys_of_nodes, settings=self._settings)
-        spilled = [spill(rows.kept, "Spill keys", *where, list_keys, share=8)]
+        spilled = [spill(rows.batches, "Spill keys", *where, list_keys, share=8)]
         # A filter may have dropped a test row and left its copy, so the files are read again.
         parts = [part for plan in rows.lineage.sources for part in plan.ranges if part.layout.side]
         if parts and not _is_one_split(rows.lineage):
-            start = rows.kept.pipeline | "Test sets" >> beam.Impulse()
+            start = rows.pipeline | "Test sets" >> beam.Impulse()
             dealt = spread(start, "Test ranges", lambda _: parts)
             listed = run_step(dealt, "Read test sets", each(_held_out), ["kept"]).kept
             spilled.append(spill(listed, "Spill test keys", *where, share=8))
@@ -106,7 +108,7 @@ class SplitRows(Stage):
             return splits.Components.of(totals.statistics)
 
         nodes, key = map_batches(rows, "Narrow", narrow, ["kept"]), verdicts.unit_keys
-        return barrier(nodes, "Lots", self._temp_dir, [links], learn, draw, ["kept"], key).kept
+        return barrier(nodes, "Lots", self._temp_dir, [links], learn, draw, ["kept"], key).batches
 
 
 def _is_one_split(lineage: Lineage) -> bool:

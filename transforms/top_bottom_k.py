@@ -30,7 +30,7 @@ class SelectTopBottomK(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings = self._settings
         rows = noting(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
-        run = run_of(rows.kept.pipeline)
+        run = run_of(rows.pipeline)
 
         def selector() -> Selector:
             return Selector(settings, run.share(Usage, Usage))
@@ -38,4 +38,4 @@ class SelectTopBottomK(Stage):
         schema = rehearse(rows, lambda no_rows: next(selector().add(no_rows)))
         device = settings.device if settings.ends else "cpu"
         tags = ("kept", "rejected", "statistics")
-        return advance(rows, run_step_on(device, rows.kept, "Select", selector, tags), schema)
+        return advance(rows, run_step_on(device, rows.batches, "Select", selector, tags), schema)

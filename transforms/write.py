@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from rollsift.cache.checkpoint import check_loses_no_work
 from rollsift.curation.splits import TEST
-from rollsift.data import columns, rare_entries
+from rollsift.data import rare_entries
+from rollsift.data.deferred import NO_TEXT, TEXT, deferred_in
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
@@ -35,7 +36,7 @@ from rollsift.settings.prompts import GenerateSettings
 from rollsift.storage.partitions import Partition
 from rollsift.storage.spans import Span
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.late_text import fetch_text
+from rollsift.transforms.engine.fetch import fetch_text
 from rollsift.transforms.engine.meeting import check_group_sizes
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.response_bounds import left_for_responses
@@ -79,8 +80,8 @@ class WriteShards(Stage):
         self.folder.check_writable(self._settings.overwrite)
         self.versions: dict[str, Any] = {}
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        return self._settings.rejects == "full"
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        return TEXT if self._settings.rejects == "full" else NO_TEXT
 
     def expand(self, rows: Rows | beam.PCollection) -> beam.PCollection:
         folder, settings, began = self.folder, self._settings, time.time()
@@ -88,9 +89,9 @@ class WriteShards(Stage):
         if rows.lineage.settings_of(GenerateSettings):
             settings = settings.after_generation()
         rows = fetch_text(rows, settings.keep_order, self.temp_dir)
-        lineage, run = rows.lineage, run_of(rows.kept.pipeline)
+        lineage, run = rows.lineage, run_of(rows.pipeline)
         run.keeps_rejected_rows |= settings.rejects == "full"
-        Workers.of(rows.kept.pipeline).check_reach(files=[("the output", folder.root)])
+        Workers.of(rows.pipeline).check_reach(files=[("the output", folder.root)])
         for bound in left_for_responses(lineage) if lineage.kind == Kind.PROMPT else ():
             raise UserError(f"{bound.flag} needs responses, and these are prompts alone")
         parts = {name: parts_of(name) for name in lineage.exports}
@@ -147,7 +148,9 @@ class WriteShards(Stage):
         work = self.temp_dir
         order = partial(shards.data_order, keep_order=self._settings.keep_order)
         tags: tuple[str, ...] = ("groups", "statistics")
-        data = spill(rows.kept, "Spill data", work, DATA, order, _survey_kept, tags, _SHARE_OF_DATA)
+        data = spill(
+            rows.batches, "Spill data", work, DATA, order, _survey_kept, tags, _SHARE_OF_DATA
+        )
         records, others = rows.accounts.plus(data), []
         rejects = partial(_survey_rejects, wanted=wanted)
         for stream, stages, survey, tags in (
@@ -167,9 +170,8 @@ class WriteShards(Stage):
 
 def _survey_kept(batch: pa.RecordBatch) -> Outcome:
     check(
-        columns.PROMPT_DIGEST not in batch.schema.names,
-        "these rows have lost track of the text that defer_text=True left behind. "
-        "Pass on the Rows that each stage returns",
+        not deferred_in(batch.schema),
+        "these rows have lost track of their text. Pass on the Rows that each stage returns",
     )
     outcome = shards.survey_kept(batch)
     outcome.statistics.merge(survey_kept_prompts(batch))

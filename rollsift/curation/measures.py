@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation import typesetting, words
-from rollsift.data import columns, fields, messages
+from rollsift.data import columns, deferred, fields, messages
 from rollsift.data.conversion import as_text, to_python
 from rollsift.data.fields import Path
 from rollsift.data.numeric import as_floats
@@ -76,6 +76,13 @@ def find(schema: pa.Schema, name: str, always: Collection[str] = ()) -> Path | N
     if measure and (measure.source in always or fields.find(schema, measure.source)):
         return _MEASURE, name
     return None
+
+
+def text_behind(schema: pa.Schema, *names: str | None) -> frozenset[str]:
+    """Returns which of the prompt and the response these columns or measures are read from."""
+    paths = (find(schema, name) for name in names if name)
+    measured = (_MEASURES[path[1]].source for path in paths if path and is_measure(path))
+    return deferred.text_named(schema, *names) | deferred.TEXT.intersection(measured)
 
 
 def is_of_responses(path: Path) -> bool:

@@ -52,11 +52,10 @@ TRUNCATED = WORKING + "truncated"  # the prompt's ids are only a part of it
 COPY = WORKING + "copy"  # how many earlier prompts, with other ids, have the same text
 DRAW_ORDER = WORKING + "draw_order"  # the order in which prompts are taken
 WRITE_ORDER = WORKING + "write_order"  # marks rows whose groups are no longer adjacent
-GROUP_DIGEST = WORKING + "group_digest"  # these four stand in for the text; see text_digests.py
+GROUP_DIGEST = WORKING + "group_digest"  # these four stand in for the text; see deferred.py
 PROMPT_DIGEST = WORKING + "prompt_digest"
 RESPONSE_BYTES = WORKING + "response_bytes"
 RESPONSE_HASH = WORKING + "response_hash"
-PROMPT_TEXT = WORKING + "prompt_text"  # what groups/ needs of a prompt that was left in its file
 SORT_KEY = WORKING + "sort_key"
 ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score
 # Followed by a column's name: what its type cannot say about its values. See as_written.py.

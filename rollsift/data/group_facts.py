@@ -21,10 +21,9 @@ FACTS = pa.schema(
 
 def facts_of(batch: pa.RecordBatch, rows: np.ndarray) -> list[pa.Array]:
     """The columns of `FACTS`, for the rows that stand for their groups."""
-    held = columns.PROMPT_TEXT if columns.PROMPT_TEXT in batch.schema.names else columns.PROMPT
     carried = (columns.optional(batch, fields.CARRIED[name]).take(rows) for name in _CARRIED)
     return [
-        prompts_as_text(columns.optional(batch, held).take(rows)),
+        prompts_as_text(columns.optional(batch, columns.PROMPT).take(rows)),
         steps_of(batch, rows),
         *(as_text(values).cast(pa.string()) for values in carried),
         columns.ours(batch, columns.SPLIT).take(rows).cast(pa.string()),
@@ -47,6 +46,8 @@ def steps_of(batch: pa.RecordBatch, rows: np.ndarray) -> pa.Array:
 
 def prompts_as_text(prompts: pa.Array) -> pa.Array:
     """A chat's messages are parted by line ends, and token ids are JSON."""
+    if prompts.null_count == len(prompts):
+        return pa.nulls(len(prompts), pa.string())
     if not arrow_types.is_list(prompts.type) or arrow_types.is_token_ids(prompts.type):
         return as_text(prompts).cast(pa.string())
     if pa.types.is_struct(prompts.type.value_type):

@@ -28,19 +28,25 @@ PART_NAMES = (*options.COLUMNS, *fields.TOOLS, *fields.MEDIA, *_ONE_FILE)
 _BLANKS = "".join(chr(code) for code in range(0x3001) if code <= 32 or chr(code).isspace())
 
 
-def prompt_keys(batch: pa.RecordBatch, words: pa.Array | None = None) -> pa.Array:
-    """Returns a key for each row's prompt, which owes nothing to the other rows.
+def prompt_keys(batch: pa.RecordBatch) -> pa.Array:
+    """Returns a key for each row's prompt, which owes nothing to the other rows."""
+    return keys.extend(word_keys(prompts_of(batch)), parts_of(batch))
 
-    `words` are the prompts' `word_keys`, if the caller has them already.
-    """
-    return keys.extend(word_keys(prompts_of(batch)) if words is None else words, parts_of(batch))
+
+def prompt_digests(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array:
+    """Returns 128 bits for the `prompt_keys` of some rows or all, even if the text is deferred."""
+    if columns.PROMPT_DIGEST in batch.schema.names:
+        digests = batch[columns.PROMPT_DIGEST]
+        return digests if rows is None else digests.take(rows)
+    batch = batch if rows is None else columns.without(batch, columns.RESPONSE).take(rows)
+    has_prompts = columns.PROMPT in batch.schema.names
+    return keys.digests_of(prompt_keys(batch) if has_prompts else keys.composite(len(batch), []))
 
 
 def prompts_of(batch: pa.RecordBatch) -> pa.Array:
     """Returns the prompts, without the left padding of those that are token ids."""
-    for name in (columns.PROMPT_DIGEST, columns.BARE_PROMPT):
-        if name in batch.schema.names:
-            return batch[name]
+    if columns.BARE_PROMPT in batch.schema.names:
+        return batch[columns.BARE_PROMPT]
     return fields.require(batch, columns.PROMPT, "grouping")
 
 
@@ -68,7 +74,7 @@ def _unlisted_options(batch: pa.RecordBatch) -> pa.Array:
     listed = options_of(batch)
     if listed.null_count == len(listed):
         return listed
-    has_words = {columns.PROMPT, columns.PROMPT_DIGEST} & set(batch.schema.names)
+    has_words = columns.PROMPT in batch.schema.names
     prompts = prompts_of(batch) if has_words else pa.nulls(len(listed))
     codes = keys.codes_of(keys.composite(len(listed), [("p", prompts), ("o", listed)]))[0]
     firsts = np.unique(codes, return_index=True)[1]

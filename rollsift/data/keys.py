@@ -14,7 +14,7 @@ from rollsift.data.conversion import as_text, text_of, to_python
 from rollsift.data.sorting import order_by
 
 _KEY = pa.large_binary()
-_DIGEST = pa.binary(16)  # stands for a key, and is no longer than it takes to tell keys apart
+DIGEST = pa.binary(16)  # stands for a key, and is no longer than it takes to tell keys apart
 
 # No UTF-8 text holds these bytes, so no text can be mistaken for structure.
 _EMPTY, _OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0xFA, 0x100))
@@ -32,7 +32,7 @@ def key_of(array: pa.Array) -> pa.Array:
         parts = zip((field.name for field in array.type), array.flatten(), strict=True)
         opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))
         return pc.if_else(array.is_null(), None, _concatenate(opened, _CLOSE))
-    if array.type == _DIGEST and not array.null_count:
+    if array.type == DIGEST and not array.null_count:
         return ids_of(array).cast(_KEY)
     if arrow_types.is_bytes(array.type):
         return pa.array([v if v is None else v.hex() for v in array.to_pylist()], _KEY)
@@ -99,7 +99,7 @@ def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
 
 
 def hashes_of(keys: pa.Array) -> np.ndarray:
-    if keys.type == _DIGEST:
+    if keys.type == DIGEST:
         return np.frombuffer(_bytes_of(keys), np.uint64)[::2].copy()
     return np.fromiter(map(xxhash.xxh3_64_intdigest, _each(keys)), np.uint64, len(keys))
 
@@ -118,20 +118,31 @@ def _each(keys: pa.Array) -> Iterator[bytes]:
 
 
 def digests_of(keys: pa.Array) -> pa.Array:
-    if keys.type == _DIGEST:
+    if keys.type == DIGEST:
         return keys
     joined = b"".join(map(xxhash.xxh3_128_digest, _each(keys)))
-    return pa.Array.from_buffers(_DIGEST, len(keys), [None, pa.py_buffer(joined)])
+    return pa.Array.from_buffers(DIGEST, len(keys), [None, pa.py_buffer(joined)])
+
+
+def words_of(digests: pa.Array) -> np.ndarray:
+    """Returns each digest as a row of two uint64 values."""
+    return np.frombuffer(_bytes_of(digests), np.uint64).reshape(-1, 2)
+
+
+def from_words(words: np.ndarray) -> pa.Array:
+    """Returns the digests of which these are the `words_of`."""
+    content = pa.py_buffer(np.ascontiguousarray(words).reshape(-1))
+    return pa.Array.from_buffers(DIGEST, len(words), [None, content])
 
 
 def ids_of(keys: pa.Array) -> pa.Array:
     digits = _bytes_of(digests_of(keys)).hex().encode()
-    ends = np.arange(len(keys) + 1, dtype=np.int32) * (2 * _DIGEST.byte_width)
+    ends = np.arange(len(keys) + 1, dtype=np.int32) * (2 * DIGEST.byte_width)
     return pa.StringArray.from_buffers(len(keys), pa.py_buffer(ends), pa.py_buffer(digits))
 
 
 def _bytes_of(digests: pa.Array) -> memoryview:
-    width = _DIGEST.byte_width
+    width = DIGEST.byte_width
     return memoryview(digests.buffers()[1] or b"")[width * digests.offset :][: width * len(digests)]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, verdicts
+from rollsift.data import columns, identity, keys, verdicts
 from rollsift.data.accounts import Accounts
 from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.numeric import as_floats
@@ -48,7 +48,14 @@ _FIGURES = pa.schema(
         (columns.FIRST_ITEM, pa.int32()),
     ]
 )
-GROUPS = pa.schema([*_FIGURES, *FACTS])
+# The rollout that gave a group its facts, from which a deferred prompt is fetched.
+FACTS_POSITION, FACTS_ITEM = (columns.WORKING + name for name in ("facts_position", "facts_item"))
+_ORIGIN = [
+    (FACTS_POSITION, pa.uint64()),
+    (FACTS_ITEM, pa.int32()),
+    (columns.PROMPT_DIGEST, keys.DIGEST),
+]
+GROUPS = pa.schema([*_FIGURES, *FACTS, *_ORIGIN])
 
 
 class _Sifted(NamedTuple):
@@ -157,6 +164,8 @@ def group_rows(
     if only is not None:
         figures, starts = figures.take(only), starts[only]
     arrays = [*figures.columns, *facts_of(batch, starts)]
+    arrays += [batch[name].take(starts) for name in (columns.POSITION, columns.ITEM)]
+    arrays.append(identity.prompt_digests(batch, starts))
     return pa.RecordBatch.from_arrays(arrays, schema=GROUPS)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import columns, fields, identity, keys, positions
+from rollsift.data import columns, deferred, fields, identity, keys, positions
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups, Stats
@@ -17,11 +17,12 @@ IDS_WITH_SEVERAL_TEXTS = Statistic("prompt ids with several texts", int)
 
 
 def group_keys(
-    batch: pa.RecordBatch, settings: GroupSettings, words: pa.Array | None = None
+    batch: pa.RecordBatch, settings: GroupSettings, prompts: pa.Array | None = None
 ) -> pa.Array:
-    """Returns the key that a group's rollouts share. Where their golds differ, that parts them."""
-    if columns.GROUP_DIGEST in batch.schema.names:
-        return batch[columns.GROUP_DIGEST]
+    """Returns the key that a group's rollouts share. Where their golds differ, that parts them.
+
+    `prompts` are the rows' `prompt_keys`, if the caller has them already.
+    """
     if settings.group_by:
         named = [_group_by(batch, name) for name in settings.group_by]
         return keys.composite(batch.num_rows, [(str(i), part) for i, part in enumerate(named)])
@@ -30,13 +31,21 @@ def group_keys(
     key = by_id = keys.composite(batch.num_rows, [("id", ids)])
     if ids.null_count or not batch.num_rows:
         # Rollouts that lack an id are told apart by their prompts, not lumped together.
-        key = identity.prompt_keys(batch, words)
+        key = identity.prompt_keys(batch) if prompts is None else prompts
         if ids.null_count < len(ids):
             key = pc.if_else(ids.is_null(), key, by_id)
-    if columns.TASK in batch.schema.names:
-        key = keys.extend(key, [("task", batch[columns.TASK])])
-    gold = ("gold", columns.optional(batch, _OWN_GOLD))
-    return keys.extend(key, [*fields.present(batch, "step"), gold])
+    return keys.extend(key, _beside_prompt(batch))
+
+
+def key_beside_prompt(batch: pa.RecordBatch) -> pa.Array:
+    """Returns a key of all that goes into `group_keys` by default, except the prompt."""
+    ids = ("id", columns.optional(batch, columns.PROMPT_ID))
+    return keys.composite(batch.num_rows, [ids, *_beside_prompt(batch)])
+
+
+def _beside_prompt(batch: pa.RecordBatch) -> identity.Parts:
+    task, gold = (columns.optional(batch, name) for name in (columns.TASK, _OWN_GOLD))
+    return [("task", task), *fields.present(batch, "step"), ("gold", gold)]
 
 
 def has_ids_of_requests(schema: pa.Schema) -> bool:
@@ -81,7 +90,8 @@ def with_golds_apart(prompts: pa.RecordBatch) -> pa.RecordBatch:
 
 def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int) -> Outcome:
     """The batch must hold every rollout of its groups."""
-    key = group_keys(batch, settings)
+    is_keyed = columns.GROUP_DIGEST in batch.schema.names
+    key = batch[columns.GROUP_DIGEST] if is_keyed else group_keys(batch, settings)
     codes, distinct = keys.codes_of(key if settings.group_by else _parted_by_gold(batch, key))
     group_ids = keys.ids_of(distinct)
     # In the order of the output, so that no later wait has to move a row.
@@ -91,7 +101,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     order = order_by(rank[codes], position, item)
     batch = positions.with_copies_numbered(columns.without(batch, columns.GROUP_DIGEST).take(order))
     # Where no stage reads the text, none reads these ids either, and the writer makes them anew.
-    unread = columns.PROMPT_DIGEST in batch.schema.names
+    unread = len(deferred.deferred_in(batch.schema)) == len(deferred.TEXT)
     ids = pa.nulls(batch.num_rows) if unread else positions.rollout_ids(batch)
     batch = columns.put(batch, columns.ROLLOUT_ID, ids)
     ids = group_ids.take(codes[order])
@@ -100,8 +110,6 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     groups = Groups(batch)
     first = order[groups.starts][groups.of_row]
     sizes = groups.sizes[groups.of_row]
-    if columns.PROMPT_TEXT in batch.schema.names:
-        batch = _with_every_prompts_text(batch)
     batch = columns.put(batch, columns.GROUP_SIZE, sizes)
     batch = columns.put(batch, columns.FIRST_POSITION, position[first])
     batch = columns.put(batch, columns.FIRST_ITEM, item[first])
@@ -112,19 +120,9 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
         sieve.reject(sizes != settings.group_size, Reason.WRONG_GROUP_SIZE, detail)
     outcome = sieve.outcome(groups)
     if columns.PROMPT_ID in batch.schema.names and not settings.group_by:
-        words = identity.word_keys(identity.prompts_of(batch))
-        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(words, groups))
+        prompts = identity.prompt_digests(batch)
+        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(prompts, groups))
     return outcome
-
-
-def _with_every_prompts_text(batch: pa.RecordBatch) -> pa.RecordBatch:
-    texts, (codes, distinct) = batch[columns.PROMPT_TEXT], keys.codes_of(identity.prompts_of(batch))
-    having = np.flatnonzero(columns.to_numpy(texts.is_valid()))
-    source = np.zeros(len(distinct), int)
-    source[codes[having[::-1]]] = having[::-1]
-    rows = source[codes]
-    rows[having] = having  # another group may have these words with other white space
-    return columns.replace(batch, columns.PROMPT_TEXT, texts.take(rows))
 
 
 def _count_varied(key: pa.Array, groups: Groups) -> int:
@@ -141,17 +139,9 @@ def group_hashes(batch: pa.RecordBatch) -> np.ndarray:
     return keys.hashes_of(ids)[groups.of_row]
 
 
-def with_digests(batch: pa.RecordBatch, settings: GroupSettings) -> pa.RecordBatch:
-    """Each row's group as 16 bytes, which spares its bucket a second pass over the prompts."""
-    if {columns.PROMPT_DIGEST, columns.GROUP_DIGEST} <= set(batch.schema.names):
-        return batch  # they were made before the text was left behind
-    made = keys.digests_of(group_keys(columns.without(batch, columns.GROUP_DIGEST), settings))
-    return columns.put(batch, columns.GROUP_DIGEST, made)
-
-
 def hashes_to_be(batch: pa.RecordBatch) -> np.ndarray:
     """The `group_hashes` that rows with digests will have, so that they stay where they are."""
     digests = batch[columns.GROUP_DIGEST]
-    if columns.PROMPT_DIGEST in batch.schema.names:  # fetching the text scatters them in any case
+    if deferred.deferred_in(batch.schema):  # fetching the text scatters them in any case
         return keys.hashes_of(digests)
     return keys.hashes_of(keys.ids_of(digests))

@@ -48,7 +48,7 @@ class Shard(NamedTuple):
 def survey_kept(batch: pa.RecordBatch) -> Outcome:
     if is_scattered(batch.schema):  # and was surveyed before that
         return Outcome(batch)
-    rows = columns.without(batch, columns.GROUP_ROW, columns.VERDICT, columns.PROMPT_TEXT)
+    rows = columns.without(batch, columns.GROUP_ROW, columns.VERDICT)
     outcome = Outcome(rows, statistics=survey_types(batch))
     if columns.is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import accumulate, groupby, pairwise
 from typing import Any
 
@@ -18,7 +19,7 @@ from rollsift.data.slicing import in_parts
 from rollsift.errors import UserError
 from rollsift.readers import parquet_integers
 from rollsift.readers.parquet_growth import safe_rows
-from rollsift.readers.reader import Block, Reader
+from rollsift.readers.reader import Block, Reader, Records
 from rollsift.readers.sources import SourceFile
 from rollsift.settings.read import ReadSettings
 
@@ -67,13 +68,16 @@ class ParquetReader(Reader):
             return _rows_in(parquet, start, end)
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
-        for block in self.read_unchecked(start, end, block_bytes):
-            if faults := _faults(block.batch):
-                good = np.delete(np.arange(block.records), list(faults))
-                block = Block(block.batch.take(good), faults)
-            yield block
+        return map(_checked, self._read_unchecked(start, end, block_bytes))
 
-    def read_unchecked(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
+    def can_reread(self) -> bool:
+        return True
+
+    def reread(self, start: int, end: int) -> Iterator[Records]:
+        for block in self._read_unchecked(start, end, sizes.BLOCK):
+            yield Records(block.records, partial(_checked_at, block))
+
+    def _read_unchecked(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         if start >= end:
             return
         with self._open() as (raw, parquet):
@@ -176,6 +180,19 @@ def _gathered(pieces: Iterable[tuple[pa.RecordBatch, int]], most: int) -> Iterat
         rows, filled = rows + len(piece), filled + size
     if held:
         yield pa.concat_batches(held)
+
+
+def _checked(block: Block) -> Block:
+    """Makes malformed records of the rows that have a broken value."""
+    if not (faults := _faults(block.batch)):
+        return block
+    good = block.good_indexes()
+    malformed = block.malformed | {int(good[row]): fault for row, fault in faults.items()}
+    return Block(block.batch.take(np.delete(np.arange(len(good)), list(faults))), malformed)
+
+
+def _checked_at(block: Block, indexes: np.ndarray) -> Block:
+    return _checked(block.take(indexes))
 
 
 def _faults(batch: pa.RecordBatch, start: int = 0) -> dict[int, str]:

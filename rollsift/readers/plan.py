@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import bounds
-from rollsift.data import arrow_types, columns, fields, gold_forms, schemas
+from rollsift.data import arrow_types, columns, deferred, fields, gold_forms, schemas
 from rollsift.data.accounts import InputFile
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
 from rollsift.errors import UserError
+from rollsift.media.responses import is_inline, kinds_marked
 from rollsift.readers import left_out
 from rollsift.readers.heads import Head, bounded_columns, heads_of
 from rollsift.readers.layout import (
@@ -28,6 +29,7 @@ from rollsift.storage.manifest_file import output_of, read_manifest
 SPLIT = Statistic[set[str]]("columns split with the responses", set)
 _MOST_DATA_SOURCES = 100
 _AS_WRITTEN = (PROMPT, RESPONSE, *fields.CARRIED)
+_LEAST_TEXT = 200  # bytes a row, beyond its other columns; less is carried more cheaply
 
 
 class SourcePlan:
@@ -48,7 +50,7 @@ class SourcePlan:
         self.warnings = [*_warnings(heads), *left_out.left_out_warnings(files, self.files)]
         self.schema = _common_schema(heads, layouts, kind)
         # By how many bytes the prompt and the response outweigh the rest of a row.
-        self.surplus_of_text = sum(head.surplus_of_text for head in heads) // max(1, len(heads))
+        self._surplus_of_text = sum(head.surplus_of_text for head in heads) // max(1, len(heads))
         # Flags whose column none of the files has.
         self.absent = {
             flag: complaint
@@ -65,6 +67,23 @@ class SourcePlan:
             for start, end in parts:
                 share = size * (end - start) // whole
                 self.ranges.append(FileRange(len(self.ranges), *of_the_file, start, end, share))
+
+    def deferrable(self) -> frozenset[str]:
+        """Returns the columns that are worth leaving in the files, and fetching in the end."""
+        can_reread = all(part.reader.can_reread() for part in self.ranges)
+        if not can_reread or self._surplus_of_text < _LEAST_TEXT:
+            return deferred.NO_TEXT
+        prompt, response = (
+            self.schema.field(name).type if name in self.schema.names else pa.null()
+            for name in (columns.PROMPT, columns.RESPONSE)
+        )
+        is_path = kinds_marked(self.schema) and not is_inline(response)
+        is_worth = {
+            columns.PROMPT: arrow_types.is_text(prompt) or arrow_types.is_messages(prompt),
+            columns.RESPONSE: (arrow_types.is_text(response) or is_inline(response))
+            and not is_path,
+        }
+        return frozenset(name for name, worth in is_worth.items() if worth)
 
     def opening(self) -> Outcome:
         """No rows, but the schema and the facts that must reach the output even if none does."""

@@ -1,14 +1,14 @@
 """What every file format offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.curation.bounds import Bound
-from rollsift.data import fields, schemas
+from rollsift.data import fields, schemas, sizes
 from rollsift.data.columns import empty_batch
 from rollsift.data.fields import Path
 from rollsift.data.reasons import Kind
@@ -40,12 +40,26 @@ class Block(NamedTuple):
         outside = len(self.outside.indexes) if self.outside else 0
         return self.batch.num_rows + len(self.malformed) + outside
 
+    def take(self, indexes: np.ndarray) -> "Block":
+        """Returns the records at these rising indexes."""
+        good = self.good_indexes()
+        bad = np.flatnonzero(~np.isin(indexes, good)).tolist() if self.malformed else []
+        rows = good.searchsorted(np.delete(indexes, bad))
+        return Block(self.batch.take(rows), {at: self.malformed[indexes[at]] for at in bad})
+
     def good_indexes(self) -> np.ndarray:
         good = np.ones(self.records, bool)
         good[list(self.malformed)] = False
         if self.outside:
             good[self.outside.indexes] = False
         return np.flatnonzero(good)
+
+
+class Records(NamedTuple):
+    """Consecutive records of a file, which need not have been decoded."""
+
+    size: int
+    take: Callable[[np.ndarray], Block]  # those at these rising indexes
 
 
 class Reader(ABC):
@@ -75,6 +89,14 @@ class Reader(ABC):
     @abstractmethod
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         """The records of one range, in order, about `block_bytes` of them at a time."""
+
+    def can_reread(self) -> bool:
+        """Whether reading a range a second time costs less than carrying its text."""
+        return False
+
+    def reread(self, start: int, end: int) -> Iterator[Records]:
+        """The records of one range, for a caller that wants only some of them."""
+        return (Records(block.records, block.take) for block in self.read(start, end, sizes.BLOCK))
 
     def distinct_names(self, names: Iterable[str]) -> list[str]:
         """Unnamed and repeated columns get a name each, so that none is lost."""

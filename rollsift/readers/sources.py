@@ -66,11 +66,11 @@ class SourceFile:
         try:
             yield
         except Exception:
-            self._check_unchanged()  # which would be the cause of whatever went wrong
+            self.check_unchanged()  # which would be the cause of whatever went wrong
             raise
-        self._check_unchanged()
+        self.check_unchanged()
 
-    def _check_unchanged(self) -> None:
+    def check_unchanged(self) -> None:
         try:
             size, mark = self.location.stamp(afresh=True)
         except FileNotFoundError:
@@ -98,7 +98,7 @@ class SampleFiles(SourceFile):
             raise self.changed()
         return found
 
-    def _check_unchanged(self) -> None:
+    def check_unchanged(self) -> None:
         """The listing has done so."""
 
 

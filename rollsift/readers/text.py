@@ -73,6 +73,9 @@ class TextReader(Reader):
         cuts = [self.file.size * part // parts for part in range(parts + 1)]
         return list(pairwise(cuts))
 
+    def can_reread(self) -> bool:
+        return self._seekable
+
     def owned(self, start: int, end: int, size: int) -> Iterator[bytes]:
         """The lines of the records that belong to a range."""
         if (first := self._boundary(start)) == _TO_THE_END:

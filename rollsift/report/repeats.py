@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from rollsift.data import columns, fields, identity, keys
 from rollsift.data.accounts import Accounts
+from rollsift.data.deferred import deferred_in
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.readers.shaping import FIELDS_TAKEN
@@ -104,7 +105,7 @@ def record_repeats(
     prompts, has_golds = identity.prompts_of(batch), columns.GROUND_TRUTH in batch.schema.names
     limit = _MANY if has_golds or kind == Kind.ROLLOUT else _FEW
     rows = np.arange(len(prompts)) if rows is None else rows
-    if prompts.null_count:
+    if prompts.null_count and not deferred_in(batch.schema):
         rows = rows[columns.to_numpy(prompts.is_valid())[rows]]
     if not len(rows):
         return
@@ -119,7 +120,9 @@ def record_repeats(
             rows, upper, is_sample = rows[near], upper[near], True
     # At another step of training, the same prompt is no repeat.
     own = batch.take(rows)
-    hashes = keys.hashes_of(keys.extend(identity.prompt_keys(own), fields.present(own, "step")))
+    hashes = keys.hashes_of(
+        keys.extend(keys.key_of(identity.prompt_digests(own)), fields.present(own, "step"))
+    )
     if upper is not None:
         hashes = upper << _HASH_BITS | hashes >> (np.uint64(64) - _HASH_BITS)
     low, high = np.full(len(rows), _NO_GOLD, np.uint32), np.zeros(len(rows), np.uint32)

@@ -50,5 +50,5 @@ def record_progress(
 ) -> None:
     """Adds the prompts of `rows` to `PROGRESS`, by content, since trainers give ids anew."""
     if len(rows) and columns.PROMPT in batch.schema.names:
-        hashes = keys.hashes_of(identity.prompt_keys(batch.take(rows)))
+        hashes = keys.hashes_of(identity.prompt_digests(batch, rows))
         statistics.add(PROGRESS, Progress.none() + Progress(hashes, states, states))

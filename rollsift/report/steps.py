@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rollsift.data import columns, group_facts, keys, verdicts
+from rollsift.data.deferred import response_hashes
 from rollsift.data.segments import Stats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups import passing
-from rollsift.groups.text_digests import response_hashes
 from rollsift.report.exact_sums import exact_sums, mean_of
 from rollsift.report.lengths import lengths_by_unit
 from rollsift.report.scored import Scored
@@ -151,7 +151,7 @@ def _repeated(scored: Scored, sizes: dict[str, np.ndarray], group: np.ndarray) -
     order = scored.groups.order_by(cell)
     ties = cell[order][1:] == cell[order][:-1]
     rows = np.sort(order[np.append(ties, False) | np.append(False, ties)])  # few need a hash
-    hashes = response_hashes(scored.batch, rows) + group[rows].astype(np.uint64)
+    hashes = response_hashes(scored.batch.take(rows)) + group[rows].astype(np.uint64)
     repeated = np.zeros(len(cell), bool)
     repeated[rows] = keys.earlier_equals(hashes) > 0
     return repeated

@@ -1,7 +1,5 @@
 """The `column:FIELD` and `vector:FIELD` rewards, which are stored with the rollouts."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 
@@ -20,9 +18,6 @@ _USUAL_COLUMNS = ("rm_scores", "reward", "score")
 
 class Column(StoredReward):
     """A score for each rollout, or a list of scores for its tokens, which are summed."""
-
-    def reads_text(self, is_text: Callable[[str], bool]) -> bool:
-        return is_text(self.target)
 
     def scores(self, batch: pa.RecordBatch, settings: ScoreSettings) -> RewardScores:
         return from_column(batch, self)

@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 from rollsift import machine
 from rollsift.cache.fingerprints import table_name, without_credentials
 from rollsift.curation.tokenizer import load_tokenizer
-from rollsift.data import columns, gold_forms
+from rollsift.data import columns, deferred, gold_forms
 from rollsift.data.claims import Claim
 from rollsift.data.conversion import as_text
 from rollsift.rewards.choice import Choice
-from rollsift.rewards.column import default_spec
+from rollsift.rewards.column import Column, default_spec
 from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import check_neighbours_differ, is_library
 from rollsift.rewards.function.shipping import Parcel, pack
@@ -86,9 +86,13 @@ class ScorePlan:
         """Returns each known reward's claim to decide a pass."""
         return tuple(reward.claim for reward in self._rewards)
 
-    def reads_text(self, schema: pa.Schema, is_text: Callable[[str], bool]) -> bool:
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        """Returns which of the prompt and the response the rewards look at."""
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))
-        return any(reward.reads_text(is_text) for reward in rewards)
+        stored = [reward.target for reward in rewards if isinstance(reward, Column)]
+        return (
+            deferred.text_named(schema, *stored) if len(stored) == len(rewards) else deferred.TEXT
+        )
 
     def check_this_machine(self) -> None:
         for reward in self._parts:

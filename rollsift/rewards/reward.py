@@ -73,10 +73,6 @@ class Reward(ABC):
     def __str__(self) -> str:
         return self.prefix() + redact(self.target)
 
-    def reads_text(self, is_text: Callable[[str], bool]) -> bool:
-        """Whether it looks at prompts or responses. `is_text` tells that of a column's name."""
-        return True
-
     def models(self) -> Named:
         """What the workers load by a name or from a folder."""
         return []

@@ -72,6 +72,10 @@ class CurateSettings:
             fits = isinstance(most, Integral) and most >= 1
             check(fits, f"--max_per {field} is a whole number, at least 1, not {most!r}")
 
+    @property
+    def drops_rows(self) -> bool:
+        return bool(self.exclude or self.near_dedupe or self.max_per)
+
 
 @documented
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +10,6 @@ import pyarrow as pa
 from rollsift.data import columns, rare_entries, sizes
 from rollsift.data.keys import survive_widening
 from rollsift.data.sorting import order_by
-from rollsift.storage import folding
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import CHUNK, SpillIndex, end_to_end, file_name, read_schema, unify
 
@@ -105,22 +103,20 @@ class Span:
         for chunks in stretches(self.chunks):
             schema = known[int(chunks["schema"][0])]
             same = schema.equals(self.schema, check_metadata=True)
-            for folded, some in groupby(self._read(chunks, schema), lambda found: found[0]):
-                parts = [part for _, part in some]
-                for part in [folding.unfold(pa.concat_batches(parts), folded)] if folded else parts:
-                    yield part if same else rare_entries.conform(part, self.schema)
+            for part in self._read(chunks, schema):
+                yield part if same else rare_entries.conform(part, self.schema)
 
-    def _read(self, chunks: np.ndarray, schema: pa.Schema) -> Iterator[tuple[int, pa.RecordBatch]]:
+    def _read(self, chunks: np.ndarray, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         assert self.folder
         begin, end = extent(chunks)
         content = (self.folder / file_name(chunks["file"][0])).view(begin, end)
-        for start, stored, folded in chunks[["start", "stored", "folded"]].tolist():
+        for start, stored in chunks[["start", "stored"]].tolist():
             chunk = pa.ipc.read_record_batch(content[start - begin :][:stored], schema)
             keys = chunk[columns.SORT_KEY].to_numpy()
             low = keys.searchsorted(np.uint64(self.low))
             high = keys.searchsorted(np.uint64(self.high), "right")
             if low < high:
-                yield folded, chunk[low:high]
+                yield chunk[low:high]
 
     def load_unsorted(self) -> pa.RecordBatch:
         table = pa.Table.from_batches(self.batches(), self.schema)

@@ -16,7 +16,6 @@ import xxhash
 from rollsift.data import columns, rare_entries, sizes
 from rollsift.data.slicing import in_parts
 from rollsift.data.sorting import order_by
-from rollsift.storage import folding
 from rollsift.storage.paths import StoragePath
 
 CHUNK = np.dtype(
@@ -26,12 +25,12 @@ CHUNK = np.dtype(
         ("position", "u8"),  # of its first row, for messages
         *((name, "u4") for name in ("start", "stored")),  # in the file
         *((name, "u4") for name in ("bytes", "rows")),  # once it is loaded
-        ("folded", "u4"),  # see folding.py
         ("readers", "u2"),  # after how many its file is removed; 0 for never
     ]
 )
 FILES = 24  # in a full spill, so that the low keys can go while the high ones wait
 _LEAST_CHUNK = 1 << 12  # bytes, of which Arrow's header takes a tenth
+_LONG_PROMPT = 1000  # bytes
 _ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
@@ -127,14 +126,13 @@ class Spiller:
             return SpillFile(self._stream, index, content)
 
         for part in _sorted(batches, rows * max(1, sizes.CHUNKS // FILES // 2)):
-            for stretch in _folded(part, max(full, 2 * chunk_bytes)):
-                if chunks and held >= full:  # unfolded, or one file would hold all the keys
+            for about, stored in _chunks(part, rows, chunk_bytes):
+                if held >= full:
                     yield file()
                     chunks, content, start, held = [], [], 0, 0
-                for about, stored in _chunks(*stretch, rows, chunk_bytes):
-                    chunks.append((0, 0, *about[:3], start, len(stored), *about[3:], 0))
-                    content.append(stored)
-                    start, held = start + len(stored), held + about[3]
+                chunks.append((0, 0, *about[:3], start, len(stored), *about[3:], 0))
+                content.append(stored)
+                start, held = start + len(stored), held + about[3]
         yield file()
 
 
@@ -171,46 +169,35 @@ def _in_order(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def _cuts(keys: np.ndarray, step: int) -> Iterable[tuple[int, int]]:
-    """Between keys, since each part of a group would store its prompt again."""
+    """Returns stretches of about `step` rows, which part no equal keys."""
     ends = keys.searchsorted(keys[step - 1 :: step], "right").tolist()
     return pairwise(sorted({0, *ends, len(keys)}))
 
 
-def _folded(
-    rows: pa.RecordBatch, most: int
-) -> Iterator[tuple[pa.RecordBatch, pa.RecordBatch, int]]:
-    """Stretches that take `most` bytes once folded: their rows, and what `fold` makes of them."""
-    folded, which = folding.fold(rows, rows[columns.SORT_KEY].to_numpy())
-    if pa.ipc.get_record_batch_size(folded) <= most:
-        yield rows, folded, which
-        return
-    for part, _ in in_parts(rows, most):
-        yield part, *folding.fold(part, part[columns.SORT_KEY].to_numpy())
-
-
 def _chunks(
-    rows: pa.RecordBatch, folded: pa.RecordBatch, which: int, step: int, usual: int
+    rows: pa.RecordBatch, step: int, usual: int
 ) -> Iterator[tuple[tuple[int, ...], pa.Buffer]]:
     keys = rows[columns.SORT_KEY].to_numpy()
     has_places = columns.POSITION in rows.schema.names
     places = rows[columns.POSITION].to_numpy() if has_places else keys
-    serialize = _compressed if _is_mostly_prompts(folded) else pa.RecordBatch.serialize
+    serialize = _compressed if _is_mostly_prompts(rows) else pa.RecordBatch.serialize
     at = 0
     while at < len(rows):
         # The index knows only a chunk's ends, so large rows must not hide among many small ones.
         for chunk, size in in_parts(rows[at : at + step], 2 * usual):
             end = at + len(chunk)
-            about = (keys[at], keys[end - 1], places[at], size, len(chunk), which)
-            yield about, serialize(folded[at:end])
+            about = (keys[at], keys[end - 1], places[at], size, len(chunk))
+            yield about, serialize(chunk)
             at = end
 
 
 def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
-    """A group's prompt waits for data/ and again for groups/, which would double such rows."""
-    if not {columns.GROUP_ID, columns.PROMPT} <= set(rows.schema.names):
+    """Whether these are rollouts or groups that each repeat a long prompt."""
+    names = set(rows.schema.names)
+    if columns.PROMPT not in names or names.isdisjoint([columns.GROUP_ID, columns.RESPONSE]):
         return False
     size = pa.ipc.get_record_batch_size
-    return 2 * size(rows.select([columns.PROMPT])) > size(rows)
+    return size(rows.select([columns.PROMPT])) > max(size(rows) // 2, _LONG_PROMPT * len(rows))
 
 
 def _compressed(chunk: pa.RecordBatch) -> pa.Buffer:

@@ -49,7 +49,7 @@ def barrier(
         return made if isinstance(made, Outcome) else next(made)
 
     schema = rehearse(rows, on_nothing)
-    spilled = spill(rows.kept, f"{label}/Spill", temp_dir, _STREAM, key)
+    spilled = spill(rows.batches, f"{label}/Spill", temp_dir, _STREAM, key)
     totals = gather([spilled.spill_index, *awaited], f"{label}/Wait")
     outputs = repartition([spilled], totals, label, plan, treat, tags, lambda _: key)
     return advance(rows, outputs, schema)

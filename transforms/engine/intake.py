@@ -52,7 +52,7 @@ def take_in(
         key = regrouping.meeting_keys
         rows = barrier(rows, "Regroup", temp_dir, (), lambda _: None, regroup, MEASURES, key)
     else:
-        rows = advance(rows, run_step(rows.kept, "Regroup", each(regroup), MEASURES), None)
+        rows = advance(rows, run_step(rows.batches, "Regroup", each(regroup), MEASURES), None)
     rows = _in_whole_groups(noting(rows, surveyed=rows.accounts.statistics[-1]), "Regroup")
     if columns.ADVANTAGE not in given:
         return rows
@@ -74,14 +74,14 @@ def _in_whole_groups(rows: Rows, label: str) -> Rows:
         return Outcome()
 
     ids = beam.FlatMap(regrouping.ids_in_shares).with_output_types(tuple[int, pa.RecordBatch])
-    shares = rows.kept | f"{label}/Ids" >> ids | f"{label}/Meet" >> beam.GroupByKey()
+    shares = rows.batches | f"{label}/Ids" >> ids | f"{label}/Meet" >> beam.GroupByKey()
     # The writer waits for every stage's statistics, and so commits nothing before this.
     checked = run_step(shares, f"{label}/Whole", each(check_share), ["statistics"])
-    return Rows(rows.kept, rows.accounts.plus(checked), rows.lineage)
+    return Rows(rows.batches, rows.accounts.plus(checked), rows.lineage)
 
 
 def take_back(rows: Rows, kind: Kind | None) -> Rows:
-    lineage, records, kept = rows.lineage, rows.accounts, rows.kept
+    lineage, records, kept = rows.lineage, rows.accounts, rows.batches
     label = f"Take back {kind or 'row'}s"
     if lineage.is_unchecked:
 

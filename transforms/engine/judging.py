@@ -85,8 +85,8 @@ def judged(
         return Outcome(no_rows)
 
     schema = rehearse(rows, unchanged)
-    waiting = spill(rows.kept, f"{label}/Spill", temp_dir, _ROWS, verdicts.unit_keys, share=2)
-    described = run_step(rows.kept, f"{label}/Describe", each(describe), ["kept"]).kept
+    waiting = spill(rows.batches, f"{label}/Spill", temp_dir, _ROWS, verdicts.unit_keys, share=2)
+    described = run_step(rows.batches, f"{label}/Describe", each(describe), ["kept"]).kept
     if isinstance(judge, SurveyingJudge):
         described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, judge)
     decided = _by_key(described, f"{label}/Decide", temp_dir, judge.decide)

@@ -24,6 +24,14 @@ from rollsift.transforms.engine.step import run_of
 S = TypeVar("S")
 
 
+class Deferral(NamedTuple):
+    """The step from which on some columns of a source are deferred, unless a stage reads them."""
+
+    id: str
+    source: SourcePlan
+    offered: frozenset[str]
+
+
 class Marking(NamedTuple):
     """The latest step that marked which rollouts passed."""
 
@@ -52,7 +60,7 @@ class Lineage:
     in_rounds: bool = False
     exports: tuple[str, ...] = ()
     split_exports: tuple[str, ...] = ()  # those of them that came after a split
-    text_left_in: SourcePlan | None = None
+    deferral: Deferral | None = None
     caches: tuple[Cache, ...] = ()
     rewards: tuple[str, ...] = ()  # their fingerprints
     surveyed: beam.PCollection = None  # the report's statistics of the latest advantages

@@ -33,7 +33,7 @@ def meet(
     `correct` sees the sides' final schemas, and may give the key that should have been used.
     `keyed` adds the columns that `key` reads, in place of any that it added before.
     """
-    kinds, run = list(sides), run_of(sides[Kind.ROLLOUT].kept.pipeline)
+    kinds, run = list(sides), run_of(sides[Kind.ROLLOUT].pipeline)
 
     def plan(totals: Totals) -> list[Partition]:
         accounts = totals.accounts
@@ -58,7 +58,9 @@ def meet(
     def survey(batch: pa.RecordBatch) -> Outcome:
         return Outcome(keyed(batch))
 
-    spilled = [spill(sides[k].kept, f"{label}/Spill {k}s", temp_dir, k, key, survey) for k in kinds]
+    spilled = [
+        spill(sides[k].batches, f"{label}/Spill {k}s", temp_dir, k, key, survey) for k in kinds
+    ]
     counted = (accounts for side in sides.values() for accounts in side.accounts.accounts)
     totals = gather([*(step.spill_index for step in spilled), *counted], f"{label}/Wait")
     return repartition(spilled, totals, label, plan, treat, tags, new_key)

@@ -29,7 +29,7 @@ def with_passes(rows: Rows, temp_dir: TempDir, settings: FilterSettings | None =
     The filter gives its `settings`. Its metric then also decides for the stages before it, which
     read it from the run's state when they run.
     """
-    run, marking = run_of(rows.kept.pipeline), rows.lineage.marking
+    run, marking = run_of(rows.pipeline), rows.lineage.marking
     if marking and not marking.is_stale:
         demand = run.pass_demands[marking.id]
         if settings and not demand.is_settled:
@@ -66,7 +66,7 @@ def requiring_passes(rows: Rows, needed_for: str) -> Rows:
 
     `needed_for` opens the message.
     """
-    run, marking = run_of(rows.kept.pipeline), rows.lineage.marking
+    run, marking = run_of(rows.pipeline), rows.lineage.marking
     assert marking
     demand = run.pass_demands[marking.id]
     run.pass_demands[marking.id] = demand._replace(needed_for=demand.needed_for or needed_for)
@@ -79,7 +79,7 @@ def requiring_passes(rows: Rows, needed_for: str) -> Rows:
 
     totals = gather([marking.statistics], "Passes")
     checked = run_step(totals, "Check passes", each(check), ["statistics"])
-    return Rows(rows.kept, rows.accounts.plus(checked), rows.lineage)
+    return Rows(rows.batches, rows.accounts.plus(checked), rows.lineage)
 
 
 def check_claims(lineage: Lineage, needed_for: str) -> None:

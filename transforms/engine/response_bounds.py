@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from rollsift.curation import bounds, measures, ranks
 from rollsift.curation.bounds import Bound
+from rollsift.data import columns
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups
@@ -26,6 +27,7 @@ def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
     """Of rollouts in their groups."""
     if not (left := left_for_responses(rows.lineage)):
         return rows
+    rows.require(frozenset([columns.RESPONSE]))
 
     def apply(batch: pa.RecordBatch, found: dict[str, float]) -> Outcome:
         statistics = bounds.apply_bounds(sieve := Sieve(batch), bounds.resolved(left, found))
@@ -43,9 +45,9 @@ def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
 
     if not (wanted := bounds.percentiles(left)):
         return map_batches(rows, label, partial(apply, found={}), SIFTS)
-    numbers = run_step(rows.kept, f"{label}/Measure", each(measure), ["kept"]).kept
+    numbers = run_step(rows.batches, f"{label}/Measure", each(measure), ["kept"]).kept
     found = find_ranks(numbers, f"{label}/Percentiles", temp_dir, wanted)
-    rows = Rows(rows.kept, rows.accounts.plus(Records(statistics=(found,))), rows.lineage)
+    rows = Rows(rows.batches, rows.accounts.plus(Records(statistics=(found,))), rows.lineage)
     return barrier(
         rows,
         label,

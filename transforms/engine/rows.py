@@ -8,11 +8,12 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.data.columns import empty_batch
+from rollsift.data.deferred import TEXT
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.output.publishing import Publisher
 from rollsift.settings.flags import check
 from rollsift.transforms.engine.lineage import Lineage
-from rollsift.transforms.engine.step import Outputs, Step, each, run_step
+from rollsift.transforms.engine.step import Outputs, Step, each, run_of, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
 
@@ -44,9 +45,21 @@ class Rows(beam.pvalue.PValue):
         rows.kept | beam.Map(lambda batch: print(batch.num_rows))
     """
 
-    def __init__(self, kept: beam.PCollection, accounts: Records, lineage: Lineage) -> None:
-        super().__init__(kept.pipeline)
-        self.kept, self.accounts, self.lineage = kept, accounts, lineage
+    def __init__(self, batches: beam.PCollection, accounts: Records, lineage: Lineage) -> None:
+        super().__init__(batches.pipeline)
+        # For rollsift's own stages, which say what they read: the rest may be deferred.
+        self.batches, self.accounts, self.lineage = batches, accounts, lineage
+
+    @property
+    def kept(self) -> beam.PCollection:
+        """The kept rows, with every column."""
+        self.require(TEXT)
+        return self.batches
+
+    def require(self, names: frozenset[str]) -> None:
+        """Keeps these columns from being deferred."""
+        if deferral := self.lineage.deferral:
+            run_of(self.pipeline).require(deferral.id, names)
 
     @property
     def schema(self) -> pa.Schema | None:
@@ -86,9 +99,7 @@ class Rows(beam.pvalue.PValue):
             "with_kept takes a PCollection, such as rows.kept | beam.Map(f), "
             f"and not {type(kept).__name__}",
         )
-        check(
-            not self.lineage.text_left_in, "after defer_text=True, your own step would see no text"
-        )
+        self.require(TEXT)
         unknown = dict.fromkeys(("has_more_columns", "is_unchecked", "met_users_code"), True)
         return Rows(kept, self.accounts, self.lineage.rescored().after(**unknown))
 
@@ -113,13 +124,13 @@ def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
 
 def noting(rows: Rows, *settings: Any, **changes: Any) -> Rows:
     """The same rows, with more in their lineage."""
-    return Rows(rows.kept, rows.accounts, rows.lineage.after(*settings, **changes))
+    return Rows(rows.batches, rows.accounts, rows.lineage.after(*settings, **changes))
 
 
 def without_statistics(rows: Rows, outdated: beam.PCollection) -> Rows:
     """Returns the rows without the statistics of a step that is about to be done again."""
     others = tuple(each for each in rows.accounts.statistics if each is not outdated)
-    return Rows(rows.kept, rows.accounts._replace(statistics=others), rows.lineage)
+    return Rows(rows.batches, rows.accounts._replace(statistics=others), rows.lineage)
 
 
 def rehearse(rows: Rows, function: Callable[[pa.RecordBatch], Outcome]) -> pa.Schema | None:
@@ -136,4 +147,4 @@ def map_batches(
     make_step: Callable[[], Step] | None = None,
 ) -> Rows:
     schema = rehearse(rows, function)
-    return advance(rows, run_step(rows.kept, label, make_step or each(function), tags), schema)
+    return advance(rows, run_step(rows.batches, label, make_step or each(function), tags), schema)

@@ -7,6 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.data import columns
+from rollsift.data.deferred import NO_TEXT
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.settings.flags import check
@@ -24,9 +25,9 @@ ESTIMATED = (*SCORED, columns.ADVANTAGE)
 class Stage(UnhintedTransform):
     """One of rollsift's transforms."""
 
-    def reads_text(self, schema: pa.Schema) -> bool:
-        """Whether it looks at the prompts or the responses of such rollouts."""
-        return False
+    def reads(self, schema: pa.Schema) -> frozenset[str]:
+        """Returns which of the prompt and the response it looks at. The others may be deferred."""
+        return NO_TEXT
 
     def __ror__(self, value: Any, label: str | None = None) -> Any:
         if isinstance(value, beam.Pipeline):
@@ -81,8 +82,6 @@ class Stage(UnhintedTransform):
             None in (kind, lineage.kind) or kind == lineage.kind,
             f"{self._name} wants {kind}s here, and was given {lineage.kind}s",
         )
-        check(
-            not (lineage.text_left_in and self.reads_text(lineage.text_left_in.schema)),
-            f"{self._name} reads the prompts or responses, which defer_text=True left behind",
-        )
+        if lineage.deferral:
+            value.require(self.reads(value.schema or lineage.deferral.source.schema))
         return take_back(value, kind)

@@ -28,10 +28,15 @@ def line_ends(codes: np.ndarray) -> np.ndarray:
     return np.concatenate([np.flatnonzero(mask) + at for at, mask in _masks(codes, _LF)])
 
 
+def lines_of(data: bytes, ends: np.ndarray) -> pa.Array:
+    """Returns the lines that end at `ends`, each with its line feed, without copying them."""
+    offsets = pa.py_buffer(np.append(0, ends + 1).astype(np.int64))
+    return pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(data)])
+
+
 def with_shadows(batch: pa.RecordBatch, data: bytes, ends: np.ndarray) -> pa.RecordBatch | None:
     """`batch` is what Arrow made of the lines of `data`, which end at `ends`."""
-    offsets = pa.py_buffer(np.append(0, ends + 1).astype(np.int64))
-    lines = pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(data)])
+    lines = lines_of(data, ends)
     rows = batch.to_struct_array()
     objects = list(_objects(rows))
     uses = Counter(name for each in objects for name in each.type.names)

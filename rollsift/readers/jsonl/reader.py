@@ -5,6 +5,7 @@ import io
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import Any
 
@@ -19,7 +20,7 @@ from rollsift.data.fields import Path
 from rollsift.errors import UserError
 from rollsift.readers.jsonl import arrays, nemo_rl, omissions, shapes, values
 from rollsift.readers.jsonl.shapes import LIST, OBJECT, Shape
-from rollsift.readers.reader import Block, complaint
+from rollsift.readers.reader import Block, Records, complaint
 from rollsift.readers.sources import SourceFile
 from rollsift.readers.text import PEEK, TextReader
 from rollsift.settings.read import ReadSettings
@@ -61,8 +62,23 @@ class JsonLinesReader(TextReader):
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for data in self.owned(start, end, block_bytes):
-            block = None if self._is_nemo_rl else self._parse_as_planned(data)
-            yield self.noting_a_cut(block or self._parse_line_by_line(data), data)
+            yield self.noting_a_cut(self._parse(data), data)
+
+    def reread(self, start: int, end: int) -> Iterator[Records]:
+        for data in self.owned(start, end, sizes.BLOCK):
+            if (ends := _ends_of_objects(data)) is not None:
+                yield Records(len(ends), partial(self._parse_some, data, ends))
+            else:
+                block = self.noting_a_cut(self._parse(data), data)
+                yield Records(block.records, block.take)
+
+    def _parse(self, data: bytes) -> Block:
+        block = None if self._is_nemo_rl else self._parse_as_planned(data)
+        return block or self._parse_line_by_line(data)
+
+    def _parse_some(self, data: bytes, ends: np.ndarray, indexes: np.ndarray) -> Block:
+        lines = omissions.lines_of(data, ends).take(indexes)
+        return self._parse(lines.buffers()[2][: lines.total_values_length].to_pybytes())
 
     def hold_shapes(self, paths: Collection[Path], size: int) -> int:
         seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
@@ -93,9 +109,7 @@ class JsonLinesReader(TextReader):
         planned = pa.schema(f for f in self.schema if not f.name.startswith(columns.SHADOWS))
         if not planned or arrow_types.holds(pa.struct(planned), arrow_types.is_json):
             return None
-        codes = np.frombuffer(data, np.uint8)
-        ends = omissions.line_ends(codes)
-        if codes[0] != ord("{") or (codes[ends[:-1] + 1] != ord("{")).any():
+        if (ends := _ends_of_objects(data)) is None:
             return None
         try:
             table = pyarrow.json.read_json(
@@ -167,6 +181,13 @@ def _is_one_chat(rows: pa.RecordBatch) -> bool:
     if not {"role", "content"} <= set(rows.schema.names) or fields.find_any(rows.schema, names):
         return False
     return as_text(rows["role"])[0].as_py() in (*messages.INSTRUCTS, messages.USER)
+
+
+def _ends_of_objects(data: bytes) -> np.ndarray | None:
+    """Returns where each line ends, if every line opens an object, and so is one record."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = omissions.line_ends(codes)
+    return ends if codes[0] == ord("{") and (codes[ends[:-1] + 1] == ord("{")).all() else None
 
 
 def _lines(data: bytes) -> Iterator[bytes]:

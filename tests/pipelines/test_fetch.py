@@ -1,18 +1,21 @@
-"""Long texts in Parquet, with stored scores, skip the shuffle. Nothing else may show it."""
+"""Long texts that no stage reads skip the shuffle. Nothing but the speed may show it."""
 
 import json
 import os
 import random
 
+import apache_beam as beam
 import pytest
+from apache_beam.testing.util import assert_that, equal_to
 
+import rollsift
+from rollsift import transforms as t
 from rollsift.data import sizes
-from rollsift.groups import grouping, text_digests
-from rollsift.readers import rereading
+from rollsift.groups import digests
+from rollsift.readers import fetching, plan
 from rollsift.report import quotes
-from rollsift.transforms.engine import late_text
 from tests.pipelines import test_properties as jobs
-from tests.support import column, scored, write_parquet, write_reward
+from tests.support import column, scored, write_jsonl, write_parquet, write_reward
 
 PADDING = " and so on" * 40
 
@@ -25,7 +28,7 @@ def long(rows):
 def fetched(monkeypatch):
     """The blocks that were read a second time."""
     tasks = []
-    monkeypatch.setattr(rereading, "_fill", spy(rereading._fill, tasks))
+    monkeypatch.setattr(fetching.Rereader, "_shaped", spy(fetching.Rereader._shaped, tasks))
     return tasks
 
 
@@ -45,7 +48,7 @@ def both_ways(rollsift, fetched, monkeypatch):
         late = rollsift("run", "--rollouts", source, *flags)
         assert fetched
         fetched.clear()
-        monkeypatch.setattr(rereading, "_LEAST_TEXT", 10**9)
+        monkeypatch.setattr(plan, "_LEAST_TEXT", 10**9)
         assert everything(late) == everything(rollsift("run", "--rollouts", source, *flags))
         assert not fetched
         return late
@@ -54,12 +57,12 @@ def both_ways(rollsift, fetched, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", jobs.seeds(4, 21))
+@pytest.mark.parametrize("seed", jobs.seeds(2, 6))
 def test_random_jobs_give_what_the_reference_gives(both_ways, tmp_path, monkeypatch, seed):
     rng = random.Random(4000 + seed)
     job = jobs.random_job(rng, seed)
     rows = long(jobs.random_rollouts(rng, job))
-    files = jobs.write_files(tmp_path / "in", rows, [".parquet"] * 3, rng)
+    files = jobs.write_files(tmp_path / "in", rows, [".parquet", ".jsonl", ".jsonl"], rng)
     if seed % 4:
         jobs.shrink(monkeypatch, rng)
     run = both_ways(tmp_path / "in", *jobs.flags(job), *["--keep_order"] * (seed % 2))
@@ -88,22 +91,44 @@ def test_lists_of_responses_to_chats_keep_their_order(both_ways, tmp_path, monke
 
 @pytest.mark.parametrize("remembered", [2, 1024])
 def test_each_scattered_group_has_its_prompt(both_ways, tmp_path, monkeypatch, remembered):
-    monkeypatch.setattr(text_digests, "_REMEMBERED", remembered)
+    monkeypatch.setattr(digests, "_SLOTS", remembered)
     monkeypatch.setattr(sizes, "BLOCK", 2000)
     rows = [{"prompt": f"q{n % 9}", "response": f"{n}", "score": n % 9 % 2 * n} for n in range(45)]
     run = both_ways(write_parquet(tmp_path / "r.parquet", long(rows)))
     assert column(run.groups, "prompt") == [f"q{n}" for n in range(9)]
 
 
-def test_long_prompts_do_not_swell_a_bucket(both_ways, tmp_path, monkeypatch):
-    monkeypatch.setattr(sizes, "BUCKET", 400_000)
-    grouped, prompts = [], [f"{n:<2000}" for n in range(16)]
-    spread = spy(grouping._with_every_prompts_text, grouped)
-    monkeypatch.setattr(grouping, "_with_every_prompts_text", spread)
-    rows = [{"prompt": p, "response": "r", "score": n % 2} for p in prompts for n in range(50)]
-    run = both_ways(write_parquet(tmp_path / "r.parquet", rows))
-    assert column(run.groups, "prompt") == prompts
-    assert max(len(batch) for (batch,) in grouped) * 2000 <= sizes.BUCKET
+def test_lines_that_are_no_rows_shift_no_text(both_ways, tmp_path, monkeypatch):
+    monkeypatch.setattr(sizes, "BLOCK", 2000)
+    monkeypatch.setattr(sizes, "RANGE", 5000)
+    rows = long(scored(**{f"é{n}": [0, 1, 0.5] for n in range(12)}))
+    lines = [json.dumps(row, ensure_ascii=n % 2) for n, row in enumerate(rows)]
+    for at, odd in ((30, ""), (20, '{"prompt": "cut'), (9, '{"prompt": "p", "response": [{}]}')):
+        lines.insert(at, odd)
+    (source := tmp_path / "r.jsonl").write_text("\n".join(lines))
+    run = both_ways(source, "--k", "1")
+    assert run.manifest["rollouts"]["rejected"] == {"malformed_row": 2, "not_selected": 12}
+    assert all(row["response"].startswith(row["prompt"]) for row in run.data)
+
+
+@pytest.mark.parametrize("flags", [("--export", "verl"), ("--test_size", 1), ("--prompts", None)])
+def test_a_job_that_reads_only_prompts_defers_the_responses(both_ways, tmp_path, flags):
+    prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": p, "level": 1} for p in "ab"])
+    source = write_jsonl(tmp_path / "r.jsonl", long(scored(a=[0, 1], b=[1, 0])))
+    assert len(both_ways(source, *(flag or prompts for flag in flags)).data) == 4
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_users_pipeline_defers_text_unless_it_looks_at_the_rows(fetched, tmp_path, looks):
+    source = write_jsonl(tmp_path / "r.jsonl", long(scored(a=[0, 1])))
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        rows = pipeline | t.ReadRollouts(source) | t.GroupRolloutsByPrompt() | t.ScoreRollouts()
+        rows | t.ComputeAdvantages() | t.WriteShards(tmp_path / "out")
+        if looks:  # even once the writer has been built
+            said = rows.kept | beam.FlatMap(lambda batch: batch["response"].to_pylist())
+            assert_that(said, equal_to([f"a0{PADDING}", f"a1{PADDING}"]))
+    assert bool(fetched) != looks
+    assert rollsift.load(tmp_path / "out").data.to_table()["response"].null_count == 0
 
 
 def test_the_report_shows_groups_of_which_nothing_was_kept(both_ways, tmp_path):
@@ -168,36 +193,36 @@ def test_generated_images_do_not_tell_prompts_apart(both_ways, tmp_path):
         ["--reward", "REWARD"],
     ],
 )
-def test_a_job_that_reads_the_text_gets_it(rollsift, fetched, tmp_path, flags):
+def test_a_job_that_reads_the_text_gets_it(rollsift, tmp_path, flags):
     rows = [{"prompt": PADDING, "response": str(n), "score": n} for n in range(2)]
     reward = write_reward(tmp_path, "def f(solution_str):\n    return float(solution_str)")
     flags = [f"{reward}:f" if flag == "REWARD" else flag for flag in flags]
     run = rollsift("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows), *flags)
     assert column(run.data, "reward") == [0, 1]
-    assert not fetched
+    assert run.manifest["groups"]["kept"] == 1
 
 
-@pytest.mark.parametrize("change", ["other words", "other lengths", "fewer rows"])
+@pytest.mark.parametrize("write", [write_jsonl, write_parquet])
+@pytest.mark.parametrize("change", ["other words", "other prompts", "fewer rows"])
 def test_a_file_that_changes_between_the_reads_fails_the_run(
-    rollsift, tmp_path, monkeypatch, change
+    rollsift, tmp_path, monkeypatch, change, write
 ):
     rows = long(scored(a=[0, 1]))
-    source, plan = write_parquet(tmp_path / "r.parquet", rows), late_text.plan_fetches
+    source = write(tmp_path / f"r.{write.__name__.partition('_')[2]}", rows)
+    usual = fetching.plan_fetches
     later = {
         "other words": rows[::-1],
-        "other lengths": long(rows),
+        "other prompts": [row | {"prompt": "b"} for row in rows],
         "fewer rows": rows[:1],
     }[change]
 
     def rewrite_and_plan(*arguments):
         before = source.stat()
-        write_parquet(source, later)
-        # Only the first change needs the file's time to give it away.
-        shift = 10**9 * (change == "other words")
-        os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns + shift))
-        return plan(*arguments)
+        write(source, later)
+        os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
+        return usual(*arguments)
 
-    monkeypatch.setattr(late_text, "plan_fetches", rewrite_and_plan)
+    monkeypatch.setattr(fetching, "plan_fetches", rewrite_and_plan)
     run = rollsift("run", "--rollouts", source, status=1)
     assert f"{source} changed while it was being read" in run.err
     assert not (run.folder / "manifest.json").exists()

@@ -1,0 +1,73 @@
+"""Deferred columns: text that stays in its file until the rows that need it are known.
+
+A deferred column keeps its name, its type and its place in a batch, and holds only nulls. The row
+has digests in its stead, against which the text is checked when it is fetched.
+"""
+
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, fields, keys
+
+TEXT = frozenset((columns.PROMPT, columns.RESPONSE))  # the columns that can be deferred
+PROMPT_ONLY, NO_TEXT = frozenset([columns.PROMPT]), frozenset[str]()
+_DEFERRED = b"rollsift:deferred"
+
+
+def defer(batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
+    """Empties these columns. If the prompt is one, the batch must have its digest."""
+    if columns.RESPONSE in names:
+        batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
+        batch = columns.put(batch, columns.RESPONSE_HASH, response_hashes(batch))
+    for name in sorted(set(names).intersection(batch.schema.names)):
+        batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
+        batch = columns.mark(batch, name, {_DEFERRED: b""})
+    return batch
+
+
+def deferred_in(schema: pa.Schema) -> list[str]:
+    return [field.name for field in schema if columns.marked(field, _DEFERRED)]
+
+
+def present(batch: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatch:
+    """Gives a deferred column its values."""
+    field = batch.schema.field(name)
+    marks = {key: value for key, value in (field.metadata or {}).items() if key != _DEFERRED}
+    field = pa.field(name, values.type, metadata=marks or None)
+    return batch.set_column(batch.schema.get_field_index(name), field, values)
+
+
+def text_named(schema: pa.Schema, *names: str | None) -> frozenset[str]:
+    """Returns the columns of `TEXT` that these names reach, in any spelling or by a dotted path."""
+    if any(fields.normalise(name) == columns.ROLLOUT_ID for name in names if name):
+        return TEXT  # while that is deferred, so are the ids
+    paths = (fields.find(schema, name) for name in names if name)
+    return TEXT.intersection(path[0] for path in paths if path)
+
+
+def response_bytes(batch: pa.RecordBatch) -> pa.Array:
+    """Returns each response's size: of its text as UTF-8, or of its file. Null for any other."""
+    if columns.RESPONSE in deferred_in(batch.schema):
+        return batch[columns.RESPONSE_BYTES]
+    content = _content_of(batch)
+    if arrow_types.is_text(content.type) or arrow_types.is_bytes(content.type):
+        return pc.binary_length(content).cast(pa.int64())
+    return pa.nulls(batch.num_rows, pa.int64())
+
+
+def response_hashes(batch: pa.RecordBatch) -> np.ndarray:
+    """Returns 64 bits for each response, which owe nothing to the format of its file."""
+    if columns.RESPONSE in deferred_in(batch.schema):
+        return batch[columns.RESPONSE_HASH].to_numpy()
+    content = _content_of(batch)
+    is_bytes = arrow_types.is_bytes(content.type)
+    return keys.hashes_of(content.cast(pa.large_binary()) if is_bytes else keys.key_of(content))
+
+
+def _content_of(batch: pa.RecordBatch) -> pa.Array:
+    responses = columns.optional(batch, columns.RESPONSE)
+    is_file = pa.types.is_struct(responses.type) and "bytes" in responses.type.names
+    return pc.struct_field(responses, "bytes") if is_file else responses

@@ -1,0 +1,78 @@
+"""Gives each rollout 128-bit digests of its prompt's identity and of its group's key."""
+
+import threading
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.data import arrow_types, columns, deferred, fields, identity, keys
+from rollsift.groups.grouping import group_keys, key_beside_prompt
+from rollsift.settings.groups import GroupSettings
+
+_SLOTS = 1 << 20  # for groups; one that has been forgotten is only keyed again
+
+
+class Digester:
+    """Remembers the digests that it has made, since keying a prompt costs far more than hashing it.
+
+    A run's threads share one.
+    """
+
+    def __init__(self, settings: GroupSettings) -> None:
+        self._settings, self._lock = settings, threading.Lock()
+        # Two words each of a hash of the row as it was written, of its prompt and of its group.
+        self._table = np.zeros((_SLOTS, 6), np.uint64)
+
+    def close(self) -> None:
+        pass
+
+    def with_digests(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Adds the two digests, in place of any earlier ones, unless the prompt is deferred."""
+        if columns.PROMPT in deferred.deferred_in(batch.schema):
+            return batch
+        made = self._recalled(batch) if self._is_plain(batch) else self._computed(batch)
+        for name, words in (
+            (columns.PROMPT_DIGEST, made[:, :2]),
+            (columns.GROUP_DIGEST, made[:, 2:]),
+        ):
+            batch = columns.put(batch, name, keys.from_words(words))
+        return batch
+
+    def _is_plain(self, batch: pa.RecordBatch) -> bool:
+        """Whether the text of a row's prompt is all of its identity."""
+        is_text = arrow_types.is_text(columns.optional(batch, columns.PROMPT).type)
+        has_parts = any(fields.find(batch.schema, name) for name in identity.PART_NAMES)
+        return is_text and bool(batch.num_rows) and not has_parts and not self._settings.group_by
+
+    def _computed(self, batch: pa.RecordBatch) -> np.ndarray:
+        has_prompt = columns.PROMPT in batch.schema.names
+        prompts = identity.prompt_keys(batch) if has_prompt else keys.composite(len(batch), [])
+        made = prompts, group_keys(batch, self._settings, prompts if has_prompt else None)
+        return np.hstack([keys.words_of(keys.digests_of(each)) for each in made])
+
+    def _recalled(self, batch: pa.RecordBatch) -> np.ndarray:
+        codes, distinct = keys.codes_of(key_beside_prompt(batch))
+        written = _digests_of_runs(batch[columns.PROMPT])
+        written ^= keys.mix(keys.words_of(keys.digests_of(distinct)))[codes]
+        slots = (written[:, 0] % np.uint64(_SLOTS)).astype(np.int64)
+        with self._lock:
+            found = self._table.take(slots, axis=0)
+        unknown = np.flatnonzero((found[:, 0] != written[:, 0]) | (found[:, 1] != written[:, 1]))
+        if len(unknown):
+            codes = keys.codes_of(keys.from_words(written[unknown]))[0]
+            firsts = unknown[np.unique(codes, return_index=True)[1]]
+            needed = columns.without(batch, columns.RESPONSE).take(firsts)
+            new = np.hstack([written[firsts], self._computed(needed)])
+            found[unknown] = new[codes]
+            with self._lock:
+                self._table[slots[firsts]] = new
+        return found[:, 2:]
+
+
+def _digests_of_runs(texts: pa.Array) -> np.ndarray:
+    """Hashes a run of equal texts once, since a prompt's rollouts mostly lie together."""
+    is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
+    if 2 * is_new.sum() > len(texts):
+        return keys.words_of(keys.digests_of(texts)).copy()
+    return keys.words_of(keys.digests_of(texts.filter(is_new)))[is_new.cumsum() - 1]
