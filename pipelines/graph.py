@@ -46,6 +46,8 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
         quotas = t.CurateSettings(max_per=job.curate.max_per, best_by=job.curate.best_by)
         rows = read["rollouts"] | where.all() | "Quotas" >> t.CuratePrompts(quotas, temp_dir=work)
         alike = t.CuratePrompts(replace(job.curate, max_per={}), temp_dir=work)
+        if not (job.group.group_size or job.curate.drops_rows or job.sample.sample):
+            rows = score.grade_first(rows)
         rows = rows | group() | alike | sample | score
     else:
         prompts, encode = _curated(job, where.that_fit(read["prompts"], "prompts"), work)

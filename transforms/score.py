@@ -7,6 +7,7 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.cache.checkpoint import Checkpoint
+from rollsift.cache.folder import Cache
 from rollsift.curation.tokenizer import with_variables
 from rollsift.data import columns
 from rollsift.data.deferred import TEXT
@@ -24,7 +25,7 @@ from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
 from rollsift.transforms.engine.stage import GROUPED, Stage
-from rollsift.transforms.engine.step import SIFTS, run_of
+from rollsift.transforms.engine.step import MEASURES, SIFTS, run_of
 
 
 class ScoreRollouts(Stage):
@@ -56,15 +57,42 @@ class ScoreRollouts(Stage):
         self._settings, self._temp_dir = self._checked(settings, ScoreSettings), temp_dir
         self._checkpoint = checkpoint and self._checked(checkpoint, Checkpoint)
         self._plan = ScorePlan(self._settings, device)
+        self._graded_with: tuple[Cache | None] | None = None  # the cache, after `grade_first`
 
     def reads(self, schema: pa.Schema) -> frozenset[str]:
-        return TEXT if self._settings.num_examine else self._plan.reads(schema)
+        return (
+            TEXT
+            if self._settings.num_examine
+            else self._plan.reads(schema, bool(self._graded_with))
+        )
+
+    def grade_first(self, rows: Rows) -> Rows:
+        """Calls the graders where the text lies, so that it need not cross the shuffle.
+
+        It is for rollouts that will be grouped and then given to this stage, with none dropped on
+        the way. They come back as they are if that would not spare the shuffle their text.
+        """
+        (source,) = rows.lineage.sources
+        if not (rows.schema and source.deferrable() and self._plan.can_grade_first(rows.schema)):
+            return rows
+        graded, cache = self._called(noting(rows, self._settings), "Grade", MEASURES)
+        self._graded_with = (cache,)
+        return graded
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = noting(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir), self._settings)
         is_new = rows.lineage.settings_of(GenerateSettings) and not rows.lineage.met_users_code
         if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
+        scored, cache = self._called(rows, "Score", SIFTS)
+        caches = (*rows.lineage.caches, *filter(None, [cache]))
+        rewards = (*rows.lineage.rewards, *self._plan.fingerprints())
+        lineage = scored.lineage.rescored()
+        lineage = lineage.after(claims=self._plan.claims(), caches=caches, rewards=rewards)
+        return Rows(scored.batches, scored.accounts, lineage)
+
+    def _called(self, rows: Rows, label: str, tags: tuple[str, ...]) -> tuple[Rows, Cache | None]:
+        """Returns the rows after a step of `Scorer`, and where that saves its work."""
         plan, run, workers = self._plan, run_of(rows.pipeline), Workers.of(rows.pipeline)
         if made_by := rows.lineage.settings_of(GenerateSettings):
             # A prompt that is templated for a reward is the text that the policy saw.
@@ -76,18 +104,15 @@ class ScoreRollouts(Stage):
         else:
             plan.check_this_machine()
         schema = rehearse(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
-        cache = rows.lineage.cache_of(self._checkpoint, rows.pipeline, self._temp_dir, plan.code())
+        (cache,) = self._graded_with or [
+            rows.lineage.cache_of(self._checkpoint, rows.pipeline, self._temp_dir, plan.code())
+        ]
         device = plan.device if plan.has_model() else "cpu"
         named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
         models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
         step = partial(Scorer, plan, run, cache)
-        outputs = run_step_on(device, rows.batches, "Score", step, SIFTS, models)
-        caches = (*rows.lineage.caches, *filter(None, [cache]))
-        rewards = (*rows.lineage.rewards, *plan.fingerprints())
-        scored = advance(rows, outputs, schema)
-        lineage = scored.lineage.rescored()
-        lineage = lineage.after(claims=plan.claims(), caches=caches, rewards=rewards)
-        return Rows(scored.batches, scored.accounts, lineage)
+        outputs = run_step_on(device, rows.batches, label, step, tags, models)
+        return advance(rows, outputs, schema), cache
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """A score that is stored with a prompt says nothing about a response that is new."""

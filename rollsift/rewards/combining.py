@@ -5,12 +5,13 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import arrow_types, columns, entries, rare_entries, segments
+from rollsift.data import arrow_types, columns, segments
 from rollsift.data.claims import claim_of_name
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.rewards import figures, media_options
 from rollsift.rewards.budget import BUDGET
+from rollsift.rewards.carrying import with_entries
 from rollsift.rewards.parts import take_parts
 from rollsift.rewards.reward import CalledReward, Reward
 from rollsift.rewards.scores import RewardScores
@@ -53,10 +54,7 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
             batch = columns.put(batch, columns.reward_column(part.name), part.values, marks)
         if root := media_options.root_of(reward.kwargs):
             batch = columns.put(batch, columns.MEDIA_ROOT, pa.repeat(root, batch.num_rows))
-        for key in sorted(scores.entries):
-            name = entries.working_name(reward.name, key)
-            marks = {rare_entries.RARE: ""} if key in scores.rare else {}
-            batch = columns.put(batch, name, scores.entries[key], marks)
+        batch = with_entries(batch, reward.name, scores)
         if reward.is_vector:
             others = np.nansum(np.delete(weighted, index, axis=0), axis=0)
             batch = columns.put(

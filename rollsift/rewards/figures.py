@@ -82,7 +82,7 @@ def _record_calls(
         failures[key] += 1
         first.setdefault(key, Earliest(1, [(int(position[row]), failure)]))
     statistics.add(CALLS, Counter({name: batch.num_rows}))
-    statistics.add(_NOTES, {name: _commonest(scores.notes, _MOST_NOTES)})
+    record_notes(statistics, name, scores)
     statistics.add(FAILURES, failures).add(FIRST_FAILURES, first)
     bins = np.round(np.log(np.maximum(scores.seconds, 1e-7)) / np.log(_STEP)).astype(np.int64)
     steps, counts = (part.tolist() for part in np.unique(bins, return_counts=True))
@@ -91,6 +91,10 @@ def _record_calls(
     ids = positions.rollout_ids(batch.take(slowest)).to_pylist()
     items = list(zip((-scores.seconds[slowest]).tolist(), ids, strict=True))
     statistics.add(_SLOWEST, {name: Earliest(_SLOWEST_SHOWN, items)})
+
+
+def record_notes(statistics: Statistics, name: str, scores: RewardScores) -> None:
+    statistics.add(_NOTES, {name: _commonest(scores.notes, _MOST_NOTES)})
 
 
 def record_hosts(statistics: Statistics, batch: pa.RecordBatch) -> None:

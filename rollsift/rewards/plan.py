@@ -18,6 +18,7 @@ from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data import columns, deferred, gold_forms
 from rollsift.data.claims import Claim
 from rollsift.data.conversion import as_text
+from rollsift.rewards.auto import Auto
 from rollsift.rewards.choice import Choice
 from rollsift.rewards.column import Column, default_spec
 from rollsift.rewards.function import pickling
@@ -86,13 +87,21 @@ class ScorePlan:
         """Returns each known reward's claim to decide a pass."""
         return tuple(reward.claim for reward in self._rewards)
 
-    def reads(self, schema: pa.Schema) -> frozenset[str]:
-        """Returns which of the prompt and the response the rewards look at."""
+    def reads(self, schema: pa.Schema, is_graded: bool) -> frozenset[str]:
+        """Returns which of the prompt and the response the rewards have yet to look at."""
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))
-        stored = [reward.target for reward in rewards if isinstance(reward, Column)]
-        return (
-            deferred.text_named(schema, *stored) if len(stored) == len(rewards) else deferred.TEXT
-        )
+        left = [each for each in rewards if not (is_graded and isinstance(each, CalledReward))]
+        stored = [reward.target for reward in left if isinstance(reward, Column)]
+        return deferred.text_named(schema, *stored) if len(stored) == len(left) else deferred.TEXT
+
+    def can_grade_first(self, schema: pa.Schema) -> bool:
+        """Whether its calls can be made before the grouping, in the order of the input.
+
+        Only the built-in graders' can. To stop a broken function early takes a random order.
+        """
+        rewards = self._rewards or self.rewards(columns.empty_batch(schema))
+        called = [reward for reward in rewards if isinstance(reward, CalledReward)]
+        return bool(called) and all(isinstance(reward, BuiltIn | Auto) for reward in called)
 
     def check_this_machine(self) -> None:
         for reward in self._parts:

@@ -17,8 +17,9 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
 from rollsift.groups.selection import DEVICES_USED
+from rollsift.rewards import carrying
 from rollsift.rewards.combining import combine
-from rollsift.rewards.figures import record_hosts
+from rollsift.rewards.figures import record_hosts, record_notes
 from rollsift.rewards.inputs import Inputs, takes_media
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
@@ -47,7 +48,10 @@ def session_of(plan: ScorePlan, run: RunState) -> SharedSession:
 
 
 class Scorer:
-    """Takes further batches while the last calls of earlier ones run, so a hang idles no core."""
+    """Scores batches, and takes more while the last calls run, so that a hang idles no core.
+
+    Rollouts that have not been grouped only carry their calls' results on, to a later `Scorer`.
+    """
 
     def __init__(self, plan: ScorePlan, run: RunState, cache: Cache | None = None) -> None:
         self._plan, self._run, self._cache = plan, run, cache
@@ -58,6 +62,8 @@ class Scorer:
     def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
         rewards = self._plan.rewards(batch)
         called = sum(isinstance(reward, CalledReward) for reward in rewards)
+        if not columns.is_grouped(batch.schema):
+            rewards = [reward for reward in rewards if isinstance(reward, CalledReward)]
         self._pending.append(
             (batch, {reward: self._begin(batch, reward, called) for reward in rewards})
         )
@@ -88,6 +94,8 @@ class Scorer:
         if isinstance(reward, StoredReward):
             return reward.scores(batch, plan.settings)
         assert isinstance(reward, CalledReward)
+        if scores := carrying.carried(batch, reward.name):
+            return scores
         if not batch.num_rows:
             return from_calls({})
         if not self._joined:
@@ -105,15 +113,16 @@ class Scorer:
             left, keys = np.delete(left, found.rows), np.delete(keys, found.rows, axis=0)
         if count := batch.num_rows - len(left):
             # The samples are drawn from all the rows, because failures gather in those left.
-            is_sample = _one_of_each_group(batch, _shuffled(batch))[left] if len(left) else left
-            session.budget.observe_known(count, len(Groups(batch)) - int(is_sample.sum()))
+            samples = _one_of_each_group(batch, _shuffled(batch))
+            is_sample = samples[left]
+            session.budget.observe_known(count, int(samples.sum() - is_sample.sum()))
             run.advance("scoring", count / called)
             batch = batch.take(left)
             units = _arrange(batch, needs.takes)[0] if len(left) else []
         else:
             units, is_sample = _arrange(batch, needs.takes)
         pool = session.pools[reward]
-        run_size = (batch.schema.field(columns.GROUP_ID).metadata or {}).get(columns.RUN_SIZE)
+        run_size = _run_size(batch)
 
         def values(rows: list[int]) -> dict[str, list[Any]]:
             return Inputs(batch, rows, plan.settings.tokenizer, reward).all_of(needs.fields)
@@ -123,7 +132,7 @@ class Scorer:
             if saved and queue.parted.isdisjoint(rows):
                 saved.add(keys[rows], results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
-            session.budget.observe(reward.name, calls, int(run_size or 0) * called)
+            session.budget.observe(reward.name, calls, run_size * called)
 
         queue = CallQueue(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
         pool.submit(queue)
@@ -151,7 +160,13 @@ class Scorer:
                     record_hosts(statistics, batch)
             scored.append((reward, work))
         self._pending.popleft()
-        outcome = combine(batch, scored, self._plan.settings)
+        if columns.is_grouped(batch.schema):
+            outcome = combine(carrying.without_carried(batch), scored, self._plan.settings)
+        else:
+            for reward, scores in scored:
+                batch = carrying.carry(batch, reward.name, scores)
+                record_notes(statistics, reward.name, scores)
+            outcome = Outcome(batch)
         for each in (statistics, *(saved.table.statistics() for saved in self._saved.values())):
             outcome.statistics.merge(each)
         return outcome
@@ -166,6 +181,12 @@ def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> tuple[list[Kno
     rows, seconds = np.flatnonzero(~np.isnan(scores)), (time.monotonic() - began) / len(scores)
     known = Known(rows, scores[rows], seconds, preds=preds and preds.take(rows))
     return [known], np.flatnonzero(np.isnan(scores))
+
+
+def _run_size(batch: pa.RecordBatch) -> int:
+    """Returns how many rollouts the run has read, or 0 if that is not known yet."""
+    marks = columns.is_grouped(batch.schema) and batch.schema.field(columns.GROUP_ID).metadata
+    return int((marks or {}).get(columns.RUN_SIZE, 0))
 
 
 def _only(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
@@ -215,9 +236,10 @@ def _cut(order: np.ndarray, takes: Takes) -> list[list[int]]:
 
 
 def _one_of_each_group(batch: pa.RecordBatch, order: np.ndarray) -> np.ndarray:
-    """Marks the first in this order."""
+    """Marks each group's first in this order. Rows in the input's order are no sample of it."""
     is_first = np.zeros(batch.num_rows, bool)
-    is_first[order[np.unique(Groups(batch).of_row[order], return_index=True)[1]]] = True
+    if columns.is_grouped(batch.schema):
+        is_first[order[np.unique(Groups(batch).of_row[order], return_index=True)[1]]] = True
     return is_first
 
 

@@ -42,6 +42,8 @@ def both_ways(rollsift, fetched, monkeypatch):
         figures = {k: v for k, v in run.manifest.items() if not k.endswith(("shards", "_files"))}
         figures["config"].pop("output")
         page = (run.folder / "report.html").read_text().replace(str(run.folder), "")
+        for timed in figures["rewards"].values():
+            page = "" if timed.pop("seconds") else page
         return repr(run.data), repr(run.groups), sorted(map(repr, run.rejects)), figures, page
 
     def compare(source, *flags):
@@ -129,6 +131,19 @@ def test_a_users_pipeline_defers_text_unless_it_looks_at_the_rows(fetched, tmp_p
             assert_that(said, equal_to([f"a0{PADDING}", f"a1{PADDING}"]))
     assert bool(fetched) != looks
     assert rollsift.load(tmp_path / "out").data.to_table()["response"].null_count == 0
+
+
+def test_a_grader_is_called_before_the_text_is_left_behind(both_ways, tmp_path):
+    rows = [
+        {"prompt": prompt, "response": f"{PADDING} \\boxed{{{answer}}}", "ground_truth": gold}
+        for answer in ("x+1", "2", "1+x")
+        for prompt, gold in (("sum", "x+1"), ("plain", "2"), ("no gold", None))
+    ]
+    source = write_jsonl(tmp_path / "r.jsonl", rows)
+    run = both_ways(source, "--reward", "math", "--keep_order", "--max_failure_rate", 1)
+    assert column(run.data, "reward") == [1, 0, 1, 0, 1, 0]
+    assert column(run.data, "pred") == ["x+1", "2", "1+x"] * 2
+    assert [(group["size"], group["scored"]) for group in run.groups] == [(3, 3), (3, 3), (3, 0)]
 
 
 def test_the_report_shows_groups_of_which_nothing_was_kept(both_ways, tmp_path):
