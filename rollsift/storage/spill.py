@@ -127,7 +127,7 @@ class Spiller:
 
         for part in _sorted(batches, rows * max(1, sizes.CHUNKS // FILES // 2)):
             for about, stored in _chunks(part, rows, chunk_bytes):
-                if held >= full:
+                if chunks and held >= full:
                     yield file()
                     chunks, content, start, held = [], [], 0, 0
                 chunks.append((0, 0, *about[:3], start, len(stored), *about[3:], 0))

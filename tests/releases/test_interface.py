@@ -12,6 +12,7 @@ from rollsift.pipelines.cli.arguments import parse_job, parse_looking
 
 # Each has its upgrade step in CHANGELOG.md.
 CHANGED_DEFAULTS = {"response_turns": None, "code_timeout": None}
+REMOVED_ARGUMENTS = {"defer_text"}
 
 
 def pinned(part):
@@ -43,6 +44,7 @@ def test_every_public_name_keeps_its_arguments(name, signature):
     scope = {}
     exec(f"def released{signature.replace('<factory>', '...')}: pass", scope)
     old, new = (inspect.signature(f).parameters for f in (scope["released"], found))
+    old = {name: was for name, was in old.items() if name not in REMOVED_ARGUMENTS}
     for was in old.values():
         assert new[was.name].kind == was.kind
         assert CHANGED_DEFAULTS.get(was.name, was.default) in (

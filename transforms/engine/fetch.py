@@ -88,8 +88,8 @@ def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:
         run.advance("fetching", task.part.bytes)
 
     survey, tags = partial(_before_scattering, keep_order=keep_order), ("groups", "statistics")
-    where = ("Fetch/Spill", temp_dir, _KEPT, shards.input_order)
-    spilled = [spill(rows.batches, *where, survey, tags, share=3)]  # they wait beside a bucket
+    kept = ("Fetch/Spill", temp_dir, _KEPT, shards.input_order)
+    spilled = [spill(rows.batches, *kept, survey, tags, share=3)]  # they wait beside a bucket
     records = rows.accounts.plus(spilled[0])
     for number, groups in enumerate(records.groups):
         where = (f"Fetch/Spill groups {number}", temp_dir, _GROUPS, _origin_of_groups)
