@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, sizes
+from rollsift.storage.key_ranges import KeyRange, stretches
 from rollsift.storage.partitions import Partition, Task, divide, is_cheap
-from rollsift.storage.spans import Span, stretches
 from rollsift.storage.spill import CHUNK, FILES, SpillIndex
 
 _ROW = 1800  # bytes
@@ -39,7 +39,7 @@ def reads_of(partition: Partition) -> np.ndarray:
     if is_cheap(span, keys):
         each = span.split(keys)
         return np.sum([(len(stretches(part.chunks)), part.bytes) for part in each], axis=0)
-    own = Span.of(made_up(len(keys) * sizes.BUCKET, span.low, span.high), "rows")
+    own = KeyRange.of(made_up(len(keys) * sizes.BUCKET, span.low, span.high), "rows")
     finer = divide(Partition([own], [Task(None, [one]) for one in keys]), True)
     return np.sum([(len(stretches(span.chunks)), span.bytes), *map(reads_of, finer)], axis=0)
 
@@ -51,7 +51,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     for size in (gb * 10**9 for gb in sorted(parser.parse_args().gb)):
         index, began = made_up(size), time.perf_counter()
-        whole = Span.of(index, "rows")
+        whole = KeyRange.of(index, "rows")
         whole.heaviest()
         sent = list(map(pickle.dumps, divide(Partition.in_buckets([whole], None), True)))
         seconds = time.perf_counter() - began

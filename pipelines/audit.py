@@ -12,7 +12,7 @@ from rollsift.settings.read import Source, is_paths
 from rollsift.settings.score import Rewards
 
 if TYPE_CHECKING:
-    from rollsift.auditing.findings import Audit
+    from rollsift.rewards.audit.findings import Audit
 
 _ROWS = 30
 
@@ -59,11 +59,11 @@ def audit(
 
 
 def audit_of(job: Job) -> "Audit":
-    from rollsift.auditing import rows, trying
     from rollsift.data.reasons import Kind
     from rollsift.readers import frames
     from rollsift.readers.plan import SourcePlan
     from rollsift.readers.sources import list_files
+    from rollsift.rewards.audit import rows, trying
     from rollsift.storage.paths import StoragePath
 
     check(not job.beam_flags, f"rollsift audit has no flag {next(iter(job.beam_flags), '')}")

@@ -18,7 +18,7 @@ from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.pipelines.lease import Lease
 from rollsift.pipelines.runners.failures import explain
 from rollsift.pipelines.runners.following import LeftRunning, follow
-from rollsift.pipelines.runners.local import staff
+from rollsift.pipelines.runners.local import configure_workers
 from rollsift.pipelines.runners.options import (
     beam_options,
     is_dry_run,
@@ -82,7 +82,7 @@ def _build_and_run(
             print("rollsift: this run had finished, and is not made again", file=stderr)
             return finished
         if is_local(options):
-            staff(pipeline, job)
+            configure_workers(pipeline, job)
         if is_dry_run(options):
             pipeline.run()
             folder.withdraw(also_root=is_new)

@@ -16,7 +16,7 @@ from rollsift.storage.paths import StoragePath
 if TYPE_CHECKING:
     import pyarrow.dataset as ds
 
-    from rollsift.viewing.run import Run
+    from rollsift.viewer.run import Run
 
 
 class Result:
@@ -56,7 +56,7 @@ class Result:
 
     def show(self, query: str) -> None:
         """Prints the groups that match an id or some words of a prompt, as `rollsift show` does."""
-        from rollsift.viewing.terminal import show
+        from rollsift.viewer.terminal import show
 
         print(show(self._inside(), str(query)))
 
@@ -66,7 +66,7 @@ class Result:
         Args:
             port: on loopback. By default it is any free one.
         """
-        from rollsift.viewing.server import Viewer, listen
+        from rollsift.viewer.server import Viewer, listen
 
         run = self._inside()
         return Viewer(run, listen(port), redact(run.folder.name)).address
@@ -106,7 +106,7 @@ class Result:
         return folder
 
     def _inside(self) -> "Run":
-        from rollsift.viewing.run import Run
+        from rollsift.viewer.run import Run
 
         return Run(self._folder(), self.manifest, self)
 

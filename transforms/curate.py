@@ -21,7 +21,7 @@ from rollsift.settings.curation import CurateSettings
 from rollsift.settings.read import ReadSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.judging import Judge, judged
+from rollsift.transforms.engine.comparing import Comparer, compare_rows
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
@@ -34,7 +34,7 @@ class CuratePrompts(Stage):
     Given groups of rollouts, it judges each by its first, and keeps or drops it whole.
 
     Args:
-        settings: the benchmarks, the likeness, the quotas, and which rows come first.
+        settings: the benchmarks, the similarity, the quotas, and which rows come first.
         temp_dir: where the rows wait while they are compared.
 
     Example:
@@ -53,22 +53,22 @@ class CuratePrompts(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
         settings, kind = self._settings, rows.lineage.kind
-        judges: dict[str, Judge] = {}
+        comparers: dict[str, Comparer] = {}
         if settings.near_dedupe:
-            judges["Near-duplicates"] = NearDuplicates(settings.near_dedupe, settings.best_by)
+            comparers["Near-duplicates"] = NearDuplicates(settings.near_dedupe, settings.best_by)
         for field, most in settings.max_per.items():
-            judges[f"Quota {len(judges)}"] = Quota(field, most, settings.best_by)
+            comparers[f"Quota {len(comparers)}"] = Quota(field, most, settings.best_by)
 
         def kind_in(batch: pa.RecordBatch) -> Kind:
             return kind or kind_of(batch)
 
         if settings.exclude:
             rows = self._excluded(rows, kind_in)
-        if judges and rows.lineage.met_users_code:
+        if comparers and rows.lineage.met_users_code:
             rows = _told_apart(rows, self._temp_dir)
-        for label, judge in judges.items():
-            rows = judged(rows, label, self._temp_dir, judge, kind_in)
-        return noting(rows, settings) if judges or settings.exclude else rows
+        for label, comparer in comparers.items():
+            rows = compare_rows(rows, label, self._temp_dir, comparer, kind_in)
+        return noting(rows, settings) if comparers or settings.exclude else rows
 
     def _excluded(self, rows: Rows, kind_in: Callable[[pa.RecordBatch], Kind]) -> Rows:
         """Each process reads the files itself, since a cluster takes only a small graph."""

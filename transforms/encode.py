@@ -14,11 +14,11 @@ from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
 from rollsift.groups.grouping import with_golds_apart
 from rollsift.settings.prompts import PromptSettings
+from rollsift.storage.key_ranges import KeyRange, buckets
 from rollsift.storage.partitions import Key, Loads, Partition, Task
-from rollsift.storage.spans import Span, buckets
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.totals import Totals, gather
 
@@ -64,13 +64,13 @@ class EncodePrompts(Stage):
         new_draw = partial(sampling.Draw, settings.num_prompts, settings.max_resample_rounds)
 
         def plan(totals: Totals) -> list[Partition]:
-            sides = [Span.of(totals.spill_index, _STREAM)]
+            sides = [KeyRange.of(totals.spill_index, _STREAM)]
             return [Partition(sides, [Task(None, buckets(sides))])]
 
         def take(_: None, loads: Loads) -> Iterator[Outcome]:
             draw = new_draw()
-            for (span,) in loads:
-                batch, before = span.load_sorted(_TIES), draw.tried
+            for (key_range,) in loads:
+                batch, before = key_range.load_sorted(_TIES), draw.tried
                 yield from draw.take(batch, encode)
                 yield Outcome(rejected=sampling.not_needed(batch[draw.tried - before :]).rejected)
             draw.check_enough()
@@ -78,14 +78,14 @@ class EncodePrompts(Stage):
         rank: Key = sampling.draw_order
         if settings.best_by:
             rank = partial(sampling.choice_ranks, best_by=settings.best_by)
-            rehearse(rows, lambda no_rows: sampling.Shortlist(1, rank).add(no_rows)[0])
+            infer_schema(rows, lambda no_rows: sampling.Shortlist(1, rank).add(no_rows)[0])
         shortlist = partial(sampling.Shortlist, new_draw().limit, rank)
         rows = map_batches(rows, "Shortlist", Outcome, _REJECTS, shortlist)
         spilled = spill(rows.batches, "Spill", self._temp_dir, _STREAM, rank)
         taken = repartition(
             [spilled], gather([spilled.spill_index], "Wait"), "Take", plan, take, _REJECTS
         )
-        return advance(rows, taken, rehearse(rows, encode))
+        return advance(rows, taken, infer_schema(rows, encode))
 
 
 def arrange(

@@ -23,7 +23,7 @@ from rollsift.settings.prompts import GenerateSettings, PromptSettings
 from rollsift.settings.score import ScoreSettings
 from rollsift.transforms.engine.passes import requiring_passes, with_passes
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Records, Rows, rehearse
+from rollsift.transforms.engine.rows import Records, Rows, infer_schema
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import MEASURES, each, run_step
 from rollsift.transforms.split import SplitRows
@@ -72,7 +72,7 @@ class _Export(Stage):
             template_variables=template_variables(lineage.settings_of(GenerateSettings)),
         )
         for name in names:
-            rehearse(rows, partial(export_batch, name=name, context=context))
+            infer_schema(rows, partial(export_batch, name=name, context=context))
             choose = partial(export_in_parts, name=name, context=context)
             chosen = run_step(rows.batches, name, each(choose), MEASURES)
             records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))

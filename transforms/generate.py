@@ -16,14 +16,14 @@ from rollsift.generation.system_prompt import with_system_prompt
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
+from rollsift.storage.key_ranges import KeyRange, cut
 from rollsift.storage.partitions import Loads, Partition, Task
-from rollsift.storage.spans import Span, cut
 from rollsift.transforms.encode import EncodePrompts, arrange
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.response_bounds import bound_responses
-from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, run_of
 from rollsift.transforms.engine.totals import Totals, gather
@@ -79,7 +79,7 @@ class GenerateRollouts(Stage):
         run = run_of(rows.pipeline)
 
         def plan(totals: Totals) -> list[Partition]:
-            sides = [Span.of(totals.spill_index, _STREAM)]
+            sides = [KeyRange.of(totals.spill_index, _STREAM)]
             tasks = [Task(None, [keys]) for keys in cut(sides, sides[0].bytes // _TASK + 1)]
             run.expect(ACTIVITY, len(tasks))
             return [Partition(sides, tasks)]
@@ -136,7 +136,9 @@ class GenerateRollouts(Stage):
     def generate(self, prompts: Rows, tasks: beam.PCollection, label: str) -> Rows:
         """A task is some of the prompts, or records to pass on."""
         generator, run, cache = self.generator, run_of(tasks.pipeline), self.cache_for(prompts)
-        schema = rehearse(prompts, lambda no_rows: next(Generation(generator, run).add(no_rows)))
+        schema = infer_schema(
+            prompts, lambda no_rows: next(Generation(generator, run).add(no_rows))
+        )
         how = generator.settings
         device, models = ("cpu", []) if how.is_server else (how.device, [str(how.generator)])
         step = partial(Generation, generator, run, cache)

@@ -13,17 +13,17 @@ from rollsift.data.keys import hashes_of
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.groups.grouping import group_rollouts, has_ids_of_requests, hashes_to_be
+from rollsift.groups.grouping import group_rollouts, has_ids_of_requests, partition_hashes
 from rollsift.groups.joining import join, join_keys, joins_by_id, needs_template
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.partitions import Key
+from rollsift.transforms.engine.cogroup import cogroup
 from rollsift.transforms.engine.fetch import deferring, digester_of
-from rollsift.transforms.engine.meeting import meet
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.response_bounds import bound_responses
-from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, SIFTS, each, run_step
 
@@ -66,9 +66,11 @@ class GroupRolloutsByPrompt(Stage):
         def group(run_size: int, rollouts: pa.RecordBatch) -> Outcome:
             return group_rollouts(rollouts, settings, run_size)
 
-        schema = rehearse(rows, partial(group_rollouts, settings=settings, run_size=0))
+        schema = infer_schema(rows, partial(group_rollouts, settings=settings, run_size=0))
         sides = {Kind.ROLLOUT: rows}
-        grouped = meet(sides, "Group", self._temp_dir, hashes_to_be, group, SIFTS, keyed=keyed)
+        grouped = cogroup(
+            sides, "Group", self._temp_dir, partition_hashes, group, SIFTS, keyed=keyed
+        )
         rows = noting(advance(rows, grouped, schema), settings)
         return bound_responses(rows, "Bounds", self._temp_dir)
 
@@ -85,7 +87,9 @@ class GroupRolloutsByPrompt(Stage):
         groups_too = not settings.group_by and bool(by_id or has_no_id)
         groups_too &= not (rollouts.schema and has_ids_of_requests(rollouts.schema))
 
-        def treat(run_size: int, rollouts: pa.RecordBatch, prompts: pa.RecordBatch) -> Outcome:
+        def process_partition(
+            run_size: int, rollouts: pa.RecordBatch, prompts: pa.RecordBatch
+        ) -> Outcome:
             joined = join(prompts, rollouts, joins_by_id(prompts.schema, rollouts.schema))
             if not groups_too:
                 return joined
@@ -104,9 +108,11 @@ class GroupRolloutsByPrompt(Stage):
         schema = None
         if theirs.exact_schema and ours.exact_schema:
             empty = (columns.empty_batch(side.exact_schema) for side in (ours, theirs))
-            schema = treat(0, *empty).kept.schema
+            schema = process_partition(0, *empty).kept.schema
         sides = {Kind.ROLLOUT: rollouts, Kind.PROMPT: prompts}
-        joined = meet(sides, "Join", self._temp_dir, key, treat, COUNTS_AND_SIFTS, correct)
+        joined = cogroup(
+            sides, "Join", self._temp_dir, key, process_partition, COUNTS_AND_SIFTS, correct
+        )
         both = Rows(
             rollouts.batches, rollouts.accounts.plus(prompts.accounts), ours.joined_to(theirs)
         )

@@ -26,13 +26,13 @@ from rollsift.settings.curation import WhereSettings
 from rollsift.settings.flags import check
 from rollsift.settings.groups import FilterSettings
 from rollsift.settings.prompts import PromptSettings
+from rollsift.storage.key_ranges import KeyRange, Keys, buckets
 from rollsift.storage.partitions import Loads, Partition, Task
-from rollsift.storage.spans import Keys, Span, buckets
 from rollsift.transforms.engine.cluster import are_threads
 from rollsift.transforms.engine.passes import check_claims, static_rule
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
 from rollsift.transforms.engine.response_bounds import bound_responses, left_for_responses
-from rollsift.transforms.engine.rows import Rows, advance, map_batches, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import READS, run_of
 from rollsift.transforms.engine.totals import Totals, gather, spread
@@ -106,7 +106,7 @@ class SampleInRounds(Stage):
         # model's batches would depend on the timing.
         if generate.generator.settings.is_server and are_threads(pipeline):
             draws.look_ahead(generate.cache_for(prompts))
-        rehearse(prompts, draws.encode)
+        infer_schema(prompts, draws.encode)
         waiting = spill(
             prompts.batches, "Spill", folder, _PROMPTS, sampling.draw_order, for_the_planner=True
         )
@@ -203,20 +203,20 @@ class _Draws:
 
     def endings(self, state: Totals) -> Iterator[Partition]:
         done = rounds.rounds_so_far(state.statistics, self._generate.num_generations)
-        scored = Span.of(state.spill_index, _SCORED)
+        scored = KeyRange.of(state.spill_index, _SCORED)
         yield Partition.in_buckets([scored], Statistics().add(rounds.ROUNDS, set(done)))
         waiting, untried = _from(state, rounds.first_untried(state.statistics))
         yield Partition([waiting], [Task(None, [keys]) for keys in untried])
 
 
-def _from(state: Totals, first: int) -> tuple[Span, list[Keys]]:
-    waiting = Span.of(state.spill_index, _PROMPTS)
+def _from(state: Totals, first: int) -> tuple[KeyRange, list[Keys]]:
+    waiting = KeyRange.of(state.spill_index, _PROMPTS)
     return waiting, [(max(first, low), high) for low, high in buckets([waiting]) if high >= first]
 
 
 def _end(statistics: Statistics | None, loads: Loads) -> Outcome:
     """Passes scored groups on, with the figures of the rounds, and counts the unused prompts."""
-    (span,) = next(loads)
+    (key_range,) = next(loads)
     if statistics is None:
-        return Outcome(rejected=sampling.not_needed(span.load_unsorted()).rejected)
-    return Outcome(span.load_sorted(), statistics=statistics)
+        return Outcome(rejected=sampling.not_needed(key_range.load_unsorted()).rejected)
+    return Outcome(key_range.load_sorted(), statistics=statistics)

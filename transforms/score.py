@@ -23,7 +23,7 @@ from rollsift.settings.score import ScoreSettings
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, noting
 from rollsift.transforms.engine.stage import GROUPED, Stage
 from rollsift.transforms.engine.step import MEASURES, SIFTS, run_of
 
@@ -103,7 +103,7 @@ class ScoreRollouts(Stage):
             plan.send_away(workers.have)
         else:
             plan.check_this_machine()
-        schema = rehearse(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
+        schema = infer_schema(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
         (cache,) = self._graded_with or [
             rows.lineage.cache_of(self._checkpoint, rows.pipeline, self._temp_dir, plan.code())
         ]

@@ -13,8 +13,8 @@ from rollsift.data.ledger import Outcome
 from rollsift.readers.ranges import FileRange, keys_held_out_in
 from rollsift.settings.curation import SplitSettings
 from rollsift.settings.groups import GroupSettings
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Loads, Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.ranking import find_ranks
@@ -58,14 +58,14 @@ class SplitRows(Stage):
             return noting(map_batches(rows, "Count", splits.count_sides, MEASURES), settings)
 
         def learn(totals: Totals) -> tuple[splits.Components, float]:
-            last_lot = totals.statistics[ranks.FOUND].get(splits.LOT, splits.NO_LOT)
-            return splits.Components.of(totals.statistics), last_lot
+            last_draw = totals.statistics[ranks.FOUND].get(splits.DRAW, splits.NO_DRAW)
+            return splits.Components.of(totals.statistics), last_draw
 
         rows = map_batches(rows, "Nodes", partial(splits.with_nodes, settings=settings), ["kept"])
         awaited = [links := self._links(rows)]
         if settings.test_size:
-            last = {splits.LOT: partial(splits.last_of_the_test, settings.test_size)}
-            awaited.append(find_ranks(self._lots(rows, links), "Last lot", self._temp_dir, last))
+            last = {splits.DRAW: partial(splits.last_of_the_test, settings.test_size)}
+            awaited.append(find_ranks(self._draws(rows, links), "Last draw", self._temp_dir, last))
         split, key = partial(splits.split, settings=settings), verdicts.unit_keys
         marked = barrier(rows, "Split", self._temp_dir, awaited, learn, split, MEASURES, key)
         return noting(marked, settings)
@@ -74,7 +74,7 @@ class SplitRows(Stage):
         """Brings together the nodes that have one key, and returns statistics with their links."""
 
         def plan(totals: Totals) -> list[Partition]:
-            listed = Span.of(totals.spill_index, _KEYS)
+            listed = KeyRange.of(totals.spill_index, _KEYS)
             return [Partition.in_buckets([listed], None)] if listed.bytes else []
 
         def link(_: None, loads: Loads) -> Outcome:
@@ -93,8 +93,8 @@ class SplitRows(Stage):
         ready = gather([step.spill_index for step in spilled], "Wait for keys")
         return repartition(spilled, ready, "Link", plan, link, ["statistics"]).statistics
 
-    def _lots(self, rows: Rows, links: beam.PCollection) -> beam.PCollection:
-        """Returns a lot for each prompt or group, once the links are known."""
+    def _draws(self, rows: Rows, links: beam.PCollection) -> beam.PCollection:
+        """Returns a draw for each prompt or group, once the links are known."""
         seed = self._settings.seed
 
         def narrow(batch: pa.RecordBatch) -> Outcome:
@@ -102,13 +102,13 @@ class SplitRows(Stage):
             return Outcome(verdicts.firsts(batch)[0].select(names))
 
         def draw(batch: pa.RecordBatch, components: splits.Components) -> Outcome:
-            return Outcome(pa.record_batch({splits.LOT: components.lots(batch, seed)}))
+            return Outcome(pa.record_batch({splits.DRAW: components.draws(batch, seed)}))
 
         def learn(totals: Totals) -> splits.Components:
             return splits.Components.of(totals.statistics)
 
         nodes, key = map_batches(rows, "Narrow", narrow, ["kept"]), verdicts.unit_keys
-        return barrier(nodes, "Lots", self._temp_dir, [links], learn, draw, ["kept"], key).batches
+        return barrier(nodes, "Draws", self._temp_dir, [links], learn, draw, ["kept"], key).batches
 
 
 def _is_one_split(lineage: Lineage) -> bool:

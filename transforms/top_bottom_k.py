@@ -7,7 +7,7 @@ from rollsift.groups.selection import Selector, Usage
 from rollsift.settings.groups import SelectSettings
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, advance, noting, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, noting
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import run_of
 
@@ -35,7 +35,7 @@ class SelectTopBottomK(Stage):
         def selector() -> Selector:
             return Selector(settings, run.share(Usage, Usage))
 
-        schema = rehearse(rows, lambda no_rows: next(selector().add(no_rows)))
+        schema = infer_schema(rows, lambda no_rows: next(selector().add(no_rows)))
         device = settings.device if settings.ends else "cpu"
         tags = ("kept", "rejected", "statistics")
         return advance(rows, run_step_on(device, rows.batches, "Select", selector, tags), schema)

@@ -33,11 +33,11 @@ from rollsift.settings.config import config_of
 from rollsift.settings.flags import check
 from rollsift.settings.output import WriteSettings
 from rollsift.settings.prompts import GenerateSettings
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.cluster import Workers
+from rollsift.transforms.engine.cogroup import check_group_sizes
 from rollsift.transforms.engine.fetch import fetch_text
-from rollsift.transforms.engine.meeting import check_group_sizes
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.response_bounds import left_for_responses
 from rollsift.transforms.engine.rows import Records, Rows
@@ -110,12 +110,16 @@ class WriteShards(Stage):
             accounts, statistics, index = totals
             check_generation(accounts, statistics)
             check_budget(statistics)
-            if shards.is_scattered((data := Span.of(index, DATA)).schema):
+            if shards.is_scattered((data := KeyRange.of(index, DATA)).schema):
                 check_group_sizes([data], [Kind.ROLLOUT], accounts)  # only now with their text
             exports = []
             for name in exported(statistics):  # a PCollection may turn out to have a test set
-                tests = (Span.of(index, part.stream) for part in parts[name] if part.split == TEST)
-                is_split = name in lineage.split_exports or any(span.bytes for span in tests)
+                tests = (
+                    KeyRange.of(index, part.stream) for part in parts[name] if part.split == TEST
+                )
+                is_split = name in lineage.split_exports or any(
+                    key_range.bytes for key_range in tests
+                )
                 exports += parts_of(name, is_split)
             planned = shards.plan_shards(index, Publisher(accounts, statistics), settings, exports)
             run.expect("writing", sum(len(part.keys) for part in planned))
@@ -124,7 +128,7 @@ class WriteShards(Stage):
         def commit(totals: Totals) -> dict[str, Any]:
             accounts, statistics, index = totals
             with run.working():
-                statistics.add(WARNINGS, rare_entries.warnings(Span.of(index, DATA).schema))
+                statistics.add(WARNINGS, rare_entries.warnings(KeyRange.of(index, DATA).schema))
                 writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
                 manifest = build_manifest(
                     accounts, statistics, config, writable, time.time() - began

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def show(asked: argparse.Namespace, flags: Sequence[str]) -> str:
-    from rollsift.viewing import terminal
+    from rollsift.viewer import terminal
 
     check(not flags, f"rollsift show has no flag {next(iter(flags), '')}. Words may follow --")
     return terminal.show(load(asked.folder)._inside(), " ".join(asked.query))
@@ -39,7 +39,7 @@ def view(
     """Returns at Ctrl-C."""
     from rollsift.storage.manifest_file import read_manifest
     from rollsift.storage.paths import StoragePath
-    from rollsift.viewing.server import Viewer, listen
+    from rollsift.viewer.server import Viewer, listen
 
     with listen(asked.port) as listening, tempfile.TemporaryDirectory(prefix="rollsift-") as work:
         if read_manifest(place := StoragePath.of(asked.folder)):

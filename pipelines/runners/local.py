@@ -32,14 +32,14 @@ _MEMORY_FOR_A_PROCESS = 1024 * sizes.MB  # and as much again for a tokenizer's i
 _SHARED_STORES = {"file", "s3", "gs", "abfs", "hf", "http"}
 
 
-class Crew(NamedTuple):
+class LocalWorkers(NamedTuple):
     """A local run's workers. The mode is Beam's --direct_running_mode."""
 
     size: int
     mode: str
 
 
-def staff(pipeline: beam.Pipeline, job: Job) -> None:
+def configure_workers(pipeline: beam.Pipeline, job: Job) -> None:
     """Sets the options of a pipeline that has been built, and so knows its input."""
     applied = (part.transform for part in pipeline.transforms_stack[0].parts)
     sources = [each.plan for each in applied if isinstance(each, ReadKoalaPrompts | ReadRollouts)]
@@ -50,17 +50,19 @@ def staff(pipeline: beam.Pipeline, job: Job) -> None:
     direct.direct_num_workers, direct.direct_running_mode = choose(job, sources, most, mode)
 
 
-def choose(job: Job, sources: Sequence[SourcePlan], most: int | None, mode: str | None) -> Crew:
+def choose(
+    job: Job, sources: Sequence[SourcePlan], most: int | None, mode: str | None
+) -> LocalWorkers:
     """`most` and `mode` are what the user asked for, if anything."""
     most, size = most or machine.cores(), sum(map(_unpacked_size, sources))
     threads = min(most, _for_input(size, sources))
     room = machine.memory() // 2 // (_MEMORY_FOR_A_PROCESS * (2 if job.encode.tokenizer else 1))
     processes = min(most, machine.cores(), size // sizes.RANGE, room)
     if mode:
-        return Crew(max(threads, processes) if mode == PROCESSES else threads, mode)
+        return LocalWorkers(max(threads, processes) if mode == PROCESSES else threads, mode)
     if size >= _LARGE_INPUT and processes >= _MANY_PROCESSES and _suits_processes(job, sources):
-        return Crew(processes, PROCESSES)
-    return Crew(threads, THREADS if threads > 1 else ALONE)
+        return LocalWorkers(processes, PROCESSES)
+    return LocalWorkers(threads, THREADS if threads > 1 else ALONE)
 
 
 def _unpacked_size(source: SourcePlan) -> int:

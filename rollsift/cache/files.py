@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 import xxhash
 
 from rollsift.data import columns, sizes
+from rollsift.storage.key_ranges import KeyRange, cut
 from rollsift.storage.partitions import Partition, Task, tasks_of
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Span, cut
 from rollsift.storage.spill import Spiller
 
 KEY, CHECK = KEYS = ("key", "key_check")  # the halves of a digest; the first gives the order
@@ -100,9 +100,9 @@ def merged(batches: Iterable[pa.RecordBatch], scratch: str | None) -> Iterator[p
             ranked = columns.put(batch, _RANK, np.full(batch.num_rows, rank, np.int32))
             spiller.add(ranked, batch[KEY].to_numpy())
         spiller.flush()
-        span = Span.of(spiller.index, _STREAM)
-        ranges = cut([span], span.bytes // sizes.CACHE_FILE + 1)
-        for _, loads in tasks_of(Partition([span], [Task(None, [keys]) for keys in ranges])):
+        key_range = KeyRange.of(spiller.index, _STREAM)
+        ranges = cut([key_range], key_range.bytes // sizes.CACHE_FILE + 1)
+        for _, loads in tasks_of(Partition([key_range], [Task(None, [keys]) for keys in ranges])):
             part = next(loads)[0].load_sorted([_RANK])
             if part.num_rows:
                 keys = part[KEY].to_numpy()

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rollsift.json_server import JsonServer, ServerError
+from rollsift.json_client import JsonClient, ServerError
 
 _USUAL = re.compile(
     r"<s>|<bos>|<BOS_TOKEN>|<\|(begin_of_text|startoftext)\|>"
@@ -19,7 +19,7 @@ class OneBos:
     """
 
     def __init__(
-        self, server: JsonServer, v1: str, model: dict[str, Any], known: str | None = None
+        self, server: JsonClient, v1: str, model: dict[str, Any], known: str | None = None
     ) -> None:
         self._server, self._path, self._model = server, v1.removesuffix("/v1") + "/tokenize", model
         self._pattern = re.compile(re.escape(known)) if known else _USUAL

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from rollsift.curation import shared_text, verdicts, words
 from rollsift.curation.pairs import EXAMPLES, MOST_SHOWN, Pair, excerpts
 from rollsift.curation.shared_text import SHARED, Texts
-from rollsift.curation.verdicts import KEY, LIKENESS, OTHER, OTHER_RANK, RANK
+from rollsift.curation.verdicts import KEY, OTHER, OTHER_RANK, RANK, SIMILARITY
 from rollsift.data import arrow_types, columns, group_facts, identity, keys, messages
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
@@ -33,17 +33,17 @@ _SELF_CONTAINED = 13  # words; a shorter task may mean something else in another
 
 
 class NearDuplicates:
-    """A `SurveyingJudge` that drops a prompt like an earlier one, even if that is not kept."""
+    """A `SurveyingComparer` that drops a prompt like an earlier one, even if that is not kept."""
 
-    def __init__(self, likeness: float, best_by: str | None) -> None:
-        self._likeness, self._best_by = likeness, best_by
+    def __init__(self, similarity: float, best_by: str | None) -> None:
+        self._similarity, self._best_by = similarity, best_by
 
     @cached_property
     def _bands(self) -> tuple[int, int]:
         """How many, and how wide: the widest that nearly always meet for a pair that is alike."""
         for width in range(_HASHES, 0, -1):
-            needs = ((self._likeness, 0.1), (min(1.0, self._likeness + 0.1), 0.003))
-            count = max(_tries(likeness**width, missed) for likeness, missed in needs)
+            needs = ((self._similarity, 0.1), (min(1.0, self._similarity + 0.1), 0.003))
+            count = max(_tries(similarity**width, missed) for similarity, missed in needs)
             if count * width <= _HASHES:
                 return count, width
         return _HASHES, 1
@@ -97,12 +97,16 @@ class NearDuplicates:
             rows = np.flatnonzero((other < 0) & (before > (back or 0)))
             earlier = rows - (back or before[rows])
             share = np.count_nonzero(signatures[rows] == signatures[earlier], 1) / _HASHES
-            hit = share >= self._likeness
+            hit = share >= self._similarity
             other[rows[hit]], alike[rows[hit]] = earlier[hit], share[hit]
         rows = np.flatnonzero(other >= 0)
         own, theirs = described.take(rows), described.take(other[rows])
         found = {name: own[name] for name in (verdicts.UNIT, *verdicts.PLACE)}
-        found |= {OTHER_RANK: theirs[RANK], OTHER: theirs[columns.POSITION], LIKENESS: alike[rows]}
+        found |= {
+            OTHER_RANK: theirs[RANK],
+            OTHER: theirs[columns.POSITION],
+            SIMILARITY: alike[rows],
+        }
         outcome = Outcome(batch := pa.record_batch(found))
         # A row may be here once for each band, and its verdict is the first of those.
         names, most = (columns.POSITION, OTHER_RANK, OTHER), MOST_SHOWN * self._bands[0]
@@ -131,7 +135,9 @@ class NearDuplicates:
             ordered = found.take(_order(found, OTHER_RANK, OTHER))
             at = verdicts.verdicts_on(units, ordered)
             rows, own = np.flatnonzero(at >= 0), ordered.take(at[at >= 0])
-            share = pa.array(np.round(100 * own[LIKENESS].to_numpy()).astype(int)).cast(pa.string())
+            share = pa.array(np.round(100 * own[SIMILARITY].to_numpy()).astype(int)).cast(
+                pa.string()
+            )
             where = accounts.locate_all(kind, own[OTHER].to_numpy()).fill_null("an earlier row")
             said = pc.binary_join_element_wise(share, "% like ", where, "")
             first = order_by(places[rows])[:MOST_SHOWN]

@@ -16,7 +16,7 @@ from rollsift.data.statistics import Statistics
 
 
 class Quota(NamedTuple):
-    """The `Judge` that keeps so many rows for each value. A row without one is under no quota."""
+    """The `Comparer` that keeps so many rows for each value. A row without one has no quota."""
 
     field: str
     most: int

@@ -15,8 +15,8 @@ from rollsift.data import columns, keys
 from rollsift.data.histogram import Histogram
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistic
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Loads, Partition, Task
-from rollsift.storage.spans import Span
 
 NUMBER = "number"
 FOUND = Statistic[dict[str, float]]("the values at some ranks", dict)
@@ -46,7 +46,7 @@ def order(batch: pa.RecordBatch) -> np.ndarray:
     return keys.of_floats(batch[NUMBER].to_numpy())
 
 
-def plan_search(name: str, spilled: Span, spread: Histogram, rank: Rank) -> Partition:
+def plan_search(name: str, spilled: KeyRange, spread: Histogram, rank: Rank) -> Partition:
     if not spread.total:
         return Partition([spilled], [])
     wanted, ends = rank(spread.total), spread.counts.cumsum()

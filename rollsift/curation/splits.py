@@ -1,4 +1,4 @@
-"""Chooses the test set: the prompts or groups that an earlier split held out, and some by lot.
+"""Chooses the test set: the prompts or groups that an earlier split held out, and some at random.
 
 Those that share a question, a prompt id or a value of --split_by are linked. Each set of linked
 ones has one draw, so it stays on one side. Only 64-bit hashes meet, and only the links are held.
@@ -32,8 +32,8 @@ SIZES = Statistic[Counter[str]]("prompts or groups on each side", Counter)
 LINKS = Statistic[list[np.ndarray]]("pairs of nodes that must be on one side", list)
 # A prompt or a group in the graph of links: a hash of its value or prompt, or else `_HELD_OUT`.
 NODE = columns.WORKING + "split_node"
-LOT = "lot"
-NO_LOT = -1.0  # what was held out comes before every draw
+DRAW = "draw"
+NO_DRAW = -1.0  # what was held out comes before every draw
 _HELD_OUT = np.uint64(0)
 _LOWER = bytes(range(256)).lower()
 _IGNORED = bytes(range(33)) + b"'\""
@@ -167,14 +167,14 @@ class Components(NamedTuple):
             ends = parents[ends]
         return cls(nodes, nodes[parents])
 
-    def lots(self, batch: pa.RecordBatch, seed: int) -> np.ndarray:
+    def draws(self, batch: pa.RecordBatch, seed: int) -> np.ndarray:
         """Returns the draw of each row's component."""
         nodes = batch[NODE].to_numpy()
         at = self.nodes.searchsorted(nodes, "right") - 1
         roots = np.where(self.nodes[at] == nodes, self.roots[at], nodes)
         salt = keys.mix(keys.of_seed(seed))  # another than that of --sample
-        lots = (keys.mix(roots + salt) >> np.uint64(11)).astype(np.float64)
-        return np.where(roots == _HELD_OUT, NO_LOT, lots)
+        draws = (keys.mix(roots + salt) >> np.uint64(11)).astype(np.float64)
+        return np.where(roots == _HELD_OUT, NO_DRAW, draws)
 
 
 def last_of_the_test(size: float, count: int) -> Fraction:
@@ -185,9 +185,9 @@ def last_of_the_test(size: float, count: int) -> Fraction:
 def split(
     batch: pa.RecordBatch, learned: tuple[Components, float], settings: SplitSettings
 ) -> Outcome:
-    """Marks as test the rows whose lots are at most the last lot."""
-    components, last_lot = learned
-    is_test = components.lots(batch, settings.seed) <= last_lot
+    """Marks as test the rows whose draws are at most the last draw."""
+    components, last_draw = learned
+    is_test = components.draws(batch, settings.seed) <= last_draw
     batch = columns.without(batch, NODE)
     batch = columns.put(batch, columns.SPLIT, pa.array(SPLITS).take(is_test.astype(np.int8)))
     by = pa.repeat(settings.split_by or columns.PROMPT, len(batch))

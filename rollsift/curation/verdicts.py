@@ -17,7 +17,14 @@ from rollsift.data.segments import Groups
 from rollsift.data.sorting import order_by
 from rollsift.groups.grouping import group_hashes
 
-KEY, UNIT, RANK, OTHER_RANK, OTHER, LIKENESS = "key", "unit", "rank", "its rank", "its", "likeness"
+KEY, UNIT, RANK, OTHER_RANK, OTHER, SIMILARITY = (
+    "key",
+    "unit",
+    "rank",
+    "its rank",
+    "its",
+    "similarity",
+)
 PLACE = (columns.POSITION, columns.ITEM)
 NONE = pa.schema({UNIT: pa.uint64(), columns.ITEM: pa.int32()})
 

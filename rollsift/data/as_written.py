@@ -1,7 +1,7 @@
 """Rows as their file gave them, whatever their neighbours hold.
 
 An Arrow column cannot say that a row lacked it, nor that a 3 among floats was an integer. JSON
-could, but such columns are common, and users want numbers in them. So each has a shadow, a working
+could, but such columns are common, and users want numbers in them. So each has a mask, a working
 column of booleans, from which a reward, a dataset and JSON output get the row back.
 """
 
@@ -32,33 +32,33 @@ def from_rows(rows: Sequence[dict[str, Any]]) -> pa.RecordBatch:
     check_width(names)
     if not names:
         return pa.RecordBatch.from_struct_array(pa.array(rows, pa.struct([])))
-    arrays, shadows = {}, {}
+    arrays, masks = {}, {}
     for name in names:
         found = [row.get(name) for row in rows]
         array = arrays[name] = from_python(found, floats=True)
         if array.null_count and any(absent := [name not in row for row in rows]):
-            shadows[ABSENT + name] = pa.array(absent)
+            masks[ABSENT + name] = pa.array(absent)
         if arrow_types.innermost(array.type) == pa.float64():
             while found and any(type(value) is list for value in found):
                 found = [item for value in found if value for item in value]
             if any(whole := [type(value) is int for value in found]):
-                shadows[WHOLE + name] = _nested_as(array, pa.array(whole))
-    return noting_large_integers(with_shadows(pa.record_batch(arrays), shadows))
+                masks[WHOLE + name] = _nested_as(array, pa.array(whole))
+    return noting_large_integers(with_masks(pa.record_batch(arrays), masks))
 
 
 def _nested_as(array: pa.Array, items: pa.Array) -> pa.Array:
     return arrow_types.change_leaves(array, lambda _: items)
 
 
-def shadow_field(name: str, kind: pa.DataType) -> pa.Field:
+def mask_field(name: str, kind: pa.DataType) -> pa.Field:
     return pa.field(name, kind, metadata={columns.OURS: b""})
 
 
-def with_shadows(batch: pa.RecordBatch, shadows: dict[str, pa.Array]) -> pa.RecordBatch:
-    if not shadows:
+def with_masks(batch: pa.RecordBatch, masks: dict[str, pa.Array]) -> pa.RecordBatch:
+    if not masks:
         return batch
-    fields = [*batch.schema, *(shadow_field(name, each.type) for name, each in shadows.items())]
-    return pa.RecordBatch.from_arrays([*batch.columns, *shadows.values()], schema=pa.schema(fields))
+    fields = [*batch.schema, *(mask_field(name, each.type) for name, each in masks.items())]
+    return pa.RecordBatch.from_arrays([*batch.columns, *masks.values()], schema=pa.schema(fields))
 
 
 def noting_large_integers(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -72,14 +72,14 @@ def noting_large_integers(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def shown(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The columns that users see, and their shadows."""
-    shadows = [name for name in batch.schema.names if name.startswith(columns.SHADOWS)]
-    return batch.select(columns.visible(batch.schema) + shadows)
+    """The columns that users see, and their masks."""
+    masks = [name for name in batch.schema.names if name.startswith(columns.MASKS)]
+    return batch.select(columns.visible(batch.schema) + masks)
 
 
 def only(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
-    """One column, and its shadows."""
-    names = (prefix + name for prefix in ("", *columns.SHADOWS))
+    """One column, and its masks."""
+    names = (prefix + name for prefix in ("", *columns.MASKS))
     return batch.select([each for each in names if batch.schema.get_field_index(each) >= 0])
 
 
@@ -109,14 +109,14 @@ def values_of(batch: pa.RecordBatch, name: str) -> list[Any]:
 
 
 def _with_integers(value: Any, whole: Any) -> Any:
-    """A user's step may have changed the value and left the shadow."""
+    """A user's step may have changed the value and left the mask."""
     if type(value) is list and type(whole) is list and len(value) == len(whole):
         return list(map(_with_integers, value, whole))
     return int(value) if whole is True and type(value) is float and value.is_integer() else value
 
 
 def exact(batch: pa.RecordBatch, name: str) -> pa.Array:
-    """A column in a type that needs no shadow for its numbers."""
+    """A column in a type that needs no mask for its numbers."""
     if batch.schema.get_field_index(WHOLE + name) < 0:
         return columns.optional(batch, name)
     return from_python(values_of(batch, name))

@@ -59,7 +59,7 @@ RESPONSE_HASH = WORKING + "response_hash"
 SORT_KEY = WORKING + "sort_key"
 ENTRY = WORKING + "entry:"  # followed by REWARD:KEY, for what a reward returned beside its score
 # Followed by a column's name: what its type cannot say about its values. See as_written.py.
-ABSENT, WHOLE = SHADOWS = WORKING + "absent:", WORKING + "whole:"
+ABSENT, WHOLE = MASKS = WORKING + "absent:", WORKING + "whole:"
 GIVEN = WORKING + "given:"  # likewise: what a ScoringPool was given, pickled. No file sets OURS
 
 # Keys of a field's metadata.
@@ -151,8 +151,8 @@ def put(
 
 
 def renamed(batch: pa.RecordBatch, names: Mapping[str, str]) -> pa.RecordBatch:
-    """The columns keep their marks and their shadows."""
-    names = {pre + old: pre + new for old, new in names.items() for pre in ("", *SHADOWS)}
+    """The columns keep their marks and their masks."""
+    names = {pre + old: pre + new for old, new in names.items() for pre in ("", *MASKS)}
     schema = pa.schema(f.with_name(names.get(f.name, f.name)) for f in batch.schema)
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 

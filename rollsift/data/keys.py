@@ -74,7 +74,7 @@ def survive_widening(narrow: pa.DataType, wide: pa.DataType) -> bool:
         return pa.types.is_struct(narrow) and all(
             survive_widening(field.type, wide.field(field.name).type)
             for field in narrow
-            if not field.name.startswith(columns.SHADOWS)
+            if not field.name.startswith(columns.MASKS)
         )
     return arrow_types.is_bytes(narrow) == arrow_types.is_bytes(wide)
 
@@ -106,7 +106,7 @@ def hashes_of(keys: pa.Array) -> np.ndarray:
 
 def row_hashes(batch: pa.RecordBatch) -> np.ndarray:
     """Of each row's values, whatever the order of the columns."""
-    names = sorted(name for name in batch.schema.names if not name.startswith(columns.SHADOWS))
+    names = sorted(name for name in batch.schema.names if not name.startswith(columns.MASKS))
     return hashes_of(composite(batch.num_rows, [(name, batch[name]) for name in names]))
 
 

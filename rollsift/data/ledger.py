@@ -33,7 +33,7 @@ LEDGER = pa.schema(
 SOURCE_FILE, SOURCE_ROW = "source_file", "source_row"
 _PUBLISHED = (KIND, REASON, DETAIL, SOURCE_FILE, SOURCE_ROW, columns.ROLLOUT_ID, *dict(_COPIED))
 # The working columns from which a row's visible ones are made.
-_KEPT = (columns.ENTRY, columns.UNPENALISED, *columns.SHADOWS)
+_KEPT = (columns.ENTRY, columns.UNPENALISED, *columns.MASKS)
 PASS_RATE = "pass_rate"
 _FIGURES = pa.schema(
     [

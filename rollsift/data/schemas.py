@@ -23,22 +23,22 @@ from rollsift.data.conversion import as_text, to_json
 def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
     lists = [list(schema) for schema in schemas]
     by_name = _by_name(lists)
-    unified, shadows, theirs = [], [], []
+    unified, masks, theirs = [], [], []
     for name, seen in by_name.items():
-        if name.startswith(columns.SHADOWS):
+        if name.startswith(columns.MASKS):
             continue
         unified.append(field := _widest_field(name, seen))
         if name.startswith(columns.WORKING) or columns.marked(field, columns.OURS):
             continue
         theirs.append(name)
         if len(seen) < len(lists) or ABSENT + name in by_name:
-            shadows.append(as_written.shadow_field(ABSENT + name, pa.bool_()))
+            masks.append(as_written.mask_field(ABSENT + name, pa.bool_()))
         if innermost(field.type) == pa.float64() and (
             WHOLE + name in by_name or any(pa.types.is_integer(innermost(f.type)) for f in seen)
         ):
-            shadows.append(as_written.shadow_field(WHOLE + name, _booleans_like(field.type)))
+            masks.append(as_written.mask_field(WHOLE + name, _booleans_like(field.type)))
     as_written.check_width(theirs)
-    return pa.schema(unified + shadows)
+    return pa.schema(unified + masks)
 
 
 def extend(planned: pa.Schema, found: pa.Schema) -> pa.Schema:
@@ -135,8 +135,8 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 def _conformed(batch: pa.RecordBatch, have: Mapping[str, pa.Array], field: pa.Field) -> pa.Array:
     name, kind = field.name, field.type
     if name in have:
-        keeps_shadow = innermost(kind) == pa.float64()
-        return widen(have[name] if keeps_shadow else as_written.exact(batch, name), kind)
+        keeps_mask = innermost(kind) == pa.float64()
+        return widen(have[name] if keeps_mask else as_written.exact(batch, name), kind)
     if name.startswith(ABSENT):
         return pa.repeat(name.removeprefix(ABSENT) not in have, batch.num_rows)
     numbers = have.get(name.removeprefix(WHOLE))

@@ -14,7 +14,7 @@ from rollsift.generation.backend import Request, Sample, Samples
 from rollsift.generation.dialect import REFUSED, WHOLE_DISTRIBUTION, Dialect
 from rollsift.generation.kwargs import TEMPLATE
 from rollsift.generation.replies import read_choices
-from rollsift.json_server import JsonServer, ServerError
+from rollsift.json_client import JsonClient, ServerError
 from rollsift.redaction import redact
 from rollsift.settings.prompts import GenerateSettings
 
@@ -26,11 +26,11 @@ _PATIENCE = {**dict.fromkeys(REFUSED, 5), **dict.fromkeys((401, 403, 404, 405), 
 _USUAL_PATIENCE = 20
 
 
-def connect(settings: GenerateSettings, role: str = "generator", key: str = KEY) -> JsonServer:
+def connect(settings: GenerateSettings, role: str = "generator", key: str = KEY) -> JsonClient:
     patience = _SECONDS + _SECONDS_FOR_A_TOKEN * settings.max_new_tokens
     address = settings.generator or ""
     extra = {name: value for name, value in settings.generator_kwargs.items() if name != TEMPLATE}
-    return JsonServer(address, f"{role}'s", key, extra, settings.http_concurrency, patience)
+    return JsonClient(address, f"{role}'s", key, extra, settings.http_concurrency, patience)
 
 
 class ChatServer:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
-from rollsift.json_server import JsonServer, ServerError
+from rollsift.json_client import JsonClient, ServerError
 
 REFUSED = (400, 403, 422)  # OpenAI refuses logprobs with 403
 # Else vLLM and SGLang take these from the model's generation_config, and sample off-policy.
@@ -33,7 +33,7 @@ class Dialect:
     without it, and has never taken it. `optional` names more that a request can do without.
     """
 
-    def __init__(self, server: JsonServer, path: str, optional: Collection[str] = ()) -> None:
+    def __init__(self, server: JsonClient, path: str, optional: Collection[str] = ()) -> None:
         self._server, self._path = server, path
         self._extras = _EXTRAS.union(optional)
         self._optional = {*self._extras, *WHOLE_DISTRIBUTION, "seed"}

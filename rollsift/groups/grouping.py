@@ -139,7 +139,7 @@ def group_hashes(batch: pa.RecordBatch) -> np.ndarray:
     return keys.hashes_of(ids)[groups.of_row]
 
 
-def hashes_to_be(batch: pa.RecordBatch) -> np.ndarray:
+def partition_hashes(batch: pa.RecordBatch) -> np.ndarray:
     """The `group_hashes` that rows with digests will have, so that they stay where they are."""
     digests = batch[columns.GROUP_DIGEST]
     if deferred.deferred_in(batch.schema):  # fetching the text scatters them in any case

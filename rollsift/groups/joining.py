@@ -179,7 +179,7 @@ def _with_prompt_columns(
             rollouts = columns.put(rollouts, name, pc.min_element_wise(own, prompts[name]))
             same.add(name)
     for field, values in zip(prompts.schema, prompts.columns, strict=True):
-        if field.name in same or field.name.startswith(columns.SHADOWS):
+        if field.name in same or field.name.startswith(columns.MASKS):
             continue
         index = rollouts.schema.get_field_index(field.name)
         working = field.name.startswith(columns.WORKING)

@@ -23,7 +23,7 @@ def kept_whole(batch: pa.RecordBatch) -> pa.RecordBatch:
     return columns.put(batch, _BATCH, np.full(batch.num_rows, secrets.randbits(63) + 1, np.uint64))
 
 
-def meeting_keys(batch: pa.RecordBatch) -> np.ndarray:
+def regrouping_keys(batch: pa.RecordBatch) -> np.ndarray:
     """The same for the rows that must be in one batch."""
     if _BATCH in batch.schema.names:
         return batch[_BATCH].to_numpy()

@@ -51,10 +51,10 @@ class Publisher:
         """The kept rows for Parquet, in the types that it holds, and which were integers."""
         rows = self.rows(batch)
         whole = {name: rows[name] for name in rows.schema.names if name.startswith(columns.WHOLE)}
-        return as_written.with_shadows(_for_parquet(rows), whole)
+        return as_written.with_masks(_for_parquet(rows), whole)
 
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The kept rows with their ids, and with the shadows from which JSON is written."""
+        """The kept rows with their ids, and with the masks from which JSON is written."""
         batch, ids = _typed(batch, self._ruled_out), []
         if self.kind == Kind.ROLLOUT:
             batch = self._numbering[self.kind].settle(batch)
@@ -139,7 +139,7 @@ def _typed(batch: pa.RecordBatch, ruled_out: set[tuple[str, pa.DataType]]) -> pa
                 batch = batch.set_column(index, field.name, values)
                 if kind == pa.float64() and pc.any(pc.equal(pc.floor(values), values)).as_py():
                     whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
-                    batch = as_written.with_shadows(batch, {columns.WHOLE + field.name: whole})
+                    batch = as_written.with_masks(batch, {columns.WHOLE + field.name: whole})
     return batch
 
 

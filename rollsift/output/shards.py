@@ -28,9 +28,9 @@ from rollsift.output.publishing import Publisher, survey_types
 from rollsift.output.writers import WRITERS
 from rollsift.run_state import RunState
 from rollsift.settings.output import WriteSettings
+from rollsift.storage.key_ranges import KeyRange, buckets, cut
 from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Span, buckets, cut
 from rollsift.storage.spill import SpillIndex
 
 KEPT_ADVANTAGE = Statistic("advantages of the kept rows", Moments)
@@ -94,16 +94,16 @@ def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
 def plan_shards(
     index: SpillIndex, publisher: Publisher, settings: WriteSettings, exports: Iterable[Part]
 ) -> list[Partition]:
-    data = Span.of(index, DATA)
-    parts: list[tuple[str, Span, Publish]] = [
+    data = KeyRange.of(index, DATA)
+    parts: list[tuple[str, KeyRange, Publish]] = [
         (DATA, data, publisher.rows if settings.output_format == "jsonl" else publisher.data),
-        (REJECTS, Span.of(index, REJECTS, ledger.LEDGER), publisher.rejects),
+        (REJECTS, KeyRange.of(index, REJECTS, ledger.LEDGER), publisher.rejects),
     ]
     if columns.is_grouped(data.schema):
-        parts.append((GROUPS, Span.of(index, GROUPS, ledger.GROUPS), publisher.groups))
+        parts.append((GROUPS, KeyRange.of(index, GROUPS, ledger.GROUPS), publisher.groups))
     planned = []
     for export in exports:
-        path, spilled = export.path, Span.of(index, export.stream)
+        path, spilled = export.path, KeyRange.of(index, export.stream)
         if export.is_file:
             task = Task(Shard(path, publisher.as_written), buckets([spilled]))
             planned.append(Partition([spilled], [task]))
@@ -137,10 +137,10 @@ def write_shard(shard: Shard, loads: Loads, folder: StoragePath, run: RunState) 
 
     def batches() -> Iterator[pa.RecordBatch]:
         nonlocal rows
-        for (span,) in loads:
+        for (key_range,) in loads:
             run.check()
-            then_by = _GROUP_AND_ROW if is_scattered(span.schema) else [columns.FIRST_ITEM]
-            batch = span.load_sorted(then_by)
+            then_by = _GROUP_AND_ROW if is_scattered(key_range.schema) else [columns.FIRST_ITEM]
+            batch = key_range.load_sorted(then_by)
             batch = shard.publish(batch) if shard.publish else batch
             rows += batch.num_rows
             yield batch

@@ -17,7 +17,7 @@ _FEW_VALUES = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE)
 
 
 def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
-    batch, shadows = next(batches), []
+    batch, masks = next(batches), []
     names = [name for name in batch.schema.names if not name.startswith(columns.WHOLE)]
     # Statistics and dictionaries cost time, and are of no use on long or unique texts.
     with pq.ParquetWriter(
@@ -31,9 +31,9 @@ def _write_parquet(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:
         while batch is not None:
             if batch.num_rows:
                 writer.write_batch(batch.select(names))
-                shadows.append(parquet_integers.shadows_of(batch))
+                masks.append(parquet_integers.masks_of(batch))
             batch = next(batches, None)
-        parquet_integers.write_footer(writer, shadows)
+        parquet_integers.write_footer(writer, masks)
 
 
 def _write_jsonl(file: IO[bytes], batches: Iterator[pa.RecordBatch]) -> None:

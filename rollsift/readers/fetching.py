@@ -14,8 +14,8 @@ from rollsift.data.positions import Numbering, placed
 from rollsift.readers.ranges import FileRange
 from rollsift.readers.reader import Records
 from rollsift.readers.shaping import shape
+from rollsift.storage.key_ranges import KeyRange, buckets
 from rollsift.storage.partitions import Loads, Task
-from rollsift.storage.spans import Span, buckets
 
 Digest = Callable[[pa.RecordBatch], pa.RecordBatch]  # adds the digest of each row's prompt
 
@@ -61,7 +61,7 @@ class FetchTask(NamedTuple):
 
 
 def plan_fetches(
-    ranges: list[FileRange], numbering: Numbering, waiting: list[Span], quoted: np.ndarray
+    ranges: list[FileRange], numbering: Numbering, waiting: list[KeyRange], quoted: np.ndarray
 ) -> Iterator[Task]:
     """Yields a task for each range. What is `waiting` has been spilled by its position."""
     cuts = np.array([low for low, _ in buckets(waiting)], np.uint64)
@@ -118,8 +118,8 @@ def _fetched(
 class _Waiting:
     """Rows in the order of the input, which leave as their text is read."""
 
-    def __init__(self, span: Span, position: str, item: str, before: int) -> None:
-        self.batch, self._position, self._before = span.load_sorted([item]), position, before
+    def __init__(self, key_range: KeyRange, position: str, item: str, before: int) -> None:
+        self.batch, self._position, self._before = key_range.load_sorted([item]), position, before
         self._places = self._places_of(self.batch, position, item)
 
     def positions(self) -> np.ndarray:

@@ -59,7 +59,7 @@ class ParquetReader(Reader):
 
     def sample(self, size: int, records: int = 1) -> pa.RecordBatch:
         stored, found = len(self.schema), super().sample(size, records)
-        self.schema = pa.schema(list(self.schema)[:stored])  # without the footer's shadows
+        self.schema = pa.schema(list(self.schema)[:stored])  # without the footer's masks
         return found
 
     def records(self, start: int, end: int) -> int:
@@ -81,13 +81,13 @@ class ParquetReader(Reader):
         if start >= end:
             return
         with self._open() as (raw, parquet):
-            shadows = parquet_integers.read_footer(parquet)
-            before = _rows_in(parquet, 0, start) if shadows else 0
+            masks = parquet_integers.read_footer(parquet)
+            before = _rows_in(parquet, 0, start) if masks else 0
             for block in self._blocks(raw, parquet, range(start, end), block_bytes):
-                if shadows:
-                    some = shadows.slice(before, len(block.batch))
+                if masks:
+                    some = masks.slice(before, len(block.batch))
                     named = dict(zip(some.schema.names, some.columns, strict=True))
-                    block = block._replace(batch=as_written.with_shadows(block.batch, named))
+                    block = block._replace(batch=as_written.with_masks(block.batch, named))
                     before += block.records
                 yield block
 

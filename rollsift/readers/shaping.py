@@ -73,7 +73,7 @@ def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBa
             batch = batch.append_column(field, values)
         else:
             batch = batch.set_column(index, field, values)
-            batch = columns.without(batch, *(shadow + path[0] for shadow in columns.SHADOWS))
+            batch = columns.without(batch, *(mask + path[0] for mask in columns.MASKS))
     return batch
 
 

@@ -61,7 +61,7 @@ def with_sides(batch: pa.RecordBatch, side: str | None, source_is_split: bool) -
             field = pa.field(name, pa.string(), metadata={columns.OURS: b""})
             values = as_text(batch[name]).cast(field.type)
             batch = batch.set_column(batch.schema.get_field_index(name), field, values)
-            batch = columns.without(batch, *(shadow + name for shadow in columns.SHADOWS))
+            batch = columns.without(batch, *(mask + name for mask in columns.MASKS))
     elif source_is_split:
         batch = columns.put(batch, columns.SPLIT, pa.repeat(pa.scalar(side, "str"), len(batch)))
     else:

@@ -299,7 +299,7 @@ class Inputs:
             if not arrow_types.holds(field.type, arrow_types.is_bytes)
         ]
         names += [
-            n for n in schema.names if n.startswith(columns.SHADOWS) and n.split(":", 2)[2] in names
+            n for n in schema.names if n.startswith(columns.MASKS) and n.split(":", 2)[2] in names
         ]
         rows = as_written.to_rows(self._batch.select(names).take(self._rows))
         return [its if isinstance(its, dict) else row for its, row in zip(own, rows, strict=True)]

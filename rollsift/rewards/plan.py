@@ -23,7 +23,7 @@ from rollsift.rewards.choice import Choice
 from rollsift.rewards.column import Column, default_spec
 from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import check_neighbours_differ, is_library
-from rollsift.rewards.function.shipping import Parcel, pack
+from rollsift.rewards.function.shipping import Shipment, pack
 from rollsift.rewards.inputs import check_needs
 from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.pool.dispatch import Pool
@@ -56,7 +56,7 @@ class ScorePlan:
         self._fingerprints: dict[CalledReward, str] = {}
         self._parts: set[CalledReward] = set()
         self._is_sent, self._shares_kwargs = False, shares_kwargs
-        self._parcel: Parcel | None = None
+        self._shipment: Shipment | None = None
         self._rewards = self._load(rewards) if rewards else []
 
     def skips_reasoning(self) -> bool:
@@ -123,7 +123,7 @@ class ScorePlan:
         if all(map(is_on_workers, files)):
             self._path = tuple(filter(is_on_workers, (*homes.values(), *self._path)))
         else:
-            self._parcel = pack(files, homes, self._path)
+            self._shipment = pack(files, homes, self._path)
 
     def needs(self, reward: CalledReward) -> Needs:
         return self._needs[reward]
@@ -220,12 +220,12 @@ class ScorePlan:
     def _for_this_machine(self, setup: Setup) -> Setup:
         if self._is_sent:  # Beam's worker pool never reads standard output, which would fill up
             setup = setup._replace(prints_to=2)
-        if not self._parcel:
+        if not self._shipment:
             return setup
         if not any(reward.is_users_code for reward in setup.rewards):
             return setup._replace(path=())
-        shipped = self._parcel.unpack(os.path.realpath(tempfile.mkdtemp(prefix="rollsift-code-")))
-        path = tuple(shipped.folder + folder for folder in self._parcel.path)
+        shipped = self._shipment.unpack(os.path.realpath(tempfile.mkdtemp(prefix="rollsift-code-")))
+        path = tuple(shipped.folder + folder for folder in self._shipment.path)
         return setup._replace(path=path, shipped=shipped)
 
 

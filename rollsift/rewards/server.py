@@ -7,7 +7,7 @@ from typing import Any
 from rollsift.curation.bos import OneBos
 from rollsift.curation.encoding import templated
 from rollsift.curation.tokenizer import load_tokenizer
-from rollsift.json_server import JsonServer, ServerError
+from rollsift.json_client import JsonClient, ServerError
 from rollsift.rewards.function.styles import read_openrlhf
 from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
 from rollsift.rewards.queries import end_of_turn
@@ -43,7 +43,7 @@ class Server(CalledReward):
 def _caller(reward: Server, setup: Setup) -> Caller:
     extra = reward.kwargs
     # --timeout bounds the wait for a reply, by ending this process.
-    server = JsonServer(reward.target, "reward", KEY, extra)
+    server = JsonClient(reward.target, "reward", KEY, extra)
 
     def openrlhf(rows: dict[str, Any]) -> list[Any]:
         body = {
@@ -69,7 +69,7 @@ class _Classifier:
     Left to themselves, vLLM gives a sigmoid of one logit, and SGLang a softmax, which is always 1.
     """
 
-    def __init__(self, server: JsonServer, extra: dict[str, Any], tokenizer: str | None) -> None:
+    def __init__(self, server: JsonClient, extra: dict[str, Any], tokenizer: str | None) -> None:
         self._server, self._tokenizer = server, tokenizer
         self._v1 = re.sub(r"(/v1)?/classify/*$", "/v1", server.path)
         self._one_bos = OneBos(server, self._v1, {})

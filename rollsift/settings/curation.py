@@ -63,10 +63,10 @@ class CurateSettings:
 
     def __post_init__(self) -> None:
         freeze(self, "exclude")
-        likeness = self.near_dedupe
+        similarity = self.near_dedupe
         check(
-            likeness is None or (isinstance(likeness, Real) and 0 < likeness <= 1),
-            f"--near_dedupe is above 0 and at most 1, not {likeness!r}",
+            similarity is None or (isinstance(similarity, Real) and 0 < similarity <= 1),
+            f"--near_dedupe is above 0 and at most 1, not {similarity!r}",
         )
         for field, most in self.max_per.items():
             fits = isinstance(most, Integral) and most >= 1

@@ -16,12 +16,14 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import columns, sizes
+from rollsift.storage.key_ranges import KeyRange, Keys, buckets
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Keys, Span, buckets
 from rollsift.storage.spill import Spiller
 
 Key = Callable[[pa.RecordBatch], np.ndarray]
-Loads = Iterator[tuple[Span, ...]]  # for each of a task's ranges of keys, a span of each side
+Loads = Iterator[
+    tuple[KeyRange, ...]
+]  # for each of a task's ranges of keys, a key range of each side
 T = TypeVar("T")
 _MOST_PARTITIONS = 1024
 _WASTE = 3  # times that the rows may be read, before spilling them again costs less
@@ -37,12 +39,12 @@ class Task(NamedTuple):
 class Partition(NamedTuple):
     """Tasks whose keys rise, and the rows of each side for them."""
 
-    sides: Sequence[Span]
+    sides: Sequence[KeyRange]
     tasks: Sequence[Task]
     rekey: bool = False  # the rows were spilled under other keys than they should have been
 
     @classmethod
-    def in_buckets(cls, sides: Sequence[Span], about: Any, rekey: bool = False) -> "Partition":
+    def in_buckets(cls, sides: Sequence[KeyRange], about: Any, rekey: bool = False) -> "Partition":
         return cls(sides, [Task(about, [keys]) for keys in buckets(sides)], rekey)
 
     @property
@@ -59,12 +61,12 @@ def divide(whole: Partition, last_use: bool) -> list[Partition]:
         most = sizes.CHUNKS // 2
     shares = _shares(whole.tasks, 1 if whole.rekey else most)
     keys = [(tasks[0].keys[0][0], tasks[-1].keys[-1][1]) for tasks in shares]
-    spans = zip(*(side.split(keys, last_use) for side in whole.sides), strict=True)
-    return [Partition(*each, whole.rekey) for each in zip(spans, shares, strict=True)]
+    key_ranges = zip(*(side.split(keys, last_use) for side in whole.sides), strict=True)
+    return [Partition(*each, whole.rekey) for each in zip(key_ranges, shares, strict=True)]
 
 
 def tasks_of(partition: Partition, new_key: Key | None = None) -> Iterator[tuple[Any, Loads]]:
-    """A span can be loaded until the next is asked for."""
+    """A key range can be loaded until the next is asked for."""
     sides = (_in_turn(side, partition.keys, new_key) for side in partition.sides)
     loads = zip(*sides, strict=True)
     for task in partition.tasks:
@@ -73,29 +75,35 @@ def tasks_of(partition: Partition, new_key: Key | None = None) -> Iterator[tuple
     deque(loads, 0)
 
 
-def _in_turn(span: Span, keys: Sequence[Keys], new_key: Key | None = None) -> Iterator[Span]:
-    if not new_key and is_cheap(span, keys):
-        yield from span.split(keys)
-        span.release()
+def _in_turn(
+    key_range: KeyRange, keys: Sequence[Keys], new_key: Key | None = None
+) -> Iterator[KeyRange]:
+    if not new_key and is_cheap(key_range, keys):
+        yield from key_range.split(keys)
+        key_range.release()
         return
-    beside = span.folder.path if span.folder and span.folder.is_local and span.bytes else None
+    beside = (
+        key_range.folder.path
+        if key_range.folder and key_range.folder.is_local and key_range.bytes
+        else None
+    )
     with tempfile.TemporaryDirectory(prefix="rollsift-", dir=beside) as folder:
-        finer = _spilled_again(span, StoragePath.of(folder), new_key)
-        span.release()
+        finer = _spilled_again(key_range, StoragePath.of(folder), new_key)
+        key_range.release()
         for part in divide(Partition([finer], [Task(None, [each]) for each in keys]), True):
             yield from _in_turn(part.sides[0], part.keys)
 
 
-def _spilled_again(span: Span, folder: StoragePath, new_key: Key | None) -> Span:
-    spiller = Spiller(span.stream, folder, sizes.SPILL)
-    for batch in span.batches():
+def _spilled_again(key_range: KeyRange, folder: StoragePath, new_key: Key | None) -> KeyRange:
+    spiller = Spiller(key_range.stream, folder, sizes.SPILL)
+    for batch in key_range.batches():
         spiller.add(batch, new_key(batch) if new_key else batch[columns.SORT_KEY].to_numpy())
     spiller.flush()
-    return replace(Span.of(spiller.index, span.stream), schema=span.schema)
+    return replace(KeyRange.of(spiller.index, key_range.stream), schema=key_range.schema)
 
 
-def is_cheap(span: Span, keys: Sequence[Keys]) -> bool:
-    return span.bytes_to_read(keys) <= _WASTE * max(span.bytes, sizes.BUCKET)
+def is_cheap(key_range: KeyRange, keys: Sequence[Keys]) -> bool:
+    return key_range.bytes_to_read(keys) <= _WASTE * max(key_range.bytes, sizes.BUCKET)
 
 
 def _shares(items: Sequence[T], most: int) -> list[Sequence[T]]:

@@ -171,9 +171,7 @@ def _as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
         if (own := _as_given([lists[name][row] for row in order])) is not None:
             carried = (w for w in fields.CARRIED.values() if w in batch.schema.names)
             copies = [w for w in carried if fields.copied_from(batch.schema.field(w)) == [(name,)]]
-            batch = as_written.with_shadows(
-                batch, {columns.GIVEN + n: own for n in (name, *copies)}
-            )
+            batch = as_written.with_masks(batch, {columns.GIVEN + n: own for n in (name, *copies)})
     return batch, order
 
 

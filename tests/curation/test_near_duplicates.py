@@ -3,7 +3,7 @@ import random
 import pytest
 
 import rollsift
-from benchmarks import likeness
+from benchmarks import similarity
 from rollsift.data import sizes
 from tests.support import SHARED, needs_shared
 
@@ -53,7 +53,7 @@ def test_another_operator_makes_another_problem():
     }
 
 
-def test_the_best_stays_and_a_shared_system_message_or_another_image_is_no_likeness():
+def test_the_best_stays_and_a_shared_system_message_or_another_image_is_no_similarity():
     def chat(text, **more):
         turns = [{"role": "system", "content": STORY * 5}, {"role": "user", "content": text}]
         return {"prompt": turns, **more}
@@ -120,7 +120,7 @@ def test_many_copies_of_one_and_any_number_of_workers_give_the_same_rows(monkeyp
     chance = random.Random(0)
     words = sorted(set(STORY.split()))
     texts = [" ".join(chance.choices(words, k=40)) for _ in range(300)]
-    prompts = likeness.with_edited_copies(texts) + [STORY] * 3000
+    prompts = similarity.with_edited_copies(texts) + [STORY] * 3000
     alone = dropped(prompts, pipeline_options={"direct_num_workers": 1})
     assert {alone[row] for row in range(1202, 4201)} == {"100% like row 1,201"}
     for name in ("BLOCK", "RANGE", "SMALL_BUCKET"):
@@ -132,9 +132,9 @@ def test_many_copies_of_one_and_any_number_of_workers_give_the_same_rows(monkeyp
 @pytest.mark.slow
 @pytest.mark.parametrize("threshold", [0.5, 0.8])
 def test_it_agrees_with_an_exact_search_on_real_prompts(threshold):
-    prompts = likeness.with_edited_copies(
-        list(dict.fromkeys(likeness.real_prompts(SHARED / "data")))
+    prompts = similarity.with_edited_copies(
+        list(dict.fromkeys(similarity.real_prompts(SHARED / "data")))
     )
-    (found, alike), (wrong, unlike) = likeness.shares_dropped(prompts, threshold)
+    (found, alike), (wrong, unlike) = similarity.shares_dropped(prompts, threshold)
     assert found >= 0.98 * alike > 1000
     assert wrong < 0.01 * unlike

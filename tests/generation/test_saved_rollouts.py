@@ -2,7 +2,7 @@
 
 import pytest
 
-from rollsift import json_server
+from rollsift import json_client
 from rollsift.errors import RunError
 from tests.generation.generating import generate
 from tests.generation.openai_server import serve
@@ -67,7 +67,7 @@ def test_a_model_is_known_by_its_name_and_weights_and_not_by_its_address(texts, 
 
 
 def test_a_server_that_is_gone_is_needed_only_for_new_rollouts(texts, monkeypatch):
-    monkeypatch.setattr(json_server, "_RETRIES", json_server._RETRIES.new(total=0))
+    monkeypatch.setattr(json_client, "_RETRIES", json_client._RETRIES.new(total=0))
     with serve() as gone:
         first = texts(address=gone.address)
     assert texts(address=gone.address) == first

@@ -13,7 +13,7 @@ from rollsift.errors import UserError
 from rollsift.groups.grouping import group_rollouts
 from rollsift.settings.groups import GroupSettings
 from rollsift.storage.paths import StoragePath
-from rollsift.viewing.inputs import InputFiles
+from rollsift.viewer.inputs import InputFiles
 from tests.readers.reading import put, read, read_prompts
 from tests.support import column, write_jsonl
 

@@ -12,7 +12,7 @@ from rollsift.errors import UserError
 from rollsift.readers.parquet import ParquetReader
 from rollsift.readers.sources import list_files
 from rollsift.settings.read import ReadSettings
-from rollsift.storage.spans import buckets
+from rollsift.storage.key_ranges import buckets
 from tests.readers.reading import put, read_prompts, set_sizes
 from tests.storage.test_spill import spill
 from tests.support import column, scored, write_parquet
@@ -76,7 +76,7 @@ def test_long_rows_among_many_short_ones_do_not_share_a_bucket(tmp_path, monkeyp
     texts, at = [""] * 20_000, random.Random(seed).randrange(19_000)
     texts[at : at + 60] = ["x" * 100_000] * 60
     spilled = spill(tmp_path, [(range(len(texts)), {"text": texts})], 1 << 30)
-    loaded = [span.load_sorted() for span in spilled.split(buckets([spilled]))]
+    loaded = [key_range.load_sorted() for key_range in spilled.split(buckets([spilled]))]
     assert [text for batch in loaded for text in batch["text"].to_pylist()] == texts
     assert max(batch.nbytes for batch in loaded) < 2 * BLOCK
 

@@ -9,7 +9,7 @@ import urllib3
 
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.errors import UserError
-from rollsift.json_server import JsonServer, ServerError, _Retry
+from rollsift.json_client import JsonClient, ServerError, _Retry
 from rollsift.redaction import redact
 from rollsift.rewards.budget import commonest_failure
 from rollsift.rewards.queries import queries
@@ -134,7 +134,7 @@ def test_a_mangled_reply_costs_no_other_rollout_its_score(server, kind, path):
 def test_a_rate_limit_is_waited_out_for_over_a_minute(server, monkeypatch):
     waits = []
     monkeypatch.setattr(urllib3.util.retry, "time", SimpleNamespace(sleep=waits.append))
-    client = JsonServer(server.address + "/get_reward", "reward", "KEY", {})
+    client = JsonClient(server.address + "/get_reward", "reward", "KEY", {})
     for retry_after in ("", "0", "soon"):
         server.faults, server.retry_after = [429] * 10, retry_after
         assert client.post({"query": ["3"]})["rewards"] == [3]
@@ -245,7 +245,7 @@ def test_only_the_first_request_waits_for_a_server_that_is_not_there(monkeypatch
     monkeypatch.setattr(_Retry, "sleep", lambda *_: waits.append(1))
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        absent = JsonServer(f"http://127.0.0.1:{deaf.getsockname()[1]}", "reward", "KEY", {})
+        absent = JsonClient(f"http://127.0.0.1:{deaf.getsockname()[1]}", "reward", "KEY", {})
         for _ in range(3):
             with pytest.raises(ServerError, match="gave no reply"):
                 absent.post({})

@@ -114,8 +114,8 @@ def test_nothing_hidden_unnamed_large_or_outside_is_sent(code):
     source = "import json\nNAMES = '.env', '../outside', 'large', 'small', '/etc/passwd', '\\0'"
     others = {"in/.env": "", "outside": "", "in/unnamed.py": "", "in/large": "x" * 2**21}
     folder = code({"in/r.py": source, "in/small": "", **others}) / "in"
-    parcel = shipping.pack([f"{folder}/r.py"], {}, sys.path)
-    assert list(parcel.files) == [f"{folder}/r.py", f"{folder}/small"]
+    block = shipping.pack([f"{folder}/r.py"], {}, sys.path)
+    assert list(block.files) == [f"{folder}/r.py", f"{folder}/small"]
 
 
 def test_too_much_code_is_refused(code):

@@ -4,10 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rollsift.storage.parcels import Inbox, parcels_of, pieces_of, routes_to
+from rollsift.storage.key_ranges import KeyRange, cut
 from rollsift.storage.partitions import Partition, Task, divide, tasks_of
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Span, cut
+from rollsift.storage.shuffle_blocks import ReceiveBuffer, blocks_of, pieces_of, routes_to
 from rollsift.storage.spill import Spiller
 from tests.readers.reading import set_sizes
 
@@ -19,21 +19,21 @@ def spilled(folder, keys, **values):
     for start in range(0, len(keys), 100):
         files += spiller.add(rows[start : start + 100], np.array(keys[start : start + 100], "u8"))
     files += spiller.flush()
-    return Span.of(spiller.index, "stream"), files
+    return KeyRange.of(spiller.index, "stream"), files
 
 
 def loaded(partition, key=None):
     return [
-        (about, [span.load_sorted().to_pylist() for (span,) in loads])
+        (about, [key_range.load_sorted().to_pylist() for (key_range,) in loads])
         for about, loads in tasks_of(partition, key)
     ]
 
 
 def through_a_cluster(partitions, files, rng):
-    routes, inboxes = routes_to(partitions), [Inbox() for _ in partitions]
+    routes, inboxes = routes_to(partitions), [ReceiveBuffer() for _ in partitions]
     pieces = [piece for file in files for piece in pieces_of(file)]
-    assert max(len(piece.parcel.content) for _, piece in pieces) <= 700
-    sent = [*enumerate(partitions), *(sent for p in pieces for sent in parcels_of(p, routes))]
+    assert max(len(piece.block.content) for _, piece in pieces) <= 700
+    sent = [*enumerate(partitions), *(sent for p in pieces for sent in blocks_of(p, routes))]
     rng.shuffle(sent)
     for number, arrival in sent:
         if partition := inboxes[number].add(arrival):
@@ -47,7 +47,7 @@ def test_each_task_gets_exactly_its_rows_however_often_they_are_spilled(
     tmp_path, monkeypatch, seed, on_cluster
 ):
     rng = random.Random(seed)
-    set_sizes(monkeypatch, CHUNKS=rng.choice([4, 8, 64]), SPILL=8000, BUCKET=900, PARCEL=700)
+    set_sizes(monkeypatch, CHUNKS=rng.choice([4, 8, 64]), SPILL=8000, BUCKET=900, SHUFFLE_BLOCK=700)
     choices = [0, 2**64 - 1, *(rng.getrandbits(64) for _ in range(rng.choice([3, 60, 600])))]
     keys = rng.choices(choices, k=700) + [choices[2]] * rng.choice([0, 300])
     keys = sorted(keys) if seed % 4 == 0 else keys
@@ -76,7 +76,7 @@ def test_each_task_gets_exactly_its_rows_however_often_they_are_spilled(
 @pytest.mark.slow
 def test_the_bytes_that_are_read_grow_as_the_data_does(tmp_path, monkeypatch):
     set_sizes(monkeypatch, CHUNKS=16, SPILL=8000, BUCKET=8000)
-    monkeypatch.setattr("rollsift.storage.spans._LEAST_ROW", 0)
+    monkeypatch.setattr("rollsift.storage.key_ranges._LEAST_ROW", 0)
     view, read = StoragePath.view, []
     monkeypatch.setattr(StoragePath, "view", lambda *a: read.append(a[2] - a[1]) or view(*a))
     counts = []
@@ -97,7 +97,7 @@ def test_files_go_while_later_buckets_wait(tmp_path, monkeypatch):
         rows = pa.record_batch({"text": [f"{n:500}" for n in range(2100)]})
         spiller.add(rows, rng.integers(0, 2**64, len(rows), "u8"))
     before = sum(file.stat().st_size for file in tmp_path.iterdir())
-    parts = divide(Partition.in_buckets([Span.of(spiller.index, "s")], None), last_use=True)
+    parts = divide(Partition.in_buckets([KeyRange.of(spiller.index, "s")], None), last_use=True)
     for part in parts[: len(parts) // 2]:
         loaded(part)
     assert 0.45 < sum(file.stat().st_size for file in tmp_path.iterdir()) / before < 0.65
@@ -111,7 +111,7 @@ def test_a_prompt_is_stored_once_for_its_responses(tmp_path, form):
     rows = pa.record_batch({"prompt": prompts, "response": [f"{n:70}" for n in range(128)]})
     spiller = Spiller("s", StoragePath.of(tmp_path), 1)
     spiller.add(rows, np.arange(128, dtype="u8") // 32)
-    assert Span.of(spiller.index, "s").load_sorted() == rows
+    assert KeyRange.of(spiller.index, "s").load_sorted() == rows
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < rows.nbytes / 20
     assert len(list(tmp_path.iterdir())) > 1  # so that the first groups' room is given back early
 
@@ -121,7 +121,7 @@ def test_the_prompts_of_groups_are_compressed_since_they_wait_twice(tmp_path):
     rows = pa.record_batch({"prompt": prompts, "group_id": [str(n // 4) for n in range(128)]})
     spiller = Spiller("s", StoragePath.of(tmp_path), 1)
     spiller.add(rows, np.arange(128, dtype="u8") // 4)
-    assert Span.of(spiller.index, "s").load_sorted() == rows
+    assert KeyRange.of(spiller.index, "s").load_sorted() == rows
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < sum(map(len, set(prompts))) / 2
 
 
@@ -147,4 +147,4 @@ def test_rows_that_tie_keep_their_order_when_whole_batches_could_change_places(t
     spiller.add(pa.record_batch({"row": [0]}), np.array([5], "u8"))
     spiller.add(pa.record_batch({"row": [1, 2]}), np.array([3, 5], "u8"))
     spiller.flush()
-    assert Span.of(spiller.index, "stream").load_sorted()["row"].to_pylist() == [1, 0, 2]
+    assert KeyRange.of(spiller.index, "stream").load_sorted()["row"].to_pylist() == [1, 0, 2]

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 
 from rollsift.data import as_written
+from rollsift.storage.key_ranges import KeyRange, buckets, cut
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Span, buckets, cut
 from rollsift.storage.spill import Spiller
 from tests.readers.reading import set_sizes
 from tests.support import column, write_jsonl
@@ -17,7 +17,7 @@ def spill(folder, batches, file_bytes=1):
     for keys, values in batches:
         spiller.add(pa.record_batch(values), np.array(keys, np.uint64))
     spiller.flush()
-    return Span.of(spiller.index, "stream")
+    return KeyRange.of(spiller.index, "stream")
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -29,7 +29,8 @@ def test_any_cut_gives_each_row_once_in_order_and_parts_no_key(tmp_path, monkeyp
     batches = [(keys[i : i + 150], {"row": range(i, i + 150)}) for i in range(0, 900, 150)]
     spilled, parts = spill(tmp_path, batches, rng.choice([1, 3000, 10**6])), rng.randrange(1, 30)
     loaded = [
-        span.load_sorted()["row"].to_pylist() for span in spilled.split(cut([spilled], parts))
+        key_range.load_sorted()["row"].to_pylist()
+        for key_range in spilled.split(cut([spilled], parts))
     ]
     assert len(loaded) == parts
     assert [row for rows in loaded for row in rows] == sorted(range(900), key=keys.__getitem__)
@@ -39,7 +40,7 @@ def test_any_cut_gives_each_row_once_in_order_and_parts_no_key(tmp_path, monkeyp
 def test_buckets_are_about_as_large_as_asked(tmp_path, monkeypatch):
     set_sizes(monkeypatch, BUCKET=100_000)
     spilled = spill(tmp_path, [(range(1000), {"text": ["x" * 1000] * 1000})])
-    rows = [len(span.load_unsorted()) for span in spilled.split(buckets([spilled]))]
+    rows = [len(key_range.load_unsorted()) for key_range in spilled.split(buckets([spilled]))]
     assert sum(rows) == 1000
     assert 50 <= min(rows) <= max(rows) <= 110
 
@@ -53,8 +54,8 @@ def test_files_with_different_columns_load_with_one_schema(tmp_path):
 
 def test_no_rows_still_give_a_bucket_with_their_columns(tmp_path):
     spilled = spill(tmp_path, [([], {"x": pa.array([], pa.int8())})])
-    (span,) = spilled.split(buckets([spilled]))
-    assert span.load_sorted() == pa.record_batch({"x": pa.array([], pa.int8())})
+    (key_range,) = spilled.split(buckets([spilled]))
+    assert key_range.load_sorted() == pa.record_batch({"x": pa.array([], pa.int8())})
 
 
 def test_a_group_stays_whole_when_a_late_row_turns_its_text_into_parts(

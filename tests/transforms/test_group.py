@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from rollsift.storage.spans import Span
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.transforms import GroupRolloutsByPrompt, GroupSettings, ReadKoalaPrompts, ReadRollouts
 from tests.readers.reading import set_sizes
 from tests.support import by_response, write_jsonl
@@ -78,8 +78,10 @@ def test_a_group_over_the_limit_is_refused_before_it_is_loaded(
     ]
     job = ["run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows)]
     job += ["--prompts", write_jsonl(tmp_path / "p.jsonl", prompts)] * joined
-    loaded, load = [], Span.batches
-    monkeypatch.setattr(Span, "batches", lambda span: loaded.append(span) or load(span))
+    loaded, load = [], KeyRange.batches
+    monkeypatch.setattr(
+        KeyRange, "batches", lambda key_range: loaded.append(key_range) or load(key_range)
+    )
     set_sizes(monkeypatch, LARGEST_GROUP=1 << 20)
     error = rollsift(*job, status=2).err
     assert int(re.search(r"row (\d+) of \S+r.jsonl, take about [23] MB", error)[1]) >= 50

@@ -57,7 +57,7 @@ def test_further_passes_and_the_runners_shuffle_change_no_row(
 ):
     expected, again, spill = rollsift(*jobs[job]), [], partitions._spilled_again
     monkeypatch.setattr(partitions, "_spilled_again", lambda *a: again.append(1) or spill(*a))
-    set_sizes(monkeypatch, CHUNKS=4, SPILL=20_000, BUCKET=1500, RANGE=30_000, PARCEL=3000)
+    set_sizes(monkeypatch, CHUNKS=4, SPILL=20_000, BUCKET=1500, RANGE=30_000, SHUFFLE_BLOCK=3000)
     if way != "local":
         as_a_cluster(monkeypatch, way == "flink")
     # Unlike Flink, this runner deals the elements of a stateful step out without regard to keys.

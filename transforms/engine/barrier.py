@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from rollsift.data.ledger import Outcome
 from rollsift.groups.grouping import group_hashes
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Key, Loads, Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, advance, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema
 from rollsift.transforms.engine.totals import Totals, gather
 
 T = TypeVar("T")
@@ -37,19 +37,19 @@ def barrier(
     """
 
     def plan(totals: Totals) -> Iterator[Partition]:
-        learned, waiting = learn(totals), Span.of(totals.spill_index, _STREAM)
+        learned, waiting = learn(totals), KeyRange.of(totals.spill_index, _STREAM)
         if totals.spill_index:
             yield Partition.in_buckets([waiting], learned, rekey and not waiting.keeps_its_keys())
 
-    def treat(learned: T, loads: Loads) -> Outcome | Iterator[Outcome]:
+    def process_partition(learned: T, loads: Loads) -> Outcome | Iterator[Outcome]:
         return function(next(loads)[0].load_sorted(), learned)
 
     def on_nothing(batch: pa.RecordBatch) -> Outcome:
         made = function(batch, learn(Totals.of_nothing()))
         return made if isinstance(made, Outcome) else next(made)
 
-    schema = rehearse(rows, on_nothing)
+    schema = infer_schema(rows, on_nothing)
     spilled = spill(rows.batches, f"{label}/Spill", temp_dir, _STREAM, key)
     totals = gather([spilled.spill_index, *awaited], f"{label}/Wait")
-    outputs = repartition([spilled], totals, label, plan, treat, tags, lambda _: key)
+    outputs = repartition([spilled], totals, label, plan, process_partition, tags, lambda _: key)
     return advance(rows, outputs, schema)

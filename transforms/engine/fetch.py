@@ -17,8 +17,8 @@ from rollsift.report import quotes
 from rollsift.run_state import RunState
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import GenerateSettings
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Loads, Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.lineage import Deferral
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows, advance, noting
@@ -76,7 +76,7 @@ def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:
     def plan(totals: Totals) -> list[Partition]:
         run.expect("fetching", sum(part.bytes for part in ranges))
         index, numbering = totals.spill_index, totals.accounts.numbering(Kind.ROLLOUT)
-        waiting = [Span.of(index, _KEPT), Span.of(index, _GROUPS, ledger.GROUPS)]
+        waiting = [KeyRange.of(index, _KEPT), KeyRange.of(index, _GROUPS, ledger.GROUPS)]
         quoted = quotes.positions_shown(totals.statistics)
         return [Partition(waiting, list(fetching.plan_fetches(ranges, numbering, waiting, quoted)))]
 

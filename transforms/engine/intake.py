@@ -49,7 +49,7 @@ def take_in(
             yield outcome
 
     if elements.element_type is not pa.RecordBatch:
-        key = regrouping.meeting_keys
+        key = regrouping.regrouping_keys
         rows = barrier(rows, "Regroup", temp_dir, (), lambda _: None, regroup, MEASURES, key)
     else:
         rows = advance(rows, run_step(rows.batches, "Regroup", each(regroup), MEASURES), None)

@@ -7,8 +7,8 @@ import apache_beam as beam
 
 from rollsift.curation import ranks
 from rollsift.data.histogram import Histogram
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.totals import Totals, gather
 
@@ -22,7 +22,7 @@ def find_ranks(
         spreads = totals.statistics[ranks.SPREAD]
         return [
             ranks.plan_search(
-                name, Span.of(totals.spill_index, name), spreads.get(name, Histogram()), rank
+                name, KeyRange.of(totals.spill_index, name), spreads.get(name, Histogram()), rank
             )
             for name, rank in wanted.items()
         ]

@@ -19,16 +19,23 @@ from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 from rollsift.data import sizes
 from rollsift.data.ledger import Outcome
 from rollsift.errors import RunError
-from rollsift.storage.parcels import Inbox, Parcel, Routes, parcels_of, pieces_of, routes_to
 from rollsift.storage.partitions import Key, Loads, Partition, divide, tasks_of
 from rollsift.storage.paths import StoragePath
+from rollsift.storage.shuffle_blocks import (
+    ReceiveBuffer,
+    Routes,
+    ShuffleBlock,
+    blocks_of,
+    pieces_of,
+    routes_to,
+)
 from rollsift.storage.spill import Spiller, SpillFile, SpillIndex
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.step import Outputs, each, run_of, run_step
 from rollsift.transforms.engine.totals import Totals, spread
 
 TempDir = str | os.PathLike[str] | StoragePath | None
-Treat = Callable[[Any, Loads], Outcome | Iterable[Outcome]]
+ProcessPartition = Callable[[Any, Loads], Outcome | Iterable[Outcome]]
 _NUMBERED = beam.typehints.KV[int, beam.typehints.Any]
 _NAMED = beam.typehints.KV[str, beam.typehints.Any]
 _UNUSED = beam.DoFn.StateParam(ReadModifyWriteStateSpec("unused", beam.coders.BooleanCoder()))
@@ -101,11 +108,11 @@ def repartition(
     totals: beam.PCollection,
     label: str,
     plan: Callable[[Totals], Iterable[Partition]],
-    treat: Treat,
+    process_partition: ProcessPartition,
     tags: Collection[str],
     new_key: Callable[[Partition], Key] | None = None,
 ) -> Outputs:
-    """Calls `treat` for each task of the plan, with its rows. It is their last use.
+    """Calls `process_partition` for each task of the plan, with its rows. It is their last use.
 
     `totals` holds the index of all that was `spilled`. The plan has a partition for each stream, or
     for the streams that meet. `new_key` serves those that it says must be keyed again.
@@ -120,7 +127,7 @@ def repartition(
     def work(partition: Partition) -> Iterator[Outcome]:
         key = new_key(partition) if new_key and partition.rekey else None
         for about, loads in tasks_of(partition, key):
-            made = treat(about, loads)
+            made = process_partition(about, loads)
             yield from [made] if isinstance(made, Outcome) else made
 
     if not workers.have_a_shuffle:
@@ -144,10 +151,10 @@ def repartition(
     if workers.hold_a_keys_values:
         route = beam.ParDo(_RouteByFile(), routes)
     else:
-        route = beam.FlatMap(parcels_of, routes)
-    parcels = pieces | f"{label}/Files" >> beam.Flatten() | f"{label}/Route" >> route
-    planned.parts.element_type = parcels.element_type = _NUMBERED
-    sent = (planned.parts, parcels) | f"{label}/Send" >> beam.Flatten()
+        route = beam.FlatMap(blocks_of, routes)
+    blocks = pieces | f"{label}/Files" >> beam.Flatten() | f"{label}/Route" >> route
+    planned.parts.element_type = blocks.element_type = _NUMBERED
+    sent = (planned.parts, blocks) | f"{label}/Send" >> beam.Flatten()
     if workers.hold_a_keys_values:
         arrived = sent | f"{label}/Meet" >> beam.ParDo(_ByKey())
     else:
@@ -175,26 +182,26 @@ class _RouteByFile(beam.DoFn):
     """
 
     def process(self, piece: Any, routes: Routes, _: Any = _UNUSED) -> Iterator[Any]:
-        yield from parcels_of(piece, routes)
+        yield from blocks_of(piece, routes)
 
 
 class _Receive:
     def __init__(self, work: Callable[[Partition], Iterator[Outcome]]) -> None:
         self._work = work
-        self._inboxes: dict[int, Inbox] = {}
+        self._buffers: dict[int, ReceiveBuffer] = {}
 
-    def add(self, element: tuple[int, Parcel | Partition]) -> Iterator[Outcome]:
+    def add(self, element: tuple[int, ShuffleBlock | Partition]) -> Iterator[Outcome]:
         number, arrival = element
-        inbox = self._inboxes.get(number) or self._inboxes.setdefault(number, Inbox())
-        if partition := inbox.add(arrival):
+        buffer = self._buffers.get(number) or self._buffers.setdefault(number, ReceiveBuffer())
+        if partition := buffer.add(arrival):
             yield from self._work(partition)
-            self._inboxes.pop(number).close()
+            self._buffers.pop(number).close()
 
     def flush(self) -> Iterable[Outcome]:
-        if self._inboxes:
+        if self._buffers:
             raise RunError("the runner's shuffle delivered only some of a partition's rows")
         return ()
 
     def close(self) -> None:
-        while self._inboxes:
-            self._inboxes.popitem()[1].close()
+        while self._buffers:
+            self._buffers.popitem()[1].close()

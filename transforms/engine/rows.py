@@ -133,7 +133,7 @@ def without_statistics(rows: Rows, outdated: beam.PCollection) -> Rows:
     return Rows(rows.batches, rows.accounts._replace(statistics=others), rows.lineage)
 
 
-def rehearse(rows: Rows, function: Callable[[pa.RecordBatch], Outcome]) -> pa.Schema | None:
+def infer_schema(rows: Rows, function: Callable[[pa.RecordBatch], Outcome]) -> pa.Schema | None:
     """Runs a stage on no rows, so that a missing column is an error before any work."""
     schema = rows.lineage.exact_schema
     return None if schema is None else function(empty_batch(schema)).kept.schema
@@ -146,5 +146,5 @@ def map_batches(
     tags: Collection[str],
     make_step: Callable[[], Step] | None = None,
 ) -> Rows:
-    schema = rehearse(rows, function)
+    schema = infer_schema(rows, function)
     return advance(rows, run_step(rows.batches, label, make_step or each(function), tags), schema)

@@ -59,7 +59,7 @@ def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
         key, item = (part[groups.of_row[rows]] for part in groups.firsts())
     else:
         # Scattered, because KTO takes a row's neighbour for an answer to another prompt.
-        key, item = keys.mix(candidates.lots[rows].view(np.uint64)), np.zeros(len(rows), np.int32)
+        key, item = keys.mix(candidates.draws[rows].view(np.uint64)), np.zeros(len(rows), np.int32)
     made = {column: storable(values) for column, values in made.items()}
     kept = pa.record_batch(made | {columns.FIRST_ITEM: item})
     for column in export.structs:

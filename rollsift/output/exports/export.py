@@ -58,7 +58,7 @@ class Candidates:
             fields.require(batch, name, "the export")
         self.score = np.where(self.failed, np.nan, plain)
         self.is_cut_off = passing.is_cut_off(batch)
-        self.lots = selection.tie_breakers(batch, context.settings.seed)
+        self.draws = selection.tie_breakers(batch, context.settings.seed)
 
     def standing(self) -> np.ndarray:
         """Returns the values by which a group's rollouts are ranked, NaN for a failed one."""

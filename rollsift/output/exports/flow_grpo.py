@@ -34,6 +34,6 @@ class FlowGrpo(ExportFormat):
         rows = candidates.without(rows, is_blank, "no_text")
         ours = [f.name for f in batch.schema if columns.marked(f, columns.OURS)]
         unwanted = [columns.PROMPT, *[columns.RESPONSE] * candidates.is_scored]
-        unwanted += [name for name in ours if not name.startswith(columns.SHADOWS)]
+        unwanted += [name for name in ours if not name.startswith(columns.MASKS)]
         theirs = as_written.shown(columns.without(batch, *unwanted)).take(rows)
         return Chosen(rows, {columns.PROMPT: lines.filter(~is_blank)}, theirs)

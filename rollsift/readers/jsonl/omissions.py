@@ -34,7 +34,7 @@ def lines_of(data: bytes, ends: np.ndarray) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(data)])
 
 
-def with_shadows(batch: pa.RecordBatch, data: bytes, ends: np.ndarray) -> pa.RecordBatch | None:
+def with_masks(batch: pa.RecordBatch, data: bytes, ends: np.ndarray) -> pa.RecordBatch | None:
     """`batch` is what Arrow made of the lines of `data`, which end at `ends`."""
     lines = lines_of(data, ends)
     rows = batch.to_struct_array()
@@ -46,24 +46,24 @@ def with_shadows(batch: pa.RecordBatch, data: bytes, ends: np.ndarray) -> pa.Rec
             return None
         return pc.match_substring_regex(lines, pattern.format(re.escape(name)))
 
-    shadows = {}
+    masks = {}
     for path, leaf in arrow_types.leaves(rows):
         if leaf.type == pa.float64() and pc.any(pc.equal(pc.floor(leaf), leaf)).as_py():
             whole = matching(_HAS_INTEGER, path[-1])
             if whole is None or whole.true_count:
                 if whole is None or batch[path[0]].type != leaf.type or uses[path[0]] > 1:
                     return None
-                shadows[WHOLE + path[0]] = whole
+                masks[WHOLE + path[0]] = whole
     if any(part.null_count > each.null_count for each in objects for part in each.flatten()):
         lacking = sum(_keys_in(each) for each in objects) - _keys_written(data, rows)
         for name in batch.schema.names if lacking else ():
             present = matching(_PRESENT, name) if batch[name].null_count else None
             if present is not None and present.false_count:
-                shadows[ABSENT + name] = pc.invert(present)
+                masks[ABSENT + name] = pc.invert(present)
                 lacking -= present.false_count
         if lacking:
             return None
-    return as_written.with_shadows(batch, shadows)
+    return as_written.with_masks(batch, masks)
 
 
 def _objects(array: pa.Array) -> Iterator[pa.StructArray]:

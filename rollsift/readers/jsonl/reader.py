@@ -106,7 +106,7 @@ class JsonLinesReader(TextReader):
         self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
 
     def _parse_as_planned(self, data: bytes) -> Block | None:
-        planned = pa.schema(f for f in self.schema if not f.name.startswith(columns.SHADOWS))
+        planned = pa.schema(f for f in self.schema if not f.name.startswith(columns.MASKS))
         if not planned or arrow_types.holds(pa.struct(planned), arrow_types.is_json):
             return None
         if (ends := _ends_of_objects(data)) is None:
@@ -133,7 +133,7 @@ class JsonLinesReader(TextReader):
                     if column.type != leaf.type:
                         return None
                     batch = columns.replace(batch, name, pc.if_else(missing, None, leaf))
-        whole = omissions.with_shadows(batch, data, ends)
+        whole = omissions.with_masks(batch, data, ends)
         return None if whole is None else Block(whole, {})
 
     def _parse_line_by_line(self, data: bytes) -> Block:

@@ -14,11 +14,11 @@ from rollsift.errors import UserError
 from rollsift.rewards.function.importing import imported_files, is_library
 
 _LARGEST_DATA_FILE = 1 * sizes.MB
-_LARGEST_PARCEL = 16 * sizes.MB
+_LARGEST_SHIPMENT = 16 * sizes.MB
 
 
 class Unpacked(NamedTuple):
-    """A parcel on a worker. Under `folder`, each file has the path that it had at the launcher."""
+    """A shipment on a worker. Under `folder`, each file has its path at the launcher."""
 
     folder: str
     homes: Mapping[str, str]
@@ -35,7 +35,7 @@ class Unpacked(NamedTuple):
         return text.replace(self.folder, "")
 
 
-class Parcel(NamedTuple):
+class Shipment(NamedTuple):
     """The user's reward code, as it travels to a cluster."""
 
     files: dict[str, bytes]  # compressed, by absolute path
@@ -63,7 +63,7 @@ def homes_of_imports(target: str) -> tuple[tuple[str, str], ...]:
     return tuple(homes.items())
 
 
-def pack(files: Iterable[str], homes: Mapping[str, str], path: Iterable[str]) -> Parcel:
+def pack(files: Iterable[str], homes: Mapping[str, str], path: Iterable[str]) -> Shipment:
     """Takes `files`, their packages, what they may import later, and the data that they name."""
     unread = [Path(os.path.abspath(file)) for file in files]
     folders = tuple(dict.fromkeys([*homes.values(), *path]))
@@ -76,15 +76,15 @@ def pack(files: Iterable[str], homes: Mapping[str, str], path: Iterable[str]) ->
             continue
         found[file] = file.read_bytes()
         size += len(found[file])
-        if size > _LARGEST_PARCEL:
+        if size > _LARGEST_SHIPMENT:
             raise UserError(
-                f"the reward's code is over {_LARGEST_PARCEL // sizes.MB} MB at {file}, too much "
+                f"the reward's code is over {_LARGEST_SHIPMENT // sizes.MB} MB at {file}, too much "
                 "to send with the job. Install its package with pip, here and on the workers"
             )
         if file.suffix == ".py":
             unread += (need for need in _needed_by(file, found[file], roots) if need not in found)
     packed = {str(file): zlib.compress(content) for file, content in sorted(found.items())}
-    return Parcel(packed, dict(homes), folders)
+    return Shipment(packed, dict(homes), folders)
 
 
 def _needed_by(file: Path, source: bytes, roots: list[Path]) -> Iterator[Path]:

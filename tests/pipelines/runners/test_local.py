@@ -46,7 +46,7 @@ def choose(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "crew"),
+    ("size", "workers"),
     [
         (0, (1, ALONE)),
         (100 * KB, (1, ALONE)),
@@ -57,8 +57,8 @@ def choose(monkeypatch, tmp_path):
         (100 * GB, (64, PROCESSES)),
     ],
 )
-def test_the_workers_grow_with_the_input(choose, size, crew):
-    assert choose(size) == choose(size, most=64) == crew
+def test_the_workers_grow_with_the_input(choose, size, workers):
+    assert choose(size) == choose(size, most=64) == workers
 
 
 def test_what_the_user_names_is_the_mode_and_the_most(choose):
@@ -102,7 +102,7 @@ def test_threads_stay_where_the_workers_share_something(choose, job):
 
 
 @pytest.fixture
-def crews(monkeypatch):
+def chosen(monkeypatch):
     seen, usual = [], local.choose
     monkeypatch.setattr(local, "choose", lambda *given: seen.append(usual(*given)) or seen[-1])
     return seen
@@ -110,11 +110,11 @@ def crews(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["RANGE", "BUCKET", "SMALL_BUCKET"])
-def test_smaller_tasks_are_work_for_more_workers(run, crews, monkeypatch, name):
+def test_smaller_tasks_are_work_for_more_workers(run, chosen, monkeypatch, name):
     whole = run(ROWS, "--direct_num_workers", 3)
     monkeypatch.setattr(sizes, name, 2000)
     assert run(ROWS, "--direct_num_workers", 3).data == whole.data
-    assert crews == [(1, ALONE), (3, THREADS)]
+    assert chosen == [(1, ALONE), (3, THREADS)]
 
 
 def test_a_worker_that_is_dealt_nothing_sets_up_nothing(run, monkeypatch):
@@ -138,7 +138,9 @@ def large(monkeypatch):
 
 
 @pytest.mark.slow
-def test_processes_take_over_give_the_same_rows_and_show_progress(large, crews, monkeypatch, capfd):
+def test_processes_take_over_give_the_same_rows_and_show_progress(
+    large, chosen, monkeypatch, capfd
+):
     seen = []
 
     def show(progress):
@@ -149,7 +151,7 @@ def test_processes_take_over_give_the_same_rows_and_show_progress(large, crews, 
     threads = package.run(**how, pipeline_options={"direct_running_mode": THREADS})
     monkeypatch.setattr(Progress, "show", show)
     processes = package.run(**how)
-    assert crews == [(3, THREADS), (3, PROCESSES)]
+    assert chosen == [(3, THREADS), (3, PROCESSES)]
     for part in ("data", "rejects", "groups"):
         assert getattr(processes, part).to_table() == getattr(threads, part).to_table()
     workers, done, expected = zip(*seen, strict=True)
@@ -158,7 +160,7 @@ def test_processes_take_over_give_the_same_rows_and_show_progress(large, crews, 
 
 
 @pytest.mark.slow
-def test_bad_input_reads_the_same_from_a_process(large, crews, tmp_path, monkeypatch, capfd):
+def test_bad_input_reads_the_same_from_a_process(large, chosen, tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(sizes, "SAMPLE", 1)
     rows = [{**row, "response": f"{n}" * 1000} for n, row in enumerate(ROWS)]
     file = write_parquet(tmp_path / "r.parquet", rows, row_group_size=50)
@@ -171,6 +173,6 @@ def test_bad_input_reads_the_same_from_a_process(large, crews, tmp_path, monkeyp
         with pytest.raises(UserError) as raised:
             package.run(**how, pipeline_options=options)
         said.append(str(raised.value))
-    assert (crews[1], said[0]) == ((3, PROCESSES), said[1])
+    assert (chosen[1], said[0]) == ((3, PROCESSES), said[1])
     assert (psutil.Process().children(), capfd.readouterr().err) == ([], "")
     assert not (tmp_path / "out").exists()

@@ -77,7 +77,7 @@ def test_long_texts_with_stored_scores_are_fetched_from_the_store(job, runner, t
 
 
 def test_a_skewed_join_goes_through_flinks_own_shuffle(job, tmp_path, rollsift):
-    """The large group is of several parcels, and the others fill several partitions."""
+    """The large group is of several blocks, and the others fill several partitions."""
     captions = "".join(f"v{n},a caption {n}\n" for n in range(600))
     (tmp_path / "p.csv").write_text("videoID,caption\n" + captions)
     rows = [

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rollsift.data import sizes
+from rollsift.storage.key_ranges import Keys, extent, pair_up, stretches
 from rollsift.storage.partitions import Partition
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spans import Keys, extent, pair_up, stretches
 from rollsift.storage.spill import SpillFile, file_name
 
 Routes = dict[
@@ -19,7 +19,7 @@ Routes = dict[
 ]  # for each stream, its partitions' keys and numbers
 
 
-class Parcel(NamedTuple):
+class ShuffleBlock(NamedTuple):
     """Some bytes of a spill file."""
 
     file: int
@@ -28,11 +28,11 @@ class Parcel(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """A parcel that has yet to be shared out, with the index of its whole file."""
+    """A block that has yet to be shared out, with the index of its whole file."""
 
     stream: str
     chunks: np.ndarray
-    parcel: Parcel
+    block: ShuffleBlock
 
 
 def routes_to(partitions: Sequence[Partition]) -> Routes:
@@ -48,12 +48,12 @@ def routes_to(partitions: Sequence[Partition]) -> Routes:
 def pieces_of(file: SpillFile) -> Iterator[tuple[str, Piece]]:
     """The file in elements that a runner can sort, each keyed by its name."""
     content, name = b"".join(file.content), int(file.chunks["file"][0])
-    for start in range(0, len(content), sizes.PARCEL):
-        parcel = Parcel(name, start, content[start : start + sizes.PARCEL])
-        yield file_name(name), Piece(file.stream, file.chunks, parcel)
+    for start in range(0, len(content), sizes.SHUFFLE_BLOCK):
+        block = ShuffleBlock(name, start, content[start : start + sizes.SHUFFLE_BLOCK])
+        yield file_name(name), Piece(file.stream, file.chunks, block)
 
 
-def parcels_of(keyed: tuple[str, Piece], routes: Routes) -> Iterator[tuple[int, Parcel]]:
+def blocks_of(keyed: tuple[str, Piece], routes: Routes) -> Iterator[tuple[int, ShuffleBlock]]:
     """Each partition gets what the piece has of the chunks that reach into its keys."""
     stream, chunks, (name, start, content) = keyed[1]
     keys, numbers = routes.get(stream, ([], []))
@@ -61,10 +61,10 @@ def parcels_of(keyed: tuple[str, Piece], routes: Routes) -> Iterator[tuple[int, 
     for each in np.unique(owner).tolist():
         begin, end = (max(0, at - start) for at in extent(chunks[chunk[owner == each]]))
         if some := content[begin:end]:
-            yield numbers[each], Parcel(name, start + begin, some)
+            yield numbers[each], ShuffleBlock(name, start + begin, some)
 
 
-class Inbox:
+class ReceiveBuffer:
     """Puts a partition's files together on this worker's disk, in whatever order they come."""
 
     def __init__(self) -> None:
@@ -72,9 +72,9 @@ class Inbox:
         self._partition: Partition | None = None
         self._lacking = 0
 
-    def add(self, arrival: Parcel | Partition) -> Partition | None:
+    def add(self, arrival: ShuffleBlock | Partition) -> Partition | None:
         """The partition, once it and all its bytes are here."""
-        if isinstance(arrival, Parcel):
+        if isinstance(arrival, ShuffleBlock):
             path = os.path.join(self._folder.name, file_name(arrival.file))
             with open(path, "r+b" if os.path.exists(path) else "wb") as file:
                 file.seek(arrival.start)  # other partitions' chunks leave a hole

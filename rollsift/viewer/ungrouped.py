@@ -13,9 +13,9 @@ import pyarrow.dataset as ds
 from rollsift.data import columns, fields, ledger
 from rollsift.data.reasons import ONLY_COUNTED, Kind
 from rollsift.errors import UserError
-from rollsift.viewing.query import Query
-from rollsift.viewing.rows import Row
-from rollsift.viewing.run import LISTED, Run, each_row, position_and_item, rows_where
+from rollsift.viewer.query import Query
+from rollsift.viewer.rows import Row
+from rollsift.viewer.run import LISTED, Run, each_row, position_and_item, rows_where
 
 
 class Ungrouped:

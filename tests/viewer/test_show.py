@@ -10,7 +10,7 @@ import pytest
 
 import rollsift as package
 from rollsift.pipelines.cli import main
-from rollsift.viewing.inputs import InputFiles
+from rollsift.viewer.inputs import InputFiles
 from tests.support import ROOT, write_jsonl, write_parquet
 
 ROWS = [

@@ -6,8 +6,8 @@ from itertools import pairwise
 from rollsift.data import columns, ledger, reasons
 from rollsift.report.excerpts import shorten
 from rollsift.report.markup import number, share
-from rollsift.viewing.groups import KEPT, Group
-from rollsift.viewing.rows import Row, Turn
+from rollsift.viewer.groups import KEPT, Group
+from rollsift.viewer.rows import Row, Turn
 
 LONGEST_VALUE = 200  # characters
 

@@ -1,4 +1,4 @@
-"""Spilled rows by their keys: how they are cut into spans of a known size, and loaded."""
+"""Spilled rows by their keys: how they are cut into key ranges of a known size, and loaded."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ _NO_COLUMNS = pa.schema(
 
 
 @dataclass(frozen=True, eq=False)
-class Span:
+class KeyRange:
     """The rows of one stream whose keys lie in low..high, and the chunks that hold them."""
 
     stream: str
@@ -41,7 +41,7 @@ class Span:
     high: int = _LAST_KEY
 
     @classmethod
-    def of(cls, index: SpillIndex, stream: str, if_none: pa.Schema | None = None) -> "Span":
+    def of(cls, index: SpillIndex, stream: str, if_none: pa.Schema | None = None) -> "KeyRange":
         """A whole stream. `if_none` is the schema of one that did not get even an empty batch."""
         chunks = np.concatenate([np.zeros(0, CHUNK), *index.chunks.get(stream, ())], dtype=CHUNK)
         schemas = index.schemas.get(stream, {})
@@ -52,7 +52,7 @@ class Span:
     def bytes(self) -> int:
         return int(self.chunks["bytes"].sum())
 
-    def heaviest(self, joined_with: Sequence["Span"] = ()) -> tuple[int, int]:
+    def heaviest(self, joined_with: Sequence["KeyRange"] = ()) -> tuple[int, int]:
         """A row of the key with the most bytes, and about how many, from the index alone."""
         if not len(self.chunks):
             return 0, 0
@@ -69,20 +69,20 @@ class Span:
         return True
 
     def bytes_to_read(self, keys: Sequence[Keys]) -> int:
-        """If each of these spans is loaded by itself."""
+        """If each of these key ranges is loaded by itself."""
         return int((overlaps(self.chunks, keys)[1] * self.chunks["bytes"]).sum())
 
-    def split(self, keys: Sequence[Keys], last_use: bool = False) -> list["Span"]:
-        """The keys must rise. After their `last_use`, files go once their spans are released."""
+    def split(self, keys: Sequence[Keys], last_use: bool = False) -> list["KeyRange"]:
+        """The keys must rise. After their `last_use`, files go once their ranges are released."""
         chunk, owner = pair_up(self.chunks, keys)
         chunks = self.chunks[chunk]
         chunks["readers"] = _count_readers(chunks["file"], owner) if last_use else 0
         each = np.split(chunks, owner.searchsorted(np.arange(1, len(keys))))
-        spans = []
+        key_ranges = []
         for (low, high), own in zip(keys, each, strict=True):
             schemas = {number: self.schemas[number] for number in np.unique(own["schema"]).tolist()}
-            spans.append(replace(self, chunks=own, schemas=schemas, low=low, high=high))
-        return spans
+            key_ranges.append(replace(self, chunks=own, schemas=schemas, low=low, high=high))
+        return key_ranges
 
     def release(self) -> None:
         """Removes the files of which this was the last reader, in whichever process."""
@@ -144,7 +144,7 @@ def extent(stretch: np.ndarray) -> tuple[int, int]:
 
 
 def overlaps(chunks: np.ndarray, keys: Sequence[Keys]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each chunk, the first and the count of the non-empty spans that it reaches; and those."""
+    """Returns the first and the count of the non-empty ranges a chunk reaches, and those."""
     real = np.flatnonzero([low <= high for low, high in keys])
     lows, highs = np.array([keys[at] for at in real.tolist()], np.uint64).reshape(-1, 2).T
     first = highs.searchsorted(chunks["first"])
@@ -152,7 +152,7 @@ def overlaps(chunks: np.ndarray, keys: Sequence[Keys]) -> tuple[np.ndarray, np.n
 
 
 def pair_up(chunks: np.ndarray, keys: Sequence[Keys]) -> tuple[np.ndarray, np.ndarray]:
-    """Each chunk with each span that it reaches into, in the order of the spans."""
+    """Each chunk with each key range that it reaches into, in the order of the key ranges."""
     first, count, real = overlaps(chunks, keys)
     chunk = np.repeat(np.arange(len(chunks)), count)
     owner = real[np.arange(len(chunk)) - (count.cumsum() - count - first)[chunk]]
@@ -167,7 +167,7 @@ def _count_readers(file: np.ndarray, owner: np.ndarray) -> np.ndarray:
     return counts[which][is_new.cumsum() - 1]
 
 
-def cut(sides: Sequence[Span], parts: int, least_row: int = 0) -> list[Keys]:
+def cut(sides: Sequence[KeyRange], parts: int, least_row: int = 0) -> list[Keys]:
     """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
     lows = [0] * parts
     if any(len(side.chunks) for side in sides):
@@ -179,7 +179,7 @@ def cut(sides: Sequence[Span], parts: int, least_row: int = 0) -> list[Keys]:
     return list(zip(lows, [*(low - 1 for low in lows[1:]), _LAST_KEY], strict=True))
 
 
-def _weights(sides: Sequence[Span], least_row: int) -> np.ndarray:
+def _weights(sides: Sequence[KeyRange], least_row: int) -> np.ndarray:
     """The memory that each chunk will take. In a join, a row of the first side gains another's."""
     gain = sum(side.bytes // max(1, int(side.chunks["rows"].sum())) for side in sides[1:])
     weights = []
@@ -190,7 +190,7 @@ def _weights(sides: Sequence[Span], least_row: int) -> np.ndarray:
     return np.concatenate(weights)
 
 
-def buckets(sides: Sequence[Span]) -> list[Keys]:
+def buckets(sides: Sequence[KeyRange]) -> list[Keys]:
     """Work for many workers: the rows that the sides have for a bucket's keys fit in memory."""
     stored, needed = (int(_weights(sides, row).sum()) for row in (0, _LEAST_ROW))
     to_share = min(_ENOUGH_BUCKETS, -(-stored // sizes.SMALL_BUCKET))

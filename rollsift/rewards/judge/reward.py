@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from rollsift.data.claims import Claim
 from rollsift.errors import UserError
-from rollsift.judging import questions
 from rollsift.rewards import media_options
+from rollsift.rewards.judge import questions
 from rollsift.rewards.pool.protocol import Caller, Setup
 from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Resources, built_in, source_of
 from rollsift.settings.flags import check, check_choice
@@ -90,7 +90,7 @@ class Judge(CalledReward):
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
         """Unless its model is named, the server says which it has."""
-        from rollsift.judging.asking import connect
+        from rollsift.rewards.judge.asking import connect
 
         served = None if self.kwargs.get("model") else connect(self).model
         rule = self.rule and self.rule.fingerprint(settings, code)
@@ -101,6 +101,6 @@ class Judge(CalledReward):
         return super().claim_of_kind() if is_own else Claim.GRADER
 
     def load(self, setup: Setup) -> Caller:
-        from rollsift.judging.asking import make_caller
+        from rollsift.rewards.judge.asking import make_caller
 
         return make_caller(self, setup)

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from rollsift.errors import UserError
 from rollsift.report.markup import Content, Html, el, in_full, name, void
 from rollsift.report.style import STYLE
-from rollsift.viewing.run import Run
+from rollsift.viewer.run import Run
 
 Asked = Mapping[str, str]  # the parameters of an address
 _STYLE = """

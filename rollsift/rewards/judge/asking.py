@@ -9,19 +9,19 @@ from rollsift.data.final_words import final_words, own_words
 from rollsift.data.messages import ASSISTANT, USER, Chat, turn
 from rollsift.generation.backend import LENGTH, Request
 from rollsift.generation.chat_server import KEY, ChatServer
-from rollsift.json_server import ServerError
-from rollsift.judging import questions
-from rollsift.judging.questions import Template
-from rollsift.judging.verdicts import verdict_in
+from rollsift.json_client import ServerError
 from rollsift.media.files import Media
 from rollsift.rewards import media_options, server
+from rollsift.rewards.judge import questions
+from rollsift.rewards.judge.questions import Template
+from rollsift.rewards.judge.verdicts import verdict_in
 from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Setup
 from rollsift.rewards.results import OF_THE_REWARD, NotScores
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
 
 if TYPE_CHECKING:
-    from rollsift.judging.judge import Judge
+    from rollsift.rewards.judge.reward import Judge
 
 _OPTIONS = ("model", "template", "rubric", "after", "max_tokens", "temperature", "request")
 _OURS = ("prompt", "response", "ground_truth", "criterion")

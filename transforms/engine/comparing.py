@@ -1,4 +1,4 @@
-"""Runs a judge of rows against each other. Only its few numbers for each are sorted and moved."""
+"""Compares rows with each other. Only a few numbers for each row are sorted and moved."""
 
 from collections.abc import Callable, Iterator
 from typing import Protocol, runtime_checkable
@@ -12,10 +12,10 @@ from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Loads, Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, advance, rehearse
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema
 from rollsift.transforms.engine.step import MEASURES, SIFTS, Outputs, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
@@ -24,7 +24,7 @@ _DESCRIBED_AT_ONCE = 8192  # rows
 _KEYED_AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
 
 
-class Judge(Protocol):
+class Comparer(Protocol):
     """See curation/verdicts.py."""
 
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -45,8 +45,8 @@ class Judge(Protocol):
 
 
 @runtime_checkable
-class SurveyingJudge(Judge, Protocol):
-    """A judge that can give its described units their keys only after a survey of them all."""
+class SurveyingComparer(Comparer, Protocol):
+    """A comparer that can give its described units their keys only after a survey of them all."""
 
     def sample(self, described: pa.RecordBatch) -> pa.RecordBatch:
         """Returns what the survey needs of these units, with the key under which that meets."""
@@ -58,38 +58,38 @@ class SurveyingJudge(Judge, Protocol):
         """Returns the units with the key under which they meet."""
 
 
-def judged(
+def compare_rows(
     rows: Rows,
     label: str,
     temp_dir: TempDir,
-    judge: Judge,
+    comparer: Comparer,
     kind_of: Callable[[pa.RecordBatch], Kind],
 ) -> Rows:
     def describe(batch: pa.RecordBatch) -> Iterator[Outcome]:
         step = batch.num_rows if columns.is_grouped(batch.schema) else _DESCRIBED_AT_ONCE
         for start in range(0, batch.num_rows, max(1, step)):
-            yield Outcome(judge.describe(batch[start : start + step]))
+            yield Outcome(comparer.describe(batch[start : start + step]))
 
     def plan(totals: Totals) -> list[Partition]:
         index = totals.spill_index
-        sides = [Span.of(index, _ROWS), Span.of(index, _VERDICTS, verdicts.NONE)]
+        sides = [KeyRange.of(index, _ROWS), KeyRange.of(index, _VERDICTS, verdicts.NONE)]
         return [Partition.in_buckets(sides, (totals.accounts, totals.statistics))] if index else []
 
     def apply(about: tuple[Accounts, Statistics], loads: Loads) -> Outcome:
         waiting, found = next(loads)
         batch = waiting.load_sorted()
-        return judge.apply(batch, found.load_unsorted(), kind_of(batch), *about)
+        return comparer.apply(batch, found.load_unsorted(), kind_of(batch), *about)
 
     def unchanged(no_rows: pa.RecordBatch) -> Outcome:
-        judge.describe(no_rows)  # which refuses a missing column
+        comparer.describe(no_rows)  # which refuses a missing column
         return Outcome(no_rows)
 
-    schema = rehearse(rows, unchanged)
+    schema = infer_schema(rows, unchanged)
     waiting = spill(rows.batches, f"{label}/Spill", temp_dir, _ROWS, verdicts.unit_keys, share=2)
     described = run_step(rows.batches, f"{label}/Describe", each(describe), ["kept"]).kept
-    if isinstance(judge, SurveyingJudge):
-        described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, judge)
-    decided = _by_key(described, f"{label}/Decide", temp_dir, judge.decide)
+    if isinstance(comparer, SurveyingComparer):
+        described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, comparer)
+    decided = _by_key(described, f"{label}/Decide", temp_dir, comparer.decide)
     found = spill(decided.kept, f"{label}/Spill verdicts", temp_dir, _VERDICTS, verdicts.by_unit)
     awaited = (waiting.spill_index, found.spill_index, decided.statistics, *rows.accounts.accounts)
     totals = gather(awaited, f"{label}/Wait")
@@ -97,23 +97,23 @@ def judged(
 
 
 def _keyed_after_survey(
-    described: beam.PCollection, label: str, temp_dir: TempDir, judge: SurveyingJudge
+    described: beam.PCollection, label: str, temp_dir: TempDir, comparer: SurveyingComparer
 ) -> beam.PCollection:
     def survey(samples: pa.RecordBatch) -> Outcome:
-        return Outcome(statistics=judge.survey(samples))
+        return Outcome(statistics=comparer.survey(samples))
 
     def plan(totals: Totals) -> list[Partition]:
-        units = Span.of(totals.spill_index, _DESCRIBED)
+        units = KeyRange.of(totals.spill_index, _DESCRIBED)
         return [Partition.in_buckets([units], totals.statistics)] if units.bytes else []
 
     def keyed(surveyed: Statistics, loads: Loads) -> Iterator[Outcome]:
         units = next(loads)[0].load_unsorted()
         step = max(1, units.num_rows * _KEYED_AT_ONCE // max(1, units.nbytes))
         for start in range(0, units.num_rows, step):
-            yield Outcome(judge.keyed(units[start : start + step], surveyed))
+            yield Outcome(comparer.keyed(units[start : start + step], surveyed))
 
     waiting = spill(described, f"{label}/Spill", temp_dir, _DESCRIBED, verdicts.by_unit, share=4)
-    sample = each(lambda units: Outcome(judge.sample(units)))
+    sample = each(lambda units: Outcome(comparer.sample(units)))
     samples = run_step(described, f"{label}/Sample", sample, ["kept"]).kept
     surveyed = _by_key(samples, f"{label}/Count", temp_dir, survey).statistics
     totals = gather([waiting.spill_index, surveyed], f"{label}/Wait")
@@ -129,12 +129,12 @@ def _by_key(
     """Calls the function with batches, each of which holds all the rows of its keys."""
 
     def plan(totals: Totals) -> list[Partition]:
-        met = Span.of(totals.spill_index, _DESCRIBED)
+        met = KeyRange.of(totals.spill_index, _DESCRIBED)
         return [Partition.in_buckets([met], None)] if met.bytes else []
 
-    def treat(_: None, loads: Loads) -> Outcome:
+    def process_partition(_: None, loads: Loads) -> Outcome:
         return function(next(loads)[0].load_unsorted())
 
     spilled = spill(batches, f"{label}/Spill", temp_dir, _DESCRIBED, verdicts.by_key)
     ready = gather([spilled.spill_index], f"{label}/Wait")
-    return repartition([spilled], ready, label, plan, treat, MEASURES)
+    return repartition([spilled], ready, label, plan, process_partition, MEASURES)

@@ -8,12 +8,12 @@ from rollsift.redaction import printable
 from rollsift.report.excerpts import shorten
 from rollsift.report.markup import count, number
 from rollsift.settings.flags import check
-from rollsift.viewing.group_texts import LONGEST_VALUE, details_of, gists, prompt_of
-from rollsift.viewing.groups import Filters, Group
-from rollsift.viewing.query import Query
-from rollsift.viewing.rows import Row, Turn
-from rollsift.viewing.run import Run
-from rollsift.viewing.ungrouped import Ungrouped
+from rollsift.viewer.group_texts import LONGEST_VALUE, details_of, gists, prompt_of
+from rollsift.viewer.groups import Filters, Group
+from rollsift.viewer.query import Query
+from rollsift.viewer.rows import Row, Turn
+from rollsift.viewer.run import Run
+from rollsift.viewer.ungrouped import Ungrouped
 
 _IN_FULL, _LISTED = 10, 50
 

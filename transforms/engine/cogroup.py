@@ -10,15 +10,15 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
+from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Key, Loads, Partition
-from rollsift.storage.spans import Span
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows
 from rollsift.transforms.engine.step import Outputs, run_of
 from rollsift.transforms.engine.totals import Totals, gather
 
 
-def meet(
+def cogroup(
     sides: Mapping[Kind, Rows],
     label: str,
     temp_dir: TempDir,
@@ -38,16 +38,18 @@ def meet(
     def plan(totals: Totals) -> list[Partition]:
         accounts = totals.accounts
         run.expect("scoring", accounts.read[Kind.ROLLOUT])
-        waiting = [Span.of(totals.spill_index, kind) for kind in kinds]
+        waiting = [KeyRange.of(totals.spill_index, kind) for kind in kinds]
         is_wrong = bool(correct([side.schema for side in waiting]))
         is_wrong |= not all(side.keeps_its_keys() for side in waiting)
         check_group_sizes(waiting, kinds, accounts)
         whole = accounts.numbering(Kind.ROLLOUT), accounts.read[Kind.ROLLOUT], is_wrong
         return [Partition.in_buckets(waiting, whole, is_wrong)]
 
-    def treat(whole: tuple[Numbering, int, bool], loads: Loads) -> Outcome | Iterable[Outcome]:
+    def process_partition(
+        whole: tuple[Numbering, int, bool], loads: Loads
+    ) -> Outcome | Iterable[Outcome]:
         numbering, run_size, was_wrong = whole
-        rollouts, *prompts = (span.load_unsorted() for span in next(loads))
+        rollouts, *prompts = (key_range.load_unsorted() for key_range in next(loads))
         rollouts = keyed(rollouts) if was_wrong else rollouts
         return function(run_size, numbering.settle(rollouts), *prompts)
 
@@ -63,10 +65,10 @@ def meet(
     ]
     counted = (accounts for side in sides.values() for accounts in side.accounts.accounts)
     totals = gather([*(step.spill_index for step in spilled), *counted], f"{label}/Wait")
-    return repartition(spilled, totals, label, plan, treat, tags, new_key)
+    return repartition(spilled, totals, label, plan, process_partition, tags, new_key)
 
 
-def check_group_sizes(sides: list[Span], kinds: list[Kind], accounts: Accounts) -> None:
+def check_group_sizes(sides: list[KeyRange], kinds: list[Kind], accounts: Accounts) -> None:
     """Refuses a group that is too large before any of it is loaded."""
     for side, kind in zip(sides, kinds, strict=True):
         position, size = side.heaviest(joined_with=sides[1:] if side is sides[0] else ())

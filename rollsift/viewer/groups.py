@@ -15,7 +15,7 @@ from rollsift.data import columns, identity, ledger
 from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.segments import Groups
 from rollsift.storage.paths import StoragePath
-from rollsift.viewing.query import Query
+from rollsift.viewer.query import Query
 
 Group = dict[str, Any]  # a row of groups/
 KEPT = "kept"  # in place of a reason

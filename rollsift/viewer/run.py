@@ -24,10 +24,10 @@ from rollsift.rewards.media_options import root_of
 from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
-from rollsift.viewing.groups import Group, GroupTable
-from rollsift.viewing.inputs import InputFiles
-from rollsift.viewing.query import Query
-from rollsift.viewing.rows import Row
+from rollsift.viewer.groups import Group, GroupTable
+from rollsift.viewer.inputs import InputFiles
+from rollsift.viewer.query import Query
+from rollsift.viewer.rows import Row
 
 _FILES = ("shards", "reject_files", "group_files")
 _FIGURES = (columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE)

@@ -58,13 +58,13 @@ def best_earlier_matches(prompts: list[str]) -> list[float]:
     return best
 
 
-def shares_dropped(prompts: list[str], likeness: float) -> list[tuple[int, int]]:
+def shares_dropped(prompts: list[str], similarity: float) -> list[tuple[int, int]]:
     """Of the rows with a match of 0.1 more, and of those with none above 0.15 less."""
-    result = rollsift.prompts(prompts=[{"prompt": p} for p in prompts], near_dedupe=likeness)
+    result = rollsift.prompts(prompts=[{"prompt": p} for p in prompts], near_dedupe=similarity)
     dropped = set(result.rejects.to_table()["source_row"].to_pylist())
     best = list(enumerate(best_earlier_matches(prompts), 1))
-    alike = [row for row, match in best if match >= likeness + 0.1 - 1e-9]
-    unlike = [row for row, match in best if match <= likeness - 0.15]
+    alike = [row for row, match in best if match >= similarity + 0.1 - 1e-9]
+    unlike = [row for row, match in best if match <= similarity - 0.15]
     return [(len(dropped.intersection(rows)), len(rows)) for rows in (alike, unlike)]
 
 
@@ -76,9 +76,9 @@ def main() -> None:
     print(
         "| X | Dropped, of those with X + 0.1 | Of those with none above X - 0.15 |\n|---|---|---|"
     )
-    for likeness in (0.3, 0.5, 0.7, 0.8, 0.9):
-        cells = (f"{n:,} of {of:,}, {n / of:.2%}" for n, of in shares_dropped(prompts, likeness))
-        print(f"| {likeness} | {' | '.join(cells)} |", flush=True)
+    for similarity in (0.3, 0.5, 0.7, 0.8, 0.9):
+        cells = (f"{n:,} of {of:,}, {n / of:.2%}" for n, of in shares_dropped(prompts, similarity))
+        print(f"| {similarity} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,13 +27,13 @@ from rollsift.report.markup import (
 )
 from rollsift.report.sections.steps import SHARES, title_of, trends
 from rollsift.settings.flags import check
-from rollsift.viewing.group_texts import details_of, gists, prompt_of
-from rollsift.viewing.groups import BOUNDED, KEPT, ORDERS, Filters, Group
-from rollsift.viewing.layout import Asked, Layout, number_in, page_number
-from rollsift.viewing.query import Query
-from rollsift.viewing.rows import REASONING, Row, Turn
-from rollsift.viewing.run import Run
-from rollsift.viewing.ungrouped import Ungrouped
+from rollsift.viewer.group_texts import details_of, gists, prompt_of
+from rollsift.viewer.groups import BOUNDED, KEPT, ORDERS, Filters, Group
+from rollsift.viewer.layout import Asked, Layout, number_in, page_number
+from rollsift.viewer.query import Query
+from rollsift.viewer.rows import REASONING, Row, Turn
+from rollsift.viewer.run import Run
+from rollsift.viewer.ungrouped import Ungrouped
 
 _ON_A_PAGE, _ROLLOUTS_ON_A_PAGE, _MOST_HISTORY = 50, 64, 1000
 _BOUND_NAMES = {"step": "Step", "pass": "Pass rate, 0 to 1", "reward": "Mean reward"}

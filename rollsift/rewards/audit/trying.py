@@ -15,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.auditing import probes
-from rollsift.auditing.findings import Audit, Probe
-from rollsift.auditing.probes import ENDLESS, FORMS, OTHER, WRONG
-from rollsift.auditing.rows import Drawn
 from rollsift.data import arrow_types, columns, ledger, positions
 from rollsift.data.numeric import as_floats
 from rollsift.errors import RunError, UserError
+from rollsift.rewards.audit import probes
+from rollsift.rewards.audit.findings import Audit, Probe
+from rollsift.rewards.audit.probes import ENDLESS, FORMS, OTHER, WRONG
+from rollsift.rewards.audit.rows import Drawn
 from rollsift.rewards.inputs import ID_COLUMNS, Inputs, holds_media
 from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.plan import ScorePlan
@@ -196,8 +196,8 @@ class _Trial:
     def _scored(self, tries: list[_Try]) -> list[_Try]:
         """Each is a group of its own, with the other columns of its row."""
         batch = self._drawn.batch.take(self._firsts[[each.prompt for each in tries]])
-        shadows = (shadow + name for shadow in columns.SHADOWS for name in _STALE)
-        batch = columns.without(batch, *_STALE, *shadows)
+        masks = (mask + name for mask in columns.MASKS for name in _STALE)
+        batch = columns.without(batch, *_STALE, *masks)
         batch = columns.replace(
             batch, columns.RESPONSE, pa.array([t.response for t in tries], pa.string())
         )

@@ -59,7 +59,7 @@ class ServerError(Exception):
         self.may_pass = status is None or status in _PASSING
 
 
-class JsonServer:
+class JsonClient:
     """One server's address, key and connections."""
 
     def __init__(

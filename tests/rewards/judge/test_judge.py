@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from rollsift.judging.questions import MATCHES, Template
-from rollsift.judging.verdicts import verdict_in
+from rollsift.rewards.judge.questions import MATCHES, Template
+from rollsift.rewards.judge.verdicts import verdict_in
 from rollsift.rewards.parsing import parse_reward
 from tests.generation.openai_server import serve
 from tests.media.drawing import grey, write_video

@@ -32,18 +32,18 @@ def draw(plan: SourcePlan, count: int, seed: int) -> Drawn:
     accounts, held = plan.opening().accounts, []
 
     def lowest(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
-        lots = trial.ranks(batch, seed)
-        is_drawn = np.isin(lots, np.unique(lots)[:count])
-        is_kept = is_drawn & (keys.earlier_equals(lots) < _OWN_RESPONSES)
-        return batch.filter(is_kept), lots[is_kept]
+        draws = trial.ranks(batch, seed)
+        is_drawn = np.isin(draws, np.unique(draws)[:count])
+        is_kept = is_drawn & (keys.earlier_equals(draws) < _OWN_RESPONSES)
+        return batch.filter(is_kept), draws[is_kept]
 
     for outcome in (each for at in chosen for each in read_range(plan.ranges[at])):
         accounts.merge(outcome.accounts)
         held += [lowest(outcome.kept)[0]] if outcome.kept else []
     check(held, f"{plan.files[0]} has no rollout to audit a reward on")
     schema = schemas.unify(batch.schema for batch in held)
-    batch, lots = lowest(pa.concat_batches([schemas.conform(each, schema) for each in held]))
-    _, firsts, prompt_of = np.unique(lots, return_index=True, return_inverse=True)
+    batch, draws = lowest(pa.concat_batches([schemas.conform(each, schema) for each in held]))
+    _, firsts, prompt_of = np.unique(draws, return_index=True, return_inverse=True)
     is_whole = len(chosen) == len(plan.ranges)
     return Drawn(
         batch, prompt_of, _places(accounts if is_whole else Accounts(), batch.take(firsts))

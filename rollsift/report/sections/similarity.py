@@ -15,7 +15,7 @@ _TITLES = {
 }
 
 
-class LikenessSection(Section):
+class SimilaritySection(Section):
     """The first near-duplicates and contaminated prompts, each beside its match."""
 
     question = "Were the right prompts dropped?"

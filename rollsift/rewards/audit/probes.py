@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from rollsift.auditing.forgery import forgeries
 from rollsift.data.final_words import THINK, THOUGHTS, opened_by, own_words
 from rollsift.data.options import first_in
 from rollsift.rewards import choice
+from rollsift.rewards.audit.forgery import forgeries
 from rollsift.rewards.maths import gold as golds
 from rollsift.rewards.maths.notation import spelling
 from rollsift.rewards.programs.reward import TEST_COLUMNS, tests_of

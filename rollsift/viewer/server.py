@@ -16,10 +16,10 @@ from rollsift.media.files import Media, UnreadableFile
 from rollsift.report.markup import Html
 from rollsift.report.thumbnails import thumbnail
 from rollsift.settings.flags import check
-from rollsift.viewing.layout import Asked
-from rollsift.viewing.pages import Pages
-from rollsift.viewing.query import Query
-from rollsift.viewing.run import Run
+from rollsift.viewer.layout import Asked
+from rollsift.viewer.pages import Pages
+from rollsift.viewer.query import Query
+from rollsift.viewer.run import Run
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _LOOPBACK = "127.0.0.1"
