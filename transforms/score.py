@@ -75,7 +75,7 @@ class ScoreRollouts(Stage):
         (source,) = rows.lineage.sources
         if not (rows.schema and source.deferrable() and self._plan.can_grade_first(rows.schema)):
             return rows
-        graded, cache = self._called(noting(rows, self._settings), "Grade", MEASURES)
+        graded, cache = self._called(noting(rows, self._settings), carries=True)
         self._graded_with = (cache,)
         return graded
 
@@ -84,14 +84,14 @@ class ScoreRollouts(Stage):
         is_new = rows.lineage.settings_of(GenerateSettings) and not rows.lineage.met_users_code
         if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
-        scored, cache = self._called(rows, "Score", SIFTS)
+        scored, cache = self._called(rows, carries=False)
         caches = (*rows.lineage.caches, *filter(None, [cache]))
         rewards = (*rows.lineage.rewards, *self._plan.fingerprints())
         lineage = scored.lineage.rescored()
         lineage = lineage.after(claims=self._plan.claims(), caches=caches, rewards=rewards)
         return Rows(scored.batches, scored.accounts, lineage)
 
-    def _called(self, rows: Rows, label: str, tags: tuple[str, ...]) -> tuple[Rows, Cache | None]:
+    def _called(self, rows: Rows, carries: bool) -> tuple[Rows, Cache | None]:
         """Returns the rows after a step of `Scorer`, and where that saves its work."""
         plan, run, workers = self._plan, run_of(rows.pipeline), Workers.of(rows.pipeline)
         if made_by := rows.lineage.settings_of(GenerateSettings):
@@ -103,14 +103,17 @@ class ScoreRollouts(Stage):
             plan.send_away(workers.have)
         else:
             plan.check_this_machine()
-        schema = infer_schema(rows, lambda no_rows: next(Scorer(plan, run).add(no_rows)))
+        schema = infer_schema(
+            rows, lambda no_rows: next(Scorer(plan, run, None, carries).add(no_rows))
+        )
         (cache,) = self._graded_with or [
             rows.lineage.cache_of(self._checkpoint, rows.pipeline, self._temp_dir, plan.code())
         ]
         device = plan.device if plan.has_model() else "cpu"
         named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
         models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
-        step = partial(Scorer, plan, run, cache)
+        step = partial(Scorer, plan, run, cache, carries)
+        label, tags = ("Grade", MEASURES) if carries else ("Score", SIFTS)
         outputs = run_step_on(device, rows.batches, label, step, tags, models)
         return advance(rows, outputs, schema), cache
 

@@ -23,6 +23,7 @@ _HARMLESS = {
     *("num_processes", "http_concurrency", "device", "max_failure_rate", "num_examine", "sample"),
     *("timeout", "reward_memory", "on_failure", "reward_weights", "max_rounds", "target_groups"),
 }
+_OLD_DEFAULTS = {"code_timeout": 10}  # which it saved as if they had been given
 Input = tuple[str, int, str]  # a file's path, size and mark
 
 
@@ -49,6 +50,7 @@ def is_same_job(
 ) -> bool:
     """As far as a stage goes, which has these flags, and for the scoring this `code`."""
     then = {name: job["flags"].get(f"--{name}", defaults[name]) for name in flags}
+    then |= {name: defaults[name] for name, was in _OLD_DEFAULTS.items() if then.get(name) == was}
     return (
         all(then[name] == flags[name] for name in flags.keys() - _HARMLESS)
         and len(inputs) == len(job["inputs"])

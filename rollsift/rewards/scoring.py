@@ -50,11 +50,14 @@ def session_of(plan: ScorePlan, run: RunState) -> SharedSession:
 class Scorer:
     """Scores batches, and takes more while the last calls run, so that a hang idles no core.
 
-    Rollouts that have not been grouped only carry their calls' results on, to a later `Scorer`.
+    One that `carries` takes rollouts before their grouping, and leaves its calls' results in them
+    for a later `Scorer`.
     """
 
-    def __init__(self, plan: ScorePlan, run: RunState, cache: Cache | None = None) -> None:
-        self._plan, self._run, self._cache = plan, run, cache
+    def __init__(
+        self, plan: ScorePlan, run: RunState, cache: Cache | None = None, carries: bool = False
+    ) -> None:
+        self._plan, self._run, self._cache, self._carries = plan, run, cache, carries
         self._saved: dict[Reward, SavedScores] = {}
         self._joined: tuple[SharedSession, Session] | None = None
         self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | RewardScores]]] = deque()
@@ -62,7 +65,7 @@ class Scorer:
     def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
         rewards = self._plan.rewards(batch)
         called = sum(isinstance(reward, CalledReward) for reward in rewards)
-        if not columns.is_grouped(batch.schema):
+        if self._carries:
             rewards = [reward for reward in rewards if isinstance(reward, CalledReward)]
         self._pending.append(
             (batch, {reward: self._begin(batch, reward, called) for reward in rewards})
@@ -160,7 +163,7 @@ class Scorer:
                     record_hosts(statistics, batch)
             scored.append((reward, work))
         self._pending.popleft()
-        if columns.is_grouped(batch.schema):
+        if not self._carries:
             outcome = combine(carrying.without_carried(batch), scored, self._plan.settings)
         else:
             for reward, scores in scored:

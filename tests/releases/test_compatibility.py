@@ -52,7 +52,7 @@ def holds(new, old):
     """Whether every key of the old manifest is in the new one, with its value."""
     if not isinstance(old, dict):
         return new == old
-    varies = ("median", "p99", "slowest", "output", "warnings")
+    varies = ("median", "p99", "slowest", "output", "warnings", "code_timeout")
     return all(key in new and (key in varies or holds(new[key], old[key])) for key in old)
 
 

@@ -76,7 +76,7 @@ def test_a_group_over_the_limit_is_refused_before_it_is_loaded(
         ({"prompt_id": row["prompt_id"]} if joined else row) | {"response": "r", "score": 1}
         for row in [*prompts[1:], *[prompts[0]] * 2000]
     ]
-    job = ["run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows)]
+    job = ["run", "--rollouts", write_jsonl(tmp_path / "r.jsonl", rows), "--rejects", "full"]
     job += ["--prompts", write_jsonl(tmp_path / "p.jsonl", prompts)] * joined
     loaded, load = [], KeyRange.batches
     monkeypatch.setattr(
