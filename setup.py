@@ -6,7 +6,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
-VERSION = re.findall(r'__version__ = "(.+)"', (ROOT / "rollsift/__init__.py").read_text("utf-8"))[0]
+VERSION = re.findall(r'VERSION = "(.+)"', (ROOT / "rollsift/installation.py").read_text("utf-8"))[0]
 NESTED = find_packages(str(ROOT), include=["pipelines*", "transforms*"])
 # A checkout also reaches those two through links, which a source archive does not hold.
 LIBRARY = find_packages(

@@ -2,10 +2,16 @@
 
 import contextlib
 import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TextIO
 
 import apache_beam as beam
+import xxhash
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from rollsift.cache.checkpoint import Checkpoint, cache_of, check_nothing_is_stale
@@ -26,7 +32,6 @@ from rollsift.pipelines.runners.options import (
     prepare_for_cluster,
     saved_as,
 )
-from rollsift.pipelines.scratch import remove_leftovers, scratch
 from rollsift.redaction import printable, redact
 from rollsift.rewards.plan import reach_of
 from rollsift.settings.flags import check
@@ -207,3 +212,41 @@ def _another_job(folder: OutputFolder, how: str) -> str:
         f"{folder.root} holds a finished run {how}. Give --overwrite to replace it, or choose "
         f"another --output. With either, --reuse {folder.root} takes the work that still matches"
     )
+
+
+@contextlib.contextmanager
+def scratch(
+    output: OutputFolder, temp_dir: str | None, on_cluster: bool
+) -> Iterator[StoragePath | None]:
+    """Makes the local folder in which a run's rows wait. None stands for the output itself.
+
+    It lies in `temp_dir`, or for a remote output in the system's.
+    """
+    if on_cluster or (output.root.is_local and not temp_dir):
+        yield None
+        return
+    parent = StoragePath.of(temp_dir or tempfile.gettempdir())
+    if not parent.is_local:
+        raise UserError(f"--temp_dir is a folder on this machine, and not {parent}")
+    try:
+        os.makedirs(parent.path, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=_prefix(output), dir=parent.path)
+    except OSError as error:
+        raise UserError(f"--temp_dir {parent} cannot be written: {error.strerror}") from None
+    try:
+        yield StoragePath.of(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_leftovers(output: OutputFolder, own: StoragePath | None) -> None:
+    """Of runs on this output that were killed. Only the holder of its lease may call this."""
+    if not own:
+        return
+    for folder in Path(own.path).parent.glob(f"{_prefix(output)}*"):
+        if folder.name != own.name:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _prefix(output: OutputFolder) -> str:
+    return f"rollsift-{xxhash.xxh3_64_hexdigest(os.fsencode(str(output.root)))}-"

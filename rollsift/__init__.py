@@ -6,7 +6,7 @@
 
 from typing import TYPE_CHECKING
 
-from rollsift import errors
+from rollsift import errors, installation
 from rollsift.registry import on_first_use
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rollsift.pipelines.audit import audit
     from rollsift.pipelines.result import Result
 
-__version__ = "0.3.0"
+__version__ = installation.VERSION
 __all__ = ["Result", "audit", "errors", "load", "prompts", "run"]
 __getattr__ = on_first_use(
     __name__,

@@ -4,20 +4,26 @@ Merely constructing a Pipeline looks for credentials and may create a bucket, so
 """
 
 import atexit
+import base64
+import hashlib
 import importlib
+import importlib.metadata
 import importlib.util
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from apache_beam.options.pipeline_options import GoogleCloudOptions, PipelineOptions, SetupOptions
 from apache_beam.options.pipeline_options_validator import PipelineOptionsValidator
 
-from rollsift.pipelines.runners.wheel import write_wheel
+from rollsift import installation
 
 _DRIVERS = {"gs": "gcsfs", "gcs": "gcsfs", "s3": "s3fs", "abfs": "adlfs", "az": "adlfs"}
+_ABOUT = f"rollsift-{installation.VERSION}.dist-info"
+_WHEEL = "Wheel-Version: 1.0\nGenerator: rollsift\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 def lacks(options: PipelineOptions, urls: Collection[str]) -> Iterator[str]:
@@ -62,3 +68,42 @@ def _drivers(urls: Collection[str]) -> list[str]:
         part.partition("://")[0] for url in urls for part in url.split("::") if "://" in part
     }
     return sorted({_DRIVERS[scheme] for scheme in schemes & _DRIVERS.keys()})
+
+
+def write_wheel(folder: Path, also_requires: Iterable[str] = ()) -> Path:
+    """Makes a wheel of the running rollsift. An installed copy has no setup.py for a build tool."""
+    metadata = [
+        "Metadata-Version: 2.1",
+        "Name: rollsift",
+        f"Version: {installation.VERSION}",
+        *(f"Requires-Dist: {name}" for name in (*_requirements(), *also_requires)),
+    ]
+    # A checkout reaches two of the folders through links, which rglob would not follow.
+    tops = [path for path in installation.PACKAGE.iterdir() if not path.name.startswith(".")]
+    found = sorted(file for top in tops for file in (top, *top.rglob("*")) if file.is_file())
+    files = {
+        f"rollsift/{file.relative_to(installation.PACKAGE).as_posix()}": file.read_bytes()
+        for file in found
+        if file.suffix != ".pyc"
+    }
+    files[f"{_ABOUT}/METADATA"] = "\n".join([*metadata, ""]).encode()
+    files[f"{_ABOUT}/WHEEL"] = _WHEEL.encode()
+    record = [f"{name},sha256={_digest(content)},{len(content)}" for name, content in files.items()]
+    files[f"{_ABOUT}/RECORD"] = "\n".join([*record, f"{_ABOUT}/RECORD,,", ""]).encode()
+    path = folder / f"rollsift-{installation.VERSION}-py3-none-any.whl"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        for name, content in files.items():
+            wheel.writestr(name, content)
+    return path
+
+
+def _requirements() -> list[str]:
+    if (installation.PACKAGE / "pipelines").is_symlink():  # a checkout, which need not be installed
+        return (installation.PACKAGE.parent / "requirements.txt").read_text().splitlines()
+    return [
+        name for name in importlib.metadata.requires("rollsift") or () if "extra ==" not in name
+    ]
+
+
+def _digest(content: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()

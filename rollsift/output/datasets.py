@@ -8,7 +8,7 @@ from pyarrow.fs import FSSpecHandler, PyFileSystem
 
 from rollsift.data import columns, schemas, sizes
 from rollsift.readers.jsonl.reader import JsonLinesReader
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import SourceFile
 from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings
 from rollsift.storage.paths import StoragePath

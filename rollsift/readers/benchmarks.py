@@ -20,8 +20,9 @@ from rollsift.errors import UserError
 from rollsift.media.files import is_media_file
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import read_range
+from rollsift.readers.reader import SourceFile
 from rollsift.readers.samples.listing import HIDDEN
-from rollsift.readers.sources import SourceFile, list_files, reader_for
+from rollsift.readers.sources import list_files, reader_for
 from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings, entries_of
 from rollsift.storage.manifest_file import read_manifest

@@ -15,7 +15,7 @@ from rollsift.data.conversion import from_python
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.media import arrays
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import SourceFile
 from rollsift.storage.paths import StoragePath
 
 _NOT_ARROW = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)

@@ -27,9 +27,9 @@ from rollsift.readers.layout import (
 from rollsift.readers.media_folder import with_media_files
 from rollsift.readers.parallel_lists import doubts, parallel_lists
 from rollsift.readers.ranges import placed_in
-from rollsift.readers.reader import Reader
+from rollsift.readers.reader import Reader, SourceFile
 from rollsift.readers.shaping import shape
-from rollsift.readers.sources import SampleFiles, SourceFile, reader_for
+from rollsift.readers.sources import SampleFiles, reader_for
 from rollsift.readers.steps import is_number, steps_of_folders
 from rollsift.readers.trajectories import Outline, are_trajectories, outlines_of
 from rollsift.redaction import redact

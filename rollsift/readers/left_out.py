@@ -8,8 +8,8 @@ from rollsift.data import columns, fields
 from rollsift.errors import UserError
 from rollsift.readers.jsonl.reader import JsonLinesReader, JsonReader
 from rollsift.readers.layout import Layout
-from rollsift.readers.reader import Reader
-from rollsift.readers.sources import SourceFile, reader_for
+from rollsift.readers.reader import Reader, SourceFile
+from rollsift.readers.sources import reader_for
 from rollsift.readers.text import PEEK
 from rollsift.settings.read import ReadSettings
 

@@ -19,8 +19,7 @@ from rollsift.data.slicing import in_parts
 from rollsift.errors import UserError
 from rollsift.readers import parquet_integers
 from rollsift.readers.parquet_growth import safe_rows
-from rollsift.readers.reader import Block, Reader, Records
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import Block, Reader, Records, SourceFile
 from rollsift.settings.read import ReadSettings
 
 _AT_ONCE = 512  # rows that are decoded before their size is known

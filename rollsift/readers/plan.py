@@ -21,8 +21,8 @@ from rollsift.readers.layout import (
     Layout,
 )
 from rollsift.readers.ranges import WARNINGS, FileRange, placed_in
+from rollsift.readers.reader import SourceFile
 from rollsift.readers.shaping import shape
-from rollsift.readers.sources import SourceFile
 from rollsift.settings.read import ReadSettings
 from rollsift.storage.manifest_file import output_of, read_manifest
 

@@ -1,8 +1,10 @@
-"""What every file format offers."""
+"""A file to read rows from, and what every file format offers."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import IO, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,12 +14,64 @@ from rollsift.data import fields, schemas, sizes
 from rollsift.data.columns import empty_batch
 from rollsift.data.fields import Path
 from rollsift.data.reasons import Kind
-from rollsift.errors import UserError
-from rollsift.readers.sources import SourceFile
+from rollsift.errors import RunError, UserError
 from rollsift.settings.read import ReadSettings
+from rollsift.storage.paths import StoragePath
 
 _LONGEST_QUOTE = 10_000
 _HOPELESS = 1000  # rows at the head of a file, all malformed
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file to read rows from."""
+
+    location: StoragePath
+    size: int
+    format: str  # its extension
+    compression: str | None
+    mark: str = field(default="", kw_only=True)  # of its version when it was listed, if it has one
+    is_incidental: bool = field(default=False, kw_only=True)  # a folder or a glob brought it in
+    unread: tuple[str, ...] = field(default=(), kw_only=True)  # what its folder has beside the rows
+
+    def __str__(self) -> str:
+        return str(self.location)
+
+    def version(self) -> str | None:
+        """Changes with the file's content. None if its store cannot tell."""
+        return f"{self.size} {self.mark}".replace('"', "") if self.mark else None
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        try:
+            with self.location.open() as file:
+                yield file
+        except ValueError as error:
+            if "support range requests" not in str(error):  # as fsspec has it
+                raise
+            raise UserError(f"the server cannot send parts of {self}. Download it first") from None
+
+    @contextlib.contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Surrounds a read. Offsets and schemas hold only for the file that was listed."""
+        try:
+            yield
+        except Exception:
+            self.check_unchanged()  # which would be the cause of whatever went wrong
+            raise
+        self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        try:
+            size, mark = self.location.stamp(afresh=True)
+        except FileNotFoundError:
+            raise RunError(f"{self} is gone, or out of reach, since the run began") from None
+        # A store may quote an ETag in one sort of answer, and not in another.
+        if size != self.size or (self.mark and self.mark.strip('"') != mark.strip('"')):
+            raise self.changed() from None
+
+    def changed(self) -> RunError:
+        return RunError(f"{self} changed while it was being read. Run again once it is whole")
 
 
 class Outside(NamedTuple):

@@ -1,20 +1,19 @@
 """Turns what a user names as a source into a list of files."""
 
-import contextlib
 import functools
 import os
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from glob import escape, has_magic
-from typing import IO, TYPE_CHECKING
 
 from rollsift import registry
 from rollsift.data.reasons import Kind
-from rollsift.errors import RunError, UserError
+from rollsift.errors import UserError
 from rollsift.media.files import is_media_file
 from rollsift.readers import sides
+from rollsift.readers.reader import Reader, SourceFile
 from rollsift.readers.samples.listing import GENEVAL_PROMPT, GENEVAL_SAMPLES, HIDDEN, Listing
 from rollsift.readers.steps import is_number, names_a_step
 from rollsift.redaction import redact
@@ -22,65 +21,10 @@ from rollsift.settings.read import Paths, entries_of
 from rollsift.storage.manifest_file import read_manifest
 from rollsift.storage.paths import StoragePath
 
-if TYPE_CHECKING:
-    from rollsift.readers.reader import Reader
-
 _SAMPLES = "samples"  # the format of pictures and clips that no file lists
 _INDEX = ("metadata.", "index.")  # of the pictures beside it
 _MOST_SUBFOLDERS = 32  # that are looked into, to name what was left out
 _COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
-
-
-@dataclass(frozen=True)
-class SourceFile:
-    """A file to read rows from."""
-
-    location: StoragePath
-    size: int
-    format: str  # its extension
-    compression: str | None
-    mark: str = field(default="", kw_only=True)  # of its version when it was listed, if it has one
-    is_incidental: bool = field(default=False, kw_only=True)  # a folder or a glob brought it in
-    unread: tuple[str, ...] = field(default=(), kw_only=True)  # what its folder has beside the rows
-
-    def __str__(self) -> str:
-        return str(self.location)
-
-    def version(self) -> str | None:
-        """Changes with the file's content. None if its store cannot tell."""
-        return f"{self.size} {self.mark}".replace('"', "") if self.mark else None
-
-    @contextlib.contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
-        try:
-            with self.location.open() as file:
-                yield file
-        except ValueError as error:
-            if "support range requests" not in str(error):  # as fsspec has it
-                raise
-            raise UserError(f"the server cannot send parts of {self}. Download it first") from None
-
-    @contextlib.contextmanager
-    def unchanged(self) -> Iterator[None]:
-        """Surrounds a read. Offsets and schemas hold only for the file that was listed."""
-        try:
-            yield
-        except Exception:
-            self.check_unchanged()  # which would be the cause of whatever went wrong
-            raise
-        self.check_unchanged()
-
-    def check_unchanged(self) -> None:
-        try:
-            size, mark = self.location.stamp(afresh=True)
-        except FileNotFoundError:
-            raise RunError(f"{self} is gone, or out of reach, since the run began") from None
-        # A store may quote an ETag in one sort of answer, and not in another.
-        if size != self.size or (self.mark and self.mark.strip('"') != mark.strip('"')):
-            raise self.changed() from None
-
-    def changed(self) -> RunError:
-        return RunError(f"{self} changed while it was being read. Run again once it is whole")
 
 
 @dataclass(frozen=True)
@@ -109,7 +53,7 @@ def _listing(location: StoragePath, plan: str) -> Listing:
     return Listing.of(m for m in matches if is_media_file(m.path) or m.is_folder())
 
 
-def reader_for(extension: str) -> "type[Reader]":
+def reader_for(extension: str) -> type[Reader]:
     is_samples = extension == _SAMPLES
     return registry.resolve(registry.SAMPLES_READER if is_samples else registry.READERS[extension])
 

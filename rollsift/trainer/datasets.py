@@ -13,8 +13,9 @@ import torch
 import torch.distributed as dist
 from torch.utils.data import IterableDataset, get_worker_info
 
-from rollsift.data import arrow_types, as_written, columns, ledger
+from rollsift.data import arrow_types, as_written, columns, keys, ledger, tensors
 from rollsift.data.chat import as_user_turns
+from rollsift.data.conversion import to_python
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
@@ -26,10 +27,10 @@ from rollsift.settings.read import Paths, ReadSettings
 from rollsift.trainer import dealing, runs
 from rollsift.trainer.dealing import Seat, Units
 from rollsift.trainer.reading import read_in_order
-from rollsift.trainer.stacking import as_columns
 
 _KEPT = "kept"
 _COUNTED = (_KEPT, *Reason)
+GROUP = "group"
 
 
 class _Dataset(IterableDataset[Any]):
@@ -284,3 +285,25 @@ class RolloutDataset(_Dataset):
     def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
         cause = f"{reason}: {detail[:200]}" if detail else reason
         raise UserError(f"{file} has a row that cannot be trained on ({cause})")
+
+
+def as_columns(batch: pa.RecordBatch) -> dict[str, Any]:
+    """Returns a batch's columns, with the numbers in tensors. `group` numbers the groups from 0."""
+    group, _ = keys.codes_of(batch[columns.GROUP_ID])
+    batch = columns.put(batch, GROUP, group.astype(np.int64))
+    return {name: _stacked(batch[name]) for name in columns.visible(batch.schema)}
+
+
+def _stacked(values: pa.Array) -> Any:
+    """Arrays of several shapes stay a list of tensors, and what is no number a list of values."""
+    if (whole := tensors.stacked(values)) is not None:
+        return torch.from_numpy(whole.copy())
+    if pa.types.is_struct(values.type) and not values.null_count:
+        return dict(zip(values.type.names, map(_stacked, values.flatten()), strict=True))
+    each = [tensors.stacked(values[row : row + 1]) for row in range(len(values))]
+    if all(array is None or array.ndim < 2 for array in each):
+        return to_python(values)
+    return [
+        to_python(values[row : row + 1])[0] if array is None else torch.from_numpy(array[0].copy())
+        for row, array in enumerate(each)
+    ]

@@ -12,8 +12,9 @@ from rollsift.curation.verdicts import by_key
 from rollsift.data.reasons import Kind
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import keys_held_out_in
+from rollsift.readers.reader import SourceFile
 from rollsift.readers.sides import BY_ROW, export_and_side
-from rollsift.readers.sources import SourceFile, list_files
+from rollsift.readers.sources import list_files
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
 from rollsift.settings.read import Paths

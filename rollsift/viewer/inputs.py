@@ -12,8 +12,9 @@ from rollsift.data.reasons import Kind, Reason
 from rollsift.errors import UserError
 from rollsift.readers.parquet import ParquetReader
 from rollsift.readers.plan import SourcePlan
+from rollsift.readers.reader import SourceFile
 from rollsift.readers.shaping import shape
-from rollsift.readers.sources import SourceFile, list_files
+from rollsift.readers.sources import list_files
 from rollsift.readers.txt import TxtReader
 from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings

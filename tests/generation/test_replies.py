@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 
-from rollsift.generation.replies import read_choices
+from rollsift.generation.chat_server import read_choices
 from tests.generation.generating import generate
 from tests.generation.mangling import mangled
 from tests.generation.openai_server import serve

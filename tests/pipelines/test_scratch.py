@@ -1,7 +1,7 @@
 import pytest
 
 from rollsift.output.folder import OutputFolder
-from rollsift.pipelines.scratch import scratch
+from rollsift.pipelines.launch import scratch
 from rollsift.storage.spill import SpillFile
 from tests.support import scored
 

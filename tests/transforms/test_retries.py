@@ -91,7 +91,7 @@ def test_a_worker_with_another_version_fails_the_run(rollsift, tmp_path, monkeyp
     start = step._StepFn.start_bundle
 
     def start_elsewhere(self):
-        monkeypatch.setattr("rollsift.__version__", "0.0.1")
+        monkeypatch.setattr("rollsift.installation.VERSION", "0.0.1")
         start(self)
 
     monkeypatch.setattr(step._StepFn, "start_bundle", start_elsewhere)

@@ -9,7 +9,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-import rollsift
+from rollsift import installation
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistics
@@ -78,15 +78,15 @@ class _StepFn(UnexaminedDoFn):
     def __init__(self, make_step: Callable[[], Step], tags: Collection[str], run: RunState) -> None:
         self._make_step, self._tags, self._run = make_step, tags, run
         self._step: Step | None = None
-        self._launched_by = rollsift.__version__
+        self._launched_by = installation.VERSION
 
     def start_bundle(self) -> None:
         self.teardown()
         with self._run.working():
-            if self._launched_by != rollsift.__version__:
+            if self._launched_by != installation.VERSION:
                 raise RunError(
                     f"the job was launched by rollsift {self._launched_by}, and a worker has "
-                    f"{rollsift.__version__}. Install the same version on both"
+                    f"{installation.VERSION}. Install the same version on both"
                 )
         self._step, self._accounts, self._statistics = self._make_step(), Accounts(), Statistics()
 

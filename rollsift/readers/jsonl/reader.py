@@ -20,8 +20,7 @@ from rollsift.data.fields import Path
 from rollsift.errors import UserError
 from rollsift.readers.jsonl import arrays, nemo_rl, omissions, shapes, values
 from rollsift.readers.jsonl.shapes import LIST, OBJECT, Shape
-from rollsift.readers.reader import Block, Records, complaint
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import Block, Records, SourceFile, complaint
 from rollsift.readers.text import PEEK, TextReader
 from rollsift.settings.read import ReadSettings
 

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from rollsift.data import columns, fields, sizes
 from rollsift.data.reasons import Kind
 from rollsift.media.files import CLIPS, extension_of
-from rollsift.readers.reader import Block, Reader
+from rollsift.readers.reader import Block, Reader, SourceFile
 from rollsift.readers.samples import sidecars
 from rollsift.readers.samples.listing import GENEVAL_PROMPT, GENEVAL_SAMPLES, Listing
 from rollsift.readers.samples.sidecars import Row, Undescribed
-from rollsift.readers.sources import SampleFiles, SourceFile
+from rollsift.readers.sources import SampleFiles
 from rollsift.readers.steps import steps_of_folders
 from rollsift.settings.read import ReadSettings
 from rollsift.storage.paths import StoragePath

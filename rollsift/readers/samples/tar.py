@@ -13,11 +13,10 @@ from rollsift.data import columns, sizes
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.media.files import extension_of, in_a_tar, is_media_file
-from rollsift.readers.reader import Block, Reader
+from rollsift.readers.reader import Block, Reader, SourceFile
 from rollsift.readers.samples import sidecars
 from rollsift.readers.samples.listing import SIDECARS, samples_among
 from rollsift.readers.samples.sidecars import Row, Undescribed
-from rollsift.readers.sources import SourceFile
 from rollsift.readers.steps import steps_of_folders
 from rollsift.settings.read import ReadSettings
 

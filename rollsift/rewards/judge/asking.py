@@ -3,7 +3,7 @@
 import base64
 import io
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from rollsift.data.final_words import final_words, own_words
 from rollsift.data.messages import ASSISTANT, USER, Chat, turn
@@ -17,11 +17,9 @@ from rollsift.rewards.judge.questions import Template
 from rollsift.rewards.judge.verdicts import verdict_in
 from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Setup
 from rollsift.rewards.results import OF_THE_REWARD, NotScores
+from rollsift.rewards.reward import BuiltIn
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
-
-if TYPE_CHECKING:
-    from rollsift.rewards.judge.reward import Judge
 
 _OPTIONS = ("model", "template", "rubric", "after", "max_tokens", "temperature", "request")
 _OURS = ("prompt", "response", "ground_truth", "criterion")
@@ -29,14 +27,23 @@ _LARGEST_SIDE = 1024
 _REASONING, _MET = f"{OF_THE_REWARD}reasoning", f"{OF_THE_REWARD}met"
 
 
-def connect(judge: "Judge") -> ChatServer:
+class JudgeSettings(NamedTuple):
+    """Which server judges, and how it is asked."""
+
+    address: str
+    kwargs: dict[str, Any]
+    template: str  # the user's own, if there is one
+    rule: BuiltIn | None  # where that gives 1, the judge is not asked
+
+
+def connect(judge: JudgeSettings) -> ChatServer:
     given = judge.kwargs
     most, temperature = given.get("max_tokens", 2048), given.get("temperature", 0)
     check(type(most) is int and most > 0, f"the judge's max_tokens is from 1 up, not {most!r}")
     check(isinstance(temperature, int | float), "the judge's temperature is a number")
     check(isinstance(given.get("request", {}), dict), "the judge's request is an object")
     settings = GenerateSettings(
-        generator=judge.target,
+        generator=judge.address,
         generator_model=given.get("model"),
         generator_kwargs=given.get("request", {}),
         max_new_tokens=most,
@@ -48,7 +55,7 @@ def connect(judge: "Judge") -> ChatServer:
     return ChatServer(settings, lambda: None, "judge", key, optional)
 
 
-def make_caller(judge: "Judge", setup: Setup) -> Caller:
+def make_caller(judge: JudgeSettings, setup: Setup) -> Caller:
     asker, rule = _Asker(judge), judge.rule
     by_rule, rubric = rule.grader(setup) if rule else None, judge.kwargs.get("rubric")
     names = Template(judge.template).names if judge.template else ["ground_truth"] * (not rubric)
@@ -68,7 +75,7 @@ def make_caller(judge: "Judge", setup: Setup) -> Caller:
 
 
 class _Asker:
-    def __init__(self, judge: "Judge") -> None:
+    def __init__(self, judge: JudgeSettings) -> None:
         self._judge, self._rubric = judge, judge.kwargs.get("rubric")
         self._frames = media_options.frames_wanted(judge.kwargs)
         self._client: ChatServer | None = None

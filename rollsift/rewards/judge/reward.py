@@ -18,6 +18,7 @@ from rollsift.settings.score import ScoreSettings
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from rollsift.rewards.judge.asking import JudgeSettings
     from rollsift.rewards.reward import PlainScores
 
 _RULES = ("math", "choice", "exact_match")
@@ -92,7 +93,7 @@ class Judge(CalledReward):
         """Unless its model is named, the server says which it has."""
         from rollsift.rewards.judge.asking import connect
 
-        served = None if self.kwargs.get("model") else connect(self).model
+        served = None if self.kwargs.get("model") else connect(self._settings()).model
         rule = self.rule and self.rule.fingerprint(settings, code)
         return [self.target, served, self.template, rule, source_of(self)]
 
@@ -103,4 +104,9 @@ class Judge(CalledReward):
     def load(self, setup: Setup) -> Caller:
         from rollsift.rewards.judge.asking import make_caller
 
-        return make_caller(self, setup)
+        return make_caller(self._settings(), setup)
+
+    def _settings(self) -> "JudgeSettings":
+        from rollsift.rewards.judge.asking import JudgeSettings
+
+        return JudgeSettings(self.target, self.kwargs, self.template, self.rule)

@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-import rollsift
+from rollsift import installation
 from rollsift.data.reasons import Reason
 from rollsift.errors import RunError, UserError
 from rollsift.machine import gpus_in_turn
@@ -36,7 +36,7 @@ class RewardProcess:
         self._results = ResultBuffer()
         (tasks_in, tasks_out), (replies_in, replies_out) = os.pipe(), os.pipe()
         theirs = (tasks_in, replies_out, self._results.fd)
-        home = os.path.dirname(os.path.dirname(rollsift.__file__))
+        home = str(installation.PACKAGE.parent)
         may_use_a_gpu = setup.device == "cuda" or any(r.is_users_code for r in setup.rewards)
         gpus = gpus_in_turn(setup.slot) if setup.slot and may_use_a_gpu else {}
         self._process = subprocess.Popen(

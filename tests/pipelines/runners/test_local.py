@@ -15,7 +15,7 @@ from rollsift.pipelines.arguments import job_of
 from rollsift.pipelines.progress import Progress
 from rollsift.pipelines.runners import local
 from rollsift.pipelines.runners.local import ALONE, PROCESSES, THREADS
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import SourceFile
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms import ReadRollouts
 from rollsift.transforms.engine import step
