@@ -54,6 +54,11 @@ class Result:
         """A row for every group, kept or not. A run of prompts alone has none."""
         return self._open("group_files")
 
+    @property
+    def scores(self) -> "ds.Dataset":
+        """A row for every scored rollout, kept or not, without its text. 0.2.0 wrote none."""
+        return self._open("score_files")
+
     def show(self, query: str) -> None:
         """Prints the groups that match an id or some words of a prompt, as `rollsift show` does."""
         from rollsift.viewer.terminal import show
@@ -114,5 +119,5 @@ class Result:
         from rollsift.output.datasets import open_shards
 
         folder = self._folder()
-        files = [folder / file["path"] for file in self.manifest[part]]
+        files = [folder / file["path"] for file in self.manifest.get(part, ())]
         return open_shards(files, outlive_files=True)

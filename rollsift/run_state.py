@@ -47,6 +47,7 @@ class RunState:
         self.activity = ""
         self.failure: BaseException | None = None
         self.keeps_rejected_rows = False  # the writer says so, after the other stages are built
+        self.quoted_share = 0.0  # likewise: of the groups, whose text the report may quote
         self.pass_demands: dict[str, PassDemand] = {}  # likewise, for each step that marks passes
         self.required: dict[str, frozenset[str]] = {}  # and the columns that a step may not defer
         self._stopping, self._busy = False, 0
@@ -114,7 +115,7 @@ class RunState:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
     def __reduce__(self) -> tuple[Callable[..., "RunState"], tuple[Any, ...]]:
-        told = self.keeps_rejected_rows, self.pass_demands, self.required
+        told = self.keeps_rejected_rows, self.quoted_share, self.pass_demands, self.required
         return _find, (self.id, *told, storage_options())
 
 
@@ -127,6 +128,7 @@ _LATEST_FROM_ELSEWHERE: list[RunState] = []
 def _find(
     id: str,
     keeps_rejected_rows: bool,
+    quoted_share: float,
     pass_demands: dict[str, PassDemand],
     required: dict[str, frozenset[str]],
     options: Mapping[str, Any],
@@ -136,6 +138,7 @@ def _find(
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
             adopt_storage_options(options)
         state.keeps_rejected_rows |= keeps_rejected_rows
+        state.quoted_share = max(state.quoted_share, quoted_share)
         for step, names in list(required.items()):
             state.require(step, names)
         for step, demand in pass_demands.items():

@@ -102,6 +102,12 @@ class Run:
     def groups(self):
         return self.rows("groups")
 
+    @property
+    def scores(self):
+        return sorted(
+            self.rows("scores"), key=lambda row: [*map(int, row["rollout_id"].split("-"))]
+        )
+
     def dataset(self, export, **options):
         with datasets_offline(self.folder.parent) as datasets:
             folder = str(self.folder / "export" / export)

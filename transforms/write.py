@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from functools import partial, reduce
 from typing import Any
@@ -12,19 +12,23 @@ import pyarrow as pa
 
 from rollsift.cache.checkpoint import check_loses_no_work
 from rollsift.curation.splits import TEST
-from rollsift.data import rare_entries
+from rollsift.data import columns, rare_entries, sizes
+from rollsift.data.accounts import Accounts
 from rollsift.data.deferred import NO_TEXT, TEXT, deferred_in
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.generation.rollouts import check_generation
-from rollsift.output import shards
+from rollsift.groups import score_rows
+from rollsift.output import scores, shards
 from rollsift.output.exports.accounts import export_order, exported
 from rollsift.output.exports.parts import Part, parts_of
 from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, STATISTICS, OutputFolder
 from rollsift.output.manifest import build_manifest
 from rollsift.output.publishing import Publisher
+from rollsift.output.shards import files_written
 from rollsift.readers.ranges import WARNINGS
+from rollsift.readers.sources import SourceFile
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.page import figures_as_json, render
 from rollsift.report.surveys import survey_kept_prompts, survey_ledger
@@ -42,7 +46,7 @@ from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.response_bounds import left_for_responses
 from rollsift.transforms.engine.rows import Records, Rows
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import Outputs, run_of
+from rollsift.transforms.engine.step import Outputs, run_of, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
 # These wait in memory beside a bucket, and beside each other.
@@ -88,7 +92,7 @@ class WriteShards(Stage):
         rows = self._take(rows, None, ESTIMATED, self.temp_dir)
         if rows.lineage.settings_of(GenerateSettings):
             settings = settings.after_generation()
-        rows = fetch_text(rows, settings.keep_order, self.temp_dir)
+        rows = fetch_text(self._with_scores_written(rows), settings.keep_order, self.temp_dir)
         lineage, run = rows.lineage, run_of(rows.pipeline)
         run.keeps_rejected_rows |= settings.rejects == "full"
         Workers.of(rows.pipeline).check_reach(files=[("the output", folder.root)])
@@ -129,13 +133,20 @@ class WriteShards(Stage):
             accounts, statistics, index = totals
             with run.working():
                 statistics.add(WARNINGS, rare_entries.warnings(KeyRange.of(index, DATA).schema))
+                drafts = {}
+                if files_written(accounts, GROUPS):
+                    drafts = scores.settle_scores(folder, statistics)
+                # A copy, since a runner may try this again with the same totals.
+                written = Counter({path: draft.rows for path, draft in drafts.items()})
+                accounts = Accounts(written=written).merge(accounts)
                 writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
                 manifest = build_manifest(
                     accounts, statistics, config, writable, time.time() - began
                 ) | {"versions": versions}
                 finished = FinishedRun(accounts, statistics, manifest)
                 pages = {REPORT: render(finished), STATISTICS: figures_as_json(finished)}
-                folder.commit(list(accounts.written), manifest, pages, caches)
+                names = {path: draft.name for path, draft in drafts.items()}
+                folder.commit(list(accounts.written), manifest, pages, caches, names)
             return manifest
 
         spilled, records = self._spilled(rows, settings.rejects, parts)
@@ -144,6 +155,20 @@ class WriteShards(Stage):
         write = partial(shards.write_shard, folder=folder.work, run=run)
         written = repartition(spilled, total, "Write", plan, write, ["accounts"]).accounts
         return gather([total, written], "Finish") | "Commit" >> beam.Map(commit)
+
+    def _with_scores_written(self, rows: Rows) -> Rows:
+        """Writes scores/ straight from each stage that dropped rollouts, and from the kept ones."""
+        if rows.lineage.kind == Kind.PROMPT:
+            return rows
+        sources, run = rows.lineage.sources, run_of(rows.pipeline)
+        files = [file for plan in sources if plan.kind == Kind.ROLLOUT for file in plan.files]
+        run.quoted_share = share = min(1.0, sizes.QUOTABLE / max(1, sum(map(_unpacked, files))))
+        # Generated rollouts have the places of their prompts.
+        paths = [str(file) for file in files or [f for plan in sources for f in plan.files]]
+        writer, records = partial(scores.ScoreWriter, self.folder.work, paths, share), rows.accounts
+        for number, batches in enumerate([rows.batches, *records.rejected]):
+            records = records.plus(run_step(batches, f"Scores {number}", writer, ["statistics"]))
+        return Rows(rows.batches, records, rows.lineage)
 
     def _spilled(
         self, rows: Rows, wanted: str, parts: Mapping[str, list[Part]]
@@ -172,6 +197,11 @@ class WriteShards(Stage):
         return [data, *others], reduce(Records.plus, others, records)
 
 
+def _unpacked(file: SourceFile) -> int:
+    """Estimates a file's size after decompression."""
+    return file.size * (4 if file.compression or file.format == ".parquet" else 1)
+
+
 def _survey_kept(batch: pa.RecordBatch) -> Outcome:
     check(
         not deferred_in(batch.schema),
@@ -184,6 +214,7 @@ def _survey_kept(batch: pa.RecordBatch) -> Outcome:
 
 def _survey_rejects(batch: pa.RecordBatch, wanted: str) -> Outcome:
     listed = batch.select(LEDGER.names)
+    batch = columns.without(batch, score_rows.FACTS, score_rows.TEXT)
     outcome = shards.survey_rejects(batch if wanted == "full" else listed, wanted != "counts")
     outcome.statistics.merge(survey_ledger(listed))
     return outcome

@@ -63,6 +63,11 @@ def response_hashes(batch: pa.RecordBatch) -> np.ndarray:
     if columns.RESPONSE in deferred_in(batch.schema):
         return batch[columns.RESPONSE_HASH].to_numpy()
     content = _content_of(batch)
+    if arrow_types.is_token_ids(content.type):  # whose key would spell out every number
+        ids = pc.cast(content.flatten().fill_null(-1), pa.int64(), safe=False).to_numpy()
+        ends = np.append(0, arrow_types.lengths_of(content).cumsum()) * ids.itemsize
+        buffers = [None, pa.py_buffer(ends), pa.py_buffer(ids)]
+        content = pa.Array.from_buffers(pa.large_binary(), len(content), buffers)
     is_bytes = arrow_types.is_bytes(content.type)
     return keys.hashes_of(content.cast(pa.large_binary()) if is_bytes else keys.key_of(content))
 

@@ -1,5 +1,6 @@
 """The record of what a stage did not keep: a row for each rejected row, and for each group."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,6 +57,7 @@ _ORIGIN = [
     (columns.PROMPT_DIGEST, keys.DIGEST),
 ]
 GROUPS = pa.schema([*_FIGURES, *FACTS, *_ORIGIN])
+Describe = Callable[[pa.RecordBatch, np.ndarray], Mapping[str, pa.Array]]
 
 
 class _Sifted(NamedTuple):
@@ -91,12 +93,19 @@ class Outcome:
     statistics: Statistics = field(default_factory=Statistics)
     sifted: list[_Sifted] = field(default_factory=list)  # where the rejected rows are still whole
 
-    def settle_rejects(self, whole: bool) -> None:
-        """Gives the rejected rows all their columns, or else lets go of those."""
-        if whole:
-            fuller = {id(each.listed): each.whole() for each in self.sifted}
-            self.rejected = [fuller.get(id(batch), batch) for batch in self.rejected]
-        self.sifted = []
+    def settle_rejects(self, whole: bool, describe: Describe | None = None) -> None:
+        """Lets go of the rejected rows' own columns, unless they are to stay `whole`.
+
+        `describe` makes further columns for the ledger, of a batch and its rejected rows.
+        """
+        settled = {}
+        for each in self.sifted:
+            is_listed = each.listed[REASON][0].as_py() not in ONLY_COUNTED
+            made = each.whole() if whole and is_listed else each.listed
+            for name, values in describe(each.batch, each.rows).items() if describe else ():
+                made = made.append_column(name, values)
+            settled[id(each.listed)] = made
+        self.rejected, self.sifted = [settled.get(id(b), b) for b in self.rejected], []
 
     def after(self, earlier: "Outcome") -> "Outcome":
         """This outcome, together with the records of the one whose kept rows it was made from."""
@@ -143,9 +152,7 @@ class Sieve:
         if not self._rejected:
             return Outcome(self.batch)
         outcome = Outcome(self.batch.filter(self.alive), [listed for listed, _ in self._rejected])
-        for reason, (listed, rows) in zip(self._reasons, self._rejected, strict=True):
-            if reason not in ONLY_COUNTED:
-                outcome.sifted.append(_Sifted(listed, self.batch, rows))
+        outcome.sifted = [_Sifted(listed, self.batch, rows) for listed, rows in self._rejected]
         if groups is not None:
             gone = np.flatnonzero(np.bincount(groups.of_row, self.alive, len(groups)) == 0)
             if len(gone):

@@ -18,7 +18,7 @@ from rollsift.storage.manifest_file import MANIFEST, read_manifest
 from rollsift.storage.paths import StoragePath
 
 REPORT, STATISTICS = "report.html", "statistics.json"
-DATA, REJECTS, GROUPS = PARTS = ("data", "rejects", "groups")
+DATA, REJECTS, GROUPS, SCORES = PARTS = ("data", "rejects", "groups", "scores")
 TEMPORARY, _EXPORT, CLIPS_FOLDER = "_tmp", "export", "clips"
 _TELLS_RUNS_APART = ("config", "inputs", "prompts", "rollouts", "shards")
 
@@ -128,14 +128,16 @@ class OutputFolder:
         manifest: dict[str, Any],
         pages: Mapping[str, str],
         caches: Sequence[cache.Cache] = (),
+        drafts: Mapping[str, str] = {},
     ) -> None:
         """Swaps the staged files in. A cluster may repeat this from any point.
 
         `pages` are the report and the statistics, by their names. `caches` are those in which the
-        run's stages saved their work.
+        run's stages saved their work. `drafts` has the names of the files that are staged under
+        others than their `paths`.
         """
         self.root.fs.invalidate_cache()  # an earlier try may have run on another worker
-        staged = [path for path in paths if (self.work / path).exists()]
+        staged = [path for path in paths if (self.work / drafts.get(path, path)).exists()]
         text = json.dumps(manifest, indent=2, allow_nan=False).encode() + b"\n"
         final = self.root / MANIFEST
         # Files are moved only once the old manifest is gone, so beside it they are the old run's.
@@ -163,7 +165,7 @@ class OutputFolder:
             cache.remove_sorted_files(self.root, spared=saved)
             self._remove_shards(spared=set(paths))
             for path in (*staged, MANIFEST):
-                (self.work / path).move_to(self.root / path)
+                (self.work / drafts.get(path, path)).move_to(self.root / path)
         for elsewhere in {str(each.own.root): each.own.root for each in caches}.values():
             if elsewhere.identity != self.root.identity:
                 cache.remove_unfinished_work(elsewhere)

@@ -14,7 +14,7 @@ from rollsift.groups import filtering, passing
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.output import spending
 from rollsift.output.exports.accounts import describe_exports
-from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, STATISTICS
+from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, SCORES, STATISTICS
 from rollsift.output.run_warnings import run_warnings
 from rollsift.output.shards import KEPT_ADVANTAGE, files_written
 from rollsift.readers.plan import SPLIT
@@ -36,7 +36,7 @@ def build_manifest(
     the run has taken.
     """
     filtering.check_metric_was_seen(statistics)
-    files = {part: files_written(accounts, part) for part in (DATA, REJECTS, GROUPS)}
+    files = {part: files_written(accounts, part) for part in (DATA, REJECTS, GROUPS, SCORES)}
     written = sum(shard["rows"] for shard in files[DATA])
     main = accounts.kind_written()
     kept = {Kind.PROMPT: accounts.prompts_joined, Kind.ROLLOUT: 0, main: written}
@@ -90,6 +90,7 @@ def build_manifest(
         "shards": files[DATA],
         "reject_files": files[REJECTS],
         "group_files": files[GROUPS],
+        "score_files": files[SCORES],
         "exports": exports,
         "report": REPORT if REPORT in pages else None,
         "statistics": STATISTICS if STATISTICS in pages else None,

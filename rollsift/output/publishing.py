@@ -8,6 +8,7 @@ from rollsift.data import (
     as_written,
     columns,
     entries,
+    keys,
     ledger,
     numeric,
     positions,
@@ -24,7 +25,7 @@ _RULED_OUT = Statistic[set[tuple[str, pa.DataType]]]("types that a CSV column la
 _RULED_OUT_ELSEWHERE = Statistic[set[tuple[str, pa.DataType]]](
     "the same, in rejects/ and exports", set
 )
-_INFO = "extra_info"
+_INFO, PROMPT_DIGEST = "extra_info", "prompt_digest"
 
 
 def survey_types(batch: pa.RecordBatch, beyond_data: bool = False) -> Statistics:
@@ -127,7 +128,8 @@ class Publisher:
     def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self._has_pass_rates:
             batch = columns.replace(batch, ledger.PASS_RATE, pa.nulls(len(batch), pa.float64()))
-        return batch.select(columns.visible(batch.schema))
+        digests = keys.ids_of(batch[columns.PROMPT_DIGEST])
+        return batch.select(columns.visible(batch.schema)).append_column(PROMPT_DIGEST, digests)
 
 
 def _typed(batch: pa.RecordBatch, ruled_out: set[tuple[str, pa.DataType]]) -> pa.RecordBatch:

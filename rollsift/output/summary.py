@@ -170,11 +170,16 @@ def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:
 
 def _written(manifest: Manifest, output: str, seconds: float | None) -> Iterator[str]:
     yield f"Wrote {output}" + ("" if seconds is None else f" in {seconds:.1f} s")
-    parts = {"data": "shards", "rejects": "reject_files", "groups": "group_files"}
+    parts = {
+        "data": "shards",
+        "rejects": "reject_files",
+        "groups": "group_files",
+        "scores": "score_files",
+    }
     folders = {
         f"{part}/": (manifest[key], sum(file["rows"] for file in manifest[key]), "")
         for part, key in parts.items()
-        if manifest[key]
+        if manifest.get(key)
     }
     for name, about in manifest["exports"].items():
         folders[f"export/{name}/"] = about["files"], about["rows"], _choice(about)

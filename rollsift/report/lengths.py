@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollsift.data import columns
+from rollsift.data import columns, texts
 from rollsift.data.numeric import as_floats
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.media.responses import kinds_marked
-from rollsift.report import texts
 from rollsift.report.exact_sums import exact_sums, mean_of
 from rollsift.report.scored import Scored
 

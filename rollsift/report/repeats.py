@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, fields, identity, keys
+from rollsift.data import columns, fields, identity, keys, texts
 from rollsift.data.accounts import Accounts
 from rollsift.data.deferred import deferred_in
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.readers.shaping import FIELDS_TAKEN
-from rollsift.report import texts
 
 # Files of captions have tens of millions of rows, and no golds; there a small sample must do.
 _MANY, _FEW = 1 << 15, 1 << 7

@@ -104,7 +104,7 @@ def test_an_excerpt_of_a_map_has_the_entries_at_its_ends():
     assert (excerpt(maps, 0, 99), excerpt(maps, 2, 99)) == ("a: 1", "")
 
 
-@pytest.mark.parametrize("broken", ["texts.lengths", "charts.columns", "page.sections"])
+@pytest.mark.parametrize("broken", ["lengths._least_in", "charts.columns", "page.sections"])
 def test_a_fault_costs_only_its_part_of_the_page(monkeypatch, broken):
     def fail(*_, **__):
         raise ValueError("<odd>")

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from rollsift.data import texts
 from rollsift.data.accounts import Accounts, InputFile
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
-from rollsift.report import texts
 from rollsift.report.lengths import LENGTHS
 from rollsift.report.passes import PASSES, bands_of, pass_at
 from rollsift.report.repeats import REPEATS, repeat_warnings

@@ -12,7 +12,8 @@ from tests.transforms.test_repartition import as_a_cluster
 
 
 def seen(run):
-    return run.data, run.rejects, run.groups, run.manifest["rollouts"], run.manifest["prompts"]
+    accounts = [run.manifest[key] for key in ("rollouts", "prompts", "reward")]
+    return run.data, run.rejects, run.groups, run.scores, accounts
 
 
 @pytest.mark.slow

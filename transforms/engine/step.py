@@ -14,6 +14,7 @@ from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistics
 from rollsift.errors import RunError
+from rollsift.groups import score_rows
 from rollsift.run_state import RunState
 from rollsift.storage.spill import SpillFile, SpillIndex
 from rollsift.transforms.engine import coder  # noqa: F401 (registers itself)
@@ -114,6 +115,8 @@ class _StepFn(UnexaminedDoFn):
         self, work: Callable[[Step], Iterable[Outcome | SpillFile | SpillIndex]]
     ) -> Iterator[tuple[str, Any]]:
         assert self._step
+        share = self._run.quoted_share  # which is 0 without a writer
+        describe = partial(score_rows.describe, quoted_share=share) if share else None
         try:
             with self._run.working():
                 for outcome in work(self._step):
@@ -122,7 +125,7 @@ class _StepFn(UnexaminedDoFn):
                         is_index = isinstance(outcome, SpillIndex)
                         yield "spill_index" if is_index else "spill_files", outcome
                         continue
-                    outcome.settle_rejects(self._run.keeps_rejected_rows)
+                    outcome.settle_rejects(self._run.keeps_rejected_rows, describe)
                     yield from (("rejected", batch) for batch in outcome.rejected)
                     yield from (("groups", batch) for batch in outcome.groups)
                     self._accounts.merge(outcome.accounts)

@@ -5,13 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollsift.data import columns
+from rollsift.data import columns, texts
 from rollsift.data.histogram import Histogram
 from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.readers.shaping import FIELDS_TAKEN
-from rollsift.report import charts, suspect_golds, texts
+from rollsift.report import charts, suspect_golds
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, card, el, note, table
 from rollsift.report.repeats import REPEATS, Repeats, record_repeats, usual_size

@@ -1,0 +1,189 @@
+"""Writes scores/ where the rollouts are kept or dropped, so that its rows are never moved.
+
+Each bundle writes drafts under names of its own. Only those of a bundle that the runner counts
+reach the commit, so a retry adds no row.
+"""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rollsift import machine
+from rollsift.data import columns, ledger, positions, schemas, sizes
+from rollsift.data.ledger import Outcome
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.groups import score_rows
+from rollsift.groups.passing import has_pass_rate
+from rollsift.groups.score_rows import OUTCOME, PASSED
+from rollsift.output.folder import SCORES, OutputFolder, shard_path
+from rollsift.storage.paths import StoragePath
+
+_FILE = 16 * sizes.MB  # held in memory until it is written
+_UNIQUE = (columns.ROLLOUT_ID, ledger.SOURCE_ROW, score_rows.RESPONSE_DIGEST)
+
+
+class Draft(NamedTuple):
+    """A file in the folder where the run works. They sort by their first rows."""
+
+    first: tuple[int, int]
+    name: str
+    rows: int
+    bytes: int
+    columns: tuple[str, ...]
+
+
+_SCORES = Statistic[set[Draft]]("drafts of scores/", set)
+_TEXTS = Statistic[set[Draft]]("files of text for the report to quote", set)
+_HAS_PASSES = Statistic("rows of scores/ that say whether they passed", int)
+
+
+class ScoreWriter:
+    """Takes one bundle's kept rows, or its ledger, and writes those that have scores.
+
+    It also sets aside the text that the report may quote. `paths` are the input files, by rank.
+    """
+
+    def __init__(self, work: StoragePath, paths: Sequence[str], quoted_share: float) -> None:
+        self._paths, self._share = pa.array(paths, pa.string()), quoted_share
+        self._statistics = Statistics()
+        self._scores = _Drafts(work, _SCORES, self._statistics)
+        self._texts = _Drafts(work, _TEXTS, self._statistics)
+
+    def add(self, batch: pa.RecordBatch) -> Iterator[Outcome]:
+        if score_rows.FACTS in batch.schema.names:
+            self._write(batch, batch[ledger.REASON][0].as_py())
+        elif batch.num_rows and score_rows.is_scored(batch.schema):
+            kept = {name: batch[name] for name in (columns.POSITION, columns.ITEM)}
+            for name in (columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE):
+                kept[name] = columns.ours(batch, name)
+            kept |= score_rows.describe(batch, None, self._share)
+            self._write(pa.record_batch(kept), ledger.KEPT)
+        return iter(())
+
+    def flush(self) -> Iterator[Outcome]:
+        self._scores.finish()
+        self._texts.finish()
+        yield Outcome(statistics=self._statistics)
+
+    def close(self) -> None:
+        pass
+
+    def _write(self, batch: pa.RecordBatch, outcome: str) -> None:
+        first = batch[columns.POSITION][0].as_py(), batch[columns.ITEM][0].as_py()
+        file, row = positions.file_and_row(batch[columns.POSITION].to_numpy())
+        unknown = file >= len(self._paths) if file.max() >= len(self._paths) else None
+        facts = pa.RecordBatch.from_struct_array(batch[score_rows.FACTS])
+        made = {
+            columns.ROLLOUT_ID: positions.rollout_ids(batch),
+            columns.GROUP_ID: _in_runs(schemas.widen(batch[columns.GROUP_ID], pa.string())),
+            ledger.SOURCE_FILE: _encoded(pa.array(file, mask=unknown), self._paths),
+            ledger.SOURCE_ROW: pa.array(row, mask=unknown),
+            OUTCOME: _encoded(np.zeros(len(row), np.int32), pa.array([outcome])),
+            **{n: score_rows.finite(batch[n]) for n in (columns.REWARD, columns.ADVANTAGE)},
+            **dict(zip(facts.schema.names, facts.columns, strict=True)),
+        }
+        self._scores.add(pa.record_batch(made), first)
+        self._statistics.add(_HAS_PASSES, len(row) - facts[PASSED].null_count)
+        if score_rows.TEXT in batch.schema.names and self._texts.bytes < sizes.QUOTABLE * 2:
+            texts = pa.RecordBatch.from_struct_array(batch[score_rows.TEXT].drop_null())
+            self._texts.add(texts, first)
+
+
+def _encoded(indexes: Any, values: pa.Array) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(pc.cast(indexes, pa.int32()), values, safe=False)
+
+
+def _in_runs(texts: pa.Array) -> pa.Array:
+    """Makes a dictionary of texts whose copies are adjacent, without hashing them."""
+    is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
+    return _encoded(is_new.cumsum(dtype=np.int32) - 1, texts.filter(is_new))
+
+
+def _parquet_writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        sink,
+        schema,
+        compression={name: "none" if name in _UNIQUE[1:] else "snappy" for name in schema.names},
+        write_page_checksum=True,
+        use_dictionary=[name for name in schema.names if name not in _UNIQUE],
+        column_encoding={ledger.SOURCE_ROW: "DELTA_BINARY_PACKED"},
+        dictionary_pagesize_limit=_FILE,
+        write_statistics=[score_rows.STEP],
+        store_schema=False,  # so that readers get plain text, and no dictionaries
+    )
+
+
+class _Drafts:
+    """Fills one file after another, and notes each in the statistics once it is written."""
+
+    def __init__(self, work: StoragePath, noted: Statistic[set[Draft]], into: Statistics) -> None:
+        self._work, self._noted, self._into = work, noted, into
+        self._open = _parquet_writer if noted is _SCORES else pa.ipc.new_stream
+        self._writer: Any = None
+        self._schema = pa.schema([])
+        self.bytes = 0
+
+    def add(self, batch: pa.RecordBatch, first: tuple[int, int]) -> None:
+        if not batch.num_rows:
+            return
+        if self._writer and not batch.schema.equals(self._schema, check_metadata=True):
+            self.finish()
+        if not self._writer:
+            self._sink, self._schema = pa.BufferOutputStream(), batch.schema
+            self._writer, self._first, self._rows = self._open(self._sink, batch.schema), first, 0
+        self._writer.write_batch(batch)
+        self._rows += batch.num_rows
+        if self._sink.tell() >= _FILE:
+            self.finish()
+
+    def finish(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self._writer, content, name = None, self._sink.getvalue(), f"drafts/{uuid.uuid4().hex}"
+            with (self._work / name).create() as file:
+                file.write(memoryview(content))
+            draft = Draft(self._first, name, self._rows, content.size, tuple(self._schema.names))
+            self._into.add(self._noted, {draft})
+            self.bytes += content.size
+
+
+def settle_scores(folder: OutputFolder, statistics: Statistics) -> dict[str, Draft]:
+    """Returns the drafts by their paths in the output: at least one, all with the same columns.
+
+    One is written again if it lacks a score that others have, or marks passes in a run that has
+    turned out to have no pass rate.
+    """
+    drafts = sorted(statistics[_SCORES])
+    widest = max((draft.columns for draft in drafts), key=len, default=score_rows.SCORES.names)
+    names = (*widest, *sorted({n for draft in drafts for n in draft.columns}.difference(widest)))
+    types: Mapping[str, pa.DataType] = {field.name: field.type for field in score_rows.SCORES}
+    schema = pa.schema((name, types.get(name, pa.float64())) for name in names)
+    forgets_passes = statistics[_HAS_PASSES] and not has_pass_rate(statistics)
+
+    def settle(draft: Draft) -> None:
+        place = folder.work / draft.name
+        if draft.rows and not place.exists():  # an earlier try of the commit has moved it
+            return
+        stored = pq.ParquetFile(pa.BufferReader(place.read())) if draft.rows else None
+        with place.create() as file, _parquet_writer(file, schema) as writer:
+            for batch in stored.iter_batches(use_threads=False) if stored else ():
+                batch = columns.without(batch, PASSED) if forgets_passes else batch
+                writer.write_batch(schemas.conform(batch, schema))
+
+    drafts = drafts or [Draft((0, 0), "drafts/empty", 0, 0, ())]
+    with ThreadPoolExecutor(min(8, machine.cores())) as threads:
+        list(threads.map(settle, [d for d in drafts if forgets_passes or d.columns != names]))
+    return {shard_path(SCORES, number, "parquet"): draft for number, draft in enumerate(drafts)}
+
+
+def texts_set_aside(folder: OutputFolder, statistics: Statistics) -> list[StoragePath]:
+    """Returns the files of text for the report, as far as they fit its limit."""
+    drafts = sorted(statistics[_TEXTS])
+    fit = np.cumsum([0, *(draft.bytes for draft in drafts)])[:-1] < 2 * sizes.QUOTABLE
+    return [folder.work / draft.name for draft in drafts[: int(fit.sum())]]
