@@ -34,7 +34,7 @@ THOUGHTS = (
 )
 # gpt-oss, decoded without its special tokens. These are words, so the first must open the text.
 _BARE_ANALYSIS = re.compile(r"(?:assistant)?(?:analysis(?=[\w$\\\"(])|commentary to=)")
-_BARE_FINAL = "assistantfinal"
+_BARE_STARTS, _BARE_FINAL = ("analysis", "assistant", "commentary"), "assistantfinal"
 
 OPENINGS = tuple(thought.opening for thought in THOUGHTS)
 _CLOSINGS = {thought.closing for thought in THOUGHTS}
@@ -53,7 +53,7 @@ _SEARCHES = [
 # One of these matches every text in which there is reasoning or a tool.
 TAG_PATTERNS = (
     *(pattern.pattern for _, pattern in _SEARCHES),
-    *(_OUTPUT, r"^\s*(?:assistant|analysis|commentary)"),
+    *(_OUTPUT, rf"^\s*(?:{'|'.join(_BARE_STARTS)})"),
 )
 _END_OF_A_TOOL = re.compile(f"</(?:{_TOOL_NAMES})>")
 _SPACE = re.compile(r"\s*+(?:<\|start\|>assistant)?")
@@ -65,12 +65,16 @@ _END_TOKEN = re.compile(
     r"(?:<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>|<(?:/s|eos|eoa|pad|end_of_turn|turn\||seed:eos)>"
     r"|\[(?:\|endofturn\||EOS|PAD)\]|\[e~\[)\Z"
 )
-_COURTESY = re.compile(
-    r"(?<=[^\s:])(?:(?<=[.!*$)\]}])\s++| *+\n\s*+)(?:(?:I |We )?[Hh]ope (?:this|that|it|you)\b"
-    r"|(?:Please |Just )?(?:[Ll]et me know|[Ff]eel free|[Dd]on't hesitate)|Happy \w+ing\b|Good luck"
-    r"|(?:If|Do) you (?:have|need|want|would like)\b|If you'd like|Would you like|Is there anything"
-    r"|Have a (?:nice|good|great)\b|Thanks? (?:you|for)\b)(?:(?!\b[A-H]\b)[^\d\\:])*+\Z"
+_COURTESIES = (
+    *("I hope", "We hope", "Hope", "Let me know", "Please let me know", "Just let me know"),
+    *("Feel free", "Please feel free", "Don't hesitate", r"Happy \w+ing", "Good luck", "Thanks"),
+    "Thank you",
+    *("If you(?: have| need| want| would like|'d like)", "Do you (?:have|need|want)"),
+    *("Would you like", "Is there anything", "Have a (?:nice|good|great)"),
 )
+# It names no value and no option, and follows a sentence that has ended.
+_COURTESY = re.compile(rf"(?:{'|'.join(_COURTESIES)})\b(?=(?:(?!\b[A-H]\b)[^\d\\:])*+\Z)")
+_ENDED = re.compile(r"(?<=[^\s:])(?:(?<=[.!*$)\]}])\s++| *+\n\s*+)\Z")
 _LONGEST_TOKEN, _LONGEST_COURTESY = 40, 240
 _AN_OPTION = re.compile(r"\(?[A-J][.):] [^\n]*")  # which is an answer, though the prompt lists it
 _LEAST_QUESTION = 4  # words. Fewer may be an answer too
@@ -111,8 +115,12 @@ def own_words(response: str, question: str | None = None) -> str:
 def final_words(response: str, question: str | None = None) -> str:
     """Returns the words that may hold the answer: the policy's own, less a closing courtesy."""
     text = own_words(response, question)
-    courtesy = _COURTESY.search(text, max(0, len(text) - _LONGEST_COURTESY))
-    return text[: courtesy.start()] if courtesy else text
+    for courtesy in _COURTESY.finditer(text, max(0, len(text) - _LONGEST_COURTESY)):
+        if ended := _ENDED.search(
+            text, max(0, courtesy.start() - _LONGEST_TOKEN), courtesy.start()
+        ):
+            return text[: ended.start()]
+    return text
 
 
 class _Split(NamedTuple):
@@ -124,9 +132,12 @@ class _Split(NamedTuple):
 
 
 def _split(response: str, question: str | None) -> _Split:
+    is_plain = "<" not in response and "[" not in response and "◁" not in response
+    if is_plain and not response.lstrip().startswith(_BARE_STARTS):
+        return _Split(len(response) if opened_by(question) else 0, False, [])
     # Where the response's own format is known, nothing before its last closing is read.
     head = _end_of(_SPACE, response, 0)
-    is_bare = response.startswith(("analysis", "assistant", "commentary"), head)
+    is_bare = response.startswith(_BARE_STARTS, head)
     closing = _BARE_FINAL if is_bare else THINK.closing
     if response.startswith(OPENINGS, head):
         closing = next(t.closing for t in THOUGHTS if response.startswith(t.opening, head))

@@ -55,6 +55,10 @@ def search_starts(text: str) -> Iterator[int]:
     yield 0
 
 
-def graded(is_right: float, answer: str | None) -> dict[str, Any]:
+class Graded(dict[str, Any]):
+    """A built-in grader's score and answer, which need none of the checks of a user's result."""
+
+
+def graded(is_right: float, answer: str | None) -> Graded:
     """Returns a grader's result, with the answer that it found."""
-    return {"score": float(is_right), PRED: answer[:_LONGEST_PRED] if answer else None}
+    return Graded(score=float(is_right), pred=answer[:_LONGEST_PRED] if answer else None)

@@ -14,11 +14,16 @@ from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.reward import BuiltIn
 
 OPTIONS = tuple(COLUMN + name for name in COLUMNS)
-_MARKER = re.compile(
-    rf"{MARKER}|(?im:\\boxed\s*+\{{|<answer>|^####"
-    r"|\b(?:answer|(?:correct|best|right) (?:option|choice|letter|statement))s?+"
+_IS = (
     r"(?:[\"'* ]*+[:\n]|(?: to (?:the|this|your) \w++)?[* ]++(?:is|are|(?:would|should|must) be)\b)"
-    r"|\bI(?: would| will|'d|'ll)? (?:choose|pick|select|go with)\b)"
+)
+_KIND = " (?:option|choice|letter|statement)"
+_NAMES = ("answer", f"correct{_KIND}", f"best{_KIND}", f"right{_KIND}")
+# Every branch opens with a literal, which lets the engine skip ordinary text quickly.
+_MARKER = re.compile(
+    rf"{MARKER}|\\boxed\s*+\{{|<(?i:answer)>|\#(?<![^\n]\#)\#\#\#|"
+    + "".join(rf"{c}(?<!\w.)(?i:{n[1:]}s?+{_IS})|" for n in _NAMES for c in (n[0], n[0].upper()))
+    + r"I(?<!\wI)(?i:(?: would| will|'d|'ll)? (?:choose|pick|select|go with)\b)"
 )
 _DRESS = re.compile(
     r"\\(?:text|math)[a-z]*+|\\boxed|\\[()\[\],; ]|</?answer>|<\|\w++\|>|[*_`$\"{}]"

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from rollsift.data import sizes
 from rollsift.data.reasons import Reason
 from rollsift.media.files import UnreadableFile
+from rollsift.rewards.answers import PRED, Graded
 
 # Squares of scores are summed over a run, and must stay finite.
 LARGEST_SCORE = 1e100
@@ -72,6 +73,8 @@ class NotScores(Exception):
 
 
 def result_of(value: Any) -> CallResult:
+    if type(value) is Graded:
+        return CallResult(value["score"], {PRED: value[PRED]})
     if isinstance(value, Exception):
         return CallResult(failure=failure_of(value))
     try:

@@ -33,7 +33,9 @@ class ResultBuffer:
         slots[0] = index + 1
 
     def put(self, index: int, results: list[CallResult], seconds: float) -> None:
-        os.write(self.fd, marshal.dumps((index, [result.pack(seconds) for result in results])))
+        record = marshal.dumps((index, [result.pack(seconds) for result in results]))
+        # As bytes, since `marshal.load` reads a file anew for each value.
+        os.write(self.fd, marshal.dumps(record))
 
     def take_all(self) -> list[CallResult]:
         """While the reward process is idle or dead."""
@@ -43,7 +45,7 @@ class ResultBuffer:
         others = io.BytesIO(os.pread(self.fd, os.fstat(self.fd).st_size - _HEAD, _HEAD))
         with contextlib.suppress(EOFError):
             while True:
-                index, packed = marshal.load(others)
+                index, packed = marshal.loads(marshal.load(others))
                 results[index : index + len(packed)] = map(CallResult.unpack, packed)
         self._slots[0] = 0
         _cut_to_head(self.fd)
