@@ -4,7 +4,8 @@
 
 The work is LaTeX and prose, within a thought or with no tags. Each figure is CPU time for one row,
 the best of three passes: in the grader alone, and through a `ScoringPool` with its processes.
-`--command` adds `rollsift run` on Parquet, less the same run with a stored reward.
+`--command` adds `rollsift run` on up to 128 MB of Parquet, as a multiple of the same run with a
+stored reward.
 """
 
 import argparse
@@ -27,7 +28,7 @@ from rollsift.rewards.pool.protocol import Setup, Takes
 from rollsift.settings.score import ScoreSettings
 from rollsift.trainer import ScoringPool
 
-SIZES, GROUP = (0, 6_000, 64_000), 8
+SIZES, GROUP, MOST_BYTES = (0, 6_000, 64_000), 8, 128_000_000
 ENDINGS = {
     "math": ("So the result is $\\boxed{{{}}}$.", "12", "15"),
     "choice": ("Answer: {}", "B", "D"),
@@ -35,7 +36,7 @@ ENDINGS = {
     "majority": ("So the result is $\\boxed{{{}}}$.", "12", "15"),
 }
 STEPS = (
-    "Wait, let me check whether the answer is plausible when $x < {}$.\n",
+    "Wait, let me check whether the answer is plausible when $x < {}$ and $y > 0$.\n",
     "We have\n\\[\n\\frac{{a + {}}}{{b}} = \\sqrt{{c}}\n\\]\n",
     "The area of each of the remaining {} triangles is at most π, which rules this case out. ",
     "Subtracting {} from both sides gives a quadratic in the same variable. ",
@@ -83,7 +84,9 @@ def alone(reward: str, rows: dict[str, list[Any]]) -> float:
 
 def in_a_pool(pool: ScoringPool, rows: dict[str, list[Any]]) -> float:
     named = {"prompts": rows["prompt"], "ground_truths": rows["ground_truth"]}
-    return best_of(3, partial(pool.score, rows["response"], **named))
+    # New strings for each pass, since a string remembers its UTF-8.
+    copies = [[f"{each} " for each in rows["response"]] for _ in range(3)]
+    return best_of(3, lambda: pool.score(copies.pop(), **named))
 
 
 def by_command(reward: str, rows: dict[str, list[Any]]) -> float:
@@ -96,7 +99,7 @@ def by_command(reward: str, rows: dict[str, list[Any]]) -> float:
             best_of(1, partial(subprocess.run, [*command, name], check=True, capture_output=True))
             for name in (reward, "column:score")
         )
-    return graded - not_graded
+    return graded / not_graded
 
 
 def main() -> None:
@@ -109,10 +112,12 @@ def main() -> None:
     for reward in ENDINGS:
         with ScoringPool(reward) as pool:
             ways = {"alone": partial(alone, reward), "pool": partial(in_a_pool, pool)}
-            ways |= {"command": partial(by_command, reward)} if options.command else {}
             for name, way in ways.items():
                 seconds = (way(rows_for(reward, *shape, options.rows)) for shape in shapes)
                 print(f"{reward} {name}", *(f"{1e6 * s / options.rows:7.0f}" for s in seconds))
+    for reward in ENDINGS if options.command else ():
+        jobs = (rows_for(reward, n, tag, MOST_BYTES // max(n, 2560)) for n, tag in shapes)
+        print(f"{reward} command", *(f"{by_command(reward, rows):6.2f}x" for rows in jobs))
 
 
 if __name__ == "__main__":

@@ -63,19 +63,22 @@ _HEADER = re.compile(
 )
 _END_TOKEN = re.compile(
     r"(?:<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>|<(?:/s|eos|eoa|pad|end_of_turn|turn\||seed:eos)>"
-    r"|\[(?:\|endofturn\||EOS|PAD)\]|\[e~\[)\Z"
+    r"|<end_of_utterance>|<SPECIAL_12>|\[(?:\|endofturn\||EOS|PAD)\]|\[e~\[)\Z"
 )
 _COURTESIES = (
-    *("I hope", "We hope", "Hope", "Let me know", "Please let me know", "Just let me know"),
-    *("Feel free", "Please feel free", "Don't hesitate", r"Happy \w+ing", "Good luck", "Thanks"),
-    "Thank you",
-    *("If you(?: have| need| want| would like|'d like)", "Do you (?:have|need|want)"),
-    *("Would you like", "Is there anything", "Have a (?:nice|good|great)"),
+    *(f"{hope} (?:this|that|it|you)" for hope in ("I hope", "We hope", "Hope")),
+    *("Let me know", "Feel free", "Don't hesitate", "Just let me know", "Glad (?:to|I could)"),
+    *("Please (?:let me know|feel free|don't hesitate)", r"Happy (?:\w+ing|to help)", "Good luck"),
+    *("If (?:you(?: have| need| want| would like|'d like)|anything is)", "Thanks? (?:you|for)"),
+    *("Do you (?:have|need|want)", "Would you like", "Is there anything"),
+    *("Does (?:this|that) (?:help|make sense)", "Have a (?:nice|good|great)", r"希望\w*帮\w*"),
 )
-# It names no value and no option, and follows a sentence that has ended.
-_COURTESY = re.compile(rf"(?:{'|'.join(_COURTESIES)})\b(?=(?:(?!\b[A-H]\b)[^\d\\:])*+\Z)")
+# It offers no other answer, and follows a sentence that has ended.
+_OFFER = r"\b(?:[A-H]|instead|[Oo]r,? (?:maybe|perhaps|possibly))\b|[\d\\:]"
+_COURTESY = re.compile(rf"(?s)(?:{'|'.join(_COURTESIES)})\b(?!.*(?:{_OFFER}))")
 _ENDED = re.compile(r"(?<=[^\s:])(?:(?<=[.!*$)\]}])\s++| *+\n\s*+)\Z")
-_LONGEST_TOKEN, _LONGEST_COURTESY = 40, 240
+_LONGEST_TOKEN, _LONGEST_COURTESY, _LONG_ANSWER = 40, 240, 8000
+_BOX, _BOX_WITHIN = ("<|begin_of_box|>", "<|end_of_box|>"), 1000  # around GLM-V's answer
 _AN_OPTION = re.compile(r"\(?[A-J][.):] [^\n]*")  # which is an answer, though the prompt lists it
 _LEAST_QUESTION = 4  # words. Fewer may be an answer too
 
@@ -108,6 +111,8 @@ def own_words(response: str, question: str | None = None) -> str:
         response = _TOOLS.sub("\n", response)  # whose output may even hold the end of a thought
         start, _, tags = _split(response, question)
     text = response[start : tags[0][0] if tags else None]
+    if _BOX[0] in text[-_BOX_WITHIN:]:
+        text = text.replace(_BOX[0], "<answer>").replace(_BOX[1], "</answer>")
     text = without_end_tokens(text)
     return _without_a_copy(text, question) if question else text
 
@@ -141,7 +146,8 @@ def _split(response: str, question: str | None) -> _Split:
     closing = _BARE_FINAL if is_bare else THINK.closing
     if response.startswith(OPENINGS, head):
         closing = next(t.closing for t in THOUGHTS if response.startswith(t.opening, head))
-    at = response.rfind(closing) if closing[0] in response else -1
+    is_known = is_bare or response.startswith(OPENINGS, head)
+    at = response.rfind(closing, 0 if is_known else -_LONG_ANSWER)  # `tags` has any earlier one
     start = at + len(closing) if at >= 0 else 0
     rest = response[start:]
     tags = sorted(
@@ -188,7 +194,12 @@ def without_end_tokens(text: str) -> str:
 
 def _without_a_copy(text: str, question: str) -> str:
     asked = question.strip()
-    if asked in text and len(asked.split(None, _LEAST_QUESTION)) > _LEAST_QUESTION:
+    may_be_copied = text.rfind(asked[:_LONGEST_TOKEN]) >= 0  # several times as fast as `in`
+    if (
+        may_be_copied
+        and asked in text
+        and len(asked.split(None, _LEAST_QUESTION)) > _LEAST_QUESTION
+    ):
         return text.replace(asked, "\n")
     said = text.strip()
     is_a_copy = said in question and (

@@ -31,7 +31,8 @@ class Options(NamedTuple):
 
 def first_in(values: Iterable[Any]) -> Options:
     """Returns the options in the first of a row's values of `COLUMNS` that holds any."""
-    return next((found for found in map(_read, values) if found.texts), Options([], []))
+    read = (_read(value) for value in values if value is not None)
+    return next((found for found in read if found.texts), Options([], []))
 
 
 def options_in(value: Any) -> list[str]:

@@ -10,7 +10,7 @@ _LONGEST_PRED = 1000
 _WORDS = (
     ("Antwort", "ist|lautet"),
     ("Respuesta|respuesta", "es"),
-    ("Resposta|resposta", "é"),
+    ("Resposta|A resposta|resposta", "é"),
     ("Risposta|risposta", "è"),
     ("Réponse|réponse", "est"),
     ("Jawaban|jawaban|Jawabannya|jawabannya", "adalah"),
@@ -34,7 +34,7 @@ MARKER = "|".join(
         r"ANSWER[* ]*+(?::|IS\b)",
         *(
             # "The answer is correct" only remarks on one.
-            rf"{word}(?: (?:{_FINAL}))?[* ]*+(?:{_COLON}|(?<=[* ])(?:{verbs})(?=[\s*:])"
+            rf"{word}(?: (?:{_FINAL}))?[* \xa0\u202f]*+(?:{_COLON}|(?<=[* ])(?:{verbs})(?=[\s*:])"
             r"(?![\s*:]*+[a-z\u0430-\u044f\u0600-\u09ff]{3}):?)"
             for words, verbs in _WORDS
             for word in words.split("|")

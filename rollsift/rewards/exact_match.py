@@ -23,6 +23,8 @@ _MARKED = re.compile(
     r"(?!\\boxed|\$\\boxed|<answer>)([^\n]*+)",
     re.S,
 )
+_HEADING = re.compile(r"(?:# |\*\*)(?:Final )?Answer\**+\n\s*+([^\n]++)\s*+\Z")
+_DENIAL = re.compile(r"not (?:[A-Z\d]\w*+ ?)++(?:\.\s*+|,? ?(?:because|since) [a-z ,']*+\.?)?")
 # A sign or a point that belongs to a number stays: -5 is not 5, and 1.5 is not 15.
 _PUNCTUATION = re.compile(
     r"(?!(?<!\w)-\d|\.\d|(?<=\d)[:/]\d)[-.,;:/!?'\"`*_()\[\]{}$\u3002\u2018-\u201f]"
@@ -45,12 +47,21 @@ def grade(solution_str: str, ground_truth: Any, question: str | None = None) -> 
     golds = {_normalise(gold) for gold in _accepted(ground_truth)} - {""}
     if not golds:
         raise ValueError(f"the gold answer is missing or empty: {reprlib.repr(ground_truth)}")
-    answer = words = final_words(solution_str, question)
-    for start in search_starts(answer):
-        if marked := _MARKED.findall(answer, start):
-            answer = "".join(marked[-1])
-            break
+    words = final_words(solution_str, question)
+    answer = _answer_in(words)
     return graded(_normalise(answer) in golds and not has_alternatives(words), answer.strip())
+
+
+def _answer_in(words: str) -> str:
+    """Returns the last marked answer, which outlasts the denial of another, or else all words."""
+    for start in search_starts(words):
+        denials = []
+        for answer in map("".join, reversed(_MARKED.findall(words, start))):
+            if not _DENIAL.fullmatch(answer):
+                return next((d for d in denials if _normalise(answer) in _normalise(d)), answer)
+            denials.append(answer)
+    below = _HEADING.search(words[-400:])
+    return denials[0] if denials else below[1] if below else words
 
 
 def _accepted(gold: Any) -> list[str]:
@@ -68,7 +79,8 @@ def _accepted(gold: Any) -> list[str]:
 
 
 def _normalise(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).casefold().replace("\\text{", "{")
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = text.replace("\\text{", "{").replace("\\boxed{", "{")
     words = _PUNCTUATION.sub(lambda mark: " " * (mark[0] in "-/"), text).split()
     # Only a leading article goes: "A" may be a choice, and "vitamin A" is not "vitamin".
     return " ".join(words[1:] if len(words) > 1 and words[0] in _ARTICLES else words)

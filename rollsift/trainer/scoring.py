@@ -1,5 +1,6 @@
 """The pipeline's reward processes, on lists."""
 
+import contextlib
 import pickle
 import threading
 from collections.abc import Mapping
@@ -187,6 +188,9 @@ def _as_column(name: str, values: list[Any]) -> pa.Array:
         fits = all(isinstance(value, bytes | None) for value in values)
         check(fits, "the responses are all paths, or all pictures and clips in memory")
         return pa.array(values, pa.large_binary())
+    if all(type(value) is str for value in values):
+        with contextlib.suppress(UnicodeEncodeError):  # `plain` escapes a lone surrogate
+            return from_python(values)
     values = plain(values)
     if name not in (columns.PROMPT, columns.RESPONSE):
         return from_python(values)

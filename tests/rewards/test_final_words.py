@@ -60,6 +60,7 @@ def test_cutting_the_reasoning_out_changes_no_final_words():
     "marker",
     [
         *("Antwort:", "Die Antwort lautet", "Respuesta:", "la respuesta correcta es", "Réponse :"),
+        *("A resposta é", "Réponse\xa0:", "Réponse\u202f:", "\n### Answer\n"),
         *("Resposta:", "Risposta:", "**Jawaban**:", "Jibu:", "Ìdáhùn:", "Ответ:", "الإجابة:"),
         *("उत्तर:", "উত্তরঃ", "答案是", "答え\uff1a", "정답:", "답변:"),
     ],
@@ -71,12 +72,34 @@ def test_every_grader_knows_a_languages_marker(marker):
     assert votes.vote_of(said + "42", None) == "42"
 
 
+@pytest.mark.parametrize(
+    ("reward", "other"), [("math", 7), ("choice", "A"), ("exact_match", "Rome")]
+)
+def test_what_follows_an_answer_leaves_it_standing_unless_it_takes_it_back(reward, other):
+    gold = GOLDS[reward]
+    expected = {
+        f"The answer is <|begin_of_box|>{gold}<|end_of_box|>.": 1,
+        f"<|begin_of_box|>\\boxed{{{gold}}}<|end_of_box|>": 1,
+        f"<|begin_of_box|>{other}<|end_of_box|>": 0,
+        f"{gold}<end_of_utterance>": 1,
+        f"{gold}\n\nPlease don't hesitate to ask.": 1,
+        f"Answer: {gold}. Does that make sense?": 1,
+        f"Answer: {gold}. I hope it is, or maybe {other}.": 0,
+        f"Answer: {gold}\nThe answer is not {other}, because it is too small.": 1,
+        f"Answer: {gold}\nThe answer is not {gold}.": 0,
+        f"Answer: {gold}\nThe answer is not correct.": 0,
+    }
+    rows, _ = score_rows([{"response": r, "answer": gold} for r in expected], reward=reward)
+    assert {row["response"]: row["reward"] for row in rows} == expected
+
+
 @pytest.mark.parametrize("length", [0, 300, 390, 400, 700, 3200, 4000])
 def test_a_long_text_is_read_as_a_short_one(length):
     work, more = "We go on. " * 500, "x" * length
     assert grade(f"{work}\\boxed{{42}}\n{more}", "42") == 1
     assert grade(f"{work}\\boxed{{{more}}}, \\boxed{{42}}", "42") == (not more)
     assert grade(f"{work}\\boxed{{41}}, \\boxed{{42}}\n{more}", "42") == 0
+    assert final_words(f"<think>7</think>{more * 3}", "Add.<think>") == more * 3
     assert chosen(f"Answer: A\n{work}Answer: C\n{more}", []) == {"C"}
     assert exact_match.grade(f"Answer: Rome\n{work}Answer: Lima\n{more}", "Lima")["score"] == 1
 
