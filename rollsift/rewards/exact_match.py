@@ -55,7 +55,7 @@ def grade(solution_str: str, ground_truth: Any, question: str | None = None) -> 
 def _answer_in(words: str) -> str:
     """Returns the last marked answer, which outlasts the denial of another, or else all words."""
     for start in search_starts(words):
-        denials = []
+        denials: list[str] = []
         for answer in map("".join, reversed(_MARKED.findall(words, start))):
             if not _DENIAL.fullmatch(answer):
                 return next((d for d in denials if _normalise(answer) in _normalise(d)), answer)
