@@ -164,7 +164,7 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
             columns.to_numpy(batch[_FAULT].is_valid()), Reason.MALFORMED_ROW, batch[_FAULT]
         )
     if PROMPT in layout.paths:
-        blank = _blank(batch[_PROMPT])
+        blank = is_blank(batch[_PROMPT])
         if layout.joined and layout.kind == Kind.ROLLOUT:
             blank &= columns.to_numpy(columns.optional(batch, columns.PROMPT_ID).is_null())
         sieve.reject(blank, Reason.EMPTY_PROMPT)
@@ -231,7 +231,7 @@ def _are_scalars(values: pa.Array) -> bool:
     return not pc.any(pc.match_substring_regex(values.storage, r"^\s*[\[{]")).as_py()
 
 
-def _blank(prompts: pa.Array) -> np.ndarray:
+def is_blank(prompts: pa.Array) -> np.ndarray:
     if arrow_types.is_list(prompts.type):
         return arrow_types.lengths_of(prompts) == 0
     text = as_text(prompts)

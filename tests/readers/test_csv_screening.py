@@ -56,6 +56,30 @@ def test_a_row_out_of_bounds_with_another_fault_is_rejected_for_that(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("caption", ["a cat", '"Hi", she said', " a cat", "“Hi”", "ねこ"])
+def test_a_caption_out_of_bounds_is_not_copied_however_it_begins(tmp_path, caption):
+    rows = table(("a", LONG, 0.9, 5), ("b", caption, 0.1, 5))
+    (block,) = blocks(put(tmp_path / "a.csv", HEADER + rows), 1000, min_clarity=0.5)
+    assert block.outside.indexes.tolist() == [1]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_an_empty_caption_out_of_bounds_is_an_empty_prompt(tmp_path, delimiter):
+    text = HEADER + 'a,cat,0.9,5\nb,,0.1,5\nc,"",0.1,5\nd,"""",0.1,5\n'
+    path = put(tmp_path / "a.csv", text.replace(",", delimiter))
+    assert read_prompts(path, min_clarity=0.5).reasons == [
+        (2, "empty_prompt"),
+        (3, "empty_prompt"),
+        (4, "score_out_of_range"),
+    ]
+
+
+def test_a_repeated_header_is_no_row_even_if_a_bounded_column_is_named_by_a_number(tmp_path):
+    path = put(tmp_path / "a.csv", "caption,2024\ncat,3000\ncaption,2024\ndog,1\n")
+    found = read_prompts(path, min={"2024": 2500})
+    assert found.reasons == [(2, "score_out_of_range")]
+
+
 def test_a_file_that_is_all_out_of_bounds_still_shows_its_columns(tmp_path):
     path = put(tmp_path / "a.csv", HEADER + table(*[("a", LONG, 0.1, 5)] * 3) + ",,,\n")
     found = read_prompts(path, min_clarity=0.5)

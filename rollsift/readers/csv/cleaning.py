@@ -19,16 +19,12 @@ _NUMBER = r"^[+-]?[\d.,]*\d([eE][+-]?\d+)?$"
 _THOUSANDS = r"^-?[1-9]\d{0,2}(%s\d{3})+$"
 
 
-def longest_header_cell(header: Sequence[str]) -> int:
-    """In bytes. A row with a longer cell is neither the header again, nor empty."""
-    return max(len(name.encode()) for name in header) + _ROOM_AROUND
-
-
 def without_non_rows(block: Block, header: Sequence[str], file: str) -> Block:
     """Drops rows of empty cells, and the header where it comes again in concatenated files."""
     batch, names = block.batch, [normalise(name) for name in header]
     rows = np.arange(batch.num_rows)
-    longest = longest_header_cell(header)
+    # A row with a longer cell is neither the header again, nor empty.
+    longest = max(len(name.encode()) for name in header) + _ROOM_AROUND
     for values in batch.columns:
         rows = rows[pc.binary_length(values).to_numpy()[rows] <= longest]
     for values in batch.columns:

@@ -54,13 +54,12 @@ class Cells(NamedTuple):
         if not quoted.any():
             return _gather(outline.codes, starts, ends)
         starts, ends = outline.in_whole(starts) + quoted, outline.in_whole(ends) - quoted
-        return pc.replace_substring(_gather(outline.whole, starts, ends), '""', '"')
+        return _unescape(outline.whole, starts, ends)
 
-    def openings(self, column: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Without copying any text: each cell's first byte, and a length that it has at least."""
-        outline, starts, ends = self.outline, self.starts[rows, column], self.ends[rows, column]
-        starts = outline.in_whole(starts) + (outline.codes[starts] == _QUOTE)
-        return outline.whole[starts], (outline.in_whole(ends) - starts) // 2
+    def first_bytes(self, column: int, rows: np.ndarray) -> np.ndarray:
+        """Returns the byte that opens each cell's text, or that follows it if the text is empty."""
+        outline, starts = self.outline, self.starts[rows, column]
+        return outline.whole[outline.in_whole(starts) + (outline.codes[starts] == _QUOTE)]
 
 
 def cut_cells(data: bytes, delimiter: int, width: int) -> Cells | None:
@@ -71,18 +70,20 @@ def cut_cells(data: bytes, delimiter: int, width: int) -> Cells | None:
     outline = Outline.of(np.frombuffer(data, np.uint8))
     codes = outline.codes
     is_quote, is_end = codes == _QUOTE, (codes == delimiter) | (codes == _LF) | (codes == _CR)
-    is_text = ~(is_quote | is_end)
-    if (is_quote[1:] & is_text[:-1]).any() or (is_quote[:-1] & is_text[1:]).any():
+    is_mark = is_quote | is_end
+    if (is_quote[1:] > is_mark[:-1]).any() or (is_quote[:-1] > is_mark[1:]).any():
         return None
     ends = np.flatnonzero(is_end)
-    marks = codes[ends]
+    marks = codes.take(ends)
     # What follows the last line feed is a record that goes on in the next block.
-    count = np.flatnonzero(marks == _LF).max(initial=-1) + 1
+    count = marks.tobytes().rfind(_LF) + 1
     ends, ends_line = ends[:count], marks[:count] != delimiter
-    starts = np.append(0, ends + 1)[:-1]
+    starts = np.zeros_like(ends)
+    np.add(ends[:-1], 1, out=starts[1:])
     length = int(outline.in_whole(ends[-1:])[0]) + 1 if count else 0
     # An empty line is no record, and neither is the gap in a CR LF.
-    if (empty := ends_line & np.append(True, ends_line)[:-1] & (starts == ends)).any():
+    empty = ends_line & np.append(True, ends_line)[:-1]
+    if empty.any() and (empty := empty & (starts == ends)).any():
         starts, ends, ends_line = starts[~empty], ends[~empty], ends_line[~empty]
     if np.count_nonzero(ends_line) * width != len(ends) or not ends_line[width - 1 :: width].all():
         return None
@@ -99,28 +100,55 @@ def _lone_quotes(codes: np.ndarray) -> np.ndarray:
     A pair leaves the text after it as quoted as that before it, and prose can be full of them.
     They are struck from a mask with a bit for each byte, 64 bits at a time.
     """
-    mask = np.zeros(-(-len(codes) // 64), "<u8")
-    for at in range(0, len(codes), _CACHED):
-        packed = np.packbits(codes[at : at + _CACHED] == _QUOTE, bitorder="little")
-        mask.view(np.uint8)[at // 8 :][: len(packed)] = packed
-    words = np.flatnonzero(mask != 0)
-    mask = mask[words]
+    mask = _quote_mask(codes)
     pairs = mask & (mask >> 1)
     pairs &= ~(pairs << 1)  # in a run of three or more, they would overlap
-    mask ^= pairs * 3
-    left = np.flatnonzero(mask != 0)
-    words, mask = words[left], mask[left]
-    bits = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little").view(bool))
-    return words[bits >> 6] << 6 | bits & 63
+    return _set_bits(mask ^ pairs * 3)
+
+
+def _quote_mask(codes: np.ndarray) -> np.ndarray:
+    mask = np.zeros(-(-len(codes) // 64), "<u8")
+    octets = mask.view(np.uint8)
+    for at in range(0, len(codes), _CACHED):
+        packed = np.packbits(codes[at : at + _CACHED] == _QUOTE, bitorder="little")
+        octets[at // 8 : at // 8 + len(packed)] = packed
+    return mask
+
+
+def _set_bits(mask: np.ndarray) -> np.ndarray:
+    """Where they are in a sparse mask, found by narrowing down from words to bytes to bits."""
+    words = np.flatnonzero(mask != 0)
+    octets = mask.take(words).view(np.uint8)
+    filled = np.flatnonzero(octets != 0)
+    bits = np.flatnonzero(np.unpackbits(octets.take(filled), bitorder="little").view(bool))
+    places = filled.take(bits >> 3) << 3 | bits & 7
+    return words.take(places >> 6) << 6 | places & 63
 
 
 def _gather(codes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
     """Copies ascending stretches of the text together."""
+    return _with_gaps(codes, starts, ends).take(np.arange(0, 2 * len(starts), 2))
+
+
+def _unescape(codes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
+    """Like `_gather`, and makes one quote of each two in the same copy."""
+    every_other = pa.py_buffer(b"\x55" * (len(starts) // 4 + 1))  # the gaps are null
+    copied = pc.replace_substring(_with_gaps(codes, starts, ends, every_other), '""', '"')
+    _, offsets, text = copied.buffers()
+    return _stretches(text, np.frombuffer(offsets, np.int32, len(copied) + 1)[::2].copy())
+
+
+def _with_gaps(
+    codes: np.ndarray, starts: np.ndarray, ends: np.ndarray, valid: pa.Buffer | None = None
+) -> pa.Array:
+    """Views each stretch, and after it the gap up to the next one."""
     cuts = np.full(2 * len(starts) + 1, len(codes), np.int32)
     cuts[0:-1:2], cuts[1::2] = starts, ends
-    return _stretches(codes, cuts).take(np.arange(0, len(cuts) - 1, 2))
+    return _stretches(codes, cuts, valid)
 
 
-def _stretches(codes: np.ndarray, cuts: np.ndarray) -> pa.Array:
-    buffers = [None, pa.py_buffer(cuts), pa.py_buffer(codes)]
+def _stretches(
+    codes: np.ndarray | pa.Buffer, cuts: np.ndarray, valid: pa.Buffer | None = None
+) -> pa.Array:
+    buffers = [valid, pa.py_buffer(cuts), pa.py_buffer(codes)]
     return pa.Array.from_buffers(pa.string(), len(cuts) - 1, buffers)

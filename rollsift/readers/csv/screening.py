@@ -9,12 +9,15 @@ import pyarrow as pa
 from rollsift.curation.bounds import Bound
 from rollsift.data.fields import Path
 from rollsift.data.numeric import as_floats
-from rollsift.readers.csv.cleaning import longest_header_cell
 from rollsift.readers.csv.cutting import Cells
 from rollsift.readers.reader import Block, Outside
+from rollsift.readers.shaping import is_blank
 
-# By its first byte in UTF-8, whether a character may be white space.
-_MAY_BE_SPACE = np.isin(np.arange(256), [*range(ord(" ") + 1), 0xC2, 0xE1, 0xE2, 0xE3])
+# By its first byte, whether a cell may be blank: ASCII that is no letter or digit, which includes
+# what ends a cell, and the bytes that begin the other white space in UTF-8.
+_MAY_BE_BLANK = np.array(
+    [not chr(code).isalnum() if code < 128 else code in b"\xc2\xe1\xe2\xe3" for code in range(256)]
+)
 _MOST_JOINED = 4  # blocks, whose rejected rows take room too
 
 
@@ -27,7 +30,6 @@ class Screen(NamedTuple):
     bounds: Sequence[Bound]
     scores: dict[str, int]  # the columns, by name
     prompt: int
-    longest_header_cell: int
 
     @classmethod
     def of(
@@ -42,7 +44,9 @@ class Screen(NamedTuple):
         scores = {name: at for at, name in enumerate(schema.names) if (name,) in paths}
         if not bounds or len(scores) < len(paths) or prompt in scores:
             return None
-        return cls(bounds, scores, schema.names.index(prompt), longest_header_cell(header))
+        if np.isfinite(as_floats(pa.array(header, pa.string()))).any():
+            return None  # where the header comes again, it could pass for a row with scores
+        return cls(bounds, scores, schema.names.index(prompt))
 
     def outside(self, cells: Cells) -> Outside | None:
         scores = {name: as_floats(cells.text(column)) for name, column in self.scores.items()}
@@ -50,8 +54,9 @@ class Screen(NamedTuple):
         # A bad score, an empty prompt and a repeated header are each told as what they are.
         sound = np.all([np.isfinite(scores[bound.path[0]]) for bound in self.bounds], axis=0)
         rows = np.flatnonzero(sound & out)
-        first, length = cells.openings(self.prompt, rows)
-        rows = rows[~_MAY_BE_SPACE[first] & (length > self.longest_header_cell)]
+        unsure = np.flatnonzero(_MAY_BE_BLANK[cells.first_bytes(self.prompt, rows)])
+        if len(unsure):
+            rows = np.delete(rows, unsure[is_blank(cells.text(self.prompt, rows[unsure]))])
         if not (sound & ~out).any():
             rows = rows[1:]  # some row has to show what columns the file has
         if not len(rows):
