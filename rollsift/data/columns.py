@@ -39,6 +39,7 @@ GROUND_TRUTH = WORKING + "ground_truth"
 DATA_SOURCE = WORKING + "data_source"
 EXTRA_INFO = WORKING + "extra_info"
 MEDIA_ROOT = WORKING + "media_root"  # as a reward was given it
+MEDIA_VERSION = WORKING + "media_version"  # of the response's file, as its scoring began
 BARE_PROMPT = WORKING + "bare_prompt"  # token ids without their left padding
 GROUP_SIZE = WORKING + "group_size"  # as the group arrived
 FIRST_POSITION = WORKING + "first_position"  # of the group's first rollout, kept or not

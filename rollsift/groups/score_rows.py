@@ -17,6 +17,7 @@ from rollsift.media.responses import kinds_marked
 
 OUTCOME, PASSED, FAILED, CUT_OFF = "outcome", "passed", "failed", "cut_off"
 RESPONSE_BYTES, RESPONSE_DIGEST = "response_bytes", "response_digest"
+MEDIA_VERSION = "media_version"
 _FACTS = pa.schema(
     [
         ("prompt_id", pa.string()),
@@ -26,6 +27,7 @@ _FACTS = pa.schema(
         (columns.RESPONSE_LENGTH, pa.int64()),
         (RESPONSE_BYTES, pa.int64()),
         (RESPONSE_DIGEST, pa.uint64()),
+        (MEDIA_VERSION, pa.int64()),
     ]
 )
 # Every run has these. Each reward adds columns of floats after them.
@@ -93,6 +95,8 @@ def _facts(batch: pa.RecordBatch, rows: np.ndarray | None) -> pa.Array:
         facts[RESPONSE_DIGEST] = pa.array(deferred.response_hashes(responses))
         if not kinds_marked(schema):  # a path's length, or a file's, is not the picture's
             facts[RESPONSE_BYTES] = _bytes_of(responses)
+    if columns.MEDIA_VERSION in schema.names:
+        facts[MEDIA_VERSION] = some(batch[columns.MEDIA_VERSION]).cast(pa.int64())
     if columns.RESPONSE_LENGTH in schema.names and not kinds_marked(schema):
         given = as_floats(some(batch[columns.RESPONSE_LENGTH]))
         usable = (given >= 0) & (given <= _LONGEST)

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterator
 from typing import IO, NamedTuple
 from urllib.parse import urlsplit
 
+import xxhash
+
 from rollsift.data import sizes
 from rollsift.redaction import redact
 
@@ -48,8 +50,25 @@ class Media(NamedTuple):
 
     def file(self) -> str:
         """Its `location`, or that of the tar that it is in."""
-        member = _IN_A_TAR.fullmatch(location := self.location())
-        return member[2] if member else location
+        return self.tar() or self.location()
+
+    def tar(self) -> str | None:
+        """Returns the tar that it is a member of, if it is one."""
+        return member[2] if (member := _IN_A_TAR.fullmatch(self.path)) else None
+
+    def version(self) -> int | None:
+        """Returns a hash of a local file's size and time, or 0 if it is not there.
+
+        It is None for bytes, and for a remote file, where asking would cost a request.
+        """
+        if self.content or not self.path or "://" in (file := self.file()):
+            return None
+        try:
+            about = os.stat(file)
+        except (OSError, ValueError):
+            return 0
+        # Of 52 bits, which survive a user's step that makes floats of them.
+        return xxhash.xxh3_64_intdigest(b"%d %d" % (about.st_size, about.st_mtime_ns)) >> 12
 
     def read(self) -> bytes:
         with self.naming_faults():

@@ -97,6 +97,21 @@ def media_of(batch: pa.RecordBatch, rows: Sequence[int] | np.ndarray | pa.Array)
     return [Media(media.content, media.path, root, folder, at) for media, root, folder, at in each]
 
 
+def with_versions(batch: pa.RecordBatch, root: str) -> pa.RecordBatch:
+    """Notes the version of each file that a response names, by which the viewer knows it again."""
+    paths = columns.optional(batch, columns.RESPONSE)
+    if not kinds_marked(batch.schema) or arrow_types.is_bytes(paths.type):
+        return batch
+    named = batch
+    if pa.types.is_struct(paths.type):  # whose bytes need not be copied
+        is_named = content_of(paths).is_null()
+        paths = pc.if_else(is_named, as_text(fields.reach(paths, ("path",))), None)
+        named = columns.replace(batch, columns.RESPONSE, paths)
+    each = media_of(named, np.arange(len(batch)))
+    versions = [(media._replace(root=root) if root else media).version() for media in each]
+    return columns.put(batch, columns.MEDIA_VERSION, pa.array(versions, pa.int64()))
+
+
 def _media(value: Any) -> Media:
     if isinstance(value, dict):
         value = value.get("bytes") or value.get("path")

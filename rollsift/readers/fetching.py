@@ -31,25 +31,33 @@ class Rereader:
         self._layout = replace(part.layout, bounds=(), surveyed=())
         self._blocks = part.reader.reread(part.start, part.end)
         self._block: Records | None = None
+        self.count = 0  # of the records that it has left behind
+
+    @property
+    def is_at_the_end(self) -> bool:
+        """Whether the last position that was asked for lies beyond the range."""
+        return self._block is None
 
     def rollouts(self, positions: np.ndarray) -> Iterator[pa.RecordBatch]:
-        """Yields, in order, the rollouts of the records that the range has at these positions.
+        """Yields, in order, the rollouts of the records that the range has at these positions."""
+        for piece in self.shaped(positions):
+            yield schemas.conform(piece.kept, schemas.extend(self._part.schema, piece.kept.schema))
 
-        The positions must rise, also from one call to the next.
+    def shaped(self, positions: np.ndarray) -> Iterator[Outcome]:
+        """Yields the rows of the records at these positions, with those that the reader rejects.
+
+        The positions must rise, also from one call to the next. Records with lists of responses
+        come in pieces, which together may not fit in memory.
         """
         while len(positions) and (block := self._block or next(self._blocks, None)):
             self._block, last = block, self._before + block.size
             due, positions = np.split(positions, [positions.searchsorted(np.uint64(last), "right")])
             if len(due):
                 found = block.take((due - np.uint64(self._before + 1)).astype(np.int64))
-                yield from self._shaped(placed(found.batch, due[found.good_indexes()]))
+                records = placed(found.batch, due[found.good_indexes()])
+                yield from shape(records, self._layout) if records.num_rows else ()
             if len(positions):
-                self._block, self._before = None, last
-
-    def _shaped(self, records: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-        """Records with lists of responses come in pieces, which together may not fit in memory."""
-        for piece in shape(records, self._layout) if records.num_rows else ():
-            yield schemas.conform(piece.kept, schemas.extend(self._part.schema, piece.kept.schema))
+                self._block, self._before, self.count = None, last, self.count + block.size
 
 
 class FetchTask(NamedTuple):

@@ -17,7 +17,8 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
 from rollsift.groups.selection import DEVICES_USED
-from rollsift.rewards import carrying
+from rollsift.media.responses import with_versions
+from rollsift.rewards import carrying, media_options
 from rollsift.rewards.combining import combine
 from rollsift.rewards.figures import record_hosts, record_notes
 from rollsift.rewards.inputs import Inputs, takes_media
@@ -67,6 +68,9 @@ class Scorer:
         called = sum(isinstance(reward, CalledReward) for reward in rewards)
         if self._carries:
             rewards = [reward for reward in rewards if isinstance(reward, CalledReward)]
+        else:
+            roots = (media_options.root_of(reward.kwargs) for reward in reversed(rewards))
+            batch = with_versions(batch, next(filter(None, roots), ""))
         self._pending.append(
             (batch, {reward: self._begin(batch, reward, called) for reward in rewards})
         )

@@ -1,6 +1,5 @@
 """The viewer's pages. They have links and forms, and no script."""
 
-import os
 from collections.abc import Iterator, Mapping
 from itertools import groupby
 from operator import itemgetter
@@ -228,10 +227,10 @@ class Pages(Layout):
         )
 
     def _media(self, row: Row) -> Content:
-        if not (media := self._run.media(row)):
+        if not (media := self._run.media.of(row)):
             return None
-        if not media.content and "://" not in (file := media.file()) and not os.path.exists(file):
-            return el("p.warning", f"{file} is no longer there.")
+        if fault := self._run.media.fault(row, media):
+            return el("p.warning", fault)
         address = self._link("media", group=row.listed[columns.GROUP_ID] or "", rollout=row.id)
         still, alt = Html(f"{address}&amp;still=1"), f"The response of rollout {row.id}"
         # An animated GIF, WebP or PNG plays as a picture.

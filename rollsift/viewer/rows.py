@@ -1,7 +1,7 @@
 """A rollout or a prompt as it is shown: what became of it, and what it says."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -28,11 +28,14 @@ class Turn(NamedTuple):
 
 @dataclass
 class Row:
-    """A row of data/ or of rejects/, and a row that has its text, which may be the same."""
+    """A row of data/, rejects/ or scores/, and a row that has its text, which may be the same."""
 
     listed: dict[str, Any]
     whole: pa.RecordBatch | None
-    lacking: str = ""  # why there is none
+    lacking: str = ""  # what of it cannot be shown, and why
+    scores: dict[str, pa.Array] = field(
+        default_factory=dict
+    )  # each reward's, if `whole` lacks them
 
     @property
     def id(self) -> str:
@@ -63,7 +66,9 @@ class Row:
 
     def others(self, most: int, group: Mapping[str, Any] | None = None) -> dict[str, str]:
         """Each reward's score and entries, and then the columns that its group does not show."""
-        whole = self.whole or pa.record_batch({})
+        whole = self.whole or pa.record_batch({columns.ITEM: [0]})
+        for name, values in self.scores.items():
+            whole = columns.put(whole, name, values)
         said = {*_TEXTS, columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE}
         said |= set(self.listed if whole.schema.names[:3] == _OF_A_LEDGER else ())
         names = [name for name in columns.visible(whole.schema) if name not in said]
@@ -86,6 +91,10 @@ class Row:
         prompt, response, *in_full = (_said(columns.optional(self.whole, name)) for name in _TEXTS)
         asked, reply, _ = messages.dialogue_of(prompt, response or "", *in_full)
         return _turns(asked) if prompt else [], _turns(reply) if response is not None else []
+
+
+def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    return (batch[row : row + 1] for row in range(batch.num_rows))
 
 
 def _said(values: pa.Array) -> Any:

@@ -2,37 +2,39 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from rollsift import machine
-from rollsift.data import columns, fields, ledger
+from rollsift.data import columns, ledger
 from rollsift.data.conversion import to_python
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.media.files import Media, may_open
-from rollsift.media.responses import kinds_in, media_of
+from rollsift.groups.score_rows import MEDIA_VERSION, OUTCOME, RESPONSE_DIGEST
 from rollsift.output.datasets import open_shards
-from rollsift.rewards.media_options import root_of
 from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
+from rollsift.viewer.dropped import Witnesses, fetch_text
 from rollsift.viewer.groups import Group, GroupTable
 from rollsift.viewer.inputs import InputFiles
+from rollsift.viewer.media import MediaFiles
 from rollsift.viewer.query import Query
-from rollsift.viewer.rows import Row
+from rollsift.viewer.rows import Row, each_row
 
-_FILES = ("shards", "reject_files", "group_files")
+_FILES = ("shards", "reject_files", "score_files", "group_files")
 _FIGURES = (columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE)
 LISTED = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE, ledger.SOURCE_ROW)
-_FULL = "--rejects full would have kept it"
+_VERSIONS = (RESPONSE_DIGEST, MEDIA_VERSION)
+_OF_A_REWARD = (columns.reward_column(""), columns.advantage_column(""))
 
 
 class Run:
@@ -42,10 +44,11 @@ class Run:
         self._owner = owner
         self.folder, self.manifest, self.inputs = folder, manifest, InputFiles(folder, manifest)
         self._stamp = (folder / MANIFEST).stamp(afresh=True)
-        files = [[folder / file["path"] for file in manifest[part]] for part in _FILES]
+        files = [[folder / file["path"] for file in manifest.get(part, ())] for part in _FILES]
         for file in (file for part in files for file in part if folder.is_local):
             check(file.exists(), f"{file} is in the run's manifest, and is not there")
-        self.data, self.rejects, groups = (open_shards(part, False) for part in files)
+        self.data, self.rejects, self._scores, groups = (open_shards(part, False) for part in files)
+        self.media = MediaFiles(manifest, self.inputs, self.data)
         self.groups = GroupTable(files[-1], groups, self.data)
         self.has_groups = bool(manifest["group_files"])
         self.rejects_are_whole = columns.PROMPT in self.rejects.schema.names
@@ -67,7 +70,7 @@ class Run:
 
     def rollouts(self, group: Group) -> list[Row]:
         """A group's kept and dropped rollouts, from the highest reward to the lowest."""
-        rows = self._rows(ds.field(columns.GROUP_ID) == group[columns.GROUP_ID], columns.GROUP_ID)
+        rows = self._rows(columns.GROUP_ID, group[columns.GROUP_ID], group)
 
         def rank(row: Row) -> tuple[float, list[int]]:
             reward = row.listed.get(columns.REWARD)
@@ -87,7 +90,7 @@ class Run:
         if not (query.may_be_rollout_id and self.has_groups):
             return None
         is_it = ds.field(columns.ROLLOUT_ID) == query.text
-        for part in (self.data, self.rejects):
+        for part in (self._scores, self.data, self.rejects):
             if columns.ROLLOUT_ID in part.schema.names:
                 ids = part.head(1, [columns.GROUP_ID], is_it)[0].drop_null().to_pylist()
                 if found := self.groups.with_ids(ids):
@@ -98,61 +101,67 @@ class Run:
         """The rollout whose id this is."""
         if not query.may_be_rollout_id:
             return None
-        found = self._rows(ds.field(columns.ROLLOUT_ID) == query.text, columns.ROLLOUT_ID)
-        return next(iter(found), None)
+        return next(iter(self._rows(columns.ROLLOUT_ID, query.text)), None)
 
-    def media(self, row: Row) -> Media | None:
-        """A row's picture or clip, if the run took it for one and read from its host."""
-        if not row.whole or columns.RESPONSE not in row.whole.schema.names:
-            return None
-        if self._is_of_media is False or not kinds_in(row.whole[columns.RESPONSE], True):
-            return None
-        root = root_of(self.manifest["config"].get("reward_kwargs") or {})
-        media = media_of(row.whole, [0])[0]._replace(root=root)
-        sources = [root, *(path for _, path in self.inputs.sizes)]
-        return media if media.content or may_open(media, sources) else None
+    def dropped(self, listed: list[pa.RecordBatch]) -> list[Row]:
+        """Returns these rows of rejects/, each with its text from there or from its input file."""
+        return self._with_text(list(map(self._listed, listed)))
 
-    @cached_property
-    def _is_of_media(self) -> bool | None:
-        """Whether the responses are pictures or clips. None if no kept row can tell."""
-        taken = self.manifest["fields"]["rollouts"].get("response", ())
-        if columns.RESPONSE not in self.data.schema.names:
-            return None
-        head = self.data.head(200, [columns.RESPONSE], batch_readahead=0, fragment_readahead=1)
-        are_paths = any(fields.normalise(name) in fields.SAMPLES for name in taken)
-        return bool(kinds_in(head[0].combine_chunks(), are_paths)) if len(head) else None
+    def _rows(self, column: str, id: str, group: Group | None = None) -> list[Row]:
+        """Returns the kept and the dropped rows that have this id."""
 
-    def _rows(self, condition: ds.Expression, column: str) -> list[Row]:
-        kept, dropped = (
-            rows_where(part, condition) if column in part.schema.names else []
-            for part in (self.data, self.rejects)
-        )
-        return [*(Row(self._figures(row), row) for row in kept), *self.dropped(dropped)]
+        def find(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
+            return rows_where(part, condition) if column in part.schema.names else []
+
+        has_id = in_rejects = ds.field(column) == id
+        scores = find(self._scores, has_id)
+        numbers = [row[ledger.SOURCE_ROW][0].as_py() for row in scores]
+        if group and len(scores) == group[ledger.SIZE] and None not in numbers:
+            in_rejects &= among_source_rows(pa.array(numbers))
+        kept = [Row(self._figures(row), row) for row in find(self.data, has_id)]
+        dropped = list(map(self._listed, find(self.rejects, in_rejects)))
+        known = {row.id: row for row in (*kept, *dropped)}
+        for scored in scores:
+            if not (row := known.get(scored[columns.ROLLOUT_ID][0].as_py())):
+                said = {ledger.KIND: Kind.ROLLOUT, ledger.REASON: scored[OUTCOME][0].as_py()}
+                dropped.append(row := Row(_values(scored, (*LISTED, *_FIGURES)) | said, None))
+            row.listed |= _values(scored, _VERSIONS)
+            if not row.whole:
+                row.scores = {
+                    n: scored[n] for n in scored.schema.names if n.startswith(_OF_A_REWARD)
+                }
+        return [*kept, *self._with_text(dropped, kept, group)]
 
     def _figures(self, row: pa.RecordBatch) -> dict[str, Any]:
         return _values(row, _FIGURES) if self.has_groups else {}
 
-    def dropped(self, listed: list[pa.RecordBatch]) -> list[Row]:
-        """These rows of rejects/, each with its text from there or from its input file."""
-        rows = [Row(_values(row, (*LISTED, *_FIGURES)), row) for row in listed]
-        if self.rejects_are_whole:
-            return rows
+    def _listed(self, row: pa.RecordBatch) -> Row:
+        return Row(_values(row, (*LISTED, *_FIGURES)), row if self.rejects_are_whole else None)
 
-        def file_of(row: Row) -> tuple[Kind, str]:
-            return Kind(row.listed[ledger.KIND]), row.listed[ledger.SOURCE_FILE] or ""
-
-        for file, same in groupby(sorted(rows, key=file_of), file_of):
-            wanted, why = list(same), "its row cannot be read"
-            numbers = np.array([row.listed[ledger.SOURCE_ROW] or 0 for row in wanted], np.uint64)
-            try:
-                read = chain.from_iterable(map(each_row, self.inputs.read(*file, numbers)))
-                found = {position_and_item(row): row for row in read}
-            except (UserError, OSError) as error:
-                found, why = {}, f"{error}. {_FULL}"
-            for row, number in zip(wanted, numbers.tolist(), strict=True):
-                row.whole = found.get((number, int(row.id.rpartition("-")[2] or 0)))
-                row.lacking = "" if row.whole else f"Its text is not shown: {why}."
+    def _with_text(
+        self, rows: list[Row], kept: Sequence[Row] = (), group: Group | None = None
+    ) -> list[Row]:
+        if textless := [row for row in rows if not row.whole]:
+            witnesses = Witnesses(kept or self._first_kept)
+            # A join gives a group the prompt of another file, and --group_by that of any row.
+            if group and not (self.inputs.is_joined or self.manifest["config"].get("group_by")):
+                witnesses = Witnesses(witnesses.kept, group[columns.PROMPT], group["prompt_id"])
+            fetch_text(textless, self.inputs, witnesses)
         return rows
+
+    @cached_property
+    def _first_kept(self) -> list[Row]:
+        """A witness for the runs that recorded no versions."""
+        if "versions" in self.manifest or not self.has_groups:
+            return []
+        head = self.data.head(1, batch_readahead=0, fragment_readahead=1).to_batches()
+        return [Row(self._figures(row), row) for row in head if row.num_rows]
+
+
+def among_source_rows(numbers: pa.Array) -> ds.Expression:
+    """Whether a row of rejects/ has one of these numbers, in a form that spares row groups."""
+    (least, most), at = pc.min_max(numbers).as_py().values(), ds.field(ledger.SOURCE_ROW)
+    return (at >= least) & (at <= most) & at.isin(numbers)
 
 
 def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
@@ -173,13 +182,5 @@ def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatc
         return [row for batch in batches for row in each_row(batch)]
 
 
-def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    return (batch[row : row + 1] for row in range(batch.num_rows))
-
-
 def _values(row: pa.RecordBatch, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: to_python(columns.optional(row, name))[0] for name in names}
-
-
-def position_and_item(row: pa.RecordBatch) -> tuple[int, int]:
-    return row[columns.POSITION][0].as_py(), row[columns.ITEM][0].as_py() or 0

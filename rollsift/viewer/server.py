@@ -19,6 +19,7 @@ from rollsift.settings.flags import check
 from rollsift.viewer.layout import Asked
 from rollsift.viewer.pages import Pages
 from rollsift.viewer.query import Query
+from rollsift.viewer.rows import Row
 from rollsift.viewer.run import Run
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -57,7 +58,7 @@ class Viewer:
         self.address = f"http://{_LOOPBACK}:{listening.getsockname()[1]}/?token={self._token}"
         self._pages = pages = Pages(run, self._token, title)
         # A page asks for each picture of its group.
-        self._media_of = lru_cache(2)(self._look_up_media)
+        self._rows_of = lru_cache(2)(self._look_up)
         self._one_lookup = threading.Lock()
         app = web.Application(middlewares=[self._guard])
         routes = {"": pages.home, "groups": pages.groups, "group": pages.group, "rows": pages.rows}
@@ -129,10 +130,16 @@ class Viewer:
     def _read_media(self, asked: Asked) -> tuple[str, bytes]:
         group, rollout = asked.get("group", ""), asked.get("rollout", "")
         with self._one_lookup:
-            media = self._media_of(group, "" if group else rollout).get(rollout)
-        if not media:
+            row = self._rows_of(group, "" if group else rollout).get(rollout)
+        if not (row and (media := self._run.media.of(row))):
             raise UserError("the run names no such picture or clip")
-        content = b"" if "still" in asked else media.read()
+        check(not (fault := self._run.media.fault(row, media)), fault)
+        found = self._as_shown(media, "still" in asked)
+        check(not (fault := self._run.media.fault(row, media)), fault)  # while it was being read
+        return found
+
+    def _as_shown(self, media: Media, is_still: bool) -> tuple[str, bytes]:
+        content = b"" if is_still else media.read()
         for at, mark, kind in _TYPES:
             if content.startswith(mark, at):
                 return kind, content
@@ -140,10 +147,10 @@ class Viewer:
             raise UnreadableFile(still)
         return "image/jpeg", still
 
-    def _look_up_media(self, group: str, rollout: str) -> dict[str, Media | None]:
+    def _look_up(self, group: str, rollout: str) -> dict[str, Row]:
         run = self._run
         rows = [row for each in run.groups.with_ids([group]) for row in run.rollouts(each)]
-        return {row.id: run.media(row) for row in [*rows, run.rollout(Query(rollout))] if row}
+        return {row.id: row for row in [*rows, run.rollout(Query(rollout))] if row}
 
 
 def _plain(status: int, text: str) -> web.StreamResponse:

@@ -40,7 +40,7 @@ def show(run: Run, text: str) -> str:
         listed = list(zip(groups, gists(groups, 60), strict=True))[_IN_FULL:]
         rest = (f"  {group[columns.GROUP_ID]}  {_line(group, gist)}" for group, gist in listed)
         parts.append("\n".join([f"{total - _IN_FULL:,} more match. An id shows its group:", *rest]))
-    parts += ("\n".join(_row(row, True)) for row in alone[:_IN_FULL])
+    parts += ("\n".join(_row(run, row, True)) for row in alone[:_IN_FULL])
     parts += ["More rows match. More words narrow them down."] * (len(alone) > _IN_FULL)
     return printable("\n\n".join([*parts, *notes]))
 
@@ -58,12 +58,12 @@ def _group(run: Run, group: Group) -> Iterator[str]:
     for row in rows:
         yield ""
         is_other = row.transcript[0] != asked
-        yield from (textwrap.indent(line, "  ") for line in _row(row, is_other, group))
+        yield from (textwrap.indent(line, "  ") for line in _row(run, row, is_other, group))
     if unlisted := run.unlisted(group, rows):
         yield f"\n  {unlisted}"
 
 
-def _row(row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[str]:
+def _row(run: Run, row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[str]:
     figures = "".join(f"{name} {value}, " for name, value in row.figures.items())
     yield f"{row.title}: {figures}{' '.join(row.fate.splitlines())}"
     if row.place and with_prompt:
@@ -72,8 +72,9 @@ def _row(row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[st
     asked, reply = row.transcript
     yield from _turns("prompt", asked if with_prompt else [])
     yield from _turns("response", reply)
-    if row.lacking:
-        yield f"  {row.lacking}"
+    media = run.media.of(row)
+    for said in filter(None, (media and run.media.fault(row, media), row.lacking)):
+        yield f"  {' '.join(said.splitlines())}"
 
 
 def _turns(what: str, turns: list[Turn]) -> Iterator[str]:

@@ -7,15 +7,19 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.dataset as ds
 
 from rollsift.data import columns, fields, ledger
-from rollsift.data.reasons import ONLY_COUNTED, Kind
-from rollsift.errors import UserError
+from rollsift.data.reasons import ONLY_COUNTED, Kind, describe
+from rollsift.errors import RunError, UserError
+from rollsift.settings.flags import check
+from rollsift.viewer.dropped import place_of
+from rollsift.viewer.inputs import InputFile
 from rollsift.viewer.query import Query
-from rollsift.viewer.rows import Row
-from rollsift.viewer.run import LISTED, Run, each_row, position_and_item, rows_where
+from rollsift.viewer.rows import Row, each_row
+from rollsift.viewer.run import LISTED, Run, among_source_rows, rows_where
+
+_SCORED_STAGES = ("score", "filter", "select")  # whose dropped rows are all in scores/
 
 
 class Ungrouped:
@@ -38,7 +42,7 @@ class Ungrouped:
         """Why some dropped rows cannot be found by their words."""
         for kind, path in () if self._run.rejects_are_whole else self._files_with_ungrouped:
             try:
-                self._run.inputs.file(kind, path)
+                self._unchanged(kind, path)
             except UserError as error:
                 said = "Rows that were dropped before any group could not all be searched"
                 return f"{said}: {error}. --rejects full would have kept their text."
@@ -49,7 +53,12 @@ class Ungrouped:
     def _counted(self, kind: Kind) -> dict[str, int]:
         everything = self._run.manifest["config"].get("rejects") == "counts"
         rejected = self._run.manifest[f"{kind}s"]["rejected"]
-        return {r: count for r, count in rejected.items() if everything or r in ONLY_COUNTED}
+        scored = _SCORED_STAGES if self._run.manifest.get("score_files") else ()
+        return {
+            reason: count
+            for reason, count in rejected.items()
+            if (everything or reason in ONLY_COUNTED) and describe(reason)[0] not in scored
+        }
 
     def _listed(self, query: Query, most: int) -> Iterator[Row]:
         if not self._run.has_groups:
@@ -80,15 +89,19 @@ class Ungrouped:
             counted = self._counted(kind)
             for found in self._found_in(kind, path, query) if counted else ():
                 for row in each_row(found):
-                    number, _ = position_and_item(row)
+                    number, _ = place_of(row)
                     said = kind, " or ".join(counted), "such rows are only counted", path, number
                     yield Row(dict(zip(LISTED, said, strict=True)), row)
 
     def _found_in(self, kind: Kind, path: str, query: Query) -> Iterator[pa.RecordBatch]:
-        with contextlib.suppress(UserError, OSError):  # which `unsearched` tells
-            for batch in self._run.inputs.read(kind, path):
+        with contextlib.suppress(UserError, RunError, OSError):  # which `unsearched` tells
+            for batch in self._unchanged(kind, path).scan():
                 if found := batch.filter(self._matches(batch, query)):
                     yield found
+
+    def _unchanged(self, kind: Kind, path: str) -> InputFile:
+        check((file := self._run.inputs.open(kind, path)).is_same, f"{path} has changed")
+        return file
 
     def _matching(
         self, part: ds.Dataset, query: Query, among: ds.Expression
@@ -117,7 +130,5 @@ class Ungrouped:
 
 def _lists(kind: Kind, path: str, found: pa.RecordBatch) -> ds.Expression:
     """Whether a row of rejects/ lists one of these records of an input file."""
-    numbers, at = found[columns.POSITION].cast(pa.int64()), ds.field(ledger.SOURCE_ROW)
-    least, most = pc.min_max(numbers).as_py().values()  # by which row groups are passed over
     of_file = (ds.field(ledger.SOURCE_FILE) == path) & (ds.field(ledger.KIND) == kind.value)
-    return of_file & (at >= least) & (at <= most) & at.isin(numbers)
+    return of_file & among_source_rows(found[columns.POSITION].cast(pa.int64()))

@@ -259,5 +259,5 @@ def test_a_run_of_an_earlier_release_numbered_no_comments(rollsift, tmp_path):
     earlier = run.manifest | {"prompts": {"read": 2, "kept": 2, "rejected": {}}}
     for manifest, second in ((run.manifest, "a"), (earlier, "b")):
         files = InputFiles(StoragePath.of(run.folder), manifest)
-        (batch,) = files.read(Kind.PROMPT, str(source), np.array([2]))
+        (batch,) = files.open(Kind.PROMPT, str(source)).read(np.array([2]))
         assert batch["prompt"].to_pylist() == [second]

@@ -3,9 +3,7 @@
 import html
 import re
 import socket
-from http.client import HTTPConnection
 from unittest.mock import Mock
-from urllib.parse import urlencode, urlsplit
 
 import pytest
 
@@ -14,6 +12,7 @@ from rollsift.errors import UserError
 from rollsift.pipelines.cli import looking, main
 from tests.media.drawing import png, write_files
 from tests.support import ROOT, write_jsonl
+from tests.viewer.client import Client
 
 ROWS = [
     {"prompt": prompt, "response": f"{prompt}{n}", "score": score, "step": step, "data_source": of}
@@ -25,26 +24,6 @@ ROWS = [
     ]
     for n, score in enumerate(scores)
 ]
-
-
-class Client:
-    def __init__(self, result):
-        self.result, self.address = result, urlsplit(result.view())
-
-    def fetch(self, link, method="GET", **headers):
-        connection = HTTPConnection(self.address.hostname, self.address.port)
-        connection.request(method, html.unescape(link), headers=headers)
-        reply = connection.getresponse()
-        return reply.status, reply.read(), reply.headers
-
-    def page(self, path, status=200, **asked):
-        found, body, _ = self.fetch(f"/{path}?{urlencode(asked)}&{self.address.query}")
-        assert found == status, body[-1000:]
-        return body.decode()
-
-    def first_group(self, **asked):
-        link = re.search(r'href="(/group\?[^"]*)', self.page("groups", **asked))[1]
-        return self.fetch(link)[1].decode()
 
 
 @pytest.fixture(scope="module")

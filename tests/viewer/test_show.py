@@ -10,7 +10,7 @@ import pytest
 
 import rollsift as package
 from rollsift.pipelines.cli import main
-from rollsift.viewer.inputs import InputFiles
+from rollsift.viewer.inputs import InputFile
 from tests.support import ROOT, write_jsonl, write_parquet
 
 ROWS = [
@@ -91,7 +91,17 @@ def test_without_the_inputs_it_says_what_would_have_kept_the_text(run, show, tmp
     assert f"{file} {said}. --rejects full would" in printed
     assert "reply" not in printed
     assert "reply 1 to p2" in show(whole, "pears")
-    assert "2 more were dropped, and only counted" in show(run(ROWS, "--rejects", "counts"), "p2")
+
+
+def test_dropped_rollouts_are_shown_even_if_the_rejects_were_only_counted(run, show):
+    flags = "--k", 1, "--reward", "a=column:score", "--reward", "b=column:score"
+    listed = show(run(ROWS, *flags), "how many")
+    assert show(counted := run(ROWS, *flags, "--rejects", "counts"), "how many") == listed
+    assert re.search(
+        r"not_selected.*\n    reward_a: 0.5\n(.*\n)*? +\| reply 1 to p1", show(counted, "p1")
+    )
+    unscored = run(ROWS, "--group_size", 3, "--rejects", "counts")
+    assert "2 more were dropped, and only counted" in show(unscored, "p2")
 
 
 @pytest.mark.parametrize("rejects", ["rows", "full"])
@@ -175,7 +185,7 @@ def test_a_prompts_id_also_finds_its_rollouts_that_reached_no_group(run, show):
     printed = show(run(rows, "--where", "score <> 0.5"), "p1")
     assert re.findall(r"Rollout (\S+): filtered_out", printed) == ["0-2-0"]
     counted = run(rows, "--where", "score <> 0.5", "--rejects", "counts")
-    assert "Dropped rows that the run only counted: 4." in show(counted, "apples")
+    assert "Dropped rows that the run only counted: 2." in show(counted, "apples")
 
 
 @pytest.mark.parametrize(
@@ -187,14 +197,15 @@ def test_a_users_column_with_one_of_our_names_is_shown(run, show, rejects, names
     assert (len(found), set(found)) == (3, names)
 
 
-def test_a_thought_that_does_not_open_the_response_is_left_in_it(run, show):
+def test_what_the_graders_pass_over_is_set_apart_as_reasoning(run, show):
     said = "4. <think>hm</think> done"
-    assert f"response:\n    | {said}" in show(run([ROWS[0] | {"response": said}]), "apples")
+    printed = show(run([ROWS[0] | {"response": said}]), "apples")
+    assert "reasoning:\n    | 4. <think>hm</think>\n    response:\n    | done" in printed
 
 
 def test_a_rollouts_id_reads_the_input_only_once(run, show, monkeypatch):
-    done, reads, read = run(ROWS), [], InputFiles.read
-    monkeypatch.setattr(InputFiles, "read", lambda *args: reads.append(args) or read(*args))
+    done, reads, read = run(ROWS), [], InputFile.read
+    monkeypatch.setattr(InputFile, "read", lambda *args: reads.append(args) or read(*args))
     assert "reply 1 to p2" in show(done, "0-5-0")
     assert len(reads) == 1
 

@@ -1,5 +1,7 @@
 """What is known about some rows before the run: where they come from, and what was done to them."""
 
+import os
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -12,6 +14,7 @@ from rollsift.cache.checkpoint import Checkpoint, cache_of
 from rollsift.cache.folder import Cache
 from rollsift.data.claims import Claim
 from rollsift.data.reasons import Kind
+from rollsift.media.responses import kinds_marked
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.sources import list_files
 from rollsift.settings.config import config_of
@@ -93,7 +96,12 @@ class Lineage:
         excluded = (self.settings_of(CurateSettings) or CurateSettings()).exclude
         files = [file for source in self.sources for file in source.files]
         files += [file for source in excluded for file in list_files(source, Kind.PROMPT)]
-        return {"files": {str(file): file.version() for file in files}, "rewards": [*self.rewards]}
+        versions: dict[str, Any] = {"files": {str(file): file.version() for file in files}}
+        if any(kinds_marked(source.schema) for source in self.sources):
+            # A user's step may yet write the pictures that are scored.
+            began = None if self.met_users_code else time.time()
+            versions["media"] = {"working_folder": os.getcwd(), "time": began}
+        return versions | {"rewards": [*self.rewards]}
 
     def cache_of(
         self,
