@@ -24,7 +24,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollsift.rewards.parsing import parse_rewards
-from rollsift.rewards.pool.protocol import Setup, Takes
+from rollsift.rewards.reward import Setup, Takes
 from rollsift.settings.score import ScoreSettings
 from rollsift.trainer import ScoringPool
 

@@ -9,8 +9,16 @@ from typing import Any
 
 from rollsift.data.claims import Claim
 from rollsift.errors import UserError
-from rollsift.rewards.pool.protocol import Caller, Needs, Setup
-from rollsift.rewards.reward import BuiltIn, CalledReward, Resources, built_in, source_of
+from rollsift.rewards.reward import (
+    BuiltIn,
+    CalledReward,
+    Caller,
+    Needs,
+    Resources,
+    Setup,
+    built_in,
+    source_of,
+)
 from rollsift.settings.score import ScoreSettings
 
 # A pattern may begin at any word of the name, so aime* also matches math-ai/aime25.

@@ -10,8 +10,7 @@ from rollsift.data.final_words import final_words
 from rollsift.data.options import COLUMNS, Options, first_in, index_of_gold, index_of_text
 from rollsift.rewards.answers import MARKER, graded, search_starts
 from rollsift.rewards.hedges import has_alternatives
-from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
-from rollsift.rewards.reward import BuiltIn
+from rollsift.rewards.reward import COLUMN, BuiltIn, Needs, Setup
 
 OPTIONS = tuple(COLUMN + name for name in COLUMNS)
 _IS = (

@@ -11,8 +11,7 @@ from typing import Any
 from rollsift.data.final_words import final_words
 from rollsift.rewards.answers import MARKER, graded, search_starts
 from rollsift.rewards.hedges import has_alternatives
-from rollsift.rewards.pool.protocol import Needs, Setup
-from rollsift.rewards.reward import BuiltIn
+from rollsift.rewards.reward import BuiltIn, Needs, Setup
 
 _MARKED = re.compile(
     r"(?i:<answer>((?:(?!<answer>).)*?)</answer>)"

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rollsift.data.final_words import opened_by
-from rollsift.rewards.pool.protocol import Needs, Setup
-from rollsift.rewards.reward import BuiltIn
+from rollsift.rewards.reward import BuiltIn, Needs, Setup
 
 
 class Format(BuiltIn):

@@ -18,9 +18,8 @@ from rollsift.errors import UserError
 from rollsift.media.files import Media
 from rollsift.media.responses import is_inline, kinds_marked, media_of
 from rollsift.rewards import media_options
-from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Needs
 from rollsift.rewards.queries import queries
-from rollsift.rewards.reward import Reward
+from rollsift.rewards.reward import COLUMN, EVERY_COLUMN, Needs, Reward
 
 _FROM_THE_PROMPT = {"prompt", "prompt_text", "query", "messages"}
 _FROM_THE_RESPONSE = {"response", "completion", "query", "messages"}

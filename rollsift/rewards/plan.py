@@ -28,8 +28,7 @@ from rollsift.rewards.inputs import check_needs
 from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.process import check_loadable, is_reward_process
-from rollsift.rewards.pool.protocol import Needs, Setup
-from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Resources, Reward
+from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Needs, Resources, Reward, Setup
 from rollsift.rewards.session import Session
 from rollsift.run_state import storage_options
 from rollsift.settings.flags import check

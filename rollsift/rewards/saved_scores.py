@@ -22,9 +22,8 @@ from rollsift.media.files import CLIPS, PICTURES, Media
 from rollsift.rewards import media_options
 from rollsift.rewards.inputs import Inputs, stored_text
 from rollsift.rewards.plan import ScorePlan
-from rollsift.rewards.pool.protocol import EVERY_COLUMN, Takes
 from rollsift.rewards.results import CallResult
-from rollsift.rewards.reward import CalledReward
+from rollsift.rewards.reward import EVERY_COLUMN, CalledReward, Takes
 from rollsift.rewards.scores import Known
 from rollsift.run_state import RunState
 from rollsift.storage.paths import StoragePath

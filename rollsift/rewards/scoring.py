@@ -25,9 +25,8 @@ from rollsift.rewards.inputs import Inputs, takes_media
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.dispatch import Pool
-from rollsift.rewards.pool.protocol import Takes
 from rollsift.rewards.results import CallResult
-from rollsift.rewards.reward import CalledReward, Reward, StoredReward
+from rollsift.rewards.reward import CalledReward, Reward, StoredReward, Takes
 from rollsift.rewards.saved_scores import SavedScores
 from rollsift.rewards.scores import Known, RewardScores, from_calls
 from rollsift.rewards.session import Session, SharedSession

@@ -9,10 +9,9 @@ from rollsift.curation.encoding import templated
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.json_client import JsonClient, ServerError
 from rollsift.rewards.function.styles import read_openrlhf
-from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
 from rollsift.rewards.queries import end_of_turn
 from rollsift.rewards.results import NotScores
-from rollsift.rewards.reward import CalledReward, Named, Resources
+from rollsift.rewards.reward import CalledReward, Caller, Named, Needs, Resources, Setup, Takes
 from rollsift.settings.score import ScoreSettings
 
 KEY = "ROLLSIFT_REWARD_API_KEY"

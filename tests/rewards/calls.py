@@ -12,7 +12,7 @@ from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.process import check_loadable
-from rollsift.rewards.pool.protocol import Setup
+from rollsift.rewards.reward import Setup
 from rollsift.rewards.scoring import Scorer
 from rollsift.run_state import RunState
 from rollsift.transforms import ScoreSettings

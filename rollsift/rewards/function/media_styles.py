@@ -17,8 +17,8 @@ from rollsift.media.decoding import Decoded, ahead, decode, is_animation, read_f
 from rollsift.media.files import CLIPS, Media, UnreadableFile, extension_of, is_video
 from rollsift.rewards.function.calling import UsersFunction
 from rollsift.rewards.media_options import MEAN, frames_wanted, wants_mean
-from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Takes
 from rollsift.rewards.results import NOTES, NotScores, one_for_each, plain, show, with_parts
+from rollsift.rewards.reward import COLUMN, Caller, Needs, Takes
 
 _BESIDE_A_PICTURE = {
     **{name: name for name in ("ground_truth", "data_source", "extra_info", "metadata")},

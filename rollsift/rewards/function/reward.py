@@ -19,8 +19,7 @@ from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import import_object, is_importable
 from rollsift.rewards.function.shipping import homes_of_imports
 from rollsift.rewards.function.versions import own_code, wherever_it_lies
-from rollsift.rewards.pool.protocol import Caller, Setup
-from rollsift.rewards.reward import CalledReward, Named
+from rollsift.rewards.reward import CalledReward, Caller, Named, Setup
 from rollsift.settings.config import name_of
 from rollsift.settings.score import REWARD_FORMS, ScoreSettings
 

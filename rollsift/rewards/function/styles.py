@@ -7,9 +7,8 @@ from typing import Any
 
 from rollsift.errors import UserError
 from rollsift.rewards.function.calling import UsersFunction
-from rollsift.rewards.pool.protocol import COLUMN, EVERY_COLUMN, Caller, Needs, Takes
 from rollsift.rewards.results import FILTER_SCORE, NOTES, NotScores, left_out, one_for_each, show
-from rollsift.rewards.reward import Reward
+from rollsift.rewards.reward import COLUMN, EVERY_COLUMN, Caller, Needs, Reward, Takes
 
 # For each style: a parameter's name, and the field that it receives.
 _VERL = {

@@ -15,9 +15,8 @@ from rollsift.rewards import media_options, server
 from rollsift.rewards.judge import questions
 from rollsift.rewards.judge.questions import Template
 from rollsift.rewards.judge.verdicts import verdict_in
-from rollsift.rewards.pool.protocol import COLUMN, Caller, Needs, Setup
 from rollsift.rewards.results import OF_THE_REWARD, NotScores
-from rollsift.rewards.reward import BuiltIn
+from rollsift.rewards.reward import COLUMN, BuiltIn, Caller, Needs, Setup
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
 

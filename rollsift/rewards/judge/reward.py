@@ -10,8 +10,16 @@ from rollsift.data.claims import Claim
 from rollsift.errors import UserError
 from rollsift.rewards import media_options
 from rollsift.rewards.judge import questions
-from rollsift.rewards.pool.protocol import Caller, Setup
-from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Resources, built_in, source_of
+from rollsift.rewards.reward import (
+    BuiltIn,
+    CalledReward,
+    Caller,
+    Named,
+    Resources,
+    Setup,
+    built_in,
+    source_of,
+)
 from rollsift.settings.flags import check, check_choice
 from rollsift.settings.score import ScoreSettings
 

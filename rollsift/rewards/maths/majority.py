@@ -6,9 +6,8 @@ from typing import Any
 
 from rollsift.rewards.answers import graded
 from rollsift.rewards.pool import effort
-from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
 from rollsift.rewards.results import OF_THE_REWARD
-from rollsift.rewards.reward import CalledReward, source_of
+from rollsift.rewards.reward import CalledReward, Caller, Needs, Setup, Takes, source_of
 from rollsift.settings.score import ScoreSettings
 
 

@@ -3,8 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from rollsift.rewards.pool.protocol import Needs, Setup
-from rollsift.rewards.reward import BuiltIn
+from rollsift.rewards.reward import BuiltIn, Needs, Setup
 from rollsift.settings.flags import check
 
 if TYPE_CHECKING:

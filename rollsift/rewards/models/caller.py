@@ -10,9 +10,8 @@ from rollsift.errors import UserError
 from rollsift.media.decoding import ahead, result_or_error
 from rollsift.rewards.models.pictures import PictureScorer
 from rollsift.rewards.models.texts import TextScorer
-from rollsift.rewards.pool.protocol import Caller, Needs, Setup, Takes
 from rollsift.rewards.results import NOTES
-from rollsift.rewards.reward import Reward
+from rollsift.rewards.reward import Caller, Needs, Reward, Setup, Takes
 
 
 def make_caller(reward: Reward, setup: Setup) -> Caller:

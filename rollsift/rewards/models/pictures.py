@@ -8,7 +8,7 @@ import transformers
 
 from rollsift.media.decoding import read_frames
 from rollsift.rewards import media_options
-from rollsift.rewards.pool.protocol import Takes
+from rollsift.rewards.reward import Takes
 
 
 class _Frames(NamedTuple):

@@ -6,8 +6,7 @@ from typing import Any
 
 from rollsift.data.claims import Claim
 from rollsift.rewards import media_options
-from rollsift.rewards.pool.protocol import Caller, Setup
-from rollsift.rewards.reward import CalledReward, Named, Resources
+from rollsift.rewards.reward import CalledReward, Caller, Named, Resources, Setup
 from rollsift.settings.score import ScoreSettings
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from rollsift.rewards.pool.protocol import Takes
 from rollsift.rewards.results import TRUNCATED
+from rollsift.rewards.reward import Takes
 
 
 class _Encoded(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from itertools import groupby
 from typing import Any
 
-from rollsift.rewards.pool.protocol import Takes
 from rollsift.rewards.results import CallResult
+from rollsift.rewards.reward import Takes
 
 
 class CallQueue:

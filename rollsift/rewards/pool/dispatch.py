@@ -10,10 +10,11 @@ from rollsift.data.reasons import Reason
 from rollsift.errors import RunError, UserError
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.process import RewardProcess
-from rollsift.rewards.pool.protocol import Mishap, Setup, Takes
+from rollsift.rewards.pool.protocol import Mishap
 from rollsift.rewards.pool.result_buffer import MOST_SINGLE_CALLS
 from rollsift.rewards.pool.slots import Slot
 from rollsift.rewards.results import CallResult
+from rollsift.rewards.reward import Setup, Takes
 from rollsift.run_state import Cancelled
 
 # Portions grow until they take so many seconds, or have so many rows: long enough to hide a round

@@ -14,9 +14,10 @@ from rollsift.errors import RunError, UserError
 from rollsift.machine import gpus_in_turn
 from rollsift.rewards.function import pickling
 from rollsift.rewards.pool.clock import IDLE
-from rollsift.rewards.pool.protocol import Mishap, Needs, Setup, cannot_load, send
+from rollsift.rewards.pool.protocol import Mishap, cannot_load, send
 from rollsift.rewards.pool.result_buffer import ResultBuffer
 from rollsift.rewards.results import CallResult, Failure
+from rollsift.rewards.reward import Needs, Setup
 
 _TIME_TO_EXIT = 1.0
 # A fork would inherit held locks, and multiprocessing's spawn would import Beam again.

@@ -17,8 +17,9 @@ import psutil
 
 from rollsift.data.reasons import Reason
 from rollsift.rewards.pool.clock import CALL, IDLE, LOADING, RENEWED, STARTED
-from rollsift.rewards.pool.protocol import Mishap, Setup
+from rollsift.rewards.pool.protocol import Mishap
 from rollsift.rewards.results import Failure
+from rollsift.rewards.reward import Setup
 from rollsift.rewards.stopwatch import TICK, Stopwatch
 
 _SCAN = 0.25  # listing descendants reads every process of the machine, so it is done rarely

@@ -14,7 +14,7 @@ from rollsift.errors import UserError
 from rollsift.rewards.function.versions import ImportWatch
 from rollsift.rewards.pool import clock, supervisor
 from rollsift.rewards.pool.clock import CALL, IDLE, LOADING, STARTED
-from rollsift.rewards.pool.protocol import Caller, Mishap, Setup, Takes, cannot_load, send
+from rollsift.rewards.pool.protocol import Mishap, cannot_load, send
 from rollsift.rewards.pool.result_buffer import ResultBuffer
 from rollsift.rewards.results import (
     LARGEST_SCORE,
@@ -24,7 +24,7 @@ from rollsift.rewards.results import (
     one_for_each,
     result_of,
 )
-from rollsift.rewards.reward import CalledReward
+from rollsift.rewards.reward import CalledReward, Caller, Setup, Takes
 from rollsift.run_state import adopt_storage_options
 
 _PLAIN = (float, int, bool)

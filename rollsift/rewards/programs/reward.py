@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from rollsift.data.final_words import reasoning_end
-from rollsift.rewards.pool.protocol import COLUMN, Needs, Setup
 from rollsift.rewards.programs.limits import MEMORY_BYTES
 from rollsift.rewards.programs.runners import Runner
 from rollsift.rewards.results import NOTES
-from rollsift.rewards.reward import BuiltIn, Resources
+from rollsift.rewards.reward import COLUMN, BuiltIn, Needs, Resources, Setup
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
