@@ -43,10 +43,13 @@ class Media(NamedTuple):
         """Returns an absolute path or a URL. Without a root, the working folder comes last."""
         if "://" in self.path:
             return self.path
-        folders = (self.root, self.folder or self.root) if self.root else (self.folder, "")
-        places = [os.path.join(each, self.path) for each in folders]
+        places = self._places()
         found = next((p for p in places if "://" in p or os.path.exists(p)), places[0])
         return found if "://" in found else os.path.abspath(found)
+
+    def _places(self) -> list[str]:
+        folders = (self.root, self.folder or self.root) if self.root else (self.folder, "")
+        return [os.path.join(each, self.path) for each in folders]
 
     def file(self) -> str:
         """Its `location`, or that of the tar that it is in."""
@@ -61,14 +64,18 @@ class Media(NamedTuple):
 
         It is None for bytes, and for a remote file, where asking would cost a request.
         """
-        if self.content or not self.path or "://" in (file := self.file()):
+        if self.content or not self.path:
             return None
-        try:
-            about = os.stat(file)
-        except (OSError, ValueError):
-            return 0
-        # Of 52 bits, which survive a user's step that makes floats of them.
-        return xxhash.xxh3_64_intdigest(b"%d %d" % (about.st_size, about.st_mtime_ns)) >> 12
+        for place in [self.file()] if "://" in self.path else self._places():
+            if "://" in place:
+                return None
+            try:
+                about = os.stat(place)
+            except (OSError, ValueError):
+                continue
+            # Of 52 bits, which survive a user's step that makes floats of them.
+            return xxhash.xxh3_64_intdigest(b"%d %d" % (about.st_size, about.st_mtime_ns)) >> 12
+        return 0
 
     def read(self) -> bytes:
         with self.naming_faults():

@@ -1,4 +1,4 @@
-"""Searches, filters and sorts a run's groups, with DuckDB over their files."""
+"""Searches a run's groups and looks up their scores, with DuckDB over their files."""
 
 import glob
 import string
@@ -14,8 +14,10 @@ from rollsift import machine
 from rollsift.data import columns, identity, ledger
 from rollsift.data.group_facts import FACTS, facts_of
 from rollsift.data.segments import Groups
+from rollsift.output.publishing import PROMPT_DIGEST
 from rollsift.storage.paths import StoragePath
 from rollsift.viewer.query import Query
+from rollsift.viewer.rows import each_row
 
 Group = dict[str, Any]  # a row of groups/
 KEPT = "kept"  # in place of a reason
@@ -30,6 +32,10 @@ ORDERS = {
 }
 BOUNDED = {"step": "step", "pass": "pass_rate", "reward": "reward_mean"}
 _MOST_SOURCES = 200
+_SAME_LETTERS = (
+    r"contains(prompt, ?) AND regexp_replace(prompt, '\s', '', 'g') "
+    r"= regexp_replace(?, '\s', '', 'g')"
+)
 # No file of its own, and no extension fetched.
 _CONFIG: dict[str, Any] = {
     "memory_limit": "400MB",
@@ -58,11 +64,8 @@ class GroupTable:
         self._db = duckdb.connect(config=_CONFIG)
         if not files:
             self._db.from_arrow(_VISIBLE.empty_table()).create_view("stored")
-        elif files[0].is_local:
-            paths = [glob.escape(file.path) for file in files]
-            self._db.read_parquet(paths, hive_partitioning=False).create_view("stored")
         else:
-            self._db.from_arrow(groups).create_view("stored")
+            _relation(self._db, files, groups).create_view("stored")
         source = "SELECT * FROM stored"
         if files and columns.PROMPT not in groups.schema.names:
             self._db.from_arrow(_facts_of_kept(data)).create_view("facts")
@@ -94,20 +97,25 @@ class GroupTable:
         """The groups that have its prompt and a step, from the earliest."""
         if group["step"] is None:
             return []
-        prompt = group[columns.PROMPT] or ""
-        # A group's longest word finds the few candidates, whose words are then compared.
-        sql = (
-            "SELECT group_id, prompt_id, step, reward_mean, prompt FROM groups "
-            "WHERE step + reward_mean NOTNULL AND trim(ground_truth, ?) IS NOT DISTINCT FROM ? "
-            r"AND contains(prompt, ?) AND regexp_replace(prompt, '\s', '', 'g') "
-            r"= regexp_replace(?, '\s', '', 'g') ORDER BY 3, 1 LIMIT ?"
-        )
         gold = group["ground_truth"] and group["ground_truth"].strip(string.whitespace)
-        longest = max(prompt.split(), key=len, default="")
-        found = self._rows(sql, string.whitespace, gold, longest, prompt, most)
-        texts = [prompt, *(other.pop(columns.PROMPT) for other in found)]
-        ours, *theirs = identity.word_keys(pa.array(texts)).to_pylist()
-        found = [other for other, key in zip(found, theirs, strict=True) if key == ours]
+
+        def having(term: str, *values: Any) -> list[Group]:
+            sql = (
+                "SELECT group_id, prompt_id, step, reward_mean, prompt FROM groups "
+                "WHERE step + reward_mean NOTNULL AND trim(ground_truth, ?) IS NOT DISTINCT FROM ? "
+                f"AND {term} ORDER BY 3, 1 LIMIT ?"
+            )
+            return self._rows(sql, string.whitespace, gold, *values, most)
+
+        if (digest := group.get(PROMPT_DIGEST)) and group[columns.PROMPT]:
+            found = having(f"{PROMPT_DIGEST} = ?", digest)
+        else:  # as in 0.2.0. The longest word finds a few candidates, whose words are compared
+            prompt = group[columns.PROMPT] or ""
+            longest = max(prompt.split(), key=len, default="")
+            found = having(_SAME_LETTERS, longest, prompt)
+            texts = [prompt, *(other[columns.PROMPT] for other in found)]
+            ours, *theirs = identity.word_keys(pa.array(texts)).to_pylist()
+            found = [other for other, key in zip(found, theirs, strict=True) if key == ours]
         own = [other for other in found if other["prompt_id"] == group["prompt_id"]]
         return own if len(own) > 1 else found  # some trainers give ids anew at each step
 
@@ -142,6 +150,35 @@ class GroupTable:
         with self._db.cursor() as cursor:
             names = [column[0] for column in cursor.execute(sql, values).description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+class ScoreTable:
+    """A run's scores/, for any thread. A run that wrote none has no rows here."""
+
+    def __init__(self, files: list[StoragePath], scores: ds.Dataset) -> None:
+        self._db = duckdb.connect(config=_CONFIG) if files else None
+        if self._db:
+            _relation(self._db, files, scores).create_view("scores")
+
+    def having(self, column: str, id: str) -> list[pa.RecordBatch]:
+        """Returns the rows that have this group id or rollout id."""
+        if not self._db:
+            return []
+        sql, values = "FROM scores WHERE group_id = ?", [id]
+        if column == columns.ROLLOUT_ID:  # numbers are compared far faster than ids
+            sql = "FROM scores WHERE rollout_id = ? AND source_row = TRY_CAST(? AS BIGINT)"
+            values.append(id.split("-")[1])
+        with self._db.cursor() as cursor:
+            found = cursor.sql(sql, params=values).to_arrow_table()
+        return list(each_row(columns.one_batch(found)))
+
+
+def _relation(
+    db: duckdb.DuckDBPyConnection, files: list[StoragePath], opened: ds.Dataset
+) -> duckdb.DuckDBPyRelation:
+    if not files[0].is_local:
+        return db.from_arrow(opened)
+    return db.read_parquet([glob.escape(file.path) for file in files], hive_partitioning=False)
 
 
 def _facts_of_kept(data: ds.Dataset) -> pa.Table:

@@ -24,7 +24,7 @@ from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.viewer.dropped import Witnesses, fetch_text
-from rollsift.viewer.groups import Group, GroupTable
+from rollsift.viewer.groups import Group, GroupTable, ScoreTable
 from rollsift.viewer.inputs import InputFiles
 from rollsift.viewer.media import MediaFiles
 from rollsift.viewer.query import Query
@@ -47,9 +47,10 @@ class Run:
         files = [[folder / file["path"] for file in manifest.get(part, ())] for part in _FILES]
         for file in (file for part in files for file in part if folder.is_local):
             check(file.exists(), f"{file} is in the run's manifest, and is not there")
-        self.data, self.rejects, self._scores, groups = (open_shards(part, False) for part in files)
+        self.data, self.rejects, scores, groups = (open_shards(part, False) for part in files)
         self.media = MediaFiles(manifest, self.inputs, self.data)
         self.groups = GroupTable(files[-1], groups, self.data)
+        self._scores = ScoreTable(files[2], scores)
         self.has_groups = bool(manifest["group_files"])
         self.rejects_are_whole = columns.PROMPT in self.rejects.schema.names
 
@@ -89,8 +90,10 @@ class Run:
         """The group of the rollout whose id this is. Only ids are read, and not its row."""
         if not (query.may_be_rollout_id and self.has_groups):
             return None
+        for scored in self._scores.having(columns.ROLLOUT_ID, query.text):
+            return next(iter(self.groups.with_ids(scored[columns.GROUP_ID].to_pylist())), None)
         is_it = ds.field(columns.ROLLOUT_ID) == query.text
-        for part in (self._scores, self.data, self.rejects):
+        for part in (self.data, self.rejects):
             if columns.ROLLOUT_ID in part.schema.names:
                 ids = part.head(1, [columns.GROUP_ID], is_it)[0].drop_null().to_pylist()
                 if found := self.groups.with_ids(ids):
@@ -114,11 +117,13 @@ class Run:
             return rows_where(part, condition) if column in part.schema.names else []
 
         has_id = in_rejects = ds.field(column) == id
-        scores = find(self._scores, has_id)
+        scores = self._scores.having(column, id)
         numbers = [row[ledger.SOURCE_ROW][0].as_py() for row in scores]
         if group and len(scores) == group[ledger.SIZE] and None not in numbers:
             in_rejects &= among_source_rows(pa.array(numbers))
-        kept = [Row(self._figures(row), row) for row in find(self.data, has_id)]
+        may_have_kept = not group or group[ledger.KEPT]
+        in_data = find(self.data, has_id) if may_have_kept else []
+        kept = [Row(self._figures(row), row) for row in in_data]
         dropped = list(map(self._listed, find(self.rejects, in_rejects)))
         known = {row.id: row for row in (*kept, *dropped)}
         for scored in scores:
