@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial, reduce
 from typing import Any
@@ -13,7 +13,6 @@ import pyarrow as pa
 from rollsift.cache.checkpoint import check_loses_no_work
 from rollsift.curation.splits import TEST
 from rollsift.data import columns, rare_entries, sizes
-from rollsift.data.accounts import Accounts
 from rollsift.data.deferred import NO_TEXT, TEXT, deferred_in
 from rollsift.data.ledger import LEDGER, Outcome
 from rollsift.data.reasons import Kind
@@ -23,14 +22,10 @@ from rollsift.groups import score_rows
 from rollsift.output import scores, shards
 from rollsift.output.exports.accounts import export_order, exported
 from rollsift.output.exports.parts import Part, parts_of
-from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, STATISTICS, OutputFolder
-from rollsift.output.manifest import build_manifest
+from rollsift.output.finishing import Finisher
+from rollsift.output.folder import DATA, GROUPS, REJECTS, OutputFolder
 from rollsift.output.publishing import Publisher
-from rollsift.output.shards import files_written
 from rollsift.readers.ranges import WARNINGS
-from rollsift.readers.sources import SourceFile
-from rollsift.report.finished_run import FinishedRun
-from rollsift.report.page import figures_as_json, render
 from rollsift.report.surveys import survey_kept_prompts, survey_ledger
 from rollsift.rewards.budget import check_budget
 from rollsift.settings.config import config_of
@@ -42,7 +37,7 @@ from rollsift.storage.partitions import Partition
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.cogroup import check_group_sizes
 from rollsift.transforms.engine.fetch import fetch_text
-from rollsift.transforms.engine.repartition import TempDir, repartition, spill
+from rollsift.transforms.engine.repartition import TempDir, repartition, spill, temp_folder
 from rollsift.transforms.engine.response_bounds import left_for_responses
 from rollsift.transforms.engine.rows import Records, Rows
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
@@ -108,7 +103,7 @@ class WriteShards(Stage):
             c.own.root.identity != folder.root.identity for c in caches
         ):
             check_loses_no_work(folder.root)
-        self.versions = versions = lineage.versions()
+        self.versions = lineage.versions()
 
         def plan(totals: Totals) -> list[Partition]:
             accounts, statistics, index = totals
@@ -129,25 +124,16 @@ class WriteShards(Stage):
             run.expect("writing", sum(len(part.keys) for part in planned))
             return planned
 
+        ranges = lineage.deferral.source.ranges if lineage.deferral else []
+        temp = temp_folder(self.temp_dir)
+        scratch = temp.path if temp.is_local else None
+        finisher = Finisher(folder, config, self.versions, caches, ranges, scratch, began)
+
         def commit(totals: Totals) -> dict[str, Any]:
             accounts, statistics, index = totals
             with run.working():
                 statistics.add(WARNINGS, rare_entries.warnings(KeyRange.of(index, DATA).schema))
-                drafts = {}
-                if files_written(accounts, GROUPS):
-                    drafts = scores.settle_scores(folder, statistics)
-                # A copy, since a runner may try this again with the same totals.
-                written = Counter({path: draft.rows for path, draft in drafts.items()})
-                accounts = Accounts(written=written).merge(accounts)
-                writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
-                manifest = build_manifest(
-                    accounts, statistics, config, writable, time.time() - began
-                ) | {"versions": versions}
-                finished = FinishedRun(accounts, statistics, manifest)
-                pages = {REPORT: render(finished), STATISTICS: figures_as_json(finished)}
-                names = {path: draft.name for path, draft in drafts.items()}
-                folder.commit(list(accounts.written), manifest, pages, caches, names)
-            return manifest
+                return finisher.finish(accounts, statistics)
 
         spilled, records = self._spilled(rows, settings.rejects, parts)
         indexes = (step.spill_index for step in spilled)
@@ -162,7 +148,8 @@ class WriteShards(Stage):
             return rows
         sources, run = rows.lineage.sources, run_of(rows.pipeline)
         files = [file for plan in sources if plan.kind == Kind.ROLLOUT for file in plan.files]
-        run.quoted_share = share = min(1.0, sizes.QUOTABLE / max(1, sum(map(_unpacked, files))))
+        size = sum(file.size * file.expansion for file in files)
+        run.quoted_share = share = min(1.0, sizes.QUOTABLE / max(1, size))
         # Generated rollouts have the places of their prompts.
         paths = [str(file) for file in files or [f for plan in sources for f in plan.files]]
         writer, records = partial(scores.ScoreWriter, self.folder.work, paths, share), rows.accounts
@@ -195,11 +182,6 @@ class WriteShards(Stage):
                 share = sum(map(len, parts.values()))
                 others.append(spill(batches, *where, part.rows_of, share=share))
         return [data, *others], reduce(Records.plus, others, records)
-
-
-def _unpacked(file: SourceFile) -> int:
-    """Estimates a file's size after decompression."""
-    return file.size * (4 if file.compression or file.format == ".parquet" else 1)
 
 
 def _survey_kept(batch: pa.RecordBatch) -> Outcome:

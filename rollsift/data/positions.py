@@ -101,3 +101,9 @@ def rollout_ids(batch: pa.RecordBatch) -> pa.Array:
     """FILE-ROW-ITEM."""
     parts = [*map(pa.array, file_and_row(batch[columns.POSITION].to_numpy())), batch[columns.ITEM]]
     return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), "-")
+
+
+def of_rollout_ids(ids: pa.Array) -> np.ndarray:
+    """Returns the positions in these `rollout_ids`."""
+    parts = pc.split_pattern(ids, "-").flatten().cast(pa.uint64()).to_numpy()
+    return parts[::3] << np.uint64(_ROW_BITS) | parts[1::3]

@@ -7,11 +7,11 @@ from rollsift.data import columns, fields, rare_entries
 from rollsift.data.numeric import as_floats
 
 DEFAULT_METRIC = "metric_for_dapo"
-_ROUNDING = 1e-12  # 0.7 + 0.1 is not quite 0.8
+ROUNDING = 1e-12  # 0.7 + 0.1 is not quite 0.8
 
 
 def reaches(values: np.ndarray, least: np.ndarray | float) -> np.ndarray:
-    return values >= least - _ROUNDING * np.abs(least)
+    return values >= least - ROUNDING * np.abs(least)
 
 
 def returned(batch: pa.RecordBatch, name: str) -> list[pa.Array]:

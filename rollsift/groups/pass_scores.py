@@ -19,6 +19,7 @@ ACCURACY = "acc"
 # Beside one of several rewards, the later names may be about anything.
 ACCURACIES = (ACCURACY, "is_correct", "accuracy")
 FULL_MARKS = 1.0
+LEAST_PASS = FULL_MARKS - metrics.ROUNDING
 RIGHT_OR_WRONG = (-1, 0, 1)
 MOST_LEVELS = 12
 
@@ -157,7 +158,7 @@ def _first_of(ranks: list[dict[str, np.ndarray]], rows: int) -> PassScores:
 
 
 def passes(scores: np.ndarray) -> np.ndarray:
-    return metrics.reaches(scores, FULL_MARKS)
+    return scores >= LEAST_PASS
 
 
 def is_right_or_wrong(scores: Histogram) -> bool:

@@ -42,7 +42,7 @@ SCORES = pa.schema(
 )
 # Structs that a scored rollout takes along in the ledger, on its way to the writer.
 FACTS, TEXT = (columns.WORKING + name for name in ("score_facts", "quotable_text"))
-_QUOTED = (
+QUOTED = (
     *(columns.POSITION, columns.ITEM, columns.PROMPT, columns.RESPONSE, columns.GROUND_TRUTH),
     *(columns.MEDIA_ROOT, columns.MEDIA_FOLDER, columns.MEDIA_OFFSET),
 )
@@ -63,8 +63,7 @@ def describe(
     if not is_scored(batch.schema):
         return {}
     described = {FACTS: _facts(batch, rows)}
-    has_text = columns.RESPONSE in batch.schema.names
-    if has_text and columns.RESPONSE not in deferred.deferred_in(batch.schema):
+    if columns.RESPONSE not in deferred.deferred_in(batch.schema):
         described[TEXT] = _text(batch, rows, quoted_share)
     return described
 
@@ -141,5 +140,5 @@ def _text(batch: pa.RecordBatch, rows: np.ndarray | None, share: float) -> pa.Ar
     names, rows = batch.schema.names, np.arange(batch.num_rows) if rows is None else rows
     first = columns.FIRST_POSITION if columns.FIRST_POSITION in names else columns.POSITION
     is_out = keys.mix(batch[first].to_numpy()[rows]) > np.uint64(min(share * 2**64, 2**64 - 1))
-    quoted = batch.select([name for name in _QUOTED if name in names])
+    quoted = batch.select([name for name in QUOTED if name in names])
     return quoted.to_struct_array().take(pa.array(rows, mask=is_out))

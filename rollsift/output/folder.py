@@ -171,6 +171,13 @@ class OutputFolder:
                 cache.remove_unfinished_work(elsewhere)
         self.finish()
 
+    def find(self, path: str, draft: str | None = None) -> StoragePath:
+        """Returns where a file of this run is. An earlier try of the commit may have moved it."""
+        staged = self.work / (draft or path)
+        for place in filter(StoragePath.exists, (staged, self.root / path)):
+            return place
+        raise RunError(f"{staged} is gone. Was the folder changed meanwhile?")
+
     def _stage(self, name: str, content: bytes) -> None:
         with (self.work / name).create() as file:
             file.write(content)

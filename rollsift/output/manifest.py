@@ -1,4 +1,4 @@
-"""Makes a run's manifest of its accounts and statistics. The accounts must add up."""
+"""Makes a run's manifest of its accounts, statistics and scores. The accounts must add up."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -16,16 +16,17 @@ from rollsift.output import spending
 from rollsift.output.exports.accounts import describe_exports
 from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, SCORES, STATISTICS
 from rollsift.output.run_warnings import run_warnings
-from rollsift.output.shards import KEPT_ADVANTAGE, files_written
+from rollsift.output.shards import files_written
 from rollsift.readers.plan import SPLIT
 from rollsift.readers.shaping import FIELDS_TAKEN
+from rollsift.report import means
+from rollsift.report.finished_run import FinishedRun
 from rollsift.rewards import figures
 from rollsift.storage.manifest_file import FORMAT_VERSION
 
 
 def build_manifest(
-    accounts: Accounts,
-    statistics: Statistics,
+    run: FinishedRun,
     config: Mapping[str, Any],
     pages: Collection[str] = (REPORT, STATISTICS),
     seconds: float = 0.0,
@@ -35,6 +36,7 @@ def build_manifest(
     `pages` are those of the report and the statistics that will be written. `seconds` is how long
     the run has taken.
     """
+    accounts, statistics = run.accounts, run.statistics
     filtering.check_metric_was_seen(statistics)
     files = {part: files_written(accounts, part) for part in (DATA, REJECTS, GROUPS, SCORES)}
     written = sum(shard["rows"] for shard in files[DATA])
@@ -42,9 +44,11 @@ def build_manifest(
     kept = {Kind.PROMPT: accounts.prompts_joined, Kind.ROLLOUT: 0, main: written}
     funnels = {kind: _funnel(accounts, kind, kept[kind]) for kind in Kind}
     groups, rewards = accounts.group_sizes.total(), figures.describe_each(statistics)
+    for name, found in means.describe_each(run.tables, rewards).items():
+        rewards[name] |= found
     exports = describe_exports(accounts, statistics)
     found_in = statistics[contamination.FOUND]
-    warnings = list(run_warnings(accounts, statistics, config, funnels, rewards, exports))
+    warnings = list(run_warnings(run, config, funnels, rewards, exports))
     for page, said in ((REPORT, "No report was"), (STATISTICS, "No statistics were")):
         if page not in pages:
             warnings.append(f"{said} written, because the folder's {page} is not rollsift's.")
@@ -76,7 +80,7 @@ def build_manifest(
             "min_size": min(accounts.group_sizes, default=0),
             "max_size": max(accounts.group_sizes, default=0),
         },
-        "reward": figures.describe_total(statistics),
+        "reward": means.describe_total(run.tables),
         "rewards": rewards,
         "generation": spending.describe_generation(statistics),
         "reward_calls": spending.describe_calls(statistics),
@@ -84,7 +88,7 @@ def build_manifest(
         "estimate": spending.estimate(accounts, statistics, config, seconds),
         "filter_metric": min(statistics[filtering.METRIC], default=None),
         "pass_metric": passing.pass_metric(statistics),
-        "advantage": {"kept_mean": statistics[KEPT_ADVANTAGE].mean()},
+        "advantage": {"kept_mean": means.kept_advantage(run.tables)},
         "samples": figures.describe_samples(statistics),
         "warnings": warnings,
         "shards": files[DATA],

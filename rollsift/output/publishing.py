@@ -128,7 +128,9 @@ class Publisher:
     def groups(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not self._has_pass_rates:
             batch = columns.replace(batch, ledger.PASS_RATE, pa.nulls(len(batch), pa.float64()))
-        digests = keys.ids_of(batch[columns.PROMPT_DIGEST])
+        digests = pc.if_else(
+            batch[columns.PROMPT].is_valid(), keys.ids_of(batch[columns.PROMPT_DIGEST]), None
+        )
         return batch.select(columns.visible(batch.schema)).append_column(PROMPT_DIGEST, digests)
 
 

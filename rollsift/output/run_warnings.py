@@ -16,20 +16,21 @@ from rollsift.output import spending
 from rollsift.output.exports.accounts import export_warnings
 from rollsift.readers.conversations import turn_warnings
 from rollsift.readers.ranges import FIRST_MALFORMED, WARNINGS
+from rollsift.report.finished_run import FinishedRun
 from rollsift.report.repeats import repeat_warnings
 from rollsift.report.step_warnings import alarms
 from rollsift.rewards.budget import CALLS, FAILURES, commonest_failure
 
 
 def run_warnings(
-    accounts: Accounts,
-    statistics: Statistics,
+    run: FinishedRun,
     config: Mapping[str, Any],
     funnels: dict[Kind, dict[str, Any]],
     rewards: dict[str, Any],
     exports: dict[str, Any],
 ) -> Iterator[str]:
     """All of them, in order. `funnels`, `rewards` and `exports` are as the manifest has them."""
+    accounts, statistics = run.accounts, run.statistics
     for kind in Kind:
         if kind in statistics[FIRST_MALFORMED]:
             position, detail = statistics[FIRST_MALFORMED][kind].items[0]
@@ -54,11 +55,11 @@ def run_warnings(
     yield from splits.split_warnings(statistics, config.get("test_size"))
     if not funnels[main := accounts.kind_written()]["kept"]:
         yield _nothing_kept(funnels, main)
-    yield from (alarm.text for alarm in alarms(statistics))
+    yield from (alarm.text for alarm in alarms(run.tables))
     yield from spending.reuse_warnings(statistics, config)
     yield from filtering.filter_warnings(statistics)
     yield from sorted(statistics[WARNINGS])
-    yield from repeat_warnings(accounts, statistics, config)
+    yield from repeat_warnings(run, config)
     yield from export_warnings(statistics, exports)
 
 

@@ -13,11 +13,8 @@ from rollsift.curation.sampling import draw_order
 from rollsift.data import columns, ledger, sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
-from rollsift.data.moments import Moments
-from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import ONLY_COUNTED
 from rollsift.data.segments import Groups
-from rollsift.data.statistics import Statistic
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.exports import video_align
 from rollsift.output.exports.attachments import with_features
@@ -33,7 +30,6 @@ from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import SpillIndex
 
-KEPT_ADVANTAGE = Statistic("advantages of the kept rows", Moments)
 _GROUP_AND_ROW = (columns.FIRST_POSITION, columns.FIRST_ITEM, columns.POSITION, columns.ITEM)
 Publish = Callable[[pa.RecordBatch], pa.RecordBatch]
 
@@ -52,8 +48,6 @@ def survey_kept(batch: pa.RecordBatch) -> Outcome:
     outcome = Outcome(rows, statistics=survey_types(batch))
     if columns.is_grouped(batch.schema):
         outcome.groups.append(ledger.group_rows(batch, Groups(batch)))
-        advantages = as_floats(columns.ours(batch, columns.ADVANTAGE))
-        outcome.statistics.add(KEPT_ADVANTAGE, Moments.of(advantages[np.isfinite(advantages)]))
     return outcome
 
 

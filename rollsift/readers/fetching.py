@@ -65,11 +65,10 @@ class FetchTask(NamedTuple):
 
     part: FileRange
     before: int  # the position before its first record
-    quoted: np.ndarray  # the positions of other rows whose text is wanted
 
 
 def plan_fetches(
-    ranges: list[FileRange], numbering: Numbering, waiting: list[KeyRange], quoted: np.ndarray
+    ranges: list[FileRange], numbering: Numbering, waiting: list[KeyRange]
 ) -> Iterator[Task]:
     """Yields a task for each range. What is `waiting` has been spilled by its position."""
     cuts = np.array([low for low, _ in buckets(waiting)], np.uint64)
@@ -77,39 +76,34 @@ def plan_fetches(
         before, last = numbering.ends_of(part.number)
         inner = cuts[(cuts > before + 1) & (cuts <= last)].tolist()
         keys = [(low, end - 1) for low, end in pairwise([before + 1, *inner, last + 1])]
-        yield Task(FetchTask(part, before, quoted[(quoted > before) & (quoted <= last)]), keys)
+        yield Task(FetchTask(part, before), keys)
 
 
-def fetch(
-    task: FetchTask, loads: Loads, digest: Digest, quote: Callable[[pa.RecordBatch], Outcome]
-) -> Iterator[Outcome]:
-    """Yields the kept rows and the groups with their text. `quote` sees the rows that were read.
+def fetch(task: FetchTask, loads: Loads, digest: Digest) -> Iterator[Outcome]:
+    """Yields the kept rows and the groups with their text.
 
     Raises if a row is gone, or is not what was scored.
     """
     try:
-        yield from _fetched(task, loads, digest, quote)
+        yield from _fetched(task, loads, digest)
     except Exception:
         task.part.reader.file.check_unchanged()  # which would be the cause of whatever went wrong
         raise
 
 
-def _fetched(
-    task: FetchTask, loads: Loads, digest: Digest, quote: Callable[[pa.RecordBatch], Outcome]
-) -> Iterator[Outcome]:
+def _fetched(task: FetchTask, loads: Loads, digest: Digest) -> Iterator[Outcome]:
     rereader, file = Rereader(task.part, task.before), task.part.reader.file
     for kept, listed in loads:
         rows = _Waiting(kept, columns.POSITION, columns.ITEM, task.before)
         groups = _Waiting(listed, ledger.FACTS_POSITION, ledger.FACTS_ITEM, task.before)
         # The writer needs the columns even if no row is kept.
         yield Outcome(_with_text(rows.batch[:0], rows.batch[:0]))
-        quoted = task.quoted[(task.quoted >= kept.low) & (task.quoted <= kept.high)]
         if not deferred.deferred_in(rows.batch.schema):
             yield Outcome(rows.batch, groups=[groups.batch])
             continue
         if columns.PROMPT not in deferred.deferred_in(rows.batch.schema):
             yield Outcome(groups=[groups.take_all()])
-        wanted = np.unique(np.concatenate([rows.positions(), groups.positions(), quoted]))
+        wanted = np.unique(np.concatenate([rows.positions(), groups.positions()]))
         for found in rereader.rollouts(wanted):
             if columns.PROMPT in deferred.deferred_in(rows.batch.schema):
                 found = digest(found)
@@ -118,7 +112,7 @@ def _fetched(
                 raise file.changed()
             prompts = group_facts.prompts_as_text(columns.optional(firsts, columns.PROMPT))
             filled = [columns.replace(described, columns.PROMPT, prompts)] if len(described) else []
-            yield Outcome(_with_text(due, theirs), groups=filled).after(quote(found))
+            yield Outcome(_with_text(due, theirs), groups=filled)
         if len(rows.batch) or len(groups.batch):
             raise file.changed()
 

@@ -37,6 +37,11 @@ class SourceFile:
     def __str__(self) -> str:
         return str(self.location)
 
+    @property
+    def expansion(self) -> int:
+        """A guess at how many times larger the file's rows are than the file."""
+        return 4 if self.compression or self.format == ".parquet" else 1
+
     def version(self) -> str | None:
         """Changes with the file's content. None if its store cannot tell."""
         return f"{self.size} {self.mark}".replace('"', "") if self.mark else None

@@ -1,1 +1,1 @@
-"""report.html: the statistics that a run gathers for it, and the page."""
+"""report.html, and the SQL over scores/ and groups/ that gives a run's figures."""

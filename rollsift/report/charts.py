@@ -1,7 +1,7 @@
 """Inline SVG. Widths are in per cent, so labels keep their size on a phone."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -145,13 +145,16 @@ def trend(
     return el("div.plot", el("svg", parts(), height=str(_HEIGHT), role="img", aria_label=title))
 
 
-def pass_rates(rates: Histogram, size: int) -> Html:
-    """A bar for each number of passes out of `size`. The two ends hold only none, and all."""
-    values = rates.ends()[0]
+def pass_rates(tally: Mapping[tuple[int, int], int], size: int) -> Html:
+    """A bar for each number of passes out of `size`. The two ends hold only none, and all.
+
+    `tally` counts the groups by their size and their passes.
+    """
+    values, counts = np.array([passed / of for of, passed in tally]), list(tally.values())
     passes = np.floor(values * size + 0.5).clip(values > 0, size - (values < 1)).astype(np.int64)
     width, bars = 1 / (size + 1), []
-    for n, groups in enumerate(np.bincount(passes, rates.counts, size + 1).tolist()):
-        part, tone = share(groups, rates.total), {0: "hard", size: "easy"}.get(n, "main")
+    for n, groups in enumerate(np.bincount(passes, counts, size + 1).tolist()):
+        part, tone = share(groups, sum(counts)), {0: "hard", size: "easy"}.get(n, "main")
         tip = f"{n} in {size} pass: {groups:,.0f} groups, {part}"
         bars.append(Bar((n + 0.1) * width, (n + 0.9) * width, groups, tip, tone, part * (size < 6)))
     ticks = [((n + 0.5) * width, f"{n}/{size}") for n in range(0, size + 1, -(-size // 8))]

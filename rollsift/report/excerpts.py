@@ -6,6 +6,7 @@ from rollsift.data import arrow_types
 from rollsift.data.conversion import from_python, to_python
 from rollsift.redaction import redact
 
+LONG, SHORT = 1400, 200  # characters of a response, and of a gold
 _MARGIN = 2000  # read beyond a cut, so that a URL across it is still known as one
 _ITEMS_AT_EACH_END = 6
 

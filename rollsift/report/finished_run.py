@@ -10,15 +10,26 @@ from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
 from rollsift.report.markup import name
+from rollsift.report.tables import Tables
+from rollsift.report.texts import Texts
 
 
 class FinishedRun:
-    """The whole run's accounts, statistics and manifest."""
+    """The whole run's accounts, statistics, tables and quotable text.
+
+    Its `manifest` is set once that has been built, of these.
+    """
 
     def __init__(
-        self, accounts: Accounts, statistics: Statistics, manifest: dict[str, Any]
+        self, accounts: Accounts, statistics: Statistics, tables: Tables, texts: Texts
     ) -> None:
-        self.accounts, self.statistics, self.manifest = accounts, statistics, manifest
+        self.accounts, self.statistics, self.tables, self.texts = (
+            accounts,
+            statistics,
+            tables,
+            texts,
+        )
+        self.manifest: dict[str, Any] = {}
         self.kind = accounts.kind_written()
         self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
         self._files = {kind: _short(accounts.paths(kind)) for kind in Kind}
@@ -31,7 +42,11 @@ class FinishedRun:
         file, row = (int(part[0]) for part in positions.file_and_row(settled))
         return self.row(kind, file, row, item)
 
-    def row(self, kind: Kind, file: int, row: int, item: int) -> str:
+    def where(self, rollout_id: str) -> str:
+        """Where a rollout is in the input; without the id's last number, where its row is."""
+        return self.row(Kind.ROLLOUT, *map(int, rollout_id.split("-")))
+
+    def row(self, kind: Kind, file: int, row: int, item: int = -1) -> str:
         files = self._files[kind] or self._files[Kind.PROMPT]
         if file >= len(files):
             return "not from a file"

@@ -1,19 +1,12 @@
 """The mean reward and advantage of the responses of each length."""
 
-from collections import Counter
-from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
-import numpy as np
+from rollsift.data import columns
+from rollsift.report.tables import Tables, once
 
-from rollsift.data import columns, texts
-from rollsift.data.numeric import as_floats
-from rollsift.data.statistics import Statistic, Statistics
-from rollsift.media.responses import kinds_marked
-from rollsift.report.exact_sums import exact_sums, mean_of
-from rollsift.report.scored import Scored
-
-_LONGEST = 2**31 - 1
+TOKENS, BYTES = UNITS = ("tokens", "bytes")
 _FINE_BITS = 2  # four bins for each doubling of the length
 _ENOUGH = 30
 
@@ -28,77 +21,41 @@ class Band(NamedTuple):
     advantage: float
 
 
-@dataclass(frozen=True)
-class ByLength:
-    """Exact sums, by the bin of the length."""
+@once
+def bands_by_unit(tables: Tables) -> dict[str, list[Band]]:
+    """Returns bands of equal width on a log scale, each widened until it has enough for a mean."""
+    means = columns.REWARD, columns.ADVANTAGE
+    found = tables.rows(
+        f"""
+        SELECT unit, length & -(1 << greatest(floor(log2(length + 0.5))::INT - {_FINE_BITS}, 0)),
+            sum(rollouts), sum(rewards), coalesce(sum(advantages), 0)
+        FROM (
+            SELECT if(tokens ISNULL, '{BYTES}', '{TOKENS}') AS unit,
+                coalesce(tokens, bytes) AS length, count(*) AS rollouts,
+                sum({tables.fixed(means[0])}) AS rewards,
+                sum({tables.fixed(means[1])}) AS advantages
+            FROM scored GROUP BY tokens, bytes
+        ) WHERE length NOTNULL GROUP BY ALL ORDER BY ALL
+        """
+    )
 
-    rollouts: Counter[int]
-    rewards: Counter[int]
-    advantages: Counter[int]
+    def band(bins: list[tuple[int, ...]]) -> Band:
+        _, count, *sums = map(sum, zip(*bins, strict=True))
+        beyond = bins[-1][0] + (1 << max(0, bins[-1][0].bit_length() - 1 - _FINE_BITS))
+        each = (total / count / tables.scale(n) for total, n in zip(sums, means, strict=True))
+        return Band(bins[0][0], beyond, count, *each)
 
-    def __add__(self, other: "ByLength") -> "ByLength":
-        sums = [Counter(mine) for mine in vars(self).values()]
-        for total, theirs in zip(sums, vars(other).values(), strict=True):
-            total.update(theirs)  # + would drop the negative ones
-        return ByLength(*sums)
-
-    def bands(self) -> list[Band]:
-        """Bands of equal width on a log scale, each widened until it has enough for a mean."""
-        total = self.rollouts.total()
-        enough = max(min(_ENOUGH, total // 5), total // 500)
-        spans: list[list[int]] = []
-        for last in sorted(self.rollouts):
-            if not spans or sum(self.rollouts[bin] for bin in spans[-1]) >= enough:
-                spans.append([])
-            spans[-1].append(last)
-        if len(spans) > 1 and sum(self.rollouts[bin] for bin in spans[-1]) < enough:
-            spans[-2:] = [spans[-2] + spans[-1]]
-        bands = []
-        for span in spans:
-            count, *sums = (sum(part[bin] for bin in span) for part in vars(self).values())
-            ends = _least_in(span[0]), _least_in(span[-1] + 1)
-            bands.append(Band(*ends, count, *(mean_of(part, count) for part in sums)))
-        return bands
+    return {
+        unit: list(map(band, _joined([row[1:] for row in found if row[0] == unit])))
+        for unit in dict.fromkeys(row[0] for row in found)
+    }
 
 
-LENGTHS = Statistic[dict[str, ByLength]]("rewards by length, for each unit", dict)
-
-
-def _least_in(bin: int) -> int:
-    """The shortest length in a bin. Bin 0 holds the empty responses."""
-    doublings, part = divmod(bin - 1, 1 << _FINE_BITS)
-    return 0 if bin == 0 else -(-(((1 << _FINE_BITS) + part) << doublings) >> _FINE_BITS)
-
-
-def lengths_by_unit(scored: Scored) -> dict[str, np.ndarray]:
-    """Each response's length in one unit, tokens if they are known, and NaN in the other."""
-    batch, found = scored.batch, {}
-    if kinds_marked(batch.schema):  # a path's length, or a file's, is not the sample's
-        return {}
-    given = as_floats(columns.optional(batch, columns.RESPONSE_LENGTH))
-    if (usable := (given >= 0) & (given <= _LONGEST)).any():
-        found["tokens"] = np.where(usable, np.floor(given), np.nan)
-    if usable.all():
-        return found
-    if columns.RESPONSE_BYTES in batch.schema.names:
-        found["bytes"] = np.where(usable, np.nan, batch[columns.RESPONSE_BYTES].to_numpy())
-    elif columns.RESPONSE in batch.schema.names:
-        responses = batch[columns.RESPONSE]
-        # Token ids always have a response_length, unless the file's own is unusable.
-        if texts.unit_of(responses.type) == "bytes":
-            found["bytes"] = np.where(usable, np.nan, texts.lengths(responses))
-    return found
-
-
-def record_lengths(statistics: Statistics, scored: Scored) -> None:
-    for unit, lengths in lengths_by_unit(scored).items():
-        rows = ~np.isnan(lengths)
-        # A float's exponent and first bits are its logarithm. An empty response counts as 7/8.
-        bits = np.maximum(lengths[rows], 0.875).view(np.int64)
-        bins = (bits >> (52 - _FINE_BITS)) - ((1023 << _FINE_BITS) - 1)
-        counts = np.bincount(bins)
-        by_length = ByLength(
-            Counter({bin: int(counts[bin]) for bin in np.flatnonzero(counts).tolist()}),
-            *(exact_sums(values[rows], bins) for values in (scored.reward, scored.advantage)),
-        )
-        statistics.add(LENGTHS, {unit: by_length})
+def _joined(bins: list[tuple[int, ...]]) -> list[list[tuple[int, ...]]]:
+    """Puts thin neighbours together. A bin is its least length, its count and its sums."""
+    before = [0, *accumulate(count for _, count, *_ in bins)]
+    enough, starts = max(min(_ENOUGH, before[-1] // 5), before[-1] // 500), [0]
+    for at in range(1, len(bins)):
+        if min(before[at] - before[starts[-1]], before[-1] - before[at]) >= enough:
+            starts.append(at)
+    return [bins[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]

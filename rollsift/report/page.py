@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import orjson
 
+from rollsift.report.excerpts import shorten
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, el, join
 from rollsift.report.section import sections
 from rollsift.report.style import STYLE
-from rollsift.report.surveys import FAULTS, describe_fault
 from rollsift.report.tiles import tiles
 from rollsift.storage.manifest_file import FORMAT_VERSION
 
@@ -43,7 +43,7 @@ def figures_as_json(run: FinishedRun) -> str:
                 if figures := section.figures(run):
                     saved[label.lower()] = orjson.loads(orjson.dumps(figures, option=_AS_JSON))
         except Exception as error:
-            saved[label.lower()] = {"fault": describe_fault(error)}
+            saved[label.lower()] = {"fault": _describe(error)}
     return json.dumps(saved) + "\n"
 
 
@@ -70,7 +70,7 @@ def _draw(
         with np.errstate(all="ignore"):
             made.extend(part(run))
     except Exception as error:
-        made.append(_lacking(what, describe_fault(error)))
+        made.append(_lacking(what, _describe(error)))
     return join(made)
 
 
@@ -81,5 +81,7 @@ def _lacking(what: str, why: str) -> Html:
 
 def _warnings(run: FinishedRun) -> Iterator[Html]:
     yield from (el("p.warning", text) for text in run.manifest["warnings"][:_WARNINGS_SHOWN])
-    for label, first in sorted(run.statistics[FAULTS].items()):
-        yield _lacking(f"Some figures for {label}", first.items[0][0])
+
+
+def _describe(error: Exception) -> str:
+    return shorten(f"{type(error).__name__}: {error}", 200)

@@ -1,202 +1,191 @@
-"""The few rollouts that the page quotes. Their places in the input alone choose them."""
+"""Chooses the few rollouts that the page quotes, and fetches their text in one go."""
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rollsift.data import columns
-from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.media import responses
-from rollsift.media.files import Media, may_open
-from rollsift.report import thumbnails
-from rollsift.report.excerpts import excerpt
+from rollsift.data import columns, positions, schemas, sizes
+from rollsift.groups.score_rows import QUOTED
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Content, Html, el, name, number
-from rollsift.report.scored import Scored
-from rollsift.rewards.figures import HOSTS_REACHED
+from rollsift.report.passes import passes_by_measure
+from rollsift.report.tables import Tables, once, passes, texts
 
-LONG, SHORT = 1400, 200  # characters
-
-
-class Shown(NamedTuple):
-    """A picture or a clip. One in a file is decoded only once the page has chosen it."""
-
-    media: Media = Media()
-    thumbnail: bytes = b""
-    fault: str = ""
-
-
-_QUOTED = Statistic[dict[tuple[str, ...], Earliest]]("samples to quote", dict)
-_TEXTS = Statistic[set[tuple[tuple[int, ...], tuple[str, str, Shown]]]]("fetched texts", set)
+MOST_MIXED, MOST_UNIFORM, IN_A_ROW = 6, 2, 16  # groups, and the pictures or clips of each
+_MOST_COMPARED, _DISAGREEMENTS = 4, 3
+_LEAST_FAILING, _MOST_FAILING = 3, 100_000  # rollouts in a group, and in all that are looked at
 
 
 class Rollout(NamedTuple):
-    """A rollout as the page quotes it."""
+    """A rollout as scores/ has it."""
 
-    position: int
-    item: int
-    response: str
-    gold: str
+    id: str
+    group_id: str
+    source: str | None
     reward: float
-    advantage: float
+    advantage: float | None
     scores: tuple[tuple[str, float, float], ...]  # of several rewards: name, score and advantage
-    shown: tuple[Shown, ...] = ()  # one, if the response is a picture or a clip
 
 
-class QuotedGroup(NamedTuple):
-    """Rollouts of one group."""
+class SampleGroup(NamedTuple):
+    """A group, and some of its rollouts, from the highest reward to the lowest."""
 
-    prompt: str
-    source: str
+    is_mixed: bool
     size: int
     mean: float
-    rollouts: tuple[Rollout, ...]
+    rollouts: list[Rollout]
 
 
-def sample(scored: Scored, *rows: int) -> QuotedGroup:
-    batch, groups = scored.batch, scored.groups
-    names = batch.schema.names
+class Disagreement(NamedTuple):
+    """How two rewards compare on the rollouts that both scored."""
 
-    def text(name: str, row: int, most: int) -> str:
-        return excerpt(batch[name], row, most) if name in names else ""
+    rewards: tuple[str, str]
+    by_verdicts: bool  # else by the signs of their advantages
+    both: int
+    alike: int  # on the same side of the group's mean
+    opposed: int
+    only_first: int  # pass by that reward alone
+    only_second: int
+    worst: list[Rollout]
 
-    def rollout(row: int) -> Rollout:
-        scores = [
-            (name, float(values[row]), batch[columns.advantage_column(name)][row].as_py())
-            for name, values in scored.rewards.items()
-            if columns.is_ours(batch.schema, columns.advantage_column(name))
-            and not np.isnan(values[row])
-        ]
-        return Rollout(
-            batch[columns.POSITION][row].as_py(),
-            batch[columns.ITEM][row].as_py(),
-            text(columns.RESPONSE, row, LONG),
-            text(columns.GROUND_TRUTH, row, SHORT),
-            float(scored.reward[row]),
-            float(scored.advantage[row]),
-            tuple(scores),
-            (_shown(batch, row),) if responses.kinds_marked(batch.schema) else (),
+
+@once
+def _quotable(run: FinishedRun) -> str:
+    """Returns the name of the rollouts whose text is at hand. NAME_groups sums up their groups."""
+    run.texts.select(run.tables, "quotable")
+    run.tables.rows(
+        """
+        CREATE TABLE quotable_groups AS
+        SELECT group_id, scored, reward_mean, reward_min < reward_max AS is_mixed, rollouts,
+            low = reward_min AND high = reward_max AS has_ends, low < high AS differ,
+            failing = scored AND ground_truth NOTNULL AS all_fail
+        FROM groups JOIN (
+            SELECT group_id, count(*) AS rollouts, min(reward) AS low, max(reward) AS high,
+                count(CASE WHEN NOT passed THEN response_bytes END) AS failing
+            FROM quotable GROUP BY group_id
+        ) USING (group_id)
+        """
+    )
+    return "quotable"
+
+
+def _rollouts(tables: Tables, rest: str, **given: pa.Table) -> list[Rollout]:
+    """Returns the rollouts of a query, which `rest` continues from its FROM."""
+    each = "".join(
+        f", {tables.column(column)}, {tables.column(columns.advantage_column(name))}"
+        for name, column in tables.rewards.items()
+    )
+    found = []
+    for id, group, source, reward, advantage, *own in tables.rows(
+        f"SELECT rollout_id, group_id, data_source, reward, advantage{each} FROM {rest}", **given
+    ):
+        scores = zip(tables.rewards, own[::2], own[1::2], strict=True)
+        known = tuple(score for score in scores if None not in score)
+        found.append(Rollout(id, group, source, reward, advantage, known))
+    return found
+
+
+@once
+def sample_groups(run: FinishedRun) -> list[SampleGroup]:
+    """Returns a few mixed groups and a few uniform ones, chosen by a hash of their ids."""
+    tables, quotable = run.tables, _quotable(run)
+    chosen = [
+        row
+        for which, most in (("differ", MOST_MIXED), ("NOT is_mixed AND NOT differ", MOST_UNIFORM))
+        for row in tables.rows(
+            f"SELECT group_id, differ, scored, reward_mean FROM {quotable}_groups WHERE {which} "
+            f"ORDER BY has_ends DESC, hash(group_id) LIMIT {most}"
         )
+    ]
+    rollouts = _rollouts(
+        tables,
+        f"{quotable} WHERE group_id IN (FROM ids) "
+        "ORDER BY reward DESC, string_split(rollout_id, '-')::BIGINT[]",
+        ids=texts([id for id, *_ in chosen]),
+    )
+    groups = []
+    for id, *about in chosen:
+        own = [rollout for rollout in rollouts if rollout.group_id == id]
+        ranks = np.linspace(0, len(own) - 1, IN_A_ROW).round().astype(int).tolist()
+        groups.append(SampleGroup._make([*about, [own[rank] for rank in dict.fromkeys(ranks)]]))
+    return groups
 
-    group = groups.of_row[rows[0]]
-    start, size = groups.starts[group], int(groups.sizes[group])
-    return QuotedGroup(
-        text(columns.PROMPT, rows[0], LONG),
-        text(columns.DATA_SOURCE, rows[0], SHORT),
-        size,
-        float(scored.reward[start : start + size].mean()),
-        tuple(rollout(int(row)) for row in rows),
+
+@once
+def disagreements(run: FinishedRun) -> list[Disagreement]:
+    """Compares each pair of the first rewards."""
+    tables, found = run.tables, []
+    for pair in sorted(combinations(list(tables.rewards)[:_MOST_COMPARED], 2)):
+        a, b = (tables.column(tables.rewards[name]) for name in pair)
+        # The product of two advantages orders the rows the same whatever the rewards' scales.
+        pull = " * ".join(tables.column(columns.advantage_column(name)) for name in pair)
+        first, second = f"{passes(a)} > {passes(b)}", f"{passes(a)} < {passes(b)}"
+        tests = (f"{a} + {b} NOTNULL", f"{pull} > 0", f"{pull} < 0", first, second)
+        each = ", ".join(f"count(CASE WHEN {test} THEN 1 END)" for test in tests)
+        for counts in tables.rows(f"SELECT {each} FROM scored"):
+            by_verdicts = passes_by_measure(run).keys() >= set(pair)
+            among, order = f"{pull} < 0", pull
+            if by_verdicts and any(counts[-2:]):
+                among, order = f"{first} OR {second}", f"-abs({a} - {b})"
+            worst = _rollouts(
+                tables,
+                f"{_quotable(run)} WHERE {among} "
+                f"ORDER BY {order}, hash(rollout_id) LIMIT {_DISAGREEMENTS}",
+            )
+            found.append(Disagreement._make([pair, by_verdicts, *counts, worst]))
+    return [each for each in found if each.both]
+
+
+def has_golds(run: FinishedRun) -> bool:
+    return bool(run.tables.rows("SELECT 1 FROM groups WHERE ground_truth NOTNULL LIMIT 1"))
+
+
+@once
+def failing_groups(run: FinishedRun) -> list[tuple[str, list[str]]]:
+    """Returns groups that have a gold and no pass, each with the ids of all its rollouts."""
+    return run.tables.rows(
+        f"""
+        SELECT group_id, list(rollout_id ORDER BY string_split(rollout_id, '-')::BIGINT[])
+        FROM {_quotable(run)} WHERE group_id IN (
+            SELECT group_id FROM {_quotable(run)}_groups
+            WHERE all_fail AND rollouts >= {_LEAST_FAILING}
+            QUALIFY sum(rollouts) OVER (ORDER BY hash(group_id)) <= {_MOST_FAILING}
+        ) GROUP BY group_id ORDER BY group_id
+        """
     )
 
 
-def _shown(batch: pa.RecordBatch, row: int) -> Shown:
-    (media,) = responses.media_of(batch, [row])
-    if not media.content:
-        return Shown(media)
-    made = thumbnails.thumbnail(media)
-    return Shown(thumbnail=made) if isinstance(made, bytes) else Shown(fault=made)
+@once
+def _fetched(run: FinishedRun) -> pa.RecordBatch:
+    """Returns every rollout that is quoted, and as many of the failing groups as fit in memory."""
+    shown = [rollout for group in sample_groups(run) for rollout in group.rollouts]
+    shown += [rollout for pair in disagreements(run) for rollout in pair.worst]
+    group_of = {id: group for group, ids in failing_groups(run) for id in ids}
+    group_of |= {rollout.id: rollout.group_id for rollout in shown}
+    needed, batches, held = pa.array([rollout.id for rollout in shown], pa.string()), [], 0
+    for batch in run.texts.rows(pa.array(group_of, pa.string())):
+        batch = batch.select([name for name in QUOTED if name in batch.schema.names])
+        if (held := held + batch.nbytes) > sizes.QUOTABLE // 2:
+            batch = batch.filter(pc.is_in(positions.rollout_ids(batch), needed))
+        batches.append(batch)
+    schema = schemas.unify(batch.schema for batch in batches)
+    batch = pa.concat_batches([schemas.conform(batch, schema) for batch in batches])
+    batch = columns.put(batch, columns.ROLLOUT_ID, positions.rollout_ids(batch))
+    # What came from --prompts is not in the rollouts' own files.
+    for name, fact in ((columns.PROMPT, "prompt"), (columns.GROUND_TRUTH, "ground_truth")):
+        if columns.optional(batch, name).null_count == len(batch):
+            groups = [group_of[id] for id in batch[columns.ROLLOUT_ID].to_pylist()]
+            sql = f"SELECT group_id, {fact} FROM groups WHERE group_id IN (FROM ids)"
+            known = dict(run.tables.rows(sql, ids=texts(set(groups))))
+            values = pa.array(map(known.get, groups), pa.large_string())
+            batch = columns.put(columns.without(batch, name), name, values)
+    return batch
 
 
-def keep(statistics: Statistics, purpose: tuple[str, ...], found: Earliest) -> None:
-    """Offers samples to quote. An item begins with its rank, and ends with a `QuotedGroup`."""
-    statistics.add(_QUOTED, {purpose: found})
-
-
-def kept(run: FinishedRun, purpose: tuple[str, ...]) -> list[QuotedGroup]:
-    return [item[-1] for item in run.statistics[_QUOTED].get(purpose, Earliest()).items]
-
-
-def positions_shown(statistics: Statistics) -> np.ndarray:
-    """The positions of the rollouts in the samples so far."""
-    found = (item[-1] for chosen in statistics[_QUOTED].values() for item in chosen.items)
-    return np.array([each.position for sample in found for each in sample.rollouts], np.uint64)
-
-
-def record_texts(batch: pa.RecordBatch, shown: np.ndarray) -> Statistics:
-    """The texts of the `shown` rows, for samples that were taken without them."""
-    statistics = Statistics()
-    for row in np.flatnonzero(np.isin(batch[columns.POSITION].to_numpy(), shown)).tolist():
-        place = tuple(batch[name][row].as_py() for name in (columns.POSITION, columns.ITEM))
-        prompt, response = (
-            excerpt(batch[n], row, LONG) for n in (columns.PROMPT, columns.RESPONSE)
-        )
-        seen = _shown(batch, row) if responses.kinds_marked(batch.schema) else Shown()
-        statistics.add(_TEXTS, {(place, (prompt, response, seen))})
-    return statistics
-
-
-def _with_texts(sample: QuotedGroup, statistics: Statistics) -> QuotedGroup:
-    if not (fetched := dict(statistics[_TEXTS])):
-        return sample
-    texts = [fetched[each.position, each.item] for each in sample.rollouts]
-    pairs = zip(sample.rollouts, texts, strict=True)
-    rollouts = tuple(
-        each._replace(
-            response=response,
-            shown=tuple(
-                seen._replace(media=was.media._replace(path=seen.media.path)) for was in each.shown
-            ),
-        )
-        for each, (_, response, seen) in pairs
-    )
-    return sample._replace(prompt=texts[0][0], rollouts=rollouts)
-
-
-def _picture(run: FinishedRun, rollout: Rollout) -> Html:
-    ((media, made, fault),) = rollout.shown
-    sources = [*(file.path for file in run.accounts.inputs), *run.statistics[HOSTS_REACHED]]
-    if not (made or fault) and not may_open(media, sources):
-        fault = f"{media} is on a host that the run did not read from"
-    return thumbnails.picture(made or fault or thumbnails.thumbnail(media), rollout.response)
-
-
-def draw_gallery(run: FinishedRun, sample: QuotedGroup) -> Html:
-    """A group's pictures or clips, side by side."""
-    sample = _with_texts(sample, run.statistics)
-
-    def figure(rollout: Rollout) -> Html:
-        scores = (el("span", f"{name(key)} {number(x)}") for key, x, _ in rollout.scores)
-        where = run.place(Kind.ROLLOUT, rollout.position, rollout.item)
-        said = el("figcaption", el("b", number(rollout.reward)), scores, title=where)
-        return el("figure", _picture(run, rollout), said)
-
-    prompt = el("div.text.prompt", sample.prompt or el("em", "none"))
-    return el("div.sample", prompt, el("div.gallery", map(figure, sample.rollouts)))
-
-
-def draw(run: FinishedRun, sample: QuotedGroup, labels: Sequence[str]) -> Html:
-    sample = _with_texts(sample, run.statistics)
-    golds = {rollout.gold for rollout in sample.rollouts}
-
-    def fact(label: str, value: str) -> Content:
-        return el("span.fact", f"{label} ", el("b", value)) if value else None
-
-    def side(label: str, rollout: Rollout) -> Html:
-        facts = [
-            fact("reward", number(rollout.reward)),
-            fact("advantage", number(round(rollout.advantage, 3))),
-            [
-                fact(name(key), f"{number(x)} ({number(round(by, 2), '+')})")
-                for key, x, by in rollout.scores
-            ],
-            fact("gold", rollout.gold) if len(golds) > 1 else None,
-        ]
-        return el(
-            {"Top": "div.side.top", "Bottom": "div.side.bottom"}.get(label, "div.side"),
-            el("h4", el("span", label), facts),
-            _picture(run, rollout)
-            if rollout.shown
-            else el("div.text", rollout.response or el("em", "empty")),
-            el("p.where", run.place(Kind.ROLLOUT, rollout.position, rollout.item)),
-        )
-
-    about = fact("source", sample.source), fact("gold", min(golds)) if len(golds) == 1 else None
-    return el(
-        "div.sample",
-        el("h4", el("span", "Prompt"), about),
-        el("div.text.prompt", sample.prompt or el("em", "none")),
-        el("div.sides", map(side, labels, sample.rollouts)),
-    )
+def with_text(run: FinishedRun, ids: Sequence[str]) -> pa.RecordBatch:
+    """Returns rollouts that were chosen here, in this order. One that did not fit is all null."""
+    batch = _fetched(run)
+    return batch.take(pc.index_in(pa.array(ids, pa.string()), batch[columns.ROLLOUT_ID]))

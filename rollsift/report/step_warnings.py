@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rollsift.data.statistics import Statistics
 from rollsift.report import steps
+from rollsift.report.lengths import UNITS
 from rollsift.report.markup import share
-from rollsift.report.sections.reward import REWARDS
-from rollsift.report.steps import BY_STEPS, BySteps
+from rollsift.report.steps import BySteps, by_steps
+from rollsift.report.tables import Tables, once
 
 _WINDOW = 3  # steps whose mean is a level
 _SURE = 4  # standard errors, since hundreds of steps are compared
@@ -27,8 +27,8 @@ class _Levels:
     """A series' means, and how far they stray by the draw of prompts alone."""
 
     def __init__(self, found: BySteps, name: str) -> None:
-        self.means, self._groups = found.means(name), found.sizes(name + steps.OF_GROUPS)
-        within = found.means(name + steps.SQUARED) - found.means(name + steps.OF_GROUPS) ** 2
+        self.means, self._groups = found.means[name], found.sizes[name + steps.OF_GROUPS]
+        within = found.means[name + steps.SQUARED] - found.means[name + steps.OF_GROUPS] ** 2
         free = np.maximum(self._groups - 1, 0).sum()
         # With one group to a step, the steps' own differences are all that shows the noise.
         between = np.nansum(np.diff(self.means) ** 2) / (2 * len(self.means))
@@ -41,12 +41,12 @@ class _Levels:
         return float(np.sqrt(self._variance * sum(1 / self._groups[p].sum() for p in parts)))
 
 
-def alarms(statistics: Statistics) -> list[Alarm]:
-    found = statistics[BY_STEPS]
-    if len(found.spans()) < 2:
+@once
+def alarms(tables: Tables) -> list[Alarm]:
+    if not (found := by_steps(tables)).firsts:
         return []
     with np.errstate(all="ignore"):
-        floor = statistics[REWARDS].quantile(0.02)
+        floor = tables.histograms[steps.REWARD].quantile(0.02)
         raised = [*_collapse(found, floor), *_sameness(found), *_growth(found)]
     rough = f" Steps were taken {1 << found.shift:,} at a time." * bool(found.shift)
     return [Alarm(step, text + rough) for step, text in raised]
@@ -54,7 +54,7 @@ def alarms(statistics: Statistics) -> list[Alarm]:
 
 def _collapse(found: BySteps, floor: float) -> Iterator[Alarm]:
     """The first step at which the reward has lost half its height above the lowest rewards."""
-    reward, firsts, best = _Levels(found, steps.REWARD), found.firsts(), slice(0, 1)
+    reward, firsts, best = _Levels(found, steps.REWARD), found.firsts, slice(0, 1)
     for at in range(1, len(firsts)):
         recent = slice(max(0, at - _WINDOW), at)
         best = recent if at <= _WINDOW else max(best, recent, key=reward.at)
@@ -69,18 +69,20 @@ def _collapse(found: BySteps, floor: float) -> Iterator[Alarm]:
 
 
 def _sameness(found: BySteps) -> Iterator[Alarm]:
-    same, enough = found.means(steps.REPEATED), found.sizes(steps.REPEATED) >= 16
+    if steps.REPEATED not in found.means:
+        return
+    same, enough = found.means[steps.REPEATED], found.sizes[steps.REPEATED] >= 16
     for at in np.flatnonzero((same >= 0.5) & (same[0] < 0.1) & enough & enough[0])[:1]:
-        step = found.firsts()[at]
+        step = found.firsts[at]
         said = f"The responses collapse at step {step}: {share(same[at])} are the same as another "
         yield Alarm(step, f"{said}of their group, against {share(same[0])} at first.")
 
 
 def _growth(found: BySteps) -> Iterator[Alarm]:
-    unit = max(steps.UNITS, key=lambda name: found.sizes(name).sum())
-    if unit not in found.counts:
+    if not (units := [unit for unit in UNITS if unit in found.sizes]):
         return
-    length, reward, firsts = _Levels(found, unit), _Levels(found, steps.REWARD), found.firsts()
+    unit = max(units, key=lambda name: found.sizes[name].sum())
+    length, reward, firsts = _Levels(found, unit), _Levels(found, steps.REWARD), found.firsts
     width = min(_WINDOW, max(1, len(firsts) // 4))
     end = slice(len(firsts) - width, None)
     earlier = [

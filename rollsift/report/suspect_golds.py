@@ -1,28 +1,26 @@
 """Groups that all fail and agree on one other answer, as they do where the gold is wrong."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import arrow_types, columns, keys, verdicts
+from rollsift.data import arrow_types, columns, keys
 from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.report import excerpts, quotes
+from rollsift.report import quotes
+from rollsift.report.excerpts import SHORT, excerpt
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Html, card, count, el, note, table
-from rollsift.report.scored import Scored
+from rollsift.report.tables import once
 from rollsift.rewards.inputs import Inputs, holds_media
 from rollsift.rewards.maths import gold, plain
 from rollsift.rewards.maths.votes import answer_key, vote_of
 from rollsift.rewards.shortening import without_reasoning
 
-_COUNT = Statistic("groups with a suspect gold", int)
-_FIRST = Statistic("the first groups with a suspect gold", Earliest)
-_LEAST_GROUP, _AGREEING, _SHOWN = 3, 0.8, 20
+_AGREEING, _SHOWN = 0.8, 20
 _LONGEST_ANSWER = 100  # characters; this runs with no timeout
 _AT_ONCE = 1024  # groups whose responses are held as Python's strings
 
@@ -39,30 +37,33 @@ class Suspect(NamedTuple):
     gold: str = ""
 
 
-def record(statistics: Statistics, scored: Scored) -> None:
-    batch, groups = scored.batch, scored.groups
-    prompts, responses, golds = (
-        columns.optional(batch, name)
-        for name in (columns.PROMPT, columns.RESPONSE, columns.GROUND_TRUTH)
-    )
-    if len(batch) in (golds.null_count, responses.null_count) or holds_media(batch):
-        return
-    if arrow_types.is_token_ids(responses.type) or arrow_types.is_token_ids(prompts.type):
-        return
-    is_wrong = np.bincount(groups.of_row, verdicts.passed(batch) != 0) == 0
-    wrong = np.flatnonzero(is_wrong & (groups.sizes >= _LEAST_GROUP))
+class Suspects(NamedTuple):
+    """How many groups were found, and the first of them."""
+
+    groups: int = 0
+    first: Sequence[Suspect] = ()
+
+
+@once
+def _found(run: FinishedRun) -> Suspects:
+    if not (failing := quotes.failing_groups(run)):
+        return Suspects()
+    batch = quotes.with_text(run, [id for _, ids in failing for id in ids])
+    prompts, golds = batch[columns.PROMPT], batch[columns.GROUND_TRUTH]
+    if holds_media(batch) or arrow_types.is_token_ids(prompts.type):
+        return Suspects()
+    sizes = np.array([len(ids) for _, ids in failing])
+    starts, absent = arrow_types.starts_of(sizes), columns.to_mask(batch[columns.ITEM].is_null())
+    wrong = np.flatnonzero(~np.logical_or.reduceat(absent, starts))
     for share in (2, 1):  # half of a group's rollouts mostly show that it does not agree
-        wrong = wrong[_may_agree(batch, groups.starts[wrong], groups.sizes[wrong], share)]
+        wrong = wrong[_may_agree(batch, starts[wrong], sizes[wrong], share)]
     chunks = np.array_split(wrong, 1 + len(wrong) // _AT_ONCE)
-    found = [each for c in chunks for each in _suspects(batch, groups.starts[c], groups.sizes[c])]
-    shown = [
-        suspect._replace(
-            prompt=excerpts.excerpt(prompts, row, quotes.SHORT),
-            gold=excerpts.excerpt(golds, row, quotes.SHORT),
-        )
+    found = [each for some in chunks for each in _suspects(batch, starts[some], sizes[some])]
+    first = [
+        suspect._replace(prompt=excerpt(prompts, row, SHORT), gold=excerpt(golds, row, SHORT))
         for suspect, row in sorted(found)[:_SHOWN]
     ]
-    statistics.add(_COUNT, len(found)).add(_FIRST, Earliest(_SHOWN, shown))
+    return Suspects(len(found), first)
 
 
 def _may_agree(
@@ -123,18 +124,20 @@ def _is_another(answer: str, stored: Any) -> bool:
 
 
 def draw(run: FinishedRun) -> Iterator[Html]:
-    if total := run.statistics[_COUNT]:
+    total, first = _found(run)
+    if total:
         rows = (
             [
                 (each.prompt, el("p.where", run.place(Kind.ROLLOUT, each.position))),
                 *(each.gold, each.answer, f"{-each.minus_agreeing:,} of {each.size:,}"),
             ]
-            for each in run.statistics[_FIRST].items
+            for each in first
         )
         said = (
             f"In {count(total, 'group')}, every rollout fails and nearly all give one answer. "
             "The gold may be wrong, or the grader may not know that form of it."
         )
+        said += " Only a sample of this input was looked at." * run.texts.is_sample
         yield card(
             "Suspect golds",
             note(said),
@@ -144,11 +147,12 @@ def draw(run: FinishedRun) -> Iterator[Html]:
 
 
 def figures(run: FinishedRun) -> dict[str, Any]:
-    if _COUNT not in run.statistics:
+    if not quotes.has_golds(run):
         return {}
     first = [
         {"at": run.place(Kind.ROLLOUT, s.position), "gold": s.gold, "answer": s.answer}
         | {"agreeing": -s.minus_agreeing, "size": s.size}
-        for s in run.statistics[_FIRST].items
+        for s in _found(run).first
     ]
-    return {"suspect_golds": {"groups": run.statistics[_COUNT], "first": first}}
+    found = {"groups": _found(run).groups, "is_sample": run.texts.is_sample, "first": first}
+    return {"suspect_golds": found}

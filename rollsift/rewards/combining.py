@@ -74,7 +74,6 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
     outcome = sieve.outcome(segments.Groups(batch))
     outcome.statistics.add(BUDGET, {settings.max_failure_rate})
     figures.record_each(outcome.statistics, batch, scored, parts)
-    figures.record_total(outcome.statistics, outcome.kept)
     if settings.num_examine:
         figures.record_samples(outcome.statistics, outcome.kept, settings.num_examine)
     return outcome

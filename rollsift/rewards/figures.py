@@ -1,4 +1,4 @@
-"""What the manifest says about each reward: its means, its failures, its time, and samples."""
+"""What the manifest says about each reward: its failures, its time, and samples."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,11 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, positions
-from rollsift.data.by_source import BySource, rank_sources
+from rollsift.data.by_source import rank_sources
 from rollsift.data.conversion import as_text
-from rollsift.data.moments import Moments
-from rollsift.data.numeric import as_floats
-from rollsift.data.segments import Groups, Stats, top_means
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Earliest, Statistic, Statistics
 from rollsift.media.responses import is_inline, media_of
@@ -23,19 +20,13 @@ from rollsift.rewards.reward import CalledReward, Reward
 from rollsift.rewards.scores import RewardScores
 
 HOSTS_REACHED = Statistic[set[str]]("hosts from which a reward was given pictures or clips", set)
-_TOP_PERCENTS = (10, 25, 50, 100)
 _REWARDS = Statistic[set[tuple[int, str, str, str, float]]]("place, whole, name, spec, weight", set)
-_MEANS = Statistic[dict[str, Moments]]("each reward", dict)
-_MEANS_BY_SOURCE = Statistic[dict[str, BySource[Moments]]]("each reward by data source", dict)
-# By whether they replace the scoring's, because a user's step made or changed the rewards.
-_TOTAL = Statistic[dict[bool, Moments]]("the weighted sums", dict)
-_TOP_MEANS = Statistic[dict[tuple[bool, int], Moments]]("top means", dict)
 _TIMES = Statistic[dict[str, Counter[int]]]("calls by their time", dict)
 _SLOWEST = Statistic[dict[str, Earliest]]("slowest calls", dict)
 _SAMPLES = Statistic[dict[str, Earliest]]("samples to examine", dict)
 _NOTES = Statistic[dict[str, Counter[str]]]("notes on the scores", dict)
 _SLOWEST_SHOWN, _NOTES_SHOWN = 5, 10
-_MOST_SOURCES = 1000
+_MOST_HOSTS = 1000
 _MOST_NOTES, _OTHER_NOTES = 100, "other notes"  # from one batch
 _STEP = 1.02  # times are counted in bins this far apart, so a percentile is within 1%
 _LONGEST_SAMPLE = 2000
@@ -47,25 +38,10 @@ def record_each(
     scored: list[tuple[Reward, RewardScores]],
     parts: Mapping[str, list[Part]] = {},
 ) -> None:
-    ranks, sources = rank_sources(columns.optional(batch, columns.DATA_SOURCE))
-    groups = Groups(batch)
-    # Means are taken within groups first, so that where batches are cut changes no bit.
-    cells, cell = np.arange(len(groups)), groups.of_row
-    if len(sources) > 1:
-        cells, cell = np.unique(ranks * len(groups) + groups.of_row, return_inverse=True)
-    names = sources[:_MOST_SOURCES].to_pylist()
-    starts = cells.searchsorted(np.arange(len(names) + 1) * len(groups)).tolist()
     for place, (reward, scores) in enumerate(scored):
-        for name, weight, values in (
-            Part(reward.name, reward.weight, scores.values),
-            *parts.get(reward.name, ()),
-        ):
-            whole_of = "" if values is scores.values else reward.name
-            statistics.add(_REWARDS, {(place, whole_of, name, str(reward), weight)})
-            stats = Stats(values, cell, len(cells))
-            each = {of: stats.moments(slice(*starts[n : n + 2])) for n, of in enumerate(names)}
-            statistics.add(_MEANS_BY_SOURCE, {name: BySource(_MOST_SOURCES, each)})
-            statistics.add(_MEANS, {name: each[names[0]] if len(names) == 1 else stats.moments()})
+        statistics.add(_REWARDS, {(place, "", reward.name, str(reward), reward.weight)})
+        for part in parts.get(reward.name, ()):
+            statistics.add(_REWARDS, {(place, reward.name, part.name, str(reward), part.weight)})
         if isinstance(reward, CalledReward):
             _record_calls(statistics, batch, reward.name, scores)
 
@@ -101,17 +77,7 @@ def record_hosts(statistics: Statistics, batch: pa.RecordBatch) -> None:
     for name in (columns.RESPONSE, columns.MEDIA_ROOT, columns.MEDIA_FOLDER):
         if arrow_types.is_text((paths := columns.optional(batch, name)).type):
             found = pc.extract_regex(paths, r"(?P<host>\w+://[^/?#]*)").drop_null().field(0)
-            statistics.add(HOSTS_REACHED, set(found.unique()[:_MOST_SOURCES].to_pylist()))
-
-
-def record_total(
-    statistics: Statistics, kept: pa.RecordBatch, replaces_scoring: bool = False
-) -> None:
-    groups, rewards = Groups(kept), as_floats(kept[columns.REWARD])
-    if np.isfinite(rewards).all():
-        statistics.add(_TOTAL, {replaces_scoring: groups.stats(rewards).moments()})
-        tops = zip(_TOP_PERCENTS, top_means(rewards, groups, _TOP_PERCENTS), strict=True)
-        statistics.add(_TOP_MEANS, {(replaces_scoring, p): Moments.of(means) for p, means in tops})
+            statistics.add(HOSTS_REACHED, set(found.unique()[:_MOST_HOSTS].to_pylist()))
 
 
 def record_samples(statistics: Statistics, kept: pa.RecordBatch, count: int) -> None:
@@ -143,37 +109,21 @@ def _sample(row: pa.RecordBatch, source: str) -> tuple[tuple[str, Any], ...]:
     )
 
 
-def describe_total(statistics: Statistics) -> dict[str, Any]:
-    which = True in statistics[_TOTAL]
-    total, tops = statistics[_TOTAL].get(which, Moments()), statistics[_TOP_MEANS]
-    top = {str(p): tops.get((which, p), Moments()).mean() for p in _TOP_PERCENTS}
-    return {"mean": total.mean(), "std": total.std(), "top_means": top}
-
-
 def describe_each(statistics: Statistics) -> dict[str, Any]:
     described = {}
     for _, whole_of, name, spec, weight in sorted(statistics[_REWARDS]):
-        means = {s: m for s, m in statistics[_MEANS_BY_SOURCE][name].figures.items() if m.count}
         failures: Counter[str] = Counter()
         for (of, reason, _), count in sorted(statistics[FAILURES].items()):
             failures[reason] += count * (of == name)
-        whole = statistics[_MEANS][name]
         described[name] = {
             "spec": spec,
             "weight": weight,
-            "scored": whole.count,
-            "mean": whole.mean() if whole.count else None,
-            "by_data_source": {
-                s: {"scored": means[s].count, "mean": means[s].mean()} for s in sorted(means) if s
-            },
             "failures": dict(+failures),
             "notes": dict(_commonest(statistics[_NOTES].get(name, Counter()), _NOTES_SHOWN)),
             "seconds": _describe_time(statistics, name) if statistics[CALLS][name] else None,
         }
         if whole_of:
             described[name]["part_of"] = whole_of
-        if unlisted := whole.count - sum(moments.count for moments in means.values()):
-            described[name]["scored_in_unlisted_sources"] = unlisted
     return described
 
 

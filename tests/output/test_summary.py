@@ -1,18 +1,21 @@
 from collections import Counter
 
 from rollsift.data.accounts import Accounts
+from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
 from rollsift.generation.rounds import ROUNDS, Round
 from rollsift.output.manifest import build_manifest
 from rollsift.output.summary import summarise
 from rollsift.readers.ranges import WARNINGS
+from tests.report.pages import without_scores
 
 
 def manifest_with(statistic, value, **config):
     accounts = Accounts(written=Counter({"data/rollsift-00000.parquet": 8}))
     accounts.read[Kind.ROLLOUT], accounts.group_sizes[4] = 8, 2
-    return build_manifest(accounts, Statistics().add(statistic, value), config)
+    totals = Outcome(accounts=accounts, statistics=Statistics().add(statistic, value))
+    return build_manifest(without_scores(totals), config)
 
 
 def test_generated_rollouts_have_a_funnel_and_a_line_for_each_round():

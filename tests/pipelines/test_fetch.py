@@ -13,7 +13,6 @@ from rollsift import transforms as t
 from rollsift.data import sizes
 from rollsift.groups import digests
 from rollsift.readers import fetching, plan
-from rollsift.report import quotes
 from tests.pipelines import test_properties as jobs
 from tests.support import column, scored, write_jsonl, write_parquet, write_reward
 
@@ -44,7 +43,8 @@ def both_ways(rollsift, fetched, monkeypatch):
         page = (run.folder / "report.html").read_text().replace(str(run.folder), "")
         for timed in figures["rewards"].values():
             page = "" if timed.pop("seconds") else page
-        return repr(run.data), repr(run.groups), sorted(map(repr, run.rejects)), figures, page
+        tables = repr(run.data), repr(run.groups), run.scores, sorted(map(repr, run.rejects))
+        return tables, figures, page
 
     def compare(source, *flags):
         late = rollsift("run", "--rollouts", source, *flags)
@@ -164,10 +164,10 @@ def test_a_prompt_with_many_responses_is_not_held_once_for_each(both_ways, tmp_p
     rows = [{"prompt": f"{n}" * 5000, "responses": ["r"] * 50, "score": [n] * 50} for n in range(4)]
     monkeypatch.setattr(sizes, "BLOCK", 50_000)
     pieces = []
-    monkeypatch.setattr(quotes, "record_texts", spy(quotes.record_texts, pieces))
+    monkeypatch.setattr(fetching, "_with_text", spy(fetching._with_text, pieces))
     run = both_ways(write_parquet(tmp_path / "r.parquet", rows), "--k", "all", "--keep_uniform")
     assert len(run.data) == 200
-    assert max(batch.nbytes for batch, _ in pieces) < 2 * sizes.BLOCK
+    assert max(batch.nbytes for _, batch in pieces) < 2 * sizes.BLOCK
 
 
 def test_a_group_too_large_to_write_is_refused(rollsift, fetched, tmp_path, monkeypatch):

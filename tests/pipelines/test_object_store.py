@@ -30,7 +30,8 @@ def run(store, *flags):
 
 def written(store):
     manifest = json.loads(store.fs.cat(f"{store.bucket}/out/manifest.json"))
-    listed = [f["path"] for key in ("shards", "reject_files", "group_files") for f in manifest[key]]
+    parts = ("shards", "reject_files", "group_files", "score_files")
+    listed = [file["path"] for key in parts for file in manifest[key]]
     found = [path.partition("/out/")[2] for path in store.fs.find(f"{store.bucket}/out")]
     found = [path for path in found if not path.startswith("cache/scores-")]
     assert sorted(found) == sorted([*listed, "report.html", "statistics.json", "manifest.json"])
@@ -169,5 +170,6 @@ def test_an_output_whose_name_looks_like_a_glob_means_itself(store, name):
     assert found >= neighbours
     assert sorted(path.partition(f"/{name}/")[2] for path in found - neighbours) == [
         *(f"{part}/rollsift-00000.parquet" for part in ("data", "export/dpo", "groups")),
-        *("manifest.json", "rejects/rollsift-00000.parquet", "report.html", "statistics.json"),
+        *("manifest.json", "rejects/rollsift-00000.parquet", "report.html"),
+        *("scores/rollsift-00000.parquet", "statistics.json"),
     ]

@@ -192,7 +192,7 @@ def check(run, job, rollouts, prompts=None):
     return expected
 
 
-BESIDE = {"prompt_id", "data_source", "ground_truth", "pass_rate", "split"}
+BESIDE = {"prompt_id", "prompt_digest", "data_source", "ground_truth", "pass_rate", "split"}
 
 
 def check_groups(run, expected, group_id):

@@ -16,10 +16,11 @@ from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistic
 from rollsift.report import charts
 from rollsift.report.excerpts import excerpt, shorten
+from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import el
 from rollsift.report.section import Section, sections
-from tests.report.pages import page_of, rendered, sound, totals_of, words
-from tests.support import SHARED, needs_shared, scored, write_jsonl, write_parquet
+from tests.report.pages import page_of, rendered, run_of, sound, without_scores, words
+from tests.support import SHARED, needs_shared, scored, write_jsonl
 
 
 def report(run):
@@ -27,7 +28,7 @@ def report(run):
 
 
 def test_a_run_that_read_nothing_has_a_page_that_says_so():
-    page = sound(rendered(Outcome()))
+    page = sound(rendered(without_scores(Outcome())))
     assert b'<meta name="generator" content="rollsift">' in page.encode()[:500]
     assert "No prompt was read." in page
 
@@ -57,10 +58,11 @@ def test_bounds_are_drawn_with_what_they_cut_also_when_rejects_are_only_counted(
 
 
 def test_rounds_are_listed_and_generated_rollouts_point_to_their_prompts():
-    totals = totals_of(scored(a=[0, 1]))
-    totals.accounts.inputs = {InputFile(Kind.PROMPT, 0, "/p/prompts.txt", 1)}
+    made = run_of(scored(a=[0, 1]))
+    made.accounts.inputs = {InputFile(Kind.PROMPT, 0, "/p/prompts.txt", 1)}
+    made = FinishedRun(made.accounts, made.statistics, made.tables, made.texts)
     rounds = [{"number": 1, "prompts": 500, "rollouts": 4000, "kept": 310}]
-    page = words(sound(rendered(totals, rounds=rounds)))
+    page = words(sound(rendered(made, rounds=rounds)))
     assert "Round Prompts Rollouts Groups that passed 1 500 4,000 310" in page
     assert "generated 2 100%" in page
     assert "prompts.txt, row 2, sample 0" in page
@@ -73,9 +75,9 @@ def test_text_stays_text_and_what_cannot_be_seen_is_spelled_out():
 
 def test_secrets_do_not_reach_the_page():
     url = "https://me:s3cret@host/a.png?signature=s3cret"
-    totals = totals_of([{**r, "response": url, "data_source": url} for r in scored(a=[0, 1])])
+    made = run_of([{**r, "response": url, "data_source": url} for r in scored(a=[0, 1])])
     config = {"api_key": "s3cret", "reward_kwargs": {"x": "s3cret"}, "reward": [url]}
-    page = sound(rendered(totals, config))
+    page = sound(rendered(made, config))
     assert "host/a.png" in page
     assert "s3cret" not in page
 
@@ -104,14 +106,14 @@ def test_an_excerpt_of_a_map_has_the_entries_at_its_ends():
     assert (excerpt(maps, 0, 99), excerpt(maps, 2, 99)) == ("a: 1", "")
 
 
-@pytest.mark.parametrize("broken", ["lengths._least_in", "charts.columns", "page.sections"])
+@pytest.mark.parametrize("broken", ["lengths._joined", "charts.columns", "page.sections"])
 def test_a_fault_costs_only_its_part_of_the_page(monkeypatch, broken):
     def fail(*_, **__):
         raise ValueError("<odd>")
 
     monkeypatch.setattr(f"rollsift.report.{broken}", fail)
-    totals = totals_of(scored(a=[0, 1]))
-    page = rendered(totals)
+    made = run_of(scored(a=[0, 1]))
+    page = rendered(made)
     assert "could not be made (ValueError: &lt;odd&gt;)" in page
     assert ("Where did my rows go?" in page) == (broken != "page.sections")
 
@@ -189,27 +191,19 @@ def test_the_figures_are_saved_beside_the_page(run):
     assert saved["difficulty"]["passes"]["score"]["pass_at"]["1"] == pytest.approx(3 / 8)
 
 
-def test_a_section_that_reads_text_gets_it_even_where_it_could_stay_in_its_file(
-    rollsift, tmp_path, monkeypatch
-):
-    total = Statistic[int]("letters", int)
-
+def test_a_section_takes_its_figures_from_sql(run, monkeypatch):
     class Letters(Section):
-        question, reads_text = "How much was said?", True
-
-        def gather_scored(self, statistics, scored):
-            statistics.add(total, sum(map(len, scored.batch["response"].to_pylist())))
+        question = "How much was said?"
 
         def draw(self, run):
             return iter(())
 
         def figures(self, run):
-            return {"all": np.int64(run.statistics[total])}
+            return {"all": run.tables.rows("SELECT sum(bytes) FROM scored")[0][0]}
 
     monkeypatch.setattr("rollsift.report.sections.run.RunSection", Letters)
-    rows = [row | {"response": "x" * 1000} for row in scored(a=[0, 1, 1])]
-    out = rollsift("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows)).folder
-    assert json.loads((out / "statistics.json").read_text())["run"] == {"all": 3000}
+    out = run(scored(a=[0, 1, 1])).folder
+    assert json.loads((out / "statistics.json").read_text())["run"] == {"all": 6}
 
 
 def test_no_two_statistics_share_a_name():

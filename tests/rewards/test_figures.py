@@ -6,13 +6,12 @@ from rollsift.data.positions import rollout_ids
 from rollsift.data.statistics import Statistics
 from rollsift.readers.external_batches import take_in
 from rollsift.rewards import figures
-from rollsift.rewards.column import Column
 from rollsift.rewards.maths.reward import Math
 from rollsift.rewards.results import Failure
 from rollsift.rewards.scores import RewardScores
 
 
-def test_times_failures_and_means_add_up_over_batches():
+def test_times_and_failures_add_up_over_batches():
     total, ids = Statistics(), []
     for half in range(2):
         rows = [{"group_id": str(n // 10), "data_source": "xy"[n % 2]} for n in range(500)]
@@ -27,11 +26,7 @@ def test_times_failures_and_means_add_up_over_batches():
         total.merge(part)
         ids += rollout_ids(batch).to_pylist()
     about = figures.describe_each(total)["r"]
-    assert about["by_data_source"] == {
-        "x": {"scored": 498, "mean": 0},
-        "y": {"scored": 500, "mean": 1},
-    }
-    assert (about["mean"], about["failures"]) == (500 / 998, {"reward_timeout": 2})
+    assert about["failures"] == {"reward_timeout": 2}
     assert [about["seconds"][name] for name in ("median", "p99")] == pytest.approx(
         [0.5, 0.99], rel=0.011
     )
@@ -39,16 +34,3 @@ def test_times_failures_and_means_add_up_over_batches():
         {"rollout_id": ids[-1], "seconds": 1},
         {"rollout_id": ids[-2], "seconds": 0.999},
     ]
-
-
-def test_only_the_first_thousand_sources_are_listed_and_the_mean_is_of_all():
-    total = Statistics()
-    for numbers in (range(0, 1200, 2), range(1, 1200, 2)):
-        rows = [{"group_id": str(n // 4), "data_source": f"{n:04}"} for n in numbers]
-        batch = take_in(pa.RecordBatch.from_pylist(rows), None, ["group_id"]).kept
-        scores = RewardScores(np.array(numbers, float))
-        figures.record_each(part := Statistics(), batch, [(Column("r", "r"), scores)])
-        total.merge(part)
-    about = figures.describe_each(total)["r"]
-    assert about["by_data_source"] == {f"{n:04}": {"scored": 1, "mean": n} for n in range(1000)}
-    assert (about["mean"], about["scored_in_unlisted_sources"]) == (599.5, 200)

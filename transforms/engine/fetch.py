@@ -13,7 +13,6 @@ from rollsift.data.reasons import Kind
 from rollsift.groups.digests import Digester
 from rollsift.output import shards
 from rollsift.readers import fetching
-from rollsift.report import quotes
 from rollsift.run_state import RunState
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import GenerateSettings
@@ -77,14 +76,10 @@ def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:
         run.expect("fetching", sum(part.bytes for part in ranges))
         index, numbering = totals.spill_index, totals.accounts.numbering(Kind.ROLLOUT)
         waiting = [KeyRange.of(index, _KEPT), KeyRange.of(index, _GROUPS, ledger.GROUPS)]
-        quoted = quotes.positions_shown(totals.statistics)
-        return [Partition(waiting, list(fetching.plan_fetches(ranges, numbering, waiting, quoted)))]
+        return [Partition(waiting, list(fetching.plan_fetches(ranges, numbering, waiting)))]
 
     def fetch(task: fetching.FetchTask, loads: Loads) -> Iterator[Outcome]:
-        def quote(found: pa.RecordBatch) -> Outcome:
-            return Outcome(statistics=quotes.record_texts(found, task.quoted))
-
-        yield from fetching.fetch(task, loads, digest, quote)
+        yield from fetching.fetch(task, loads, digest)
         run.advance("fetching", task.part.bytes)
 
     survey, tags = partial(_before_scattering, keep_order=keep_order), ("groups", "statistics")
@@ -95,8 +90,8 @@ def fetch_text(rows: Rows, keep_order: bool, temp_dir: TempDir) -> Rows:
         where = (f"Fetch/Spill groups {number}", temp_dir, _GROUPS, _origin_of_groups)
         spilled.append(spill(groups, *where, share=6))
     indexes = (step.spill_index for step in spilled)
-    ready = gather((*indexes, *records.accounts, *records.statistics), "Fetch/Wait")
-    fetched = repartition(spilled, ready, "Fetch", plan, fetch, ("kept", *tags))
+    ready = gather((*indexes, *records.accounts), "Fetch/Wait")
+    fetched = repartition(spilled, ready, "Fetch", plan, fetch, ("kept", "groups"))
     return advance(Rows(rows.batches, records._replace(groups=()), rows.lineage), fetched, None)
 
 

@@ -11,15 +11,13 @@ from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.groups import regrouping
 from rollsift.readers import external_batches
-from rollsift.report.surveys import survey_scored
-from rollsift.rewards.figures import record_total
 from rollsift.settings.flags import check
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.passes import with_passes
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Records, Rows, advance, map_batches, noting
-from rollsift.transforms.engine.step import MEASURES, READS, each, run_step
+from rollsift.transforms.engine.rows import Records, Rows, advance
+from rollsift.transforms.engine.step import READS, each, run_step
 
 
 def take_in(
@@ -42,28 +40,15 @@ def take_in(
         return rows
 
     def regroup(batch: pa.RecordBatch, _: None = None) -> Iterator[Outcome]:
-        for outcome in map(Outcome, regrouping.in_groups(batch)):
-            has = partial(columns.is_ours, outcome.kept.schema)
-            if columns.REWARD in given and has(columns.GROUP_ID) and has(columns.REWARD):
-                record_total(outcome.statistics, outcome.kept, replaces_scoring=True)
-            yield outcome
+        return map(Outcome, regrouping.in_groups(batch))
 
     if elements.element_type is not pa.RecordBatch:
         key = regrouping.regrouping_keys
-        rows = barrier(rows, "Regroup", temp_dir, (), lambda _: None, regroup, MEASURES, key)
+        rows = barrier(rows, "Regroup", temp_dir, (), lambda _: None, regroup, ["kept"], key)
     else:
-        rows = advance(rows, run_step(rows.batches, "Regroup", each(regroup), MEASURES), None)
-    rows = _in_whole_groups(noting(rows, surveyed=rows.accounts.statistics[-1]), "Regroup")
-    if columns.ADVANTAGE not in given:
-        return rows
-    rows = map_batches(with_passes(rows, temp_dir), "Survey", _survey, MEASURES)
-    return noting(rows, surveyed=rows.accounts.statistics[-1])
-
-
-def _survey(batch: pa.RecordBatch) -> Outcome:
-    """Gathers the report's figures of rollouts that came with their advantages."""
-    has_all = all(columns.is_ours(batch.schema, n) for n in (columns.VERDICT, columns.ADVANTAGE))
-    return Outcome(batch, statistics=survey_scored(batch)) if has_all else Outcome(batch)
+        rows = advance(rows, run_step(rows.batches, "Regroup", each(regroup), ["kept"]), None)
+    rows = _in_whole_groups(rows, "Regroup")
+    return with_passes(rows, temp_dir) if columns.ADVANTAGE in given else rows
 
 
 def _in_whole_groups(rows: Rows, label: str) -> Rows:

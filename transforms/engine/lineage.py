@@ -66,7 +66,6 @@ class Lineage:
     deferral: Deferral | None = None
     caches: tuple[Cache, ...] = ()
     rewards: tuple[str, ...] = ()  # their fingerprints
-    surveyed: beam.PCollection = None  # the report's statistics of the latest advantages
 
     @property
     def exact_schema(self) -> pa.Schema | None:

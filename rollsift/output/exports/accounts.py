@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rollsift.curation.repeats import Repeats, describe
 from rollsift.curation.sampling import draw_order
 from rollsift.curation.splits import TEST, TRAIN
 from rollsift.data import columns, fields, identity, keys
@@ -32,7 +33,6 @@ from rollsift.output.folder import export_part
 from rollsift.output.publishing import survey_types
 from rollsift.output.shards import files_written
 from rollsift.registry import EXPORTS
-from rollsift.report.repeats import Repeats
 
 _NOTES = Statistic[dict[str, Counter[tuple[str, str]]]]("notes of each export", dict)
 _PROMPTS = Statistic[dict[str, Repeats]]("prompts of each export that is a set of them", dict)
@@ -127,10 +127,11 @@ def export_warnings(statistics: Statistics, described: dict[str, Any]) -> Iterat
             yield f"In the export {name}, {before}{count:,}{after}."
         if (found := statistics[_PROMPTS].get(name)) and len(repeated := found.repeated()):
             why = "Each step has groups of its own. " * bool(statistics[_HAS_STEPS])
+            among = describe(len(found.hashes), found.is_sample)
             key = ",".join(column for _, column in sorted(statistics[_KEY]))
             yield (
                 f"In the export {name}, prompts that come more than once: {len(repeated):,} of "
-                f"{found.describe()}, up to {found.copies.max():,} times. {why}--group_by {key} "
+                f"{among}, up to {found.copies.max():,} times. {why}--group_by {key} "
                 "gives each prompt one row, with the pass rate of all its rollouts."
             )
         if len(labels := about.get("labels", ())) == 1:

@@ -1,33 +1,20 @@
 """Is my data too easy or too hard?"""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
-from rollsift.data import verdicts
+from rollsift.data import columns
 from rollsift.data.histogram import Histogram
-from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups.pass_scores import FULL_MARKS, MOST_LEVELS
 from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, card, el, name, note, number, share, table
-from rollsift.report.passes import (
-    DECIDED,
-    MEASURES,
-    MOST_SOURCES,
-    Passes,
-    bands_of,
-    pass_at,
-    passes_by_measure,
-    record_passes,
-)
+from rollsift.report.passes import Passes, Tally, bands_of, pass_at, passes_by_measure
 from rollsift.report.repeats import usual_size
-from rollsift.report.scored import Scored
 from rollsift.report.section import Section
-from rollsift.report.sections.reward import REWARDS
+from rollsift.report.tables import Tables, once
 
-_GROUP_MEANS = Statistic("mean rewards of the groups", Histogram)
 _BANDS = (
     ("hard", "none pass"),
     ("soft", "up to half"),
@@ -42,20 +29,11 @@ class DifficultySection(Section):
 
     question = "Is my data too easy or too hard?"
 
-    def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
-        means = np.add.reduceat(scored.reward, scored.groups.starts) / scored.groups.sizes
-        statistics.add(_GROUP_MEANS, Histogram.of(np.clip(means, *scored.ends)))
-        for key, values in scored.measures.items():
-            same = np.array_equal(values, scored.reward)
-            statistics.add(MEASURES, {key: scored.histogram if same else Histogram.of(values)})
-        decided = {DECIDED: verdicts.passed(scored.batch)}
-        record_passes(statistics, scored.batch, decided | scored.measures)
-
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         return _difficulty(run)
 
     def figures(self, run: FinishedRun) -> dict[str, Any]:
-        def of(sums: np.ndarray) -> dict[str, Any]:
+        def of(sums: Tally) -> dict[str, Any]:
             groups = zip((text for _, text in _BANDS), bands_of(sums), strict=True)
             return {"groups": dict(groups), "pass_at": pass_at(sums)}
 
@@ -63,29 +41,31 @@ class DifficultySection(Section):
             key: {
                 "full_marks": FULL_MARKS,
                 **of(found.whole),
-                "by_data_source": {
-                    s: of(n) for s, n in sorted(found.by_source.figures.items()) if s
-                },
+                "by_data_source": {s: of(n) for s, n in sorted(found.by_source.items()) if s},
             }
             for key, found in passes_by_measure(run).items()
         }
-        return {"group_means": run.statistics[_GROUP_MEANS].as_json(), "passes": passes}
+        return {"group_means": _group_means(run.tables).as_json(), "passes": passes}
+
+
+@once
+def _group_means(tables: Tables) -> Histogram:
+    return tables.histograms_of("groups", "reward_mean")[0]
 
 
 def _difficulty(run: FinishedRun) -> Iterator[Html]:
     found = passes_by_measure(run)
-    alike: dict[bytes, list[str]] = {}
+    alike: dict[str, list[str]] = {}  # by the first measure that has their figures
     for key, passes in found.items():
-        sums = [passes.whole, *passes.by_source.figures.values()]
-        alike.setdefault(b"".join(part.tobytes() for part in sums), []).append(key)
+        alike.setdefault(next(first for first in found if found[first] == passes), []).append(key)
     for keys in list(alike.values())[:_MEASURES_SHOWN]:
         yield from _pass_rates(", ".join(map(name, keys)), found[keys[0]], usual_size(run.accounts))
-    figures = run.statistics
-    if _GROUP_MEANS in figures and not (found and figures[REWARDS].distinct(MOST_LEVELS)):
+    rewards = run.tables.histograms[columns.REWARD]
+    if rewards.total and not (found and rewards.distinct(MOST_LEVELS)):
         yield card(
             "Mean reward of each group",
             None if found else note("No reward is a pass or a fail, so there is no pass rate."),
-            charts.histogram("Histogram of group means", figures[_GROUP_MEANS], "groups"),
+            charts.histogram("Histogram of group means", _group_means(run.tables), "groups"),
         )
     for key, about in run.manifest["rewards"].items():
         if key not in found and (sources := about["by_data_source"]):
@@ -109,7 +89,7 @@ def _pass_rates(key: str, passes: Passes, size: int) -> Iterator[Html]:
             el("b", f"{share(sum(mixed), groups)} are mixed."),
             f" A pass is a score of at least {number(FULL_MARKS)}.",
         ),
-        charts.pass_rates(passes.rates, min(max(size, 2), _MOST_BARS)),
+        charts.pass_rates(passes.whole, min(max(size, 2), _MOST_BARS)),
     )
     ks = [k for k in chances if k & (k - 1) == 0 or k == max(chances) or max(chances) <= 5]
     bars = [(f"{k}", chances[k], f"pass@{k}: {share(chances[k])}") for k in ks]
@@ -121,24 +101,21 @@ def _pass_rates(key: str, passes: Passes, size: int) -> Iterator[Html]:
         ),
         charts.columns("pass@k against k", bars, "share"),
     )
-    if set(passes.by_source.figures) != {""}:
+    if set(passes.by_source) != {""}:
         shown = sorted({ks[0], ks[len(ks) // 2], ks[-1]})
         yield card(f"By data source: {key}", _by_source(passes, shown), wide=True)
 
 
 def _by_source(passes: Passes, ks: list[int]) -> Content:
-    def row(label: Content, sums: np.ndarray) -> list[Content]:
+    def row(label: Content, sums: Tally) -> list[Content]:
         bands, chances = bands_of(sums), pass_at(sums)
         parts = ((n, tone, f"{text}: {n:,}") for n, (tone, text) in zip(bands, _BANDS, strict=True))
         figures = (share(chances[k]) if k in chances else "" for k in ks)
         return [(label, charts.strip(parts, sum(bands))), f"{sum(bands):,}", *figures]
 
-    known = [item for item in passes.by_source.figures.items() if item[1].any()]
-    largest = sorted(known, key=lambda item: -sum(bands_of(item[1])))[:_SOURCES_SHOWN]
+    largest = sorted(passes.by_source.items(), key=lambda item: -item[1].total())[:_SOURCES_SHOWN]
     rows = [row(name(source) or el("em", "none"), sums) for source, sums in largest]
-    if (rest := passes.whole - sum(sums for _, sums in largest)).any():
+    if rest := passes.whole - sum((sums for _, sums in largest), Counter()):
         rows.append(row(el("em", "all others"), rest))
     yield charts.legend(_BANDS)
     yield table(("Data source", "Groups#", *(f"pass@{k}#" for k in ks)), rows)
-    if len(passes.by_source.figures) == MOST_SOURCES:
-        yield note(f"These are the largest of the first {MOST_SOURCES} sources by name.")

@@ -3,23 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-
-from rollsift.data import columns, texts
-from rollsift.data.histogram import Histogram
-from rollsift.data.numeric import as_floats
-from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Statistic, Statistics
 from rollsift.readers.shaping import FIELDS_TAKEN
 from rollsift.report import charts, suspect_golds
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, card, el, note, table
-from rollsift.report.repeats import REPEATS, Repeats, record_repeats, usual_size
-from rollsift.report.scored import Scored
+from rollsift.report.repeats import Copies, copies_in, usual_size
 from rollsift.report.section import Section
-
-_LENGTHS = Statistic[dict[str, Histogram]]("lengths of the kept prompts, for each unit", dict)
-_REPEATS_SHOWN = 5
+from rollsift.report.surveys import PROMPT_LENGTHS
 
 
 class PromptsSection(Section):
@@ -27,39 +17,22 @@ class PromptsSection(Section):
 
     question = "Are my prompts sound?"
 
-    def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
-        record_repeats(statistics, scored.batch, Kind.ROLLOUT, scored.groups.starts)
-        suspect_golds.record(statistics, scored)
-
-    def gather_prompts(self, statistics: Statistics, batch: pa.RecordBatch) -> None:
-        record_repeats(statistics, batch, Kind.PROMPT)
-        if columns.is_ours(batch.schema, columns.PROMPT_LENGTH):
-            unit, lengths = "tokens", as_floats(batch[columns.PROMPT_LENGTH])
-        else:
-            prompts = batch[columns.PROMPT]
-            unit, lengths = texts.unit_of(prompts.type), texts.lengths(prompts)
-        statistics.add(_LENGTHS, {unit: Histogram.of(lengths)})
-
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         yield from _prompt_lengths(run)
         yield from _repeats(run)
         yield from suspect_golds.draw(run)
 
     def figures(self, run: FinishedRun) -> dict[str, Any]:
-        lengths = sorted(run.statistics[_LENGTHS].items())
+        lengths = sorted(run.statistics[PROMPT_LENGTHS].items())
         figures: dict[str, Any] = {"lengths": {unit: values.as_json() for unit, values in lengths}}
-        if found := run.statistics[REPEATS].get(run.kind):
-            figures["repeats"] = {
-                "checked": len(found.hashes),
-                "is_sample": found.is_sample,
-                "repeated": len(found.repeated()),
-                "conflicting_golds": len(found.conflicting()),
-            }
+        if (found := copies_in(run)).checked:
+            keys = ("checked", "is_sample", "repeated", "conflicting_golds")
+            figures["repeats"] = {key: getattr(found, key) for key in keys}
         return figures | suspect_golds.figures(run)
 
 
 def _prompt_lengths(run: FinishedRun) -> Iterator[Html]:
-    for unit, values in sorted(run.statistics[_LENGTHS].items()):
+    for unit, values in sorted(run.statistics[PROMPT_LENGTHS].items()):
         if values.total:
             yield card(
                 f"Length of the kept prompts, in {unit}",
@@ -69,20 +42,17 @@ def _prompt_lengths(run: FinishedRun) -> Iterator[Html]:
 
 
 def _repeats(run: FinishedRun) -> Iterator[Html]:
-    found = run.statistics[REPEATS].get(run.kind)
-    if found:
+    if (found := copies_in(run)).checked:
         yield card("Repeated prompts", _repeated(run, found))
         if any(field == "ground_truth" for _, field, _ in run.statistics[FIELDS_TAKEN]):
-            yield card("Conflicting golds", _conflicts(run, found))
+            yield card("Conflicting golds", _conflicts(found))
 
 
-def _repeated(run: FinishedRun, found: Repeats) -> Content:
-    repeated, grouped = found.repeated(), run.kind == Kind.ROLLOUT
+def _repeated(run: FinishedRun, found: Copies) -> Content:
+    grouped = bool(run.accounts.group_sizes)
     how = "in more than one group" if grouped else "kept more than once"
-    yield note(f"Prompts {how}: ", el("b", f"{len(repeated):,}"), f" of {found.describe()}.")
-    if len(repeated):
-        shown = repeated[:_REPEATS_SHOWN]
-        rows = ((run.place(run.kind, found.low_at[n]), f"{found.copies[n]:,}") for n in shown)
+    yield note(f"Prompts {how}: ", el("b", f"{found.repeated:,}"), f" of {found.among()}.")
+    if rows := [(where, f"{copies:,}") for where, copies in found.commonest]:
         yield table(("The prompt at", "Groups#" if grouped else "Copies#"), rows)
     sizes = run.accounts.group_sizes
     if sizes and not run.manifest["config"].get("generator"):  # which drops the copies
@@ -92,10 +62,8 @@ def _repeated(run: FinishedRun, found: Repeats) -> Content:
         )
 
 
-def _conflicts(run: FinishedRun, found: Repeats) -> Content:
-    differ = found.conflicting()
-    said = el("b", f"{len(differ):,}"), f" of {found.describe()}."
+def _conflicts(found: Copies) -> Content:
+    said = el("b", f"{found.conflicting_golds:,}"), f" of {found.among()}."
     yield note("Prompts whose copies have different golds: ", said)
-    places = ((found.low_at[n], found.high_at[n]) for n in differ[:_REPEATS_SHOWN])
-    if rows := [[run.place(run.kind, position) for position in sorted(pair)] for pair in places]:
-        yield table(("One gold at", "Another at"), rows)
+    if found.conflicts:
+        yield table(("One gold at", "Another at"), found.conflicts)

@@ -1,20 +1,14 @@
 """Is my reward sound?"""
 
 from collections.abc import Iterator
-from itertools import combinations
 from typing import Any
-
-import numpy as np
 
 from rollsift.data import columns
 from rollsift.data.histogram import Histogram
-from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.groups import pass_scores
-from rollsift.report import charts, quotes
+from rollsift.report import charts, quote_cards, quotes
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.lengths import LENGTHS, Band, record_lengths
+from rollsift.report.lengths import Band, bands_by_unit
 from rollsift.report.markup import (
     Content,
     Html,
@@ -28,15 +22,11 @@ from rollsift.report.markup import (
     share,
     table,
 )
-from rollsift.report.passes import MEASURES, passes_by_measure
-from rollsift.report.scored import Scored, lots, smallest
 from rollsift.report.section import Section
+from rollsift.report.tables import MOST_REWARDS
 from rollsift.rewards.budget import CALLS, FAILURES, FIRST_FAILURES
 
-REWARDS, _ADVANTAGES = Statistic("rewards", Histogram), Statistic("advantages", Histogram)
-_AGREEMENT = Statistic[dict[tuple[str, str], np.ndarray]]("agreement of two rewards", dict)
-_OPPOSED, _SPLIT = "opposed", "split verdicts"
-_FAILURES_SHOWN, _REWARDS_SHOWN, _MOST_COMPARED = 8, 12, 4
+_FAILURES_SHOWN = 8
 
 
 class RewardSection(Section):
@@ -44,55 +34,29 @@ class RewardSection(Section):
 
     question = "Is my reward sound?"
 
-    def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
-        statistics.add(REWARDS, scored.histogram).add(_ADVANTAGES, Histogram.of(scored.advantage))
-        record_lengths(statistics, scored)
-        _record_disagreements(statistics, scored)
-
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         for part in (_distributions, _lengths, _calls, _disagreements):
             yield from part(run)
 
     def figures(self, run: FinishedRun) -> dict[str, Any]:
-        statistics = run.statistics
+        histograms, measures = run.tables.histograms, sorted(run.tables.measures.items())
         return {
-            "reward": statistics[REWARDS].as_json(),
-            "advantage": statistics[_ADVANTAGES].as_json(),
-            "each": {key: values.as_json() for key, values in sorted(statistics[MEASURES].items())},
+            **{key: histograms[key].as_json() for key in (columns.REWARD, columns.ADVANTAGE)},
+            "each": {
+                key: histograms[column].as_json()
+                for key, column in measures
+                if histograms[columns.REWARD].total
+            },
             "by_length": {
-                unit: [band._asdict() for band in figure.bands()]
-                for unit, figure in sorted(statistics[LENGTHS].items())
+                unit: [band._asdict() for band in bands]
+                for unit, bands in bands_by_unit(run.tables).items()
             },
         }
 
 
-def _record_disagreements(statistics: Statistics, scored: Scored) -> None:
-    for pair in combinations(list(scored.rewards)[:_MOST_COMPARED], 2):
-        a, b = (scored.rewards[key] for key in pair)
-        both = ~np.isnan(a + b)
-        # The product of two advantages orders the rows the same whatever the rewards' scales.
-        pull = np.multiply(*(as_floats(scored.batch[columns.advantage_column(n)]) for n in pair))
-        first, second = both & pass_scores.passes(a), both & pass_scores.passes(b)
-        masks = (both, pull > 0, pull < 0, first & ~second, second & ~first)
-        statistics.add(_AGREEMENT, {pair: np.array([np.count_nonzero(mask) for mask in masks])})
-        quotes.keep(statistics, (_OPPOSED, *pair), _lowest(scored, pull, pull < 0))
-        quotes.keep(statistics, (_SPLIT, *pair), _lowest(scored, -np.abs(a - b), first != second))
-
-
-def _lowest(scored: Scored, values: np.ndarray, among: np.ndarray) -> Earliest:
-    rows = np.flatnonzero(among)
-    rows = rows[smallest(values[rows], 3)]
-    drawn = lots(*(scored.batch[n].to_numpy()[rows] for n in (columns.POSITION, columns.ITEM)))
-    found = [
-        (float(values[rows[at]]), int(drawn[at]), quotes.sample(scored, rows[at]))
-        for at in np.lexsort((drawn, values[rows]))[:3]
-    ]
-    return Earliest(3, found)
-
-
 def _distributions(run: FinishedRun) -> Iterator[Html]:
-    figures, manifest = run.statistics, run.manifest
-    if REWARDS not in figures:
+    histograms, manifest = run.tables.histograms, run.manifest
+    if not histograms[columns.REWARD].total:
         return
 
     def spread(title: str, values: Histogram, said: str) -> Html:
@@ -101,19 +65,19 @@ def _distributions(run: FinishedRun) -> Iterator[Html]:
         return card(title, note(f"{count(values.total, 'rollout')}, {whole}. {said}"), chart)
 
     mean, std = (number(manifest["reward"][key]) for key in ("mean", "std"))
-    yield spread("Reward", figures[REWARDS], f"Mean {mean}, std {std}.")
+    yield spread("Reward", histograms[columns.REWARD], f"Mean {mean}, std {std}.")
     kept = f"Mean {number(round(manifest['advantage']['kept_mean'], 3))} over the kept rows."
-    yield spread("Advantage", figures[_ADVANTAGES], kept * bool(manifest["rollouts"]["kept"]))
+    if (advantages := histograms[columns.ADVANTAGE]).total:
+        yield spread("Advantage", advantages, kept * bool(manifest["rollouts"]["kept"]))
     for key, about in manifest["rewards"].items():
-        values = figures[MEASURES].get(key)
+        values = histograms.get(columns.reward_column(key))
         if len(manifest["rewards"]) > 1 and values and values.total:
             said = f"Mean {number(about['mean'])}, weight {about['weight']:g}."
             yield spread(f"Reward {name(key)}", values, said)
 
 
 def _lengths(run: FinishedRun) -> Iterator[Html]:
-    for unit, figure in sorted(run.statistics[LENGTHS].items()):
-        bands = figure.bands()
+    for unit, bands in bands_by_unit(run.tables).items():
         yield card(
             "Reward against length",
             note(f"The mean reward, by the response's length in {unit}."),
@@ -138,7 +102,7 @@ def _by_length(bands: list[Band], what: str, unit: str) -> Html:
 
 
 def _calls(run: FinishedRun) -> Iterator[Html]:
-    rewards = list(run.manifest["rewards"].items())[:_REWARDS_SHOWN]
+    rewards = list(run.manifest["rewards"].items())[:MOST_REWARDS]
     timed = [(key, about["seconds"]) for key, about in rewards if about["seconds"]]
     if run.statistics[FAILURES]:
         yield card("Failures", _failures(run))
@@ -149,7 +113,7 @@ def _calls(run: FinishedRun) -> Iterator[Html]:
     for key, time in timed:
         rows = (
             (
-                run.row(Kind.ROLLOUT, *map(int, call["rollout_id"].split("-"))),
+                run.where(call["rollout_id"]),
                 duration(call["seconds"]),
             )
             for call in time["slowest"]
@@ -182,24 +146,20 @@ def _failures(run: FinishedRun) -> Content:
 
 
 def _disagreements(run: FinishedRun) -> Iterator[Html]:
-    graded = set(passes_by_measure(run))
-    for pair, counts in sorted(run.statistics[_AGREEMENT].items()):
-        both, alike, opposed, first, second = counts.tolist()
-        if not both:
-            continue
-        a, b = map(name, pair)
+    for found in quotes.disagreements(run):
+        (a, b), both = map(name, found.rewards), count(found.both, "rollout")
         said = (
-            f"Both scored {count(both, 'rollout')}. They put {alike:,} on the same side of the "
-            f"group's mean, and {opposed:,} on opposite sides. "
+            f"Both scored {both}. They put {found.alike:,} on the same side of the "
+            f"group's mean, and {found.opposed:,} on opposite sides. "
         )
-        shown = quotes.kept(run, (_OPPOSED, *pair))
-        if graded >= set(pair):
-            same = share(both - first - second, both)
-            said = f"They give the same verdict on {same} of {count(both, 'rollout')}. "
+        if found.by_verdicts:
+            first, second = found.only_first, found.only_second
+            same = share(found.both - first - second, found.both)
+            said = f"They give the same verdict on {same} of {both}. "
             if first or second:
                 said += f"{first:,} pass only with {a}, and {second:,} only with {b}. "
-                shown = quotes.kept(run, (_SPLIT, *pair))
-        worst = (quotes.draw(run, sample, ["Response"]) for sample in shown)
-        if shown:
-            said += "They disagree most on these; each reward's own advantage is in brackets."
+        if found.worst:
+            among = "Of a sample, they" if run.texts.is_sample else "They"
+            said += f"{among} disagree most on these; each reward's own advantage is in brackets."
+        worst = (quote_cards.sides(run, [rollout], ["Response"]) for rollout in found.worst)
         yield card(f"{a} against {b}", note(said), worst, wide=True)

@@ -1,22 +1,16 @@
 """Where did my rows go?"""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
-from rollsift.data import columns, ledger, reasons
+from rollsift.data import reasons
 from rollsift.data.reasons import Kind
-from rollsift.data.statistics import Earliest, Statistic, Statistics
-from rollsift.report import charts, quotes
-from rollsift.report.excerpts import excerpt
+from rollsift.data.statistics import Earliest
+from rollsift.report import charts
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.markup import Content, Html, card, el, note, number, share, table
-from rollsift.report.scored import smallest
 from rollsift.report.section import Section
+from rollsift.report.surveys import FIRST_REJECTED, Rejected
 
-_EXAMPLES = Statistic[dict[tuple[str, str], Earliest]]("first rows of each kind and reason", dict)
 _MOST_ROUNDS = 50
 
 
@@ -25,33 +19,8 @@ class RowsSection(Section):
 
     question = "Where did my rows go?"
 
-    def gather_rejected(self, statistics: Statistics, batch: pa.RecordBatch) -> None:
-        _record_examples(statistics, batch)
-
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         return _funnels(run)
-
-
-class _Rejected(NamedTuple):
-    position: int
-    item: int  # -1 if the row was never split into rollouts
-    detail: str
-    figures: tuple[float, ...]  # the reward and the advantage, as far as they were known
-
-
-def _record_examples(statistics: Statistics, batch: pa.RecordBatch) -> None:
-    positions, items = batch[columns.POSITION].to_numpy(), batch[columns.ITEM]
-    rows = smallest(positions, 3)
-    places = items.take(rows).fill_null(-1).to_numpy()
-    found = []
-    for at in np.lexsort((places, positions[rows]))[:3].tolist():
-        row = int(rows[at])
-        known = (batch[name][row].as_py() for name in (columns.REWARD, columns.ADVANTAGE))
-        detail = excerpt(batch[ledger.DETAIL], row, 2 * quotes.SHORT)
-        figures = tuple(figure for figure in known if figure is not None)
-        found.append(_Rejected(int(positions[row]), int(places[at]), detail, figures))
-    kind, reason = (batch[name][0].as_py() for name in (ledger.KIND, ledger.REASON))
-    statistics.add(_EXAMPLES, {(kind, reason): Earliest(3, found)})
 
 
 def _funnels(run: FinishedRun) -> Iterator[Html]:
@@ -97,7 +66,7 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
         )
         examples = [
             el("li", el("span.where", run.place(kind, row.position, row.item)), _said(row))
-            for row in run.statistics[_EXAMPLES].get((kind, text), Earliest()).items
+            for row in run.statistics[FIRST_REJECTED].get((kind, text), Earliest()).items
         ]
         body = el("ul.examples", examples) if examples else note("These were only counted.")
         # What failed needs a look; what a filter took is expected.
@@ -109,6 +78,6 @@ def _funnel(run: FinishedRun, kind: Kind) -> Content:
         yield note("Open a reason for its first rows.")
 
 
-def _said(row: _Rejected) -> str:
+def _said(row: Rejected) -> str:
     known = zip(("reward", "advantage"), row.figures, strict=False)
     return ", ".join(filter(None, [row.detail, *(f"{what} {number(x)}" for what, x in known)]))

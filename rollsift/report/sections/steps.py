@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from rollsift.data.statistics import Statistics
 from rollsift.groups.passing import has_pass_rate
 from rollsift.report import charts, steps
 from rollsift.report.finished_run import FinishedRun
+from rollsift.report.lengths import UNITS
 from rollsift.report.markup import Html, card, count, name, note, table
-from rollsift.report.scored import Scored
 from rollsift.report.section import Section
-from rollsift.report.solved import PROGRESS
 from rollsift.report.step_warnings import alarms
 
 SHARES = {
@@ -31,22 +29,19 @@ class StepsSection(Section):
 
     question = "How did training go?"
 
-    def gather_scored(self, statistics: Statistics, scored: Scored) -> None:
-        steps.record_steps(statistics, scored)
-
     def draw(self, run: FinishedRun) -> Iterator[Html]:
         return trends(self.figures(run))
 
     def figures(self, run: FinishedRun) -> dict[str, Any]:
-        if figures := steps.series_of(run.statistics):
-            figures["warnings"] = [alarm._asdict() for alarm in alarms(run.statistics)]
+        if figures := steps.series_of(run.tables):
+            figures["warnings"] = [alarm._asdict() for alarm in alarms(run.tables)]
             if has_pass_rate(run.statistics):
-                figures["prompts"] = run.statistics[PROGRESS].as_json()
+                figures["prompts"] = steps.progress(run.tables)
         return figures
 
 
 def title_of(series: str) -> str:
-    if series in steps.UNITS:
+    if series in UNITS:
         return f"Length in {series}"
     own = series.removeprefix(steps.REWARD)[1:]
     return SHARES.get(series) or (f"Reward: {name(own)}" if own else "Reward")

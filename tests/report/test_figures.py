@@ -1,4 +1,3 @@
-import pickle
 import re
 from math import comb
 
@@ -7,14 +6,13 @@ import pyarrow as pa
 import pytest
 
 from rollsift.data import texts
-from rollsift.data.accounts import Accounts, InputFile
 from rollsift.data.ledger import Outcome
-from rollsift.data.reasons import Kind
-from rollsift.report.lengths import LENGTHS
-from rollsift.report.passes import PASSES, bands_of, pass_at
-from rollsift.report.repeats import REPEATS, repeat_warnings
-from rollsift.report.surveys import survey_kept_prompts
-from tests.report.pages import merged, page_of, placed, totals_of, words
+from rollsift.report import means
+from rollsift.report.lengths import bands_by_unit
+from rollsift.report.passes import bands_of, pass_at, passes_of
+from rollsift.report.repeats import repeat_warnings
+from rollsift.report.surveys import KEPT_PROMPTS, survey_kept_prompts
+from tests.report.pages import merged, page_of, placed, run_of, without_scores, words
 from tests.support import scored
 
 
@@ -46,7 +44,8 @@ def test_pass_at_k_is_the_unbiased_estimate_over_the_groups_that_are_large_enoug
     rows, outcomes = varied(), {}
     for row in rows:
         outcomes.setdefault((row["data_source"], row["prompt_id"]), []).append(row["score"])
-    found = totals_of(rows, pieces=3).statistics[PASSES]["score"].by_source.figures["source 1"]
+    with run_of(rows, pieces=3).tables as tables:
+        found = passes_of(tables).by_source["source 1"]
     groups = [(len(s), int(sum(s))) for (source, _), s in outcomes.items() if source == "source 1"]
     for k in (1, 2, 5):
         chances = [1 - comb(n - c, k) / comb(n, k) for n, c in groups if n >= k]
@@ -93,7 +92,8 @@ def test_a_stored_accuracy_gives_the_pass_rate_of_a_shaped_reward():
 
 def test_each_band_of_lengths_has_the_mean_reward_of_its_responses():
     rows = [row for row in varied() if row["rm"] is not None]
-    bands = totals_of(rows, ["rm"], pieces=3).statistics[LENGTHS]["bytes"].bands()
+    with run_of(rows, ["rm"], pieces=3).tables as tables:
+        bands = bands_by_unit(tables)["bytes"]
     assert len(bands) > 10
     assert sum(band.rollouts for band in bands) == len(rows)
     for band in bands:
@@ -118,13 +118,12 @@ def test_a_given_response_length_is_used_where_there_is_one():
     assert "2 to 2 bytes: mean reward 1 of 1 rollout" in page
 
 
-def test_figures_and_page_stay_small_with_many_sources_and_huge_texts():
+def test_the_page_stays_small_with_many_sources_and_huge_texts():
     count = 100_000
     names = [f"{n:06}" for n in range(count)]
     responses = ["<" * 3_000_000] * 2 + ["r"] * (count - 2)
     rows = {"prompt": ["p" * 3_000_000] * 2 + names[2:], "response": responses}
     rows |= {"data_source": ["&" * 3_000_000, *names[1:]], "score": np.arange(count) % 2}
-    assert len(pickle.dumps(totals_of(rows).statistics)) < 1_600_000
     page = page_of(rows, pieces=2)
     assert len(page) < 100_000
     assert "all others 99,974" in words(page)
@@ -149,8 +148,8 @@ def test_other_rewards_are_compared_by_their_advantages_whatever_their_scales():
 
 
 def warnings_of(rows, **config):
-    totals = totals_of(rows, pieces=4)
-    return " ".join(repeat_warnings(totals.accounts, totals.statistics, config))
+    with (run := run_of(rows, pieces=4)).tables:
+        return " ".join(repeat_warnings(run, config))
 
 
 def copies(times, ids=False, **more):
@@ -198,13 +197,12 @@ def test_repeats_in_a_large_prompt_file_are_found_in_a_sample(form):
     found = []
     for size in (5000, 130):
         parts = (survey_kept_prompts(batch[n : n + size]) for n in range(0, 5000, size))
-        total = merged(Outcome(statistics=part) for part in parts).statistics
+        total = merged(Outcome(statistics=part) for part in parts)
         found.append(
-            [np.asarray(part).tolist() for part in vars(total[REPEATS][Kind.PROMPT]).values()]
+            [np.asarray(part).tolist() for part in vars(total.statistics[KEPT_PROMPTS]).values()]
         )
-        accounts = Accounts({InputFile(Kind.PROMPT, 0, "p", 1)})
         assert "128 of a sample of 128 distinct, up to 10 times" in next(
-            repeat_warnings(accounts, total, {})
+            repeat_warnings(without_scores(total), {})
         )
     assert found[0] == found[1]
 
@@ -212,5 +210,43 @@ def test_repeats_in_a_large_prompt_file_are_found_in_a_sample(form):
 def test_every_prompt_of_a_training_set_is_checked_for_two_golds():
     rows = [{"prompt": f"question {n % 2000}", "answer": n % 2000} for n in range(2001)]
     rows[-1]["answer"] = 5
-    said = list(repeat_warnings(Accounts(), survey_kept_prompts(placed(rows)), {}))
+    run = without_scores(Outcome(statistics=survey_kept_prompts(placed(rows))))
+    said = list(repeat_warnings(run, {}))
     assert said[1] == "Prompts whose copies have different ground truths: 1 of 2,000 distinct."
+
+
+def test_every_group_is_checked_for_a_repeat():
+    count = 40_000
+    prompts = [f"q{n % (count - 1)}" for n in range(count)]
+    rows = {"prompt_id": range(count), "prompt": prompts, "response": prompts, "score": [1] * count}
+    assert "more than one group: 1 of 39,999 distinct, up to 2 times" in warnings_of(rows)
+
+
+def test_the_largest_thousand_sources_are_listed_and_the_mean_is_of_all():
+    numbers = [*range(1200), 1199]
+    rows = [
+        {"prompt": n // 4, "response": "", "data_source": f"{n:04}", "score": n} for n in numbers
+    ]
+    with run_of(rows, pieces=2).tables as tables:
+        about = means.describe_each(tables, ["score"])["score"]
+    listed = {f"{n:04}": {"scored": 1, "mean": n} for n in range(999)}
+    assert about["by_data_source"] == listed | {"1199": {"scored": 2, "mean": 1199}}
+    assert (about["mean"], about["scored_in_unlisted_sources"]) == (np.mean(numbers), 200)
+
+
+def test_the_manifests_means_have_the_same_bits_in_any_order():
+    found = []
+    for pieces in (1, 7):
+        with run_of(varied(), ["rm"], pieces).tables as tables:
+            found.append((means.describe_total(tables), means.describe_each(tables, ["rm"])))
+    assert found[0] == found[1]
+    scores = [row["rm"] for row in varied() if row["rm"] is not None]
+    assert found[0][0]["std"] == pytest.approx(np.std(scores), rel=1e-12)
+
+
+def test_a_rewards_name_is_no_sql():
+    names = ("x", "X", "a\"; DROP VIEW scores; --'")
+    rows = [row | dict(zip(names, (row["score"], 5, 7), strict=True)) for row in scored(a=[0, 1])]
+    with run_of(rows, names).tables as tables:
+        assert [of["mean"] for of in means.describe_each(tables, names).values()] == [0.5, 5, 7]
+    page_of(rows, names)

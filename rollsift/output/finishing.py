@@ -1,0 +1,59 @@
+"""Ends a run: makes its manifest and its report of what was written, and commits them."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rollsift.cache.folder import Cache
+from rollsift.data.accounts import Accounts
+from rollsift.data.reasons import Kind
+from rollsift.data.statistics import Statistics
+from rollsift.output import scores
+from rollsift.output.folder import GROUPS, REPORT, STATISTICS, OutputFolder
+from rollsift.output.manifest import build_manifest
+from rollsift.output.shards import files_written
+from rollsift.readers.ranges import FileRange
+from rollsift.report.finished_run import FinishedRun
+from rollsift.report.page import figures_as_json, render
+from rollsift.report.tables import Tables
+from rollsift.report.texts import InFiles, SetAside, Texts
+from rollsift.rewards.figures import describe_each
+from rollsift.storage.manifest_file import Manifest
+
+
+@dataclass(frozen=True)
+class Finisher:
+    """Holds what the last step needs, and is known when the pipeline is built."""
+
+    folder: OutputFolder
+    config: Mapping[str, Any]
+    versions: Mapping[str, Any]
+    caches: Sequence[Cache]
+    deferred_in: Sequence[FileRange]  # the source in which responses may have stayed
+    scratch: str | None  # a local folder
+    began: float
+
+    def finish(self, accounts: Accounts, statistics: Statistics) -> Manifest:
+        """Returns the manifest, once it is committed. A cluster may repeat this from any point."""
+        folder, groups = self.folder, [file["path"] for file in files_written(accounts, GROUPS)]
+        drafts = scores.settle_scores(folder, statistics) if groups else {}
+        names = {path: draft.name for path, draft in drafts.items()}
+        written = Counter({path: draft.rows for path, draft in drafts.items()})
+        accounts = Accounts(written=written).merge(accounts)
+        files = [folder.find(*each) for each in names.items()], list(map(folder.find, groups))
+        writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
+        with Tables(*files, describe_each(statistics), self.scratch) as tables:
+            run = FinishedRun(accounts, statistics, tables, self._texts(accounts, statistics))
+            run.manifest = build_manifest(run, self.config, writable, time.time() - self.began)
+            run.manifest["versions"] = self.versions
+            pages = {REPORT: render(run), STATISTICS: figures_as_json(run)}
+        folder.commit(list(accounts.written), run.manifest, pages, self.caches, names)
+        return run.manifest
+
+    def _texts(self, accounts: Accounts, statistics: Statistics) -> Texts:
+        files = scores.texts_set_aside(self.folder, statistics)
+        if files or not self.deferred_in:
+            return SetAside(files)
+        return InFiles(self.deferred_in, accounts.numbering(Kind.ROLLOUT))
