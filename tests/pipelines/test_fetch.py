@@ -27,7 +27,7 @@ def long(rows):
 def fetched(monkeypatch):
     """The blocks that were read a second time."""
     tasks = []
-    monkeypatch.setattr(fetching.Rereader, "_shaped", spy(fetching.Rereader._shaped, tasks))
+    monkeypatch.setattr(fetching.Rereader, "shaped", spy(fetching.Rereader.shaped, tasks))
     return tasks
 
 

@@ -19,8 +19,9 @@ def rollouts(groups):
     return [
         {
             **{"prompt": f"question {n}.", "answer": "7", "score": int(n % 2 and k == 0)},
-            "noise": random.Random(4 * n + k).randbytes(120).hex(),  # as little packed as text
-            "response": f"{PADDING}try {n}.{k} \\boxed{{{7 if n % 2 and k == 0 else 5}}}",
+            "response": PADDING
+            + random.Random(4 * n + k).randbytes(120).hex()  # to pack as text does
+            + f" \\boxed{{{7 if n % 2 and k == 0 else 5}}}",
         }
         for n in range(groups)
         for k in range(4)
