@@ -127,7 +127,9 @@ class WriteShards(Stage):
         ranges = lineage.deferral.source.ranges if lineage.deferral else []
         temp = temp_folder(self.temp_dir)
         scratch = temp.path if temp.is_local else None
-        finisher = Finisher(folder, config, self.versions, caches, ranges, scratch, began)
+        finisher = Finisher(
+            folder, config, self.versions, lineage.starts(), caches, ranges, scratch, began
+        )
 
         def commit(totals: Totals) -> dict[str, Any]:
             accounts, statistics, index = totals

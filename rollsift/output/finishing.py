@@ -30,6 +30,7 @@ class Finisher:
     folder: OutputFolder
     config: Mapping[str, Any]
     versions: Mapping[str, Any]
+    starts: Mapping[tuple[Kind, int], tuple[str, int]]  # of the ranges that share a file
     caches: Sequence[Cache]
     deferred_in: Sequence[FileRange]  # the source in which responses may have stayed
     scratch: str | None  # a local folder
@@ -47,10 +48,19 @@ class Finisher:
         with Tables(*files, describe_each(statistics), self.scratch) as tables:
             run = FinishedRun(accounts, statistics, tables, self._texts(accounts, statistics))
             run.manifest = build_manifest(run, self.config, writable, time.time() - self.began)
-            run.manifest["versions"] = self.versions
+            run.manifest["versions"] = {**self.versions, "ranges": self._rows_in_ranges(accounts)}
             pages = {REPORT: render(run), STATISTICS: figures_as_json(run)}
         folder.commit(list(accounts.written), run.manifest, pages, self.caches, names)
         return run.manifest
+
+    def _rows_in_ranges(self, accounts: Accounts) -> dict[str, dict[str, int]]:
+        """Returns each range's records by its file and start, so that the viewer need not count."""
+        found: dict[str, dict[str, int]] = {}
+        for kind, count in sorted(accounts.ranges):
+            if (kind, count.range) in self.starts:
+                path, start = self.starts[kind, count.range]
+                found.setdefault(path, {})[str(start)] = count.rows
+        return found
 
     def _texts(self, accounts: Accounts, statistics: Statistics) -> Texts:
         files = scores.texts_set_aside(self.folder, statistics)

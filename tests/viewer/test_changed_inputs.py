@@ -223,7 +223,7 @@ def test_a_row_without_a_digest_is_shown_only_from_the_file_that_was_read(tmp_pa
         assert " says " not in page
 
 
-@pytest.mark.parametrize("is_old", [True])
+@pytest.mark.parametrize("is_old", [False, True])
 def test_a_row_far_into_a_file_costs_one_range(tmp_path, monkeypatch, is_old):
     monkeypatch.setattr("rollsift.data.sizes.RANGE", 1000)
     rows = [row | {"prompt": f"n{n}.", "note": f"of {n}"} for n in range(40) for row in ROWS[:3]]

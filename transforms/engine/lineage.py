@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
@@ -101,6 +102,16 @@ class Lineage:
             began = None if self.met_users_code else time.time()
             versions["media"] = {"working_folder": os.getcwd(), "time": began}
         return versions | {"rewards": [*self.rewards]}
+
+    def starts(self) -> dict[tuple[Kind, int], tuple[str, int]]:
+        """Returns the file and the start of each range that is not a whole file, by its number."""
+        ranges = [(source.kind, part) for source in self.sources for part in source.ranges]
+        of_file = Counter((kind, part.rank) for kind, part in ranges)
+        return {
+            (kind, part.number): (str(part.reader.file), part.start)
+            for kind, part in ranges
+            if of_file[kind, part.rank] > 1
+        }
 
     def cache_of(
         self,
