@@ -10,8 +10,7 @@ import pyarrow as pa
 from rollsift.data import sizes
 from rollsift.errors import UserError
 from rollsift.readers import charsets
-from rollsift.readers.reader import Block, Reader
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import Block, Reader, SourceFile
 from rollsift.settings.read import ReadSettings
 
 PEEK = 1 << 16

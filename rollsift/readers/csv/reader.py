@@ -17,8 +17,7 @@ from rollsift.readers.csv.dialect import find_dialect
 from rollsift.readers.csv.grammar import Unfinished, unquote
 from rollsift.readers.csv.screening import Screen, refilled
 from rollsift.readers.layout import names_in_use
-from rollsift.readers.reader import Block, complaint, encoding_fault
-from rollsift.readers.sources import SourceFile
+from rollsift.readers.reader import Block, SourceFile, complaint, encoding_fault
 from rollsift.readers.text import PEEK, TextReader
 from rollsift.settings.read import ReadSettings
 
