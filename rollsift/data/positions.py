@@ -99,8 +99,15 @@ def placed(batch: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
 
 def rollout_ids(batch: pa.RecordBatch) -> pa.Array:
     """FILE-ROW-ITEM."""
-    parts = [*map(pa.array, file_and_row(batch[columns.POSITION].to_numpy())), batch[columns.ITEM]]
-    return pc.binary_join_element_wise(*(part.cast(pa.string()) for part in parts), "-")
+    file, row = file_and_row(batch[columns.POSITION].to_numpy())
+    parts = _digits(pa.array(file)), pa.array(row).cast(pa.string()), _digits(batch[columns.ITEM])
+    return pc.binary_join_element_wise(*parts, "-")
+
+
+def _digits(numbers: pa.Array) -> pa.Array | pa.Scalar:
+    """Spells a number only once if every row has it."""
+    is_one = len(numbers) and not numbers.null_count and not np.ptp(numbers.to_numpy())
+    return (numbers[0] if is_one else numbers).cast(pa.string())
 
 
 def of_rollout_ids(ids: pa.Array) -> np.ndarray:

@@ -25,7 +25,10 @@ from rollsift.output.folder import SCORES, OutputFolder, shard_path
 from rollsift.storage.paths import StoragePath
 
 _FILE = 16 * sizes.MB  # held in memory until it is written
-_UNIQUE = (columns.ROLLOUT_ID, ledger.SOURCE_ROW, score_rows.RESPONSE_DIGEST)
+# Each column gets the encoding that is the quickest to write, unless that takes much more room.
+_PACKED = (ledger.SOURCE_ROW, columns.RESPONSE_LENGTH, score_rows.RESPONSE_BYTES)
+_UNCOMPRESSED = (columns.ROLLOUT_ID, columns.GROUP_ID, score_rows.RESPONSE_DIGEST, *_PACKED)
+_REPEATED = (columns.GROUP_ID, ledger.SOURCE_FILE, OUTCOME, "prompt_id", "data_source")
 
 
 class Draft(NamedTuple):
@@ -105,18 +108,26 @@ def _in_runs(texts: pa.Array) -> pa.Array:
     return _encoded(is_new.cumsum(dtype=np.int32) - 1, texts.filter(is_new))
 
 
-def _parquet_writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
+def _parquet_writer(sink: Any, first: pa.RecordBatch) -> pq.ParquetWriter:
+    """Opens a file for batches like the `first`, which shows which scores have few values."""
+    schema, head = first.schema, first[:1024]
+    floats = (field.name for field in schema if field.type == pa.float64())
+    levelled = [name for name in floats if 2 * len(head[name].unique()) < len(head)]
     return pq.ParquetWriter(
         sink,
         schema,
-        compression={name: "none" if name in _UNIQUE[1:] else "snappy" for name in schema.names},
+        compression={name: "none" if name in _UNCOMPRESSED else "snappy" for name in schema.names},
         write_page_checksum=True,
-        use_dictionary=[name for name in schema.names if name not in _UNIQUE],
-        column_encoding={ledger.SOURCE_ROW: "DELTA_BINARY_PACKED"},
+        use_dictionary=[*_REPEATED, score_rows.STEP, *levelled],
+        column_encoding=dict.fromkeys(_PACKED, "DELTA_BINARY_PACKED"),
         dictionary_pagesize_limit=_FILE,
-        write_statistics=[score_rows.STEP],
+        write_statistics=[score_rows.STEP, score_rows.FAILED],
         store_schema=False,  # so that readers get plain text, and no dictionaries
     )
+
+
+def _stream_writer(sink: Any, first: pa.RecordBatch) -> pa.RecordBatchStreamWriter:
+    return pa.ipc.new_stream(sink, first.schema)
 
 
 class _Drafts:
@@ -124,7 +135,7 @@ class _Drafts:
 
     def __init__(self, work: StoragePath, noted: Statistic[set[Draft]], into: Statistics) -> None:
         self._work, self._noted, self._into = work, noted, into
-        self._open = _parquet_writer if noted is _SCORES else pa.ipc.new_stream
+        self._open = _parquet_writer if noted is _SCORES else _stream_writer
         self._writer: Any = None
         self._schema = pa.schema([])
         self.bytes = 0
@@ -136,7 +147,7 @@ class _Drafts:
             self.finish()
         if not self._writer:
             self._sink, self._schema = pa.BufferOutputStream(), batch.schema
-            self._writer, self._first, self._rows = self._open(self._sink, batch.schema), first, 0
+            self._writer, self._first, self._rows = self._open(self._sink, batch), first, 0
         self._writer.write_batch(batch)
         self._rows += batch.num_rows
         if self._sink.tell() >= _FILE:
@@ -171,7 +182,7 @@ def settle_scores(folder: OutputFolder, statistics: Statistics) -> dict[str, Dra
         if draft.rows and not place.exists():  # an earlier try of the commit has moved it
             return
         stored = pq.ParquetFile(pa.BufferReader(place.read())) if draft.rows else None
-        with place.create() as file, _parquet_writer(file, schema) as writer:
+        with place.create() as file, _parquet_writer(file, columns.empty_batch(schema)) as writer:
             for batch in stored.iter_batches(use_threads=False) if stored else ():
                 batch = columns.without(batch, PASSED) if forgets_passes else batch
                 writer.write_batch(schemas.conform(batch, schema))

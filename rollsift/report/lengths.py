@@ -30,11 +30,11 @@ def bands_by_unit(tables: Tables) -> dict[str, list[Band]]:
         SELECT unit, length & -(1 << greatest(floor(log2(length + 0.5))::INT - {_FINE_BITS}, 0)),
             sum(rollouts), sum(rewards), coalesce(sum(advantages), 0)
         FROM (
-            SELECT if(tokens ISNULL, '{BYTES}', '{TOKENS}') AS unit,
-                coalesce(tokens, bytes) AS length, count(*) AS rollouts,
+            SELECT if(signed < 0, '{BYTES}', '{TOKENS}') AS unit,
+                if(signed < 0, ~signed, signed) AS length, count(*) AS rollouts,
                 sum({tables.fixed(means[0])}) AS rewards,
                 sum({tables.fixed(means[1])}) AS advantages
-            FROM scored GROUP BY tokens, bytes
+            FROM (SELECT *, coalesce(tokens, ~response_bytes) AS signed FROM scored) GROUP BY signed
         ) WHERE length NOTNULL GROUP BY ALL ORDER BY ALL
         """
     )

@@ -15,11 +15,14 @@ def describe_total(tables: Tables) -> dict[str, Any]:
     rewards = tables.histograms[columns.REWARD]
     if not rewards.total:
         return {"mean": 0.0, "std": 0.0, "top_means": dict.fromkeys(map(str, _TOP_PERCENTS), 0.0)}
-    ((mean,),) = tables.rows(f"SELECT {tables.mean(columns.REWARD)} FROM scored")
-    span = 2.0 ** math.frexp(rewards.max - rewards.min)[1]
-    square = f"pow((reward - {double(mean)}) / {double(span)}, 2) * {double(2.0**62)}"
-    ((variance,),) = tables.rows(f"SELECT avg(({square})::BIGINT) FROM scored")
-    std = span * math.sqrt(variance / 2**62)
+    # Squares of the distances to the median lose nothing to a large mean.
+    median, span = rewards.quantile(0.5), 2.0 ** math.frexp(rewards.max - rewards.min)[1]
+    distance = f"((reward - {double(median)}) / {double(span)} * {double(2.0**31)})"
+    ((mean, shift, square),) = tables.rows(
+        f"SELECT {tables.mean(columns.REWARD)}, avg(({distance} * {double(2.0**31)})::BIGINT), "
+        f"avg(({distance} * {distance})::BIGINT) FROM scored"
+    )
+    std = span * math.sqrt(max(0, square / 2**62 - (shift / 2**62) ** 2))
     return {"mean": mean, "std": std, "top_means": _top_means(tables)}
 
 

@@ -31,6 +31,8 @@ class BySteps:
 @once
 def by_steps(tables: Tables) -> BySteps:
     """Returns the series, or none without two steps to compare."""
+    if tables.rows("SELECT min(step) < max(step) FROM scores") != [(True,)]:  # by the footers
+        return BySteps()
     steps = tables.rows("SELECT DISTINCT step FROM scored WHERE step NOTNULL")
     spans, shift = np.unique(np.array(steps, np.int64)), 0
     while len(spans) > _MOST_STEPS:

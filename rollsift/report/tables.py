@@ -171,12 +171,12 @@ class Tables:
         names = list(dict.fromkeys([columns.REWARD, columns.ADVANTAGE, *self.measures.values()]))
         return dict(zip(names, self.histograms_of("scored", *map(self.column, names)), strict=True))
 
-    def mean(self, name: str, where: str = "true") -> str:
+    def mean(self, name: str) -> str:
         """Returns SQL for a column's mean that is the same in any order of the rows.
 
         Sums of floats are not, so the values are added as integers.
         """
-        return f"avg(CASE WHEN {where} THEN {self.fixed(name)} END) / {double(self.scale(name))}"
+        return f"avg({self.fixed(name)}) / {double(self.scale(name))}"
 
     def fixed(self, name: str) -> str:
         """Returns SQL for a column times its `scale`, as integers."""
@@ -216,7 +216,7 @@ class Tables:
         `judged0` and `passed0` count the run's own verdicts, and higher numbers the `verdicts`.
         """
         counts = ", ".join(
-            f"count({sql})::INT AS judged{n}, count(CASE WHEN {sql} THEN 1 END)::INT AS passed{n}"
+            f"count({sql})::INT AS judged{n}, count(nullif({sql}, false))::INT AS passed{n}"
             for n, sql in enumerate(["passed", *self.verdicts.values()])
         )
         self.rows(

@@ -15,6 +15,8 @@ from rollsift.readers.ranges import FileRange
 from rollsift.report.tables import Tables, texts
 from rollsift.storage.paths import StoragePath
 
+_NEEDED = "rollout_id, group_id, data_source, passed, response_bytes, COLUMNS('^reward|^advantage')"
+_NEAR = 12  # bits of a row's number
 _WINDOWS = 16  # a large input is sampled in pieces of this share of `sizes.QUOTABLE`
 
 
@@ -55,7 +57,8 @@ class SetAside(Texts):
             [pa.array([], pa.string()), *map(positions.rollout_ids, self._batches)]
         )
         tables.rows(
-            f"CREATE TABLE {name} AS FROM scored WHERE rollout_id IN (FROM ids)", ids=texts(ids)
+            f"CREATE TABLE {name} AS SELECT {_NEEDED} FROM scored WHERE rollout_id IN (FROM ids)",
+            ids=texts(ids),
         )
 
     def _near(self, ids: pa.Array) -> Iterator[pa.RecordBatch]:
@@ -85,8 +88,12 @@ class InFiles(Texts):
         parts, *ends = zip(*self._windows, strict=True)
         before, last = (positions.file_and_row(np.array(end, np.uint64))[1] for end in ends)
         files = [str(part.reader.file) for part in parts]
+        # DuckDB tests this as it scans, and then decodes the other columns of few rows.
+        spans = zip(before.tolist(), last.tolist(), strict=True)
+        near = {n for low, high in spans for n in range(low >> _NEAR, (high >> _NEAR) + 1)}
+        scanned = f"FROM scored WHERE source_row >> {_NEAR} IN ({', '.join(map(str, near))})"
         tables.rows(
-            f"CREATE TABLE {name} AS FROM scored SEMI JOIN windows "
+            f"CREATE TABLE {name} AS SELECT {_NEEDED} FROM ({scanned}) SEMI JOIN windows "
             "ON source_file = file AND source_row > low AND source_row <= high",
             windows=pa.table({"file": files, "low": before, "high": last}),
         )
