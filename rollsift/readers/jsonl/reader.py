@@ -4,31 +4,32 @@ import contextlib
 import io
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import chain, filterfalse, islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 
-from rollsift.data import as_written, columns, fields, messages, schemas, sizes
-from rollsift.data.conversion import as_text
+from rollsift.data import arrow_types, as_written, columns, fields, messages, schemas, sizes
+from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_text
 from rollsift.data.fields import Path
 from rollsift.errors import UserError
-from rollsift.readers.jsonl import arrays, nemo_rl, shapes, typed, values
+from rollsift.readers.jsonl import arrays, nemo_rl, omissions, shapes, values
 from rollsift.readers.jsonl.shapes import LIST, OBJECT, Shape
 from rollsift.readers.reader import Block, Records, SourceFile, complaint
 from rollsift.readers.text import PEEK, TextReader
 from rollsift.settings.read import ReadSettings
 
 _FURTHEST_LOOK = 16 * sizes.MB  # for a first prompt and response
-_PIECE = 1 << 19  # bytes of lines, which stay in a core's cache with their values
 _RUN = 256  # lines that share the slow parser, if one of them needs it
 
 
 class JsonLinesReader(TextReader):
-    """Decodes the blocks that fit the schema by its types, and parses the others line by line."""
+    """Has Arrow parse the blocks that fit the schema, and parses the others line by line."""
 
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         super().__init__(file, settings)
@@ -60,29 +61,29 @@ class JsonLinesReader(TextReader):
 
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
         for data in self.owned(start, end, block_bytes):
-            yield self.noting_a_cut(self._parse(partial(_pieces, data)), data)
+            yield self.noting_a_cut(self._parse(data), data)
 
     def reread(self, start: int, end: int) -> Iterator[Records]:
         for data in self.owned(start, end, sizes.BLOCK):
-            lines = list(chain.from_iterable(_pieces(data)))
-            yield Records(len(lines), partial(self._parse_some, lines))
+            if (ends := _ends_of_objects(data)) is not None:
+                yield Records(len(ends), partial(self._parse_some, data, ends))
+            else:
+                block = self.noting_a_cut(self._parse(data), data)
+                yield Records(block.records, block.take)
 
-    def _parse(self, pieces: Callable[[], Iterable[list[bytes]]]) -> Block:
-        """`pieces` gives the lines a few at a time, and afresh with each call."""
-        batch = None if self._is_nemo_rl else typed.decode(pieces(), self.schema)
-        if batch is not None:
-            return Block(batch, {})
-        return self._parse_line_by_line(line[:-1] for piece in pieces() for line in piece)
+    def _parse(self, data: bytes) -> Block:
+        block = None if self._is_nemo_rl else self._parse_as_planned(data)
+        return block or self._parse_line_by_line(data)
 
-    def _parse_some(self, lines: list[bytes], indexes: np.ndarray) -> Block:
-        chosen = [lines[index] for index in indexes.tolist()]
-        return self._parse(lambda: [chosen])
+    def _parse_some(self, data: bytes, ends: np.ndarray, indexes: np.ndarray) -> Block:
+        lines = omissions.lines_of(data, ends).take(indexes)
+        return self._parse(lines.buffers()[2][: lines.total_values_length].to_pybytes())
 
     def hold_shapes(self, paths: Collection[Path], size: int) -> int:
         seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
         blocks = records = looked = 0
         for data in self.owned(0, self.ranges()[-1][1], size):
-            for line in chain.from_iterable(_pieces(data)):
+            for line in _lines(data):
                 records += 1
                 with contextlib.suppress(ValueError):
                     row = self._row(line)
@@ -103,9 +104,41 @@ class JsonLinesReader(TextReader):
     def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
         self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
 
-    def _parse_line_by_line(self, lines: Iterator[bytes]) -> Block:
+    def _parse_as_planned(self, data: bytes) -> Block | None:
+        planned = pa.schema(f for f in self.schema if not f.name.startswith(columns.MASKS))
+        if not planned or arrow_types.holds(pa.struct(planned), arrow_types.is_json):
+            return None
+        if (ends := _ends_of_objects(data)) is None:
+            return None
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(planned, unexpected_field_behavior="error"),
+            )
+            table.validate(full=True)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return None
+        batch = columns.one_batch(table)
+        if batch.num_rows != len(ends):
+            return None
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            for _, leaf in arrow_types.leaves(column):
+                if leaf.type != pa.float64():
+                    continue
+                if arrow_types.largest(leaf) >= EXACT_IN_A_FLOAT:
+                    return None  # perhaps an integer, which Arrow has rounded
+                if pc.any(missing := pc.is_nan(leaf)).as_py():
+                    if column.type != leaf.type:
+                        return None
+                    batch = columns.replace(batch, name, pc.if_else(missing, None, leaf))
+        whole = omissions.with_masks(batch, data, ends)
+        return None if whole is None else Block(whole, {})
+
+    def _parse_line_by_line(self, data: bytes) -> Block:
         rows: list[dict[str, Any]] = []
         malformed: dict[int, str] = {}
+        lines = _lines(data)
         while run := list(islice(lines, _RUN)):
             quick = None if self._is_nemo_rl else values.rows_of(run)
             if quick and all(shapes.all_agree(quick, *each) for each in self._shapes.items()):
@@ -149,11 +182,15 @@ def _is_one_chat(rows: pa.RecordBatch) -> bool:
     return as_text(rows["role"])[0].as_py() in (*messages.INSTRUCTS, messages.USER)
 
 
-def _pieces(data: bytes) -> Iterator[list[bytes]]:
-    """Yields the lines that are not blank, with their line feeds, a few at a time."""
+def _ends_of_objects(data: bytes) -> np.ndarray | None:
+    """Returns where each line ends, if every line opens an object, and so is one record."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = omissions.line_ends(codes)
+    return ends if codes[0] == ord("{") and (codes[ends[:-1] + 1] == ord("{")).all() else None
+
+
+def _lines(data: bytes) -> Iterator[bytes]:
+    """Files that were concatenated keep their byte-order marks."""
     # BytesIO finds a line's end several times as fast as `split`.
-    stream, has_marks = io.BytesIO(data), BOM_UTF8[:1] in data and BOM_UTF8 in data
-    while lines := stream.readlines(_PIECE):
-        if has_marks:  # files that were concatenated keep theirs
-            lines = [line.removeprefix(BOM_UTF8) for line in lines]
-        yield list(filterfalse(bytes.isspace, lines))
+    lines = (line.removeprefix(BOM_UTF8)[:-1] for line in io.BytesIO(data))
+    return (line for line in lines if line and not line.isspace())
