@@ -110,7 +110,7 @@ def _digits(numbers: pa.Array) -> pa.Array | pa.Scalar:
     return (numbers[0] if is_one else numbers).cast(pa.string())
 
 
-def of_rollout_ids(ids: pa.Array) -> np.ndarray:
-    """Returns the positions in these `rollout_ids`."""
+def of_rollout_ids(ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the positions and the items in these `rollout_ids`."""
     parts = pc.split_pattern(ids, "-").flatten().cast(pa.uint64()).to_numpy()
-    return parts[::3] << np.uint64(_ROW_BITS) | parts[1::3]
+    return parts[::3] << np.uint64(_ROW_BITS) | parts[1::3], parts[2::3]

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from rollsift import machine
 from rollsift.data import columns, ledger, positions, schemas, sizes
 from rollsift.data.ledger import Outcome
+from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.groups import score_rows
 from rollsift.groups.passing import has_pass_rate
@@ -25,6 +26,7 @@ from rollsift.output.folder import SCORES, OutputFolder, shard_path
 from rollsift.storage.paths import StoragePath
 
 _FILE = 16 * sizes.MB  # held in memory until it is written
+_SMALL, _ONLY_DRAFT = 2 * sizes.MB, "drafts/whole"
 # Each column gets the encoding that is the quickest to write, unless that takes much more room.
 _PACKED = (ledger.SOURCE_ROW, columns.RESPONSE_LENGTH, score_rows.RESPONSE_BYTES)
 _UNCOMPRESSED = (columns.ROLLOUT_ID, columns.GROUP_ID, score_rows.RESPONSE_DIGEST, *_PACKED)
@@ -167,8 +169,8 @@ class _Drafts:
 def settle_scores(folder: OutputFolder, statistics: Statistics) -> dict[str, Draft]:
     """Returns the drafts by their paths in the output: at least one, all with the same columns.
 
-    One is written again if it lacks a score that others have, or marks passes in a run that has
-    turned out to have no pass rate.
+    Those of a small run become one file, in the order of the input. Another is written again only
+    if it lacks a score that others have, or marks passes in a run that has no pass rate after all.
     """
     drafts = sorted(statistics[_SCORES])
     widest = max((draft.columns for draft in drafts), key=len, default=score_rows.SCORES.names)
@@ -177,20 +179,32 @@ def settle_scores(folder: OutputFolder, statistics: Statistics) -> dict[str, Dra
     schema = pa.schema((name, types.get(name, pa.float64())) for name in names)
     forgets_passes = statistics[_HAS_PASSES] and not has_pass_rate(statistics)
 
-    def settle(draft: Draft) -> None:
-        place = folder.work / draft.name
-        if draft.rows and not place.exists():  # an earlier try of the commit has moved it
+    def rewrite(name: str, sources: list[Draft]) -> None:
+        places = [folder.work / draft.name for draft in sources]
+        if not all(map(StoragePath.exists, places)):  # an earlier try of the commit has moved them
             return
-        stored = pq.ParquetFile(pa.BufferReader(place.read())) if draft.rows else None
-        with place.create() as file, _parquet_writer(file, columns.empty_batch(schema)) as writer:
-            for batch in stored.iter_batches(use_threads=False) if stored else ():
-                batch = columns.without(batch, PASSED) if forgets_passes else batch
-                writer.write_batch(schemas.conform(batch, schema))
+        files = (pq.ParquetFile(pa.BufferReader(place.read())) for place in places)
+        found = (batch for file in files for batch in file.iter_batches(use_threads=False))
+        found = (columns.without(batch, PASSED) if forgets_passes else batch for batch in found)
+        table = pa.Table.from_batches([schemas.conform(batch, schema) for batch in found], schema)
+        batch = columns.one_batch(table)
+        batch = _in_input_order(batch) if name == _ONLY_DRAFT else batch
+        with (folder.work / name).create() as file, _parquet_writer(file, batch) as writer:
+            writer.write_batch(batch, row_group_size=1 << 17)
 
-    drafts = drafts or [Draft((0, 0), "drafts/empty", 0, 0, ())]
-    with ThreadPoolExecutor(min(8, machine.cores())) as threads:
-        list(threads.map(settle, [d for d in drafts if forgets_passes or d.columns != names]))
+    if (size := sum(draft.bytes for draft in drafts)) <= _SMALL:
+        rewrite(_ONLY_DRAFT, drafts)
+        drafts = [Draft((0, 0), _ONLY_DRAFT, sum(draft.rows for draft in drafts), size, names)]
+    else:
+        unfit = [draft for draft in drafts if forgets_passes or draft.columns != names]
+        with ThreadPoolExecutor(min(4, machine.cores())) as threads:
+            list(threads.map(lambda draft: rewrite(draft.name, [draft]), unfit))
     return {shard_path(SCORES, number, "parquet"): draft for number, draft in enumerate(drafts)}
+
+
+def _in_input_order(batch: pa.RecordBatch) -> pa.RecordBatch:
+    ids = batch[columns.ROLLOUT_ID]
+    return batch.take(order_by(*positions.of_rollout_ids(ids)))
 
 
 def texts_set_aside(folder: OutputFolder, statistics: Statistics) -> list[StoragePath]:

@@ -1,10 +1,15 @@
 """The means that the manifest and the summary give, from scores/."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from rollsift.data import columns
+from rollsift.data.moments import Moments
+from rollsift.data.segments import Groups, top_means
 from rollsift.report.tables import MOST_SOURCES, SOURCE, Tables, double
 
 _TOP_PERCENTS = (10, 25, 50, 100)
@@ -28,29 +33,34 @@ def describe_total(tables: Tables) -> dict[str, Any]:
 
 def _top_means(tables: Tables) -> dict[str, float]:
     """For each p, the mean over groups of their rewards at or above the (100 - p)th percentile."""
-    # The first value at or above an interpolated percentile is found without rounding.
-    of_groups = ", ".join(
-        f"avg(CASE WHEN up_to > ((size - 1) * {100 - p} + 99) // 100 THEN fixed END) AS top{p}"
-        for p in _TOP_PERCENTS
-    )
-    totals = ", ".join(f"sum(top{p}::BIGINT::HUGEINT * copies)" for p in _TOP_PERCENTS)
-    # Of the groups that have the same rewards, only one is sorted.
-    ((groups, *sums),) = tables.rows(
+    # Of the groups that have the same rewards, only one is looked at.
+    rollouts = tables.batches(
         f"""
-        WITH kinds AS (
-            SELECT min(id) AS id, size::BIGINT AS size, count(*) AS copies
-            FROM {tables.by_group} GROUP BY size, signature
-        ), ranked AS (
-            SELECT id, size, copies, {tables.fixed(columns.REWARD)} AS fixed,
-                size - rank() OVER (PARTITION BY id ORDER BY reward DESC) + 1 AS up_to
-            FROM scored JOIN kinds ON hash(group_id) = id
-        )
-        SELECT sum(copies), {totals}
-        FROM (SELECT copies, {of_groups} FROM ranked GROUP BY id, copies)
+        SELECT id AS group_id, copies, reward FROM scored JOIN (
+            SELECT min(id) AS id, count(*) AS copies FROM {tables.by_group} GROUP BY size, signature
+        ) ON hash(scored.group_id) = id ORDER BY id
         """
     )
-    scale = tables.scale(columns.REWARD)
-    return {str(p): total / groups / scale for p, total in zip(_TOP_PERCENTS, sums, strict=True)}
+    totals = dict.fromkeys(_TOP_PERCENTS, Moments())
+    for batch in _in_whole_groups(rollouts):
+        groups = Groups(batch)
+        copies = batch["copies"].to_numpy()[groups.starts]
+        found = top_means(batch[columns.REWARD].to_numpy(), groups, _TOP_PERCENTS)
+        for percent, means in zip(_TOP_PERCENTS, found, strict=True):
+            totals[percent] += Moments.of_groups(copies, means, np.zeros(0))
+    return {str(percent): total.mean() for percent, total in totals.items()}
+
+
+def _in_whole_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cuts batches that are sorted by `group_id` anew, so that no group spans two."""
+    rest: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        batch = columns.mark(batch, columns.GROUP_ID, {columns.OURS: b""})
+        if last := Groups(batch).starts[-1]:
+            yield pa.concat_batches([*rest, batch[:last]])
+            rest = []
+        rest.append(batch[last:])
+    yield pa.concat_batches(rest)
 
 
 def kept_advantage(tables: Tables) -> float:

@@ -99,7 +99,7 @@ class InFiles(Texts):
         )
 
     def _near(self, ids: pa.Array) -> Iterator[pa.RecordBatch]:
-        wanted = np.unique(positions.of_rollout_ids(ids))
+        wanted = np.unique(positions.of_rollout_ids(ids)[0])
         for part, before, last in self._windows:
             if len(due := wanted[(wanted > before) & (wanted <= last)]):
                 with part.reader.file.unchanged():

@@ -10,6 +10,10 @@ import pytest
 import rollsift as library
 from rollsift import transforms as t
 from rollsift.data import sizes
+from rollsift.output.finishing import Finisher
+from rollsift.report import means
+from rollsift.report.tables import Tables
+from rollsift.storage.paths import StoragePath
 from tests.support import column, scored, write_jsonl, write_parquet, write_reward
 
 ROWS = [
@@ -63,11 +67,19 @@ def test_token_ids_have_a_length_and_a_digest(run):
     assert column(done.scores, "response_length") == [2, 2, 3, 0]
 
 
+@pytest.fixture(params=["one file", "several"])
+def _however_many_files(request, monkeypatch):
+    if request.param == "several":
+        monkeypatch.setattr("rollsift.output.scores._SMALL", 0)
+
+
+@pytest.mark.usefixtures("_however_many_files")
 def test_grades_are_no_passes(run):
     assert set(column(run(scored(a=[0.3, 1.7, 4.2, 9])).scores, "passed")) == {None}
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("_however_many_files")
 def test_all_files_have_the_columns_that_only_some_rollouts_got(run, tmp_path, monkeypatch):
     monkeypatch.setattr(sizes, "SMALL_BUCKET", 100)
     source = """
@@ -78,6 +90,46 @@ def test_all_files_have_the_columns_that_only_some_rollouts_got(run, tmp_path, m
     done = run(rows, "--reward", f"{write_reward(tmp_path, source)}:f")
     assert len({pq.read_schema(file) for file in (done.folder / "scores").iterdir()}) == 1
     assert column(done.scores, "acc_f") == [1] + [None] * 15
+
+
+def test_a_small_run_has_one_file_in_the_order_of_the_input(run):
+    done = run(scored(**dict.fromkeys("abcdef", (0, 1, 0.5))), "--k", 1)
+    assert done.manifest["score_files"] == [{"path": "scores/rollsift-00000.parquet", "rows": 18}]
+    assert column(done.rows("scores"), "source_row") == list(range(1, 19))
+
+
+def test_a_finished_run_gives_the_manifests_figures_again_wherever_it_lies(run, tmp_path):
+    done = run(ROWS, output=tmp_path / "step=9" / "it's [1]")
+    with Tables.of_run(StoragePath.of(done.folder), done.manifest) as tables:
+        assert means.describe_total(tables) == done.manifest["reward"]
+        assert tables.rows("SELECT DISTINCT step FROM scores") == [(3,)]
+    assert done.manifest["reward"]["mean"] == 0.7
+
+
+def test_an_output_as_a_source_gives_only_its_data(run, rollsift):
+    first = run(ROWS, "--k", 1)
+    assert rollsift("run", "--rollouts", first.folder).manifest["rollouts"]["read"] == 2
+
+
+def test_a_commit_that_is_tried_again_finds_the_scores_that_it_moved(run, monkeypatch):
+    move, finish = StoragePath.move_to, Finisher.finish
+
+    def fail_at_the_manifest(place, target):
+        if target.name == "manifest.json":
+            monkeypatch.setattr(StoragePath, "move_to", move)
+            raise ConnectionError
+        move(place, target)
+
+    def twice(*arguments):
+        with pytest.raises(ConnectionError):
+            finish(*arguments)
+        return finish(*arguments)
+
+    monkeypatch.setattr("rollsift.output.scores._SMALL", 0)
+    monkeypatch.setattr(StoragePath, "move_to", fail_at_the_manifest)
+    monkeypatch.setattr(Finisher, "finish", twice)
+    done = run(ROWS)
+    assert (len(done.scores), done.manifest["reward"]["mean"]) == (6, 0.7)
 
 
 def test_overwriting_leaves_none_of_the_old_scores(run, tmp_path):

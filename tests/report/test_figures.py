@@ -250,3 +250,11 @@ def test_a_rewards_name_is_no_sql():
     with run_of(rows, names).tables as tables:
         assert [of["mean"] for of in means.describe_each(tables, names).values()] == [0.5, 5, 7]
     page_of(rows, names)
+
+
+def test_top_means_count_each_group_once_wherever_the_batches_are_cut(monkeypatch):
+    monkeypatch.setattr("rollsift.report.tables._ROWS_AT_ONCE", 3)
+    rows = scored(a=[0, 1, 2, 3, 4, 5, 6, 7], b=[1, 0], c=[0, 1], d=[9])
+    with run_of(rows).tables as tables:
+        found = means.describe_total(tables)["top_means"]
+    assert found == {"10": 18 / 4, "25": 17.5 / 4, "50": 16.5 / 4, "100": 13.5 / 4}
