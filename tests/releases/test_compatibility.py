@@ -31,6 +31,8 @@ def tables(folder):
     found = {}
     for file in sorted(folder.glob("**/rollsift-0*")):
         name = str(file.relative_to(folder))
+        if name.startswith("scores"):  # which it did not write
+            continue
         # These now hold text as messages, and break ties by the response.
         if name.startswith(("export/dpo", "export/kto", "export/sft")):
             found[name] = pq.read_metadata(file).num_rows

@@ -64,7 +64,7 @@ def test_further_passes_and_the_runners_shuffle_change_no_row(
     found = rollsift(*jobs[job], "--direct_num_workers", 1 if way == "flink" else 2)
     assert again or jobs[job][0] == "prompts"
     assert found.data
-    for part in ("data", "rejects", "groups", "export/dpo"):
+    for part in ("data", "rejects", "groups", "scores", "export/dpo"):
         assert found.rows(part) == expected.rows(part)
 
 
