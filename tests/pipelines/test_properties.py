@@ -266,6 +266,7 @@ def test_sizes_and_workers_change_no_bit(rollsift, tmp_path, monkeypatch, seed):
     def everything(run):
         figures = {k: v for k, v in run.manifest.items() if not k.endswith(("shards", "_files"))}
         figures["config"].pop("output")
+        figures["versions"].pop("ranges")  # which says where the files were cut
         return repr(run.data), repr(run.groups), sorted(map(repr, run.rejects)), figures
 
     whole = rollsift(*command, "--direct_num_workers", 1)
