@@ -25,7 +25,11 @@ _SETTINGS = {
 }
 
 
-def tune_memory() -> None:
+def tune() -> None:
+    """Sets the interpreter and the allocator up for threads that pass large batches to Arrow."""
+    sys.setswitchinterval(
+        0.0005
+    )  # a thread that comes back from Arrow would wait 5 ms for its turn
     gc.set_threshold(10_000, 20, 20)  # by default it searches a bucket's results over and over
     # glibc would give each block's memory back, and the kernel clear it again for the next.
     if platform.libc_ver()[0] == "glibc":

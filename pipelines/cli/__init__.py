@@ -27,7 +27,7 @@ _INTERRUPTED = 130
 
 def command() -> NoReturn:
     """The entry point of the process. It alone changes what belongs to the process."""
-    own_process.tune_memory()
+    own_process.tune()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     own_process.leave(main(sys.argv[1:], _divert_stderr(), _import_for))
 

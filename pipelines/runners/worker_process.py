@@ -36,7 +36,7 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, lambda *_: None)
     # Beam would send its warnings about a cluster's folders to the caller's log.
     del os.environ["LOGGING_API_SERVICE_DESCRIPTOR"]
-    own_process.tune_memory()
+    own_process.tune()
     has_finished = threading.Event()
     with quiet_beam():  # to the very end, since Beam logs the work that closing cuts short
         with contextlib.suppress(KeyboardInterrupt):

@@ -68,6 +68,8 @@ def normalise(name: str) -> str:
 
 def find(fields: Iterable[pa.Field], name: str) -> Path | None:
     """Ignores case, takes a space or a hyphen for an underscore, and follows dots."""
+    if isinstance(fields, pa.Schema):
+        return _find_in_schema(fields.serialize().to_pybytes(), name)
     fields = list(fields)
     wanted = normalise(name)
     matches = [f for f in fields if f.name == name]
@@ -82,6 +84,12 @@ def find(fields: Iterable[pa.Field], name: str) -> Path | None:
             if rest := rest or _find_in_json(field, inner):
                 return (field.name, *rest)
     return None
+
+
+@functools.lru_cache(4096)
+def _find_in_schema(serialized: bytes, name: str) -> Path | None:
+    """Remembers, since every batch asks for the same dozens of names. Equality ignores marks."""
+    return find(list(pa.ipc.read_schema(pa.py_buffer(serialized))), name)
 
 
 def _find_in_json(field: pa.Field, name: str) -> Path | None:
@@ -178,8 +186,10 @@ def lookup(batch: pa.RecordBatch, name: str) -> pa.Array | None:
 def present(batch: pa.RecordBatch, *names: str) -> list[tuple[str, pa.Array]]:
     """Returns each column that has one of these names, however its file spelled it."""
     # Generated images may be the response, under that name.
-    others = [field for field in batch.schema if field.name != columns.RESPONSE]
-    return [(name, batch[f.name]) for name in names for f in others if find([f], name)]
+    schema = batch.schema
+    there = [name for name in names if find(schema, name)]
+    others = [field for field in schema if field.name != columns.RESPONSE] if there else []
+    return [(name, batch[f.name]) for name in there for f in others if find([f], name)]
 
 
 def require(batch: pa.RecordBatch, name: str, flag: str) -> pa.Array:

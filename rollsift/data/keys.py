@@ -14,6 +14,7 @@ from rollsift.data.conversion import as_text, text_of, to_python
 from rollsift.data.sorting import order_by
 
 _KEY = pa.large_binary()
+_LONG = 1000  # bytes
 DIGEST = pa.binary(16)  # stands for a key, and is no longer than it takes to tell keys apart
 
 # No UTF-8 text holds these bytes, so no text can be mistaken for structure.
@@ -110,9 +111,12 @@ def row_hashes(batch: pa.RecordBatch) -> np.ndarray:
     return hashes_of(composite(batch.num_rows, [(name, batch[name]) for name in names]))
 
 
-def _each(keys: pa.Array) -> Iterator[bytes]:
-    """A few at a time stay in the cache, and reuse their memory."""
+def _each(keys: pa.Array) -> Iterator[bytes | memoryview]:
+    """Yields each key's bytes, a few at a time, so that they stay in the cache."""
     keys = keys.cast(_KEY).fill_null(_NULL)
+    if keys.total_values_length > _LONG * len(keys):  # then a view costs less than a copy
+        ends = np.frombuffer(keys.buffers()[1], np.int64)[keys.offset :][: len(keys) + 1].tolist()
+        return map(memoryview(keys.buffers()[2]).__getitem__, map(slice, ends, ends[1:]))
     pieces = (keys[start : start + 1024] for start in range(0, len(keys), 1024))
     return chain.from_iterable(piece.to_numpy(zero_copy_only=False) for piece in pieces)
 

@@ -4,6 +4,7 @@ Both are read off the lines themselves, without parsing them again. Where that c
 block is left to the slower parser.
 """
 
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -20,12 +21,13 @@ _SPELLED_ONE_WAY = re.compile(r"[A-Za-z0-9_ .@-]+")  # no JSON writer escapes th
 # or brace there is nothing but the key's value.
 _PRESENT = r'"{}"\s*:'
 _HAS_INTEGER = _PRESENT + r'([^"}}]*[,\[])?\s*-?\d+\s*[,\]}}]'
-_COLON, _LF = b":\n"
+_COLON = ord(":")
 _STEP = 1 << 18  # bytes that stay in a core's cache, with their mask
 
 
-def line_ends(codes: np.ndarray) -> np.ndarray:
-    return np.concatenate([np.flatnonzero(mask) + at for at, mask in _masks(codes, _LF)])
+def line_ends(data: bytes) -> np.ndarray:
+    # BytesIO finds them in a quarter of NumPy's time, if the lines are long.
+    return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
 
 
 def lines_of(data: bytes, ends: np.ndarray) -> pa.Array:
@@ -87,9 +89,6 @@ def _keys_written(data: bytes, rows: pa.StructArray) -> int:
 
 
 def _colons(data: bytes | pa.Buffer) -> int:
-    masks = _masks(np.frombuffer(data, np.uint8), _COLON)
-    return sum(int(np.count_nonzero(mask)) for _, mask in masks)
-
-
-def _masks(codes: np.ndarray, code: int) -> Iterator[tuple[int, np.ndarray]]:
-    return ((at, codes[at : at + _STEP] == code) for at in range(0, len(codes), _STEP))
+    codes = np.frombuffer(data, np.uint8)
+    pieces = (codes[at : at + _STEP] for at in range(0, len(codes), _STEP))
+    return sum(int(np.count_nonzero(piece == _COLON)) for piece in pieces)

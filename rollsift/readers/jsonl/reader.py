@@ -185,7 +185,7 @@ def _is_one_chat(rows: pa.RecordBatch) -> bool:
 def _ends_of_objects(data: bytes) -> np.ndarray | None:
     """Returns where each line ends, if every line opens an object, and so is one record."""
     codes = np.frombuffer(data, np.uint8)
-    ends = omissions.line_ends(codes)
+    ends = omissions.line_ends(data)
     return ends if codes[0] == ord("{") and (codes[ends[:-1] + 1] == ord("{")).all() else None
 
 
