@@ -1,11 +1,11 @@
-"""The conditions of --where, which DuckDB evaluates without access to files or the network."""
+"""SQL over a row's fields, which DuckDB evaluates without access to files or the network."""
 
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -37,6 +37,8 @@ _BY_THE_CLOCK = re.compile(
 _DEEPEST = 200  # levels of an expression, well within Python's limit on recursion
 Node = dict[str, Any]  # of DuckDB's syntax tree
 _EQUALITIES = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
+_JOIN_TEXTS = ("||", "concat", "concat_ws")
+_CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR")  # whose value is one of their operands
 
 
 class Use(Enum):
@@ -45,7 +47,11 @@ class Use(Enum):
     TEXT = "as text"  # code = '007', code like '0%'
     NUMBER = "beside a number"  # score > 3
     VALUE = "as it is"  # a = b, a is null, day > '2025'
+    STORED = "as it is stored"  # coalesce(a, b), where that is the whole value
     OTHER = "in a sum"  # a > b, a + b > 1
+
+
+_AS_WRITTEN = (Use.TEXT, Use.STORED)
 
 
 def use_of(
@@ -55,9 +61,9 @@ def use_of(
     operation = parent["type"].removeprefix("COMPARE_")
     literals = {node["literal"]["kind"] for node in operands if node["class"] == "CONSTANT"}
     if operation == "FUNCTION":
-        return (
-            Use.TEXT if field is operands[0] and takes_text(parent["function_name"]) else Use.OTHER
-        )
+        name = parent["function_name"]
+        is_text = name.lower() in _JOIN_TEXTS or (field is operands[0] and takes_text(name))
+        return Use.TEXT if is_text else Use.OTHER
     if operation == "OPERATOR_CAST":
         if parent["try_cast"] or parent["type_expr"]["type_name"] == "VARCHAR":
             return Use.TEXT
@@ -80,7 +86,7 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> pa.Array:
         return values
     field = batch.schema.field(path[0])
     if _is_within_json(field.type, path[1:]):
-        return as_text(values) if use in (Use.TEXT, Use.VALUE) else _numbers(values)
+        return _numbers(values) if use in (Use.NUMBER, Use.OTHER) else as_text(values)
     if pa.types.is_floating(values.type):
         if values.type == pa.float16():  # which DuckDB lacks. Its digits say 0.95, and not 0.9502
             values = pa.array(columns.to_numpy(values).astype(str).astype(np.float32))
@@ -89,7 +95,7 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> pa.Array:
         return as_text(values)  # as in the batches in which some row has text there
     if not (arrow_types.is_text(values.type) and columns.marked(field, columns.UNTYPED)):
         return values
-    seems = (field.metadata or {}).get(columns.SEEMS) if use != Use.TEXT else None
+    seems = (field.metadata or {}).get(columns.SEEMS) if use not in _AS_WRITTEN else None
     if seems == b"boolean":
         return _numbers(values).cast(pa.bool_())
     if seems or (use == Use.NUMBER and not columns.marked(field, columns.PROSE)):
@@ -117,20 +123,25 @@ def _numbers(values: pa.Array) -> pa.Array:
     return digits.cast(pa.decimal128(38, 0)) if is_exact else numbers
 
 
-class Condition:
-    """One SQL expression over a row's fields. Raises if it is anything else."""
+class Expression:
+    """One SQL expression over a row's fields. Raises if it is anything else.
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    `label` is how messages name it. `passes_on` are the fields whose values it may give unchanged.
+    """
+
+    _noun: ClassVar[str] = "an expression"
+
+    def __init__(self, text: str, label: str) -> None:
+        self.text, self.label = text, label
         tree, bare = (self._parsed(where) for where in (text, "true"))
         if _depth(expression := tree.pop("where_clause")) > _DEEPEST:
             raise self._too_deep()
         nodes = list(_nodes(expression))
         del bare["where_clause"]
         if tree != bare:
-            raise self._refusal("it is more than a condition")
+            raise self._refusal(f"it is more than {self._noun}")
         if any(node["class"] in _BEYOND_A_ROW for node in nodes):
-            raise self._refusal("a condition looks at one row, with no subquery, window or *")
+            raise self._refusal(f"{self._noun} looks at one row, with no subquery, window or *")
         if any(node.get("function_name") in _BY_CHANCE for node in nodes):
             raise self._refusal("it would give other rows each time. --sample takes some by chance")
         if any(map(_reads_the_clock, nodes)):
@@ -142,31 +153,43 @@ class Condition:
         lambdas = (node["lhs"] for node in nodes if node["class"] == "LAMBDA")
         own = {name for lhs in lambdas for n in _nodes(lhs) for name in n.get("column_names", ())}
         self._operands: dict[str, tuple[str, Use]] = {}  # by their names in the query
+        is_value = not isinstance(self, Condition)
+        passed = list(map(id, _passed_on(expression))) if is_value else []
         for parent in [{"type": "WHERE", "of": expression}, *nodes]:
             operands = list(_children(parent))
             for node in operands:
                 if node["class"] == "COLUMN_REF" and node["column_names"][0] not in own:
                     name = ".".join(node["column_names"])
                     use = use_of(node, parent, operands, _takes_text)
+                    use = Use.STORED if id(node) in passed else use
                     node["column_names"] = [f"{name.lower()} {use.value}"]
                     self._operands[node["column_names"][0]] = name, use
         self.names = list(dict.fromkeys(name for name, _ in self._operands.values()))
+        self.passes_on = [name for name, use in self._operands.values() if use == Use.STORED]
+        self.is_a_field = expression["class"] == "COLUMN_REF"
         whole = {"statements": [{"node": tree | {"where_clause": expression}}], "error": False}
         (sql,) = _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
-        self._query = sql.replace("1", f'"{_ROW}" FROM {_TABLE}', 1)
+        self._sql = sql.removeprefix("SELECT 1 WHERE ")
 
     def fits(self, schema: pa.Schema) -> bool:
         return all(measures.find(schema, name) for name in self.names)
 
-    def holds_for(self, batch: pa.RecordBatch) -> np.ndarray:
+    def values_of(self, batch: pa.RecordBatch) -> pa.Array:
+        """Returns its value for each row."""
+        rows, values = self._select(batch, f'"{_ROW}", {self._sql} FROM {_TABLE}').columns
+        if not np.array_equal(rows, np.arange(batch.num_rows)):
+            raise self._refusal("it does not give one value for each row")
+        values = arrow_types.cast(values, arrow_types.plain_type(values.type))
+        return arrow_types.change_leaves(values, _without_decimals)
+
+    def _select(self, batch: pa.RecordBatch, query: str) -> pa.RecordBatch:
         import duckdb
 
-        flag, holds = f"--where {self.text!r}", np.zeros(batch.num_rows, bool)
-        given = {key: operand(batch, *each, flag) for key, each in self._operands.items()}
+        given = {key: operand(batch, *each, self.label) for key, each in self._operands.items()}
         try:
             with _database().cursor() as cursor:
                 cursor.register(_TABLE, pa.table(given | {_ROW: np.arange(batch.num_rows)}))
-                holds[cursor.sql(self._query).to_arrow_table()[0].to_numpy()] = True
+                return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
         except duckdb.Error as error:
             said = str(error).partition("\n")[0]
             for key, (name, _) in self._operands.items():
@@ -174,7 +197,6 @@ class Condition:
                     f"{said.replace(key, name)}; {name} is {arrow_types.describe(given[key].type)}"
                 )
             raise self._refusal(said) from None
-        return holds
 
     def _parsed(self, where: str) -> dict[str, Any]:
         (text,) = _ask("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT 1 WHERE {where}")
@@ -186,25 +208,67 @@ class Condition:
             raise self._refusal(tree["error_message"])
         node, *more = (statement["node"] for statement in tree["statements"])
         if more or "where_clause" not in node:
-            raise self._refusal("it is more than a condition")
+            raise self._refusal(f"it is more than {self._noun}")
         return node
 
     def _too_deep(self) -> UserError:
         return self._refusal(f"it is nested more than {_DEEPEST} deep")
 
     def _refusal(self, cause: str) -> UserError:
-        return UserError(f"--where {self.text!r} cannot be used: {cause}")
+        return UserError(f"{self.label} cannot be used: {cause}")
+
+
+class Condition(Expression):
+    """An expression of --where, which is true of a row or not."""
+
+    _noun = "a condition"
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text, f"--where {text!r}")
+
+    def holds_for(self, batch: pa.RecordBatch) -> np.ndarray:
+        holds = np.zeros(batch.num_rows, bool)
+        holds[self._select(batch, f'"{_ROW}" FROM {_TABLE} WHERE {self._sql}')[0].to_numpy()] = True
+        return holds
 
 
 def apply_conditions(batch: pa.RecordBatch, conditions: Sequence[Condition], kind: Kind) -> Outcome:
     """A row for which one is null is rejected too."""
     sieve = Sieve(batch, kind)
+    reject_where_untrue(sieve, batch, conditions)
+    return sieve.outcome(Groups(batch) if columns.is_grouped(batch.schema) else None)
+
+
+def reject_where_untrue(
+    sieve: Sieve, batch: pa.RecordBatch, conditions: Sequence[Condition]
+) -> None:
+    """Rejects the sieve's rows by their fields in `batch`."""
     for condition in conditions:
         alive, fails = sieve.alive, np.zeros(batch.num_rows, bool)
         # An earlier condition may guard a later one's cast.
         fails[alive] = ~condition.holds_for(batch if alive.all() else batch.filter(alive))
         sieve.reject(fails, Reason.FILTERED_OUT, condition.text)
-    return sieve.outcome(Groups(batch) if columns.is_grouped(batch.schema) else None)
+
+
+def _without_decimals(values: pa.Array) -> pa.Array:
+    """Makes floats of DuckDB's decimals, such as the literal 0.5. Long integers stay exact."""
+    is_fraction = pa.types.is_decimal(values.type) and values.type.scale
+    return values.cast(pa.string()).cast(pa.float64()) if is_fraction else values
+
+
+def _passed_on(node: Node) -> list[Node]:
+    """Returns the fields among which an expression only chooses, unless a number is among them."""
+    ends, left = [], [node]
+    while left:
+        if (each := left.pop())["type"] not in _CHOICES:
+            ends.append(each)
+        elif "case_checks" in each:
+            left += [*(check["then_expr"] for check in each["case_checks"]), each["else_expr"]]
+        else:
+            left += each["children"]
+    literals = {end["literal"]["kind"] for end in ends if end["class"] == "CONSTANT"}
+    is_sum = any(end.get("function_name") in ("+", "-", "*", "/") for end in ends)
+    return [] if is_sum or literals - {"STRING", "NULL"} else ends
 
 
 def _children(node: Node) -> Iterator[Node]:
