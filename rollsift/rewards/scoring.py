@@ -233,6 +233,9 @@ def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.n
 
 
 def _shuffled(batch: pa.RecordBatch) -> np.ndarray:
+    """Rows before their grouping stay in order, so that one process parses a prompt's gold."""
+    if not columns.is_grouped(batch.schema):
+        return np.arange(batch.num_rows)
     return np.random.default_rng(0).permutation(batch.num_rows)
 
 
