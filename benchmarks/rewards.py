@@ -20,6 +20,10 @@ def one_ms(solution_str: str) -> float:
     return _spin(0.001, solution_str)
 
 
+def ten_ms(solution_str: str) -> float:
+    return _spin(0.01, solution_str)
+
+
 def slow(solution_str: str) -> float:
     return _spin(0.1, solution_str)
 

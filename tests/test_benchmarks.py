@@ -14,6 +14,7 @@ from tests.support import ROOT
     [
         ("jobs --scale 0.001 --repeats 1", 3 * 6 + 5),
         ("scoring --scale 0.003", 8),
+        ("callers --rollouts 20 --repeats 1", 4),
         ("shapes --scale 0.003", 7),
         ("planning --gb 1 30", 4),
         ("space --gb 0.01", 4),

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import tempfile
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -28,11 +29,22 @@ from rollsift.rewards.inputs import check_needs
 from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.process import check_loadable, is_reward_process
-from rollsift.rewards.reward import BuiltIn, CalledReward, Named, Needs, Resources, Reward, Setup
+from rollsift.rewards.reward import (
+    BuiltIn,
+    CalledReward,
+    Named,
+    Needs,
+    Resources,
+    Reward,
+    Setup,
+    Takes,
+)
 from rollsift.rewards.session import Session
 from rollsift.run_state import storage_options
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
+
+_ONE_CHECK_AT_A_TIME = threading.Lock()
 
 
 class ScorePlan:
@@ -82,6 +94,10 @@ class ScorePlan:
             self.check_this_machine()
         return self._rewards
 
+    def known(self) -> list[Reward]:
+        """Returns the rewards, or none while they have yet to be told from the rollouts."""
+        return self._rewards
+
     def claims(self) -> tuple[Claim, ...]:
         """Returns each known reward's claim to decide a pass."""
         return tuple(reward.claim for reward in self._rewards)
@@ -103,8 +119,16 @@ class ScorePlan:
         return bool(called) and all(isinstance(reward, BuiltIn | Auto) for reward in called)
 
     def check_this_machine(self) -> None:
-        for reward in self._parts:
-            reward.check_machine(self.settings)
+        with _ONE_CHECK_AT_A_TIME:  # another thread may add a part, or be trying the sandbox
+            for reward in list(self._parts):
+                reward.check_machine(self.settings)
+
+    def takes_groups(self) -> bool:
+        """Returns whether a rollout's score may depend on the others of its call."""
+        return any(needs.takes == Takes.WHOLE_GROUPS for needs in self._needs.values())
+
+    def asks_for(self, field: str) -> bool:
+        return any(field in needs.fields for needs in self._needs.values())
 
     def has_model(self) -> bool:
         return any(self._resources(reward).model for reward in self._needs)

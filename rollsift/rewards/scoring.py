@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -51,13 +51,20 @@ class Scorer:
     """Scores batches, and takes more while the last calls run, so that a hang idles no core.
 
     One that `carries` takes rollouts before their grouping, and leaves its calls' results in them
-    for a later `Scorer`.
+    for a later `Scorer`. One that works `singly` sends a process one rollout at a time, so that
+    none waits behind another that hangs.
     """
 
     def __init__(
-        self, plan: ScorePlan, run: RunState, cache: Cache | None = None, carries: bool = False
+        self,
+        plan: ScorePlan,
+        run: RunState,
+        cache: Cache | None = None,
+        carries: bool = False,
+        singly: bool = False,
     ) -> None:
         self._plan, self._run, self._cache, self._carries = plan, run, cache, carries
+        self._singly = singly
         self._saved: dict[Reward, SavedScores] = {}
         self._joined: tuple[SharedSession, Session] | None = None
         self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | RewardScores]]] = deque()
@@ -75,13 +82,35 @@ class Scorer:
         )
         if not called:
             self._run.advance("scoring", batch.num_rows)
+        yield from self.finished()
+
+    def finished(self) -> Iterator[Outcome]:
+        """Yields the oldest batches that are done, and waits only if too many rows are pending."""
         while self._pending and (
-            all(
-                w.queue.done.is_set() for w in self._pending[0][1].values() if isinstance(w, _Calls)
-            )
+            all(calls.queue.done.is_set() for calls in self._oldest_calls())
             or sum(waiting.nbytes for waiting, _ in list(self._pending)[1:]) > sizes.BUCKET // 2
         ):
             yield self._finish_oldest()
+
+    def progress(self) -> tuple[int, bool]:
+        """Returns the oldest batch's count of results, and whether any call waits for a process."""
+        for calls in (begun := self._oldest_calls()):
+            calls.pool.check()
+        return sum(len(calls.queue.results) for calls in begun), any(c.queue for c in begun)
+
+    def so_far(self) -> tuple[Outcome, np.ndarray]:
+        """Returns the oldest batch's outcome as it stands, and the rows for which it is final."""
+        (batch, begun), settings = self._pending[0], self._plan.settings
+        scored, is_final = [], np.ones(batch.num_rows, bool)
+        for reward, work in begun.items():
+            if isinstance(work, _Calls):
+                known = [row for some in work.known for row in some.rows]
+                called, results = np.delete(np.arange(len(batch)), known), work.queue.results.copy()
+                is_final[np.delete(called, list(results))] = False
+                results = dict.fromkeys(range(len(called)), CallResult()) | results
+                work = from_calls(results, work.known, len(settings.specs()) == 1)
+            scored.append((reward, work))
+        return combine(batch, scored, settings), is_final
 
     def flush(self) -> Iterator[Outcome]:
         while self._pending:
@@ -94,6 +123,9 @@ class Scorer:
             shared.leave(abandon=bool(self._pending))
         while self._saved:
             self._saved.popitem()[1].table.save()
+
+    def _oldest_calls(self) -> list[_Calls]:
+        return [work for work in self._pending[0][1].values() if isinstance(work, _Calls)]
 
     def _begin(self, batch: pa.RecordBatch, reward: Reward, called: int) -> _Calls | RewardScores:
         plan, run = self._plan, self._run
@@ -130,8 +162,13 @@ class Scorer:
         pool = session.pools[reward]
         run_size = _run_size(batch)
 
-        def values(rows: list[int]) -> dict[str, list[Any]]:
+        def make_values(rows: list[int]) -> dict[str, list[Any]]:
             return Inputs(batch, rows, plan.settings.tokenizer, reward).all_of(needs.fields)
+
+        values: Callable[[list[int]], dict[str, list[Any]]] = make_values
+        if self._singly and units and needs.takes == Takes.ONE_ROLLOUT:
+            every = list(range(batch.num_rows))
+            units, values = [[row] for row in every], partial(_of_rows, make_values(every))
 
         def observe(rows: list[int], results: list[CallResult]) -> None:
             run.advance("scoring", len(rows) / called)
@@ -187,6 +224,10 @@ def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> tuple[list[Kno
     rows, seconds = np.flatnonzero(~np.isnan(scores)), (time.monotonic() - began) / len(scores)
     known = Known(rows, scores[rows], seconds, preds=preds and preds.take(rows))
     return [known], np.flatnonzero(np.isnan(scores))
+
+
+def _of_rows(values: dict[str, list[Any]], rows: list[int]) -> dict[str, list[Any]]:
+    return {name: [each[row] for row in rows] for name, each in values.items()}
 
 
 def _run_size(batch: pa.RecordBatch) -> int:

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING
 from rollsift.registry import on_first_use
 
 if TYPE_CHECKING:
+    from rollsift.trainer.adapters import compute_score, trl_reward
     from rollsift.trainer.collating import PromptCollator, RolloutCollator
     from rollsift.trainer.datasets import PromptDataset, RolloutDataset
+    from rollsift.trainer.lists import Scores
     from rollsift.trainer.looping import endless
     from rollsift.trainer.resampling import Resampler
-    from rollsift.trainer.scoring import Scores, ScoringPool
+    from rollsift.trainer.scoring import ScoringPool
     from rollsift.trainer.selecting import select_top_bottom
     from rollsift.trainer.tracking import PromptTracker
 
@@ -21,10 +23,12 @@ _MODULES = {
     "Resampler": "trainer.resampling",
     "RolloutCollator": "trainer.collating",
     "RolloutDataset": "trainer.datasets",
-    "Scores": "trainer.scoring",
+    "Scores": "trainer.lists",
     "ScoringPool": "trainer.scoring",
+    "compute_score": "trainer.adapters",
     "endless": "trainer.looping",
     "select_top_bottom": "trainer.selecting",
+    "trl_reward": "trainer.adapters",
 }
 __all__ = [
     "PromptCollator",
@@ -35,8 +39,10 @@ __all__ = [
     "RolloutDataset",
     "Scores",
     "ScoringPool",
+    "compute_score",
     "endless",
     "select_top_bottom",
+    "trl_reward",
 ]
 
 

@@ -39,6 +39,7 @@ def test_both_exports_follow_the_split_and_go_when_the_run_is_replaced(export, t
         assert lines(run, f"{side}.txt") == column(own, "prompt")
         exported = run.rows(f"export/verl/{side}")
         assert len({row["extra_info"].pop("index") for row in exported}) == len(exported)
+        assert all(row["extra_info"].pop("prompt_messages") == row["prompt"] for row in exported)
         assert exported == [
             {
                 "data_source": "gsm8k",

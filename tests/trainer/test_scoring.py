@@ -1,5 +1,7 @@
+import multiprocessing
+import pickle
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import partial
 
 import pandas as pd
@@ -13,7 +15,7 @@ from torch.utils.data import DataLoader
 from rollsift.errors import RunError, UserError
 from rollsift.trainer import ScoringPool
 from tests.support import write_reward
-from tests.trainer.rewards import obey, rank_in_group
+from tests.trainer.rewards import meet, obey, rank_in_group
 from tests.trainer.running import run_python
 
 
@@ -134,3 +136,65 @@ def test_a_frames_columns_are_scored_as_lists_and_a_dropped_pool_ends():
         assert (scores.rewards, scores.statuses) == ([1, None], ["ok", "no_response"])
     del pool
     assert psutil.Process().children() == before
+
+
+def test_callers_are_served_at_once(tmp_path):
+    with ScoringPool(meet, num_processes=3, timeout=20) as pool, ThreadPoolExecutor(3) as threads:
+        calls = threads.map(lambda name: pool.score([str(tmp_path / name)]), "abc")
+        assert [scores.rewards for scores in calls] == [[3]] * 3
+
+
+def test_each_of_many_callers_gets_what_it_would_alone():
+    rows = [(f"A: {n % 3}", n % 2, "gsm8k") for n in range(40)]
+    rows += [("B", "B", "mmlu"), ("B", "no option", "mmlu"), ("1", "1", "what"), (None, "", "math")]
+
+    def score(row):
+        try:
+            return pool.score([row[0]], ground_truths=[row[1]], data_sources=[row[2]])
+        except UserError as error:
+            return str(error)
+
+    with ScoringPool("auto", num_processes=2) as pool, ThreadPoolExecutor(32) as threads:
+        alone = list(map(score, rows))
+        assert list(threads.map(score, rows * 3)) == alone * 3
+    assert [each.rewards[0] for each in alone[:4] + alone[40:42]] == [1, 1, 0, 0, 1, None]
+    assert "data source 'what'" in alone[42]
+
+
+def test_a_caller_does_not_wait_for_another_whose_reward_hangs(tmp_path):
+    texts = [*"12345678", str(tmp_path / "a"), *"12345678"]
+    with ScoringPool(meet, num_processes=2, timeout=60) as pool, ThreadPoolExecutor(17) as threads:
+        calls = [threads.submit(pool.score, [text]) for text in texts]
+        returned = as_completed(calls, timeout=30)
+        assert sum(next(returned).result().rewards[0] for _ in range(16)) == 72
+        for name in "bc":
+            (tmp_path / name).touch()
+        assert calls[8].result().rewards == [3]
+
+
+def test_a_broken_reward_raises_in_its_threads_and_the_pool_can_go_on(pool):
+    with ThreadPoolExecutor(16) as threads:
+        calls = [threads.submit(pool.score, ["words"]) for _ in range(80)]
+    assert {type(call.exception()) for call in calls} - {type(None)} == {RunError}
+    assert pool.score(["5"]).rewards == [5]
+
+
+def test_a_fork_and_a_pickled_copy_have_processes_of_their_own(pool):
+    def pid_of(scoring):
+        return scoring.score(["1"]).columns["pid"][0]
+
+    first, forking = pid_of(pool), multiprocessing.get_context("fork")
+    pids = forking.Queue()
+    child = forking.Process(target=lambda: pids.put(pid_of(pool)), daemon=True)
+    child.start()
+    with pickle.loads(pickle.dumps(pool)) as copy:
+        assert len({first, pid_of(copy), pids.get(timeout=30)}) == 3
+    child.join()
+    assert pid_of(pool) == first
+
+
+def test_options_are_found_in_extra_infos_whose_keys_differ():
+    infos = [{"choices": ["cat", "dog"]}, {"index": 1}]
+    with ScoringPool("choice", num_processes=1) as pool:
+        scores = pool.score(["B", "B"], ground_truths=["dog", "A"], extra_infos=infos)
+    assert scores.rewards == [1, 0]

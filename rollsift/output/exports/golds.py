@@ -18,6 +18,7 @@ from rollsift.rewards.inputs import Inputs
 from rollsift.rewards.programs import live_code_bench, suites
 from rollsift.rewards.programs.reward import TEST_COLUMNS, tests_of
 
+PROMPT_IN_INFO = "prompt_messages"  # the key in `extra_info`, since verl gives a reward no prompt
 _OF_PROGRAMS = ("test", "test_list", "tests", "public_test_cases", "entry_point", "starter_code")
 _LIKE_TESTS = re.compile(r"\bassert\b|[({]")  # a column `test` may also name an exam
 

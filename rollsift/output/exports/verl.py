@@ -20,7 +20,7 @@ from rollsift.data.identity import joined_prompts
 from rollsift.groups.grouping import group_hashes
 from rollsift.output.exports.attachments import IMAGES, images_of
 from rollsift.output.exports.export import WARNING, Candidates, Chosen, ExportFormat
-from rollsift.output.exports.golds import golds_and_info
+from rollsift.output.exports.golds import PROMPT_IN_INFO, golds_and_info
 from rollsift.output.exports.texts import as_column, prompt_chats
 
 _ALSO_READ = ("videos", "audios", "agent_name")
@@ -47,7 +47,7 @@ class Verl(ExportFormat):
             "prompt": as_column(chats),
             "ability": _text(_column(firsts, "ability")),
             "reward_model": _reward_model(candidates, firsts, golds),
-            "extra_info": _extra_info(firsts, _added_info(candidates, firsts), info),
+            "extra_info": _extra_info(firsts, _added_info(candidates, firsts), info, chats),
         }
         if images is not None:
             made[IMAGES] = images
@@ -100,9 +100,12 @@ def _reward_model(candidates: Candidates, firsts: pa.RecordBatch, gold: pa.Array
 
 
 def _extra_info(
-    firsts: pa.RecordBatch, added: dict[str, pa.Array], needed: dict[str, pa.Array]
+    firsts: pa.RecordBatch,
+    added: dict[str, pa.Array],
+    needed: dict[str, pa.Array],
+    chats: list[messages.Chat],
 ) -> pa.Array:
-    """Returns the input's entries, the `added` ones, and those of the `needed` that it lacks."""
+    """Returns the input's entries, the `added` ones, the `needed` that it lacks, and the prompt."""
     stored = columns.optional(firsts, columns.EXTRA_INFO)
     parts = _parts(stored)
     if arrow_types.is_json(stored.type):
@@ -117,7 +120,12 @@ def _extra_info(
     for name, values in ({"index": _index(firsts)} | needed).items():
         own = parts.get(name, values)
         parts[name] = pc.coalesce(own, values) if own.type == values.type else own
+    parts[PROMPT_IN_INFO] = as_column([list(map(_only_words, chat)) for chat in chats])
     return pa.StructArray.from_arrays(list(parts.values()), list(parts))
+
+
+def _only_words(turn: messages.Message) -> messages.Message:
+    return messages.turn(str(turn.get("role")), messages.words_of(turn.get("content")))
 
 
 def _column(batch: pa.RecordBatch, name: str) -> pa.Array:

@@ -54,9 +54,13 @@ class Pool:
         """`check` raises if the wait is to be given up."""
         while not calls.done.wait(_POLL):
             check()
-            if self._error:
-                raise self._error
+            self.check()
         return calls.results
+
+    def check(self) -> None:
+        """Raises the error that has stopped the pool, if one has."""
+        if self._error:
+            raise self._error
 
     def close(self, error: BaseException | None = None) -> None:
         """Returns when no process is left. With an error, running calls are not waited for."""

@@ -192,6 +192,7 @@ def test_a_verl_row_comes_back_as_it_was_with_its_pass_rate():
     }
     exported = export("verl", pair([user("q")], "yes", "no", **row))
     extra_info = {**row["extra_info"], "input_pass_rate": 0.1, "pass_rate": 0.5}
+    extra_info["prompt_messages"] = [user("q")]
     assert exported.rows == [{**row, "prompt": [user("q")], "extra_info": extra_info}]
     assert not exported.warnings
 
@@ -206,7 +207,7 @@ def test_other_rows_get_every_key_that_verl_reads():
         "prompt": [user("a")],
         "ability": None,
         "reward_model": {"style": "rule", "ground_truth": "42"},
-        "extra_info": {"input_extra_info": "note", "pass_rate": 1},
+        "extra_info": {"input_extra_info": "note", "pass_rate": 1, "prompt_messages": [user("a")]},
     }
     assert "have 'unknown': 2" in exported.warnings
     assert "without a ground truth: 1" in exported.warnings
