@@ -41,9 +41,10 @@ def tables(folder):
             found[name] = file.read_text()
             continue
         table = pq.read_table(file)
-        if name.startswith("export/verl"):  # which has gained an index
+        if name.startswith("export/verl"):  # which has gained an index and its prompt
             table = table.flatten()
-            table = table.select([n for n in table.schema.names if n != "extra_info.index"])
+            gained = ("extra_info.index", "extra_info.prompt_messages")
+            table = table.select([n for n in table.schema.names if n not in gained])
         table = table.select(range(9)) if name.startswith("groups") else table  # more now follow
         text = json.dumps(table.to_pylist()).replace(str(folder.parents[1]), MADE_IN)
         found[name] = (table.schema, text.replace('"hold"', '"any"'))
