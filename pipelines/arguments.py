@@ -15,6 +15,7 @@ from rollsift.errors import UserError
 from rollsift.pipelines.job import AUDIT, RUN, STAGES, Job, flags_by_name, flags_by_stage
 from rollsift.pipelines.suggestions import suggest
 from rollsift.settings.flags import Flag, check, json_object
+from rollsift.settings.shares import mix_as_text
 
 _ENDS = {"top_k", "bottom_k"}
 ALIASES = {flag.alias: name for name, flag in flags_by_name(RUN).items() if flag.alias}
@@ -151,6 +152,8 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     for name, flag in flags_by_name(RUN).items():
         if flag.parse is json_object and isinstance(named.get(name), dict):
             named[name] = json.dumps(named[name], default=str)
+    if isinstance(named.get("mix"), dict):
+        named["mix"] = mix_as_text(named["mix"])
     return {name: texts(value) for name, value in named.items() if value not in (None, [], {})}
 
 

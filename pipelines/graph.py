@@ -8,7 +8,10 @@ import apache_beam as beam
 
 from rollsift import transforms as t
 from rollsift.curation.conditions import Condition
+from rollsift.curation.mixing import Mixer
 from rollsift.curation.tokenizer import load_tokenizer
+from rollsift.curation.units import GROUP_FIGURES
+from rollsift.data.fields import normalise
 from rollsift.output.exports.export import export_named
 from rollsift.output.folder import OutputFolder
 from rollsift.pipelines.job import PROMPTS, Job
@@ -20,23 +23,29 @@ from rollsift.transforms.engine.stage import Stage
 
 
 def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
-    work = write.temp_dir
+    job, work = _left_to_the_mix(job), write.temp_dir
     read = {name: pipeline | reader for name, reader in _readers(job, write.folder).items()}
     where = _Conditions(job, work)
     sample, split = t.TakeSample(job.sample, temp_dir=work), t.SplitRows(job.split, temp_dir=work)
     if job.command == PROMPTS:
         prompts, encode = _curated(job, read["prompts"] | where.all(), work)
         exports = t.ExportPrompts(job.export)
-        prompts | t.EncodePrompts(encode, temp_dir=work) | sample | split | exports | write
+        prompts = (
+            prompts | t.EncodePrompts(encode, temp_dir=work) | t.MixRows(job.mix, temp_dir=work)
+        )
+        prompts | sample | split | exports | write
         return
 
     group = partial(t.GroupRolloutsByPrompt, job.group, temp_dir=work)
     score = t.ScoreRollouts(job.score, device=job.select.device, checkpoint=saved, temp_dir=work)
+    # With a generator, --num_prompts counts the prompts that it is given.
+    mix = replace(job.mix, num_prompts=None) if job.generate.generator else job.mix
     later: list[Stage] = [
         t.ComputeAdvantages(job.advantages, temp_dir=work),
         split,
         *_exports(job, work, after_filter=False),
         t.DropUniformGroups(job.filter, temp_dir=work),
+        t.MixRows(mix, temp_dir=work),
         *_exports(job, work, after_filter=True),
         t.SelectTopBottomK(job.select),
         write,
@@ -83,6 +92,29 @@ class _Conditions:
         return t.FilterRows(t.WhereSettings(where=conditions), temp_dir=self._work)
 
 
+def _left_to_the_mix(job: Job) -> Job:
+    """Takes from the earlier stages the sizes, and a --best_by of groups, that --mix applies."""
+    if not job.mix.mix:
+        return job
+    of_groups = job.command != PROMPTS and normalise(job.mix.best_by or "") in GROUP_FIGURES
+    best_by = None if of_groups else job.mix.best_by
+    is_plain = job.generate.generator and not _mixes_prompts(job)
+    return replace(
+        job,
+        curate=replace(job.curate, best_by=best_by),
+        encode=replace(
+            job.encode, best_by=best_by, num_prompts=job.mix.num_prompts if is_plain else None
+        ),
+        filter=replace(job.filter, target_groups=None),
+    )
+
+
+def _mixes_prompts(job: Job) -> bool:
+    """Whether a generator's --num_prompts are taken in the shares, as no group's figure is."""
+    field = job.mix.mix and job.mix.num_prompts and Mixer(job.mix).field
+    return bool(field) and normalise(str(field)) not in GROUP_FIGURES
+
+
 def _curated(job: Job, prompts: t.Rows, work: TempDir) -> tuple[t.Rows, t.PromptSettings]:
     """And what is left to do. A plain duplicate goes first, so that it uses up no quota."""
     encode, curate = job.encode, t.CuratePrompts(job.curate, temp_dir=work)
@@ -103,6 +135,7 @@ def _generate(
         prompts=encode,
         checkpoint=saved,
         sample=job.sample,
+        mix=replace(job.mix, best_by=encode.best_by) if _mixes_prompts(job) else None,
         temp_dir=work,
     )
 

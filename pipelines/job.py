@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rollsift.settings.config import config_of
-from rollsift.settings.curation import CurateSettings, SplitSettings, WhereSettings
+from rollsift.settings.curation import CurateSettings, MixSettings, SplitSettings, WhereSettings
 from rollsift.settings.flags import Flag, check, flag, flags_of
 from rollsift.settings.groups import (
     AdvantageSettings,
@@ -85,6 +85,7 @@ class Job:
     advantages: AdvantageSettings
     split: SplitSettings
     filter: FilterSettings
+    mix: MixSettings
     select: SelectSettings
     write: WriteSettings
     export: ExportSettings
@@ -102,17 +103,26 @@ class Job:
             check("prompts" in given, "--generator needs --prompts")
             check(not self.group.group_by, "with --generator a prompt is a group: drop --group_by")
             check(not self.encode.keep_response, "--keep_response leaves --generator no turn")
+            check(
+                not (self.mix.mix and self.filter.target_groups),
+                "--mix needs all the groups at once, and with --generator --target_groups has "
+                "rounds. --num_prompts N generates for N prompts in those shares",
+            )
         else:
             check(
                 "rollouts" in given, "rollsift run needs --rollouts, or --prompts and --generator"
             )
             if "prompts" not in given:
                 self._check_unset("encode", needs="--prompts")
+                check(
+                    self.mix.mix or not self.mix.num_prompts,
+                    "--num_prompts needs --prompts or --mix",
+                )
             self._check_unset("generate", needs="--generator")
-        choices = (self.curate.max_per, self.curate.near_dedupe, self.encode.dedupe)
+        choices = (self.curate.max_per, self.curate.near_dedupe, self.encode.dedupe, self.mix.mix)
         check(
             not self.curate.best_by or any(choices) or self.encode.num_prompts,
-            "--best_by needs --max_per, --dedupe, --near_dedupe or --num_prompts",
+            "--best_by needs --max_per, --dedupe, --near_dedupe, --mix or --num_prompts",
         )
         check(self.files.output, f"rollsift {self.command} needs --output")
 
@@ -138,7 +148,18 @@ STAGES: dict[str, Any] = {
 }
 _STAGES_OF = {
     RUN: tuple(STAGES),
-    PROMPTS: ("files", "read", "where", "curate", "encode", "sample", "split", "write", "export"),
+    PROMPTS: (
+        "files",
+        "read",
+        "where",
+        "curate",
+        "encode",
+        "mix",
+        "sample",
+        "split",
+        "write",
+        "export",
+    ),
     AUDIT: ("files", "read", "sample", "score", "select"),
 }
 _OF_AN_AUDIT = (

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from rollsift.registry import on_first_use
-from rollsift.settings.curation import CurateSettings, SplitSettings, WhereSettings
+from rollsift.settings.curation import CurateSettings, MixSettings, SplitSettings, WhereSettings
 from rollsift.settings.groups import (
     AdvantageSettings,
     FilterSettings,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rollsift.transforms.filter_rows import FilterRows
     from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
+    from rollsift.transforms.mix import MixRows
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
     from rollsift.transforms.rounds import SampleInRounds
     from rollsift.transforms.sample import TakeSample
@@ -53,6 +54,8 @@ __all__ = [
     "GenerateSettings",
     "GroupRolloutsByPrompt",
     "GroupSettings",
+    "MixRows",
+    "MixSettings",
     "PromptSettings",
     "ReadKoalaPrompts",
     "ReadRollouts",
@@ -86,6 +89,7 @@ __getattr__ = on_first_use(
         "FilterRows": "transforms.filter_rows",
         "GenerateRollouts": "transforms.generate",
         "GroupRolloutsByPrompt": "transforms.group",
+        "MixRows": "transforms.mix",
         "ReadKoalaPrompts": "transforms.read",
         "ReadRollouts": "transforms.read",
         "Rows": "transforms.engine.rows",

@@ -7,11 +7,10 @@ from functools import partial
 import apache_beam as beam
 import pyarrow as pa
 
-from rollsift.curation import measures, verdicts
+from rollsift.curation import measures
 from rollsift.curation.contamination import FLAG, Benchmarks, drop_contaminated
 from rollsift.curation.near_duplicates import NearDuplicates
 from rollsift.curation.quotas import Quota
-from rollsift.data import positions
 from rollsift.data.deferred import NO_TEXT, PROMPT_ONLY
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
@@ -19,9 +18,8 @@ from rollsift.readers import benchmarks
 from rollsift.readers.external_batches import kind_of
 from rollsift.settings.curation import CurateSettings
 from rollsift.settings.read import ReadSettings
-from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.comparing import Comparer, compare_rows
+from rollsift.transforms.engine.comparing import Comparer, compare_rows, told_apart
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
@@ -65,7 +63,7 @@ class CuratePrompts(Stage):
         if settings.exclude:
             rows = self._excluded(rows, kind_in)
         if comparers and rows.lineage.met_users_code:
-            rows = _told_apart(rows, self._temp_dir)
+            rows = told_apart(rows, self._temp_dir)
         for label, comparer in comparers.items():
             rows = compare_rows(rows, label, self._temp_dir, comparer, kind_in)
         return noting(rows, settings) if comparers or settings.exclude else rows
@@ -84,14 +82,3 @@ class CuratePrompts(Stage):
             return drop_contaminated(batch, found, kind_in(batch))
 
         return map_batches(rows, "Exclude", exclude, SIFTS)
-
-
-def _told_apart(rows: Rows, temp_dir: TempDir) -> Rows:
-    """Equal rows of a user's own have one place, and would share a verdict."""
-
-    def number(batch: pa.RecordBatch, _: None) -> Outcome:
-        return Outcome(positions.with_copies_numbered(batch))
-
-    return barrier(
-        rows, "Copies", temp_dir, (), lambda _: None, number, ["kept"], verdicts.unit_keys
-    )

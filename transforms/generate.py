@@ -13,6 +13,7 @@ from rollsift.data.reasons import Kind
 from rollsift.generation.generation import ACTIVITY, Generation
 from rollsift.generation.generator import Generator
 from rollsift.generation.system_prompt import with_system_prompt
+from rollsift.settings.curation import MixSettings
 from rollsift.settings.flags import check
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
@@ -27,6 +28,7 @@ from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_bat
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, run_of
 from rollsift.transforms.engine.totals import Totals, gather
+from rollsift.transforms.mix import MixRows
 from rollsift.transforms.sample import take_sample
 
 _STREAM = "prompts"
@@ -45,6 +47,7 @@ class GenerateRollouts(Stage):
         prompts: which prompts to take. Unlike an earlier `EncodePrompts`, this encodes them as the
             generator will, and no repeated prompt uses up one of `num_prompts`.
         checkpoint: where the rollouts are saved, so that a later run need not make them again.
+        mix: the shares in which the prompts are taken, once those that cannot be used have gone.
         sample: generate only for so many of the prompts that would be taken.
 
     Example:
@@ -60,6 +63,7 @@ class GenerateRollouts(Stage):
         prompts: PromptSettings | None = None,
         checkpoint: Checkpoint | None = None,
         sample: SampleSettings | None = None,
+        mix: MixSettings | None = None,
     ) -> None:
         super().__init__()
         self.generator = Generator(self._checked(settings, GenerateSettings), group_size)
@@ -69,6 +73,7 @@ class GenerateRollouts(Stage):
         self.temp_dir, self._group_size = temp_dir, group_size
         self._checkpoint = checkpoint and self._checked(checkpoint, Checkpoint)
         self.sample = self._checked(sample, SampleSettings)
+        self._mix = self._checked(mix, MixSettings)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self.arranged(rows, in_rounds=False)
@@ -126,6 +131,8 @@ class GenerateRollouts(Stage):
             rows = noting(distinct(rows) | encode, self.prompts)
         else:
             rows = distinct(rows | encode)
+        if self._mix.mix:
+            rows |= MixRows(self._mix, temp_dir=self.temp_dir)
         if sampling.may_have_copies(rows.lineage.exact_schema):
             rows = _numbering_copies(rows, self.temp_dir)
         return noting(rows, GroupSettings(group_size=self._group_size), self.generator.settings)

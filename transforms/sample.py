@@ -7,16 +7,19 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import sampling, trial
+from rollsift.curation.mixing import MixSampler
 from rollsift.data import columns
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest
 from rollsift.groups.grouping import group_hashes
 from rollsift.readers.external_batches import kind_of
+from rollsift.settings.curation import MixSettings
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import SampleSettings
 from rollsift.storage.partitions import Key
 from rollsift.transforms.engine.barrier import barrier
+from rollsift.transforms.engine.comparing import sort_rows
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Rows, map_batches, noting
 from rollsift.transforms.engine.stage import GROUPED, Stage
@@ -61,6 +64,9 @@ def take_sample(rows: Rows, settings: SampleSettings, temp_dir: TempDir, among: 
         )
         return trial.ranks(batch, settings.seed)
 
+    if not among and kind == Kind.PROMPT and (mixed := rows.lineage.settings_of(MixSettings)):
+        sampler = MixSampler(mixed, settings.sample, settings.seed)
+        return noting(sort_rows(rows, "Sample", temp_dir, sampler), settings)
     if among:
         size = max(among, settings.sample)
         rows = _first(rows, "First round", temp_dir, size, sampling.draw_order, {trial.OFFERED})

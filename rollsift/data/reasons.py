@@ -32,7 +32,7 @@ class Reason(StrEnum):
     DUPLICATE_PROMPT = "duplicate_prompt", "prompt", "an earlier prompt has the same key"
     CONTAMINATED = "contaminated", "prompt", "it holds an item of --exclude"
     NEAR_DUPLICATE = "near_duplicate", "prompt", "an earlier prompt is much like it"
-    OVER_QUOTA = "over_quota", "prompt", "beyond --max_per"
+    OVER_QUOTA = "over_quota", "prompt", "beyond --max_per or --mix"
     TOO_LONG = "too_long", "prompt", "longer than --max_prompt_length"
     ENCODE_FAILED = "encode_failed", "prompt", "the tokenizer refused it"
     NOT_NEEDED = "not_needed", "prompt", "enough prompts came before it"

@@ -10,6 +10,7 @@ CHUNKS = 384  # into which a spill is cut: the least that is read of it
 SHUFFLE_BLOCK = 2 * MB  # in a cluster's shuffle, where Flink fails on elements of some tens of MB
 BUCKET = 24 * MB  # loaded from the spill files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
+SORT = 192 * MB  # that DuckDB may hold of the keys of --mix and --order_by
 CACHE_FILE = 8 * MB  # of saved scores or rollouts, once unpacked
 QUOTABLE = 128 * MB  # of the input, from which the report takes its samples
 SHARD = 128 * MB  # of Arrow data in one output file
@@ -21,6 +22,7 @@ LARGEST_MEDIA, LARGEST_SIDECAR = 512 * MB, 16 * MB
 MOST_PIXELS = 8192 * 8192  # in a picture, or in one frame
 DEEPEST = 30  # Arrow's own limit is 64 levels, and Parquet spends two on a list
 MOST_COLUMNS = 2000
+MOST_VALUES = 10_000  # of the field of --mix
 MOST_DRAWN = 64  # columns of numbers, in the report
 MOST_KEYS = (
     256  # an object with more is a table, such as of log-probabilities by token, and is JSON

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from rollsift.curation import contamination, ranks, splits
+from rollsift.curation.mixing import describe_mix
 from rollsift.data import reasons
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
@@ -66,6 +67,7 @@ def build_manifest(
             {"path": path, "column": column, "items": items, "found_in": found_in[path]}
             for path, column, items in sorted(statistics[contamination.FILES])
         ],
+        "mix": describe_mix(statistics),
         "split": {side: statistics[splits.SIZES][side] for side in splits.SPLITS}
         if splits.SIZES in statistics
         else None,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rollsift.curation import splits
+from rollsift.curation import mixing, splits
 from rollsift.data import reasons
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind, Reason
@@ -52,6 +52,7 @@ def run_warnings(
     if kept_groups < target and not config.get("sample"):
         total = accounts.group_sizes.total()
         yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
+    yield from sorted(statistics[mixing.WARNINGS])
     yield from splits.split_warnings(statistics, config.get("test_size"))
     if not funnels[main := accounts.kind_written()]["kept"]:
         yield _nothing_kept(funnels, main)

@@ -6,6 +6,7 @@ from typing import Any
 from rollsift.data.reasons import Reason, describe
 from rollsift.redaction import printable
 from rollsift.report.markup import count, duration
+from rollsift.settings.shares import spelled
 from rollsift.storage.manifest_file import Manifest
 
 _MOST_SOURCES = 12
@@ -62,7 +63,7 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
 
 
 def _curation(manifest: Manifest) -> list[str]:
-    """The lines on percentiles, benchmarks and the split. 0.1.0 wrote none of their keys."""
+    """The lines on percentiles, benchmarks, the mix and the split. 0.1.0 had none of these."""
     found = manifest.get("percentiles", {}).items()
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
     unit = "group" if manifest["groups"]["total"] else "prompt"
@@ -72,6 +73,10 @@ def _curation(manifest: Manifest) -> list[str]:
         lines.append(
             f"Benchmark  {about['path']}: {items}, found in {count(about['found_in'], excluded)}"
         )
+    if mix := manifest.get("mix"):
+        said = [f"{spelled(v['value']):.60} {v['kept']:,} of {v['available']:,}" for v in mix]
+        more = [f"{len(mix) - _MOST_SOURCES:,} more in the manifest"] * (len(mix) > _MOST_SOURCES)
+        lines.append(f"Mix        {', '.join(said[:_MOST_SOURCES] + more)}")
     if sides := manifest.get("split"):
         lines.append(
             f"Split      {count(sides['train'], unit)} in train, {sides['test']:,} in test"

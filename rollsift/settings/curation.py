@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from rollsift.settings.flags import (
     check,
+    check_at_least,
     documented,
     field_and,
     flag,
@@ -15,8 +17,9 @@ from rollsift.settings.flags import (
     number,
     same_as,
 )
-from rollsift.settings.groups import SelectSettings
+from rollsift.settings.groups import FilterSettings, SelectSettings
 from rollsift.settings.prompts import PromptSettings
+from rollsift.settings.shares import mix_as_text, parse_mix
 
 
 @documented
@@ -75,6 +78,37 @@ class CurateSettings:
     @property
     def drops_rows(self) -> bool:
         return bool(self.exclude or self.near_dedupe or self.max_per)
+
+
+@documented
+@dataclass(frozen=True, kw_only=True)
+class MixSettings:
+    """The shares that a field's values have among the prompts or groups, and how many to keep.
+
+    Example:
+        MixSettings(mix={"data_source": {"gsm8k": 0.7, "mmlu": 0.3}}, num_prompts=1000)
+    """
+
+    mix: str | Mapping[str, Mapping[Any, float]] | None = flag(
+        None,
+        "FIELD[=VALUE:SHARE,...]",
+        "keep the largest set in which FIELD's values have these shares, or equal ones",
+        takes_objects=True,
+    )
+    num_prompts: int | None = same_as(PromptSettings, "num_prompts")
+    target_groups: int | None = same_as(FilterSettings, "target_groups")
+    best_by: str | None = same_as(PromptSettings, "best_by")
+    seed: int = same_as(SelectSettings, "seed")
+
+    def __post_init__(self) -> None:
+        check_at_least(1, num_prompts=self.num_prompts, target_groups=self.target_groups)
+        if self.mix is not None:
+            object.__setattr__(self, "mix", text := mix_as_text(self.mix))
+            parse_mix(text)
+            check(
+                not (self.num_prompts and self.target_groups),
+                "--num_prompts and --target_groups both set the size of --mix; give one of them",
+            )
 
 
 @documented

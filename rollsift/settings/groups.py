@@ -95,7 +95,9 @@ class FilterSettings:
     max_pass_rate: float | None = flag(
         None, "X", "the greatest such share; a pass is a score of at least 1", parse=number
     )
-    target_groups: int | None = flag(None, "N", "keep the first N groups that pass", parse=integer)
+    target_groups: int | None = flag(
+        None, "N", "keep the first N groups that pass", parse=integer, run_only=True
+    )
 
     def __post_init__(self) -> None:
         check_at_least(0, min_std=self.min_std)

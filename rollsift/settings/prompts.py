@@ -39,7 +39,9 @@ class PromptSettings:
     seed: int = same_as(SelectSettings, "seed")
     num_prompts: int | None = flag(None, "N", "take exactly N valid prompts", parse=integer)
     best_by: str | None = flag(
-        None, "FIELD", "take the highest as first, for duplicates, --max_per and --num_prompts"
+        None,
+        "FIELD",
+        "take the highest as first, for duplicates, --max_per, --mix and --num_prompts",
     )
     tokenizer: str | None = same_as(ScoreSettings, "tokenizer")
     max_prompt_length: int | None = flag(None, "N", "the most tokens in a prompt", parse=integer)

@@ -7,13 +7,16 @@ import apache_beam as beam
 import pyarrow as pa
 
 from rollsift.curation import verdicts
-from rollsift.data import columns
+from rollsift.data import columns, positions
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
-from rollsift.storage.key_ranges import KeyRange
-from rollsift.storage.partitions import Loads, Partition
+from rollsift.readers.external_batches import kind_of as kind_in
+from rollsift.settings.flags import check
+from rollsift.storage.key_ranges import KeyRange, cut
+from rollsift.storage.partitions import Loads, Partition, Task
+from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows, advance, infer_schema
 from rollsift.transforms.engine.step import MEASURES, SIFTS, Outputs, each, run_step
@@ -24,14 +27,11 @@ _DESCRIBED_AT_ONCE = 8192  # rows
 _KEYED_AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
 
 
-class Comparer(Protocol):
+class _Describer(Protocol):
     """See curation/verdicts.py."""
 
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """The units as `verdicts.described` gives them, with the key under which they meet."""
-
-    def decide(self, described: pa.RecordBatch) -> Outcome:
-        """Given all that have some keys, keeps a verdict for each unit that is to go."""
 
     def apply(
         self,
@@ -42,6 +42,20 @@ class Comparer(Protocol):
         statistics: Statistics,
     ) -> Outcome:
         """Given all the verdicts on these rows, and the statistics of `decide`."""
+
+
+class Comparer(_Describer, Protocol):
+    """Decides among the units that share a key."""
+
+    def decide(self, described: pa.RecordBatch) -> Outcome:
+        """Given all that have some keys, keeps a verdict for each unit that is to go."""
+
+
+class Sorter(_Describer, Protocol):
+    """Decides among all the units at once, so they need no key."""
+
+    def decide_all(self, described: KeyRange) -> Iterator[Outcome]:
+        """Keeps the verdicts. The described units may be more than fit in memory."""
 
 
 @runtime_checkable
@@ -65,10 +79,81 @@ def compare_rows(
     comparer: Comparer,
     kind_of: Callable[[pa.RecordBatch], Kind],
 ) -> Rows:
+    def unchanged(no_rows: pa.RecordBatch) -> Outcome:
+        comparer.describe(no_rows)  # which refuses a missing column
+        return Outcome(no_rows)
+
+    schema, described = infer_schema(rows, unchanged), _described(rows, label, comparer)
+    if isinstance(comparer, SurveyingComparer):
+        described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, comparer)
+    decided = _by_key(described, f"{label}/Decide", temp_dir, comparer.decide)
+    return advance(rows, _applied(rows, label, temp_dir, comparer, decided, kind_of), schema)
+
+
+def sort_rows(rows: Rows, label: str, temp_dir: TempDir, sorter: Sorter) -> Rows:
+    """Judges prompts or whole groups in one task, which sorts their descriptions on its disk."""
+    kind = rows.lineage.kind
+
+    def kind_of(batch: pa.RecordBatch) -> Kind:
+        found = Kind.ROLLOUT if columns.is_grouped(batch.schema) else Kind.PROMPT
+        check(
+            found == (kind or kind_in(batch)) or (not batch.num_rows and not kind),
+            f"{label}Rows takes whole groups of rollouts. Put it after GroupRolloutsByPrompt",
+        )
+        return found
+
+    def on_nothing(no_rows: pa.RecordBatch) -> Outcome:
+        sorter.describe(no_rows)
+        none = columns.empty_batch(verdicts.NONE)
+        return sorter.apply(no_rows, none, kind_of(no_rows), Accounts(), Statistics())
+
+    def plan(totals: Totals) -> list[Partition]:
+        every = [KeyRange.of(totals.spill_index, _DESCRIBED)]
+        return [Partition(every, [Task(None, cut(every, 1))])] if totals.spill_index else []
+
+    def decide(_: None, loads: Loads) -> Iterator[Outcome]:
+        return sorter.decide_all(next(loads)[0])
+
+    rows = told_apart(rows, temp_dir) if rows.lineage.met_users_code else rows
+    schema, described = infer_schema(rows, on_nothing), _described(rows, label, sorter)
+    spilled = spill(
+        described, f"{label}/Spill keys", temp_dir, _DESCRIBED, verdicts.by_unit, share=8
+    )
+    ready = gather([spilled.spill_index], f"{label}/Wait for keys")
+    decided = repartition([spilled], ready, f"{label}/Sort", plan, decide, MEASURES)
+    counted = Rows(rows.batches, rows.accounts.plus(decided), rows.lineage)
+    return advance(counted, _applied(rows, label, temp_dir, sorter, decided, kind_of), schema)
+
+
+def told_apart(rows: Rows, temp_dir: TempDir) -> Rows:
+    """Equal rows of a user's own have one place, and would share a verdict."""
+
+    def number(batch: pa.RecordBatch, _: None) -> Outcome:
+        return Outcome(positions.with_copies_numbered(batch))
+
+    return barrier(
+        rows, "Copies", temp_dir, (), lambda _: None, number, ["kept"], verdicts.unit_keys
+    )
+
+
+def _described(rows: Rows, label: str, describer: _Describer) -> beam.PCollection:
     def describe(batch: pa.RecordBatch) -> Iterator[Outcome]:
-        step = batch.num_rows if columns.is_grouped(batch.schema) else _DESCRIBED_AT_ONCE
-        for start in range(0, batch.num_rows, max(1, step)):
-            yield Outcome(comparer.describe(batch[start : start + step]))
+        step = max(1, batch.num_rows) if columns.is_grouped(batch.schema) else _DESCRIBED_AT_ONCE
+        for start in range(0, max(1, batch.num_rows), step):
+            yield Outcome(describer.describe(batch[start : start + step]))
+
+    return run_step(rows.batches, f"{label}/Describe", each(describe), ["kept"]).kept
+
+
+def _applied(
+    rows: Rows,
+    label: str,
+    temp_dir: TempDir,
+    describer: _Describer,
+    decided: Outputs,
+    kind_of: Callable[[pa.RecordBatch], Kind],
+) -> Outputs:
+    """Lets the rows wait in their order, and brings each the verdicts on it."""
 
     def plan(totals: Totals) -> list[Partition]:
         index = totals.spill_index
@@ -78,22 +163,14 @@ def compare_rows(
     def apply(about: tuple[Accounts, Statistics], loads: Loads) -> Outcome:
         waiting, found = next(loads)
         batch = waiting.load_sorted()
-        return comparer.apply(batch, found.load_unsorted(), kind_of(batch), *about)
+        return describer.apply(batch, found.load_unsorted(), kind_of(batch), *about)
 
-    def unchanged(no_rows: pa.RecordBatch) -> Outcome:
-        comparer.describe(no_rows)  # which refuses a missing column
-        return Outcome(no_rows)
-
-    schema = infer_schema(rows, unchanged)
     waiting = spill(rows.batches, f"{label}/Spill", temp_dir, _ROWS, verdicts.unit_keys, share=2)
-    described = run_step(rows.batches, f"{label}/Describe", each(describe), ["kept"]).kept
-    if isinstance(comparer, SurveyingComparer):
-        described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, comparer)
-    decided = _by_key(described, f"{label}/Decide", temp_dir, comparer.decide)
     found = spill(decided.kept, f"{label}/Spill verdicts", temp_dir, _VERDICTS, verdicts.by_unit)
     awaited = (waiting.spill_index, found.spill_index, decided.statistics, *rows.accounts.accounts)
-    totals = gather(awaited, f"{label}/Wait")
-    return advance(rows, repartition([waiting, found], totals, label, plan, apply, SIFTS), schema)
+    return repartition(
+        [waiting, found], gather(awaited, f"{label}/Wait"), label, plan, apply, SIFTS
+    )
 
 
 def _keyed_after_survey(

@@ -61,6 +61,7 @@ class Lineage:
     settings: tuple[Any, ...] = ()  # of each stage so far
     claims: tuple[Claim, ...] = ()  # of the rewards, to decide a pass
     marking: Marking | None = None
+    mix_figures: beam.PCollection | None = None  # of the latest mix, which a later one outdates
     in_rounds: bool = False
     exports: tuple[str, ...] = ()
     split_exports: tuple[str, ...] = ()  # those of them that came after a split
@@ -87,6 +88,7 @@ class Lineage:
         return replace(
             self,
             met_users_code=self.met_users_code or prompts.met_users_code,
+            mix_figures=prompts.mix_figures,
             sources=(*prompts.sources, *self.sources),
             settings=(*prompts.settings, *self.settings),
         )

@@ -1,13 +1,14 @@
 """Marks which rollouts passed, once for all the stages that ask."""
 
 import uuid
+from collections.abc import Iterable
 from dataclasses import replace
 
 import pyarrow as pa
 
 from rollsift.data import fields
 from rollsift.data.claims import Claim
-from rollsift.data.ledger import Outcome
+from rollsift.data.ledger import PASS_RATE, Outcome
 from rollsift.data.reasons import Kind
 from rollsift.groups import passing
 from rollsift.groups.metrics import DEFAULT_METRIC
@@ -80,6 +81,14 @@ def requiring_passes(rows: Rows, needed_for: str) -> Rows:
     totals = gather([marking.statistics], "Passes")
     checked = run_step(totals, "Check passes", each(check), ["statistics"])
     return Rows(rows.batches, rows.accounts.plus(checked), rows.lineage)
+
+
+def with_pass_rates(rows: Rows, names: Iterable[str], flag: str, temp_dir: TempDir) -> Rows:
+    """Makes sure that scored groups have a pass rate, if the flag names that field."""
+    if rows.lineage.kind == Kind.PROMPT or PASS_RATE not in map(fields.normalise, names):
+        return rows
+    needs = f"{flag} needs a pass rate, unlike one by reward_mean"
+    return requiring_passes(with_passes(rows, temp_dir), needs)
 
 
 def check_claims(lineage: Lineage, needed_for: str) -> None:

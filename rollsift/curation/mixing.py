@@ -1,0 +1,234 @@
+"""--mix: the largest set of prompts or groups in which a field's values have given shares."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rollsift.curation import measures, splits, trial, verdicts
+from rollsift.curation.units import as_table, in_batches, units_of
+from rollsift.data import arrow_types, columns, fields, keys, sizes
+from rollsift.data.accounts import Accounts
+from rollsift.data.conversion import as_text
+from rollsift.data.ledger import Outcome
+from rollsift.data.reasons import Kind, Reason
+from rollsift.data.statistics import Statistic, Statistics
+from rollsift.errors import RunError, UserError
+from rollsift.settings.curation import MixSettings
+from rollsift.settings.flags import check, number
+from rollsift.settings.shares import parse_mix, spelled
+from rollsift.storage.key_ranges import KeyRange
+
+K = TypeVar("K")
+Value = str | None
+Cell = tuple[bool, Value]  # whether it is in the test set, and a value
+OFFERED = Statistic[Counter[Value]]("prompts or groups that reached the mix, by value", Counter)
+TAKEN = Statistic[Counter[Value]]("those of them that it kept", Counter)
+WARNINGS = Statistic[set[str]]("where the mix falls short", set)
+_SHOWN = 200  # characters of a value
+_IN_TURN = f"""SELECT unit, "{columns.ITEM}" FROM units WHERE listed
+    ORDER BY is_test, value, rank, draw, "{columns.POSITION}", "{columns.ITEM}" """
+
+
+class Mixer:
+    """The `Sorter` that keeps the first of each value, in the order of a draw."""
+
+    reason = Reason.OVER_QUOTA
+
+    def __init__(self, settings: MixSettings, is_trial: bool = False) -> None:
+        """A trial has only a sample of the rows, so it may fall short and may lack a value."""
+        self.settings, self._is_trial = settings, is_trial
+        self.field, self.weights = parse_mix(str(settings.mix))
+        self.names = [self.field, *filter(None, [settings.best_by])]
+
+    def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        units = units_of(batch, self.names, "--mix")
+        values, listed = self.values_of(units)
+        # By content, so that the order of the files changes nothing. Salted, unlike --sample's.
+        draws = keys.mix(~trial.ranks(units, self.settings.seed))
+        added = {"value": values, "listed": listed, "is_test": splits.is_held_out(units)}
+        described = verdicts.described(units, self.settings.best_by)
+        for name, array in (added | {"draw": draws}).items():
+            described = described.append_column(name, pa.array(array))
+        return described
+
+    def decide_all(self, described: KeyRange) -> Iterator[Outcome]:
+        with as_table(described) as database:
+            counts = self._counts(database)
+            quotas = self.quotas(counts)
+            yield Outcome(statistics=self.figures(counts, quotas))
+            ends = np.cumsum([*counts.values()], dtype=np.int64)
+            cuts, done = ends - [counts[cell] - quotas[cell] for cell in counts], 0
+            for some in in_batches(database, _IN_TURN):
+                places = np.arange(done, done := done + len(some))
+                yield Outcome(some.filter(places >= cuts[ends.searchsorted(places, "right")]))
+
+    def apply(
+        self, batch: pa.RecordBatch, found: pa.RecordBatch, kind: Kind, _: Accounts, __: Statistics
+    ) -> Outcome:
+        def details(firsts: pa.RecordBatch) -> pa.Array:
+            values, listed = self.values_of(units_of(batch, [self.field], "--mix"))
+            goes = ~listed | (verdicts.verdicts_on(firsts, found) >= 0)
+            shown = pc.utf8_slice_codeunits(values, 0, _SHOWN).fill_null(spelled(None))
+            why = pc.if_else(listed, "beyond its share of --mix", "which has no share of --mix")
+            said = pc.binary_join_element_wise(f"{self.field} is ", shown, ", ", why, "")
+            return pc.if_else(goes, said, None)
+
+        return verdicts.rejecting(batch, kind, self.reason, details)
+
+    def values_of(self, units: pa.RecordBatch) -> tuple[pa.Array, np.ndarray]:
+        """Returns each unit's value, spelled as --mix lists it, and whether it has a share."""
+        values = measures.require(units, self.field, "--mix")
+        check(
+            not pa.types.is_nested(values.type),
+            f"--mix needs one value in each row, and {self.field!r} holds "
+            f"{arrow_types.describe(values.type)}",
+        )
+        path = fields.find(units.schema, self.field)
+        is_typed = not arrow_types.is_text(values.type) or bool(
+            path and columns.marked(units.schema.field(path[0]), columns.SEEMS)
+        )
+        is_short = values.type == pa.float32()  # whose digits say 0.1, and not 0.10000000149
+        texts = (values if is_short else as_text(values)).cast(pa.string()).fill_null("")
+        encoded = pc.dictionary_encode(texts)
+        seen: list[Value] = [text or None for text in encoded.dictionary.to_pylist()]
+        if not self.weights:
+            self._check_count(len(seen))
+        elif is_typed:
+            alike = {_meaning(value): value for value in self.weights}
+            seen = [v if v in self.weights else alike.get(_meaning(v), v) for v in seen]
+        listed = [v in self.weights if self.weights else v is not None for v in seen]
+        codes = encoded.indices
+        return pa.array(seen, pa.string()).take(codes), np.array(listed, bool)[codes.to_numpy()]
+
+    def quotas(self, counts: Mapping[Cell, int]) -> dict[Cell, int]:
+        """Returns how many to keep of each value, on each side of a split."""
+        sides = self._sides(counts)
+        most = {side: largest(*each) for side, each in sides.items()}
+        wanted = self.settings.num_prompts or self.settings.target_groups or sum(most.values())
+        if self._is_trial or not self.settings.num_prompts:
+            wanted = min(wanted, sum(most.values()))
+        quotas = {
+            (side, value): quota
+            for side, size in apportion(most, wanted).items()
+            for value, quota in apportion(sides[side][0], size).items()
+        }
+        short = next((cell for cell in counts if quotas[cell] > counts[cell]), None)
+        if short or sum(quotas.values()) < wanted:
+            why = (
+                f": {spelled(short[1])} has {counts[short]:,} of {quotas[short]:,}" if short else ""
+            )
+            raise RunError(
+                f"--num_prompts is {wanted:,}, but the largest set with the shares of --mix has "
+                f"{sum(most.values()):,}{why}. Lower --num_prompts, or leave it out"
+            )
+        return quotas
+
+    def figures(self, counts: Mapping[Cell, int], quotas: Mapping[Cell, int]) -> Statistics:
+        statistics = Statistics()
+        for cell, count in counts.items():
+            statistics.add(OFFERED, Counter({cell[1]: count}))
+            statistics.add(TAKEN, Counter({cell[1]: quotas[cell]}))
+        for value in self.weights.keys() - statistics[OFFERED].keys():
+            lacks = f"--mix gives {spelled(value)} a share, but the sample has no such row left."
+            statistics.add(WARNINGS, {lacks})
+        kept, target = sum(quotas.values()), self.settings.target_groups or 0
+        if kept < target and not self._is_trial:
+            short = f"--target_groups is {target:,}, but the shares of --mix allow only {kept:,}."
+            statistics.add(WARNINGS, {short})
+        return statistics
+
+    def _sides(
+        self, counts: Mapping[Cell, int]
+    ) -> dict[bool, tuple[dict[Value, Fraction], dict[Value, int]]]:
+        """Returns the weights and the counts of the values that each side has."""
+        sides: dict[bool, tuple[dict[Value, Fraction], dict[Value, int]]] = {}
+        for (side, value), count in counts.items():
+            weights, own = sides.setdefault(side, ({}, {}))
+            weights[value], own[value] = self.weights.get(value, Fraction(1)), count
+        return sides
+
+    def _counts(self, database: Any) -> dict[Cell, int]:
+        """Returns the count of each cell, in the order in which the cells are sorted."""
+        query = "SELECT is_test, value, count(*) FROM units WHERE listed GROUP BY ALL ORDER BY ALL"
+        cells = database.execute(f"{query} LIMIT {2 * sizes.MOST_VALUES + 1}").fetchall()
+        self._check_count(len({value for _, value, _ in cells}))
+        counts = {(side, value): count for side, value, count in cells}
+        if self._is_trial:
+            return counts
+        side = bool(counts) and all(is_test for is_test, _ in counts)
+        for value in (value for value in self.weights if (side, value) not in counts):
+            if (True, value) in counts:
+                raise UserError(f"in --mix, {spelled(value)} has rows only in the test set")
+            query = "SELECT value FROM units GROUP BY ALL ORDER BY count(*) DESC, value LIMIT 10"
+            others = (spelled(other)[:_SHOWN] for (other,) in database.execute(query).fetchall())
+            raise UserError(
+                f"--mix gives {spelled(value)} a share, but no row with that {self.field} is left "
+                f"after the filters. The commonest values there: {', '.join(others) or 'none'}"
+            )
+        return counts
+
+    def _check_count(self, values: int) -> None:
+        check(
+            values <= sizes.MOST_VALUES,
+            f"--mix takes a field with up to {sizes.MOST_VALUES:,} values, and {self.field!r} has "
+            "more. --max_per limits each value of any field",
+        )
+
+
+class MixSampler(Mixer):
+    """Takes --sample from prompts that have been mixed, so that the trial has their shares."""
+
+    reason = Reason.NOT_NEEDED
+
+    def __init__(self, mixed: MixSettings, size: int, seed: int) -> None:
+        super().__init__(MixSettings(mix=mixed.mix, seed=seed))
+        self._size, self.weights = size, {}
+
+    def values_of(self, units: pa.RecordBatch) -> tuple[pa.Array, np.ndarray]:
+        return super().values_of(units)[0], np.ones(len(units), bool)
+
+    def quotas(self, counts: Mapping[Cell, int]) -> dict[Cell, int]:
+        return apportion(counts, min(self._size, sum(counts.values())))
+
+    def figures(self, counts: Mapping[Cell, int], quotas: Mapping[Cell, int]) -> Statistics:
+        sampled = {trial.OFFERED: sum(counts.values()), trial.CHOSEN: sum(quotas.values())}
+        return Statistics().add(trial.SAMPLED, Counter(sampled))
+
+
+def largest(weights: Mapping[K, Fraction], counts: Mapping[K, int]) -> int:
+    """Returns the size of the largest set with these weights that the counts allow."""
+    total = sum(weights.values())
+    return min((counts.get(k, 0) * total // weight for k, weight in weights.items()), default=0)
+
+
+def apportion(weights: Mapping[K, Fraction | int], size: int) -> dict[K, int]:
+    """Divides a whole number by largest remainder, so that no part is off by as much as 1."""
+    total = sum(weights.values())
+    exact = {key: Fraction(weight * size, total) for key, weight in weights.items()}
+    parts = {key: math.floor(part) for key, part in exact.items()}
+    for key in sorted(exact, key=lambda key: parts[key] - exact[key])[: size - sum(parts.values())]:
+        parts[key] += 1
+    return parts
+
+
+def describe_mix(statistics: Statistics) -> list[dict[str, Any]] | None:
+    """Returns the manifest's `mix`."""
+    offered, taken = statistics[OFFERED], statistics[TAKEN]
+    values = sorted(offered, key=lambda value: (-taken[value], value or ""))
+    return [{"value": v, "available": offered[v], "kept": taken[v]} for v in values] or None
+
+
+def _meaning(value: Value) -> object:
+    """Returns what all spellings of one number, or of true or false, have in common."""
+    if value is None or value.lower() in ("true", "false"):
+        return value and value.lower()
+    try:
+        return int(value) if value.isdecimal() else number(value)
+    except ValueError:
+        return value

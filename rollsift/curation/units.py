@@ -1,0 +1,74 @@
+"""The prompts or groups that --mix and --order_by see, and the table in which they are sorted."""
+
+import contextlib
+import tempfile
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from rollsift.curation import verdicts
+from rollsift.data import columns, fields, ledger, sizes
+from rollsift.data.segments import Groups
+from rollsift.errors import UserError
+from rollsift.storage.key_ranges import KeyRange
+
+GROUP_FIGURES = (
+    *(ledger.PASS_RATE, ledger.SIZE, "scored"),
+    *(f"reward_{name}" for name in ("mean", "std", "min", "max")),
+)
+_SOURCE = "data_source"
+_SORTED_AT_ONCE = 1 << 16  # rows
+
+
+def units_of(batch: pa.RecordBatch, names: Collection[str], flag: str) -> pa.RecordBatch:
+    """Returns each prompt, or each group's first rollout with those of its figures that are named.
+
+    `data_source` is the row's data source, whichever column that came from.
+    """
+    units, named = verdicts.firsts(batch)[0], set(map(fields.normalise, names))
+    if _SOURCE in named and columns.optional(units, columns.DATA_SOURCE).type != pa.null():
+        units = columns.put(units, _SOURCE, units[columns.DATA_SOURCE])
+    if not columns.is_grouped(batch.schema):
+        return units
+    for name in named & {columns.REWARD, columns.ADVANTAGE}:
+        raise UserError(
+            f"{flag} takes whole groups, and each rollout has its own {name}. "
+            f"A group has {', '.join(GROUP_FIGURES)}"
+        )
+    if wanted := sorted(named.intersection(GROUP_FIGURES)):
+        figures = ledger.group_figures(batch, Groups(batch))
+        for name in wanted:
+            units = columns.put(units, name, figures[name])
+    return units
+
+
+@contextlib.contextmanager
+def as_table(described: KeyRange) -> Iterator[Any]:
+    """Yields a DuckDB connection with these rows as `units`. It spills to the local disk."""
+    import duckdb  # which most runs do without
+
+    beside = described.folder.path if described.folder and described.bytes else None
+    with tempfile.TemporaryDirectory(prefix="rollsift-", dir=beside) as folder:
+        config: Any = {"threads": 1, "memory_limit": f"{sizes.SORT}B", "temp_directory": folder}
+        with duckdb.connect(config=config) as database:
+            database.execute("SET enable_progress_bar = false")
+            database.from_arrow(described.schema.empty_table()).create("units")
+            for some in _gathered(described):
+                database.from_arrow(some).insert_into("units")
+            yield database
+
+
+def in_batches(database: Any, query: str) -> Iterator[pa.RecordBatch]:
+    yield from database.sql(query).to_arrow_reader(_SORTED_AT_ONCE)
+
+
+def _gathered(described: KeyRange) -> Iterator[pa.Table]:
+    """Yields the rows some MB at a time, since each insertion has a fixed cost."""
+    held, size = [], 0
+    for batch in described.batches():
+        held.append(batch)
+        if (size := size + batch.nbytes) >= sizes.BUCKET // 4:
+            yield pa.Table.from_batches(held)
+            held, size = [], 0
+    yield pa.Table.from_batches(held, described.schema)
