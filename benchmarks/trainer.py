@@ -1,4 +1,4 @@
-"""Times the prompt dataset, the tracker and the selection beside the loops that they replace.
+"""Times the prompt dataset, resuming, the tracker and the selection beside what they replace.
 
 Times are the best of the repeats. The dataset reads on several cores, so it has both clock and CPU
 time; the others have CPU time, on one thread.
@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -68,6 +69,28 @@ def streamed(files: list[Path], **how: Any) -> list[str]:
     return [row["videoID"] for rows in dataset for row in rows]
 
 
+def resuming(files: list[Path], repeats: int) -> None:
+    make = partial(PromptDataset, files, batch_size=_BATCH, shuffle=True, **_BOUNDS)
+
+    def resumed(state: dict[str, Any]) -> Any:
+        dataset = make()
+        dataset.load_state_dict(state)
+        return next(iter(dataset))
+
+    def skipped(batches: int) -> Any:
+        return next(islice(make(), batches, None))
+
+    dataset = make()
+    states = [dataset.state_dict(), *(dataset.state_dict() for _ in dataset)]
+    print("\nresuming: CPU seconds from making the dataset to its next batch\n")
+    print("| Rows seen | load_state_dict | Skipping the batches |\n|---|---|---|")
+    for seen in (len(states) * percent // 100 for percent in (1, 25, 50, 75, 95)):
+        quick, slow = race(repeats, partial(resumed, states[seen]), partial(skipped, seen))
+        if quick.result != slow.result:
+            raise SystemExit("resuming and skipping gave different batches")
+        print(f"| {seen * _BATCH:,} | {quick.cpu:.2f} | {slow.cpu:.2f} |")
+
+
 def prompts(size: int, repeats: int) -> None:
     with tempfile.TemporaryDirectory() as temporary:
         data.write_koala(Path(temporary, "koala"), size, shards=4)
@@ -91,6 +114,7 @@ def prompts(size: int, repeats: int) -> None:
         for some in (files[:1], files[:2], files):
             peak = measure([sys.executable, "-c", _STREAM, *map(str, some)]).peak_bytes
             print(f"| {size * len(some) / len(files) / 1e9:.2f} | {peak / 1e9:.2f} |")
+        resuming(files, repeats)
 
 
 def track(names: list[str], rewards: np.ndarray, step: int) -> None:

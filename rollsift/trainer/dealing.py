@@ -6,7 +6,7 @@ reader follows the same stream and keeps its own share, which needs no communica
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import count as count_from
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ import pyarrow as pa
 from rollsift.data import arrow_types, columns, schemas
 from rollsift.data.segments import Groups
 from rollsift.errors import UserError
+from rollsift.settings.flags import check
 
 
 class Units:
@@ -74,8 +75,14 @@ def in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[Units]:
         yield last
 
 
-def shuffled(stream: Iterable[Units], buffer: int, rng: np.random.Generator) -> Iterator[Units]:
-    """Fills the buffer, and empties it in a random order."""
+def shuffled(
+    stream: Iterable[Units], buffer: int, seed: Sequence[int], before: int
+) -> Iterator[Units]:
+    """Fills the buffer, and empties it in a random order.
+
+    Each filling has its own generator, so a stream can start with `before` units behind it.
+    """
+    rngs = (np.random.default_rng([*seed, n]) for n in count_from(1 + before // buffer))
     held: list[Units] = []
     count = 0
     for units in stream:
@@ -84,39 +91,67 @@ def shuffled(stream: Iterable[Units], buffer: int, rng: np.random.Generator) -> 
         if ready := count // buffer * buffer:
             pool, starts = _joined(held), range(0, ready, buffer)
             held, count = [pool.part(ready, count)], count - ready
-            yield pool.take(np.concatenate([at + rng.permutation(buffer) for at in starts]))
+            yield pool.take(np.concatenate([at + next(rngs).permutation(buffer) for at in starts]))
     if count:
-        yield _joined(held).take(rng.permutation(count))
+        yield _joined(held).take(next(rngs).permutation(count))
 
 
-def deal(stream: Iterable[Units], size: int, seat: Seat, name: str) -> Iterator[pa.Table]:
-    """This seat's batches. In a step each rank takes one, and its workers take steps in turn."""
-    step = 0
-    for pool, cuts in _steps(stream, size, seat.ranks, name):
-        for start, end in list(pairwise(cuts))[seat.rank :: seat.ranks]:
-            if step % seat.workers == seat.worker:
-                yield pool.rows_of(start, end)
-            step += 1
+def units_per_step(size: int, ranks: int, repeats: int) -> int:
+    """Returns how many different units the ranks share in a step."""
+    check(
+        size * ranks % repeats == 0,
+        f"repeats={repeats} must divide batch_size times world_size, {size} x {ranks}, so that a "
+        "step holds all the copies of a prompt",
+    )
+    return size * ranks // repeats
 
 
-def _steps(
-    stream: Iterable[Units], size: int, ranks: int, name: str
-) -> Iterator[tuple[Units, Sequence[int]]]:
-    """Units, and the cuts that make whole steps of them, in which no batch is empty."""
-    held: list[Units] = []
-    count, step = 0, size * ranks
-    for units in stream:
-        held.append(units)
-        count += len(units)
-        # One for each rank stays behind, in case the stream ends here.
-        if (ready := (count - ranks) // step * step) > 0:
-            pool = _joined(held)
-            held, count = [pool.part(ready, count)], count - ready
-            yield pool, range(0, ready + 1, size)
-    if count < ranks:
-        raise UserError(
-            f"there are {ranks} ranks and only {count} {name}{'s' * (count != 1)}, so a rank would "
-            "have nothing to train on. Give more data, or endless=True to repeat it"
-        )
-    batches = ranks * min(-(-count // step), count // ranks)
-    yield _joined(held), [-(-count * number // batches) for number in range(batches + 1)]
+class Dealer:
+    """Deals one seat's batches. In a step each rank takes one, and its workers take turns.
+
+    The seat's next batch is `steps` steps after the unit numbered `start`. A stream that begins at
+    that unit has the same steps, also at its end.
+    """
+
+    def __init__(self, size: int, repeats: int, seat: Seat, name: str, steps: int) -> None:
+        self._repeats, self._seat, self._name = repeats, seat, name
+        self._per_step = units_per_step(size, seat.ranks, repeats)
+        self.start, self.steps = 0, steps
+
+    def deal(self, stream: Iterable[Units]) -> Iterator[pa.Table]:
+        for pool, cuts in self._steps(stream):
+            while self.steps < len(cuts) - 1:
+                start, end = cuts[self.steps : self.steps + 2]
+                self.steps += self._seat.workers
+                yield self._share(pool, start, end)
+            self.start += cuts[-1]
+            self.steps -= len(cuts) - 1
+
+    def _share(self, pool: Units, start: int, end: int) -> pa.Table:
+        """Returns this rank's part of a step, whose units are laid out `repeats` times over."""
+        count, (rank, ranks, *_) = end - start, self._seat
+        first, last = (-(-count * self._repeats * n // ranks) for n in (rank, rank + 1))
+        if self._repeats == 1:
+            return pool.rows_of(start + first, start + last)
+        return pool.part(start, end).take(np.arange(first, last) % count).rows
+
+    def _steps(self, stream: Iterable[Units]) -> Iterator[tuple[Units, Sequence[int]]]:
+        """Yields units, and the cuts that make steps of them, in which no batch is empty."""
+        held: list[Units] = []
+        count, step, ranks = 0, self._per_step, self._seat.ranks
+        least = -(-ranks // self._repeats)
+        for units in stream:
+            held.append(units)
+            count += len(units)
+            # Enough for every rank stays behind, in case the stream ends here.
+            if (ready := (count - least) // step * step) > 0:
+                pool = _joined(held)
+                held, count = [pool.part(ready, count)], count - ready
+                yield pool, range(0, ready + 1, step)
+        if count < least:
+            raise UserError(
+                f"there are {ranks} ranks and only {count} {self._name}{'s' * (count != 1)}, so a "
+                "rank would have nothing to train on. Give more data, or endless=True to repeat it"
+            )
+        steps = min(-(-count // step), count // least)
+        yield _joined(held), [-(-count * number // steps) for number in range(steps + 1)]

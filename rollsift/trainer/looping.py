@@ -26,7 +26,7 @@ def endless(loader: Iterable[T], *, first_epoch: int = 0) -> Iterator[T]:
     for epoch in count(first_epoch):
         for set_epoch in setters.values():
             set_epoch(epoch)
-        gave = False
+        gave = epoch == first_epoch  # a resumed loader may stand at the end of its epoch
         for item in loader:
             gave = True
             yield item

@@ -17,7 +17,7 @@ class _Reading:
     """One range, and what has been read of it and not yet given."""
 
     def __init__(self, part: FileRange) -> None:
-        self.file, self.finished = part.rank, False
+        self.part, self.finished = part, False
         self.ready: deque[Outcome] = deque()
         self._outcomes = read_range(part)
 
@@ -32,8 +32,8 @@ class _Reading:
         self.finished = True
 
 
-def read_in_order(parts: Iterable[FileRange]) -> Iterator[tuple[int, Outcome]]:
-    """With the rank of its file. No thread runs while the caller does, who may fork a loader."""
+def read_in_order(parts: Iterable[FileRange]) -> Iterator[tuple[FileRange, Outcome]]:
+    """Yields the ranges' outcomes. No thread runs while the caller does, who may fork a loader."""
     waiting, threads = map(_Reading, parts), min(_MOST_THREADS, machine.cores())
     begun: list[_Reading] = []
     while begun := [*begun, *islice(waiting, threads - len(begun))]:
@@ -41,7 +41,7 @@ def read_in_order(parts: Iterable[FileRange]) -> Iterator[tuple[int, Outcome]]:
             list(pool.map(_Reading.fill, [reading for reading in begun if not reading.ready]))
         while begun:
             while begun[0].ready:
-                yield begun[0].file, begun[0].ready.popleft()
+                yield begun[0].part, begun[0].ready.popleft()
             if not begun[0].finished:
                 break
             del begun[0]

@@ -54,7 +54,9 @@ def test_every_unit_is_dealt_whole_and_once_and_ranks_get_as_many_batches(
 
     def dealt(rank):
         seats = (dealing.Seat(rank, ranks, worker, workers) for worker in range(workers))
-        batches = chain(*(dealing.deal(stream, size, seat, "group") for seat in seats))
+        batches = chain(
+            *(dealing.Dealer(size, 1, s, "group", s.worker).deal(stream) for s in seats)
+        )
         return [Counter(batch["n"].to_pylist()) for batch in batches]
 
     if count < ranks:

@@ -1,5 +1,6 @@
 import json
 import statistics
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rollsift
 from rollsift.errors import UserError
-from rollsift.trainer import PromptTracker, select_top_bottom
+from rollsift.settings.estimators import ESTIMATORS
+from rollsift.trainer import PromptTracker, RolloutDataset, select_top_bottom
 from tests.support import SHARED, needs_shared
 
 
@@ -121,3 +124,75 @@ def test_a_bad_update_is_refused_and_changes_nothing(rewards, message):
     with pytest.raises(UserError, match=message):
         tracker.update(["a", "b"], rewards)
     assert (tracker.prompts_seen, tracker.mean_group_size) == (1, 1)
+
+
+def _reward_from(scores):
+    return lambda response: scores[int(response)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("estimator", "global_std"),
+    [*((name, False) for name in ESTIMATORS), ("flow_grpo", True), ("verl", True)],
+)
+@pytest.mark.filterwarnings("ignore:.*reward calls failed")
+def test_a_dict_of_rewards_has_the_advantages_of_a_run(tmp_path, estimator, global_std):
+    rng = np.random.default_rng(list(estimator.encode()))
+    prompts = [f"p{n}" for n in rng.integers(40, size=160)]
+    values, odds = [0, 1, 0.1, -2.5, 30, None, np.nan], [0.3, 0.3, 0.1, 0.1, 0.05, 0.12, 0.03]
+    rewards = {name: rng.choice(values, len(prompts), p=odds).tolist() for name in "abc"}
+    weights = {"a": rng.uniform(0.1, 3), "c": -rng.uniform(0.1, 1)}
+    rows = [{"prompt": prompt, "response": str(n)} for n, prompt in enumerate(prompts)]
+    how = {"estimator": estimator, "global_std": global_std, "reward_weights": weights}
+    output = rollsift.run(
+        rollouts=rows,
+        reward={name: _reward_from(scores) for name, scores in rewards.items()},
+        k="all",
+        keep_uniform=True,
+        num_processes=1,
+        output=tmp_path / "out",
+        **how,
+    )
+    expected = np.full(len(rows), np.nan)
+    for row in chain(*RolloutDataset(output, groups_per_batch=64)):
+        expected[int(row["response"])] = row["advantage"]
+    assert 0 < np.isnan(expected).sum() < 40
+    np.testing.assert_allclose(PromptTracker(**how).update(prompts, rewards), expected, atol=1e-9)
+
+
+def test_decoupled_rewards_keep_their_own_histories_in_any_order():
+    tracker = PromptTracker("dance_grpo", reward_weights={"b": 0.5})
+    tracker.update(["p"] * 3, {"a": [0, 0, 0], "b": [70, 70, 70]})
+    assert tracker.update(["p"], {"b": [0], "a": [1]}) == pytest.approx([1.5 - 0.5 * 1.5])
+    with pytest.raises(UserError, match=r"were \['a', 'b'\] and now are \['b', 'c'\]"):
+        tracker.update(["p"], {"b": [0], "c": [1]})
+    assert tracker.top_mean(100) == (35 * 3 + 1) / 4
+
+
+def test_gdpo_does_not_inflate_a_small_update():
+    tracker = PromptTracker("gdpo")
+    tracker.update(["p"] * 3, [0, 0, 0])
+    assert tracker.update(["p"], [1]) == pytest.approx([1], abs=1e-3)
+
+
+def test_a_number_counts_at_every_position_of_a_vector():
+    rewards = {"a": [1, 3], "steps": torch.tensor([[0.0, 4], [0, 0]])}
+    found = PromptTracker("dr_grpo", reward_weights={"steps": 2}).update(["p", "p"], rewards)
+    assert (found.tolist(), found.dtype) == ([[-1, 3], [1, -3]], torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("weights", "rewards", "message"),
+    [
+        ({"typo": 2}, {"a": [1]}, "reward_weights names 'typo'"),
+        ({"a": 2}, [1], "reward_weights names 'a'"),
+        ([1, 2], {"a": [1]}, "dict of finite numbers"),
+        ({"a": np.nan}, {"a": [1]}, "dict of finite numbers"),
+        (None, {}, "is empty"),
+        (None, {"a": [1], "b": [1, 2]}, r"1 prompts have 2 rewards\['b'\]"),
+        (None, {"a": [[1]], "b": [[1, 2]]}, "differ in length"),
+    ],
+)
+def test_a_bad_dict_of_rewards_is_refused(weights, rewards, message):
+    with pytest.raises(UserError, match=message):
+        PromptTracker(reward_weights=weights).update(["p"], rewards)
