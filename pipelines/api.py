@@ -23,8 +23,9 @@ from rollsift.pipelines.quiet import quiet_beam
 from rollsift.redaction import printable, redact
 from rollsift.run_state import when_dropped
 from rollsift.settings.flags import check
-from rollsift.settings.read import Paths, Source
+from rollsift.settings.read import Assignments, Paths, Source
 from rollsift.settings.score import Rewards
+from rollsift.settings.sources import Sources
 
 if TYPE_CHECKING:
     from rollsift.pipelines.result import Result
@@ -41,6 +42,7 @@ def run(
     *,
     rollouts: Source | None = None,
     prompts: Source | None = None,
+    sources: Sources | None = None,
     output: str | os.PathLike[str] | None = None,
     resume: bool | None = None,
     reuse: Paths | None = None,
@@ -52,6 +54,8 @@ def run(
     ground_truth_field: str | None = None,
     data_source_field: str | None = None,
     extra_info_field: str | None = None,
+    set: Assignments | None = None,
+    prompt_template: str | None = None,
     clarity_field: str | None = None,
     aesthetic_field: str | None = None,
     min_clarity: float | None = None,
@@ -143,6 +147,8 @@ def run(
         rollouts: files, folders or globs, local or any fsspec URL; a pandas or polars frame, an
             Arrow table, a `datasets.Dataset` or a list of dicts; or an earlier `Result`.
         prompts: likewise. They are joined to the rollouts, or given to the `generator`.
+        sources: named inputs, as `{name: {"prompts": ..., "set": ..., "where": ...}}`.
+        set: columns by name, each as SQL or as a function of the row's columns.
         output: the output folder. Without it, a temporary one lives as long as the result.
         resume: take what a stopped run has saved in `output`, or return this job's finished run.
         reuse: earlier results or their folders, whose rollouts and scores are not paid for again.
@@ -164,14 +170,18 @@ def run(
 def prompts(
     *,
     prompts: Source | None = None,
+    sources: Sources | None = None,
     output: str | os.PathLike[str] | None = None,
     resume: bool | None = None,
+    reuse: Paths | None = None,
     temp_dir: str | os.PathLike[str] | None = None,
     prompt_field: str | None = None,
     prompt_id_field: str | None = None,
     ground_truth_field: str | None = None,
     data_source_field: str | None = None,
     extra_info_field: str | None = None,
+    set: Assignments | None = None,
+    prompt_template: str | None = None,
     clarity_field: str | None = None,
     aesthetic_field: str | None = None,
     min_clarity: float | None = None,
@@ -203,6 +213,11 @@ def prompts(
     rejects: Literal["rows", "counts", "full"] | None = None,
     overwrite: bool | None = None,
     export: str | Sequence[str] | None = None,
+    http_concurrency: int | None = None,
+    timeout: float | None = None,
+    num_processes: int | None = None,
+    reward_memory: str | int | None = None,
+    max_failure_rate: float | None = None,
     config: str | os.PathLike[str] | None = None,
     pipeline_options: BeamOptions | None = None,
     **unknown: Never,

@@ -141,6 +141,10 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     for name in names:
         check(names.count(name) == 1, f"--config {path} sets {name} twice; several go in a [list]")
 
+    for key, node in tree.value if tree and stored else ():
+        if _flag_name(key.value) in ("sources", "set"):
+            _check_keys_differ(node, f"--config {path}")
+
     def texts(value: Any) -> list[str]:
         if isinstance(value, dict):
             return [f"{key}={item}" for key, item in value.items()]
@@ -155,6 +159,17 @@ def read_config(path: str | os.PathLike[str]) -> dict[str, list[str]]:
     if isinstance(named.get("mix"), dict):
         named["mix"] = mix_as_text(named["mix"])
     return {name: texts(value) for name, value in named.items() if value not in (None, [], {})}
+
+
+def _check_keys_differ(node: Any, where: str) -> None:
+    """Refuses a source or a column that is named twice, of which YAML would drop the first."""
+    pairs = node.value if node.id == "mapping" else ()
+    names = [key.value for key, _ in pairs]
+    for key, inner in pairs:
+        line = key.start_mark.line + 1
+        check(names.count(key.value) == 1, f"{where} has {key.value} twice, first in line {line}")
+        if inner.start_mark.index > node.start_mark.index:  # and so is no alias of an earlier one
+            _check_keys_differ(inner, where)
 
 
 def _flag_name(key: object) -> str:

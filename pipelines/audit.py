@@ -67,7 +67,7 @@ def audit_of(job: Job) -> "Audit":
     from rollsift.storage.paths import StoragePath
 
     check(not job.beam_flags, f"rollsift audit has no flag {next(iter(job.beam_flags), '')}")
-    check("rollouts" in job.files.sources(), "rollsift audit needs --rollouts")
+    check("rollouts" in job.files.given(), "rollsift audit needs --rollouts")
     source = job.files.rollouts
     with tempfile.TemporaryDirectory(prefix="rollsift-") as folder:
         if is_paths(source):

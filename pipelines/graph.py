@@ -24,7 +24,7 @@ from rollsift.transforms.engine.stage import Stage
 
 def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
     job, work = _left_to_the_mix(job), write.temp_dir
-    read = {name: pipeline | reader for name, reader in _readers(job, write.folder).items()}
+    read = {name: pipeline | reader for name, reader in _readers(job, write.folder, saved).items()}
     where = _Conditions(job, work)
     sample, split = t.TakeSample(job.sample, temp_dir=work), t.SplitRows(job.split, temp_dir=work)
     if job.command == PROMPTS:
@@ -140,14 +140,21 @@ def _generate(
     )
 
 
-def _readers(job: Job, output: OutputFolder) -> Mapping[str, Stage]:
-    sources, settings = job.files.sources(), job.read
+def _readers(job: Job, output: OutputFolder, saved: t.Checkpoint) -> Mapping[str, Stage]:
+    sources, settings = job.files.given(), job.read
     output.check_not_a_source(StoragePath.of(url) for _, url in job.source_urls())
     if job.encode.tokenizer and settings.pad_token_id is None:
         settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
     kinds = {"prompts": t.ReadKoalaPrompts, "rollouts": t.ReadRollouts}
     readers = {
-        name: kinds[name](source, settings, joined=len(sources) > 1, temp_dir=output.work)
+        name: kinds[name](
+            source,
+            settings,
+            joined=len(sources) > 1,
+            temp_dir=output.work,
+            limits=job.score,
+            checkpoint=saved,
+        )
         for name, source in sources.items()
     }
     files = (file for reader in readers.values() for file in reader.plan.files)

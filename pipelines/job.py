@@ -1,14 +1,13 @@
 """A job: its command, its files, and the settings of each of its stages."""
 
 import dataclasses
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rollsift.settings.config import config_of
+from rollsift.settings.config import as_recorded, config_of
 from rollsift.settings.curation import CurateSettings, MixSettings, SplitSettings, WhereSettings
-from rollsift.settings.flags import Flag, check, flag, flags_of
+from rollsift.settings.flags import Flag, check, flag, flags_of, json_object, merged
 from rollsift.settings.groups import (
     AdvantageSettings,
     FilterSettings,
@@ -17,8 +16,9 @@ from rollsift.settings.groups import (
 )
 from rollsift.settings.output import ExportSettings, WriteSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
-from rollsift.settings.read import ReadSettings, Source, entries_of, is_paths
-from rollsift.settings.score import ScoreSettings
+from rollsift.settings.read import ReadSettings, Source, entries_of, is_function, is_paths
+from rollsift.settings.score import LIMITS, ScoreSettings
+from rollsift.settings.sources import Sources, are_named, as_text, named_sources, recorded
 
 RUN, PROMPTS, AUDIT = "run", "prompts", "audit"
 _SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
@@ -31,6 +31,15 @@ class Files:
 
     rollouts: Source | None = flag(None, "SRC", _SOURCE, run_only=True, **_HOW)
     prompts: Source | None = flag(None, "SRC", _SOURCE, **_HOW)
+    sources: Sources = flag(
+        {},
+        "JSON",
+        "inputs by name, each with its own prompts or rollouts, field flags, set, where and "
+        "prompt_template; best written in --config",
+        parse=json_object,
+        collect=merged,
+        takes_objects=True,
+    )
     output: str = flag("", "DIR", "the output folder")
     resume: bool = flag(
         False,
@@ -41,9 +50,8 @@ class Files:
     reuse: Sequence[str] = flag(
         (),
         "DIR",
-        "take the rollouts and scores that match from this earlier output; repeatable",
+        "take the rollouts, scores and --set values that match from this output; repeatable",
         collect=tuple,
-        run_only=True,
     )
     temp_dir: str | None = flag(
         None,
@@ -51,19 +59,28 @@ class Files:
         "where a local run's rows wait (default: in the output, or TMPDIR if that is remote)",
     )
 
-    def sources(self) -> dict[str, Source]:
-        """Those that were given, by their flags."""
-        named = {"prompts": self.prompts, "rollouts": self.rollouts}
-        return {
+    def given(self) -> dict[str, Source | Sources]:
+        """The prompts and the rollouts, where there are any: by their flag, or of `sources`."""
+        flagged = {"prompts": self.prompts, "rollouts": self.rollouts}
+        given: dict[str, Any] = {
             name: source
-            for name, source in named.items()
+            for name, source in flagged.items()
             if source is not None and (not isinstance(source, str) or source)
         }
+        named: dict[str, Any] = {}
+        for name, kind, *_ in named_sources(self.sources):
+            check(
+                kind not in given,
+                f"--{kind} cannot go with the {kind} of source {name!r}. Make it a source too",
+            )
+            named.setdefault(kind, {})[name] = self.sources[name]
+        return dict(sorted((given | named).items()))
 
     def source_urls(self) -> list[tuple[str, str]]:
         """Each file, folder or glob that a source names, after its flag."""
-        named = self.sources().items()
-        return [(f"--{name}", url) for name, s in named if is_paths(s) for url in entries_of(s)]
+        found = [(f"--{name}", source) for name, source in self.given().items()]
+        found += [(f"source {each.name!r}", each.source) for each in named_sources(self.sources)]
+        return [(flag, url) for flag, s in found if is_paths(s) for url in entries_of(s)]
 
 
 @dataclass(frozen=True)
@@ -95,9 +112,10 @@ class Job:
         return [*self.files.source_urls(), *(("--exclude", url) for url in excluded)]
 
     def check_sources(self) -> None:
-        given, generator = self.files.sources(), self.generate.generator
+        given, generator = self.files.given(), self.generate.generator
         if self.command == PROMPTS:
-            check("prompts" in given, "rollsift prompts needs --prompts")
+            check("prompts" in given, "rollsift prompts needs --prompts, or sources of prompts")
+            check("rollouts" not in given, "a source has rollouts, which only rollsift run takes")
         elif generator:
             check("rollouts" not in given, "--generator makes the rollouts; give it or --rollouts")
             check("prompts" in given, "--generator needs --prompts")
@@ -135,10 +153,20 @@ class Job:
 
     def config(self) -> dict[str, Any]:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""
-        named: Any = {name: _as_text(source) for name, source in self.files.sources().items()}
-        job = replace(self, files=replace(self.files, **named))
+        given = self.files.given().items()
+        named: Any = {name: as_text(source) for name, source in given if not are_named(source)}
+        job = replace(self, files=replace(self.files, **named, sources={}))
         stages = [getattr(job, stage) for stage in _STAGES_OF[self.command]]
-        return config_of(stages, lambda flag: _has(self.command, flag))
+        flags = flags_by_name(self.command).values()
+        config = config_of(stages, lambda flag: flag in flags)
+        return config | {"sources": as_recorded(recorded(self.files.sources))}
+
+    @property
+    def saves_work(self) -> bool:
+        """Whether it may have rollouts, scores or the values of a function for its cache."""
+        own = (each.settings(self.read) for each in named_sources(self.files.sources))
+        sets = (pair for settings in (self.read, *own) for pair in settings.assignments())
+        return self.command != PROMPTS or any(is_function(formula) for _, formula in sets)
 
 
 STAGES: dict[str, Any] = {
@@ -159,6 +187,7 @@ _STAGES_OF = {
         "split",
         "write",
         "export",
+        "score",
     ),
     AUDIT: ("files", "read", "sample", "score", "select"),
 }
@@ -182,7 +211,7 @@ def flags_by_stage(command: str) -> dict[str, dict[str, Flag]]:
         stage: {
             name: flag
             for name, flag in flags_of(STAGES[stage]).items()
-            if _has(command, flag) and (command != AUDIT or name in _OF_AN_AUDIT)
+            if _has(command, stage, name, flag)
         }
         for stage in _STAGES_OF[command]
     }
@@ -192,12 +221,7 @@ def flags_by_name(command: str) -> dict[str, Flag]:
     return {name: f for flags in flags_by_stage(command).values() for name, f in flags.items()}
 
 
-def _has(command: str, flag: Flag) -> bool:
-    return command != PROMPTS or not flag.run_only
-
-
-def _as_text(source: Source) -> str:
-    if not is_paths(source):
-        return f"<{type(source).__name__}>"
-    entries = [source] if isinstance(source, str | os.PathLike) else source
-    return ",".join(os.fspath(entry) for entry in entries)
+def _has(command: str, stage: str, name: str, flag: Flag) -> bool:
+    if command == PROMPTS:
+        return name in LIMITS if stage == "score" else not flag.run_only
+    return command != AUDIT or name in _OF_AN_AUDIT

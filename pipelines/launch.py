@@ -122,13 +122,13 @@ def _checkpoint(job: Job, folder: OutputFolder) -> Checkpoint:
     names_itself = folder.root.identity in (StoragePath.of(each).identity for each in reuse)
     if not (resume or overwrite or names_itself):
         Lease(folder).check_no_other()  # a live run has not stopped
-        if job.command != PROMPTS:
+        if job.saves_work:
             check_nothing_is_stale(stopped_run(folder.root), "--resume", "--overwrite")
     return Checkpoint(job.files.output, resume=resume, overwrite=overwrite, reuse=reuse)
 
 
 def _about_saved_work(job: Job, own: Source) -> str | None:
-    if job.command == PROMPTS:
+    if not job.saves_work:
         is_there = Source(own.root).has_work()
         return "this removes the rollouts and scores that are saved in the output" * is_there
     if stopped_run(own.root).has_work():

@@ -56,7 +56,7 @@ class EncodePrompts(Stage):
         rows = noting(self._take(rows, Kind.PROMPT), settings)
         encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
         if settings.dedupe or settings.shuffle:
-            key = identity.prompt_keys if settings.dedupe else None
+            key = _untemplated_keys if settings.dedupe else None
             seed = settings.seed if settings.shuffle else None
             rows = arrange(rows, "Arrange", self._temp_dir, key, seed, settings.best_by)
         if not settings.num_prompts:
@@ -86,6 +86,10 @@ class EncodePrompts(Stage):
             [spilled], gather([spilled.spill_index], "Wait"), "Take", plan, take, _REJECTS
         )
         return advance(rows, taken, infer_schema(rows, encode))
+
+
+def _untemplated_keys(batch: pa.RecordBatch) -> pa.Array:
+    return identity.prompt_keys(identity.untemplated(batch))
 
 
 def arrange(

@@ -35,6 +35,8 @@ _REWORDED: dict[tuple[str, str], dict[str, Any]] = {
         "metavar": "verl|flow_grpo",
         "help": "also write DIR/export/FORMAT/; repeatable",
     },
+    (PROMPTS, "reuse"): {"help": "take the values of --set's functions from this earlier output"},
+    (PROMPTS, "timeout"): {"help": "the limit on one call"},
     (AUDIT, "reward"): {"help": "a built-in, a function, a model or a server; repeatable"},
     (AUDIT, "sample"): {"help": "try the reward on N prompts (default: 30)"},
     (AUDIT, "seed"): {"help": "for choosing them"},
@@ -85,6 +87,7 @@ def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
     for name in dict.fromkeys([*leading, *stage_of]):
         stage = stage_of[name]
         title = _LEADING if name in leading else "the rest" if command == AUDIT else stage
+        title = "the functions of --set" if (command, title) == (PROMPTS, "score") else title
         flag = replace(stages[stage][name], **_REWORDED.get((command, name), {}))
         _add_flag(section(title), name, flag, getattr(STAGES[stage](), name))
     about = "any flags in YAML; the command line wins"

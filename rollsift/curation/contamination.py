@@ -162,7 +162,7 @@ def drop_contaminated(batch: pa.RecordBatch, benchmarks: Benchmarks, kind: Kind)
     noted = Statistics().add(FILES, benchmarks.files)
 
     def details(units: pa.RecordBatch) -> pa.Array:
-        found = benchmarks.found_in(units)
+        found = benchmarks.found_in(identity.untemplated(units))
         items = [benchmarks.items[at] if at >= 0 else None for at in found.tolist()]
         rows, places = np.flatnonzero(found >= 0), units[columns.POSITION].to_numpy()
         noted.add(FOUND, Counter(benchmarks.names[at] for at in found[rows].tolist()))

@@ -50,7 +50,7 @@ class NearDuplicates:
 
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Returns each unit's words, and a hash of what must be equal in prompts that are alike."""
-        units = verdicts.firsts(batch)[0]
+        units = identity.untemplated(verdicts.firsts(batch)[0])
         text, numbers = _words_and_numbers(words.prompts_in(units, _FLAG, messages.USER))
         parts = [*identity.parts_of(units), ("gold", identity.gold_keys(units))]
         apart = numbers + keys.hashes_of(keys.composite(len(units), parts))

@@ -52,7 +52,8 @@ def with_nodes(batch: pa.RecordBatch, settings: SplitSettings) -> Outcome:
     if settings.split_by:
         nodes, has_one = value_hashes(units, settings.split_by, "--split_by")
     if not has_one.all():
-        nodes = np.where(has_one, nodes, keys.hashes_of(identity.prompt_keys(_as_asked(units))))
+        asked = identity.prompt_keys(identity.untemplated(_as_asked(units)))
+        nodes = np.where(has_one, nodes, keys.hashes_of(asked))
     nodes[unit_of[is_held_out(batch)]] = _HELD_OUT
     return Outcome(columns.put(batch, NODE, nodes[unit_of]))
 
@@ -88,7 +89,9 @@ def _keys(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     ids = keys.key_of(columns.optional(batch, columns.PROMPT_ID))
     yield np.flatnonzero(columns.to_mask(ids.is_valid())), keys.mix(keys.hashes_of(ids.drop_null()))
     media, options = identity.media_of(_as_asked(batch)), identity.options_of(batch)
-    for prompts in (identity.prompts_of(batch), identity.joined_prompts(batch)):
+    bare = identity.untemplated(batch)
+    before = None if bare is batch else bare[columns.PROMPT]
+    for prompts in (identity.prompts_of(batch), identity.joined_prompts(batch), before):
         if prompts is None:
             continue
         # A group repeats its prompt, which is read once.

@@ -70,6 +70,22 @@ def as_user_turns(prompts: pa.Array) -> list[Any]:
     return asked
 
 
+def as_chats(prompts: pa.Array) -> pa.Array:
+    """Returns a column of texts as one of messages. Any other column stays as it is."""
+    if not arrow_types.is_text(prompts.type):
+        return prompts
+    texts = to_python(prompts)
+    chats = ((t and (chat_in(t) or [messages.turn(messages.USER, t)])) or None for t in texts)
+    return pa.array(chats, pa.list_(pa.struct(dict.fromkeys(("role", "content"), pa.string()))))
+
+
+def around_last_question(text: str) -> tuple[str, str, str]:
+    """Cuts a chat template's text before and after the user's last turn. Plain text is one turn."""
+    asked = [turn["content"] for turn in chat_in(text) or () if turn["role"] == messages.USER]
+    found = text.rpartition(asked[-1]) if any(asked[-1:]) else ("", "", "")
+    return found if found[1] else ("", text, "")
+
+
 def with_options(prompt: Any, listed: list[str] | None) -> Any:
     """Returns a text or a chat with lettered options after its question, unless it has them."""
     if not listed or len(listed) < 2 or not (block := options.lettered(listed)):
@@ -77,9 +93,8 @@ def with_options(prompt: Any, listed: list[str] | None) -> Any:
     if isinstance(prompt, str):
         if options.are_listed(listed, prompt):
             return prompt
-        asked = [turn["content"] for turn in chat_in(prompt) or () if turn["role"] == messages.USER]
-        before, question, after = prompt.rpartition(asked[-1]) if any(asked[-1:]) else ("", "", "")
-        return f"{before}{question}\n{block}{after}" if question else f"{prompt.rstrip()}\n{block}"
+        before, question, after = around_last_question(prompt)
+        return f"{before}{question.rstrip()}\n{block}{after}"
     if not messages.is_chat(prompt):
         return prompt
     turns = [at for at, turn in enumerate(prompt) if turn.get("role") == messages.USER]

@@ -12,6 +12,7 @@ from rollsift.data.claims import Claim
 PROMPT = "prompt"
 RESPONSE = "response"
 PROMPT_MESSAGES = "prompt_messages"  # the turns before the response, if `prompt` says less
+UNTEMPLATED_PROMPT = "untemplated_prompt"  # as it was before any --prompt_template
 RESPONSE_MESSAGES = "response_messages"  # the response's turn, if it has more than its text
 PROMPT_IDS = "prompt_ids"
 PROMPT_LENGTH = "prompt_length"
@@ -84,6 +85,7 @@ COPY_OF = b"rollsift:copy_of:"  # followed by a JSON path, on a field's working 
 EXACT = b"rollsift:exact"  # integers among floats make JSON of the column
 ANY_KEYS = b"rollsift:any_keys"  # its objects stay a struct, with the keys of them all
 HAS_KEY = b"rollsift:has_key:"  # followed by a JSON path that leads into a column's JSON
+SET = b"rollsift:set"  # by --set, so that what the heads of the files show is not about it
 OURS = b"rollsift:ours"  # added by a stage
 
 

@@ -15,7 +15,7 @@ from rollsift.data.arrow_types import Path, holds, is_json
 from rollsift.data.conversion import from_python, to_python
 from rollsift.errors import UserError
 
-_ANY_KEY = columns.HAS_KEY + b"[]"  # there are too many to list
+ANY_KEY = columns.HAS_KEY + b"[]"  # there are too many to list
 
 USUAL_NAMES = {
     "prompt": (
@@ -95,7 +95,7 @@ def _find_in_schema(serialized: bytes, name: str) -> Path | None:
 def _find_in_json(field: pa.Field, name: str) -> Path | None:
     found = [p for p in _marked_paths(field, columns.HAS_KEY) if _is_spelled(p, name)]
     exactly = tuple(name.split("."))
-    if exactly in found or (not found and columns.marked(field, _ANY_KEY)):
+    if exactly in found or (not found and columns.marked(field, ANY_KEY)):
         return exactly
     return min(found, default=None)
 
@@ -110,7 +110,7 @@ def noting_keys(batch: pa.RecordBatch) -> pa.RecordBatch:
         if is_json(field.type) or (pa.types.is_struct(field.type) and holds(field.type, is_json)):
             seen = Counter(path for value in to_python(batch[field.name]) for path in _keys(value))
             marks = _path_marks(columns.HAS_KEY, dict(seen.most_common(sizes.MOST_KEYS)))
-            more = {_ANY_KEY: b""} if len(seen) > sizes.MOST_KEYS else {}
+            more = {ANY_KEY: b""} if len(seen) > sizes.MOST_KEYS else {}
             batch = columns.mark(batch, field.name, marks | more)
     return batch
 

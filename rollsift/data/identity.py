@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from rollsift.data import arrow_types, chat, columns, fields, keys, messages, options, schemas
-from rollsift.data.conversion import as_json, to_python
+from rollsift.data.conversion import as_json, retyped, to_python
 
 Parts = list[tuple[str, pa.Array]]  # named values, of which `keys.extend` makes a key
 
@@ -48,6 +48,27 @@ def prompts_of(batch: pa.RecordBatch) -> pa.Array:
     if columns.BARE_PROMPT in batch.schema.names:
         return batch[columns.BARE_PROMPT]
     return fields.require(batch, columns.PROMPT, "grouping")
+
+
+def untemplated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Returns the rows with their prompts as they were before any --prompt_template.
+
+    Duplicates, benchmarks and the test set are judged by these. A verl export has them too.
+    """
+    names = (columns.UNTEMPLATED_PROMPT, f"extra_info.{columns.UNTEMPLATED_PROMPT}")
+    found = [values for name in names if (values := fields.lookup(batch, name)) is not None]
+    if not found or columns.PROMPT not in batch.schema.names:
+        return batch
+    found = [retyped(values) for values in found]
+    found = [
+        pc.if_else(pc.equal(v, ""), None, v) if arrow_types.is_text(v.type) else v for v in found
+    ]
+    found = [v for v in (*found, batch[columns.PROMPT]) if v.null_count < len(v)]
+    if any(arrow_types.is_messages(values.type) for values in found):
+        found = list(map(chat.as_chats, found))
+    if len({arrow_types.describe(values.type) for values in found}) != 1:
+        return batch
+    return columns.replace(batch, columns.PROMPT, schemas.coalesce(found))
 
 
 def joined_prompts(batch: pa.RecordBatch) -> pa.Array | None:
@@ -199,8 +220,8 @@ def single_spaced(texts: pa.Array) -> pa.Array:
 
 
 def questions(batch: pa.RecordBatch) -> pa.Array:
-    """Returns what the user asks in each prompt, without a system message or a chat template."""
-    prompts = prompts_of(batch)
+    """Returns what the user asks in each prompt, without a system message or any template."""
+    prompts = prompts_of(untemplated(batch))
     if arrow_types.is_messages(prompts.type):
         return pa.array(map(question_of, messages.chats_of(prompts)), pa.large_string())
     if not arrow_types.is_text(prompts.type):

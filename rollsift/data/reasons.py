@@ -23,6 +23,7 @@ class Reason(StrEnum):
         return member
 
     MALFORMED_ROW = "malformed_row", "read", "could not be parsed"
+    SET_FAILED = "set_failed", "read", "a function of --set failed on it"
     EMPTY_PROMPT = "empty_prompt", "read", "the prompt is missing or blank"
     COMMENT_OR_HASHTAG = "comment_or_hashtag", "read", "starts with #: a comment, or a prompt"
     NO_RESPONSE = "no_response", "read", "the response is missing"

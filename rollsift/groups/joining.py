@@ -178,6 +178,7 @@ def _with_prompt_columns(
             own = columns.ours(rollouts, name).cast(pa.string())
             rollouts = columns.put(rollouts, name, pc.min_element_wise(own, prompts[name]))
             same.add(name)
+    same |= (_set_columns(rollouts.schema) & _set_columns(prompts.schema)) - {columns.PROMPT}
     for field, values in zip(prompts.schema, prompts.columns, strict=True):
         if field.name in same or field.name.startswith(columns.MASKS):
             continue
@@ -194,6 +195,10 @@ def _with_prompt_columns(
         for each in added.schema if index < 0 or not working else ():
             rollouts = rollouts.append_column(each, added[each.name])
     return rollouts
+
+
+def _set_columns(schema: pa.Schema) -> set[str]:
+    return {field.name for field in schema if columns.marked(field, columns.SET)}
 
 
 def _id_column(schema: pa.Schema) -> set[str]:

@@ -9,6 +9,8 @@ from rollsift.data.conversion import as_text
 from rollsift.data.fields import Path
 from rollsift.readers.layout import Layout
 
+_GOLD = "ground_truth"
+
 
 def carry_fields(
     batch: pa.RecordBatch, layout: Layout
@@ -45,6 +47,38 @@ def carry_fields(
         parts = [(".".join(path), fields.follow(batch, path)) for path in layout.task]
         batch = columns.put(batch, columns.TASK, keys.composite(batch.num_rows, parts))
     return batch, taken
+
+
+def under_usual_names(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
+    """Puts a named source's fields, and a gold that was set, where a later run looks for them.
+
+    Sources differ in where they have a field, and their rows end up in one file.
+    """
+    derivation = layout.derivation
+    if not derivation.source and not derivation.sets((_GOLD,)):
+        return batch
+    for name, working in fields.CARRIED.items() if derivation.source else ():
+        if working not in batch.schema.names:
+            continue
+        field = batch.schema.field(working)
+        if fields.copied_from(field) != [(name,)]:
+            batch = columns.renamed(batch, {name: columns.free_name(name, batch.schema.names)})
+            marks = {columns.EXACT: b"", columns.SET: b""}
+            batch = batch.append_column(pa.field(name, field.type, metadata=marks), batch[working])
+            marks = fields.copy_marks([(name,)]) | {columns.EXACT: b""}
+            batch = columns.put(batch, working, batch[name], marks)
+    if not (path := fields.find(batch.schema, f"reward_model.{_GOLD}")) or len(path) != 2:
+        return batch
+    # verl's place for the gold would win over the column.
+    objects = batch[path[0]]
+    if not pa.types.is_struct(objects.type):
+        return columns.renamed(batch, {path[0]: columns.free_name(path[0], batch.schema.names)})
+    rest = dict(zip(objects.type.names, objects.flatten(), strict=True))
+    del rest[path[1]]
+    if not rest:
+        return columns.without(batch, path[0], columns.ABSENT + path[0])
+    made = pa.StructArray.from_arrays(list(rest.values()), list(rest), mask=objects.is_null())
+    return batch.set_column(batch.schema.get_field_index(path[0]), path[0], made)
 
 
 def _as_written(batch: pa.RecordBatch, column: str, name: str) -> pa.RecordBatch:

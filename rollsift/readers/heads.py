@@ -54,6 +54,7 @@ class Head(NamedTuple):
     outlines: list[Outline]
     id_per_rollout: bool
     choices: list[gold_forms.Choice]
+    has_chats: bool  # as its prompts
     rank: int = 0
 
     def with_layout(self, **changes: Any) -> "Head":
@@ -159,20 +160,33 @@ def _look_at(
         numbers = as_floats(values[:_ROWS_TO_TELL_PROSE])
         if not np.isnan(numbers).all():
             has_numbers[name] = not arrow_types.is_text(values.type) or np.isfinite(numbers).any()
-    sources = fields.follow(sample, layout.paths.get("data_source", (columns.DATA_SOURCE,)))
-    named = (
-        []
-        if pa.types.is_nested(sources.type)
-        else as_text(sources).unique().drop_null().to_pylist()
-    )
     text = sum(fields.follow(sample, path).nbytes for path in set(main))
     surplus = (2 * text - sample.nbytes) // max(1, sample.num_rows)
     seems = types_in_text(sample)
     layout = with_columns_of_numbers(layout, sample.schema, seems)
+    marks = {name: {columns.SEEMS: kind} for name, kind in seems.items()}
+    marks |= {name: {columns.PROSE: ""} for name, has in has_numbers.items() if not has}
+    derivation = dataclasses.replace(layout.derivation, marks=marks)
+    layout = dataclasses.replace(layout, derivation=derivation)
     told = (list(outlines_of(sample, layout)), _has_an_id_per_rollout(sample, layout))
-    golds = fields.follow(sample, layout.paths.get("ground_truth", (columns.GROUND_TRUTH,)))
-    choices = list(gold_forms.choices_in(sample, golds, sources))
-    return Head(reader, layout, first, parallel, has_numbers, named, surplus, seems, *told, choices)
+    rows, paths = (_derived(sample, layout, parallel), {}) if derivation else (sample, layout.paths)
+    sources, golds = (
+        fields.follow(rows, paths.get(name, (fields.CARRIED[name],)))
+        for name in ("data_source", "ground_truth")
+    )
+    is_nested = pa.types.is_nested(sources.type)
+    named = [] if is_nested else as_text(sources).unique().drop_null().to_pylist()
+    choices = list(gold_forms.choices_in(rows, golds, sources))
+    has_chats = bool(derivation) and arrow_types.is_messages(columns.optional(rows, PROMPT).type)
+    found = (has_numbers, named, surplus, seems, *told, choices, has_chats)
+    return Head(reader, layout, first, parallel, *found)
+
+
+def _derived(sample: pa.RecordBatch, layout: Layout, parallel: dict[str, bool]) -> pa.RecordBatch:
+    """Returns a sample as --set leaves it, which also tries the SQL on real values."""
+    split = tuple(name for name, same in parallel.items() if same)
+    plain = dataclasses.replace(layout, bounds=(), surveyed=(), split=split)
+    return next(shape(placed_in(sample, 0, np.arange(len(sample))), plain)).kept
 
 
 def _has_an_id_per_rollout(sample: pa.RecordBatch, layout: Layout) -> bool:
@@ -188,7 +202,9 @@ def _has_an_id_per_rollout(sample: pa.RecordBatch, layout: Layout) -> bool:
 
 def bounded_columns(layout: Layout) -> list[fields.Path]:
     paths = dict.fromkeys(bound.path for bound in layout.bounds)
-    return [path for path in paths if not measures.is_measure(path)]
+    return [
+        path for path in paths if not (measures.is_measure(path) or layout.derivation.sets(path))
+    ]
 
 
 def _check_bounded_columns(sample: pa.RecordBatch, layout: Layout) -> None:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from rollsift.curation import measures
 from rollsift.curation.bounds import Bound
+from rollsift.curation.derivation import Derivation
 from rollsift.data import arrow_types, columns, fields, sizes
 from rollsift.data.columns import PROMPT, RESPONSE
 from rollsift.data.conversion import as_text, to_python
@@ -66,6 +67,7 @@ class Layout:
     strips_prompts: bool = False
     has_comments: bool = False
     spelling: Mapping[str, str] = field(default_factory=dict)  # of columns, by earlier files
+    derivation: Derivation = field(default_factory=Derivation)
 
 
 def names_in_use(settings: ReadSettings) -> set[str]:
@@ -83,7 +85,8 @@ def find_layout(
     bounded = kind == Kind.PROMPT or not joined
     wanted = [name for name in USUAL_NAMES if name != RESPONSE or kind == Kind.ROLLOUT]
     wanted = [name for name in wanted if bounded or name not in _SCORES]
-    paths, absent = _flagged(file, schema, wanted, settings, joined)
+    derivation = Derivation.of(settings, joined and kind == Kind.ROLLOUT)
+    paths, absent = _flagged(file, schema, wanted, settings, joined, derivation.names)
     flagged = frozenset(paths)
     by_habit = RESPONSE in wanted and RESPONSE not in flagged
     known = known_formats.format_of(schema) if by_habit else known_formats.Format()
@@ -104,16 +107,21 @@ def find_layout(
             paths.setdefault(PROMPT, chats)
         if sample := fields.find_any(schema, fields.SAMPLES, paths.values()):
             paths.setdefault(RESPONSE, sample)
+    derivation = derivation.for_file(schema, paths, joined) if derivation else derivation
+    has = {*paths, *(name for name in USUAL_NAMES if derivation.sets((name,)))}
+    if kind == Kind.ROLLOUT and RESPONSE not in has:
         _need(file, schema, paths, RESPONSE)
-    if results and not joined and PROMPT not in paths:
+    if results and not joined and PROMPT not in has:
         raise UserError(
             f"{file} holds the results of a batch job, which have no prompts. "
             "Give the job's request file as --prompts"
         )
-    if not (joined and kind == Kind.ROLLOUT and "prompt_id" in paths):
+    if PROMPT not in has and not (joined and kind == Kind.ROLLOUT and "prompt_id" in has):
         _need(file, schema, paths, PROMPT)
-    if PROMPT not in flagged:
+    if PROMPT not in flagged and not derivation.sets((PROMPT,)):
         _check_one_candidate(file, schema, paths)
+    if derivation:
+        schema, paths = _with_set_columns(schema, paths, wanted, flagged, derivation)
 
     every = list(_bounds(file, schema, paths, settings)) if bounded else []
     later = [b for b in every if kind == Kind.PROMPT and measures.is_of_responses(b.path)]
@@ -132,11 +140,39 @@ def find_layout(
         numbered_folders=known.numbered_folders,
         surveyed=tuple(paths[name] for name in _SCORES if name in paths and kind == Kind.PROMPT),
         response_bounds=tuple(later),
+        derivation=derivation,
     )
 
 
+def _with_set_columns(
+    schema: pa.Schema,
+    paths: dict[str, Path],
+    wanted: list[str],
+    flagged: frozenset[str],
+    derivation: Derivation,
+) -> tuple[pa.Schema, dict[str, Path]]:
+    """Finds the other fields as if the file had the columns that are set."""
+    for name in derivation.names:
+        if not fields.find(schema, name):
+            schema = schema.append(pa.field(name, pa.null(), metadata={fields.ANY_KEY: b""}))
+    paths = dict(paths)
+    for name in (name for name in wanted if name not in (PROMPT, RESPONSE)):
+        own = [name] * derivation.sets((name,))
+        usual = () if name in flagged else USUAL_NAMES[name]
+        others = [path for other, path in paths.items() if other != name]
+        path = fields.find_any(schema, (*own, *usual), others)
+        if path and derivation.sets(path):
+            paths[name] = path
+    return schema, paths
+
+
 def _flagged(
-    file: str, schema: pa.Schema, wanted: list[str], settings: ReadSettings, joined: bool
+    file: str,
+    schema: pa.Schema,
+    wanted: list[str],
+    settings: ReadSettings,
+    joined: bool,
+    to_be_set: list[str],
 ) -> tuple[dict[str, Path], dict[str, str]]:
     """The columns that flags name, and the complaints about those that the file lacks."""
     paths: dict[str, Path] = {}
@@ -146,6 +182,8 @@ def _flagged(
         if column is None:
             continue
         path = fields.find(schema, column)
+        if name not in (PROMPT, RESPONSE):
+            path = path or fields.find((pa.field(n, pa.null()) for n in to_be_set), column)
         if path is None:
             absent[flag] = f"{file} has {fields.no_column(schema, column, flag)}"
             if not (joined and name in _SHARED_BY_A_JOIN):

@@ -2,11 +2,13 @@
 
 import dataclasses
 import json
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rollsift.curation import bounds
+from rollsift.curation import bounds, measures
+from rollsift.curation.derivation import Lack
 from rollsift.data import arrow_types, columns, deferred, fields, gold_forms, schemas
 from rollsift.data.accounts import InputFile
 from rollsift.data.columns import PROMPT, RESPONSE
@@ -23,7 +25,9 @@ from rollsift.readers.layout import (
 from rollsift.readers.ranges import WARNINGS, FileRange, placed_in
 from rollsift.readers.reader import SourceFile
 from rollsift.readers.shaping import shape
+from rollsift.settings.flags import check
 from rollsift.settings.read import ReadSettings
+from rollsift.settings.sources import SourceSettings, naming
 from rollsift.storage.manifest_file import output_of, read_manifest
 
 SPLIT = Statistic[set[str]]("columns split with the responses", set)
@@ -32,14 +36,37 @@ _AS_WRITTEN = (PROMPT, RESPONSE, *fields.CARRIED)
 _LEAST_TEXT = 200  # bytes a row, beyond its other columns; less is carried more cheaply
 
 
+class Input(NamedTuple):
+    """Some files, and how they are read. A source is one, or one for each of `sources`."""
+
+    files: list[SourceFile]
+    settings: SourceSettings
+
+
 class SourcePlan:
     """A source's files, schema and ranges. Raises for whatever the files' heads show is wrong."""
 
     def __init__(
-        self, files: list[SourceFile], kind: Kind, settings: ReadSettings, joined: bool
+        self,
+        files: list[SourceFile] | list[Input],
+        kind: Kind,
+        settings: ReadSettings,
+        joined: bool,
     ) -> None:
+        """Inputs have settings of their own, which include the shared `settings`."""
         self.kind, self.settings = kind, settings
-        self.files, heads = heads_of(files, kind, settings, joined)
+        inputs = [each for each in files if isinstance(each, Input)]
+        files = [f for each in files for f in (each.files if isinstance(each, Input) else [each])]
+        self.files: list[SourceFile] = []
+        self.named: dict[str, list[str]] = {}  # the files of each of `sources`
+        heads: list[Head] = []
+        for given, own in inputs or [Input(files, SourceSettings.of(settings))]:
+            with naming(own.name):
+                read, found = heads_of(given, kind, own, joined)
+                _check_has_columns(found, own)
+            heads += [head._replace(rank=len(self.files) + head.rank) for head in found]
+            self.files += read
+            self.named |= {own.name: list(map(str, read))} if own.name else {}
         lists = {name for head in heads for name in head.parallel}
         self._split = sorted(lists - _unequal_lists(heads))
         spellings: dict[str, str] = {}
@@ -47,6 +74,8 @@ class SourcePlan:
         self.is_one_split = self.is_split and _is_one_split(heads)
         layouts = [_settle(head, self._split, spellings) for head in heads]
         layouts = [dataclasses.replace(each, source_is_split=self.is_split) for each in layouts]
+        if self.named and any(head.has_chats for head in heads):
+            layouts = [_with_chats(layout) for layout in layouts]
         self.warnings = [*_warnings(heads), *left_out.left_out_warnings(files, self.files)]
         self.schema = _common_schema(heads, layouts, kind)
         # By how many bytes the prompt and the response outweigh the rest of a row.
@@ -57,7 +86,15 @@ class SourcePlan:
             for flag, complaint in (layouts[0].absent if heads else {}).items()
             if all(flag in layout.absent for layout in layouts)
         }
+        self.absent |= {lack.flag: complaint for lack, complaint in _lacked_by_all(heads).items()}
         self.percentiles = bounds.percentiles(b for layout in layouts for b in layout.bounds)
+        # Whether a percentile may depend on a column that is set.
+        self.measures_set = any(
+            bound.percentile is not None
+            and (layout.derivation.sets(bound.path) or measures.is_measure(bound.path))
+            for layout in layouts
+            for bound in layout.bounds
+        )
         self.response_bounds = list({b: None for layout in layouts for b in layout.response_bounds})
         self.ranges: list[FileRange] = []
         for head, layout in zip(heads, layouts, strict=True):
@@ -71,6 +108,8 @@ class SourcePlan:
     def deferrable(self) -> frozenset[str]:
         """Returns the columns that are worth leaving in the files, and fetching in the end."""
         can_reread = all(part.reader.can_reread() for part in self.ranges)
+        # A function would have to be called again for the text that it may have made.
+        can_reread &= not any(part.layout.derivation.calls_functions for part in self.ranges)
         if not can_reread or self._surplus_of_text < _LEAST_TEXT:
             return deferred.NO_TEXT
         prompt, response = (
@@ -95,6 +134,30 @@ class SourcePlan:
         }
         outcome.statistics.add(SPLIT, set(self._split)).add(WARNINGS, set(self.warnings))
         return outcome
+
+
+def _lacked_by_all(heads: list[Head]) -> dict[Lack, str]:
+    """Returns the columns that a flag needs and no file has, each with the complaint."""
+    first = heads[0].layout.derivation.lacks if heads else {}
+    return {
+        lack: f"{heads[0].reader.file} has {complaint}"
+        for lack, complaint in first.items()
+        if all(lack in head.layout.derivation.lacks for head in heads)
+    }
+
+
+def _check_has_columns(heads: list[Head], settings: SourceSettings) -> None:
+    """Raises for a missing column, unless the other side of a join may have it."""
+    for lack, complaint in _lacked_by_all(heads).items():
+        check(lack.is_excused, complaint)
+    for flag in sorted(settings.own):
+        if heads and all(flag in head.layout.absent for head in heads):
+            raise UserError(heads[0].layout.absent[flag])
+
+
+def _with_chats(layout: Layout) -> Layout:
+    derivation = dataclasses.replace(layout.derivation, as_chats=True)
+    return dataclasses.replace(layout, derivation=derivation)
 
 
 def _is_one_split(heads: list[Head]) -> bool:
@@ -159,9 +222,12 @@ def _common_schema(heads: list[Head], layouts: list[Layout], kind: Kind) -> pa.S
     holds: dict[str, tuple[str, SourceFile]] = {}
     for head, layout in zip(heads, layouts, strict=True):
         placed = placed_in(head.sample, 0, np.arange(head.sample.num_rows))
-        schema = next(shape(placed, layout)).kept.schema
+        with naming(layout.derivation.source):
+            schema = next(shape(placed, layout)).kept.schema
         shaped.append(schema)
-        for name in {PROMPT, RESPONSE} & layout.paths.keys():
+        for name in {PROMPT, RESPONSE}.intersection(schema.names):
+            if name not in layout.paths and not layout.derivation.sets((name,)):
+                continue
             found = arrow_types.describe(schema.field(name).type)
             if "null" in found:
                 continue
@@ -184,6 +250,10 @@ def _with_what_the_heads_show(schema: pa.Schema, heads: list[Head]) -> pa.Schema
         *((name, columns.PROSE, "") for name in prose),
         *((name, columns.SEEMS, kind) for head in heads for name, kind in head.seems.items()),
         *((name, columns.NOT_SPLIT, "") for name in _unequal_lists(heads)),
+    ]
+    made = {field.name for field in schema if columns.marked(field, columns.SET)}
+    marks = [
+        *(mark for mark in marks if mark[0] not in made),
         (columns.DATA_SOURCE, columns.SAMPLED, json.dumps(sources[:_MOST_DATA_SOURCES])),
         *([(columns.GROUND_TRUTH, columns.FORMS, json.dumps(forms))] if forms else ()),
     ]

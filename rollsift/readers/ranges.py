@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation.bounds import MEASURED, apply_bounds, resolved
+from rollsift.curation.derivation import Call
 from rollsift.curation.splits import held_out_keys
 from rollsift.data import columns, positions, schemas, sizes
 from rollsift.data.accounts import Accounts
@@ -42,13 +43,27 @@ def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.
 def read_range(part: FileRange, whole_rejects: bool = False) -> Iterator[Outcome]:
     layout = part.layout
     # Otherwise every row has to be read, for its turns.
-    if layout.kind == Kind.PROMPT and not layout.system and not layout.stored_lists:
+    is_plain = not layout.system and not layout.stored_lists and _has_its_own_scores(layout)
+    if layout.kind == Kind.PROMPT and is_plain:
         bounds = () if whole_rejects else layout.bounds
         part.reader.screen(bounds, layout.surveyed, layout.paths[columns.PROMPT])
     with part.reader.file.unchanged():
         for outcome in _outcomes(part):
             outcome.settle_rejects(whole_rejects)
             yield outcome
+
+
+def _has_its_own_scores(layout: Layout) -> bool:
+    """Whether the file alone shows that a row is out of bounds, and has no other fault."""
+    derivation = layout.derivation
+    prompt = layout.paths.get(columns.PROMPT, (columns.PROMPT,))
+    paths = [(columns.PROMPT,), prompt, *layout.surveyed, *(bound.path for bound in layout.bounds)]
+    return not derivation.calls_functions and not any(map(derivation.sets, paths))
+
+
+def with_functions(part: FileRange, call: Call) -> FileRange:
+    derivation = replace(part.layout.derivation, call=call)
+    return part._replace(layout=replace(part.layout, derivation=derivation))
 
 
 def measure_range(part: FileRange) -> Iterator[Outcome]:
@@ -63,7 +78,9 @@ def measure_range(part: FileRange) -> Iterator[Outcome]:
 
 def keys_held_out_in(part: FileRange) -> Iterator[pa.RecordBatch]:
     """Yields the keys of the range's test rows, whether or not they are within the bounds."""
-    for outcome in read_range(part._replace(layout=replace(part.layout, bounds=(), surveyed=()))):
+    derivation = replace(part.layout.derivation, conditions=())
+    whole = replace(part.layout, bounds=(), surveyed=(), derivation=derivation)
+    for outcome in read_range(part._replace(layout=whole)):
         if outcome.kept:
             yield held_out_keys(outcome.kept)
 

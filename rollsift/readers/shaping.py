@@ -1,6 +1,8 @@
 """Turns a file's records into prompts or rollouts."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import UserError
 from rollsift.media import responses as media
 from rollsift.readers import batch_results, conversations, sides, stored_lists
-from rollsift.readers.carrying import carry_fields, numbers_as_text
+from rollsift.readers.carrying import carry_fields, numbers_as_text, under_usual_names
 from rollsift.readers.layout import Layout, holds_several
 from rollsift.readers.parallel_lists import out_of_step
 from rollsift.settings.flags import check
@@ -59,6 +61,8 @@ def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBa
     """Gives the prompt and the response working names, so that the layout's paths still hold."""
     source = batch
     for name, working in _MAIN.items():
+        if name not in layout.paths and layout.derivation.sets((name,)):
+            batch = batch.append_column(working, pa.nulls(batch.num_rows))
         if name not in layout.paths or (layout.batch_results and name == RESPONSE):
             continue
         path = layout.paths[name]
@@ -153,16 +157,24 @@ def _one_row_for_each_response(
 
 def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
     batch, turns = _with_conversations(batch, layout)
+    derivation, view = layout.derivation, partial(_name_main_fields, layout=layout)
+    if derivation:
+        batch, failures = derivation.assign(batch, view, _can_be_called(batch, layout))
+        supplied = {name: (name,) for name, own in _MAIN.items() if own in batch.schema.names}
+        layout = replace(layout, paths=supplied | layout.paths)
     for name, working in _MAIN.items():
         if name in layout.paths:
             batch = columns.replace(batch, working, _checked(batch[working], name, layout))
     batch, taken = carry_fields(batch, layout)
+    batch = under_usual_names(batch, layout) if derivation else batch
     rows = as_written.noting_large_integers(columns.without(batch, _FAULT, batch_results.FAILURE))
     sieve = Sieve(rows, layout.kind)
     if _FAULT in batch.schema.names:
         sieve.reject(
             columns.to_numpy(batch[_FAULT].is_valid()), Reason.MALFORMED_ROW, batch[_FAULT]
         )
+    if derivation.calls_functions:
+        sieve.reject(columns.to_mask(failures.is_valid()), Reason.SET_FAILED, failures)
     if PROMPT in layout.paths:
         blank = is_blank(batch[_PROMPT])
         if layout.joined and layout.kind == Kind.ROLLOUT:
@@ -176,17 +188,21 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         why = batch[batch_results.FAILURE] if layout.batch_results else None
         sieve.reject(columns.to_numpy(batch[_RESPONSE].is_null()), Reason.NO_RESPONSE, why)
     moved = {path: (_MAIN[name],) for name, path in layout.paths.items() if name in _MAIN}
-    sieve.batch = named = _name_main_fields(rows, layout)
+    sieve.batch = named = view(rows)
 
     def follow(path: fields.Path) -> pa.Array:
         return measures.follow(named if measures.is_measure(path) else rows, moved.get(path, path))
 
     scores = apply_bounds(sieve, layout.bounds, layout.surveyed, follow)
+    derivation.reject_unwanted(sieve, rows, view)
     outcome = sieve.outcome()
     outcome.statistics.merge(scores).merge(turns)
     kept = sides.with_sides(outcome.kept, layout.side, layout.source_is_split)
-    if layout.strips_prompts and layout.kind == Kind.PROMPT:
+    is_text = arrow_types.is_text(columns.optional(kept, PROMPT).type)
+    if layout.strips_prompts and layout.kind == Kind.PROMPT and is_text:
         kept = columns.replace(kept, PROMPT, pc.utf8_trim_whitespace(kept[PROMPT]))
+    if derivation and PROMPT in layout.paths:
+        kept = derivation.with_final_prompts(kept)
     if (
         layout.pad is not None
         and PROMPT in layout.paths
@@ -203,6 +219,22 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
     outcome.accounts.read[layout.kind] = batch.num_rows
     outcome.statistics.add(FIELDS_TAKEN, {(layout.kind, name, ".".join(p)) for name, p in taken})
     return outcome
+
+
+def _can_be_called(batch: pa.RecordBatch, layout: Layout) -> np.ndarray:
+    """Marks the rows for a function of --set: not those that are lost whatever it returns."""
+    wanted, derivation = np.ones(batch.num_rows, bool), layout.derivation
+    if not derivation.calls_functions:
+        return wanted
+    for name, working in _MAIN.items():
+        path = layout.paths.get(name)
+        if not path or derivation.sets(path) or derivation.sets((name,)):
+            continue
+        if name == RESPONSE:
+            wanted &= columns.to_mask(batch[working].is_valid())
+        elif not (layout.joined and layout.kind == Kind.ROLLOUT):
+            wanted &= ~is_blank(batch[working])
+    return wanted & columns.to_mask(columns.optional(batch, _FAULT).is_null())
 
 
 def _checked(values: pa.Array, name: str, layout: Layout) -> pa.Array:

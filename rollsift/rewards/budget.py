@@ -4,6 +4,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from rollsift.data.reasons import Reason
 from rollsift.data.statistics import Earliest, Statistic, Statistics
@@ -15,29 +16,54 @@ CALLS = Statistic[Counter[str]]("reward calls", Counter)
 FAILURES = Statistic[Counter[FailureKey]]("failed reward calls", Counter)
 FIRST_FAILURES = Statistic[dict[FailureKey, Earliest]]("first failure of each sort", dict)
 BUDGET = Statistic[set[float]]("failure budget", set)
+
+
+class Tally(NamedTuple):
+    """The statistics by which some calls are held to the budget."""
+
+    calls: Statistic[Counter[str]]
+    failures: Statistic[Counter[FailureKey]]
+    first: Statistic[dict[FailureKey, Earliest]]
+
+
+OF_REWARDS = Tally(CALLS, FAILURES, FIRST_FAILURES)
+OF_FUNCTIONS = Tally(
+    Statistic("calls for --set", Counter),
+    Statistic("failed calls for --set", Counter),
+    Statistic("first failure of each sort for --set", dict),
+)
 LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
 
 def check_budget(statistics: Statistics) -> None:
     """The verdict at the end of the run."""
-    calls, failed = statistics[CALLS].total(), statistics[FAILURES].total()
+    for tally in (OF_FUNCTIONS, OF_REWARDS):
+        _check(statistics, tally)
+
+
+def _check(statistics: Statistics, tally: Tally) -> None:
+    calls, failed = statistics[tally.calls].total(), statistics[tally.failures].total()
     if not failed:
         return
     rate = min(statistics[BUDGET])
     by_reward: Counter[str] = Counter()
-    for (reward, _, _), count in statistics[FAILURES].items():
+    for (reward, _, _), count in statistics[tally.failures].items():
         by_reward[reward] += count
     # A reward that never works takes every rollout with it, however many others do work.
-    broken = rate < 1 and any(by_reward[name] == statistics[CALLS][name] for name in by_reward)
+    broken = rate < 1 and any(
+        by_reward[name] == statistics[tally.calls][name] for name in by_reward
+    )
     if broken or (failed > rate * calls and failed >= LEAST_FAILURES):
-        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics))
+        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics, tally))
 
 
-def commonest_failure(statistics: Statistics) -> tuple[str, Failure, int]:
+def commonest_failure(
+    statistics: Statistics, tally: Tally = OF_REWARDS
+) -> tuple[str, Failure, int]:
     """Its reward, its first occurrence, and its count."""
-    key, count = min(statistics[FAILURES].items(), key=lambda item: (-item[1], item[0]))
-    return key[0], statistics[FIRST_FAILURES][key].items[0][-1], count
+    key, count = min(statistics[tally.failures].items(), key=lambda item: (-item[1], item[0]))
+    return key[0], statistics[tally.first][key].items[0][-1], count
 
 
 def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:

@@ -17,7 +17,7 @@ def config_of(
     for settings in stages:
         for name, flag in flags_of(settings).items():
             if wanted(flag) and config.get(name) is None:
-                config[name] = _recorded(getattr(settings, name))
+                config[name] = as_recorded(getattr(settings, name))
     return config
 
 
@@ -36,14 +36,14 @@ def name_of(thing: Any) -> str:
     return getattr(named, "__name__", type(named).__name__).strip("<>")
 
 
-def _recorded(value: Any, secret: bool = False) -> Any:
+def as_recorded(value: Any, secret: bool = False) -> Any:
     if isinstance(value, Mapping):
         return {
-            str(key): _recorded(item, secret or bool(SECRET_NAME.search(str(key))))
+            str(key): as_recorded(item, secret or bool(SECRET_NAME.search(str(key))))
             for key, item in value.items()
         }
     if isinstance(value, tuple | list):
-        return [_recorded(item, secret) for item in value]
+        return [as_recorded(item, secret) for item in value]
     if isinstance(value, str | os.PathLike):
         return "***" if secret else redact(str(value))
     if value is None or isinstance(value, bool):

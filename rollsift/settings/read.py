@@ -5,10 +5,10 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, Protocol, TypeGuard
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 from rollsift.errors import UserError
 from rollsift.settings.flags import (
@@ -25,6 +25,7 @@ Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 _BRACES = re.compile(r"\{(?:(\d{1,18})\.\.(\d{1,18})|([^{}]*,[^{}]*))\}")
 _COMMA = re.compile(r",(?![^{}]*\})")  # outside braces
 _MOST_NAMES = 1_000_000
+_FUNCTION = re.compile(r"(.+\.py|[\w.]+):[A-Za-z_][\w.]*")  # which no SQL looks like
 
 
 class Frame(Protocol):
@@ -73,6 +74,43 @@ def _expand_braces(entry: str) -> list[str]:
     return ["".join(parts) + entry[done:] for parts in itertools.product(*choices)]
 
 
+class FunctionCall(NamedTuple):
+    """Stands in a reader's settings for a function of --set that has been loaded."""
+
+    id: str
+    label: str  # as messages name it
+    names: tuple[str, ...]  # the columns without which it cannot be called
+
+
+Formula = str | Callable[..., Any] | FunctionCall  # SQL, or a function
+Assignments = Mapping[str, Formula | float] | Sequence[str | tuple[str, Formula]] | str
+
+
+def is_function(formula: object) -> bool:
+    return callable(formula) or (isinstance(formula, str) and bool(_FUNCTION.fullmatch(formula)))
+
+
+def _assignment(given: Any) -> tuple[str, Formula]:
+    pair = given.split("=", 1) if isinstance(given, str) else given
+    if isinstance(pair, Mapping) and len(pair) == 1:
+        (pair,) = pair.items()
+    check(
+        isinstance(pair, list | tuple) and len(pair) == 2,
+        f"--set takes NAME=SQL or NAME=FILE.py:FUNCTION, not {given!r}",
+    )
+    name, formula = str(pair[0]).strip(), pair[1]
+    check(
+        re.fullmatch(r"\w[\w -]*", name),
+        f"--set names a column by letters, digits and _, unlike {name!r}",
+    )
+    formula = str(formula).strip() if isinstance(formula, str | int | float) else formula
+    check(
+        formula != "" and (isinstance(formula, str | FunctionCall) or callable(formula)),
+        f"--set {name} needs SQL as text, or a function, and not {formula!r}",
+    )
+    return name, formula
+
+
 def _column_of(what: str, **how: Any) -> Any:
     return flag(None, "FIELD", f"the column of {what}", **how)
 
@@ -116,6 +154,16 @@ class ReadSettings:
     ground_truth_field: str | None = _column_of("the ground truth")
     data_source_field: str | None = _column_of("the data source")
     extra_info_field: str | None = _column_of("the extra info")
+    set: Assignments = flag(
+        (),
+        "NAME=SQL",
+        "add or replace a column, by SQL or by FILE.py:FUNCTION, before the bounds; repeatable",
+        collect=tuple,
+        takes_objects=True,
+    )
+    prompt_template: str | None = flag(
+        None, "TEXT", "rewrite the user's turn, with {prompt} and other columns in braces"
+    )
     clarity_field: str | None = _column_of("the clarity score")
     aesthetic_field: str | None = _column_of("the aesthetic score")
     min_clarity: float | None = flag(None, "X", "the least clarity score to keep", parse=number)
@@ -127,7 +175,15 @@ class ReadSettings:
         None, "N", "the padding in prompts and responses of token ids", parse=integer, run_only=True
     )
 
+    def assignments(self) -> tuple[tuple[str, Formula], ...]:
+        """Returns each name of `set` with its formula, in order."""
+        given: Any = self.set.items() if isinstance(self.set, Mapping) else self.set
+        is_several = isinstance(given, Iterable) and not isinstance(given, str)
+        return tuple(map(_assignment, given if is_several else [given]))
+
     def __post_init__(self) -> None:
+        object.__setattr__(self, "set", self.assignments())
+        check(isinstance(self.prompt_template, str | None), "--prompt_template is text")
         check_choice("response_turns", self.response_turns or "last", ("last", "all"))
         try:
             codecs.lookup(self.encoding)

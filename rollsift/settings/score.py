@@ -29,6 +29,8 @@ from rollsift.settings.flags import (
 RewardSpec = str | Callable[..., Any]
 Rewards = RewardSpec | Sequence[RewardSpec] | Mapping[str, RewardSpec]
 REWARD_FORMS = f"{', '.join(REWARDS)}, file.py:function or package.module:function"
+# The settings that hold for the functions of --set too.
+LIMITS = ("timeout", "num_processes", "reward_memory", "max_failure_rate", "http_concurrency")
 _LARGEST_FACTOR = 1e20  # the squares of weighted scores are summed, and must stay finite
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +22,8 @@ from rollsift.readers.samples.folder import FolderReader
 from rollsift.readers.sources import SampleFiles, list_files
 from rollsift.readers.txt import TxtReader
 from rollsift.settings.flags import check
-from rollsift.settings.read import ReadSettings
+from rollsift.settings.read import Formula, FunctionCall, ReadSettings, is_function
+from rollsift.settings.sources import NamedSource
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
 
@@ -100,9 +102,7 @@ class InputFiles:
         self._time = self._versions.get("media", {}).get("time")
         self._finished = _modified(folder / MANIFEST) or np.inf
         self.is_joined = len({kind for kind, _ in self.sizes}) > 1
-        names = {field.name for field in dataclasses.fields(ReadSettings)} - set(_BOUNDS)
-        given = {k: v for k, v in manifest["config"].items() if k in names and v is not None}
-        self._settings = ReadSettings(**given)
+        self._config = manifest["config"]
         lost = (manifest.get("prompts") or {}).get("rejected", ())
         self._counts_comments = Reason.COMMENT_OR_HASHTAG in lost
         self._planned = lru_cache(64)(self._plan)
@@ -135,8 +135,27 @@ class InputFiles:
         # A folder's mark stands for its samples' names. Each sample has a version of its own.
         return version.endswith(file.mark) if is_samples else version == file.version()
 
+    def _settings_of(self, kind: Kind, path: str) -> ReadSettings:
+        """Returns how the run read a file, but for what drops rows, and the functions of --set."""
+        names = {field.name for field in dataclasses.fields(ReadSettings)} - set(_BOUNDS)
+
+        def without_calls(config: dict[str, Any]) -> dict[str, Any]:
+            given = {key: v for key, v in config.items() if key in names and v is not None}
+            return given | {"set": [(n, _uncalled(each)) for n, each in given.get("set", ())]}
+
+        shared, files = (
+            ReadSettings(**without_calls(self._config)),
+            self._versions.get("sources", {}),
+        )
+        for own in self._config.get("sources") or ():
+            if f"{kind}s" in own and path in files.get(own["name"], ()):
+                return NamedSource(own["name"], f"{kind}s", path, without_calls(own)).settings(
+                    shared
+                )
+        return shared
+
     def _plan(self, kind: Kind, path: str, file: SourceFile) -> InputFile:
-        plan = SourcePlan([file], kind, self._settings, self.is_joined)
+        plan = SourcePlan([file], kind, self._settings_of(kind, path), self.is_joined)
         for part in plan.ranges:
             if isinstance(part.reader, TxtReader):
                 part.reader.counts_comments = self._counts_comments
@@ -147,6 +166,12 @@ class InputFiles:
         if opened.is_same and noted.keys() == {part.start for part in plan.ranges}:
             opened.counts |= noted
         return opened
+
+
+def _uncalled(formula: str) -> Formula:
+    """A manifest has a function from Python as its name in angle brackets."""
+    is_call = is_function(formula) or formula.startswith("<")
+    return FunctionCall("", formula, ()) if is_call else formula
 
 
 def _modified(place: StoragePath) -> float:

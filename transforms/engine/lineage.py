@@ -91,6 +91,8 @@ class Lineage:
             mix_figures=prompts.mix_figures,
             sources=(*prompts.sources, *self.sources),
             settings=(*prompts.settings, *self.settings),
+            caches=(*prompts.caches, *self.caches),
+            rewards=(*prompts.rewards, *self.rewards),
         )
 
     def versions(self) -> dict[str, Any]:
@@ -99,6 +101,8 @@ class Lineage:
         files = [file for source in self.sources for file in source.files]
         files += [file for source in excluded for file in list_files(source, Kind.PROMPT)]
         versions: dict[str, Any] = {"files": {str(file): file.version() for file in files}}
+        if named := {name: paths for each in self.sources for name, paths in each.named.items()}:
+            versions["sources"] = named
         if any(kinds_marked(source.schema) for source in self.sources):
             # A user's step may yet write the pictures that are scored.
             began = None if self.met_users_code else time.time()

@@ -51,12 +51,22 @@ def golds_and_info(rows: pa.RecordBatch, context: Context) -> tuple[pa.Array, di
                     made[row], functions[row] = _tests(own, made[row])
         golds, info = from_python(made), {"choices": options, "entry_point": from_python(functions)}
     # verl's graders compare text, so 42 must be "42". Lists and objects are theirs to read.
-    if arrow_types.is_json(golds.type):
+    if _are_of_several_kinds(rows):  # a column of JSON would put "42" in quotes
+        golds = pa.array(map(text_of, to_python(golds)), pa.string())
+    elif arrow_types.is_json(golds.type):
         values = to_python(golds)
         golds = from_python([v if isinstance(v, list | dict) else text_of(v) for v in values])
     if not pa.types.is_nested(golds.type) and not arrow_types.is_json(golds.type):
         golds = schemas.widen(golds, pa.string())
     return golds, {name: values for name, values in info.items() if values.null_count < len(values)}
+
+
+def _are_of_several_kinds(rows: pa.RecordBatch) -> bool:
+    """Tells whether the data sources differ in the type of their golds, in any batch."""
+    if not arrow_types.is_json(columns.optional(rows, columns.GROUND_TRUTH).type):
+        return False
+    named = (field for field in rows.schema if field.name == columns.DATA_SOURCE)
+    return any(len(columns.sampled_values(field)) > 1 for field in named)
 
 
 def _may_grade(grader: str, source: Any, context: Context) -> bool:

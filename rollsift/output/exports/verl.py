@@ -81,6 +81,8 @@ def _index(firsts: pa.RecordBatch) -> pa.Array:
 
 def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.Array]:
     added = {"pass_rate": _pass_rates(candidates)} if candidates.is_scored else {}
+    if columns.UNTEMPLATED_PROMPT in firsts.schema.names:  # for a later run to compare by
+        added[columns.UNTEMPLATED_PROMPT] = firsts[columns.UNTEMPLATED_PROMPT]
     if columns.is_ours(firsts.schema, columns.SPLIT):
         return added | {columns.SPLIT: firsts[columns.SPLIT]}
     return added

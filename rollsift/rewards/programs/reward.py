@@ -20,13 +20,23 @@ TEST_COLUMNS = tuple(COLUMN + name for name in _COLUMNS)
 # The program and its judge each get this share of --reward_memory at most. So a greedy program
 # meets the sandbox's limit first, and is wrong, and no failed reward.
 _SHARE_OF_MEMORY = 4 / 9
+# A --prompt_template around the code to be completed would hide its imports and its helpers.
+_UNTEMPLATED = tuple(f"{COLUMN}{at}untemplated_prompt" for at in ("", "extra_info."))
 
 
 class Code(BuiltIn):
     """The share of its tests that a response's program passes."""
 
     needs = Needs(
-        ("response", "ground_truth", "prompt", "question", "data_source", *TEST_COLUMNS),
+        (
+            "response",
+            "ground_truth",
+            "prompt",
+            "question",
+            "data_source",
+            *TEST_COLUMNS,
+            *_UNTEMPLATED,
+        ),
         required=("test|test_list|tests|public_test_cases|ground_truth",),
     )
     is_pure = False  # a program may import the installed libraries
@@ -45,7 +55,7 @@ class Code(BuiltIn):
                 share = grade(
                     said,
                     row["ground_truth"],
-                    prompt=row["prompt"],
+                    prompt=[*map(row.get, _UNTEMPLATED), row["prompt"]],
                     test=test,
                     entry_point=entry_point,
                     data_source=row["data_source"],
