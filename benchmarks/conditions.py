@@ -1,4 +1,4 @@
-"""What a condition and a percentile add to the CSV job of benchmarks.jobs."""
+"""What a condition, a percentile and a column that is set add to the CSV job of benchmarks.jobs."""
 
 import argparse
 import shutil
@@ -14,6 +14,8 @@ _ADDED = (  # each keeps every row, so that no writing is saved
     ["--where", "motion_score >= 0"],
     ["--where", "duration between 3 and 20 and prompt_words >= 30"],
     ["--min", "motion_score=p0"],
+    ["--set", "quality=clarity_score * aesthetic_score"],
+    ["--set", "caption=replace(caption, 'The video', 'The clip')"],
 )
 
 

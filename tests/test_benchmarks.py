@@ -22,7 +22,7 @@ from tests.support import ROOT
         ("reuse --rollouts 2000 --repeats 1", 7),
         ("slots --slots 8 --latency 0.05", 4),
         ("near_duplicates --rows 2000", 4),
-        ("conditions --gb 0.005 --repeats 1", 6),
+        ("conditions --gb 0.005 --repeats 1", 8),
         ("media --pictures 4 --clips 2", 4),
         ("programs --programs 2", 5),
         ("viewer --rollouts 4000", 11),

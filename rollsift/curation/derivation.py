@@ -21,6 +21,7 @@ from rollsift.settings.read import FunctionCall, ReadSettings, is_function
 from rollsift.settings.sources import SourceSettings, naming
 
 DATA_SOURCE = "data_source"
+_IN_AN_EXPORT = f"extra_info.{columns.UNTEMPLATED_PROMPT}"
 _OF_THE_TEXT = (columns.PROMPT_IDS, columns.PROMPT_LENGTH)  # as an earlier run has written them
 # Gives a function's value for each row, and why it failed where it did.
 Call = Callable[[FunctionCall, pa.RecordBatch], tuple[pa.Array, pa.Array]]
@@ -70,7 +71,7 @@ class Derivation:
         for number, (name, formula) in enumerate(own.assignments()):
             check(
                 not is_function(formula),
-                f"--set {name} is a function, which only a pipeline's reader can run",
+                f"--set {name} is a function, which only run and prompts can call. Give SQL",
             )
             label = f"--set {f'{name}={formula}'!r}"
             made = formula if isinstance(formula, FunctionCall) else _parsed(str(formula), label)
@@ -177,6 +178,8 @@ class Derivation:
             stale = [*_OF_THE_TEXT, columns.PROMPT_MESSAGES, columns.UNTEMPLATED_PROMPT]
         stale = [name for name in stale if not self.sets((name,))]
         batch = columns.without(batch, *(pre + n for n in stale for pre in ("", *columns.MASKS)))
+        if columns.UNTEMPLATED_PROMPT in stale and fields.find(batch.schema, _IN_AN_EXPORT):
+            batch = batch.append_column(columns.UNTEMPLATED_PROMPT, batch[PROMPT])  # which wins
         for name in (PROMPT, columns.UNTEMPLATED_PROMPT) if self.as_chats else ():
             if name in batch.schema.names:
                 batch = columns.replace(batch, name, chat.as_chats(batch[name]))

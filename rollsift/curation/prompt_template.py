@@ -84,7 +84,8 @@ def _with_turn(prompt: Any, rewrite: Callable[[str], str]) -> Any:
     if isinstance(prompt, str):
         before, question, after = chat.around_last_question(prompt)
         return f"{before}{rewrite(question)}{after}"
-    turns = [at for at, turn in enumerate(prompt or ()) if turn.get("role") == messages.USER]
+    roles = (isinstance(turn, dict) and turn.get("role") for turn in prompt or ())
+    turns = [at for at, role in enumerate(roles) if role == messages.USER]
     if not turns:
         return prompt
     content = prompt[last := turns[-1]].get("content") or ""

@@ -11,6 +11,7 @@ from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistics
 from rollsift.generation.rollouts import seconds_generating
 from rollsift.generation.rounds import prompts_needed
+from rollsift.rewards.budget import OF_FUNCTIONS
 
 
 def describe_generation(statistics: Statistics) -> dict[str, Any] | None:
@@ -40,7 +41,8 @@ def estimate(
     offered, chosen = (statistics[SAMPLED][each] for each in (OFFERED, CHOSEN))
     if not chosen:
         return None
-    generation, scoring = statistics[GENERATION_COSTS], statistics[SCORING_COSTS]
+    generation, of_all_rows = statistics[GENERATION_COSTS], statistics[OF_FUNCTIONS.calls]
+    scoring = {n: costs for n, costs in statistics[SCORING_COSTS].items() if n not in of_all_rows}
     if (target := config.get("target_groups")) and config.get("generator"):
         beyond = accounts.rejected[Kind.ROLLOUT, Reason.OVER_TARGET] / config["num_generations"]
         passed = accounts.groups_kept + beyond

@@ -304,6 +304,15 @@ def test_later_runs_judge_duplicates_benchmarks_and_the_test_set_without_the_tem
     assert clean.manifest["prompts"]["rejected"] == {"contaminated": 4}
 
 
+def test_a_prompt_that_is_set_later_is_what_is_compared(prompts, rollsift):
+    rows = [{"prompt": "q", "answer": gold} for gold in "12"]
+    first = prompts(rows, "--prompt_template", BOX, "--export", "verl")
+    for part in ("data", "export/verl"):
+        flags = ("--prompts", first.folder / part, "--dedupe")
+        assert len(rollsift("prompts", *flags).data) == 1
+        assert len(rollsift("prompts", *flags, "--set", "prompt='q' || ground_truth").data) == 2
+
+
 def test_a_template_does_not_make_prompts_alike_or_contaminated(prompts, tmp_path):
     example = "As an example, a farmer has seventeen sheep and all but nine of them run away."
     benchmark = write_jsonl(tmp_path / "b.jsonl", [{"prompt": example}])
@@ -374,6 +383,23 @@ def test_shared_flags_apply_to_every_source_after_its_own(rollsift, tmp_path, so
     data = rollsift("prompts", *config(tmp_path, sources=sources), *flags).data
     assert column(data, "label") == ["gsm8k:5", "gsm8k:42", "mmlu:1"]
     assert [row["prompt"][:7] for row in data] == ["What is", "What is", "Q: Whic"]
+
+
+def test_one_file_may_be_two_sources(rollsift, tmp_path, sources):
+    books = sources["mmlu"] | {"where": "topic = 'books'", "prompt_template": "Books: {prompt}"}
+    run = rollsift("prompts", *config(tmp_path, sources={"a": sources["mmlu"], "b": books}))
+    assert [(r["data_source"], r["prompt"][:5]) for r in run.data] == [
+        ("a", "Which"),
+        ("b", "Books"),
+    ]
+    assert column(run.rejects, "source_row") == [2, 1]
+
+
+def test_sources_of_prompts_join_rollouts_that_saw_their_templates(run, tmp_path, sources):
+    asked = BOX.replace("{prompt}", SUMS[0]["question"])
+    rollouts = [{"prompt": asked, "response": f"\\boxed{{{n}}}"} for n in (5, 6)]
+    made = run(rollouts, *config(tmp_path, sources=sources), "--keep_order", "--export", "verl")
+    assert (column(made.data, "reward"), exported(made)) == ([1, 0], [("gsm8k", "5")])
 
 
 def test_a_row_keeps_its_own_data_source_and_texts_become_chats_beside_chats(rollsift, tmp_path):
