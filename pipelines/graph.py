@@ -27,13 +27,14 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
     read = {name: pipeline | reader for name, reader in _readers(job, write.folder, saved).items()}
     where = _Conditions(job, work)
     sample, split = t.TakeSample(job.sample, temp_dir=work), t.SplitRows(job.split, temp_dir=work)
+    order = t.OrderRows(job.order, temp_dir=work)
     if job.command == PROMPTS:
         prompts, encode = _curated(job, read["prompts"] | where.all(), work)
         exports = t.ExportPrompts(job.export)
         prompts = (
             prompts | t.EncodePrompts(encode, temp_dir=work) | t.MixRows(job.mix, temp_dir=work)
         )
-        prompts | sample | split | exports | write
+        prompts | sample | split | order | exports | write
         return
 
     group = partial(t.GroupRolloutsByPrompt, job.group, temp_dir=work)
@@ -46,6 +47,7 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
         *_exports(job, work, after_filter=False),
         t.DropUniformGroups(job.filter, temp_dir=work),
         t.MixRows(mix, temp_dir=work),
+        order,
         *_exports(job, work, after_filter=True),
         t.SelectTopBottomK(job.select),
         write,

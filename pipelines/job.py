@@ -14,7 +14,7 @@ from rollsift.settings.groups import (
     GroupSettings,
     SelectSettings,
 )
-from rollsift.settings.output import ExportSettings, WriteSettings
+from rollsift.settings.output import ExportSettings, OrderSettings, WriteSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
 from rollsift.settings.read import ReadSettings, Source, entries_of, is_function, is_paths
 from rollsift.settings.score import LIMITS, ScoreSettings
@@ -103,6 +103,7 @@ class Job:
     split: SplitSettings
     filter: FilterSettings
     mix: MixSettings
+    order: OrderSettings
     select: SelectSettings
     write: WriteSettings
     export: ExportSettings
@@ -185,6 +186,7 @@ _STAGES_OF = {
         "mix",
         "sample",
         "split",
+        "order",
         "write",
         "export",
         "score",

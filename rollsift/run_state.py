@@ -27,6 +27,7 @@ class PassDemand(NamedTuple):
     metric: str | None = None  # --filter_metric
     is_settled: bool = False  # the filter has said what `metric` is
     needed_for: str | None = None  # what cannot do without a pass rate
+    pass_rates: tuple[float, float] | None = None  # the filter's bounds, which hold for the exports
 
 
 class Cancelled(Exception):

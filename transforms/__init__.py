@@ -10,7 +10,7 @@ from rollsift.settings.groups import (
     GroupSettings,
     SelectSettings,
 )
-from rollsift.settings.output import ExportSettings, WriteSettings
+from rollsift.settings.output import ExportSettings, OrderSettings, WriteSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
 from rollsift.settings.read import ReadSettings
 from rollsift.settings.score import ScoreSettings
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
     from rollsift.transforms.mix import MixRows
+    from rollsift.transforms.order import OrderRows
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
     from rollsift.transforms.rounds import SampleInRounds
     from rollsift.transforms.sample import TakeSample
@@ -56,6 +57,8 @@ __all__ = [
     "GroupSettings",
     "MixRows",
     "MixSettings",
+    "OrderRows",
+    "OrderSettings",
     "PromptSettings",
     "ReadKoalaPrompts",
     "ReadRollouts",
@@ -90,6 +93,7 @@ __getattr__ = on_first_use(
         "GenerateRollouts": "transforms.generate",
         "GroupRolloutsByPrompt": "transforms.group",
         "MixRows": "transforms.mix",
+        "OrderRows": "transforms.order",
         "ReadKoalaPrompts": "transforms.read",
         "ReadRollouts": "transforms.read",
         "Rows": "transforms.engine.rows",

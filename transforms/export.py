@@ -1,5 +1,7 @@
 """Chooses the rows of the exports, for the writer."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import apache_beam as beam
@@ -7,6 +9,7 @@ import pyarrow as pa
 
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data.deferred import PROMPT_ONLY, TEXT
+from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
 from rollsift.generation.kwargs import template_variables
@@ -25,7 +28,7 @@ from rollsift.transforms.engine.passes import requiring_passes, with_passes
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, infer_schema
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import MEASURES, each, run_step
+from rollsift.transforms.engine.step import MEASURES, each, run_of, run_step
 from rollsift.transforms.split import SplitRows
 
 
@@ -71,10 +74,19 @@ class _Export(Stage):
             of_prompts=of_prompts,
             template_variables=template_variables(lineage.settings_of(GenerateSettings)),
         )
+        run, marked = (
+            run_of(rows.pipeline),
+            not of_prompts and lineage.marking and lineage.marking.id,
+        )
+
+        def choose(batch: pa.RecordBatch, name: str) -> Iterator[Outcome]:
+            # The filter may come later in the graph, and has given its bounds when this runs.
+            rates = run.pass_demands[marked].pass_rates if marked else None
+            return export_in_parts(batch, name, replace(context, pass_rates=rates))
+
         for name in names:
             infer_schema(rows, partial(export_batch, name=name, context=context))
-            choose = partial(export_in_parts, name=name, context=context)
-            chosen = run_step(rows.batches, name, each(choose), MEASURES)
+            chosen = run_step(rows.batches, name, each(partial(choose, name=name)), MEASURES)
             records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))
         lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
         if lineage.settings_of(SplitSettings):
@@ -95,7 +107,8 @@ class ExportRollouts(_Export):
     """Has `WriteShards` also write the groups that reach this point, in a trainer's form.
 
     It changes no row. The command puts `verl` and `flow_grpo` after `DropUniformGroups`, and the
-    others before it, so that they see every scored rollout.
+    others before it, so that they see every scored rollout. That filter's bounds on the pass rate
+    hold for an export wherever it stands.
 
     Args:
         settings: the formats, and their thresholds.

@@ -130,13 +130,16 @@ class Expression:
     """
 
     _noun: ClassVar[str] = "an expression"
+    _gives_values: ClassVar[bool] = (
+        True  # to be stored, so a field passes through as it was written
+    )
 
     def __init__(self, text: str, label: str) -> None:
         self.text, self.label = text, label
-        tree, bare = (self._parsed(where) for where in (text, "true"))
-        if _depth(expression := tree.pop("where_clause")) > _DEEPEST:
-            raise self._too_deep()
-        nodes = list(_nodes(expression))
+        tree, bare = (_parsed(f"WHERE {where}", label) for where in (text, "true"))
+        if not tree:
+            raise self._refusal(f"it is more than {self._noun}")
+        nodes = list(_nodes(expression := tree.pop("where_clause")))
         del bare["where_clause"]
         if tree != bare:
             raise self._refusal(f"it is more than {self._noun}")
@@ -153,8 +156,7 @@ class Expression:
         lambdas = (node["lhs"] for node in nodes if node["class"] == "LAMBDA")
         own = {name for lhs in lambdas for n in _nodes(lhs) for name in n.get("column_names", ())}
         self._operands: dict[str, tuple[str, Use]] = {}  # by their names in the query
-        is_value = not isinstance(self, Condition)
-        passed = list(map(id, _passed_on(expression))) if is_value else []
+        passed = list(map(id, _passed_on(expression))) if self._gives_values else []
         for parent in [{"type": "WHERE", "of": expression}, *nodes]:
             operands = list(_children(parent))
             for node in operands:
@@ -167,9 +169,7 @@ class Expression:
         self.names = list(dict.fromkeys(name for name, _ in self._operands.values()))
         self.passes_on = [name for name, use in self._operands.values() if use == Use.STORED]
         self.is_a_field = expression["class"] == "COLUMN_REF"
-        whole = {"statements": [{"node": tree | {"where_clause": expression}}], "error": False}
-        (sql,) = _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
-        self._sql = sql.removeprefix("SELECT 1 WHERE ")
+        self._sql = _as_sql(tree, expression)
 
     def fits(self, schema: pa.Schema) -> bool:
         return all(measures.find(schema, name) for name in self.names)
@@ -198,30 +198,14 @@ class Expression:
                 )
             raise self._refusal(said) from None
 
-    def _parsed(self, where: str) -> dict[str, Any]:
-        (text,) = _ask("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT 1 WHERE {where}")
-        try:
-            tree = json.loads(text)
-        except RecursionError:
-            raise self._too_deep() from None
-        if tree["error"]:
-            raise self._refusal(tree["error_message"])
-        node, *more = (statement["node"] for statement in tree["statements"])
-        if more or "where_clause" not in node:
-            raise self._refusal(f"it is more than {self._noun}")
-        return node
-
-    def _too_deep(self) -> UserError:
-        return self._refusal(f"it is nested more than {_DEEPEST} deep")
-
     def _refusal(self, cause: str) -> UserError:
-        return UserError(f"{self.label} cannot be used: {cause}")
+        return _refusal(self.label, cause)
 
 
 class Condition(Expression):
     """An expression of --where, which is true of a row or not."""
 
-    _noun = "a condition"
+    _noun, _gives_values = "a condition", False
 
     def __init__(self, text: str) -> None:
         super().__init__(text, f"--where {text!r}")
@@ -230,6 +214,39 @@ class Condition(Expression):
         holds = np.zeros(batch.num_rows, bool)
         holds[self._select(batch, f'"{_ROW}" FROM {_TABLE} WHERE {self._sql}')[0].to_numpy()] = True
         return holds
+
+
+class SortKey(Expression):
+    """A term of --order_by. `direction` is SQL, such as DESC NULLS LAST."""
+
+    _noun, _gives_values = "a key", False
+
+    def __init__(self, text: str, label: str, direction: str) -> None:
+        super().__init__(text, label)
+        self.direction = direction
+        if not self.names:
+            raise self._refusal(f"{text} is the same for every row. Name a field")
+
+
+def sort_keys(text: str) -> list[SortKey]:
+    """Returns the terms of what follows ORDER BY."""
+    label = f"--order_by {text!r}"
+    tree, bare = (_parsed(clause, label) for clause in (f"ORDER BY {text}", ""))
+    if tree | {"modifiers": []} != bare or len(tree["modifiers"]) != 1:
+        raise _refusal(label, "it is more than a list of keys")
+    if any(node["class"] == "COLLATE" for node in list(_nodes(tree))[1:]):
+        raise _refusal(
+            label, "text goes by its code points. Write lower(...) or strip_accents(...)"
+        )
+    return [
+        SortKey(
+            _as_sql(bare, term["expression"]),
+            label,
+            ("DESC" if "DESC" in term["type"] else "ASC")
+            + (" NULLS FIRST" if "FIRST" in term["null_order"] else " NULLS LAST"),
+        )
+        for term in tree["modifiers"][0]["orders"]
+    ]
 
 
 def apply_conditions(batch: pa.RecordBatch, conditions: Sequence[Condition], kind: Kind) -> Outcome:
@@ -269,6 +286,32 @@ def _passed_on(node: Node) -> list[Node]:
     literals = {end["literal"]["kind"] for end in ends if end["class"] == "CONSTANT"}
     is_sum = any(end.get("function_name") in ("+", "-", "*", "/") for end in ends)
     return [] if is_sum or literals - {"STRING", "NULL"} else ends
+
+
+def _parsed(clause: str, label: str) -> Node:
+    """Returns the tree of a SELECT with this clause, or an empty one if there is more than that."""
+    (text,) = _ask("SELECT json_serialize_sql(?::VARCHAR)", f"SELECT 1 {clause}")
+    too_deep = _refusal(label, f"it is nested more than {_DEEPEST} deep")
+    try:
+        tree = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    if tree["error"]:
+        raise _refusal(label, tree["error_message"])
+    node, *more = (statement["node"] for statement in tree["statements"])
+    if max(map(_depth, _children(node)), default=0) > _DEEPEST:
+        raise too_deep
+    return {} if more or "where_clause" not in node else node
+
+
+def _as_sql(bare: Node, expression: Node) -> str:
+    whole = {"statements": [{"node": bare | {"where_clause": expression}}], "error": False}
+    (sql,) = _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
+    return sql.removeprefix("SELECT 1 WHERE ")
+
+
+def _refusal(label: str, cause: str) -> UserError:
+    return UserError(f"{label} cannot be used: {cause}")
 
 
 def _children(node: Node) -> Iterator[Node]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rollsift.curation.ordering import GROUP_ORDER
 from rollsift.curation.sampling import draw_order
 from rollsift.data import columns, ledger, sizes
 from rollsift.data.accounts import Accounts
@@ -81,6 +82,8 @@ def data_order(batch: pa.RecordBatch, keep_order: bool) -> np.ndarray:
         return batch[columns.WRITE_ORDER].to_numpy()
     if not columns.is_grouped(batch.schema):
         return draw_order(batch)
+    if GROUP_ORDER in batch.schema.names:
+        return batch[GROUP_ORDER].to_numpy()
     groups = Groups(batch)
     return groups.firsts()[0][groups.of_row] if keep_order else group_hashes(batch)
 

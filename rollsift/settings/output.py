@@ -13,6 +13,7 @@ from rollsift.settings.flags import (
     comma_list,
     documented,
     flag,
+    freeze,
     integer,
     number,
     same_as,
@@ -61,6 +62,29 @@ class WriteSettings:
         return replace(self, rejects="full") if isinstance(self.rejects, _Unchosen) else self
 
 
+@documented
+@dataclass(frozen=True, kw_only=True)
+class OrderSettings:
+    """The order of the prompts or groups, as in SQL's ORDER BY.
+
+    Example:
+        OrderSettings(order_by="pass_rate desc, length(prompt)")
+    """
+
+    order_by: Sequence[str] = flag(
+        (),
+        "SQL",
+        "the order of data/ and of the prompt exports, such as 'pass_rate desc'",
+        collect=tuple,
+    )
+    seed: int = same_as(SelectSettings, "seed")
+    keep_order: bool = same_as(WriteSettings, "keep_order")
+
+    def __post_init__(self) -> None:
+        freeze(self, "order_by")
+        check(all(isinstance(each, str) for each in self.order_by), "--order_by is SQL, as text")
+
+
 def _used_by(setting: str) -> list[str]:
     """The exports that a setting is for, if it is not for all."""
     return [name for name in EXPORTS if name.rpartition("_")[2] == setting.partition("_")[0]]
@@ -90,6 +114,9 @@ class ExportSettings:
     sft_min_reward: float | None = _threshold(
         None, f"the least reward of a rollout in sft {_A_PASS}"
     )
+    sft_per_prompt: int = flag(
+        1, "N", "the most rollouts of a group in sft; they all differ", parse=integer, run_only=True
+    )
     dpo_min_margin: float = _threshold(0, "the least difference between the rewards of a dpo pair")
     kto_threshold: float | None = _threshold(
         None, f"the least reward that kto labels true {_A_PASS}"
@@ -103,6 +130,7 @@ class ExportSettings:
         for name in named:
             check_choice("export", name, EXPORTS)
         object.__setattr__(self, "export", tuple(name for name in EXPORTS if name in named))
+        check_at_least(1, sft_per_prompt=self.sft_per_prompt)
         check_at_least(0, dpo_min_margin=self.dpo_min_margin)
         for setting, value in vars(self).items():
             if (users := _used_by(setting)) and value != getattr(ExportSettings, setting):

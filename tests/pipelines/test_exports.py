@@ -239,3 +239,34 @@ def test_trls_trainers_take_a_step(run, tmp_path, tokenizer, form):
         before = trainer.model.lm_head.weight.detach().clone()
         assert math.isfinite(trainer.train().training_loss)
         assert not trainer.model.lm_head.weight.equal(before)
+
+
+def test_sft_takes_several_different_passing_rollouts_of_a_group(run):
+    rows = scored(a=[1, 1, 1, 0], b=[1, 0], c=[0, 0]) + scored(b=[1])
+    done = run(rows, "--export", "sft", "--sft_per_prompt", 2)
+    answers = sorted(row["messages"][1]["content"] for row in done.rows("export/sft"))
+    assert [answer[0] for answer in answers] == ["a", "a", "b"]
+    assert len(set(answers) - {"a3", "b1"}) == 3
+    about = done.manifest["exports"]["sft"]
+    assert (about["unit"], about["seen"]) == ("rollouts", 9)
+    assert about["left_out"] == {"below_min_reward": 4, "over_quota": 1, "same_response": 1}
+
+
+def test_several_rollouts_for_sft_are_the_best(run):
+    flags = ("--export", "sft", "--sft_per_prompt", 2, "--sft_min_reward", 2, "--keep_order")
+    done = run(scored(a=[3, 9, 1, 5]), *flags)
+    assert [row["messages"][1]["content"] for row in done.rows("export/sft")] == ["a1", "a3"]
+
+
+def test_a_bound_on_the_pass_rate_holds_for_every_export(run):
+    rows = scored(easy=[1, 1], fair=[1, 1, 0], hard=[1, 0, 0, 0], never=[0, 0])
+    done = run(rows, "--export", "sft,dpo,kto,verl", "--max_pass_rate", 0.5)
+    exports = done.manifest["exports"]
+    assert {name: about["rows"] for name, about in exports.items()} == {
+        "sft": 1,
+        "dpo": 1,
+        "kto": 6,
+        "verl": 1,
+    }
+    lost = [exports[name]["left_out"]["pass_rate_out_of_range"] for name in ("sft", "dpo", "kto")]
+    assert lost == [2, 2, 5]

@@ -117,7 +117,9 @@ def _kinds_with(lineage: Lineage, name: str) -> set[Kind]:
 
 
 def _settled(demand: PassDemand, settings: FilterSettings) -> PassDemand:
-    return demand._replace(metric=settings.filter_metric, is_settled=True)
+    most = 1 if settings.max_pass_rate is None else settings.max_pass_rate
+    rates = (settings.min_pass_rate or 0, most) if settings.bounds_pass_rate else None
+    return demand._replace(metric=settings.filter_metric, is_settled=True, pass_rates=rates)
 
 
 def _needs_whole_run(lineage: Lineage, settings: FilterSettings | None) -> bool:

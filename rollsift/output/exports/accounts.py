@@ -8,18 +8,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rollsift.curation.ordering import GROUP_ORDER
 from rollsift.curation.repeats import Repeats, describe
 from rollsift.curation.sampling import draw_order
 from rollsift.curation.splits import TEST, TRAIN
-from rollsift.data import columns, fields, identity, keys
+from rollsift.data import columns, fields, identity, keys, verdicts
 from rollsift.data.accounts import Accounts
 from rollsift.data.fields import present
 from rollsift.data.ledger import Outcome
-from rollsift.data.reasons import Kind
+from rollsift.data.reasons import Kind, Reason
 from rollsift.data.schemas import storable
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import RunError
+from rollsift.groups.metrics import reaches
 from rollsift.output.exports.export import (
     LABEL,
     LEFT_OUT,
@@ -38,7 +40,7 @@ _NOTES = Statistic[dict[str, Counter[tuple[str, str]]]]("notes of each export", 
 _PROMPTS = Statistic[dict[str, Repeats]]("prompts of each export that is a set of them", dict)
 _KEY = Statistic[set[tuple[int, str]]]("columns that make an exported prompt, in order", set)
 _HAS_STEPS = Statistic("exported batches with a step", int)
-_SEEN = ("seen", "")
+_SEEN = "seen"  # a sort of note, which counts groups or rollouts
 
 
 def export_in_parts(batch: pa.RecordBatch, name: str, context: Context) -> Iterator[Outcome]:
@@ -50,10 +52,21 @@ def export_in_parts(batch: pa.RecordBatch, name: str, context: Context) -> Itera
 
 def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
     """The rows of an export, with the keys by which they are to be sorted."""
-    export, candidates = export_named(name), Candidates(batch, context)
+    export = export_named(name)
+    unit = "groups" if export.is_of_groups(context.settings) else "rollouts"
+
+    def count(some: pa.RecordBatch) -> int:
+        return len(some) if context.of_prompts or unit == "rollouts" else len(Groups(some))
+
+    seen, batch = count(batch), _within_pass_rates(batch, context)
+    candidates = Candidates(batch, context)
+    candidates.notes[_SEEN, unit] = seen
+    candidates.notes[LEFT_OUT, Reason.PASS_RATE_OUT_OF_RANGE.value] = seen - count(batch)
     rows, made, beside = export.choose(candidates)
     if context.of_prompts:
         key, item = draw_order(batch)[rows], np.zeros(len(rows), np.int32)
+    elif export.of_prompts and GROUP_ORDER in batch.schema.names:
+        key, item = batch[GROUP_ORDER].to_numpy()[rows], np.zeros(len(rows), np.int32)
     elif context.settings.keep_order:
         groups = candidates.groups
         key, item = (part[groups.of_row[rows]] for part in groups.firsts())
@@ -70,12 +83,19 @@ def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
     sides = columns.ours(batch, columns.SPLIT).take(rows).cast(pa.string()).fill_null(TRAIN)
     outcome = Outcome(columns.put(columns.put(kept, SIDE, sides), columns.SORT_KEY, key))
     outcome.statistics.merge(survey_types(kept, beyond_data=True))
-    candidates.notes[_SEEN] = len(candidates.starts) if export.of_groups else batch.num_rows
     outcome.statistics.add(_NOTES, {name: candidates.notes})
     # A training set of prompts. In the other exports, each copy comes with other responses.
     if export.after_filter and len(rows) and candidates.is_scored:
         _record_prompts(outcome.statistics, name, made[columns.PROMPT], batch.take(rows))
     return outcome
+
+
+def _within_pass_rates(batch: pa.RecordBatch, context: Context) -> pa.RecordBatch:
+    if not context.pass_rates:
+        return batch
+    groups, (least, most) = Groups(batch), context.pass_rates
+    rates = groups.stats(verdicts.passed(batch)).mean
+    return batch.filter((reaches(rates, least) & reaches(-rates, -most))[groups.of_row])
 
 
 def _record_prompts(
@@ -105,9 +125,9 @@ def describe_exports(accounts: Accounts, statistics: Statistics) -> dict[str, An
     for name in exported(statistics):
         files = files_written(accounts, export_part(name))
         left_out = _notes(statistics, name, LEFT_OUT)
-        export, seen = export_named(name), statistics[_NOTES][name][_SEEN]
+        export, notes = export_named(name), statistics[_NOTES][name].items()
+        unit, seen = next((what, count) for (sort, what), count in notes if sort == _SEEN)
         rows = sum(file["rows"] for file in files) // max(1, len(export.files))
-        unit = "groups" if export.of_groups else "rollouts"
         unit = "prompts" if accounts.kind_written() == Kind.PROMPT else unit
         if seen != rows + sum(left_out.values()):
             raise RunError(

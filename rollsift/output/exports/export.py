@@ -34,6 +34,7 @@ class Context:
     graders: tuple[str, ...] = ()  # the rewards that were called, as they were named
     source_reward: Mapping[str, str] = field(default_factory=dict)
     of_prompts: bool = False
+    pass_rates: tuple[float, float] | None = None  # the least and the most that a group may have
     template_variables: Mapping[str, Any] = field(default_factory=dict)  # the generator's
 
 
@@ -78,14 +79,14 @@ class Candidates:
             self.groups,
             self.standing(),
         )
-        order = preferred = groups.order_by(ties := self._ties(), total, standing)  # NaN comes last
+        order = preferred = groups.order_by(ties := self.ties(), total, standing)  # NaN comes last
         if masks := [np.where(np.isnan(standing), np.nan, m) for m in wanted if not m.all()]:
             preferred = groups.order_by(ties, total, standing, *masks)
         scored = groups.stats(standing).size
         starts = groups.starts[scored > 0]
         return preferred[starts + scored[scored > 0] - 1], order[starts]
 
-    def _ties(self) -> np.ndarray:
+    def ties(self) -> np.ndarray:
         """Returns a hash of each response and the seed, which no order of the files changes."""
         said = keys.hashes_of(keys.key_of(content_of(self.batch[columns.RESPONSE])))
         return keys.mix(said + group_hashes(self.batch) + keys.of_seed(self.context.settings.seed))
@@ -120,13 +121,16 @@ class Chosen(NamedTuple):
 class ExportFormat(ABC):
     """A form that a trainer reads. Each is a subclass, and a row in `registry.EXPORTS`."""
 
-    of_groups: ClassVar[bool] = True  # a row for each group, and not for each rollout
     threshold: ClassVar[str | None] = None  # the setting without which it goes by a pass
     after_filter: ClassVar[bool] = False  # the command shows it only the groups that passed
     of_prompts: ClassVar[bool] = False  # it can also be made of prompts alone
     groups_at_once: ClassVar[int | None] = None  # where its rows are far larger than those given
     files: ClassVar[tuple[str, ...]] = ()  # in place of shards; each has all the rows of a {split}
     structs: ClassVar[tuple[str, ...]] = ()  # columns whose objects get the keys of all the others
+
+    def is_of_groups(self, settings: ExportSettings) -> bool:
+        """Whether it has at most a row for each group, and so counts groups and not rollouts."""
+        return True
 
     @abstractmethod
     def choose(self, candidates: Candidates) -> Chosen:

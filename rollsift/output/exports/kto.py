@@ -6,13 +6,16 @@ import pyarrow as pa
 from rollsift.output.exports.attachments import attachments
 from rollsift.output.exports.export import CUT_OFF, FAILED, LABEL, Candidates, Chosen, ExportFormat
 from rollsift.output.exports.texts import prompts_and_completions
+from rollsift.settings.output import ExportSettings
 
 
 class Kto(ExportFormat):
     """TRL's `prompt`, `completion` and `label`."""
 
-    of_groups = False
     threshold = "kto_threshold"
+
+    def is_of_groups(self, settings: ExportSettings) -> bool:
+        return False
 
     def choose(self, candidates: Candidates) -> Chosen:
         rows = candidates.without(np.arange(candidates.batch.num_rows), candidates.failed, FAILED)
