@@ -56,9 +56,9 @@ def read_range(part: FileRange, whole_rejects: bool = False) -> Iterator[Outcome
 def _has_its_own_scores(layout: Layout) -> bool:
     """Whether the file alone shows that a row is out of bounds, and has no other fault."""
     derivation = layout.derivation
-    prompt = layout.paths.get(columns.PROMPT, (columns.PROMPT,))
-    paths = [(columns.PROMPT,), prompt, *layout.surveyed, *(bound.path for bound in layout.bounds)]
-    return not derivation.calls_functions and not any(map(derivation.sets, paths))
+    paths = [*layout.surveyed, *(bound.path for bound in layout.bounds)]
+    is_set = derivation.calls_functions or any(map(derivation.sets, paths))
+    return columns.PROMPT in layout.paths and not is_set
 
 
 def with_functions(part: FileRange, call: Call) -> FileRange:

@@ -179,6 +179,9 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         blank = is_blank(batch[_PROMPT])
         if layout.joined and layout.kind == Kind.ROLLOUT:
             blank &= columns.to_numpy(columns.optional(batch, columns.PROMPT_ID).is_null())
+    # A CSV reader's screen cannot see a prompt that is set, so for all files the bounds come first.
+    is_set = PROMPT in layout.paths and columns.marked(batch.schema.field(_PROMPT), columns.SET)
+    if PROMPT in layout.paths and not is_set:
         sieve.reject(blank, Reason.EMPTY_PROMPT)
     if layout.has_comments:
         lines = as_text(batch[_PROMPT]).cast(pa.string())
@@ -194,6 +197,8 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         return measures.follow(named if measures.is_measure(path) else rows, moved.get(path, path))
 
     scores = apply_bounds(sieve, layout.bounds, layout.surveyed, follow)
+    if is_set:
+        sieve.reject(blank, Reason.EMPTY_PROMPT)
     derivation.reject_unwanted(sieve, rows, view)
     outcome = sieve.outcome()
     outcome.statistics.merge(scores).merge(turns)

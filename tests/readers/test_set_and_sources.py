@@ -137,6 +137,15 @@ def test_csv_text_is_passed_on_as_written_and_a_set_score_is_what_is_bounded(rol
     ]
 
 
+def test_a_rows_reason_is_the_same_whether_or_not_the_csv_reader_skips_it(rollsift, tmp_path):
+    lines = ["caption,clarity_score", *["x,0", "x,1", ",0", "a,0", "a,1"] * 50]
+    (file := tmp_path / "p.csv").write_text("\n".join(lines) + "\n")
+    flags = ("--prompts", file, "--set", "caption=replace(caption, 'x', '')", "--min_clarity", 1)
+    for rejects in ("rows", "full"):  # the second reads every row whole
+        lost = rollsift("prompts", *flags, "--rejects", rejects).manifest["prompts"]["rejected"]
+        assert lost == {"empty_prompt": 50, "score_out_of_range": 150}
+
+
 def test_a_gold_that_is_set_is_the_next_runs_gold_too(prompts, rollsift):
     rows = [{"prompt": "q", "reward_model": {"style": "rule", "ground_truth": "1,000"}}]
     first = prompts(
