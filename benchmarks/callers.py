@@ -13,7 +13,7 @@ _REWARD = f"{Path(__file__).with_name('rewards.py')}:ten_ms"
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rollouts", type=int, default=2000)
+    parser.add_argument("--rollouts", type=int, default=1000)
     parser.add_argument("--threads", type=int, default=64)
     parser.add_argument("--repeats", type=int, default=3)
     flags = parser.parse_args()
