@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Never
 from rollsift.pipelines.arguments import job_of
 from rollsift.pipelines.job import AUDIT, Job
 from rollsift.settings.flags import check
-from rollsift.settings.read import Source, is_paths
+from rollsift.settings.read import Assignments, Source, is_paths
 from rollsift.settings.score import Rewards
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ def audit(
     ground_truth_field: str | None = None,
     data_source_field: str | None = None,
     extra_info_field: str | None = None,
+    set: Assignments | None = None,
     encoding: str | None = None,
     sample: int | None = None,
     seed: int | None = None,

@@ -195,7 +195,7 @@ _STAGES_OF = {
 }
 _OF_AN_AUDIT = (
     *("rollouts", "prompt_field", "response_field", "response_turns", "ground_truth_field"),
-    *("data_source_field", "extra_info_field", "encoding", "sample", "seed", "reward"),
+    *("data_source_field", "extra_info_field", "set", "encoding", "sample", "seed", "reward"),
     *("reward_kwargs", "source_reward", "tokenizer", "format_pattern", "code_timeout"),
     *(
         "unsafe_no_sandbox",
