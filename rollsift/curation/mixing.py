@@ -10,15 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import measures, splits, trial, verdicts
+from rollsift.curation import measures, sampling, splits, trial, verdicts
 from rollsift.curation.units import as_table, in_batches, units_of
-from rollsift.data import arrow_types, columns, fields, keys, sizes
+from rollsift.data import arrow_types, columns, fields, identity, keys, sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.conversion import as_text
 from rollsift.data.ledger import Outcome
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import RunError, UserError
+from rollsift.groups.grouping import group_hashes
 from rollsift.settings.curation import MixSettings
 from rollsift.settings.flags import check, number
 from rollsift.settings.shares import parse_mix, spelled
@@ -49,11 +50,9 @@ class Mixer:
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         units = units_of(batch, self.names, "--mix")
         values, listed = self.values_of(units)
-        # By content, so that the order of the files changes nothing. Salted, unlike --sample's.
-        draws = keys.mix(~trial.ranks(units, self.settings.seed))
         added = {"value": values, "listed": listed, "is_test": splits.is_held_out(units)}
         described = verdicts.described(units, self.settings.best_by)
-        for name, array in (added | {"draw": draws}).items():
+        for name, array in (added | {"draw": _draws(units, self.settings.seed)}).items():
             described = described.append_column(name, pa.array(array))
         return described
 
@@ -74,10 +73,12 @@ class Mixer:
         def details(firsts: pa.RecordBatch) -> pa.Array:
             values, listed = self.values_of(units_of(batch, [self.field], "--mix"))
             goes = ~listed | (verdicts.verdicts_on(firsts, found) >= 0)
-            shown = pc.utf8_slice_codeunits(values, 0, _SHOWN).fill_null(spelled(None))
-            why = pc.if_else(listed, "beyond its share of --mix", "which has no share of --mix")
+            shown = pc.utf8_slice_codeunits(values.filter(goes), 0, _SHOWN).fill_null(spelled(None))
+            why = pc.if_else(
+                listed[goes], "beyond its share of --mix", "which has no share of --mix"
+            )
             said = pc.binary_join_element_wise(f"{self.field} is ", shown, ", ", why, "")
-            return pc.if_else(goes, said, None)
+            return said.take(pa.array(goes.cumsum() - 1, mask=~goes))
 
         return verdicts.rejecting(batch, kind, self.reason, details)
 
@@ -222,6 +223,20 @@ def describe_mix(statistics: Statistics) -> list[dict[str, Any]] | None:
     offered, taken = statistics[OFFERED], statistics[TAKEN]
     values = sorted(offered, key=lambda value: (-taken[value], value or ""))
     return [{"value": v, "available": offered[v], "kept": taken[v]} for v in values] or None
+
+
+def _draws(units: pa.RecordBatch, seed: int) -> np.ndarray:
+    """Draws by content, so that the order of the files changes nothing, and unlike --sample."""
+    if columns.is_grouped(units.schema):
+        hashes = group_hashes(units)
+    else:
+        # Not by a prompt's identity, whose even spacing would cost more than all the rest.
+        own = [(n, columns.optional(units, n)) for n in (columns.PROMPT_ID, columns.GROUND_TRUTH)]
+        others = keys.composite(len(units), [*own, *identity.parts_of(units)])
+        hashes = keys.mix(sampling.text_hashes(identity.untemplated(units))) + keys.hashes_of(
+            others
+        )
+    return keys.mix(hashes + ~keys.of_seed(seed))
 
 
 def _meaning(value: Value) -> object:
