@@ -1,4 +1,4 @@
-"""What a condition, a percentile and a column that is set add to the CSV job of benchmarks.jobs."""
+"""What conditions, set columns, a mix and an order add to the CSV job of benchmarks.jobs."""
 
 import argparse
 import shutil
@@ -9,13 +9,18 @@ from benchmarks.jobs import commands, settle
 from benchmarks.measure import scratch, seconds_of
 from benchmarks.texts import MadeUp, Real
 
-_ADDED = (  # each keeps every row, so that no writing is saved
+# The 40 timestamps are about as common as each other, so these shares keep three rows in four.
+_SHARES = ",".join(f"\"['0:00:{s}.120', '0:00:{s + 9}.480']\":{1 + s % 2}" for s in range(10, 50))
+_ADDED = (  # all but the last keep nearly every row, so that no writing is saved
     [],
     ["--where", "motion_score >= 0"],
     ["--where", "duration between 3 and 20 and prompt_words >= 30"],
     ["--min", "motion_score=p0"],
     ["--set", "quality=clarity_score * aesthetic_score"],
     ["--set", "caption=replace(caption, 'The video', 'The clip')"],
+    ["--order_by", "motion_score desc"],
+    ["--mix", "timestamp"],
+    ["--mix", f"timestamp={_SHARES}"],
 )
 
 
@@ -37,7 +42,7 @@ def main() -> None:
     print("| Added | Seconds | Ratio |\n|---|---|---|")
     for added, own in zip(_ADDED, times, strict=True):
         print(
-            f"| {' '.join(added) or 'nothing'} | {min(own):.1f} | {min(own) / min(times[0]):.2f} |"
+            f"| {' '.join(added) or 'nothing':.70} | {min(own):.1f} | {min(own) / min(times[0]):.2f} |"
         )
 
 

@@ -8,6 +8,7 @@ import pytest
 import rollsift as api
 from rollsift import transforms as t
 from rollsift.data import sizes
+from tests.generation.openai_server import serve
 from tests.support import column, write_jsonl, write_parquet
 
 SHARES = "data_source=a:0.5,b:0.2,c:0.3"
@@ -199,3 +200,40 @@ def test_the_call_a_config_file_and_a_pipeline_agree(prompts, tmp_path):
     for result in (api.prompts(prompts=rows, mix=mix), api.load(tmp_path / "own")):
         assert sorted(result.data.to_table()["prompt"].to_pylist()) == wanted
     assert len(wanted) == 16
+
+
+def test_a_generator_is_given_only_so_many_prompts_in_the_shares(rollsift, tmp_path):
+    rows = [
+        {"prompt": f"{word} {source} {n}", "answer": "it is 1", "data_source": source}
+        for source, word, count in (("a", "mixed", 9), ("b", "mixed", 1), ("b", "flat", 1))
+        for n in range(count)
+    ]
+    with serve() as server:
+        job = (
+            "run",
+            "--prompts",
+            write_jsonl(tmp_path / "p.jsonl", rows * 2),
+            "--mix",
+            "data_source",
+        )
+        job += ("--generator", server.address, "--num_generations", 2, "--reward", "exact_match")
+        assert "has rounds" in rollsift(*job, "--target_groups", 2, status=2).err
+        done = rollsift(
+            *job, "--num_prompts", 4, "--best_by", "pass_rate", "--order_by", "data_source desc"
+        )
+    assert Counter(prompt.split()[1] for prompt in server.given) == {"a": 2, "b": 2}
+    assert column(done.data, "data_source") == list("bbaa")
+    assert [(each["available"], each["kept"]) for each in done.manifest["mix"]] == [(2, 1), (1, 1)]
+
+
+def test_named_sources_are_mixed_by_their_names(tmp_path):
+    files = {
+        name: {
+            "prompts": write_jsonl(
+                tmp_path / f"{name}.jsonl", [{"prompt": f"{name}{n}"} for n in range(count)]
+            )
+        }
+        for name, count in (("a", 9), ("b", 2))
+    }
+    result = api.prompts(sources=files, mix="data_source=a:2,b:1", order_by="data_source desc")
+    assert [prompt[0] for prompt in result.data.to_table()["prompt"].to_pylist()] == list("bbaaaa")
