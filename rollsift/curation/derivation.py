@@ -145,12 +145,10 @@ class Derivation:
             batch = _assigned(batch, view, DATA_SOURCE, named.cast(pa.string()), {})
         for name, formula, _ in self.assignments:
             marks: Mapping[bytes, bytes] = {}
-            is_call = isinstance(formula, FunctionCall)
+            is_call, text = isinstance(formula, FunctionCall), _text_named(view(batch), name)
             if (is_call and not self.call) or unknown.intersection(map(_head, formula.names)):
                 unknown.add(_head(name))
-                if (fields.find(view(batch).schema, name) or ("",))[0] in (PROMPT, RESPONSE):
-                    continue  # the file's own text is the best that there is
-                values = pa.nulls(len(batch))
+                values = pa.nulls(len(batch)) if text is None else text  # the best that there is
             elif isinstance(formula, Expression):
                 with naming(self.source):
                     values, marks = _evaluated(formula, self._seen(batch, view, formula.names))
@@ -161,6 +159,10 @@ class Derivation:
                 back = pa.array(due.cumsum() - 1, mask=~due)
                 values, failed = (each.take(back) for each in self.call(formula, rows))
                 failures = pc.coalesce(failures, failed)
+                if text is not None and values.null_count < len(values):
+                    given, planned = (arrow_types.describe(each.type) for each in (values, text))
+                    with naming(self.source):
+                        check(given == planned, f"{formula.label} gave {given}, and not {planned}")
             batch = _assigned(batch, view, name, values, marks)
         return batch, failures
 
@@ -213,6 +215,14 @@ class Derivation:
 
 def _head(name: str) -> str:
     return fields.normalise(name).partition(".")[0]
+
+
+def _text_named(rows: pa.RecordBatch, name: str) -> pa.Array | None:
+    """Returns the prompts or the responses, if the name is theirs. Missing ones count as text."""
+    (column, *_) = fields.find(rows.schema, name) or ("",)
+    if column not in (PROMPT, RESPONSE):
+        return None
+    return rows[column].cast(pa.string()) if rows[column].type == pa.null() else rows[column]
 
 
 def _evaluated(formula: Expression, rows: pa.RecordBatch) -> tuple[pa.Array, dict[bytes, bytes]]:

@@ -52,6 +52,10 @@ FUNCTIONS = """
         time.sleep(60 * (row["n"] == 2))
         return {"half": row["n"] / 2, "said": row["prompt"]}
 
+    def gated(prompt):
+        assert prompt < "p2" or os.path.exists(os.path.join(os.path.dirname(__file__), "gate"))
+        return language(prompt)
+
     def broken(prompt):
         raise KeyError(prompt)
 """
@@ -238,6 +242,16 @@ def test_a_function_that_never_works_fails_the_run(prompts, tmp_path, count):
     assert "in set_x: KeyError" in run.err
 
 
+def test_a_stopped_run_resumes_without_calling_again(prompts, tmp_path):
+    rows = [{"prompt": f"p{n}"} for n in range(10, 40)]
+    flags = ("--set", f"lang={write_reward(tmp_path, FUNCTIONS)}:gated")
+    folder = prompts(rows, *flags, status=1).folder
+    (tmp_path / "gate").touch()
+    assert "--resume" in prompts(rows, *flags, output=folder, status=2).err
+    assert len(prompts(rows, *flags, "--resume", output=folder).data) == 30
+    assert len((tmp_path / "calls").read_text()) == 30
+
+
 def test_the_python_call_takes_functions_and_frames():
     sources = {"sums": {"prompts": [{"a": 1}, {"a": 2}], "set": {"prompt": lambda a: f"{a}?"}}}
     made = package.prompts(
@@ -245,6 +259,14 @@ def test_the_python_call_takes_functions_and_frames():
     )
     found = made.data.to_table().select(["prompt", "data_source"]).to_pydict()
     assert found == {"prompt": ["2/2=1?", "4/2=2?"], "data_source": ["sums", "sums"]}
+
+
+def test_a_function_may_not_change_the_form_of_the_prompts():
+    with pytest.raises(UserError, match="gave messages, and not text"):
+        package.prompts(
+            prompts=[{"prompt": "a"}],
+            set={"prompt": lambda prompt: [{"role": "user", "content": prompt}]},
+        )
 
 
 def test_rollouts_get_a_functions_column_and_its_run_can_be_shown(run, tmp_path, capfd):
