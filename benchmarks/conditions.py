@@ -41,9 +41,8 @@ def main() -> None:
             shutil.rmtree(folder / "out")
     print("| Added | Seconds | Ratio |\n|---|---|---|")
     for added, own in zip(_ADDED, times, strict=True):
-        print(
-            f"| {' '.join(added) or 'nothing':.70} | {min(own):.1f} | {min(own) / min(times[0]):.2f} |"
-        )
+        flags = " ".join(added) or "nothing"
+        print(f"| {flags:.70} | {min(own):.1f} | {min(own) / min(times[0]):.2f} |")
 
 
 if __name__ == "__main__":
