@@ -12,7 +12,7 @@ from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
 from rollsift.output import scores
 from rollsift.output.folder import GROUPS, REPORT, STATISTICS, OutputFolder
-from rollsift.output.manifest import build_manifest
+from rollsift.output.manifest import build_manifest, check_all_was_read
 from rollsift.output.shards import files_written
 from rollsift.readers.ranges import FileRange
 from rollsift.report.finished_run import FinishedRun
@@ -38,6 +38,7 @@ class Finisher:
 
     def finish(self, accounts: Accounts, statistics: Statistics) -> Manifest:
         """Returns the manifest, once it is committed. A cluster may repeat this from any point."""
+        check_all_was_read(accounts)
         folder, groups = self.folder, [file["path"] for file in files_written(accounts, GROUPS)]
         drafts = scores.settle_scores(folder, statistics) if groups else {}
         names = {path: draft.name for path, draft in drafts.items()}

@@ -103,13 +103,16 @@ def build_manifest(
     }
 
 
+def check_all_was_read(accounts: Accounts) -> None:
+    """Raises if a range went missing whole, which would leave the other figures in balance."""
+    for kind, planned in accounts.ranges_planned.items():
+        if (done := sum(of == kind for of, _ in accounts.ranges)) != planned:
+            raise RunError(f"only {done:,} of the {planned:,} parts of the {kind} files were read")
+
+
 def _funnel(accounts: Accounts, kind: Kind, kept: int) -> dict[str, Any]:
     counts = {reason: n for (of, reason), n in accounts.rejected.items() if of == kind and n}
     rejected = {reason: counts[reason] for reason in reasons.in_order(counts)}
-    # A range that went missing whole would leave the other figures in balance.
-    planned = accounts.ranges_planned[kind]
-    if (done := sum(of == kind for of, _ in accounts.ranges)) != planned:
-        raise RunError(f"only {done:,} of the {planned:,} parts of the {kind} files were read")
     if accounts.read[kind] != kept + sum(rejected.values()):
         raise RunError(
             f"the accounts do not add up: {accounts.read[kind]:,} {kind}s were read, "

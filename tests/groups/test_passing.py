@@ -156,7 +156,7 @@ def test_one_score_decides_a_pass_everywhere(run, right, other, values, flags):
     assert f"Pass       {right} of at least 1" in done.out
     assert rates_of(done) == {"q1": 0.25, "q2": 0.75}
     assert [row["extra_info"]["pass_rate"] for row in done.rows("export/verl")] == [0.25]
-    assert sum(column(done.rows("export/kto"), "label")) == 4
+    assert sum(column(done.rows("export/kto"), "label")) == 1  # of the group within the bound
     figures = json.loads((done.folder / "statistics.json").read_text())
     assert figures["steps"]["means"]["pass_rate"] == [0.25, 0.75]
     assert f"pass@1 50.0% pass@4 100%, by {right}" in words(

@@ -107,7 +107,8 @@ def test_the_export_is_the_training_set_without_what_is_solved_or_unseen(run, tm
     assert "with the policy's --tokenizer" in run(dump, *flags, status=2).err
     done = run(dump, *flags, "--tokenizer", tmp_path / "policy", "--keep_order")
     assert done.rows("export/verl") == [
-        train[n] | {"extra_info": {"index": n, "pass_rate": rate}}
+        train[n]
+        | {"extra_info": {"index": n, "pass_rate": rate, "prompt_messages": train[n]["prompt"]}}
         for n, rate in ((0, 0.25), (4, 0.5))
     ]
     assert done.manifest["prompts"]["rejected"] == {"no_rollouts": 2}

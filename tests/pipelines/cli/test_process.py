@@ -49,8 +49,8 @@ def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
     sections = [
         line[:-1] for line in done.stdout.splitlines() if line.endswith(":") and line[0] != " "
     ]
-    stages = "read where curate encode generate group score advantages split filter select"
-    stages += " write export"
+    stages = "read where curate encode generate group score advantages split filter mix order"
+    stages += " select write export"
     assert " ".join(sections) == f"options what most jobs need files {stages}"
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
