@@ -58,12 +58,12 @@ def browse(address: str) -> None:
         return found[1]
 
     step = page("The trends", address)
-    listed = page("A step's groups", first(r'href="(/groups\?step_min=100[^"]*)', step))
+    listed = page("A step's groups", first(r'href="(\./groups\?step_min=100[^"]*)', step))
     page("All groups, sorted", f"/groups?sort=widest+spread&{token}")
     mixed = page("Filtered by pass rate and reason", f"/groups?pass_min=0.3&reason=kept&{token}")
     words = first(r"/group\?[^>]*>(\w+ \w+ \w+)", listed).replace(" ", "+")
     first(r"(/group\?)", page("Searched by three words", f"/groups?q={words}&{token}"))
-    group = page("A group, with its history", first(r'href="(/group\?[^"]*)', mixed))
+    group = page("A group, with its history", first(r'href="(\./group\?[^"]*)', mixed))
     if group.count("<article") != _GROUP or "is not shown" in group:
         raise SystemExit("a group's page lacks some of its rollouts")
     first("(<article)", page("A rollout, by its id", f"/groups?q=7-3-0&{token}"))

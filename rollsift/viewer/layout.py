@@ -1,4 +1,4 @@
-"""What the viewer's pages share: the style, the header, the addresses and the search box."""
+"""What the viewer's pages share: the header, the addresses and the search box."""
 
 from collections.abc import Mapping
 from math import isfinite
@@ -7,42 +7,17 @@ from urllib.parse import urlencode
 
 from rollsift.errors import UserError
 from rollsift.report.markup import Content, Html, el, in_full, name, void
-from rollsift.report.style import STYLE
 from rollsift.viewer.run import Run
+from rollsift.viewer.style import STYLE
 
 Asked = Mapping[str, str]  # the parameters of an address
-_STYLE = """
-a{color:var(--main)}
-h1 a{color:inherit;text-decoration:none}
-:focus-visible{outline:2px solid var(--main);outline-offset:2px}
-form{display:flex;flex-wrap:wrap;gap:8px 14px;align-items:end;margin-bottom:12px}
-label,legend{display:block;font-size:12px;color:var(--dim);padding:0;max-width:100%}
-fieldset{border:0;margin:0;padding:0;min-width:0}
-input,select,button{font:inherit;font-size:14px;padding:5px 8px;color:var(--ink);max-width:100%;
-background:var(--card);border:1px solid var(--cut);border-radius:6px}
-label>*{display:block;width:100%}
-input[type=number]{width:5.5em}
-.search{flex:1 1 100%}
-button{background:var(--main);color:var(--page);border:0;padding:6px 16px;cursor:pointer}
-.text{display:block;max-height:36em;margin-bottom:6px}
-.asked .text{display:flex;max-height:14em} /* and so opens at its end, where the question is */
-.rollouts{display:grid;gap:12px;margin-top:12px;align-items:start;
-grid-template-columns:repeat(auto-fill,minmax(min(100%,var(--least,420px)),1fr))}
-.rollouts:has(img,video){--least:250px}
-.kept{border-top:3px solid var(--easy)}
-:target{outline:2px solid var(--hard)}
-video{display:block;max-width:100%}
-img,video{min-width:60%;margin-bottom:6px}
-td:has(a){min-width:9em}
-.steps td:has(a){min-width:3em}
-main>.card,.warning+*{margin-top:12px}
-.plot+nav{margin-top:8px}
-h2{margin-top:8px}
-"""
 
 
 class Layout:
-    """The frame of a page, its links and its form. Every address holds the token."""
+    """The frame of a page, its links and its form.
+
+    Every address holds the token, and is relative, so that a proxy may put a prefix before it.
+    """
 
     def __init__(self, run: Run, token: str, title: str) -> None:
         self._run, self._token, self._title = run, token, title
@@ -62,14 +37,14 @@ class Layout:
             void("meta", name="viewport", content="width=device-width, initial-scale=1"),
             void("link", rel="icon", href="data:,"),
             el("title", f"{title} · rollsift"),
-            el("style", Html(STYLE + _STYLE)),
+            el("style", Html(STYLE)),
         )
         body = el("main", el("header", el("h1", home), el("nav", links)), el("h2", title), content)
         return Html(f"<!doctype html>{el('html', el('head', head), el('body', body), lang='en')}")
 
     def _link(self, path: str, /, **parameters: Any) -> Html:
         given = {key: value for key, value in parameters.items() if value != ""}
-        return in_full(f"/{path}?{urlencode(given | {'token': self._token})}")
+        return in_full(f"./{path}?{urlencode(given | {'token': self._token})}")
 
     def _more(self, path: str, asked: Asked, has_more: bool) -> Content:
         page = page_number(asked) + 1
@@ -87,7 +62,7 @@ class Layout:
             fields,
             void("input", type="hidden", name="token", value=self._token),
             el("button", "Show"),
-            action=f"/{path}",
+            action=f"./{path}",
         )
 
 

@@ -16,6 +16,7 @@ from rollsift.media.files import Media, UnreadableFile
 from rollsift.report.markup import Html
 from rollsift.report.thumbnails import thumbnail
 from rollsift.settings.flags import check
+from rollsift.viewer.group_page import GroupPage
 from rollsift.viewer.layout import Asked
 from rollsift.viewer.pages import Pages
 from rollsift.viewer.query import Query
@@ -61,7 +62,8 @@ class Viewer:
         self._rows_of = lru_cache(2)(self._look_up)
         self._one_lookup = threading.Lock()
         app = web.Application(middlewares=[self._guard])
-        routes = {"": pages.home, "groups": pages.groups, "group": pages.group, "rows": pages.rows}
+        routes = {"": pages.home, "groups": pages.groups, "rows": pages.rows}
+        routes["group"] = GroupPage(run, self._token, title).group
         for path, page in (routes | {"report": self._report}).items():
             app.router.add_get(f"/{path}", partial(self._page, page))
         app.router.add_get("/media", self._media)

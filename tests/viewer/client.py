@@ -12,7 +12,7 @@ class Client:
 
     def fetch(self, link, method="GET", **headers):
         connection = HTTPConnection(self.address.hostname, self.address.port)
-        connection.request(method, html.unescape(link), headers=headers)
+        connection.request(method, html.unescape(link).removeprefix("."), headers=headers)
         reply = connection.getresponse()
         return reply.status, reply.read(), reply.headers
 
@@ -22,5 +22,5 @@ class Client:
         return body.decode()
 
     def first_group(self, **asked):
-        link = re.search(r'href="(/group\?[^"]*)', self.page("groups", **asked))[1]
+        link = re.search(r'href="(\./group\?[^"]*)', self.page("groups", **asked))[1]
         return self.fetch(link)[1].decode()

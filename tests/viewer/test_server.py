@@ -48,7 +48,7 @@ def viewer():
     ],
 )
 def test_groups_are_searched_filtered_and_sorted(viewer, asked, prompts):
-    listed = re.findall(r'href="/group\?[^>]*>([^<]*)', viewer.page("groups", **asked))
+    listed = re.findall(r'href="\./group\?[^>]*>([^<]*)', viewer.page("groups", **asked))
     assert list(map(html.unescape, listed)) == prompts
 
 
@@ -90,7 +90,7 @@ def test_every_link_leads_to_a_page_also_in_what_the_first_release_wrote(viewer,
     while waiting:
         status, body, _ = client.fetch(link := waiting.pop())
         assert status == 200, (link, body[-500:])
-        new = set(re.findall(r'href="(/[^"]*)', body.decode())) - seen
+        new = set(re.findall(r'href="(\./[^"]*)', body.decode())) - seen
         seen, waiting = seen | new, waiting + list(new)
         rollouts |= set(re.findall(r"<h3>Rollout ([\d-]+)", body.decode()))
     parts = [] if name == "captions" else [client.result.data, client.result.rejects]
