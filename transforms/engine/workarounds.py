@@ -1,4 +1,4 @@
-"""Where Beam 2.77 and 2.78 lose data, waste time or change the process, and the way round each."""
+"""Where Beam 2.77 to 2.79 lose data, waste time or change the process, and the way round each."""
 
 import contextlib
 import functools
