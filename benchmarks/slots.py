@@ -41,7 +41,7 @@ class Server:
 async def run(
     prompts: Path, slots: int, latency: float, *flags: object
 ) -> tuple[Server, list[int]]:
-    """The server, and how many prompts each round had."""
+    """The server, and how many requests each round had."""
     server, application = Server(slots, latency), web.Application()
     application.router.add_post("/v1/chat/completions", server.answer)
     await (runner := web.AppRunner(application, access_log=None)).setup()
@@ -56,7 +56,7 @@ async def run(
     await runner.cleanup()
     manifest = json.loads((out / "manifest.json").read_text())
     shutil.rmtree(out)
-    if len(server.spans) != manifest["prompts"]["kept"]:
+    if not manifest["early_stop"] and len(server.spans) != manifest["prompts"]["kept"]:
         raise SystemExit(f"{len(server.spans)} requests for {manifest['prompts']['kept']} prompts")
     return server, [each["prompts"] for each in manifest["rounds"]] or [len(server.spans)]
 
@@ -67,20 +67,25 @@ def main() -> None:
     parser.add_argument("--latency", type=float, default=2.0, help="seconds for each request")
     arguments = parser.parse_args()
     slots, chance = arguments.slots, random.Random(0)
-    print("| Job | Prompts in each round | Busy while needed | Busy from first to last |")
+    print("| Job | Requests in each round | Busy while needed | Busy from first to last |")
     print("|---|---|---|---|")
     with scratch() as folder:
         kinds = chance.choices(["mixed", "flat"], [1, 3], k=40 * slots)
         rows = ({"prompt": f"{kind} {n}", "answer": "1"} for n, kind in enumerate(kinds))
         (prompts := folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows)))
-        for flags in (("--num_prompts", 20 * slots), ("--target_groups", 6 * slots)):
+        for flags in (
+            ("--num_prompts", 20 * slots),
+            ("--target_groups", 6 * slots),
+            ("--num_prompts", 4 * slots, "--early_stop", 0),
+        ):
             server, rounds = asyncio.run(run(prompts, slots, arguments.latency, *flags))
             starts, ends = (sorted(each) for each in zip(*server.spans, strict=True))
             # Once the second round's last prompt is sent, it is not known that more are needed.
             needed = server.slots_in_use(starts[0], starts[sum(rounds[:2]) - 1]) / slots
             whole = server.slots_in_use(starts[0], ends[-1]) / slots
             drawn = ", ".join(f"{count:,}" for count in rounds)
-            print(f"| `{flags[0]} {flags[1]}` | {drawn} | {needed:.1%} | {whole:.1%} |", flush=True)
+            job = " ".join(map(str, flags))
+            print(f"| `{job}` | {drawn} | {needed:.1%} | {whole:.1%} |", flush=True)
 
 
 if __name__ == "__main__":

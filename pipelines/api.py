@@ -83,6 +83,7 @@ def run(
     generator_kwargs: Mapping[str, Any] | None = None,
     system_prompt: str | None = None,
     num_generations: int | None = None,
+    early_stop: float | None = None,
     max_new_tokens: int | None = None,
     temperature: float | None = None,
     raw_prompts: bool | None = None,

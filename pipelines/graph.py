@@ -9,6 +9,7 @@ import apache_beam as beam
 from rollsift import transforms as t
 from rollsift.curation.conditions import Condition
 from rollsift.curation.mixing import Mixer
+from rollsift.curation.ordering import Orderer
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.curation.units import GROUP_FIGURES
 from rollsift.data.fields import normalise
@@ -69,6 +70,11 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
         elif job.filter.target_groups:
             generate = _generate(job, encode, work, saved)
             rows = prompts | t.SampleInRounds(generate, score, job.filter, keep=where.all())
+        elif job.generate.early_stop is not None:
+            generate, whole = _generate(job, encode, work, saved), _needs_whole_groups(job)
+            rows = prompts | t.SampleUntilSettled(
+                generate, score, job.filter, keep=where.all(), complete=whole
+            )
         else:
             rows = prompts | _generate(job, encode, work, saved) | where.all() | score
     rows = noting(rows, job.filter)  # whose metric decides a pass
@@ -115,6 +121,13 @@ def _mixes_prompts(job: Job) -> bool:
     """Whether a generator's --num_prompts are taken in the shares, as no group's figure is."""
     field = job.mix.mix and job.mix.num_prompts and Mixer(job.mix).field
     return bool(field) and normalise(str(field)) not in GROUP_FIGURES
+
+
+def _needs_whole_groups(job: Job) -> bool:
+    """Whether a later stage reads the kept groups' responses or figures, beyond their verdicts."""
+    names = [*Orderer(job.order).names, *(Mixer(job.mix).names if job.mix.mix else ())]
+    has_responses = any(not export_named(name).of_prompts for name in job.export.export)
+    return has_responses or any(normalise(name) in GROUP_FIGURES for name in names)
 
 
 def _curated(job: Job, prompts: t.Rows, work: TempDir) -> tuple[t.Rows, t.PromptSettings]:

@@ -14,6 +14,7 @@ from rollsift.groups.advantages import (
     measure,
     needs_whole_run,
 )
+from rollsift.settings.flags import check
 from rollsift.settings.groups import AdvantageSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.passes import with_passes
@@ -48,6 +49,11 @@ class ComputeAdvantages(Stage):
 
         rows = with_passes(rows, self._temp_dir)
         if needs_whole_run(settings):
+            check(
+                not rows.lineage.stopping,
+                "--global_std and --estimator gdpo need the std of the whole run, which "
+                "--early_stop would bias",
+            )
             rows = map_batches(rows, "Measure", partial(measure, settings=settings), MEASURES)
             rows = barrier(
                 rows,

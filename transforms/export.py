@@ -55,6 +55,8 @@ class _Export(Stage):
         if not of_prompts:
             rows = self._with_passes(rows)
         lineage, records = rows.lineage, rows.accounts
+        for name in (name for name in names if not export_named(name).of_prompts):
+            lineage.require_whole_groups(f"--export {name}")
         for twice in set(names) & set(lineage.exports):
             raise UserError(f"these rows have been exported as {twice} already")
         score = lineage.settings_of(ScoreSettings)

@@ -8,6 +8,7 @@ import pyarrow as pa
 from rollsift.data.deferred import text_named
 from rollsift.data.reasons import Kind
 from rollsift.groups.filtering import BOUND_NEEDS_PASSES, PASSED, drop_over_target, filter_groups
+from rollsift.settings.flags import check
 from rollsift.settings.groups import FilterSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.passes import requiring_passes, with_passes
@@ -38,6 +39,10 @@ class DropUniformGroups(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings = self._settings
         rows = noting(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
+        check(
+            not rows.lineage.stopping or rows.lineage.stopping.filters == settings,
+            "these groups were stopped early by other FilterSettings. Give both stages the same",
+        )
         rows = with_passes(rows, self._temp_dir, settings)
         if settings.bounds_pass_rate:
             rows = requiring_passes(rows, BOUND_NEEDS_PASSES)

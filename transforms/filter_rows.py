@@ -26,15 +26,15 @@ class FilterRows(Stage):
 
     def __init__(self, settings: WhereSettings, *, temp_dir: TempDir = None) -> None:
         super().__init__()
-        self._settings, self._temp_dir = self._checked(settings, WhereSettings), temp_dir
-        self._conditions = list(map(Condition, self._settings.where))
+        self.settings, self._temp_dir = self._checked(settings, WhereSettings), temp_dir
+        self.conditions = list(map(Condition, self.settings.where))
 
     def reads(self, schema: pa.Schema) -> frozenset[str]:
-        return measures.text_behind(schema, *(n for each in self._conditions for n in each.names))
+        return measures.text_behind(schema, *(n for each in self.conditions for n in each.names))
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows = self._take(rows, None, ESTIMATED, self._temp_dir, find_fields=True)
-        conditions, kind = self._conditions, rows.lineage.kind
+        conditions, kind = self.conditions, rows.lineage.kind
         if not conditions:
             return rows
 
@@ -42,5 +42,5 @@ class FilterRows(Stage):
             return apply_conditions(batch, conditions, kind or kind_of(batch))
 
         return noting(
-            map_batches(rows, "Where", keep, ("kept", "rejected", "groups")), self._settings
+            map_batches(rows, "Where", keep, ("kept", "rejected", "groups")), self.settings
         )

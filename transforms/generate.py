@@ -76,11 +76,17 @@ class GenerateRollouts(Stage):
         self._mix = self._checked(mix, MixSettings)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
+        check(
+            self.generator.settings.early_stop is None,
+            "early_stop needs the scores: give this to SampleUntilSettled or SampleInRounds",
+        )
         rows = self.arranged(rows, in_rounds=False)
-        return self.for_all(take_sample(rows, self.sample, self.temp_dir))
+        rows = take_sample(rows, self.sample, self.temp_dir)
+        made = self.generate(rows, self.dealt(rows), "Generate")
+        return bound_responses(made, "Bounds", self.temp_dir)
 
-    def for_all(self, rows: Rows) -> Rows:
-        """Of prompts that have been `arranged`."""
+    def dealt(self, rows: Rows) -> beam.PCollection:
+        """Returns `arranged` prompts as tasks for the workers, in the order of the draw."""
         run = run_of(rows.pipeline)
 
         def plan(totals: Totals) -> list[Partition]:
@@ -94,8 +100,7 @@ class GenerateRollouts(Stage):
 
         spilled = spill(rows.batches, "Spill", self.temp_dir, _STREAM, sampling.draw_order)
         totals = gather([spilled.spill_index], "Wait")
-        dealt = repartition([spilled], totals, "Prompts", plan, load, ["kept"])
-        return bound_responses(self.generate(rows, dealt.kept, "Generate"), "Bounds", self.temp_dir)
+        return repartition([spilled], totals, "Prompts", plan, load, ["kept"]).kept
 
     def arranged(self, rows: Rows | beam.PCollection, in_rounds: bool) -> Rows:
         """The prompts in the order of the draw, no two of which would share a group."""
@@ -146,14 +151,22 @@ class GenerateRollouts(Stage):
         schema = infer_schema(
             prompts, lambda no_rows: next(Generation(generator, run).add(no_rows))
         )
-        how = generator.settings
-        device, models = ("cpu", []) if how.is_server else (how.device, [str(how.generator)])
+        device, models = self.needs()
         step = partial(Generation, generator, run, cache)
         outputs = run_step_on(
             device, tasks, label, step, COUNTS_AND_SIFTS, models, one_process=True
         )
+        return advance(self.as_rollouts(prompts, cache), outputs, schema)
+
+    def needs(self) -> tuple[str, list[str]]:
+        """Returns the device of the step that generates, and the models that it loads."""
+        how = self.generator.settings
+        return ("cpu", []) if how.is_server else (how.device, [str(how.generator)])
+
+    def as_rollouts(self, prompts: Rows, cache: Cache | None) -> Rows:
+        """Returns the prompts with the lineage that their rollouts will have."""
         caches = (*prompts.lineage.caches, *filter(None, [cache]))
-        return noting(advance(prompts, outputs, schema), kind=Kind.ROLLOUT, caches=caches)
+        return noting(prompts, kind=Kind.ROLLOUT, caches=caches)
 
 
 def _numbering_copies(prompts: Rows, temp_dir: TempDir) -> Rows:

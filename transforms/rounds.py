@@ -18,6 +18,7 @@ from rollsift.errors import UserError
 from rollsift.generation import rounds
 from rollsift.generation.generation import ACTIVITY
 from rollsift.generation.generator import Generator
+from rollsift.generation.stopping import StoppingRule
 from rollsift.groups.filtering import BOUND_NEEDS_PASSES
 from rollsift.groups.grouping import group_hashes
 from rollsift.groups.pass_scores import PassRule
@@ -28,6 +29,7 @@ from rollsift.settings.groups import FilterSettings
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.key_ranges import KeyRange, Keys, buckets
 from rollsift.storage.partitions import Loads, Partition, Task
+from rollsift.transforms.early_stop import SampleUntilSettled
 from rollsift.transforms.engine.cluster import are_threads
 from rollsift.transforms.engine.passes import check_claims, static_rule
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
@@ -53,7 +55,7 @@ class SampleInRounds(Stage):
     prompts, and there is no other round.
 
     Args:
-        generate: makes each round's rollouts. Its settings have `max_rounds`.
+        generate: makes each round's rollouts. Its settings have `max_rounds` and `early_stop`.
         score: scores them.
         settings: which groups pass, and `target_groups`.
         keep: filters each round's rollouts before they are scored.
@@ -80,6 +82,9 @@ class SampleInRounds(Stage):
             FilterRows(WhereSettings()) if keep is None else self._checked(keep, FilterRows)
         )
         check(self._settings.target_groups, "SampleInRounds needs FilterSettings(target_groups=N)")
+        self._waves = None
+        if generate.generator.settings.early_stop is not None:
+            self._waves = SampleUntilSettled(generate, score, settings, keep=keep)
 
     def expand(self, prompts: Rows | beam.PCollection) -> Rows:
         """All the possible rounds are in one graph, so that a cluster needs no launcher to go on.
@@ -97,15 +102,12 @@ class SampleInRounds(Stage):
         draws = _Draws(generate.generator, generate.prompts, passing, run_of(pipeline))
         if generate.sample.sample:
             sample = take_sample(prompts, generate.sample, folder, among=target)
-            return (
-                generate.for_all(map_batches(sample, "Encode", draws.encode, READS))
-                | self._keep
-                | self._score
-            )
+            sample = map_batches(sample, "Encode", draws.encode, READS)
+            return self._scored(sample, generate.dealt(sample), "Sample")[0]
         # Elsewhere, another process may be dealt the prompts that this one has ordered. A local
         # model's batches would depend on the timing.
         if generate.generator.settings.is_server and are_threads(pipeline):
-            draws.look_ahead(generate.cache_for(prompts))
+            draws.look_ahead(generate.cache_for(prompts), self._waves and self._waves.rule)
         infer_schema(prompts, draws.encode)
         waiting = spill(
             prompts.batches, "Spill", folder, _PROMPTS, sampling.draw_order, for_the_planner=True
@@ -114,9 +116,7 @@ class SampleInRounds(Stage):
         for number in range(1, generate.generator.settings.max_rounds + 1):
             name = f"Round {number}"
             tasks = spread(state, f"{name}/Draw", partial(draws.tasks, number=number))
-            made = generate.generate(prompts, tasks, f"{name}/Generate")
-            within = bound_responses(made, f"{name}/Bounds", folder)
-            scored = within | f"{name}/Filter" >> self._keep | f"{name}/Score" >> self._score
+            scored, generated = self._scored(prompts, tasks, name)
             if passing.bounds_pass_rate and not passing.filter_metric:
                 check_claims(scored.lineage, BOUND_NEEDS_PASSES)
             count = partial(draws.count, rule=static_rule(scored.lineage), number=number)
@@ -130,12 +130,24 @@ class SampleInRounds(Stage):
                 ["statistics"],
             )
             spilled.append(done)
-            awaited = (state, made.accounts.statistics[-1], done.statistics, done.spill_index)
+            awaited = (state, generated, done.statistics, done.spill_index)
             state = gather(awaited, f"{name}/Wait")
             prompts = Rows(prompts.batches, scored.accounts, prompts.lineage)
         tags = ("kept", "rejected", "statistics")
         ended = repartition(spilled, state, "Collect", draws.endings, _end, tags)
         return advance(scored, ended, scored.lineage.exact_schema)
+
+    def _scored(
+        self, prompts: Rows, tasks: beam.PCollection, name: str
+    ) -> tuple[Rows, beam.PCollection]:
+        """Returns a round's scored groups, and the statistics of the step that generated them."""
+        if self._waves:
+            scored = self._waves.scored(prompts, tasks, f"{name}/Generate")
+            return scored, scored.accounts.statistics[-1]
+        made = self._generate.generate(prompts, tasks, f"{name}/Generate")
+        within = bound_responses(made, f"{name}/Bounds", temp_folder(self._generate.temp_dir))
+        scored = within | f"{name}/Filter" >> self._keep | f"{name}/Score" >> self._score
+        return scored, made.accounts.statistics[-1]
 
 
 class _Draws:
@@ -146,10 +158,11 @@ class _Draws:
         self._passing, self._target, self._run = passing, passing.target_groups or 0, run
         self._id, self._looks_ahead = uuid.uuid4().hex, False
         self._cache: Cache | None = None
+        self._stopping: StoppingRule | None = None
         self.encode = partial(generator.encoded, how=encode)
 
-    def look_ahead(self, cache: Cache | None) -> None:
-        self._looks_ahead, self._cache = True, cache
+    def look_ahead(self, cache: Cache | None, stopping: StoppingRule | None) -> None:
+        self._looks_ahead, self._cache, self._stopping = True, cache, stopping
 
     def tasks(self, state: Totals, number: int) -> list[pa.RecordBatch | Outcome]:
         rounds.check_metric(state.statistics)
@@ -178,7 +191,9 @@ class _Draws:
         if self._looks_ahead and (
             more := self._lookahead().needed_after(rounds.failed_in(counted))
         ):
-            self._generator.sampler(self._run, self._cache).order(more, ahead=True)
+            stopping = self._stopping
+            wanted = [range(stopping.first_wave(more.schema))] * len(more) if stopping else None
+            self._generator.sampler(self._run, self._cache).order(more, wanted, ahead=True)
         return counted
 
     def _lookahead(self) -> rounds.Lookahead:

@@ -1,7 +1,9 @@
 """Scores rollouts under hard limits."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
@@ -26,6 +28,16 @@ from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Rows, advance, infer_schema, noting
 from rollsift.transforms.engine.stage import GROUPED, Stage
 from rollsift.transforms.engine.step import MEASURES, SIFTS, run_of
+
+
+class Scoring(NamedTuple):
+    """A step of `Scorer`, and what it needs."""
+
+    plan: ScorePlan
+    step: Callable[[], Scorer]
+    cache: Cache | None
+    device: str
+    models: list[str]
 
 
 class ScoreRollouts(Stage):
@@ -75,24 +87,28 @@ class ScoreRollouts(Stage):
         (source,) = rows.lineage.sources
         if not (rows.schema and source.deferrable() and self._plan.can_grade_first(rows.schema)):
             return rows
-        graded, cache = self._called(noting(rows, self._settings), carries=True)
-        self._graded_with = (cache,)
-        return graded
+        scoring = self._scoring(rows := noting(rows, self._settings), carries=True)
+        self._graded_with = (scoring.cache,)
+        return _called(rows, scoring, carries=True)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
-        rows = noting(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir), self._settings)
+        rows, scoring = self.planned(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir))
+        return _called(rows, scoring, carries=False)
+
+    def planned(self, rows: Rows) -> tuple[Rows, Scoring]:
+        """Returns the rows with the lineage that they have once scored, and how to score them."""
+        rows = noting(rows, self._settings)
         is_new = rows.lineage.settings_of(GenerateSettings) and not rows.lineage.met_users_code
         if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
-        scored, cache = self._called(rows, carries=False)
-        caches = (*rows.lineage.caches, *filter(None, [cache]))
+        scoring = self._scoring(rows, carries=False)
+        caches = (*rows.lineage.caches, *filter(None, [scoring.cache]))
         rewards = (*rows.lineage.rewards, *self._plan.fingerprints())
-        lineage = scored.lineage.rescored()
+        lineage = rows.lineage.rescored()
         lineage = lineage.after(claims=self._plan.claims(), caches=caches, rewards=rewards)
-        return Rows(scored.batches, scored.accounts, lineage)
+        return Rows(rows.batches, rows.accounts, lineage), scoring
 
-    def _called(self, rows: Rows, carries: bool) -> tuple[Rows, Cache | None]:
-        """Returns the rows after a step of `Scorer`, and where that saves its work."""
+    def _scoring(self, rows: Rows, carries: bool) -> Scoring:
         plan, run, workers = self._plan, run_of(rows.pipeline), Workers.of(rows.pipeline)
         if made_by := rows.lineage.settings_of(GenerateSettings):
             # A prompt that is templated for a reward is the text that the policy saw.
@@ -103,19 +119,13 @@ class ScoreRollouts(Stage):
             plan.send_away(workers.have)
         else:
             plan.check_this_machine()
-        schema = infer_schema(
-            rows, lambda no_rows: next(Scorer(plan, run, None, carries).add(no_rows))
-        )
         (cache,) = self._graded_with or [
             rows.lineage.cache_of(self._checkpoint, rows.pipeline, self._temp_dir, plan.code())
         ]
         device = plan.device if plan.has_model() else "cpu"
         named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
         models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
-        step = partial(Scorer, plan, run, cache, carries)
-        label, tags = ("Grade", MEASURES) if carries else ("Score", SIFTS)
-        outputs = run_step_on(device, rows.batches, label, step, tags, models)
-        return advance(rows, outputs, schema), cache
+        return Scoring(plan, partial(Scorer, plan, run, cache, carries), cache, device, models)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """A score that is stored with a prompt says nothing about a response that is new."""
@@ -125,3 +135,11 @@ class ScoreRollouts(Stage):
             "or prompts with a data source",
         )
         self._plan = ScorePlan(replace(self._settings, reward="auto"), self._plan.device)
+
+
+def _called(rows: Rows, scoring: Scoring, carries: bool) -> Rows:
+    """Returns the rows after the step."""
+    schema = infer_schema(rows, lambda no_rows: next(scoring.step().add(no_rows)))
+    label, tags = ("Grade", MEASURES) if carries else ("Score", SIFTS)
+    outputs = run_step_on(scoring.device, rows.batches, label, scoring.step, tags, scoring.models)
+    return advance(rows, outputs, schema)

@@ -19,6 +19,7 @@ PROMPT_LENGTH = "prompt_length"
 RESPONSE_IDS = "response_ids"
 FINISH_REASON = "finish_reason"
 RESPONSE_LENGTH = "response_length"
+STOPPED_EARLY = "stopped_early"  # its group has only the rollouts that settled its verdict
 ROLLOUT_ID = "rollout_id"
 GROUP_ID = "group_id"
 REWARD = "reward"

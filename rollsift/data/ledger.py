@@ -45,6 +45,7 @@ _FIGURES = pa.schema(
         (KEPT, pa.bool_()),
         (REASON, pa.string()),
         (PASS_RATE, pa.float64()),
+        (columns.STOPPED_EARLY, pa.bool_()),
         (columns.POSITION, pa.uint64()),
         (columns.FIRST_ITEM, pa.int32()),
     ]
@@ -181,16 +182,27 @@ def group_figures(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
     if columns.GROUP_ROW in batch.schema.names:
         return pa.RecordBatch.from_struct_array(batch[columns.GROUP_ROW].take(groups.starts))
     stats = groups.stats(as_floats(columns.ours(batch, columns.REWARD)))
-    figures = (groups.arrived(), stats.size, stats.mean, stats.std(), stats.min, stats.max)
+    # Where a group stopped depends on its scores, so their averages would be biased.
+    stopped = stopped_early(batch)[groups.starts]
+    averages = stats.mean, stats.std(), groups.stats(verdicts.passed(batch)).mean
+    mean, std, pass_rate = np.where(stopped, np.nan, averages)
+    figures = (groups.arrived(), stats.size, mean, std, stats.min, stats.max)
     arrays = [
         widen(batch[columns.GROUP_ID].take(groups.starts), pa.string()),
         *(pa.array(figure, from_pandas=True) for figure in figures),
         pa.repeat(True, len(groups)),
         pa.nulls(len(groups), pa.string()),
-        pa.array(groups.stats(verdicts.passed(batch)).mean, from_pandas=True),
+        pa.array(pass_rate, from_pandas=True),
+        pa.array(stopped),
         *map(pa.array, groups.firsts()),
     ]
     return pa.RecordBatch.from_arrays(arrays, schema=_FIGURES)
+
+
+def stopped_early(batch: pa.RecordBatch) -> np.ndarray:
+    """Returns which rollouts are of a group that this run or an earlier one cut short."""
+    said = columns.optional(batch, columns.STOPPED_EARLY)
+    return columns.to_mask(said) if said.type == pa.bool_() else np.zeros(len(batch), bool)
 
 
 def _repeat(text: str | None, times: int) -> pa.Array:

@@ -111,8 +111,10 @@ class ChatServer:
         """A server may give fewer choices than it was asked for."""
         items = list(request.seeds)
         while items:
+            # Further choices take the next seeds, which must not be those of saved rollouts.
+            count = sum(item == items[0] + at for at, item in enumerate(items))
             try:
-                samples = self._ask(request, len(items), request.seeds[items[0]])
+                samples = self._ask(request, count, request.seeds[items[0]])
             except ServerError as error:
                 self._failures += 1
                 if self._failures >= _PATIENCE.get(error.status or 0, _USUAL_PATIENCE):

@@ -1,6 +1,7 @@
 """Turns batches of prompts into batches of groups."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from itertools import islice
@@ -13,7 +14,7 @@ from rollsift.data import fields
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Earliest, Statistics
 from rollsift.generation.generator import Generator
-from rollsift.generation.rollouts import BEGAN_AND_ENDED, LEFT_OUT, as_groups
+from rollsift.generation.rollouts import BEGAN_AND_ENDED, LEFT_OUT, as_groups, record_alike
 from rollsift.generation.sampler import Order, Sampler
 from rollsift.run_state import RunState
 from rollsift.settings.flags import check
@@ -57,17 +58,14 @@ class Generation:
             share = some.num_rows / max(1, task.num_rows)
             start, size = start + size, min(2 * size, _LARGEST_SLICE)
             if not encoded.kept.num_rows:
-                yield as_groups(encoded.kept, {}, generator.settings, None).after(encoded)
+                yield self._without_prompts(encoded)
                 continue
-            self._sampler = generator.sampler(self._run, self._cache)
-            order = self._sampler.order(encoded.kept)
             rollouts = encoded.kept.num_rows * generator.settings.num_generations
-            self._pending.append(_Slice(encoded, order, share / rollouts))
-            self._open.update(call.future for call in order.calls)
+            self._begin(encoded, share / rollouts)
             yield from self._until(self._has_room)
 
     def flush(self) -> Iterator[Outcome]:
-        yield from self._until(lambda: not self._pending)
+        yield from self._until(lambda: not self._held())
         self.close()
 
     def close(self) -> None:
@@ -76,10 +74,25 @@ class Generation:
         if self._sampler and self._sampler.saved:
             self._sampler.saved.table.save()
 
+    def _without_prompts(self, encoded: Outcome) -> Outcome:
+        return as_groups(encoded.kept, {}, self._generator.settings, None).after(encoded)
+
+    def _begin(self, encoded: Outcome, step: float) -> None:
+        self._pending.append(_Slice(encoded, self._order(encoded.kept), step))
+
+    def _order(self, prompts: pa.RecordBatch, wanted: Sequence[range] | None = None) -> Order:
+        self._sampler = self._generator.sampler(self._run, self._cache)
+        order = self._sampler.order(prompts, wanted)
+        self._open.update(call.future for call in order.calls)
+        return order
+
+    def _held(self) -> int:
+        return sum(len(each.order.prompts) for each in self._pending)
+
     def _has_room(self) -> bool:
         assert self._sampler
-        slots, held = self._sampler.slots, sum(len(each.order.prompts) for each in self._pending)
-        return len(self._open) < 3 * slots and held < _MOST_HELD + 4 * slots
+        slots = self._sampler.slots
+        return len(self._open) < 3 * slots and self._held() < _MOST_HELD + 4 * slots
 
     def _until(self, is_enough: Callable[[], bool]) -> Iterator[Outcome]:
         """Gives the slices that are done. Once it `is_enough`, more are ordered before the next."""
@@ -88,28 +101,36 @@ class Generation:
             self._run.check()
             for future in done:
                 future.result()
-            for each in self._pending:
-                before, each.shown = each.shown, len(each.order)
-                if each.shown > before:
-                    self._run.advance(ACTIVITY, each.step * (each.shown - before))
-            for each in list(self._pending):
-                if self._open.isdisjoint(call.future for call in each.order.calls):
-                    self._pending.remove(each)
-                    yield self._finished(each)
+            yield from self._advance()
             if is_enough():
                 return
-            wait(islice(self._open, 1), _POLL)  # waiting for all would take each one's lock
+            if self._open:
+                wait(islice(self._open, 1), _POLL)  # waiting for all would take each one's lock
+            else:
+                time.sleep(_POLL / 10)
 
-    def _finished(self, done: _Slice) -> Outcome:
+    def _advance(self) -> Iterator[Outcome]:
+        """Takes in the replies so far, and yields the slices that they complete."""
+        settings = self._generator.settings
+        for each in list(self._pending):
+            before, each.shown = each.shown, len(each.order)
+            if each.shown > before:
+                self._run.advance(ACTIVITY, each.step * (each.shown - before))
+            if self._open.isdisjoint(call.future for call in each.order.calls):
+                self._pending.remove(each)
+                prompts, samples = each.encoded.kept, each.order.samples()
+                outcome = as_groups(prompts, samples, settings, self._generator.group_size)
+                record_alike(outcome.statistics, samples, settings)
+                yield self._with_costs(outcome, [each.order]).after(each.encoded)
+
+    def _with_costs(self, outcome: Outcome, orders: Sequence[Order]) -> Outcome:
         assert self._sampler
-        settings, order = self._generator.settings, done.order
-        samples = order.samples(settings.num_generations)
-        outcome = as_groups(done.encoded.kept, samples, settings, self._generator.group_size)
-        outcome.statistics.merge(_costs(order, self._sampler.slots))
+        for order in orders:
+            outcome.statistics.merge(_costs(order, self._sampler.slots))
         outcome.statistics.add(LEFT_OUT, self._sampler.left_out())
         if self._sampler.saved:
             outcome.statistics.merge(self._sampler.saved.table.statistics())
-        return outcome.after(done.encoded)
+        return outcome
 
 
 def _costs(order: Order, slots: int) -> Statistics:

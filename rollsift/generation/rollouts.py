@@ -37,7 +37,9 @@ _COLUMNS = {
 _STALE = {
     *(columns.PROMPT_IDS, columns.PROMPT_LENGTH, "attention_mask", "response_mask"),
     *(*ID_COLUMNS, DEFAULT_METRIC, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES),
+    columns.STOPPED_EARLY,
 }
+A_FAILURE = "a generation failed"
 BEGAN_AND_ENDED = Statistic[dict[bool, Earliest]]("when generating began, and -ended", dict)
 LEFT_OUT = Statistic[set[str]]("sampling settings that a server refused", set)
 _FIRST_FAILURE = Statistic("first failed generation", Earliest)
@@ -50,34 +52,41 @@ _MANY, _NEARLY_ALL = 0.1, 0.9
 def as_groups(
     prompts: pa.RecordBatch, samples: Samples, settings: GenerateSettings, group_size: int | None
 ) -> Outcome:
-    rows, items = np.divmod(np.arange(len(samples)), settings.num_generations)
-    ordered = [samples[key] for key in zip(rows.tolist(), items.tolist(), strict=True)]
+    """Returns the samples as rollouts in their groups, of which they may be only a part."""
+    rows, items = np.array(list(samples), np.int64).reshape(-1, 2).T
+    ordered = list(samples.values())
     batch = columns.put(_set_aside(prompts).take(rows), columns.ITEM, items.astype(np.int32))
     for index, (name, kind) in enumerate(_COLUMNS.items()):
         batch = columns.put(batch, name, pa.array([sample[index] for sample in ordered], kind))
     # Failed rollouts are grouped too: a group that they cut down to one did not arrive as one.
     batch = group_rollouts(batch, GroupSettings(), 0).kept
     batch = columns.put(batch, columns.FIRST_POSITION, draw_order(batch))
+    batch = columns.put(batch, columns.FIRST_ITEM, np.zeros(len(batch), np.int32))
+    batch = columns.put(batch, columns.GROUP_SIZE, np.full(len(batch), settings.num_generations))
 
     groups, failed = Groups(batch), columns.to_numpy(batch[_ERROR].is_valid())
     sieve = Sieve(columns.without(batch, _ERROR))
     sieve.reject(failed, Reason.GENERATION_FAILED, batch[_ERROR])
     if group_size:
         incomplete = np.bincount(groups.of_row, failed, len(groups)) > 0
-        sieve.reject(incomplete[groups.of_row], Reason.WRONG_GROUP_SIZE, "a generation failed")
+        sieve.reject(incomplete[groups.of_row], Reason.WRONG_GROUP_SIZE, A_FAILURE)
     outcome = sieve.outcome(groups)
     outcome.accounts.read[Kind.ROLLOUT] = batch.num_rows
-    outcome.accounts.prompts_joined = prompts.num_rows
+    outcome.accounts.prompts_joined = int((items == 0).sum())
     statistics = outcome.statistics
     statistics.add(_CUT_OFF, sum(sample.finish_reason == LENGTH for sample in ordered))
     statistics.add(_UNCOUNTED, sum(s.length is None and not s.error for s in ordered))
-    if settings.temperature and settings.num_generations > 1:
-        texts = {(row, s.text) for (row, _), s in samples.items() if s.text is not None}
-        statistics.add(_ALIKE, list(Counter(row for row, _ in texts).values()).count(1))
     failures = batch.filter(failed).select([columns.POSITION, columns.ITEM, _ERROR]).to_pylist()
     if failures:
         statistics.add(_FIRST_FAILURE, Earliest(1, [min(tuple(f.values()) for f in failures)]))
     return outcome
+
+
+def record_alike(statistics: Statistics, samples: Samples, settings: GenerateSettings) -> None:
+    """Counts the groups whose responses are all one text."""
+    if settings.temperature and settings.num_generations > 1:
+        texts = {(row, s.text) for (row, _), s in samples.items() if s.text is not None}
+        statistics.add(_ALIKE, list(Counter(row for row, _ in texts).values()).count(1))
 
 
 def _set_aside(prompts: pa.RecordBatch) -> pa.RecordBatch:

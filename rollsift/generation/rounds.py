@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Round(NamedTuple):
 ROUNDS = Statistic[set[Round]]("rounds", set)
 _DRAWN = Statistic[set[tuple[int, int, int]]]("a round's number, prompts and last place", set)
 _PASSED = Statistic[dict[int, int]]("groups that passed in each round", dict)
+_SIZES = Statistic[dict[int, Counter[int]]]("sizes of the scored groups of each round", dict)
 
 
 def next_size(rounds: list[Round], target: int, is_last: bool) -> int:
@@ -67,7 +69,8 @@ def count_passing(
         require_passes(marked.statistics, BOUND_NEEDS_PASSES, is_whole_run=False)
     filtered = filter_groups(marked.kept, replace(settings, target_groups=None))
     passed = {number: len(Groups(filtered.kept))}
-    return Outcome(batch, statistics=filtered.statistics.add(_PASSED, passed))
+    sizes = {number: Counter(Groups(batch).arrived().tolist())}
+    return Outcome(batch, statistics=filtered.statistics.add(_PASSED, passed).add(_SIZES, sizes))
 
 
 def failed_in(counted: Outcome) -> int:
@@ -112,8 +115,19 @@ def check_metric(statistics: Statistics) -> None:
 
 
 def rounds_so_far(statistics: Statistics, group_size: int) -> list[Round]:
+    def spared(number: int) -> int:
+        """Counts the rollouts that the round did without, by stopping early."""
+        return sum(
+            (group_size - size) * n for size, n in statistics[_SIZES].get(number, {}).items()
+        )
+
     return [
-        Round(number, prompts, prompts * group_size, statistics[_PASSED].get(number, 0))
+        Round(
+            number,
+            prompts,
+            prompts * group_size - spared(number),
+            statistics[_PASSED].get(number, 0),
+        )
         for number, prompts, _ in sorted(statistics[_DRAWN])
     ]
 

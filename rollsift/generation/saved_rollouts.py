@@ -1,6 +1,6 @@
 """Generated rollouts in the cache: a table for each model and way of sampling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -33,18 +33,19 @@ _HALF = 2**64
 class SavedRollouts:
     """One table of rollouts, each under its prompt's key and its number. No failure is saved."""
 
-    def __init__(self, settings: GenerateSettings, run: RunState, cache: Cache, name: str) -> None:
-        self._group_size = settings.num_generations
+    def __init__(self, run: RunState, cache: Cache, name: str) -> None:
         released = chain.from_iterable(work.rollouts() for work in cache.released)
         self.table = CacheTable.shared(
             run, cache, name, _SCHEMA, released if cache.released else None
         )
 
-    def recall(self, batch: pa.RecordBatch, prompts: list[int], slots: int) -> tuple[Samples, Cost]:
+    def recall(
+        self, batch: pa.RecordBatch, prompts: list[int], items: Sequence[range], slots: int
+    ) -> tuple[Samples, Cost]:
         """The saved rollouts, and what those from earlier runs would cost with so many slots."""
-        wanted = [(prompt, item) for prompt in prompts for item in range(self._group_size)]
-        positions = batch[columns.POSITION].to_numpy().repeat(self._group_size)
-        places = release_0_1.place_keys(positions, np.arange(len(wanted)) % self._group_size)
+        wanted = [(key, item) for key, own in zip(prompts, items, strict=True) for item in own]
+        positions = batch[columns.POSITION].to_numpy().repeat(list(map(len, items)))
+        places = release_0_1.place_keys(positions, np.array([item for _, item in wanted], np.int64))
         rows, saved, is_reused = self.table.find(_keys(wanted), places)
         values = zip(*(saved[name].to_pylist() for name in _SCHEMA.names[:-1]), strict=True)
         samples = {wanted[row]: Sample(*own) for row, own in zip(rows, values, strict=True)}
@@ -81,7 +82,7 @@ def saved_rollouts(
             served.add(key, [[name]])
         served.save()
         name = name or last
-    return SavedRollouts(settings, run, cache, name) if name else None
+    return SavedRollouts(run, cache, name) if name else None
 
 
 def _table_for(settings: GenerateSettings, model: Any) -> str:

@@ -25,3 +25,12 @@ def _of_run(folder: StoragePath, manifest: Manifest) -> Iterator[str]:
             "rollouts. Advantages, pass rates and all other statistics are now those of the "
             "trimmed groups. For whole groups, give that run's input, or an output of --k all."
         )
+    stopping = manifest.get("early_stop")
+    if stopping and stopping["groups"] and manifest["groups"]["kept"]:
+        whole = manifest["groups"]["kept"] * manifest["config"]["num_generations"]
+        if kept + (left_out or 0) < whole:
+            yield (
+                f"Some groups in {folder}{_TRIMMED}, by --early_stop. They have no pass rate, and "
+                "a bound or a mean over their rollouts is biased. That job without the flag, and "
+                "with --reuse, completes them."
+            )

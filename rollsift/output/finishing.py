@@ -10,6 +10,7 @@ from rollsift.cache.folder import Cache
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
+from rollsift.generation.stopping import describe_stopping
 from rollsift.output import scores
 from rollsift.output.folder import GROUPS, REPORT, STATISTICS, OutputFolder
 from rollsift.output.manifest import build_manifest, check_all_was_read
@@ -46,7 +47,8 @@ class Finisher:
         accounts = Accounts(written=written).merge(accounts)
         files = [folder.find(*each) for each in names.items()], list(map(folder.find, groups))
         writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
-        with Tables(*files, describe_each(statistics), self.scratch) as tables:
+        stopping = describe_stopping(statistics)
+        with Tables(*files, describe_each(statistics), self.scratch, stopping) as tables:
             run = FinishedRun(accounts, statistics, tables, self._texts(accounts, statistics))
             run.manifest = build_manifest(run, self.config, writable, time.time() - self.began)
             run.manifest["versions"] = {**self.versions, "ranges": self._rows_in_ranges(accounts)}

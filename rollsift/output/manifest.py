@@ -11,6 +11,7 @@ from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
 from rollsift.errors import RunError
 from rollsift.generation.rounds import ROUNDS
+from rollsift.generation.stopping import describe_stopping
 from rollsift.groups import filtering, passing
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.output import spending
@@ -85,6 +86,7 @@ def build_manifest(
         "reward": means.describe_total(run.tables),
         "rewards": rewards,
         "generation": spending.describe_generation(statistics),
+        "early_stop": describe_stopping(statistics),
         "reward_calls": spending.describe_calls(statistics),
         "reused": spending.describe_reuse(statistics),
         "estimate": spending.estimate(accounts, statistics, config, seconds),

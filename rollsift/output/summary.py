@@ -96,6 +96,7 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         size += f" to {groups['max_size']:,} (mean {groups['mean_size']:.1f})"
     metric = "" if manifest["filter_metric"] == "reward" else f", by {manifest['filter_metric']}"
     yield from _spending(manifest)
+    yield from _stopped(manifest)
     yield f"Groups     {groups['total']:,} of size {size}; {groups['kept']:,} kept{metric}"
     whole = {name: about for name, about in manifest["rewards"].items() if "part_of" not in about}
     parts = [n if len(whole) == 1 else f"{about['weight']:g} x {n}" for n, about in whole.items()]
@@ -134,6 +135,19 @@ def _spending(manifest: Manifest) -> Iterator[str]:
     if manifest["config"].get("reuse") or any(old for old, _, _ in shares):
         said = [f"{old:,} of {old + new:,} {what}" for old, new, what in shares if old + new]
         yield f"Reused     {', '.join(said) or 'nothing, since nothing needed a call'}"
+
+
+def _stopped(manifest: Manifest) -> Iterator[str]:
+    if not (about := manifest.get("early_stop")):
+        return
+    saved, tokens = about["rollouts_saved"], about["tokens_saved"]
+    yield (
+        f"Stopped    {count(about['groups'], 'group')} early, saving {saved:,} of "
+        f"{saved + manifest['rollouts']['read']:,} rollouts and about {tokens:,} tokens"
+    )
+    if about["groups"]:
+        yield f"  verdicts expected to differ from a full run's: {about['expected_to_differ']:.1f}"
+        yield f"  mean rewards are those of each group's first {about['first_wave']} rollouts"
 
 
 def _estimate(whole: dict[str, Any], output: str) -> Iterator[str]:

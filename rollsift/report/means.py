@@ -28,7 +28,11 @@ def describe_total(tables: Tables) -> dict[str, Any]:
         f"avg(({distance} * {distance})::BIGINT) FROM scored"
     )
     std = span * math.sqrt(max(0, square / 2**62 - (shift / 2**62) ** 2))
-    return {"mean": mean, "std": std, "top_means": _top_means(tables)}
+    return {
+        "mean": mean,
+        "std": std,
+        "top_means": None if tables.first_wave else _top_means(tables),
+    }
 
 
 def _top_means(tables: Tables) -> dict[str, float]:
@@ -75,13 +79,13 @@ def describe_each(tables: Tables, rewards: Iterable[str]) -> dict[str, dict[str,
     """Returns how many rollouts each reward scored, and its mean, also in the largest sources."""
     names = {name: columns.reward_column(name) for name in rewards}
     each = "".join(f", count({tables.column(c)}), {tables.mean(c)}" for c in names.values())
-    wholes = tables.rows(f"SELECT count(data_source){each} FROM scores")
+    wholes = tables.rows(f"SELECT count(data_source){each} FROM fair_scores")
     nothing: tuple[Any, ...] = (0, *(0, None) * len(names))
     named, *whole = wholes[0] if wholes else nothing
     sources = []
     if named:
         sources = tables.rows(
-            f"SELECT {SOURCE} AS source{each} FROM scores "
+            f"SELECT {SOURCE} AS source{each} FROM fair_scores "
             f"GROUP BY source ORDER BY count(*) DESC, source LIMIT {MOST_SOURCES}"
         )
     described: dict[str, dict[str, Any]] = {}

@@ -31,6 +31,8 @@ class BySteps:
 @once
 def by_steps(tables: Tables) -> BySteps:
     """Returns the series, or none without two steps to compare."""
+    if tables.first_wave:  # too few of each group's rollouts are a fair sample
+        return BySteps()
     if tables.rows("SELECT min(step) < max(step) FROM scores") != [(True,)]:  # by the footers
         return BySteps()
     steps = tables.rows("SELECT DISTINCT step FROM scored WHERE step NOTNULL")

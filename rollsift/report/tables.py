@@ -52,11 +52,13 @@ class Tables:
 
     The views are `scores`, `groups`, whose `place` is the order of the input, and `scored`: the
     rollouts that have an advantage or, if none has, a reward. It adds the length of each, either
-    in `tokens` or in `bytes`.
+    in `tokens` or in `bytes`. `fair_scores` and `scored` leave out the rollouts that were made
+    or not by what came before them, and `all_scored` does not.
 
     Args:
         rewards: as the manifest describes them.
         scratch: a local folder for copies of remote files, and for what does not fit in memory.
+        stopping: the manifest's `early_stop`.
     """
 
     def __init__(
@@ -65,7 +67,10 @@ class Tables:
         groups: Sequence[StoragePath] = (),
         rewards: Mapping[str, Mapping[str, Any]] = {},
         scratch: str | None = None,
+        stopping: Mapping[str, Any] | None = None,
     ) -> None:
+        # If groups were stopped early, how many rollouts each had before any score was known.
+        self.first_wave: int = stopping["first_wave"] if stopping and stopping["groups"] else 0
         self._db: Any = None
         self._columns: dict[str, str] = {}
         if scores:
@@ -94,7 +99,7 @@ class Tables:
             [folder / file["path"] for file in manifest.get(key, ())]
             for key in ("score_files", "group_files")
         )
-        return cls(scores, groups, manifest["rewards"])
+        return cls(scores, groups, manifest["rewards"], stopping=manifest.get("early_stop"))
 
     def _connect(self, scores: Sequence[StoragePath], groups: Sequence[StoragePath]) -> None:
         import duckdb  # which a run of prompts does without
@@ -112,10 +117,13 @@ class Tables:
         )
         has_advantages = self.rows("SELECT 1 FROM scores WHERE advantage NOTNULL LIMIT 1")
         self._db.execute(
-            "CREATE VIEW scored AS SELECT *, response_length AS tokens, "
+            "CREATE VIEW all_scored AS SELECT *, response_length AS tokens, "
             "CASE WHEN response_length ISNULL THEN response_bytes END AS bytes FROM scores "
             f"WHERE reward NOTNULL {'AND advantage NOTNULL' * bool(has_advantages)}"
         )
+        fair = f"WHERE split_part(rollout_id, '-', 3)::INT < {self.first_wave}"
+        for view, whole in (("fair_scores", "scores"), ("scored", "all_scored")):
+            self._db.execute(f"CREATE VIEW {view} AS FROM {whole} {fair * bool(self.first_wave)}")
 
     def _at_hand(self, table: str, files: Sequence[StoragePath]) -> list[str]:
         """Links local files, and copies remote ones, so that a store is read only once."""

@@ -27,7 +27,7 @@ class Texts(ABC):
 
     @abstractmethod
     def select(self, tables: Tables, name: str) -> None:
-        """Makes a table or a view of this name, of the `scored` rollouts whose text is here."""
+        """Makes a table or a view of this name, of the scored rollouts whose text is here."""
 
     @abstractmethod
     def _near(self, ids: pa.Array) -> Iterator[pa.RecordBatch]:
@@ -51,13 +51,14 @@ class SetAside(Texts):
         held = sum(map(len, self._batches))
         self.is_sample = any(n > held for (n,) in tables.rows("SELECT count(*) FROM scores"))
         if not self.is_sample:
-            tables.rows(f"CREATE VIEW {name} AS FROM scored")
+            tables.rows(f"CREATE VIEW {name} AS FROM all_scored")
             return
         ids = pa.concat_arrays(
             [pa.array([], pa.string()), *map(positions.rollout_ids, self._batches)]
         )
         tables.rows(
-            f"CREATE TABLE {name} AS SELECT {_NEEDED} FROM scored WHERE rollout_id IN (FROM ids)",
+            f"CREATE TABLE {name} AS SELECT {_NEEDED} FROM all_scored "
+            "WHERE rollout_id IN (FROM ids)",
             ids=texts(ids),
         )
 
@@ -83,7 +84,7 @@ class InFiles(Texts):
 
     def select(self, tables: Tables, name: str) -> None:
         if not self.is_sample:
-            tables.rows(f"CREATE VIEW {name} AS FROM scored")
+            tables.rows(f"CREATE VIEW {name} AS FROM all_scored")
             return
         parts, *ends = zip(*self._windows, strict=True)
         before, last = (positions.file_and_row(np.array(end, np.uint64))[1] for end in ends)
@@ -91,7 +92,7 @@ class InFiles(Texts):
         # DuckDB tests this as it scans, and then decodes the other columns of few rows.
         spans = zip(before.tolist(), last.tolist(), strict=True)
         near = {n for low, high in spans for n in range(low >> _NEAR, (high >> _NEAR) + 1)}
-        scanned = f"FROM scored WHERE source_row >> {_NEAR} IN ({', '.join(map(str, near))})"
+        scanned = f"FROM all_scored WHERE source_row >> {_NEAR} IN ({', '.join(map(str, near))})"
         tables.rows(
             f"CREATE TABLE {name} AS SELECT {_NEEDED} FROM ({scanned}) SEMI JOIN windows "
             "ON source_file = file AND source_row > low AND source_row <= high",

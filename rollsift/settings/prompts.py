@@ -113,6 +113,13 @@ class GenerateSettings:
         None, "TEXT", "the system message of each prompt that has none of its own"
     )
     num_generations: int = flag(8, "N", "rollouts for each prompt", parse=integer)
+    early_stop: float | None = flag(
+        None,
+        "RISK",
+        "stop a group once the chance that more rollouts change the filters' verdict is under "
+        "RISK; 0 keeps exactly the same prompts",
+        parse=number,
+    )
     max_new_tokens: int = flag(1024, "N", "the most tokens in a response", parse=integer)
     temperature: float = flag(1.0, "X", "0 always takes the likeliest token", parse=number)
     raw_prompts: bool = flag(
@@ -133,6 +140,11 @@ class GenerateSettings:
         check_at_least(1, num_generations=self.num_generations, max_new_tokens=self.max_new_tokens)
         check_at_least(1, max_rounds=self.max_rounds, http_concurrency=self.http_concurrency)
         check_at_least(0, temperature=self.temperature)
+        risk = self.early_stop
+        check(
+            risk is None or (not isinstance(risk, str | bool) and 0 <= risk < 0.5),
+            f"--early_stop is a chance from 0 to under 0.5, not {risk!r}",
+        )
         check(self.max_rounds <= _MOST_ROUNDS, f"--max_rounds is at most {_MOST_ROUNDS}")
         check_choice("device", self.device, DEVICES)
         check(isinstance(self.system_prompt, str | None), "--system_prompt is text")

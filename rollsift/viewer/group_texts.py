@@ -15,12 +15,14 @@ LONGEST_VALUE = 200  # characters
 def details_of(group: Group) -> dict[str, str]:
     """A label and a text for each value that the group has, but for its prompt."""
     rate, reason = group[ledger.PASS_RATE], group[ledger.REASON]
+    is_short = group.get(columns.STOPPED_EARLY)
     details = {
         "step": group["step"],
         "prompt id": group["prompt_id"],
         "source": group["data_source"],
         "gold": group["ground_truth"],
-        "mean reward": number(group["reward_mean"]),
+        "stopped early": f"after {group[ledger.SIZE]:,} rollouts" if is_short else None,
+        "mean reward": None if is_short else number(group["reward_mean"]),
         "pass rate": None if rate is None else share(rate),
         "outcome": f"{reason}: {reasons.describe(reason)[1]}" if reason else KEPT,
     }

@@ -177,7 +177,7 @@ class Pages(Layout):
             return {
                 "Prompt": el("a", prompt or group[columns.GROUP_ID], href=address),
                 "Step#": facts.get("step"),
-                "Mean reward#": facts["mean reward"],
+                "Mean reward#": facts.get("mean reward", "stopped early"),
                 "Pass rate#": facts.get("pass rate"),
                 "Source": name(facts.get("source", "")),
                 "Outcome#": group[ledger.REASON] or KEPT,

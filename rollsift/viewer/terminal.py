@@ -47,6 +47,8 @@ def show(run: Run, text: str) -> str:
 
 def _line(group: Group, prompt: str) -> str:
     step = "" if group["step"] is None else f"step {group['step']}, "
+    if group.get(columns.STOPPED_EARLY):
+        return f"{step}stopped early: {prompt}"
     return f"{step}mean reward {number(group['reward_mean'])}: {prompt}"
 
 

@@ -110,6 +110,7 @@ class _Handler(BaseHTTPRequestHandler):
             first, count = server.given[asked], min(body.get("n", 1), server.most_choices)
             server.given[asked] += count
             server.sampled.append(_as_run(server, body))
+        first = body["seed"] if server.counts_from_seed else first  # as vLLM seeds its choices
         texts = [server.say(asked, number) for number in range(first, first + count)]
         if server.deterministic:
             texts = [f"seed {body['seed']}"] * count
@@ -155,7 +156,7 @@ def serve(kind="vllm"):
         server.say, server.hold, server.most_choices = _say, lambda asked: False, 100
         server.kind, server.adds_bos, server.sampled = kind, True, []
         server.slots, server.unnamed, server.deterministic, server.context = 100, set(), False, 0
-        server.weights = "/checkpoints/step-100"
+        server.weights, server.counts_from_seed = "/checkpoints/step-100", False
         server.mangle = lambda asked, reply: reply
         server.delay = server.busy = server.most_busy = 0
         server.address = f"http://127.0.0.1:{server.server_port}"

@@ -77,6 +77,19 @@ def test_more_generations_than_the_server_has_slots_add_to_the_saved_ones(job):
     assert all(texts[row["rollout_id"]] == row["response"] for row in few.data)
 
 
+def test_stopping_early_spares_the_server_and_reuse_completes_the_groups(job, server):
+    def steps_for(*flags):
+        before = server.steps()
+        return job("--num_prompts", 8, *flags, generations=8), server.steps() - before
+
+    early, paid = steps_for("--early_stop", 0.1, "--min_pass_rate", 0.4)
+    full, rest = steps_for("--min_pass_rate", 0.4, "--reuse", early.folder)
+    saved = early.manifest["early_stop"]["rollouts_saved"]
+    assert full.manifest["generation"]["rollouts"] == saved >= 16
+    assert full.manifest["reused"]["rollouts"] == 64 - saved
+    assert min(paid, rest) > 0
+
+
 def test_the_system_prompt_and_the_sampling_settings_take_effect(job):
     def answers(*flags):
         greedy = ["--generator_kwargs", '{"top_k": 1, "stop": ["."]}']

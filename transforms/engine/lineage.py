@@ -15,11 +15,13 @@ from rollsift.cache.checkpoint import Checkpoint, cache_of
 from rollsift.cache.folder import Cache
 from rollsift.data.claims import Claim
 from rollsift.data.reasons import Kind
+from rollsift.generation.stopping import StoppingRule
 from rollsift.media.responses import kinds_marked
 from rollsift.readers.plan import SourcePlan
 from rollsift.readers.sources import list_files
 from rollsift.settings.config import config_of
 from rollsift.settings.curation import CurateSettings
+from rollsift.settings.flags import check
 from rollsift.settings.prompts import GenerateSettings
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.repartition import TempDir, temp_folder
@@ -63,6 +65,7 @@ class Lineage:
     marking: Marking | None = None
     mix_figures: beam.PCollection | None = None  # of the latest mix, which a later one outdates
     in_rounds: bool = False
+    stopping: StoppingRule | None = None  # by which groups were cut short
     exports: tuple[str, ...] = ()
     split_exports: tuple[str, ...] = ()  # those of them that came after a split
     deferral: Deferral | None = None
@@ -79,6 +82,13 @@ class Lineage:
 
     def after(self, *settings: Any, **changes: Any) -> "Lineage":
         return replace(self, settings=(*self.settings, *settings), **changes)
+
+    def require_whole_groups(self, needed_by: str) -> None:
+        """Raises if a group that will be kept may have been cut short."""
+        check(
+            not self.stopping or self.stopping.completes,
+            f"{needed_by} needs whole groups: give SampleUntilSettled complete=True",
+        )
 
     def rescored(self) -> "Lineage":
         """Returns the lineage after a step that may have changed the scores."""

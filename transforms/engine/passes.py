@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from rollsift.curation.units import GROUP_FIGURES
 from rollsift.data import fields
 from rollsift.data.claims import Claim
 from rollsift.data.ledger import PASS_RATE, Outcome
@@ -53,7 +54,7 @@ def with_passes(rows: Rows, temp_dir: TempDir, settings: FilterSettings | None =
     def learn(totals: Totals) -> PassRule:
         return replace(rule, seen=totals.statistics[passing.SCORES_OF_REWARDS])
 
-    if _needs_whole_run(rows.lineage, settings):
+    if needs_whole_run(rows.lineage, settings):
         measured = map_batches(rows, "Compare rewards", passing.measure_rewards, MEASURES)
         awaited = measured.accounts.statistics[-1:]
         rows = barrier(measured, "Pass", temp_dir, awaited, learn, mark, MEASURES)
@@ -85,7 +86,10 @@ def requiring_passes(rows: Rows, needed_for: str) -> Rows:
 
 def with_pass_rates(rows: Rows, names: Iterable[str], flag: str, temp_dir: TempDir) -> Rows:
     """Makes sure that scored groups have a pass rate, if the flag names that field."""
-    if rows.lineage.kind == Kind.PROMPT or PASS_RATE not in map(fields.normalise, names):
+    named = set(map(fields.normalise, names))
+    if named.intersection(GROUP_FIGURES):
+        rows.lineage.require_whole_groups(f"{flag} by a group's figures")
+    if rows.lineage.kind == Kind.PROMPT or PASS_RATE not in named:
         return rows
     needs = f"{flag} needs a pass rate, unlike one by reward_mean"
     return requiring_passes(with_passes(rows, temp_dir), needs)
@@ -122,7 +126,7 @@ def _settled(demand: PassDemand, settings: FilterSettings) -> PassDemand:
     return demand._replace(metric=settings.filter_metric, is_settled=True, pass_rates=rates)
 
 
-def _needs_whole_run(lineage: Lineage, settings: FilterSettings | None) -> bool:
+def needs_whole_run(lineage: Lineage, settings: FilterSettings | None) -> bool:
     """Whether only their scores can tell which of several rewards is right or wrong."""
     if settings and settings.filter_metric:
         return False

@@ -1,11 +1,12 @@
 """Applies the bounds on responses that a file of prompts had to leave for its rollouts."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
 
 from rollsift.curation import bounds, measures, ranks
-from rollsift.curation.bounds import Bound
+from rollsift.curation.bounds import Bound, apply_bounds
 from rollsift.data import columns
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.numeric import as_floats
@@ -23,6 +24,13 @@ def left_for_responses(lineage: Lineage) -> list[Bound]:
     return [bound for source in lineage.sources for bound in source.response_bounds]
 
 
+def within_bounds(batch: pa.RecordBatch, bounds: Sequence[Bound]) -> Outcome:
+    statistics = apply_bounds(sieve := Sieve(batch), bounds)
+    outcome = sieve.outcome(Groups(batch))
+    outcome.statistics.merge(statistics)
+    return outcome
+
+
 def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
     """Of rollouts in their groups."""
     if not (left := left_for_responses(rows.lineage)):
@@ -30,10 +38,7 @@ def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
     rows.require(frozenset([columns.RESPONSE]))
 
     def apply(batch: pa.RecordBatch, found: dict[str, float]) -> Outcome:
-        statistics = bounds.apply_bounds(sieve := Sieve(batch), bounds.resolved(left, found))
-        outcome = sieve.outcome(Groups(batch))
-        outcome.statistics.merge(statistics)
-        return outcome
+        return within_bounds(batch, bounds.resolved(left, found))
 
     def measure(batch: pa.RecordBatch) -> Outcome:
         found = {

@@ -10,10 +10,10 @@ from rollsift.data import (
     fields,
     identity,
     keys,
+    ledger,
     messages,
     schemas,
     sizes,
-    verdicts,
 )
 from rollsift.data.conversion import from_objects, from_python, to_python
 from rollsift.data.identity import joined_prompts
@@ -80,7 +80,7 @@ def _index(firsts: pa.RecordBatch) -> pa.Array:
 
 
 def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.Array]:
-    added = {"pass_rate": _pass_rates(candidates)} if candidates.is_scored else {}
+    added = _figures(candidates) if candidates.is_scored else {}
     if columns.UNTEMPLATED_PROMPT in firsts.schema.names:  # for a later run to compare by
         added[columns.UNTEMPLATED_PROMPT] = firsts[columns.UNTEMPLATED_PROMPT]
     if columns.is_ours(firsts.schema, columns.SPLIT):
@@ -88,9 +88,12 @@ def _added_info(candidates: Candidates, firsts: pa.RecordBatch) -> dict[str, pa.
     return added
 
 
-def _pass_rates(candidates: Candidates) -> pa.Array:
-    rates = candidates.groups.stats(verdicts.passed(candidates.batch)).mean
-    return pa.array(rates, from_pandas=True)
+def _figures(candidates: Candidates) -> dict[str, pa.Array]:
+    """Returns each group's pass rate and, where groups may have stopped early, its size."""
+    figures = ledger.group_figures(candidates.batch, candidates.groups)
+    may_be_short = columns.STOPPED_EARLY in candidates.batch.schema.names
+    sizes = {"rollouts": figures[ledger.SIZE]} if may_be_short else {}
+    return {ledger.PASS_RATE: figures[ledger.PASS_RATE], **sizes}
 
 
 def _reward_model(candidates: Candidates, firsts: pa.RecordBatch, gold: pa.Array) -> pa.Array:

@@ -47,5 +47,6 @@ def _groups(run: FinishedRun) -> Iterator[Html]:
             shown = quote_cards.sides(run, [rollouts[0], bottom], ["Top", "Bottom"])
         else:
             shown = quote_cards.sides(run, rollouts[:1], ["First"])
-        head = f"{'Mixed' if is_mixed else 'Uniform'} group of {size:,}, mean reward {number(mean)}"
+        said = "stopped early" if mean is None else f"mean reward {number(mean)}"
+        head = f"{'Mixed' if is_mixed else 'Uniform'} group of {size:,}, {said}"
         yield card(head, shown, wide=True)

@@ -13,9 +13,11 @@ import subprocess
 import pytest
 
 from rollsift.pipelines.cli import main
+from tests.generation import openai_server
 from tests.media.test_layouts import geneval
 from tests.pipelines.runners.cluster import HOME, SCRIPT, Job, environment, ports, running, started
 from tests.pipelines.s3_server import serve
+from tests.pipelines.test_early_stop import PROMPTS, say
 from tests.support import ROOT, Run, needs_sandbox, write_jsonl, write_parquet, write_reward
 
 pytestmark = [
@@ -158,6 +160,23 @@ def test_a_folder_of_pictures_is_scored_on_flink_as_it_is_here(job, tmp_path, ro
     for part in ("data", "export/diffusion_dpo"):
         assert theirs.rows(part) == ours.rows(part) != []
     assert (theirs.folder / "report.html").read_text().count("data:image/jpeg") == 4
+
+
+def test_groups_stop_early_on_flink_where_they_do_here(job, tmp_path, rollsift):
+    file = write_jsonl(tmp_path / "p.jsonl", [{"prompt": p, "answer": "1"} for p in PROMPTS])
+    job.store.fs.put(str(file), f"{job.store.bucket}/p.jsonl")
+    with openai_server.serve() as server:
+        server.say, server.counts_from_seed = say, True
+        job.words = f"""run --prompts {job.store.bucket}/p.jsonl --generator {server.address}
+            --reward math --num_generations 12 --early_stop 0.1 --max_pass_rate 0.75""".split()
+        with job.launch("flink") as launcher:
+            assert launcher.wait() == 0, launcher.stderr.read()
+        ours = rollsift(*job.words)
+    job.store.fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
+    theirs = Run(0, "", "", tmp_path / "theirs")
+    assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
+    assert theirs.manifest["early_stop"] == ours.manifest["early_stop"]
+    assert ours.manifest["early_stop"]["groups"] > 20
 
 
 def test_flink_reuses_the_scores_of_a_sample_that_was_run_here(job, tmp_path, rollsift):
