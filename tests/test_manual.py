@@ -67,7 +67,10 @@ def test_a_recipe_prints_what_it_states(rollsift, tmp_path, capfd, command, sour
     for _, *script in before:
         subprocess.run([sys.executable, *script], check=True)
     _, *words, _, output = last
-    assert rollsift(*words, output=tmp_path / output).manifest["warnings"] == []
+    with openai_server.serve() as policy:
+        policy.say = lambda asked, number: f"Try {number}. A: {17 + number % 2}"
+        words = [word.replace("http://localhost:8000", policy.address) for word in words]
+        assert rollsift(*words, output=tmp_path / output).manifest["warnings"] == []
     with datasets_offline(tmp_path):
         exec(source, {})
     assert capfd.readouterr().out.splitlines() == re.findall(r"\)  # (.*)", source) != []

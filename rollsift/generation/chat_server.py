@@ -54,6 +54,7 @@ class ChatServer:
         self._settings, self._check, self._role = settings, check, role
         self._server = connect(settings, role, key)
         self._connections = threading.Semaphore(settings.http_concurrency)
+        self._next_in_line = threading.Lock()
         self._root = re.sub(r"(/chat)?(/completions)?/*$", "", self._server.path) or "/v1"
         self.slots, self._absence = settings.http_concurrency, ""
         name, card = self._find_model()
@@ -138,9 +139,13 @@ class ChatServer:
         count = 1 if self._one_at_a_time else count
         endpoint = self._endpoints[_CHAT if _is_chat(request.prompt) else _TEXT]
         body, hide = self._body(request, count, seed), self._server.without_secrets
-        with self._connections:
+        with self._next_in_line:  # or a thread that frees a connection takes it again itself
+            self._connections.acquire()
+        try:
             self._check()
             reply = endpoint.post(body)
+        finally:
+            self._connections.release()
         samples = read_choices(reply, count, self._settings.max_new_tokens, hide)
         if not samples:
             raise ServerError(hide(f"answered no choices: {reply!r}"))

@@ -212,6 +212,7 @@ def check_groups(run, expected, group_id):
             "scored": len(group.scored),
             "kept": group.reason is None,
             "reason": group.reason,
+            "stopped_early": False,
             **{
                 f"reward_{key}": close(figure(group.rewards)) if group.rewards else None
                 for key, figure in figures.items()
