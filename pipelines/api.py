@@ -43,6 +43,7 @@ def run(
     rollouts: Source | None = None,
     prompts: Source | None = None,
     sources: Sources | None = None,
+    history: Source | Sequence[Source] | None = None,
     output: str | os.PathLike[str] | None = None,
     resume: bool | None = None,
     reuse: Paths | None = None,
@@ -151,6 +152,7 @@ def run(
             Arrow table, a `datasets.Dataset` or a list of dicts; or an earlier `Result`.
         prompts: likewise. They are joined to the rollouts, or given to the `generator`.
         sources: named inputs, as `{name: {"prompts": ..., "set": ..., "where": ...}}`.
+        history: a trainer's dumps or an earlier run, as `rollouts`; or a list, the latest last.
         set: columns by name, each as SQL or as a function of the row's columns.
         output: the output folder. Without it, a temporary one lives as long as the result.
         resume: take what a stopped run has saved in `output`, or return this job's finished run.
@@ -174,6 +176,7 @@ def prompts(
     *,
     prompts: Source | None = None,
     sources: Sources | None = None,
+    history: Source | Sequence[Source] | None = None,
     output: str | os.PathLike[str] | None = None,
     resume: bool | None = None,
     reuse: Paths | None = None,

@@ -17,15 +17,20 @@ from rollsift.output.exports.export import export_named
 from rollsift.output.folder import OutputFolder
 from rollsift.pipelines.job import PROMPTS, Job
 from rollsift.readers.frames import StagedFile
+from rollsift.settings.read import each_source
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import noting
 from rollsift.transforms.engine.stage import Stage
+from rollsift.transforms.history import without_history_bounds
 
 
 def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Checkpoint) -> None:
     job, work = _left_to_the_mix(job), write.temp_dir
     read = {name: pipeline | reader for name, reader in _readers(job, write.folder, saved).items()}
+    if each_source(job.files.history):
+        side = "prompts" if "prompts" in read else "rollouts"
+        read[side] |= t.AddHistory(job.files.history, job.read, prompts=job.encode, temp_dir=work)
     where = _Conditions(job, work)
     sample, split = t.TakeSample(job.sample, temp_dir=work), t.SplitRows(job.split, temp_dir=work)
     order = t.OrderRows(job.order, temp_dir=work)
@@ -160,6 +165,8 @@ def _readers(job: Job, output: OutputFolder, saved: t.Checkpoint) -> Mapping[str
     output.check_not_a_source(StoragePath.of(url) for _, url in job.source_urls())
     if job.encode.tokenizer and settings.pad_token_id is None:
         settings = replace(settings, pad_token_id=load_tokenizer(job.encode.tokenizer).pad_token_id)
+    if each_source(job.files.history):
+        settings = without_history_bounds(settings)
     kinds = {"prompts": t.ReadKoalaPrompts, "rollouts": t.ReadRollouts}
     readers = {
         name: kinds[name](

@@ -16,7 +16,14 @@ from rollsift.settings.groups import (
 )
 from rollsift.settings.output import ExportSettings, OrderSettings, WriteSettings
 from rollsift.settings.prompts import GenerateSettings, PromptSettings, SampleSettings
-from rollsift.settings.read import ReadSettings, Source, entries_of, is_function, is_paths
+from rollsift.settings.read import (
+    ReadSettings,
+    Source,
+    each_source,
+    entries_of,
+    is_function,
+    is_paths,
+)
 from rollsift.settings.score import LIMITS, ScoreSettings
 from rollsift.settings.sources import Sources, are_named, as_text, named_sources, recorded
 
@@ -38,6 +45,14 @@ class Files:
         "prompt_template; best written in --config",
         parse=json_object,
         collect=merged,
+        takes_objects=True,
+    )
+    history: Source | Sequence[Source] = flag(
+        (),
+        "SRC",
+        "add past_pass_rate, past_rollouts and past_step, from each prompt's latest visit in a "
+        "trainer's dumps or an earlier run; repeatable",
+        collect=tuple,
         takes_objects=True,
     )
     output: str = flag("", "DIR", "the output folder")
@@ -80,6 +95,7 @@ class Files:
         """Each file, folder or glob that a source names, after its flag."""
         found = [(f"--{name}", source) for name, source in self.given().items()]
         found += [(f"source {each.name!r}", each.source) for each in named_sources(self.sources)]
+        found += [("--history", source) for source in each_source(self.history)]
         return [(flag, url) for flag, s in found if is_paths(s) for url in entries_of(s)]
 
 
@@ -156,6 +172,7 @@ class Job:
         """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""
         given = self.files.given().items()
         named: Any = {name: as_text(source) for name, source in given if not are_named(source)}
+        named["history"] = list(map(as_text, each_source(self.files.history)))
         job = replace(self, files=replace(self.files, **named, sources={}))
         stages = [getattr(job, stage) for stage in _STAGES_OF[self.command]]
         flags = flags_by_name(self.command).values()

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rollsift.transforms.filter_rows import FilterRows
     from rollsift.transforms.generate import GenerateRollouts
     from rollsift.transforms.group import GroupRolloutsByPrompt
+    from rollsift.transforms.history import AddHistory
     from rollsift.transforms.mix import MixRows
     from rollsift.transforms.order import OrderRows
     from rollsift.transforms.read import ReadKoalaPrompts, ReadRollouts
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from rollsift.transforms.write import WriteShards
 
 __all__ = [
+    "AddHistory",
     "AdvantageSettings",
     "Checkpoint",
     "ComputeAdvantages",
@@ -83,6 +85,7 @@ __all__ = [
 __getattr__ = on_first_use(
     __name__,
     {
+        "AddHistory": "transforms.history",
         "Checkpoint": "cache.checkpoint",
         "ComputeAdvantages": "transforms.advantages",
         "CuratePrompts": "transforms.curate",

@@ -18,7 +18,7 @@ from rollsift.rewards.column import default_spec
 from rollsift.rewards.parsing import parse_reward
 from rollsift.rewards.reward import StoredReward
 from rollsift.storage.paths import StoragePath
-from rollsift.transforms import ReadKoalaPrompts, ReadRollouts
+from rollsift.transforms import AddHistory, ReadKoalaPrompts, ReadRollouts
 
 ALONE, THREADS, PROCESSES = "in_memory", "multi_threading", "multi_processing"
 
@@ -41,8 +41,9 @@ class LocalWorkers(NamedTuple):
 
 def configure_workers(pipeline: beam.Pipeline, job: Job) -> None:
     """Sets the options of a pipeline that has been built, and so knows its input."""
-    applied = (part.transform for part in pipeline.transforms_stack[0].parts)
+    applied = [part.transform for part in pipeline.transforms_stack[0].parts]
     sources = [each.plan for each in applied if isinstance(each, ReadKoalaPrompts | ReadRollouts)]
+    sources += [plan for each in applied if isinstance(each, AddHistory) for plan in each.plans]
     direct = pipeline.options.view_as(DirectOptions)
     given = named_in(job.beam_flags, job.beam_values)
     most = direct.direct_num_workers if "--direct_num_workers" in given else None

@@ -1,5 +1,6 @@
 """Joins the prompts of a bucket to its rollouts."""
 
+from collections.abc import Collection
 from itertools import combinations
 
 import numpy as np
@@ -15,7 +16,7 @@ from rollsift.errors import UserError
 TEMPLATE_KEY = columns.WORKING + "template_key"  # see curation/templated.py
 TEMPLATES = Statistic[set[str]]("tokenizers through whose template prompts were joined", set)
 _WORDS, _OPTIONS, _GOLD = "words", "options", "gold"
-_NONE, _AMBIGUOUS = -1, -2
+_NONE, AMBIGUOUS = -1, -2
 
 
 def joins_by_id(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
@@ -92,12 +93,12 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     apart = [(name, theirs[name]) for name in (_OPTIONS, _GOLD) if name in theirs]
     task = keys.composite(len(prompts), [*identity.parts_of(prompts), *apart])
     has_id = columns.to_mask(columns.optional(rollouts, columns.PROMPT_ID).is_valid()) & by_id
-    match = np.full(len(rollouts), _NONE)
+    chosen = np.full(len(rollouts), _NONE)
     for kind in np.unique(has_id).tolist():
-        found = _match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id=kind)
-        match[has_id == kind] = found[has_id == kind]
+        found = match(wanted, ours, offered, theirs, keys.codes_of(task)[0], by_id=kind)
+        chosen[has_id == kind] = found[has_id == kind]
 
-    is_joined = np.bincount(match[match >= 0], minlength=len(prompts)) > 0
+    is_joined = np.bincount(chosen[chosen >= 0], minlength=len(prompts)) > 0
     whole = pc.binary_join_element_wise(offered, task, pa.scalar(b"", task.type))
     first = pc.index_in(whole, whole, skip_nulls=True).fill_null(-1).to_numpy()
     prompt_sieve = Sieve(prompts, Kind.PROMPT)
@@ -105,14 +106,14 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     prompt_sieve.reject(is_copy & ~is_joined, Reason.DUPLICATE_PROMPT)
     prompt_sieve.reject(~is_joined, Reason.NO_ROLLOUTS)
     sieve = Sieve(rollouts)
-    sieve.reject(match == _AMBIGUOUS, Reason.AMBIGUOUS_PROMPT)
+    sieve.reject(chosen == AMBIGUOUS, Reason.AMBIGUOUS_PROMPT)
     has_its_words = columns.to_mask(pc.is_in(wanted, offered, skip_nulls=True))
     detail = "a prompt has its words, but other options, tools or media"
-    sieve.reject((match < 0) & has_its_words, Reason.NO_PROMPT, detail)
-    sieve.reject(match < 0, Reason.NO_PROMPT)
+    sieve.reject((chosen < 0) & has_its_words, Reason.NO_PROMPT, detail)
+    sieve.reject(chosen < 0, Reason.NO_PROMPT)
 
     outcome = sieve.outcome().after(prompt_sieve.outcome())
-    outcome.kept = _with_prompt_columns(outcome.kept, prompts.take(match[match >= 0]), by_id)
+    outcome.kept = _with_prompt_columns(outcome.kept, prompts.take(chosen[chosen >= 0]), by_id)
     outcome.accounts.prompts_joined = int(is_joined.sum())
     return outcome
 
@@ -130,28 +131,29 @@ def _particulars(batch: pa.RecordBatch, by_id: bool, by_path: bool) -> dict[str,
     return {name: pc.if_else(key.is_null(), None, keys.ids_of(key)) for name, key in found.items()}
 
 
-def _match(
+def match(
     wanted: pa.Array,
     ours: dict[str, pa.Array],
     offered: pa.Array,
     theirs: dict[str, pa.Array],
     task: np.ndarray,
     by_id: bool,
+    hints: Collection[str] = (_GOLD,),
 ) -> np.ndarray:
     """Finds for each rollout the first prompt of its key that agrees in the most particulars.
 
-    Without an id, a prompt whose options, tools or media contradict the rollout's is not its
+    Without an id, a prompt that contradicts the rollout in more than `hints` is not its
     prompt. If the best prompts differ in their `task`, the rollout is ambiguous.
     """
     names = [name for name in ours if name in theirs]
     says = {name: columns.to_mask(ours[name].is_valid()) for name in names}
-    match = np.full(len(wanted), _NONE)
+    chosen = np.full(len(wanted), _NONE)
     for agreed in (some for n in range(len(names), -1, -1) for some in combinations(names, n)):
         # A rollout that names a picture may still join a prompt that names none.
-        strict = [name for name in names if name not in (*agreed, _GOLD) and not by_id]
+        strict = [name for name in names if name not in (*agreed, *hints) and not by_id]
         for silent in (some for n in range(len(strict) + 1) for some in combinations(strict, n)):
             is_open = [says[name] == (name in agreed + silent) for name in (*agreed, *strict)]
-            rows = np.flatnonzero(np.all([match == _NONE, *is_open], axis=0))
+            rows = np.flatnonzero(np.all([chosen == _NONE, *is_open], axis=0))
             if not len(rows):
                 continue
             fits = [offered.is_valid(), *(theirs[name].is_null() for name in silent)]
@@ -160,9 +162,9 @@ def _match(
             sought = keys.extend(wanted, [(name, ours[name]) for name in agreed]).take(rows)
             first = pc.index_in(key, key).to_numpy()
             is_ambiguous = np.bincount(first, task[places] != task[places[first]], len(places)) > 0
-            found = np.append(np.where(is_ambiguous, _AMBIGUOUS, places), _NONE)
-            match[rows] = found[pc.index_in(sought, key, skip_nulls=True).fill_null(-1).to_numpy()]
-    return match
+            found = np.append(np.where(is_ambiguous, AMBIGUOUS, places), _NONE)
+            chosen[rows] = found[pc.index_in(sought, key, skip_nulls=True).fill_null(-1).to_numpy()]
+    return chosen
 
 
 def _with_prompt_columns(

@@ -14,6 +14,7 @@ from rollsift.generation.rounds import ROUNDS
 from rollsift.generation.stopping import describe_stopping
 from rollsift.groups import filtering, passing
 from rollsift.groups.selection import DEVICES_USED
+from rollsift.history.figures import describe_history
 from rollsift.output import spending
 from rollsift.output.exports.accounts import describe_exports
 from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, SCORES, STATISTICS
@@ -68,6 +69,7 @@ def build_manifest(
             {"path": path, "column": column, "items": items, "found_in": found_in[path]}
             for path, column, items in sorted(statistics[contamination.FILES])
         ],
+        "history": describe_history(statistics),
         "mix": describe_mix(statistics),
         "split": {side: statistics[splits.SIZES][side] for side in splits.SPLITS}
         if splits.SIZES in statistics

@@ -12,6 +12,7 @@ from rollsift.generation.rollouts import generation_warnings
 from rollsift.groups import filtering
 from rollsift.groups.grouping import IDS_WITH_SEVERAL_TEXTS
 from rollsift.groups.joining import TEMPLATES
+from rollsift.history.figures import history_warnings
 from rollsift.output import spending
 from rollsift.output.exports.accounts import export_warnings
 from rollsift.readers.conversations import turn_warnings
@@ -37,6 +38,7 @@ def run_warnings(
             count = accounts.rejected[kind, Reason.MALFORMED_ROW]
             first = f"{accounts.locate(kind, position)}: {detail[:200]}"
             yield f"Malformed {kind} rows: {count:,}. The first is {first}"
+    yield from history_warnings(statistics)
     yield from generation_warnings(accounts, statistics, config)
     if failed := statistics[FAILURES].total():
         reward, failure, count = commonest_failure(statistics)

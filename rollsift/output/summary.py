@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rollsift.data.reasons import Reason, describe
+from rollsift.history.figures import history_lines
 from rollsift.redaction import printable
 from rollsift.report.markup import count, duration
 from rollsift.settings.shares import spelled
@@ -63,9 +64,10 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
 
 
 def _curation(manifest: Manifest) -> list[str]:
-    """The lines on percentiles, benchmarks, the mix and the split. 0.1.0 had none of these."""
+    """The lines on percentiles, history, benchmarks, the mix and the split, where there are any."""
     found = manifest.get("percentiles", {}).items()
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
+    lines += history_lines(manifest["history"]) if manifest.get("history") else ()
     unit = "group" if manifest["groups"]["total"] else "prompt"
     excluded = "prompt" if manifest["config"].get("prompts") else unit  # before any grouping
     for about in manifest.get("benchmarks", ()):

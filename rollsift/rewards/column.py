@@ -13,7 +13,7 @@ from rollsift.rewards.reward import Reward, StoredReward
 from rollsift.rewards.scores import RewardScores
 from rollsift.settings.score import ScoreSettings
 
-_USUAL_COLUMNS = ("rm_scores", "reward", "score")
+USUAL_COLUMNS = ("rm_scores", "reward", "score")
 
 
 class Column(StoredReward):
@@ -30,15 +30,15 @@ class Vector(Column):
 
 
 def default_spec(batch: pa.RecordBatch) -> str:
-    path = fields.find_any(batch.schema, _USUAL_COLUMNS)
+    path = fields.find_any(batch.schema, USUAL_COLUMNS)
     if path or fields.is_blank(batch):
         return f"column:{path[0] if path else columns.REWARD}"
     if columns.DATA_SOURCE in batch.schema.names:
         return "auto"
     numeric = [f.name for f in batch.schema if _holds_numbers(f)]
     raise UserError(
-        f"there is no --reward, and no stored {', '.join(_USUAL_COLUMNS[:-1])} or "
-        f"{_USUAL_COLUMNS[-1]} column. Give --reward, as math, FILE.py:FUNCTION or column:NAME. "
+        f"there is no --reward, and no stored {', '.join(USUAL_COLUMNS[:-1])} or "
+        f"{USUAL_COLUMNS[-1]} column. Give --reward, as math, FILE.py:FUNCTION or column:NAME. "
         f"The numeric and boolean columns are: {', '.join(numeric) or 'none'}"
     )
 

@@ -43,6 +43,13 @@ def is_paths(source: object) -> TypeGuard[Paths]:
     return all(isinstance(entry, str | os.PathLike) for entry in entries)
 
 
+def each_source(given: Any) -> list[Source]:
+    """Returns the sources in a list of them, or the one that is given. Dicts are one's rows."""
+    if not isinstance(given, list | tuple):
+        return [] if given is None or (isinstance(given, str) and not given) else [given]
+    return [given] if any(isinstance(row, Mapping) for row in given) else list(given)
+
+
 def entries_of(source: Paths) -> list[str]:
     """Returns each file, folder or glob that a source names, with commas or with braces."""
     if not isinstance(source, str | os.PathLike):

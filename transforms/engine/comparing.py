@@ -22,7 +22,7 @@ from rollsift.transforms.engine.rows import Rows, advance, infer_schema
 from rollsift.transforms.engine.step import MEASURES, SIFTS, Outputs, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
-_ROWS, _DESCRIBED, _VERDICTS = "rows", "described", "verdicts"
+_ROWS, _DESCRIBED, _OTHERS, _VERDICTS = "rows", "described", "others", "verdicts"
 _DESCRIBED_AT_ONCE = 8192  # rows
 _KEYED_AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
 
@@ -58,6 +58,13 @@ class Sorter(_Describer, Protocol):
         """Keeps the verdicts. The described units may be more than fit in memory."""
 
 
+class Matcher(_Describer, Protocol):
+    """Decides between the units and the rows of another side that share a key."""
+
+    def match(self, described: pa.RecordBatch, others: pa.RecordBatch) -> Iterator[Outcome]:
+        """Given all of both that have some keys, keeps the verdicts."""
+
+
 @runtime_checkable
 class SurveyingComparer(Comparer, Protocol):
     """A comparer that can give its described units their keys only after a survey of them all."""
@@ -88,6 +95,44 @@ def compare_rows(
         described = _keyed_after_survey(described, f"{label}/Survey", temp_dir, comparer)
     decided = _by_key(described, f"{label}/Decide", temp_dir, comparer.decide)
     return advance(rows, _applied(rows, label, temp_dir, comparer, decided, kind_of), schema)
+
+
+def match_rows(
+    rows: Rows,
+    label: str,
+    temp_dir: TempDir,
+    matcher: Matcher,
+    others: Outputs,
+    kind_of: Callable[[pa.RecordBatch], Kind],
+) -> Rows:
+    """Gives the rows what they find among `others`, whose statistics the matcher also sees."""
+
+    def on_nothing(no_rows: pa.RecordBatch) -> Outcome:
+        none = columns.empty_batch(verdicts.NONE)
+        return matcher.apply(no_rows, none, kind_of(no_rows), Accounts(), Statistics())
+
+    def plan(totals: Totals) -> list[Partition]:
+        both = [KeyRange.of(totals.spill_index, stream) for stream in sides]
+        return [Partition.in_buckets(both, None)] if all(side.bytes for side in both) else []
+
+    def match(_: None, loads: Loads) -> Iterator[Outcome]:
+        return matcher.match(*(side.load_unsorted() for side in next(loads)))
+
+    rows = told_apart(rows, temp_dir) if rows.lineage.met_users_code else rows
+    sides = [_DESCRIBED, _OTHERS]
+    spilled = [
+        spill(batches, f"{label}/Spill {stream}", temp_dir, stream, verdicts.by_key, share=4)
+        for stream, batches in zip(
+            sides, (_described(rows, label, matcher), others.kept), strict=True
+        )
+    ]
+    ready = gather((step.spill_index for step in spilled), f"{label}/Wait for keys")
+    decided = repartition(spilled, ready, f"{label}/Decide", plan, match, MEASURES)
+    both = (others.statistics, decided.statistics) | f"{label}/Figures" >> beam.Flatten()
+    decided = decided._replace(statistics=both)
+    counted = Rows(rows.batches, rows.accounts.plus(decided), rows.lineage)
+    applied = _applied(rows, label, temp_dir, matcher, decided, kind_of)
+    return advance(counted, applied, infer_schema(rows, on_nothing))
 
 
 def sort_rows(rows: Rows, label: str, temp_dir: TempDir, sorter: Sorter) -> Rows:

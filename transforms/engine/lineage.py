@@ -18,6 +18,7 @@ from rollsift.data.reasons import Kind
 from rollsift.generation.stopping import StoppingRule
 from rollsift.media.responses import kinds_marked
 from rollsift.readers.plan import SourcePlan
+from rollsift.readers.reader import SourceFile
 from rollsift.readers.sources import list_files
 from rollsift.settings.config import config_of
 from rollsift.settings.curation import CurateSettings
@@ -60,6 +61,7 @@ class Lineage:
     kind: Kind | None = None
     kind_is_guessed: bool = False  # for each batch, by whether it has responses
     sources: tuple[SourcePlan, ...] = ()
+    consulted: tuple[SourceFile, ...] = ()  # the files of --history
     settings: tuple[Any, ...] = ()  # of each stage so far
     claims: tuple[Claim, ...] = ()  # of the rewards, to decide a pass
     marking: Marking | None = None
@@ -100,6 +102,7 @@ class Lineage:
             met_users_code=self.met_users_code or prompts.met_users_code,
             mix_figures=prompts.mix_figures,
             sources=(*prompts.sources, *self.sources),
+            consulted=(*prompts.consulted, *self.consulted),
             settings=(*prompts.settings, *self.settings),
             caches=(*prompts.caches, *self.caches),
             rewards=(*prompts.rewards, *self.rewards),
@@ -110,6 +113,7 @@ class Lineage:
         excluded = (self.settings_of(CurateSettings) or CurateSettings()).exclude
         files = [file for source in self.sources for file in source.files]
         files += [file for source in excluded for file in list_files(source, Kind.PROMPT)]
+        files += self.consulted
         versions: dict[str, Any] = {"files": {str(file): file.version() for file in files}}
         if named := {name: paths for each in self.sources for name, paths in each.named.items()}:
             versions["sources"] = named

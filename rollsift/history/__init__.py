@@ -1,0 +1,1 @@
+"""--history: what training has shown of each prompt."""
