@@ -22,6 +22,7 @@ class Reading:
     passes: Statistics = field(default_factory=Statistics)  # apart from the run's own
     example: Earliest = field(default_factory=Earliest)  # of its prompts
     malformed: Earliest = field(default_factory=Earliest)
+    estimated: int = 0  # groups that were stopped early
 
     def __add__(self, other: "Reading") -> "Reading":
         steps = sorted(self.steps + other.steps)
@@ -33,6 +34,7 @@ class Reading:
             Statistics().merge(self.passes).merge(other.passes),
             self.example + other.example,
             self.malformed + other.malformed,
+            self.estimated + other.estimated,
         )
 
 
@@ -60,6 +62,7 @@ def describe_history(statistics: Statistics) -> dict[str, Any] | None:
             "path": redact(read.name),
             "rows": read.rows,
             "rejected": dict(sorted(read.rejected.items())),
+            "estimated": read.estimated,
             "steps": list(read.steps) or None,
             "matched": statistics[MATCHED][number],
         }
@@ -77,6 +80,8 @@ def history_lines(about: dict[str, Any]) -> Iterator[str]:
         steps = f"step{'s' * ('to' in steps)} {steps}" if steps else "no step"
         lost = "".join(f", {n:,} {reason}" for reason, n in source["rejected"].items())
         rows = f"{source['rows']:,} rows{lost}"
+        if source["estimated"]:
+            rows += f", {source['estimated']:,} stopped early and so estimated"
         yield f"  {source['path']}: {rows}; {steps}; {source['matched']:,} matched"
 
 

@@ -37,7 +37,7 @@ def key_prompts(prompts: pa.RecordBatch, policy: PromptSettings | None) -> Itera
     """Yields the prompts under each of their keys. `policy` has the trainer's tokenizer."""
     prompts = _with_text_gold(columns.without(prompts, columns.RESPONSE))
     task = keys.extend(identity.prompt_keys(prompts), [(GOLD, identity.gold_keys(prompts))])
-    forms, seen = [prompts], []
+    forms, seen = [prompts], list[pa.Array]()
     if (plain := identity.untemplated(prompts)) is not prompts:
         forms.append(plain)
     for form in forms:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from rollsift.data import columns, fields, identity, keys, ledger, verdicts
 from rollsift.data.group_facts import STEP, prompts_as_text, steps_of
@@ -46,8 +47,15 @@ SCORE_IT = (
     "that output as --history"
 )
 _OF_GROUPS = {columns.GROUP_ID, ledger.SIZE, SCORED, ledger.KEPT}
-_DIGEST = "prompt_digest"
+_DIGEST, _STOPPED = "prompt_digest", "stopped_early"
 _SHOWN = 200  # characters
+
+
+class Run(NamedTuple):
+    """What it takes, beside an earlier run's groups, to read them."""
+
+    system_prompt: str = ""  # that its generator put before the prompts
+    scores: tuple[StoragePath, ...] = ()  # the files of scores/
 
 
 class History(NamedTuple):
@@ -56,7 +64,7 @@ class History(NamedTuple):
     name: str
     plan: SourcePlan
     score: str | None  # the column; a run's groups have their pass rates instead
-    system_prompt: str = ""  # that a run's generator put before the prompts
+    run: Run = Run()
 
 
 def plan_history(
@@ -85,8 +93,9 @@ def _of_run(folder: StoragePath, manifest: Manifest) -> History:
     files = list_files(
         [str(folder / each["path"]) for each in manifest["group_files"]], Kind.PROMPT
     )
-    system_prompt = manifest["config"].get("system_prompt") or ""
-    return _of_files(str(folder), files, ReadSettings())._replace(system_prompt=system_prompt)
+    scores = tuple(folder / each["path"] for each in manifest.get("score_files", ()))
+    run = Run(manifest["config"].get("system_prompt") or "", scores)
+    return _of_files(str(folder), files, ReadSettings())._replace(run=run)
 
 
 def _of_files(name: str, files: list[SourceFile], given: ReadSettings) -> History:
@@ -127,13 +136,13 @@ class HistoryRange(NamedTuple):
     source: int
     name: str
     score: str | None
-    system_prompt: str
+    run: Run
 
 
 def ranges_of(plans: Sequence[History]) -> list[HistoryRange]:
     """Returns the largest first, so that no worker is dealt all of those."""
     ranges = [
-        HistoryRange(part, number, each.name, each.score, each.system_prompt)
+        HistoryRange(part, number, each.name, each.score, each.run)
         for number, each in enumerate(plans)
         for part in each.plan.ranges
     ]
@@ -164,15 +173,22 @@ def read_visits(task: HistoryRange, tokenizer: str | None) -> Iterator[Outcome]:
 def _visits(
     batch: pa.RecordBatch, task: HistoryRange, tokenizer: str | None
 ) -> tuple[list[pa.RecordBatch], Reading]:
+    stopped = _were_stopped(batch)
+    check(
+        task.run.scores or not stopped.any(),
+        f"--history {task.name} has groups that were stopped early, whose share of passes is "
+        "biased. Give the folder of the run that made them",
+    )
     rows, digests = len(batch), None
     if task.score:
         batch, counts, passes = _count_rollouts(batch, task.score)
     else:
-        batch, counts, passes = _count_groups(batch, task.system_prompt)
+        batch, counts, passes = _count_groups(batch, task.run)
     is_scored = counts[0] > 0
     if not is_scored.all():
         batch, counts = batch.filter(is_scored), counts[:, is_scored]
     read = Reading(task.name, 0, +Counter({UNSCORED: rows - len(batch)}), passes=passes)
+    read = replace(read, estimated=int(stopped.sum()))
     if not batch.num_rows:
         return [], read
     if task.score:
@@ -222,16 +238,36 @@ def _count_rollouts(
 
 
 def _count_groups(
-    groups: pa.RecordBatch, system_prompt: str
+    groups: pa.RecordBatch, run: Run
 ) -> tuple[pa.RecordBatch, np.ndarray, Statistics]:
     scored, rate = np.nan_to_num(as_floats(groups[SCORED])), as_floats(groups[ledger.PASS_RATE])
-    if system_prompt:
-        opening, texts = f"{system_prompt}\n", groups[columns.PROMPT]
+    if (stopped := _were_stopped(groups)).any():
+        rate = rate.copy()
+        rate[stopped] = _estimated_rates(groups[columns.GROUP_ID].filter(stopped), run.scores)
+    if run.system_prompt:
+        opening, texts = f"{run.system_prompt}\n", groups[columns.PROMPT]
         bare = pc.utf8_slice_codeunits(texts, len(opening))
         texts = pc.if_else(pc.starts_with(texts, opening), bare, texts)
         groups = columns.replace(groups, columns.PROMPT, texts)
     counts = np.array([scored, scored * np.nan_to_num(rate), scored * ~np.isnan(rate)])
     return groups, counts, Statistics()
+
+
+def _were_stopped(batch: pa.RecordBatch) -> np.ndarray:
+    return as_floats(columns.optional(batch, _STOPPED)) == 1
+
+
+def _estimated_rates(ids: pa.Array, scores: Sequence[StoragePath]) -> np.ndarray:
+    """Returns posterior means under Jeffreys' prior, which no rule for stopping can bias."""
+    passed, judged = np.zeros((2, len(ids)))
+    for path in scores:
+        with path.open() as file:
+            for rows in pq.ParquetFile(file).iter_batches(columns=[columns.GROUP_ID, PASSED]):
+                group = pc.index_in(rows[columns.GROUP_ID], ids)
+                own = pa.record_batch({"group": group, PASSED: rows[PASSED]}).drop_null()
+                judged += np.bincount(own["group"], minlength=len(ids))
+                passed += np.bincount(own["group"], columns.to_mask(own[PASSED]), len(ids))
+    return np.where(judged > 0, (passed + 0.5) / (judged + 1), np.nan)
 
 
 def _pooled(batch: pa.RecordBatch, counts: np.ndarray) -> tuple[pa.RecordBatch, np.ndarray]:

@@ -253,3 +253,19 @@ def test_a_real_dump_of_a_run_with_tools_needs_no_tokenizer(given):
     chats = [chat(*re.fullmatch(parts, text, re.S).groups()[::-1]) for text in scores]
     done = given([training_row(*each) for each in enumerate(chats)], [dump])
     assert past(done.data) == [(each.count(1) / 16, 16, 2) for each in scores.values()]
+
+
+def test_a_group_that_was_stopped_early_gives_an_estimate_that_says_so(given):
+    prompts = [{"prompt": "solved", "answer": "1"}, {"prompt": "hard", "answer": "2"}]
+    with openai_server.serve() as server:
+        server.say = lambda asked, number: "A: 1"
+        flags = ["--generator", server.address, "--num_generations", 16, "--reward", "math"]
+        earlier = given(prompts, [], *flags, "--early_stop", 0.3, command="run")
+    (made,) = set(column(earlier.groups, "size"))
+    done = given(prompts, [earlier.folder])
+    assert made < 16
+    assert column(done.data, "past_rollouts") == [made, made]
+    rates = [(passes + 0.5) / (made + 1) for passes in (made, 0)]
+    assert column(done.data, "past_pass_rate") == pytest.approx(rates)
+    assert "2 stopped early and so estimated" in done.out + done.err
+    assert "Give the folder" in given(prompts, [earlier.folder / "groups"], status=2).err
