@@ -47,7 +47,7 @@ SCORE_IT = (
     "that output as --history"
 )
 _OF_GROUPS = {columns.GROUP_ID, ledger.SIZE, SCORED, ledger.KEPT}
-_DIGEST, _STOPPED = "prompt_digest", "stopped_early"
+_DIGEST = "prompt_digest"
 _SHOWN = 200  # characters
 
 
@@ -173,7 +173,7 @@ def read_visits(task: HistoryRange, tokenizer: str | None) -> Iterator[Outcome]:
 def _visits(
     batch: pa.RecordBatch, task: HistoryRange, tokenizer: str | None
 ) -> tuple[list[pa.RecordBatch], Reading]:
-    stopped = _were_stopped(batch)
+    stopped = ledger.stopped_early(batch)
     check(
         task.run.scores or not stopped.any(),
         f"--history {task.name} has groups that were stopped early, whose share of passes is "
@@ -241,7 +241,7 @@ def _count_groups(
     groups: pa.RecordBatch, run: Run
 ) -> tuple[pa.RecordBatch, np.ndarray, Statistics]:
     scored, rate = np.nan_to_num(as_floats(groups[SCORED])), as_floats(groups[ledger.PASS_RATE])
-    if (stopped := _were_stopped(groups)).any():
+    if (stopped := ledger.stopped_early(groups)).any():
         rate = rate.copy()
         rate[stopped] = _estimated_rates(groups[columns.GROUP_ID].filter(stopped), run.scores)
     if run.system_prompt:
@@ -251,10 +251,6 @@ def _count_groups(
         groups = columns.replace(groups, columns.PROMPT, texts)
     counts = np.array([scored, scored * np.nan_to_num(rate), scored * ~np.isnan(rate)])
     return groups, counts, Statistics()
-
-
-def _were_stopped(batch: pa.RecordBatch) -> np.ndarray:
-    return as_floats(columns.optional(batch, _STOPPED)) == 1
 
 
 def _estimated_rates(ids: pa.Array, scores: Sequence[StoragePath]) -> np.ndarray:
