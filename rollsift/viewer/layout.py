@@ -11,6 +11,7 @@ from rollsift.viewer.run import Run
 from rollsift.viewer.style import STYLE
 
 Asked = Mapping[str, str]  # the parameters of an address
+ON_A_PAGE = 50  # lines of a list
 
 
 class Layout:
