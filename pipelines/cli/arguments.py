@@ -2,47 +2,30 @@
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
 from typing import Any, NoReturn
 
 from rollsift import __version__
 from rollsift.errors import UserError
 from rollsift.pipelines.arguments import ALIASES, Texts, job_of
-from rollsift.pipelines.job import AUDIT, PROMPTS, RUN, STAGES, Job, flags_by_name, flags_by_stage
+from rollsift.pipelines.cli.help import on_topic, overview
+from rollsift.pipelines.job import AUDIT, PROMPTS, RUN, Job, flags_by_name
 from rollsift.settings.flags import Flag, check
 
 _COMMANDS = {
     RUN: (
         "(--rollouts SRC [--prompts SRC] | --prompts SRC --generator SPEC)",
-        "score, filter and select rollouts, or make them first",
+        "generate or read rollouts, then score, filter and export them",
     ),
-    PROMPTS: ("--prompts SRC", "filter, sample and encode prompts alone"),
+    PROMPTS: (
+        "--prompts SRC",
+        "build a prompt set: filter, deduplicate, decontaminate, mix, split",
+    ),
     AUDIT: (
         "--rollouts SRC --reward SPEC",
-        "try whether a reward can be fooled, on 30 of your rows",
+        "test whether a reward can be hacked, on a sample of your rows",
     ),
 }
 SHOW, VIEW = "show", "view"
-_MOST_JOBS_NEED = {
-    RUN: ("rollouts", "prompts", "generator", "reward", "k", "export", "sample", "reuse", "output"),
-    PROMPTS: ("prompts", "min", "where", "dedupe", "num_prompts", "export", "output"),
-    AUDIT: ("rollouts", "reward", "reward_kwargs"),
-}
-_LEADING = "what most jobs need"
-_REWORDED: dict[tuple[str, str], dict[str, Any]] = {
-    (PROMPTS, "export"): {
-        "metavar": "verl|flow_grpo",
-        "help": "also write DIR/export/FORMAT/; repeatable",
-    },
-    (PROMPTS, "reuse"): {"help": "take the values of --set's functions from this earlier output"},
-    (PROMPTS, "timeout"): {"help": "the limit on one call"},
-    (AUDIT, "reward"): {"help": "a built-in, a function, a model or a server; repeatable"},
-    (AUDIT, "sample"): {"help": "try the reward on N prompts (default: 30)"},
-    (AUDIT, "seed"): {"help": "for choosing them"},
-    (AUDIT, "device"): {"help": "where models run"},
-}
-_BEAM = "Beam's own flags (--runner, --direct_num_workers, ...) go to Beam. Hyphens work too."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,10 +33,33 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message}. See {self.prog} --help")
 
 
+class _Help(argparse.Action):
+    """Prints the parser's help, or with a topic the flags of that topic, and exits."""
+
+    def __call__(self, parser: Any, namespace: Any, topic: Any, option: Any = None) -> NoReturn:
+        command = parser.prog.rpartition(" ")[2]
+        if topic:
+            print(on_topic(command if command in _COMMANDS else RUN, topic))
+        else:
+            print(parser.format_help(), end="")
+            if command in _COMMANDS:
+                print(f"\n{overview(command)}")
+        parser.exit()
+
+
+def _add_help(parser: argparse.ArgumentParser) -> None:
+    hidden: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
+    parser.add_argument("-h", "--help", action=_Help, nargs="?", **hidden)
+
+
 def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="rollsift", description="Turns prompts and rollouts into RL training data."
+        prog="rollsift",
+        description="Turns prompts and rollouts into RL training data.",
+        epilog="rollsift COMMAND --help shows the flags that most jobs need, and lists more topics.",
+        add_help=False,
     )
+    _add_help(parser)
     parser.add_argument("--version", action="version", version=f"rollsift {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command, (sources, purpose) in _COMMANDS.items():
@@ -62,36 +68,18 @@ def _build_parser() -> argparse.ArgumentParser:
             prog=f"rollsift {command}",
             help=purpose,
             usage=f"%(prog)s {sources}{' --output DIR' * (command != AUDIT)} [flags]",
-            description=f"{purpose.capitalize()}.",
-            epilog=_BEAM if command != AUDIT else "The status is 1 if the audit fails.",
+            description=f"{purpose.capitalize()}."
+            + " The exit status is 1 if the audit fails." * (command == AUDIT),
             allow_abbrev=False,
             argument_default=argparse.SUPPRESS,
-            formatter_class=lambda prog: argparse.HelpFormatter(prog, max_help_position=32),
+            add_help=False,
         )
-        _add_flags(sub, command)
+        _add_help(sub)
+        for name, flag in flags_by_name(command).items():
+            _add_flag(sub, name, flag)
+        sub.add_argument("--config", help=argparse.SUPPRESS)
     _add_looking(commands)
     return parser
-
-
-def _add_flags(parser: argparse.ArgumentParser, command: str) -> None:
-    stages, leading = flags_by_stage(command), _MOST_JOBS_NEED[command]
-    stage_of: dict[str, str] = {}
-    for stage, flags in stages.items():
-        stage_of |= {name: stage for name in flags if name not in stage_of}  # several may share one
-
-    @cache
-    def section(title: str) -> Any:
-        about = STAGES[title].__doc__.partition("\n")[0] if title in STAGES else None
-        return parser.add_argument_group(title, about)
-
-    for name in dict.fromkeys([*leading, *stage_of]):
-        stage = stage_of[name]
-        title = _LEADING if name in leading else "the rest" if command == AUDIT else stage
-        title = "the functions of --set" if (command, title) == (PROMPTS, "score") else title
-        flag = replace(stages[stage][name], **_REWORDED.get((command, name), {}))
-        _add_flag(section(title), name, flag, getattr(STAGES[stage](), name))
-    about = "any flags in YAML; the command line wins"
-    section(_LEADING).add_argument("--config", metavar="FILE", help=about)
 
 
 def _add_looking(commands: Any) -> None:
@@ -107,7 +95,9 @@ def _add_looking(commands: Any) -> None:
         description=f"{purpose.capitalize()}.",
         epilog="Dumps are run first, with any flags of rollsift run, such as --reward.",
         allow_abbrev=False,
+        add_help=False,
     )
+    _add_help(view)
     view.add_argument("folder", metavar="DIR", help="a run's output folder, or rollouts")
     view.add_argument(
         "--port", metavar="N", type=int, default=0, help="on loopback (default: any free one)"
@@ -119,15 +109,13 @@ def parse_looking(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     return _build_parser().parse_known_args(_respell(argv) if argv[0] == VIEW else argv)
 
 
-def _add_flag(section: Any, name: str, flag: Flag, default: Any) -> None:
+def _add_flag(parser: argparse.ArgumentParser, name: str, flag: Flag) -> None:
     """Every flag gathers texts, so that the command line and --config are parsed alike."""
     names = [f"--{spelling}" for spelling in (name, flag.alias) if spelling]
-    if not flag.metavar:
-        section.add_argument(*names, help=flag.help, action="append_const", const="true")
-        return
-    unsaid = default not in (None, "", (), {}) and "default" not in flag.help
-    text = f"{flag.help} (default: {default})" if unsaid else flag.help
-    section.add_argument(*names, help=text, action="append", metavar=flag.metavar)
+    if flag.metavar:
+        parser.add_argument(*names, help=argparse.SUPPRESS, action="append")
+    else:
+        parser.add_argument(*names, help=argparse.SUPPRESS, action="append_const", const="true")
 
 
 def parse_job(argv: Sequence[str]) -> Job:

@@ -32,7 +32,7 @@ class WhereSettings:
     """
 
     where: Sequence[str] = flag(
-        (), "SQL", "keep the rows for which this is true; repeatable", collect=tuple
+        (), "SQL", "keep the rows that match this DuckDB condition; repeatable", collect=tuple
     )
 
     def __post_init__(self) -> None:
@@ -43,17 +43,20 @@ class WhereSettings:
 @documented
 @dataclass(frozen=True, kw_only=True)
 class CurateSettings:
-    """Which prompts to drop for being in a benchmark, like another, or one too many.
+    """Decontamination, near-duplicate removal and quotas.
 
     Example:
         CurateSettings(exclude="vbench.txt", near_dedupe=0.8, max_per={"url": 1})
     """
 
     exclude: Sequence[str | os.PathLike[str]] = flag(
-        (), "SRC", "drop a prompt that holds an item of this benchmark; repeatable", collect=tuple
+        (),
+        "SRC",
+        "decontaminate: drop prompts that overlap this benchmark; repeatable",
+        collect=tuple,
     )
     near_dedupe: float | None = flag(
-        None, "X", "drop a prompt if an earlier one is so alike, such as 0.8", parse=number
+        None, "X", "drop near-duplicates at this Jaccard similarity, such as 0.8", parse=number
     )
     max_per: Mapping[str, int] = flag(
         {},
@@ -92,7 +95,7 @@ class MixSettings:
     mix: str | Mapping[str, Mapping[Any, float]] | None = flag(
         None,
         "FIELD[=VALUE:SHARE,...]",
-        "keep the largest set in which FIELD's values have these shares, or equal ones",
+        "mix FIELD's values in these proportions, or equally, without repeating a row",
         takes_objects=True,
     )
     num_prompts: int | None = same_as(PromptSettings, "num_prompts")
@@ -121,10 +124,13 @@ class SplitSettings:
     """
 
     test_size: float | None = flag(
-        None, "N|SHARE", "mark so many prompts or groups, or this share, as test", parse=number
+        None,
+        "N|SHARE",
+        "hold out N prompts or groups, or this fraction, as a test set",
+        parse=number,
     )
     split_by: str | None = flag(
-        None, "FIELD", "keep each value of FIELD on one side, as each question and id is"
+        None, "FIELD", "keep rows with the same FIELD on the same side of the split"
     )
     seed: int = same_as(SelectSettings, "seed")
 

@@ -35,7 +35,7 @@ class GroupSettings:
     group_by: Sequence[str] = flag(
         (),
         "FIELD[,FIELD...]",
-        "the key of a group (default: the id or the prompt, options and media; gold; step)",
+        "group by these columns (default: the prompt or its id, the ground truth and the step)",
         parse=comma_list(str),
         collect=chained,
     )
@@ -55,9 +55,9 @@ class AdvantageSettings:
         AdvantageSettings(estimator="verl", clip=5)
     """
 
-    estimator: str = flag("flow_grpo", "NAME", f"one of {', '.join(ESTIMATORS)}")
+    estimator: str = flag("flow_grpo", "NAME", f"the advantage estimator: {', '.join(ESTIMATORS)}")
     global_std: bool = flag(False, None, "divide by the std of the whole run, not the group's")
-    clip: float | None = flag(None, "X", "clamp the written advantages to -X..X", parse=number)
+    clip: float | None = flag(None, "X", "clip the written advantages to -X..X", parse=number)
 
     def __post_init__(self) -> None:
         check_choice("estimator", self.estimator, ESTIMATORS)
@@ -82,21 +82,26 @@ class FilterSettings:
     filter_metric: str | None = flag(
         None,
         "NAME",
-        "what the filters look at, and what decides a pass: a reward, an entry that one "
+        "the score that the filters use and that decides a pass: a reward, a key that one "
         "returned, or a column (default: a metric_for_dapo column, else the reward)",
     )
-    min_std: float | None = flag(None, "X", "drop groups whose metric varies less", parse=number)
-    keep_uniform: bool = flag(False, None, "keep groups whose metric does not vary")
-    min_mean: float | None = flag(None, "X", "the least group mean to keep", parse=number)
-    max_mean: float | None = flag(None, "X", "the greatest group mean to keep", parse=number)
+    min_std: float | None = flag(None, "X", "drop groups whose std is below X", parse=number)
+    keep_uniform: bool = flag(False, None, "keep groups with no reward variance")
+    min_mean: float | None = flag(None, "X", "drop groups whose mean is below X", parse=number)
+    max_mean: float | None = flag(None, "X", "drop groups whose mean is above X", parse=number)
     min_pass_rate: float | None = flag(
-        None, "X", "the least share, from 0 to 1, of a group's rollouts that pass", parse=number
+        None, "X", "drop hard prompts, whose pass rate (0 to 1) is below X", parse=number
     )
     max_pass_rate: float | None = flag(
-        None, "X", "the greatest such share; a pass is a score of at least 1", parse=number
+        None, "X", "drop easy prompts, whose pass rate is above X", parse=number
     )
     target_groups: int | None = flag(
-        None, "N", "keep the first N groups that pass", parse=integer, run_only=True
+        None,
+        "N",
+        "keep the first N groups that pass the filters; with --generator, sample more prompts "
+        "until there are N (dynamic sampling)",
+        parse=integer,
+        run_only=True,
     )
 
     def __post_init__(self) -> None:
@@ -131,13 +136,13 @@ class SelectSettings:
     k: int | Literal["all"] | None = flag(
         None,
         "N|all",
-        f"keep the N highest and the N lowest advantages of a group (default: {DEFAULT_K})",
+        f"keep each group's N best and N worst rollouts in data/ (default: {DEFAULT_K})",
         parse=word_or("all", integer),
     )
-    top_k: int | None = flag(None, "N", "keep the N highest, in place of --k", parse=integer)
-    bottom_k: int | None = flag(None, "N", "keep the N lowest, in place of --k", parse=integer)
+    top_k: int | None = flag(None, "N", "keep the N best, instead of --k", parse=integer)
+    bottom_k: int | None = flag(None, "N", "keep the N worst, instead of --k", parse=integer)
     device: str = flag("auto", "auto|cpu|cuda", "where the selection and models run")
-    seed: int = flag(42, "N", "for shuffling, sampling, and ties between advantages", parse=integer)
+    seed: int = flag(42, "N", "the seed for shuffling, sampling and breaking ties", parse=integer)
 
     def __post_init__(self) -> None:
         check_choice("device", self.device, DEVICES)

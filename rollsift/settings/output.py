@@ -37,14 +37,16 @@ class WriteSettings:
         WriteSettings(num_shards=8, overwrite=True)
     """
 
-    num_shards: int | None = flag(None, "N", "files in data/ (default: by size)", parse=integer)
+    num_shards: int | None = flag(
+        None, "N", "the number of files in data/ (default: by size)", parse=integer
+    )
     output_format: str = flag("parquet", "parquet|jsonl", "the format of the files in data/")
     keep_order: bool = flag(False, None, "order the groups by their first row in the input")
     rejects: str = flag(
         _Unchosen("rows"),
         "rows|counts|full",
-        "list every rejected row, only count them, or write them with all their columns, "
-        "as a run with a generator does unless told otherwise",
+        "list the rejected rows, only count them, or write them with all their columns "
+        "(default: full with --generator, else rows)",
     )
     overwrite: bool = flag(
         False,
@@ -74,7 +76,7 @@ class OrderSettings:
     order_by: Sequence[str] = flag(
         (),
         "SQL",
-        "the order of data/ and of the prompt exports, such as 'pass_rate desc'",
+        "sort data/ and the prompt exports, as in 'pass_rate desc' for easy to hard",
         collect=tuple,
     )
     seed: int = same_as(SelectSettings, "seed")
@@ -106,20 +108,17 @@ class ExportSettings:
     export: Sequence[str] = flag(
         (),
         "|".join(EXPORTS),
-        "also write DIR/export/FORMAT/, whatever --k is; repeatable. Prompts alone give verl and "
-        "flow_grpo",
+        "also write DIR/export/FORMAT/ for a trainer; --k does not affect it; repeatable",
         parse=comma_list(str),
         collect=chained,
     )
-    sft_min_reward: float | None = _threshold(
-        None, f"the least reward of a rollout in sft {_A_PASS}"
-    )
+    sft_min_reward: float | None = _threshold(None, f"the minimum reward for sft {_A_PASS}")
     sft_per_prompt: int = flag(
-        1, "N", "the most rollouts of a group in sft; they all differ", parse=integer, run_only=True
+        1, "N", "up to N distinct rollouts per prompt in sft", parse=integer, run_only=True
     )
-    dpo_min_margin: float = _threshold(0, "the least difference between the rewards of a dpo pair")
+    dpo_min_margin: float = _threshold(0, "the minimum reward gap in a dpo pair")
     kto_threshold: float | None = _threshold(
-        None, f"the least reward that kto labels true {_A_PASS}"
+        None, f"the minimum reward that kto labels true {_A_PASS}"
     )
     raw_prompts: bool = same_as(GenerateSettings, "raw_prompts")
     seed: int = same_as(SelectSettings, "seed")

@@ -67,15 +67,15 @@ class ScoreSettings:
     reward_weights: Sequence[float] | Mapping[str, float] = flag(
         (),
         "[NAME=]W[,...]",
-        "one weight for each reward (default: 1 each); or by name, also of the named scores that "
-        "a reward returns",
+        "the rewards' weights, in order or by name; a name may also be a key that a reward "
+        "returns (default: 1 each)",
         parse=comma_list(_weight),
         collect=_weights,
     )
     reward_kwargs: Mapping[str, Any] = flag(
         {},
         "JSON",
-        "further arguments for the rewards that take them; under a reward's name, for it alone",
+        "keyword arguments for the rewards; nest them under a reward's name for that one alone",
         parse=json_object,
         collect=merged,
         secret=True,
@@ -84,27 +84,27 @@ class ScoreSettings:
     source_reward: Mapping[str, str] = flag(
         {},
         "SOURCE=BUILT_IN",
-        "what auto chooses for a data source, which may hold *; repeatable",
+        "the grader that --reward auto uses for a data source; * is a wildcard; repeatable",
         parse=key_and_value,
         collect=dict,
     )
     tokenizer: str | None = flag(
-        None, "NAME", "the policy's: encodes prompts, and decodes and counts responses"
+        None, "NAME", "the policy's tokenizer, to encode prompts and to decode and count responses"
     )
     format_pattern: str = flag(
         r"<think>(?!.*<think>)(?:(?!</think>).)*</think>(?!.*</think>)\s*\S.*",
         "REGEX",
-        "what the format reward matches a whole response against "
+        "the pattern that a whole response must match for the format reward "
         "(default: one <think> block, then an answer)",
     )
     code_timeout: float | None = flag(
         None,
         "SECONDS",
-        "the limit on a program, for each input or for a whole suite in Python "
+        "time limit for a program, per test input or per Python test suite "
         "(default: 6 for LiveCodeBench, else 10)",
         parse=number,
     )
-    unsafe_no_sandbox: bool = flag(False, None, "run the model's programs with your own access")
+    unsafe_no_sandbox: bool = flag(False, None, "run generated code with your own permissions")
     overlong_limit: int | None = flag(
         None, "TOKENS", "add DAPO's penalty for responses near or over this length", parse=integer
     )
@@ -118,10 +118,10 @@ class ScoreSettings:
     http_concurrency: int = flag(
         8,
         "N",
-        "requests at once from a machine to a server, or calls of an async reward",
+        "concurrent requests to a server, or calls of an async reward, per machine",
         parse=integer,
     )
-    timeout: float = flag(300, "SECONDS", "the limit on one reward call", parse=number)
+    timeout: float = flag(300, "SECONDS", "time limit for one reward call", parse=number)
     num_processes: int | None = flag(
         None,
         "N",
@@ -131,7 +131,7 @@ class ScoreSettings:
     reward_memory: int | None = flag(
         None,
         "SIZE",
-        "resident memory of one reward process and its children, such as 4GB "
+        "memory limit for one reward process and its children, such as 4GB "
         "(default: half of the machine's, shared between the processes)",
         parse=byte_size,
         takes_objects=True,
@@ -145,10 +145,10 @@ class ScoreSettings:
     max_failure_rate: float = flag(
         0.25,
         "X",
-        "fail the run when a larger share of the calls fails",
+        "fail the run if more than this fraction of the calls fail",
         parse=number,
     )
-    num_examine: int = flag(0, "N", "show N scored samples of each data source", parse=integer)
+    num_examine: int = flag(0, "N", "print N scored samples of each data source", parse=integer)
 
     def __post_init__(self) -> None:
         if not isinstance(self.reward, Mapping):

@@ -39,19 +39,14 @@ def job(tmp_path, source, *flags):
     return [*COMMAND, *map(str, [*words, *flags])]
 
 
-def test_help_is_grouped_by_stage_and_imports_nothing_heavy():
+def test_help_imports_nothing_heavy():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", *COMMAND[1:], "run", "--help"],
         capture_output=True,
         text=True,
         check=True,
     )
-    sections = [
-        line[:-1] for line in done.stdout.splitlines() if line.endswith(":") and line[0] != " "
-    ]
-    stages = "read where curate encode generate group score advantages split filter mix order"
-    stages += " select write export"
-    assert " ".join(sections) == f"options what most jobs need files {stages}"
+    assert "--rollouts SRC" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & {"apache_beam", "torch", "pyarrow", "numpy"}
