@@ -48,6 +48,7 @@ FIRST_POSITION = WORKING + "first_position"  # of the group's first rollout, kep
 FIRST_ITEM = WORKING + "first_item"
 GROUP_ROW = WORKING + "group_row"  # the group's statistics from before the selection
 VERDICT = WORKING + "verdict"  # whether the rollout passed; see verdicts.py
+LATER_WAVE = WORKING + "later_wave"  # earlier rollouts of its group have been scored apart
 REWARD_VECTOR = WORKING + "reward_vector"
 UNPENALISED = WORKING + "unpenalised_reward"
 UNCLIPPED = WORKING + "unclipped_advantage"

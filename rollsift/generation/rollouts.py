@@ -20,7 +20,7 @@ from rollsift.generation.backend import LENGTH, Samples
 from rollsift.generation.system_prompt import OWN_SYSTEM_PROMPTS
 from rollsift.groups.grouping import group_rollouts
 from rollsift.groups.metrics import DEFAULT_METRIC
-from rollsift.rewards.budget import BUDGET, LEAST_FAILURES
+from rollsift.rewards.budget import BUDGET, LEAST_FAILURES, SPARED
 from rollsift.rewards.inputs import ID_COLUMNS
 from rollsift.settings.groups import GroupSettings
 from rollsift.settings.prompts import GenerateSettings
@@ -122,7 +122,7 @@ def seconds_generating(statistics: Statistics) -> float:
 def check_generation(accounts: Accounts, statistics: Statistics) -> None:
     failed, what = _failures(accounts, statistics)
     made, rate = accounts.read[Kind.ROLLOUT], min(statistics[BUDGET], default=1)
-    if failed > rate * made and failed >= min(LEAST_FAILURES, made):
+    if failed > rate * (made + statistics[SPARED]) and failed >= min(LEAST_FAILURES, made):
         raise RunError(f"{what}\nThat is more than --max_failure_rate, which is {rate:g}")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.cache.folder import Cache
-from rollsift.data import columns, ledger, schemas
+from rollsift.data import columns, ledger, reasons, schemas
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups
@@ -26,6 +26,7 @@ from rollsift.groups.filtering import BOUND_NEEDS_PASSES
 from rollsift.groups.grouping import group_hashes
 from rollsift.groups.metrics import metric_of
 from rollsift.groups.pass_scores import PassRule
+from rollsift.rewards.budget import SPARED
 from rollsift.rewards.scoring import Scorer
 from rollsift.run_state import RunState
 
@@ -61,7 +62,8 @@ class _Slice:
         self.samples: Samples = {}
         self.unsettled, self._by_position = count, np.argsort(self.positions)
         self._metric, self._passed = np.full((2, count, rule.size), np.nan)
-        self._is_answered = np.zeros(count, bool)
+        self._is_answered, self._has_failed = np.zeros((2, count), bool)
+        self.first_wave = rule.first_wave(self.prompts.schema)
         self._scored: list[pa.RecordBatch] = []
         self._emptied: list[tuple[int, pa.RecordBatch]] = []  # a stage, and its rows for groups/
 
@@ -71,13 +73,18 @@ class _Slice:
 
     def note(self, stage: int, outcome: Outcome) -> pa.RecordBatch:
         """Keeps a wave's records. A group that has lost this wave may have rows in another."""
+        for lost in outcome.rejected:
+            reason = lost[ledger.REASON][0].as_py()
+            if reasons.describe(reason)[0] in ("generate", "score"):
+                self._has_failed[self.rows_of(lost[columns.POSITION])] = True
         self._emptied += [(stage, groups) for groups in outcome.groups]
         self.records = replace(outcome, kept=None, groups=[]).after(self.records)
         return outcome.kept
 
     def observe(self, scored: pa.RecordBatch, passes: PassRule) -> None:
-        self._scored.append(scored)
+        self._scored.append(columns.without(scored, columns.LATER_WAVE))
         rows, items = self.rows_of(scored[columns.POSITION]), scored[columns.ITEM].to_numpy()
+        self._has_failed[rows[passing.failed(scored)]] = True
         metric = metric_of(scored, passes.metric)[1]
         self._metric[rows, items] = deciding = np.where(np.isfinite(metric), metric, np.nan)
         is_answered = np.ones(len(rows), bool)
@@ -104,6 +111,7 @@ class _Slice:
         if left and (doubt := rule.doubt(tally)) is not None:
             lengths = (self.samples[row, item].length or 0 for item in range(made))
             stopping.record_stop(self.records.statistics, left, sum(lengths) * left // made, doubt)
+            self.records.statistics.add(SPARED, left * (not self._has_failed[row]))
             return range(0)
         return range(made, made + rule.wave_after(tally))
 
@@ -159,9 +167,8 @@ class Waves(Generation):
 
     def _begin(self, encoded: Outcome, step: float) -> None:
         self._slices.append(new := _Slice(encoded, self._plan.rule, step))
-        first = new.rule.first_wave(new.prompts.schema)
-        stopping.record_first_wave(new.records.statistics, first)
-        self._ask(new, dict.fromkeys(range(len(new.prompts)), range(first)))
+        stopping.record_first_wave(new.records.statistics, new.first_wave)
+        self._ask(new, dict.fromkeys(range(len(new.prompts)), range(new.first_wave)))
 
     def _advance(self) -> Iterator[Outcome]:
         for each in self._slices:
@@ -203,7 +210,8 @@ class Waves(Generation):
         batch = some.note(0, as_groups(some.prompts, samples, self._generator.settings, None))
         for stage, sieve in enumerate(self._plan.sieves, 1):
             batch = some.note(stage, sieve(batch))
-        return batch
+        is_later = batch[columns.ITEM].to_numpy() >= some.first_wave
+        return columns.put(batch, columns.LATER_WAVE, is_later)
 
     def _decide(self, scored: Iterator[Outcome]) -> None:
         """Orders the next wave of each prompt that these scores leave unsettled."""

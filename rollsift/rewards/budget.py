@@ -16,6 +16,8 @@ CALLS = Statistic[Counter[str]]("reward calls", Counter)
 FAILURES = Statistic[Counter[FailureKey]]("failed reward calls", Counter)
 FIRST_FAILURES = Statistic[dict[FailureKey, Earliest]]("first failure of each sort", dict)
 BUDGET = Statistic[set[float]]("failure budget", set)
+# Failing groups never stop early, so the others count as if they had gone on.
+SPARED = Statistic("rollouts that groups without a failure did not need", int)
 
 
 class Tally(NamedTuple):
@@ -54,7 +56,8 @@ def _check(statistics: Statistics, tally: Tally) -> None:
     broken = rate < 1 and any(
         by_reward[name] == statistics[tally.calls][name] for name in by_reward
     )
-    if broken or (failed > rate * calls and failed >= LEAST_FAILURES):
+    spared = statistics[SPARED] * len(statistics[CALLS]) * (tally is OF_REWARDS)
+    if broken or (failed > rate * (calls + spared) and failed >= LEAST_FAILURES):
         raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics, tally))
 
 

@@ -290,7 +290,7 @@ def _one_of_each_group(batch: pa.RecordBatch, order: np.ndarray) -> np.ndarray:
     is_first = np.zeros(batch.num_rows, bool)
     if columns.is_grouped(batch.schema):
         is_first[order[np.unique(Groups(batch).of_row[order], return_index=True)[1]]] = True
-    return is_first
+    return is_first & ~columns.to_mask(columns.optional(batch, columns.LATER_WAVE).cast(pa.bool_()))
 
 
 def _lengths(batch: pa.RecordBatch) -> np.ndarray:

@@ -32,8 +32,8 @@ REWARDS = """
     def smooth(response):
         return float(response.split()[0]) / 1000
 
-    def together(completions):
-        return [1.0] * len(completions)
+    def picky(prompt, response):
+        return float(response[:3]) / (not prompt.endswith(" 1"))
 """
 
 
@@ -191,6 +191,16 @@ def test_failed_and_cut_off_rollouts_settle_nothing(job, server):
     found = {g["prompt"]: (g["size"], g["reason"]) for g in run.groups}
     assert (found["q0 0"], found["q1 0.1"]) == ((12, "cut_off"), (12, "generation_failed"))
     assert found["q6 0"] == (2, None)
+
+
+def test_failures_that_a_full_run_would_bear_do_not_fail_the_run(job, server):
+    """A sixth of the prompts always fail, and so have over half of the rollouts that are made."""
+    rollouts = job("--early_stop", 0, reward="picky").manifest["rollouts"]
+    assert 2 * rollouts["rejected"]["reward_error"] > rollouts["read"]
+    job("--early_stop", 0, "--max_failure_rate", 0.1, reward="picky", status=1)
+    server.mangle = lambda asked, reply: {"choices": [{}]} if asked.endswith(" 1") else reply
+    rollouts = job("--early_stop", 0, reward="smooth").manifest["rollouts"]
+    assert 2 * rollouts["rejected"]["generation_failed"] > rollouts["read"]
 
 
 def test_a_prompts_history_is_its_prior(server):
