@@ -28,7 +28,7 @@ from rollsift.settings.score import LIMITS, ScoreSettings
 from rollsift.settings.sources import Sources, are_named, as_text, named_sources, recorded
 
 RUN, PROMPTS, AUDIT = "run", "prompts", "audit"
-_SOURCE = "a file, folder, glob or comma list, local or any fsspec URL"
+_SOURCE = "a file, folder, glob, URL or comma list"
 _HOW: dict[str, Any] = {"collect": ",".join, "takes_objects": True}
 
 
@@ -36,13 +36,15 @@ _HOW: dict[str, Any] = {"collect": ",".join, "takes_objects": True}
 class Files:
     """What to read, and where to write."""
 
-    rollouts: Source | None = flag(None, "SRC", _SOURCE, run_only=True, **_HOW)
-    prompts: Source | None = flag(None, "SRC", _SOURCE, **_HOW)
+    rollouts: Source | None = flag(
+        None, "SRC", f"responses to score: {_SOURCE}", run_only=True, **_HOW
+    )
+    prompts: Source | None = flag(None, "SRC", f"the prompts: {_SOURCE}", **_HOW)
     sources: Sources = flag(
         {},
         "JSON",
-        "inputs by name, each with its own prompts or rollouts, field flags, set, where and "
-        "prompt_template; best written in --config",
+        "several named datasets, each with its own prompts or rollouts, column flags, set, where "
+        "and prompt_template; best written in --config",
         parse=json_object,
         collect=merged,
         takes_objects=True,
@@ -59,19 +61,18 @@ class Files:
     resume: bool = flag(
         False,
         None,
-        "take what a stopped run has saved in the output, if anything; "
-        "do nothing if this job has finished there",
+        "continue a stopped run from its cache; do nothing if the job has finished",
     )
     reuse: Sequence[str] = flag(
         (),
         "DIR",
-        "take the rollouts, scores and --set values that match from this output; repeatable",
+        "use the cached rollouts, scores and --set values of an earlier run; repeatable",
         collect=tuple,
     )
     temp_dir: str | None = flag(
         None,
         "DIR",
-        "where a local run's rows wait (default: in the output, or TMPDIR if that is remote)",
+        "a local run's temporary files (default: in the output, or TMPDIR if that is remote)",
     )
 
     def given(self) -> dict[str, Source | Sources]:

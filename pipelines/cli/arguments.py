@@ -56,7 +56,7 @@ def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="rollsift",
         description="Turns prompts and rollouts into RL training data.",
-        epilog="rollsift COMMAND --help shows the flags that most jobs need, and lists more topics.",
+        epilog="rollsift COMMAND --help shows the flags that most jobs need, and lists topics.",
         add_help=False,
     )
     _add_help(parser)

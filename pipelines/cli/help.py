@@ -53,7 +53,7 @@ TOPICS = {
 _MOST_JOBS_NEED = {
     RUN: (
         *("rollouts", "prompts", "generator", "num_generations", "reward", "min_pass_rate"),
-        *("max_pass_rate", "k", "export", "sample", "reuse", "output", "config"),
+        *("max_pass_rate", "early_stop", "k", "export", "sample", "reuse", "output", "config"),
     ),
     PROMPTS: (
         *("prompts", "where", "min", "dedupe", "near_dedupe", "exclude", "mix", "num_prompts"),

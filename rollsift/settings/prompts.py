@@ -32,25 +32,25 @@ class PromptSettings:
         PromptSettings(dedupe=True, tokenizer="gpt2", max_prompt_length=512)
     """
 
-    dedupe: bool = flag(
-        False, None, "keep the first of the prompts with the same words, options and media"
-    )
-    shuffle: bool = flag(False, None, "take the prompts in an order that follows from --seed")
+    dedupe: bool = flag(False, None, "drop exact duplicates: the same words, options and media")
+    shuffle: bool = flag(False, None, "shuffle the prompts, by --seed")
     seed: int = same_as(SelectSettings, "seed")
     num_prompts: int | None = flag(None, "N", "take exactly N valid prompts", parse=integer)
     best_by: str | None = flag(
         None,
         "FIELD",
-        "take the highest as first, for duplicates, --max_per, --mix and --num_prompts",
+        "prefer the highest FIELD among duplicates, and for --max_per, --mix and --num_prompts",
     )
     tokenizer: str | None = same_as(ScoreSettings, "tokenizer")
-    max_prompt_length: int | None = flag(None, "N", "the most tokens in a prompt", parse=integer)
+    max_prompt_length: int | None = flag(
+        None, "N", "the prompt length limit, in tokens", parse=integer
+    )
     truncation: str = flag(
         "delete", "|".join(TRUNCATIONS), "reject a longer prompt, or cut tokens off that side"
     )
     keep_response: bool = flag(False, None, "encode a trailing assistant turn too")
     max_resample_rounds: int = flag(
-        10, "N", "try at most N more prompts for each one that is wanted", parse=integer
+        10, "N", "for --num_prompts, try up to N replacements per prompt", parse=integer
     )
 
     def __post_init__(self) -> None:
@@ -75,7 +75,7 @@ class SampleSettings:
     sample: int | None = flag(
         None,
         "N",
-        "try the job on N groups or prompts, chosen by --seed, and estimate the whole",
+        "a trial run on N groups or prompts, with an estimate of the whole job's cost",
         parse=integer,
     )
     seed: int = same_as(SelectSettings, "seed")
@@ -96,7 +96,7 @@ class GenerateSettings:
     generator: str | None = flag(
         None,
         "MODEL|URL",
-        "a transformers model, or an OpenAI-compatible server, whose key is OPENAI_API_KEY",
+        "sample rollouts from a transformers model or an OpenAI-compatible server",
     )
     generator_model: str | None = flag(
         None, "NAME", "the model to ask a server for (default: its only one)"
@@ -112,24 +112,24 @@ class GenerateSettings:
     system_prompt: str | None = flag(
         None, "TEXT", "the system message of each prompt that has none of its own"
     )
-    num_generations: int = flag(8, "N", "rollouts for each prompt", parse=integer)
+    num_generations: int = flag(8, "N", "rollouts per prompt", parse=integer)
     early_stop: float | None = flag(
         None,
         "RISK",
-        "stop a group once the chance that more rollouts change the filters' verdict is under "
-        "RISK; 0 keeps exactly the same prompts",
+        "stop sampling a prompt once the chance that more rollouts change whether it is kept is "
+        "under RISK; 0 keeps exactly the same prompts",
         parse=number,
     )
-    max_new_tokens: int = flag(1024, "N", "the most tokens in a response", parse=integer)
-    temperature: float = flag(1.0, "X", "0 always takes the likeliest token", parse=number)
+    max_new_tokens: int = flag(1024, "N", "the response length limit, in tokens", parse=integer)
+    temperature: float = flag(1.0, "X", "the sampling temperature; 0 is greedy", parse=number)
     raw_prompts: bool = flag(
         False,
         None,
-        "continue and export a prompt of plain text as it is, and not as a user's turn in a chat",
+        "for base models: continue and export plain text without a chat template",
         run_only=True,
     )
     max_rounds: int = flag(
-        10, "N", "rounds of fresh prompts in which to reach --target_groups", parse=integer
+        10, "N", "the most rounds of dynamic sampling, to reach --target_groups", parse=integer
     )
     seed: int = same_as(SelectSettings, "seed")
     tokenizer: str | None = same_as(ScoreSettings, "tokenizer")

@@ -153,8 +153,8 @@ class ReadSettings:
     response_turns: str | None = flag(
         None,
         "last|all",
-        "a chat's response is its last turn, or all from the assistant's first turn on; "
-        "by default all for an agent's trajectories, and else last",
+        "the response in a whole chat: the last turn, or everything from the first assistant turn "
+        "(default: all for agent trajectories, else last)",
         run_only=True,
     )
     prompt_id_field: str | None = _column_of("the prompt's id")
@@ -164,7 +164,7 @@ class ReadSettings:
     set: Assignments = flag(
         (),
         "NAME=SQL",
-        "add or replace a column, by SQL or by FILE.py:FUNCTION, before the bounds; repeatable",
+        "compute a column, by SQL or by FILE.py:FUNCTION, before any filter; repeatable",
         collect=tuple,
         takes_objects=True,
     )
@@ -173,13 +173,13 @@ class ReadSettings:
     )
     clarity_field: str | None = _column_of("the clarity score")
     aesthetic_field: str | None = _column_of("the aesthetic score")
-    min_clarity: float | None = flag(None, "X", "the least clarity score to keep", parse=number)
-    min_aesthetic: float | None = flag(None, "X", "the least aesthetic score to keep", parse=number)
+    min_clarity: float | None = flag(None, "X", "the minimum clarity score", parse=number)
+    min_aesthetic: float | None = flag(None, "X", "the minimum aesthetic score", parse=number)
     min: Mapping[str, float | str] = _bounds("at least")
     max: Mapping[str, float | str] = _bounds("at most")
     encoding: str = flag("utf-8", "NAME", "the encoding of text files")
     pad_token_id: int | None = flag(
-        None, "N", "the padding in prompts and responses of token ids", parse=integer, run_only=True
+        None, "N", "the pad token, where the input is token ids", parse=integer, run_only=True
     )
 
     def assignments(self) -> tuple[tuple[str, Formula], ...]:
