@@ -59,6 +59,7 @@ class Tables:
         rewards: as the manifest describes them.
         scratch: a local folder for copies of remote files, and for what does not fit in memory.
         stopping: the manifest's `early_stop`.
+        beside: another run's tables, whose database and memory these share, as its schema `other`.
     """
 
     def __init__(
@@ -68,16 +69,18 @@ class Tables:
         rewards: Mapping[str, Mapping[str, Any]] = {},
         scratch: str | None = None,
         stopping: Mapping[str, Any] | None = None,
+        beside: "Tables | None" = None,
     ) -> None:
         # If groups were stopped early, how many rollouts each had before any score was known.
         self.first_wave: int = stopping["first_wave"] if stopping and stopping["groups"] else 0
         self._db: Any = None
+        self.schema = "other" if beside else "main"
         self._columns: dict[str, str] = {}
         if scores:
             # DuckDB takes only paths that are UTF-8.
             usable = scratch and scratch.isprintable() and os.path.isdir(scratch)
             self._folder = tempfile.TemporaryDirectory("", "rollsift-", scratch if usable else None)
-            self._connect(scores, groups)
+            self._connect(scores, groups, beside)
         # The rewards that judge a response: named scores stand for the reward that returned them.
         wholes = {about.get("part_of") for about in rewards.values()}
         judges = [
@@ -93,19 +96,25 @@ class Tables:
         } | self.rewards
 
     @classmethod
-    def of_run(cls, folder: StoragePath, manifest: Manifest) -> "Tables":
+    def of_run(
+        cls, folder: StoragePath, manifest: Manifest, beside: "Tables | None" = None
+    ) -> "Tables":
         """Opens a finished run. One of 0.2.0 or earlier has no scores, and so no rows."""
         scores, groups = (
             [folder / file["path"] for file in manifest.get(key, ())]
             for key in ("score_files", "group_files")
         )
-        return cls(scores, groups, manifest["rewards"], stopping=manifest.get("early_stop"))
+        return cls(scores, groups, manifest["rewards"], None, manifest.get("early_stop"), beside)
 
-    def _connect(self, scores: Sequence[StoragePath], groups: Sequence[StoragePath]) -> None:
+    def _connect(
+        self, scores: Sequence[StoragePath], groups: Sequence[StoragePath], beside: "Tables | None"
+    ) -> None:
         import duckdb  # which a run of prompts does without
 
         config: dict[str, Any] = {"threads": min(4, machine.cores()), **_CONFIG}
-        self._db = duckdb.connect(config=config | {"temp_directory": self._folder.name})
+        config["temp_directory"] = self._folder.name
+        self._db = beside._db.cursor() if beside else duckdb.connect(config=config)
+        self._db.execute(f"CREATE SCHEMA IF NOT EXISTS {self.schema}; USE {self.schema}")
         paths = self._at_hand("scores", scores)
         self._db.execute(f"CREATE VIEW scores AS FROM {_parquet(paths)}")
         # DuckDB ignores case, and so renames one of the rewards "a" and "A".
@@ -147,18 +156,22 @@ class Tables:
             self._db.close()
             self._folder.cleanup()
 
+    def _cursor(self) -> Any:
+        cursor = self._db.cursor()
+        return cursor if self.schema == "main" else cursor.execute(f"USE {self.schema}")
+
     def rows(self, sql: str, **given: pa.Table) -> list[tuple[Any, ...]]:
         """Runs a statement, in any thread. Users' text comes into it as the tables `given`."""
         if not self._db:
             return []
-        with self._db.cursor() as cursor:
+        with self._cursor() as cursor:
             for name, table in given.items():
                 cursor.register(name, table)
             return cursor.execute(sql).fetchall()
 
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
         if self._db:
-            with self._db.cursor() as cursor:
+            with self._cursor() as cursor:
                 yield from cursor.sql(sql).to_arrow_reader(_ROWS_AT_ONCE)
 
     def column(self, name: str) -> str:
