@@ -168,10 +168,11 @@ def test_groups_stop_early_on_flink_where_they_do_here(job, tmp_path, rollsift):
     with openai_server.serve() as server:
         server.say, server.counts_from_seed = say, True
         job.words = f"""run --prompts {job.store.bucket}/p.jsonl --generator {server.address}
-            --reward math --num_generations 12 --early_stop 0.1 --max_pass_rate 0.75""".split()
+            --reward math --num_generations 12 --early_stop 0.1 --max_pass_rate 0.75
+            --on_workers localhost""".split()
         with job.launch("flink") as launcher:
             assert launcher.wait() == 0, launcher.stderr.read()
-        ours = rollsift(*job.words)
+        ours = rollsift(*job.words[:-2])
     job.store.fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
     theirs = Run(0, "", "", tmp_path / "theirs")
     assert (theirs.data, theirs.rejects, theirs.groups) == (ours.data, ours.rejects, ours.groups)
