@@ -15,7 +15,7 @@ CACHE_FILE = 8 * MB  # of saved scores or rollouts, once unpacked
 QUOTABLE = 128 * MB  # of the input, from which the report takes its samples
 SHARD = 128 * MB  # of Arrow data in one output file
 
-# Limits, which docs/inputs.md states.
+# Limits, which docs/reference/limits.md states.
 LONGEST_LINE = 256 * MB
 LONGEST_QUOTED_ROW = 16 * MB  # a CSV quote that stays open for longer was never closed
 LARGEST_MEDIA, LARGEST_SIDECAR = 512 * MB, 16 * MB

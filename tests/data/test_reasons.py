@@ -5,11 +5,7 @@ from tests.support import ROOT
 
 
 def test_the_manual_has_each_reason_under_the_stage_that_the_summary_prints():
-    page = (ROOT / "docs/output.md").read_text()
-    table = page.partition("| Stage | Reasons |")[2].partition("| own |")[0]
-    listed = [
-        (stage, reason)
-        for stage, reasons in re.findall(r"^\| (\w+) \| (.*)", table, re.M)
-        for reason in re.findall(r"`(\w+)`", reasons)
-    ]
+    page = (ROOT / "docs/reference/output.md").read_text()
+    table = page.partition("| Stage | Reason | Means |")[2].partition("\n\n")[0]
+    listed = re.findall(r"^\| (\w+) \| `(\w+)` \|", table, re.M)
     assert listed == [(reason.stage, reason.value) for reason in Reason]
