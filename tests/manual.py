@@ -27,6 +27,7 @@ from rollsift.pipelines.cli.arguments import parse_job
 from tests.generation.openai_server import serve
 from tests.support import ROOT, datasets_offline
 
+PAGES = sorted(ROOT.glob("docs/guides/*.md"))
 SERVER = "http://localhost:8000"
 _BLOCK = re.compile(
     r"^(?:<!-- tested in (\S+) -->\n)?```(\w+)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.S | re.M
@@ -51,8 +52,7 @@ def examples_of(page):
 
 
 def run_page(page, read_output):
-    """Yields each example with what it printed. The working folder must be empty."""
-    Path("examples").symlink_to(ROOT / "examples")
+    """Yields each example with what it printed. The working folder needs `examples`."""
     scope = {"__name__": "__main__"}
     with serve() as server, datasets_offline(Path.cwd()):
         server.say = _play_policy_or_judge

@@ -11,9 +11,12 @@ import pytest
 import rollsift as package
 from rollsift import errors, trainer, transforms
 from rollsift.pipelines.cli import main
+from tests import manual
 from tests.generation import openai_server
 from tests.rewards.reward_server import serve
 from tests.support import ROOT, blocks, datasets_offline
+
+WARNING = "rollsift: warning:"
 
 
 def marks(command):
@@ -102,6 +105,25 @@ def test_every_link_leads_to_a_page_and_a_heading():
             headings = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else [""]
             slugs = [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
             assert anchor in slugs, (page, target, anchor)
+
+
+def slow_if_it_needs_a_model_or_a_server(page):
+    code = "".join(example.source for example in manual.examples_of(page))
+    needs = re.search(rf"model:\w+/|--tokenizer|import torch|{manual.SERVER}", code)
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * bool(needs))
+
+
+@pytest.mark.parametrize("page", [*map(slow_if_it_needs_a_model_or_a_server, manual.PAGES)])
+def test_a_page_prints_what_it_shows_and_no_other_warning(page, request, capfd):
+    if "trl_reward(" in page.read_text():
+        request.getfixturevalue("_sandbox")
+    compared = 0
+    for example, printed in manual.run_page(page, capfd.readouterr):
+        problem = f"{example.source}\nprinted:\n{printed}"
+        assert example.shown is None or example.matches(printed), problem
+        assert printed.count(WARNING) == (example.shown or "").count(WARNING), problem
+        compared += example.shown is not None
+    assert compared
 
 
 def without_times(text):

@@ -2,7 +2,6 @@
 
 import os
 import random
-import shlex
 import shutil
 import socket
 import subprocess
@@ -21,7 +20,7 @@ from rollsift.trainer import RolloutCollator, RolloutDataset
 from tests.generation.mangling import mangled
 from tests.generation.openai_server import serve
 from tests.pipelines.test_resuming import EAGER
-from tests.support import ROOT, blocks, column, write_jsonl, write_reward
+from tests.support import ROOT, column, write_jsonl, write_reward
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -239,15 +238,17 @@ def test_what_was_generated_before_a_kill_is_not_asked_for_again(rollsift, tmp_p
     assert not asked_again & paid
 
 
-def documented(name):
-    """The manual's command that writes out/NAME, without that."""
-    (command,) = (c for c in blocks("prompts.md", "sh") if c.endswith(f"out/{name}\n"))
-    return shlex.split(command.replace("\\\n", "").replace("examples/", f"{ROOT}/examples/"))[1:-2]
+QUESTIONS = ("--prompts", ROOT / "examples/questions.jsonl")
+SAMPLED = (
+    *("run", *QUESTIONS, "--generator", CHAT_MODEL, "--num_generations=4", "--max_new_tokens=20"),
+    *("--temperature=0.7", "--reward=math", "--target_groups=3", "--k=all"),
+)
 
 
 @pytest.mark.slow
-def test_a_real_tokenizer_encodes_the_manuals_sample(rollsift):
-    rows = rollsift(*documented("sample")).data
+def test_a_real_tokenizer_encodes_a_sample_of_the_prompts(rollsift):
+    flags = ("--dedupe", "--shuffle", "--num_prompts=10", "--max_prompt_length=64")
+    rows = rollsift("prompts", *QUESTIONS, *flags, "--tokenizer", CHAT_MODEL).data
     tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
     assert len(rows) == 10
     assert tokenizer.batch_decode(column(rows, "prompt_ids")) == column(rows, "prompt")
@@ -256,7 +257,7 @@ def test_a_real_tokenizer_encodes_the_manuals_sample(rollsift):
 @pytest.mark.slow
 def test_a_real_chat_model_is_sampled_until_exactly_n_groups_are_mixed(rollsift):
     rewards = {}
-    for row in rollsift(*documented("batch")).data:
+    for row in rollsift(*SAMPLED).data:
         rewards.setdefault(row["prompt"], set()).add(row["reward"])
         assert row["reward"] == 0 or row["answer"] in row["response"]
     assert list(rewards.values()) == [{0, 1}] * 3
@@ -285,7 +286,7 @@ def test_the_server_of_transformers_gives_whole_groups(rollsift, tmp_path):
                         break
                 time.sleep(0.2)
             flags = ["--generator_model", model, "--num_prompts", 2, "--keep_uniform"]
-            run = rollsift(*documented("batch"), "--generator", f"http://127.0.0.1:{port}", *flags)
+            run = rollsift(*SAMPLED, "--generator", f"http://127.0.0.1:{port}", *flags)
         finally:
             process.kill()
     assert run.manifest["rollouts"] == {"read": 8, "kept": 8, "rejected": {}}

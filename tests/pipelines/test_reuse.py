@@ -1,12 +1,6 @@
 """The loop of running, looking and changing one thing, through the command."""
 
-import os
-import re
-import shlex
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import apache_beam as beam
 import pyarrow.parquet as pq
@@ -15,14 +9,13 @@ import pytest
 from rollsift import load
 from rollsift import transforms as t
 from tests.generation.openai_server import serve
-from tests.support import ROOT, blocks, column, scored, write_jsonl, write_reward
+from tests.support import ROOT, column, scored, write_jsonl, write_reward
 
 COUNTED = """
-_{0} = {0}
 def {0}(response, ground_truth):
-    with open("calls", "a") as log:
+    with open({1!r}, "a") as log:
         print("{0}", file=log)
-    return _{0}(response, ground_truth)
+    return response.endswith(ground_truth)
 """
 ROWS = scored(a=[0, 1], b=[1, 0])
 
@@ -43,31 +36,32 @@ def calls(run):
 
 
 @pytest.mark.slow
-def test_the_manuals_loop_pays_for_each_rollout_and_score_once(tmp_path, server):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for source in blocks("reuse.md", "python"):
-        name = re.search(r"def (\w+)", source)[1]
-        (tmp_path / source.split()[1]).write_text(source + COUNTED.format(name))
+def test_a_job_that_grows_pays_for_each_rollout_and_score_once(rollsift, tmp_path, server):
+    log = tmp_path / "calls"
+    first, second = (
+        f"--reward={write_reward(tmp_path, COUNTED.format(name, str(log)), f'{name}.py')}:{name}"
+        for name in ("first", "second")
+    )
+    more = write_jsonl(tmp_path / "more.jsonl", [{"question": q, "answer": "17"} for q in "abc"])
     server.say = lambda asked, number: f"{asked} ({number}) {17 + number % 2}"
-    setup, *steps = (block for block in blocks("reuse.md", "sh"))
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    seen, printed = [], []
-    for step in re.split(r"\n(?=rollsift)", "".join(steps).strip()):
-        script = (setup + step).replace("http://localhost:8000", shlex.quote(server.address))
-        (log := tmp_path / "calls").write_text("")
+    job = ("run", "--prompts", ROOT / "examples/questions.jsonl", "--generator", server.address)
+
+    def paid(output, reused, *flags):
+        """The requests, the rollouts, and the calls of each reward."""
+        log.write_text("")
         server.requests.clear()
-        how = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
-        printed.append(subprocess.check_output(["bash", "-ec", script], **how))
+        reuse = ["--reuse", tmp_path / reused] if reused else []
+        rollsift(*job, first, *reuse, *flags, output=tmp_path / output)
         made = Counter(log.read_text().split())
         rollouts = sum(request["n"] for request in server.requests)
-        seen.append((len(server.requests), rollouts, made["correct"], made["brief"]))
-    table = re.findall(
-        r"\| (\d+) \| (\d+) \| (\d+) \| (\d+) \|", (ROOT / "docs/reuse.md").read_text()
-    )
-    assert seen == [tuple(map(int, row)) for row in table]
-    assert seen[:4] == [(5, 40, 40, 0), (35, 280, 280, 0), (0, 0, 0, 0), (0, 0, 0, 320)]
-    for line in "".join(blocks("reuse.md", "text")).splitlines():
-        assert line.endswith(" s") or line in "".join(printed)
+        return len(server.requests), rollouts, made["first"], made["second"]
+
+    assert paid("trial", None, "--sample=5") == (5, 40, 40, 0)
+    assert paid("all", "trial") == (35, 280, 280, 0)
+    assert paid("all", "all", "--max_pass_rate=0.9", "--k=1", "--overwrite") == (0, 0, 0, 0)
+    assert paid("two", "all", second) == (0, 0, 0, 320)
+    assert paid("more", "two", second, "--prompts", more) == (3, 24, 24, 24)
+    assert paid("larger", "more", "--num_generations=16") == (40, 320, 320, 0)
 
 
 @pytest.mark.slow

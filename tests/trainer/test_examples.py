@@ -1,38 +1,15 @@
-"""Runs the manual's page, the training example and the benchmark."""
-
-import re
-import shlex
+"""Runs the training examples and the benchmark."""
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rollsift.trainer import RolloutDataset
-from tests.support import ROOT, blocks
+from tests.support import ROOT
 from tests.trainer.running import run_python
 
 pytestmark = pytest.mark.slow
 MODEL = "distilbert/distilgpt2"
-
-
-@pytest.fixture
-def run(rollsift, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    (command,) = blocks("trainer.md", "sh")
-    _, *words, _, output = shlex.split(command)
-    return rollsift(*words, output=tmp_path / output)
-
-
-@pytest.mark.usefixtures("run")
-@pytest.mark.parametrize(
-    "source",
-    blocks("trainer.md", "python"),
-    ids=lambda source: re.search(r"trainer import .*?(\w+)\n", source)[1],
-)
-def test_an_example_of_the_manual_holds_what_it_asserts(tmp_path, source):
-    (tmp_path / "example.py").write_text(source)
-    run_python("example.py", cwd=tmp_path)
 
 
 def leads(name, rows):
@@ -51,8 +28,11 @@ def leads(name, rows):
     return torch.stack([sum(top) / len(top) - sum(low) / len(low) for low, top in sides.values()])
 
 
-def test_training_makes_the_top_rollouts_likelier_against_the_bottom_ones(run, tmp_path):
-    run_python("examples/train.py", run.folder, "--model", MODEL, "--save", "model", cwd=tmp_path)
+def test_training_makes_the_top_rollouts_likelier_against_the_bottom_ones(rollsift, tmp_path):
+    run = rollsift("run", "--rollouts", ROOT / "examples/answers.jsonl", "--reward=math")
+    run_python(
+        ROOT / "examples/train.py", run.folder, "--model", MODEL, "--save", "model", cwd=tmp_path
+    )
     gains = leads(tmp_path / "model", run.data) - leads(MODEL, run.data)
     assert len(gains) == 2
     assert gains.min() > 0.1

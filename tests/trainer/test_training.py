@@ -1,6 +1,5 @@
-"""Runs the manual's recipe, from three raw files to steps of TRL's GRPOTrainer."""
+"""Goes from three raw files to steps of TRL's GRPOTrainer."""
 
-import shlex
 from collections import Counter
 
 import pytest
@@ -8,8 +7,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from rollsift.trainer import trl_reward
 from tests.rewards.test_models import TINY
-from tests.support import ROOT, blocks, datasets_offline
+from tests.support import ROOT, datasets_offline
 
 # The policy says one of these tokens, so that a random model is right at times.
 ANSWERS = ["4", "6", "A", "B", "    return 2 * x", "    return x * x"]
@@ -36,30 +36,37 @@ def save_policy(folder):
 @pytest.mark.slow
 @pytest.mark.usefixtures("_sandbox")
 def test_three_raw_files_become_a_set_on_which_grpo_trains(rollsift, tmp_path, monkeypatch):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    (job,), (command,), (source,) = (blocks("training.md", k) for k in ("yaml", "sh", "python"))
-    assert job == (ROOT / "examples/recipes/mixed/job.yaml").read_text()
+    from trl import GRPOConfig, GRPOTrainer
+
+    monkeypatch.chdir(ROOT)
     policy = save_policy(tmp_path / "policy")
-    _, *words, _, output = shlex.split(command.replace("$POLICY", policy))
-    rows = rollsift(*words, "--max_new_tokens", 1, output=tmp_path / output).rows("export/verl")
-    assert Counter(row["data_source"] for row in rows) == {"sums": 4, "quiz": 2, "functions": 2}
+    run = rollsift(
+        *("run", "--config=examples/mixed/job.yaml", "--generator", policy, "--max_new_tokens=1"),
+        *("--num_generations=64", "--min_pass_rate=0.01", "--max_pass_rate=0.8"),
+        *("--order_by", "pass_rate desc"),
+    )
+    rows = run.rows("export/verl")
+    assert Counter(row["data_source"] for row in rows) == {"gsm8k": 4, "mmlu": 2, "humaneval": 2}
     rates = [row["extra_info"]["pass_rate"] for row in rows]
     assert rates == sorted(rates, reverse=True)
     for row in rows:
         asked = row["prompt"][0]["content"]
-        assert asked.endswith("in a box.") == (row["data_source"] == "sums")
-        assert ("\nB. " in asked) == (row["data_source"] == "quiz")
+        assert asked.endswith("in a box.") == (row["data_source"] == "gsm8k")
+        assert ("\nB. " in asked) == (row["data_source"] == "mmlu")
 
     options = {"num_generations": 16, "per_device_train_batch_size": 128, "max_steps": 2}
     options |= {"max_completion_length": 1, "learning_rate": 0.01, "logging_steps": 1}
     options |= {"use_cpu": True, "bf16": False, "report_to": "none", "save_strategy": "no"}
-    scope = {"policy": policy, "options": options | {"log_completions": True}}
     with datasets_offline(tmp_path) as datasets:
-        exec(source, scope)
-        files = str(tmp_path / "out/policy/completions/*.parquet")
+        trainer = GRPOTrainer(
+            model=policy,
+            args=GRPOConfig(str(tmp_path / "trained"), log_completions=True, **options),
+            train_dataset=run.dataset("verl"),
+            reward_funcs=trl_reward("auto", timeout=30),
+        )
+        trainer.train()
+        files = str(tmp_path / "trained/completions/*.parquet")
         seen = list(datasets.load_dataset("parquet", data_files=files, split="train"))
-    trainer = scope["trainer"]
     trainer.reward_funcs[0].close()
     assert len(seen) == 2 * 128
     for row in seen:

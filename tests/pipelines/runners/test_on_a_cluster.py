@@ -103,7 +103,7 @@ def test_a_skewed_join_goes_through_flinks_own_shuffle(job, tmp_path, rollsift):
 
 def test_prompts_are_curated_on_flink_as_they_are_here(job, tmp_path, rollsift):
     for name in ("clips.csv", "video_benchmark.txt"):
-        job.store.fs.put(str(ROOT / "examples/recipes" / name), f"{job.store.bucket}/{name}")
+        job.store.fs.put(str(ROOT / "examples" / name), f"{job.store.bucket}/{name}")
     job.words = f"""prompts --prompts {job.store.bucket}/clips.csv --min aesthetic_score=p90
         --where duration<=20 --max_per url=1 --best_by clarity_score --near_dedupe 0.8
         --exclude {job.store.bucket}/video_benchmark.txt --test_size 2 --export flow_grpo
