@@ -56,13 +56,20 @@ def as_video_file(content: bytes, fps: Any = None) -> bytes:
 
     if content.startswith(b"GIF8") or not is_animation(content):
         return content
+    frames, own = decode(Media(content))
+    rate = fps if isinstance(fps, int | float) and 0 < fps < np.inf else own or 1
+    return as_mp4(frames, rate, frames[0].size, "yuv444p", {"crf": "0"})
+
+
+def as_mp4(
+    frames: list[Any], fps: float, size: tuple[int, int], pixels: str, options: dict[str, str]
+) -> bytes:
+    """Encodes PIL's images as H.264, in this size and pixel format, with x264's `options`."""
     import av
 
-    frames, own = decode(Media(content))
-    rate = Fraction(fps if isinstance(fps, int | float) and 0 < fps < np.inf else own or 1)
     with av.open(file := io.BytesIO(), "w", format="mp4") as clip:
-        stream = clip.add_stream("libx264", rate.limit_denominator(1001), {"crf": "0"})
-        stream.pix_fmt, (stream.width, stream.height) = "yuv444p", frames[0].size
+        stream = clip.add_stream("libx264", Fraction(fps).limit_denominator(1001), options)
+        stream.pix_fmt, (stream.width, stream.height) = pixels, size
         for frame in (*map(av.VideoFrame.from_image, frames), None):
             clip.mux(stream.encode(frame))
     return file.getvalue()

@@ -73,6 +73,13 @@ def count_frames(media: Media) -> int:
             return sum(bool(p.size) and not p.is_discard for p in clip.demux(video=0))
 
 
+def coding_of(content: bytes) -> tuple[str, str]:
+    """Returns a video's codec and its pixel format, as FFmpeg names them."""
+    with _open_clip(content) as clip:
+        coder = clip.streams.video[0].codec_context
+        return coder.codec.canonical_name, coder.pix_fmt
+
+
 def ahead(function: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R | Exception]:
     """The results in their order, of which threads make up to `most` before they are asked for."""
     begun: deque[Future[R | Exception]] = deque()

@@ -41,6 +41,8 @@ def _show(value: pa.Scalar, most: int, depth: int) -> str:
         return _show(typed.value if arrow_types.is_json(typed.type) else typed, most, depth)
     if arrow_types.is_bytes(kind):
         return f"[{value.as_buffer().size:,} bytes]"
+    if pa.types.is_floating(kind):  # without the noise in its last digits
+        return str(float(f"{value.as_py():.{15 if pa.types.is_float64(kind) else 7}g}"))
     if not pa.types.is_nested(kind):
         return shorten(str(value), most)
     if depth and pa.types.is_struct(kind):

@@ -34,8 +34,12 @@ def join(content: Content) -> Html:
 
 def in_full(text: str) -> Html:
     """A text as markup, at its full length. `join` would shorten it."""
-    text = text.replace("\r\n", "\n")
-    return Html(html.escape(_UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text)))
+    return Html(html.escape(visible(text)))
+
+
+def visible(text: str) -> str:
+    """Returns a text with escapes in place of the characters that cannot be seen."""
+    return _UNSEEN.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def el(tag: str, *content: Content, **attributes: str) -> Html:

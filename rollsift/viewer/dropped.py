@@ -75,7 +75,7 @@ def _fetch_from(
         changed = "" if is_same else path
         if isinstance(file, SampleFolder):
             changed = str(next(filter(inputs.is_newer, file.sidecars(place[0])), ""))
-        row.whole = whole
+        row.whole, row.is_reread = whole, True
         if changed:
             row.whole = whole.select([name for name in _CHECKED if name in whole.schema.names])
             row.lacking = f"Its other columns are not shown: {changed} has changed."

@@ -7,7 +7,8 @@ from rollsift.data import columns, ledger, reasons
 from rollsift.report.excerpts import shorten
 from rollsift.report.markup import number, share
 from rollsift.viewer.groups import KEPT, Group
-from rollsift.viewer.rows import Row, Turn
+from rollsift.viewer.rows import Row
+from rollsift.viewer.turns import Turn
 
 LONGEST_VALUE = 200  # characters
 

@@ -1,6 +1,8 @@
-"""Finds a row's picture or clip where the run found it, and checks that it is still the same."""
+"""Finds a row's picture or clip, checks that it is still the same, and gives it to a browser."""
 
+import io
 import os
+import threading
 from functools import cached_property
 from glob import has_magic
 from itertools import takewhile
@@ -9,8 +11,9 @@ import pyarrow.dataset as ds
 
 from rollsift.data import columns, fields
 from rollsift.groups.score_rows import MEDIA_VERSION
+from rollsift.media.arrays import as_mp4
 from rollsift.media.files import Media, in_a_tar, may_open
-from rollsift.media.responses import kinds_in, media_of
+from rollsift.media.responses import CLIP, kind_of, kinds_in, media_of
 from rollsift.redaction import redact
 from rollsift.rewards.media_options import root_of
 from rollsift.settings.read import entries_of
@@ -18,6 +21,19 @@ from rollsift.storage.manifest_file import Manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.viewer.inputs import InputFiles
 from rollsift.viewer.rows import Row
+
+# What browsers show, by where its mark is. A file's name does not make it a picture.
+_PICTURES = (
+    *((0, b"\x89PNG", "image/png"), (0, b"\xff\xd8\xff", "image/jpeg"), (0, b"GIF8", "image/gif")),
+    *((8, b"WEBP", "image/webp"), (4, b"ftypavi", "image/avif")),
+)
+# What they all play, if it is in yuv420p: where a container's mark is, and its codecs.
+_CLIPS = (
+    (4, b"ftyp", "video/mp4", ("h264", "vp9", "av1")),
+    (0, b"\x1aE\xdf\xa3", "video/webm", ("vp8", "vp9", "av1")),
+)
+_MOST_PIXELS, _MOST_FRAMES = 100_000_000, 600  # of a clip that is converted
+_ONE_CONVERSION = threading.Lock()  # a page asks for many clips at once
 
 
 class MediaFiles:
@@ -82,6 +98,42 @@ class MediaFiles:
         head = self._data.head(200, [columns.RESPONSE], batch_readahead=0, fragment_readahead=1)
         are_paths = any(fields.normalise(name) in fields.SAMPLES for name in taken)
         return bool(kinds_in(head[0].combine_chunks(), are_paths)) if len(head) else None
+
+
+def needs_player(media: Media) -> bool:
+    """Whether it is a clip, and no GIF, WebP or PNG, which plays as a picture."""
+    return kind_of(media) == CLIP and not (
+        _picture_type(media.content) or media.path.lower().endswith(".gif")
+    )
+
+
+def for_browsers(media: Media) -> tuple[str, bytes]:
+    """Returns a MIME type and the file, converted to a PNG or an MP4 if browsers cannot show it."""
+    content = media.read()
+    if kind := _picture_type(content):
+        return kind, content
+    from rollsift.media import decoding  # which a run of text does without
+
+    with media.naming_faults():
+        for at, mark, kind, codecs in _CLIPS:
+            if content.startswith(mark, at):
+                codec, pixels = decoding.coding_of(content)
+                if codec in codecs and pixels == "yuv420p":
+                    return kind, content
+        with _ONE_CONVERSION:
+            (first,) = decoding.read_frames(Media(content), 1)
+            if not needs_player(media):
+                first.save(file := io.BytesIO(), "PNG", compress_level=1)
+                return "image/png", file.getvalue()
+            most = min(_MOST_FRAMES, max(1, _MOST_PIXELS // (first.width * first.height)))
+            frames, fps = decoding.decode(Media(content), most)
+            size = (first.width + first.width % 2, first.height + first.height % 2)
+            options = {"preset": "ultrafast", "crf": "18"}
+            return "video/mp4", as_mp4(frames, fps or 1, size, "yuv420p", options)
+
+
+def _picture_type(content: bytes) -> str | None:
+    return next((kind for at, mark, kind in _PICTURES if content.startswith(mark, at)), None)
 
 
 def _is_absolute(path: str) -> bool:

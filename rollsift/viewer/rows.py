@@ -3,27 +3,20 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
-from rollsift.data import arrow_types, columns, fields, ledger, messages, reasons
+from rollsift.data import arrow_types, columns, fields, ledger, messages
 from rollsift.data.conversion import as_text, text_of, to_python
-from rollsift.data.final_words import reasoning_end
 from rollsift.data.group_facts import FACTS
 from rollsift.report.excerpts import excerpt
 from rollsift.report.markup import number
+from rollsift.viewer.turns import Turn, turns_of
 
 _TEXTS = (columns.PROMPT, columns.RESPONSE, columns.PROMPT_MESSAGES, columns.RESPONSE_MESSAGES)
+OF_A_REWARD = (columns.reward_column(""), columns.advantage_column(""))
 _OF_A_LEDGER = [ledger.KIND, ledger.REASON, ledger.DETAIL]  # else such columns are the user's own
-REASONING = "reasoning"
-
-
-class Turn(NamedTuple):
-    """A piece of a transcript."""
-
-    label: str  # a role, a tool call, or `REASONING`; none for a plain text
-    text: str
 
 
 @dataclass
@@ -36,6 +29,9 @@ class Row:
     scores: dict[str, pa.Array] = field(
         default_factory=dict
     )  # each reward's, if `whole` lacks them
+    is_reread: bool = False  # `whole` comes from the input, and not from the output
+    passed: bool | None = None  # None if the run has no pass rate, or its reward failed
+    is_cut_off: bool = False
 
     @property
     def id(self) -> str:
@@ -59,10 +55,8 @@ class Row:
         return f"{file}, row {row:,}" if file else ""
 
     @property
-    def fate(self) -> str:
-        if not (reason := self.listed.get(ledger.REASON)):
-            return "kept"
-        return f"{reason}: {self.listed.get(ledger.DETAIL) or reasons.describe(reason)[1]}"
+    def verdict(self) -> str:
+        return {True: "right", False: "wrong", None: ""}[self.passed]
 
     def others(self, most: int, group: Mapping[str, Any] | None = None) -> dict[str, str]:
         """Each reward's score and entries, and then the columns that its group does not show."""
@@ -81,16 +75,27 @@ class Row:
             if path[0] in names and as_text(whole[path[0]])[0].as_py() == text_of(value):
                 names.remove(path[0])
         names.sort(key=lambda name: not name.startswith((columns.REWARD, columns.ADVANTAGE)))
-        return {name: excerpt(whole[name], 0, most) for name in names if whole[name][0].is_valid}
+
+        def shown(name: str) -> str:
+            is_score = name.startswith(OF_A_REWARD) and pa.types.is_floating(whole[name].type)
+            return number(whole[name][0].as_py()) if is_score else excerpt(whole[name], 0, most)
+
+        return {name: shown(name) for name in names if whole[name][0].is_valid}
 
     @cached_property
-    def transcript(self) -> tuple[list[Turn], list[Turn]]:
-        """The prompt's turns, and the response's."""
+    def chats(self) -> tuple[messages.Chat, messages.Chat]:
+        """The prompt's messages, and the response's."""
         if not self.whole:
             return [], []
         prompt, response, *in_full = (_said(columns.optional(self.whole, name)) for name in _TEXTS)
         asked, reply, _ = messages.dialogue_of(prompt, response or "", *in_full)
-        return _turns(asked) if prompt else [], _turns(reply) if response is not None else []
+        return asked if prompt else [], reply if response is not None else []
+
+    @cached_property
+    def transcript(self) -> tuple[list[Turn], list[Turn]]:
+        """The prompt's turns, and the response's."""
+        asked, reply = self.chats
+        return turns_of(asked), turns_of(reply, messages.all_words(asked[-1:]))
 
 
 def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
@@ -103,33 +108,3 @@ def _said(values: pa.Array) -> Any:
         return excerpt(values, 0, 200)
     value = messages.chats_of(values)[0] if values[0].is_valid else None
     return value if messages.is_chat(value) else text_of(to_python(values)[0])
-
-
-def _turns(chat: messages.Chat) -> list[Turn]:
-    turns = [turn for message in chat for turn in _pieces(message)]
-    is_plain = len(chat) == 1 and not chat[0].get("tool_calls")
-    return [Turn("", t.text) if is_plain and t.label != REASONING else t for t in turns]
-
-
-def _pieces(message: messages.Message) -> Iterator[Turn]:
-    content = message.get("content")
-    words = "".join(
-        messages.words_of(part)
-        if not isinstance(part, dict) or messages.is_only_words(part)
-        else f"[{part.get('type', 'media')}]"
-        for part in (content if isinstance(content, list) else [content])
-    )
-    if thought := message.get("reasoning_content"):
-        yield Turn(REASONING, text_of(thought) or "")
-    if messages.is_policys(message) and (end := reasoning_end(words)):
-        yield Turn(REASONING, words[:end].strip())  # with its tags, which a reward may look at
-        words = words[end:].lstrip()
-    calls = message.get("tool_calls") or ()
-    if words or not calls:
-        yield Turn(str(message.get("role", messages.ASSISTANT)), words)
-    for call in calls if isinstance(calls, list) else [calls]:
-        function = call.get("function") if isinstance(call, dict) else None
-        if isinstance(function, dict):
-            yield Turn(f"calls {function.get('name')}", text_of(function.get("arguments")) or "")
-        elif call:
-            yield Turn("calls", text_of(call) or "")

@@ -18,7 +18,7 @@ from rollsift.data import columns, ledger
 from rollsift.data.conversion import to_python
 from rollsift.data.reasons import Kind
 from rollsift.errors import UserError
-from rollsift.groups.score_rows import MEDIA_VERSION, OUTCOME, RESPONSE_DIGEST
+from rollsift.groups.score_rows import CUT_OFF, MEDIA_VERSION, OUTCOME, PASSED, RESPONSE_DIGEST
 from rollsift.output.datasets import open_shards
 from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
@@ -28,13 +28,12 @@ from rollsift.viewer.groups import Group, GroupTable, ScoreTable
 from rollsift.viewer.inputs import InputFiles
 from rollsift.viewer.media import MediaFiles
 from rollsift.viewer.query import Query
-from rollsift.viewer.rows import Row, each_row
+from rollsift.viewer.rows import OF_A_REWARD, Row, each_row
 
 _FILES = ("shards", "reject_files", "score_files", "group_files")
 _FIGURES = (columns.ROLLOUT_ID, columns.GROUP_ID, columns.REWARD, columns.ADVANTAGE)
 LISTED = (ledger.KIND, ledger.REASON, ledger.DETAIL, ledger.SOURCE_FILE, ledger.SOURCE_ROW)
 _VERSIONS = (RESPONSE_DIGEST, MEDIA_VERSION)
-_OF_A_REWARD = (columns.reward_column(""), columns.advantage_column(""))
 
 
 class Run:
@@ -131,9 +130,12 @@ class Run:
                 said = {ledger.KIND: Kind.ROLLOUT, ledger.REASON: scored[OUTCOME][0].as_py()}
                 dropped.append(row := Row(_values(scored, (*LISTED, *_FIGURES)) | said, None))
             row.listed |= _values(scored, _VERSIONS)
+            passed, is_cut_off = _values(scored, (PASSED, CUT_OFF)).values()
+            row.passed = passed if self.manifest.get("pass_metric") else None
+            row.is_cut_off = bool(is_cut_off)
             if not row.whole:
                 row.scores = {
-                    n: scored[n] for n in scored.schema.names if n.startswith(_OF_A_REWARD)
+                    n: scored[n] for n in scored.schema.names if n.startswith(OF_A_REWARD)
                 }
         return [*kept, *self._with_text(dropped, kept, group)]
 

@@ -18,6 +18,7 @@ from rollsift.report.thumbnails import thumbnail
 from rollsift.settings.flags import check
 from rollsift.viewer.group_page import GroupPage
 from rollsift.viewer.layout import Asked
+from rollsift.viewer.media import for_browsers
 from rollsift.viewer.pages import Pages
 from rollsift.viewer.query import Query
 from rollsift.viewer.rows import Row
@@ -33,12 +34,6 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-# What browsers show, by where its mark is. A file's name does not make it a picture.
-_TYPES = (
-    *((0, b"\x89PNG", "image/png"), (0, b"\xff\xd8\xff", "image/jpeg"), (0, b"GIF8", "image/gif")),
-    *((8, b"WEBP", "image/webp"), (4, b"ftypavi", "image/avif"), (4, b"ftyp", "video/mp4")),
-    (0, b"\x1aE\xdf\xa3", "video/webm"),
-)
 
 
 def listen(port: int) -> socket.socket:
@@ -141,10 +136,8 @@ class Viewer:
         return found
 
     def _as_shown(self, media: Media, is_still: bool) -> tuple[str, bytes]:
-        content = b"" if is_still else media.read()
-        for at, mark, kind in _TYPES:
-            if content.startswith(mark, at):
-                return kind, content
+        if not is_still:
+            return for_browsers(media)
         if isinstance(still := thumbnail(media), str):
             raise UnreadableFile(still)
         return "image/jpeg", still

@@ -7,12 +7,15 @@ from rollsift.data import columns, ledger
 from rollsift.redaction import printable
 from rollsift.report.excerpts import shorten
 from rollsift.report.markup import count, number
+from rollsift.rewards.answers import PRED
 from rollsift.settings.flags import check
 from rollsift.viewer.group_texts import LONGEST_VALUE, details_of, gists, prompt_of
 from rollsift.viewer.groups import Filters, Group
+from rollsift.viewer.outcomes import answer_of, fate_of
 from rollsift.viewer.query import Query
-from rollsift.viewer.rows import Row, Turn
+from rollsift.viewer.rows import Row
 from rollsift.viewer.run import Run
+from rollsift.viewer.turns import CALL, Turn, arguments_of
 from rollsift.viewer.ungrouped import Ungrouped
 
 _IN_FULL, _LISTED = 10, 50
@@ -40,7 +43,7 @@ def show(run: Run, text: str) -> str:
         listed = list(zip(groups, gists(groups, 60), strict=True))[_IN_FULL:]
         rest = (f"  {group[columns.GROUP_ID]}  {_line(group, gist)}" for group, gist in listed)
         parts.append("\n".join([f"{total - _IN_FULL:,} more match. An id shows its group:", *rest]))
-    parts += ("\n".join(_row(run, row, True)) for row in alone[:_IN_FULL])
+    parts += ("\n".join(_row(run, row, True, [])) for row in alone[:_IN_FULL])
     parts += ["More rows match. More words narrow them down."] * (len(alone) > _IN_FULL)
     return printable("\n\n".join([*parts, *notes]))
 
@@ -60,17 +63,25 @@ def _group(run: Run, group: Group) -> Iterator[str]:
     for row in rows:
         yield ""
         is_other = row.transcript[0] != asked
-        yield from (textwrap.indent(line, "  ") for line in _row(run, row, is_other, group))
+        yield from (textwrap.indent(line, "  ") for line in _row(run, row, is_other, rows, group))
     if unlisted := run.unlisted(group, rows):
         yield f"\n  {unlisted}"
 
 
-def _row(run: Run, row: Row, with_prompt: bool, group: Group | None = None) -> Iterator[str]:
-    figures = "".join(f"{name} {value}, " for name, value in row.figures.items())
-    yield f"{row.title}: {figures}{' '.join(row.fate.splitlines())}"
+def _row(
+    run: Run, row: Row, with_prompt: bool, others: list[Row], group: Group | None = None
+) -> Iterator[str]:
+    figures = (f"{name} {value}" for name, value in row.figures.items())
+    fate = " ".join(fate_of(row, others, run.manifest).splitlines())
+    said = (row.verdict, "cut off" * row.is_cut_off, *figures, fate)
+    yield f"{row.title}: {', '.join(filter(None, said))}"
+    if (answer := answer_of(row, run.manifest, group)) is not None:
+        yield _named("extracted answer", answer or "none found")
     if row.place and with_prompt:
         yield _named("from", row.place)
-    yield from (_named(name, value) for name, value in row.others(LONGEST_VALUE, group).items())
+    for name, value in row.others(LONGEST_VALUE, group).items():
+        if (name, value) != (PRED, answer):
+            yield _named(name, value)
     asked, reply = row.transcript
     yield from _turns("prompt", asked if with_prompt else [])
     yield from _turns("response", reply)
@@ -81,9 +92,12 @@ def _row(run: Run, row: Row, with_prompt: bool, group: Group | None = None) -> I
 
 def _turns(what: str, turns: list[Turn]) -> Iterator[str]:
     """A transcript's lines. A bar leads each, so that no text can pass for one of ours."""
-    for label, text in turns:
-        yield f"  {' '.join(label.split()) or what}:"
-        yield from (f"  | {line}".rstrip() for line in text.replace("\r\n", "\n").split("\n"))
+    is_numbered = bool(turns) and turns[-1].number > 1
+    for turn in turns:
+        label = f"{f'{turn.number}. ' * is_numbered}{turn.label or what}"
+        for name, text, _ in arguments_of(turn) if turn.kind == CALL else [("", turn.text, "")]:
+            yield f"  {' '.join((f'{label}, {name}' if name else label).split())}:"
+            yield from (f"  | {line}".rstrip() for line in text.replace("\r\n", "\n").split("\n"))
 
 
 def _named(name: str, value: str) -> str:

@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import rollsift
 from tests.media.drawing import grey, write_video
-from tests.support import ROOT, write_jsonl
+from tests.support import ROOT
 
 pytestmark = pytest.mark.slow
 MARKUP = "</div></title><script>document.title='ran'</script>\"'><img src=x.png> {{7*7}} &lt;"
@@ -78,16 +79,50 @@ def test_it_works_by_keyboard_and_a_models_text_stays_text(browser):
         assert page.locator("script, img").count() == 0
         assert page.title() != "ran"
         fits(page)
-    assert page.locator("article .text").last.inner_text() == MARKUP
+    assert page.locator("article .prose").last.inner_text() == MARKUP
 
 
-def test_a_clip_plays(browser, tmp_path):
-    for n in range(2):
-        write_video(tmp_path / f"{n}.mp4", [grey(20 * frame, (64, 48)) for frame in range(10)])
-    rows = [{"prompt": "dawn", "video": f"{n}.mp4", "score": n} for n in range(2)]
+@pytest.mark.parametrize("form", ["libx264.mp4", "mpeg4.mp4", "mpeg4.avi", "ffv1.mkv", "array"])
+def test_a_clip_plays(browser, tmp_path, form):
+    frames = [grey(20 * frame, (64, 48)) for frame in range(10)]
+    clip = np.stack(frames)[:, :, :63]
+    if form != "array":
+        clip = str(write_video(tmp_path / form, frames, form.partition(".")[0]))
     page = browser.new_page()
-    page.goto(rollsift.run(rollouts=write_jsonl(tmp_path / "index.jsonl", rows)).view())
+    page.goto(rollsift.run(rollouts=[{"prompt": "dawn", "video": clip, "score": 1}]).view())
     page.click("td a")
     play = "async v => { v.muted = true; await v.play(); return [v.videoWidth, v.paused] }"
     assert page.locator("video").first.evaluate(play) == [64, False]
+    fits(page)
+
+
+def test_a_picture_leads_to_its_full_size_in_any_format(browser, tmp_path):
+    grey(90, (900, 600)).save(file := tmp_path / "a.tiff")
+    page = browser.new_page()
+    page.goto(rollsift.run(rollouts=[{"prompt": "p", "image": str(file), "score": 1}]).view())
+    page.click("td a")
+    with page.expect_navigation():
+        page.click("article img")
+    assert page.evaluate("[document.contentType, document.images[0].naturalWidth]") == [
+        "image/png",
+        900,
+    ]
+
+
+def test_a_response_opens_at_its_answer_and_its_raw_text_is_one_click_away(browser):
+    said = "**So** " + "we go on.\n\n" * 100 + f"$${'x+' * 200}1$$ It is $\\boxed{{\\frac12}}$."
+    rows = [{"prompt": "Half?", "response": r, "answer": "1/2"} for r in (said, "الجواب هو 3.")]
+    page = browser.new_page()
+    page.goto(rollsift.run(rollouts=rows, reward="math").view())
+    page.click("td a")
+    fits(page)
+    right, wrong = page.locator("article").all()
+    box, window = (right.locator(each).first.bounding_box() for each in ("menclose", ".window"))
+    assert window["y"] < box["y"] < window["y"] + window["height"]
+    bar = "card => getComputedStyle(card).borderTopColor"
+    assert right.evaluate(bar) != wrong.evaluate(bar)
+    assert wrong.locator(".prose p").evaluate("p => getComputedStyle(p).direction") == "rtl"
+    assert "**So**" not in right.inner_text()
+    right.get_by_label("Raw").click()
+    assert said in right.inner_text()
     fits(page)

@@ -40,11 +40,11 @@ def test_a_group_is_printed_with_every_rollout_and_what_became_of_it(run, show):
     assert show(done, "left", "apples").replace(done.groups[0]["group_id"], "ID").splitlines() == [
         *("Group ID, 3 rollouts", "  prompt id: p1", "  mean reward: 0.5", "  pass rate: 33.3%"),
         *("  outcome: kept", "  prompt:", "  | How many Apples are left?", ""),
-        "  Rollout 0-1-0: reward 1, advantage 0.5, kept",
+        "  Rollout 0-1-0: right, reward 1, advantage 0.5, kept: in the top 1",
         *("    score: 1.0", "    response:", "    | reply 0 to p1", ""),
-        "  Rollout 0-2-0: reward 0.5, advantage 0, not_selected: not in the top or bottom k",
+        "  Rollout 0-2-0: wrong, reward 0.5, advantage 0, not_selected: not in the top or bottom k",
         *("    score: 0.5", "    response:", "    | reply 1 to p1", ""),
-        "  Rollout 0-3-0: reward 0, advantage -0.5, kept",
+        "  Rollout 0-3-0: wrong, reward 0, advantage -0.5, kept: in the bottom 1",
         *("    score: 0.0", "    response:", "    | reply 2 to p1"),
     ]
 
@@ -142,7 +142,7 @@ def test_turns_calls_and_reasoning_are_told_apart(run, show):
     printed = show(run([{"messages": chat, "score": 1}], "--response_turns", "all"), "1+1")
     assert re.findall(r"(\w[\w ]*):\n *\| (.*)", printed) == [
         *(("prompt", "1+1?"), ("reasoning", "<think>hm</think>"), ("calls add", '{"a": 1}')),
-        *(("tool", "2"), ("assistant", "It is 2.")),
+        *(("result of add", "2"), ("assistant", "It is 2.")),
     ]
 
 
