@@ -73,8 +73,8 @@ def _row(
 ) -> Iterator[str]:
     figures = (f"{name} {value}" for name, value in row.figures.items())
     fate = " ".join(fate_of(row, others, run.manifest).splitlines())
-    said = (row.verdict, "cut off" * row.is_cut_off, *figures, fate)
-    yield f"{row.title}: {', '.join(filter(None, said))}"
+    known = (row.verdict, "cut off" * row.is_cut_off, *figures, fate)
+    yield f"{row.title}: {', '.join(filter(None, known))}"
     if (answer := answer_of(row, run.manifest, group)) is not None:
         yield _named("extracted answer", answer or "none found")
     if row.place and with_prompt:

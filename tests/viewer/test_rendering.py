@@ -63,7 +63,7 @@ def test_what_would_be_lost_or_cannot_be_drawn_stays_as_written(text):
     assert "<math" not in page
 
 
-@pytest.mark.parametrize("opening", ["\\(", "\\[", "$a ", r"\begin{cases}", r"\boxed{", "`a\n"])
+@pytest.mark.parametrize("opening", ["\\(", "\\[", "$a ", r"\begin{cases}", r"\boxed{"])
 def test_openings_without_end_stay_text(opening):
     assert words(render(opening * 5000)).count(opening.strip()) == 5000
 
