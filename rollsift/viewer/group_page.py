@@ -1,6 +1,6 @@
 """The page of one group, and the card of one row."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from rollsift.data import columns, ledger, messages
 from rollsift.report.excerpts import shorten
@@ -22,7 +22,6 @@ from rollsift.viewer.history import History
 from rollsift.viewer.layout import Asked, Layout, page_number
 from rollsift.viewer.media import needs_player
 from rollsift.viewer.outcomes import answer_of, fate_of
-from rollsift.viewer.rendering import Renderer
 from rollsift.viewer.rows import Row
 from rollsift.viewer.transcripts import raw_switch, transcript
 from rollsift.viewer.turns import Turn, only_text, turns_of, with_written_calls, without_template
@@ -40,7 +39,7 @@ class GroupPage(Layout):
         group, page = found[0], page_number(asked)
         rows = self._run.rollouts(group)
         prompt, first = prompt_of(group, rows), page * _ROLLOUTS_ON_A_PAGE
-        shown, renderer = rows[first : first + _ROLLOUTS_ON_A_PAGE], Renderer()
+        shown = rows[first : first + _ROLLOUTS_ON_A_PAGE]
         facts: dict[str, Content] = dict(details_of(group))
         if "gold" in facts:
             facts["gold"] = draw_answer(facts["gold"])
@@ -49,49 +48,32 @@ class GroupPage(Layout):
             el(
                 "div.card.asked",
                 el("header", el("h3", "Prompt"), el("code", group[columns.GROUP_ID]), raw_switch()),
-                _prompt(prompt, [], renderer),
+                _prompt(prompt, []),
                 _facts(facts),
                 self._answers(shown, group),
             ),
-            self.cards(shown, prompt, group, rows, renderer),
+            el("div.rollouts", (self.row(row, prompt, group, rows) for row in shown)),
             self._more("group", asked, first + _ROLLOUTS_ON_A_PAGE < len(rows)),
             note(self._run.unlisted(group, rows)),
             History(self._run, self._token, self._title).of(group),
         )
 
-    def cards(
-        self,
-        rows: Iterable[Row],
-        known: list[Turn],
-        group: Group | None = None,
-        others: Sequence[Row] = (),
-        renderer: Renderer | None = None,
-    ) -> Html:
-        """Returns a grid of the rows' cards, which share one renderer's time."""
-        renderer = renderer or Renderer()
-        return el("div.rollouts", (self.row(row, known, group, others, renderer) for row in rows))
-
     def row(
-        self,
-        row: Row,
-        known: list[Turn],
-        group: Group | None = None,
-        others: Sequence[Row] = (),
-        renderer: Renderer | None = None,
+        self, row: Row, known: list[Turn], group: Group | None = None, others: Sequence[Row] = ()
     ) -> Html:
         """Returns a row's card.
 
         `known` is the prompt that the page has shown already, and `others` are all the rows of
         the group, with which it may have tied.
         """
-        renderer, manifest = renderer or Renderer(), self._run.manifest
+        manifest = self._run.manifest
         columns_left, answer = row.others(1000, group), answer_of(row, manifest, group)
         own = [key for key in columns_left if key.startswith(columns.reward_column(""))]
         facts = row.figures | {key: name(columns_left.pop(key)) for key in own}
         fate = fate_of(row, others, manifest)
         is_kept, media = not row.listed.get(ledger.REASON), self._media(row)
-        prompt = _prompt(row.transcript[0], known, renderer)
-        reply = None if media else _response(row, renderer)
+        prompt = _prompt(row.transcript[0], known)
+        reply = None if media else _response(row)
         listed = table(("Column", "Value"), columns_left.items())
         return el(
             ".".join(filter(None, ("article.card", row.verdict, "kept" if is_kept else "dropped"))),
@@ -165,16 +147,16 @@ def _facts(facts: Mapping[str, Content]) -> Html:
     return el("h4", (el("span.fact", f"{key} ", el("b", value)) for key, value in facts.items()))
 
 
-def _prompt(turns: list[Turn], known: list[Turn], renderer: Renderer) -> Content:
+def _prompt(turns: list[Turn], known: list[Turn]) -> Content:
     """Returns a prompt from where it parts from the `known` one, such as after a system prompt."""
     if turns == known:
         return None
     own, shared = without_template(turns), without_template(known)
     start = next((at for at, (a, b) in enumerate(zip(own, shared, strict=False)) if a != b), 0)
-    return transcript(own[start:], renderer, turns[0].text if len(turns) == 1 else None)
+    return transcript(own[start:], turns[0].text if len(turns) == 1 else None)
 
 
-def _response(row: Row, renderer: Renderer) -> Content:
+def _response(row: Row) -> Content:
     asked, reply = row.chats
     turns = turns_of(with_written_calls(reply), messages.all_words(asked[-1:]))
-    return transcript(turns, renderer, only_text(reply))
+    return transcript(turns, only_text(reply))

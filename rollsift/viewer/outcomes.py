@@ -52,7 +52,8 @@ def _found_again(row: Row, name: str, grader: str, manifest: Manifest, group: Gr
     if arrow_types.is_token_ids(columns.optional(row.whole, columns.RESPONSE).type):
         return None
     if grader == "auto":
-        grader = built_in_for(group.get("data_source"), dict(config.get("source_reward") or {}))
+        source = Inputs(row.whole, [0], None)["data_source"][0] or group.get("data_source")
+        grader = built_in_for(source, config.get("source_reward") or {}) if source else ""
     words, shared = final_words(response, question), config.get("reward_kwargs") or {}
     if grader == "math":
         own = shared[name] if isinstance(shared.get(name), dict) else {}

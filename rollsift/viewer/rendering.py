@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from functools import cache
 
 from markdown_it import MarkdownIt
@@ -123,6 +124,15 @@ class Renderer:
         if tag == "li" and token.info:  # the number that was written, not the next one
             return f'<li value="{int(token.info)}">'
         return f'<{tag} dir="auto">' if tag in ("p", "h5", "ul", "ol", "table") else f"<{tag}>"
+
+
+_OF_THIS_PAGE: ContextVar[Renderer] = ContextVar("renderer")
+
+
+def page_renderer() -> Renderer:
+    """Returns the renderer of the page being drawn. `asyncio.to_thread` gives each its context."""
+    _OF_THIS_PAGE.set(renderer := _OF_THIS_PAGE.get(Renderer()))
+    return renderer
 
 
 def plain(text: str) -> Html:

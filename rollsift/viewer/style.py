@@ -15,7 +15,7 @@ article.card{border-top:4px solid var(--tone,var(--cut));padding-top:10px}
 color:var(--dim)}
 .card>header code{flex:1;white-space:nowrap;overflow:hidden;text-overflow:ellipsis}
 .verdict{color:var(--tone);white-space:nowrap}
-.answer{font-weight:600;min-width:0;max-width:100%;overflow:auto hidden;padding:1px 8px;
+.answer{font-weight:600;min-width:0;max-width:100%;overflow:auto hidden;padding:2px 8px;
 border-radius:5px;background:color-mix(in srgb,var(--tone,var(--dim)) 12%,transparent)}
 .cut-off{font-size:12px;padding:0 6px;border-radius:5px;background:var(--warn)}
 .switch{display:flex;align-items:center;gap:4px;margin-left:auto;padding:3px 0;cursor:pointer}
@@ -45,7 +45,7 @@ linear-gradient(transparent,var(--cut)) bottom/100% 12px;background-repeat:no-re
 .prose{line-height:1.55;max-width:52em}
 .prose :is(p,ul,ol,blockquote,table,.fence){margin:.5em 0}
 .prose>:first-child{margin-top:0}
-.prose :is(ul,ol){padding-inline-start:1.7em}
+.prose :is(ul,ol){padding-inline-start:2.1em}
 .prose h5{font-size:1em;margin:.9em 0 .3em}
 .prose em{font-size:inherit;color:inherit}
 .prose blockquote{border-inline-start:3px solid var(--line);padding-inline-start:10px}
@@ -70,6 +70,7 @@ pre .number{color:var(--amber)}
 pre .name{color:var(--main)}
 pre .comment{color:var(--dim)}
 .thought{margin:0 0 8px;color:var(--dim)}
+details.thought>.prose{max-height:min(30em,70vh);overflow:auto}
 .thought>summary{font-size:13px}
 .thought>.prose{border-inline-start:2px dotted var(--cut);padding-inline-start:10px;font-size:14px}
 .turn{--role:var(--dim);border-left:3px solid var(--role);padding-left:10px;margin:6px 0}
@@ -108,12 +109,16 @@ button{background:var(--main);color:var(--page);border:0;padding:6px 16px;cursor
 td,.gist{unicode-bidi:plaintext}
 .rollouts{display:grid;gap:12px;margin-top:12px;align-items:start;
 grid-template-columns:repeat(auto-fill,minmax(min(100%,var(--least,420px)),1fr))}
+.rollouts>*{min-width:0}
 .rollouts:has(img,video){--least:250px}
 :target{outline:2px solid var(--main)}
 video{display:block;max-width:100%}
 img,video{min-width:60%;margin-bottom:6px}
 td:has(a){min-width:9em}
+td a:not(:hover){text-decoration:none}
 .steps td:has(a){min-width:3em}
+/* On a phone a listed prompt has most of the width, and the table scrolls to the rest. */
+@media (max-width:600px){td:first-child:has(a[href*="group?"]){min-width:62vw}}
 main>.card,.warning+*{margin-top:12px}
 .plot+nav{margin-top:8px}
 h2{margin-top:8px}

@@ -7,7 +7,7 @@ from operator import attrgetter
 from rollsift.data import messages
 from rollsift.data.final_words import THOUGHTS
 from rollsift.report.markup import Content, Html, count, el, in_full, name
-from rollsift.viewer.rendering import Renderer, plain
+from rollsift.viewer.rendering import page_renderer, plain
 from rollsift.viewer.turns import CALL, REASONING, RESULT, UNFINISHED, WORDS, Turn, arguments_of
 
 _MOST_OPEN = 5  # turns. Of more, all but the last are a line each
@@ -17,16 +17,16 @@ _TAGS = "|".join(re.escape(tag) for thought in THOUGHTS for tag in thought)
 _OUTER_TAGS = re.compile(rf"\A(?:{_TAGS})|(?:{_TAGS})\Z")
 
 
-def transcript(turns: list[Turn], renderer: Renderer, written: str | None = None) -> Content:
+def transcript(turns: list[Turn], written: str | None = None) -> Content:
     """Returns the turns rendered, and their raw text, of which `raw_switch` shows one."""
     if not turns:
         return None
     each = [list(pieces) for _, pieces in groupby(turns, attrgetter("number"))]
     if len(each) == 1 and not any(turn.kind == CALL for turn in turns):
-        shown = _window([_piece(turn, renderer) for turn in turns])
+        shown: Content = list(map(_piece, turns))
     else:
         is_long = len(each) > _MOST_OPEN
-        shown = el("div", (_message(t, renderer, not is_long or t is each[-1]) for t in each))
+        shown = el("div", (_message(t, not is_long or t is each[-1]) for t in each))
     if written is None:
         written = "\n\n".join(f"[{t.label}]\n{t.text}" if t.label else t.text for t in turns)
     return el("div.rendered", shown), el("div.raw", _window(plain(written)))
@@ -42,7 +42,7 @@ def _window(content: Content) -> Html:
     return el("div.window", el("div", content), tabindex="0")
 
 
-def _message(pieces: list[Turn], renderer: Renderer, is_open: bool) -> Html:
+def _message(pieces: list[Turn], is_open: bool) -> Html:
     role, number = pieces[0].role, pieces[0].number
     said = [piece for piece in pieces if piece.kind != REASONING] or pieces
     head = el("summary", el("i", str(number)), el("b", name(role)), el("span.gist", _gist(said)))
@@ -50,10 +50,7 @@ def _message(pieces: list[Turn], renderer: Renderer, is_open: bool) -> Html:
     return el(
         f"details.turn.{role}" if role in _ROLES else "details.turn",
         head,
-        (
-            _window(_piece(piece, renderer)) if piece.kind == WORDS else _piece(piece, renderer)
-            for piece in pieces
-        ),
+        map(_piece, pieces),
         **{"open": ""} if is_open else {},
     )
 
@@ -73,19 +70,23 @@ def _line(text: str, most: int) -> str:
     return " ".join(text[:most].split()) + "…" * (len(text) > most)
 
 
-def _piece(turn: Turn, renderer: Renderer) -> Content:
+def _piece(turn: Turn) -> Content:
     length = count(len(turn.text), "character")
     if turn.kind in (REASONING, UNFINISHED):
-        thought = renderer.markdown(_OUTER_TAGS.sub("", turn.text).strip())
+        thought = page_renderer().markdown(_OUTER_TAGS.sub("", turn.text).strip())
         if turn.kind == REASONING:
             return el("details.thought", el("summary", f"Reasoning, {length}"), thought)
-        said = f"The reasoning was never closed, so no answer follows its {length}."
-        return el("div.thought", thought), el("p.warning", said)
+        said = f"The reasoning was never closed. It stops after {length}."
+        return _window(el("div.thought", thought)), el("p.warning", said)
     if turn.kind == WORDS:
-        return renderer.markdown(turn.text) if turn.text.strip() else el("em", "empty")
+        is_empty = not turn.text.strip()
+        return el("em", "empty") if is_empty else _window(page_renderer().markdown(turn.text))
     if turn.kind == CALL:
         body: Content = [
-            (el("small", in_full(each.name)) if each.name else None, renderer.code(*each[1:]))
+            (
+                el("small", in_full(each.name)) if each.name else None,
+                page_renderer().code(*each[1:]),
+            )
             for each in arguments_of(turn)
         ]
     else:

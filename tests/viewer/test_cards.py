@@ -1,8 +1,10 @@
 """What a rollout's card says, in the viewer and in the terminal."""
 
 import html
+import itertools
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,15 +31,21 @@ def shown(result, query, capfd):
 @pytest.mark.parametrize("rejects", ["rows", "full"])
 @pytest.mark.parametrize(
     ("reward", "right", "wrong"),
-    [("math", "12", "13"), ("choice", "B", "C"), ("exact_match", "Paris", "Rome")],
+    [
+        ("math", "12", "13"),
+        ("choice", "B", "C"),
+        ("exact_match", "Paris", "Rome"),
+        ("auto", "B", "C"),
+    ],
 )
 def test_kept_and_dropped_cards_have_the_verdict_the_graders_answer_and_the_tie(
     tmp_path, capfd, rejects, reward, right, wrong
 ):
     said = [f"<answer>{answer}</answer>" for answer in (right, right, wrong)] + ["<think>hm"]
     rows = [{"prompt": "Which?", "response": r, "answer": right, "pred": "stale"} for r in said]
-    file = write_jsonl(tmp_path / "r.jsonl", rows)
-    result = rollsift.run(rollouts=file, reward=reward, top_k=1, rejects=rejects)
+    file = write_jsonl(tmp_path / "r.jsonl", [row | {"data_source": "quiz"} for row in rows])
+    routes = {"source_reward": {"quiz": "choice"}} if reward == "auto" else {}
+    result = rollsift.run(rollouts=file, reward=reward, top_k=1, rejects=rejects, **routes)
     cards = cards_of(result)
     assert [card.partition(" Rollout")[0] for card in cards] == [
         *(f"✓ Right {right}", f"✓ Right {right}", f"✗ Wrong {wrong}", "✗ Wrong no answer found")
@@ -118,3 +126,12 @@ def test_a_system_prompt_is_shown_once_where_the_questions_differ():
     result = rollsift.run(rollouts=rows, group_by="task")
     assert Client(result).first_group().count('class="turn system"') == 1
     assert "First?" in cards_of(result)[1]
+
+
+def test_a_pages_cards_share_its_time_and_the_next_page_has_its_own(monkeypatch):
+    rows = [{"prompt": "p", "response": "**a**", "score": n} for n in range(4)]
+    client = Client(rollsift.run(rollouts=rows, k="all"))
+    clock = SimpleNamespace(thread_time=itertools.count(step=0.25).__next__)
+    monkeypatch.setattr("rollsift.viewer.rendering.time", clock)
+    first, second = (client.first_group().count("<strong>") for _ in range(2))
+    assert 0 < first == second < 4
