@@ -42,7 +42,7 @@ class Reason(StrEnum):
     AMBIGUOUS_PROMPT = "ambiguous_prompt", "group", "matches several different prompts"
     NO_ROLLOUTS = "no_rollouts", "group", "no rollout belongs to it"
     WRONG_GROUP_SIZE = "wrong_group_size", "group", "its group's size is not --group_size"
-    REWARD_TIMEOUT = "reward_timeout", "score", "a reward outlasted --timeout"
+    REWARD_TIMEOUT = "reward_timeout", "score", "a reward exceeded --timeout"
     REWARD_ERROR = "reward_error", "score", "a reward raised an exception"
     REWARD_CRASH = "reward_crash", "score", "a reward's process died"
     REWARD_INVALID = "reward_invalid", "score", "no usable score"

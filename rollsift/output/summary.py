@@ -108,7 +108,7 @@ def _figures(manifest: Manifest) -> Iterator[str]:
         if about["seconds"] or about["by_data_source"] or len(manifest["rewards"]) > 1:
             yield from _one_reward(name, about)
     if name := manifest.get("pass_metric"):
-        yield f"Pass       {name} of at least 1"
+        yield f"Pass       {name} >= 1"
     if manifest["rollouts"]["kept"]:
         mean = round(manifest["advantage"]["kept_mean"], 2) + 0.0
         estimator = manifest["config"].get("estimator", "as given")
@@ -164,7 +164,7 @@ def _estimate(whole: dict[str, Any], output: str) -> Iterator[str]:
         time += f", or {duration(whole['most_seconds'])} if generating stays at the sample's pace"
     yield from (f"  {line}" for line in (time, *paid))
     if paid:
-        yield f"With --reuse {output}, it does not pay again for this sample."
+        yield f"Add --reuse {output} to the whole job, to reuse this sample's work."
 
 
 def _one_reward(name: str, about: dict[str, Any]) -> Iterator[str]:

@@ -153,7 +153,7 @@ def test_one_score_decides_a_pass_everywhere(run, right, other, values, flags):
     exports = ("--export", "verl", "--export", "kto")
     done = run(two_scores(right, other, values), *rewards, *flags, *exports, "--max_pass_rate", 0.5)
     assert done.manifest["pass_metric"] == right
-    assert f"Pass       {right} of at least 1" in done.out
+    assert f"Pass       {right} >= 1" in done.out
     assert rates_of(done) == {"q1": 0.25, "q2": 0.75}
     assert [row["extra_info"]["pass_rate"] for row in done.rows("export/verl")] == [0.25]
     assert sum(column(done.rows("export/kto"), "label")) == 1  # of the group within the bound
