@@ -1,6 +1,6 @@
 """Turns prompts and model rollouts into RL training data.
 
-`run`, `prompts` and `audit` do what those commands do, and `load` opens a finished folder.
+`run`, `prompts`, `audit` and `compare` do what those commands do, and `load` opens a finished run.
 `rollsift.transforms` is for your own Beam pipeline, and `rollsift.trainer` for a training loop.
 """
 
@@ -12,15 +12,17 @@ from rollsift.registry import on_first_use
 if TYPE_CHECKING:
     from rollsift.pipelines.api import load, prompts, run
     from rollsift.pipelines.audit import audit
+    from rollsift.pipelines.compare import compare
     from rollsift.pipelines.result import Result
 
 __version__ = installation.VERSION
-__all__ = ["Result", "audit", "errors", "load", "prompts", "run"]
+__all__ = ["Result", "audit", "compare", "errors", "load", "prompts", "run"]
 __getattr__ = on_first_use(
     __name__,
     {
         "Result": "pipelines.result",
         "audit": "pipelines.audit",
+        "compare": "pipelines.compare",
         **dict.fromkeys(("load", "prompts", "run"), "pipelines.api"),
     },
 )

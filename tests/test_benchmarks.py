@@ -25,6 +25,7 @@ from tests.support import ROOT
         ("near_duplicates --rows 2000", 4),
         ("conditions --gb 0.005 --repeats 1", 8),
         ("history --rollouts 4000 --repeats 1", 4),
+        ("compare --rollouts 4000", 5),
         ("media --pictures 4 --clips 2", 4),
         ("programs --programs 2", 5),
         ("viewer --rollouts 4000", 11),

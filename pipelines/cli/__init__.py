@@ -14,7 +14,7 @@ from rollsift.pipelines import own_process
 from rollsift.pipelines.api import execute
 from rollsift.pipelines.audit import audit_of
 from rollsift.pipelines.cli import looking
-from rollsift.pipelines.cli.arguments import SHOW, VIEW, parse_job, parse_looking
+from rollsift.pipelines.cli.arguments import COMPARE, SHOW, VIEW, parse_job, parse_looking
 from rollsift.pipelines.job import AUDIT, Job
 from rollsift.pipelines.quiet import is_debugging, quiet_beam
 from rollsift.redaction import printable, redact
@@ -75,11 +75,19 @@ def main(
                 say(f"warning: {warning}")
         return result
 
+    def run_quietly(job: Job) -> "Result":
+        prepare(job)
+        for warning in (result := execute(job, stderr)).manifest.get("warnings", ()):
+            say(f"warning: {warning}")
+        return result
+
     try:
         if SHOW in argv[:1]:
             _print(looking.show(*parse_looking(argv)))
         elif VIEW in argv[:1]:
             looking.view(*parse_looking(argv), run, _print)
+        elif COMPARE in argv[:1]:
+            looking.compare(*parse_looking(argv), run_quietly, _print)
         elif (job := parse_job(argv)).command == AUDIT:
             _print(repr(found := audit_of(job)))
             return 0 if found.passed else 1

@@ -25,7 +25,7 @@ _COMMANDS = {
         "test whether a reward can be hacked, on a sample of your rows",
     ),
 }
-SHOW, VIEW = "show", "view"
+SHOW, VIEW, COMPARE = "show", "view", "compare"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -99,14 +99,29 @@ def _add_looking(commands: Any) -> None:
     )
     _add_help(view)
     view.add_argument("folder", metavar="DIR", help="a run's output folder, or rollouts")
-    view.add_argument(
-        "--port", metavar="N", type=int, default=0, help="on loopback (default: any free one)"
+    purpose = "tell whether one checkpoint beats another, or what a new reward changes"
+    compare = commands.add_parser(
+        COMPARE,
+        help=purpose,
+        description=f"{purpose.capitalize()}.",
+        epilog=view.epilog,
+        allow_abbrev=False,
+        add_help=False,
     )
+    _add_help(compare)
+    about = "a run's output folder, or rollouts; A@STEP takes one step"
+    compare.add_argument("a", metavar="A", help=about)
+    compare.add_argument("b", metavar="B", help="the same for the other side")
+    compare.add_argument("--json", action="store_true", help="print the figures as JSON")
+    compare.add_argument("--view", action="store_true", help="open the two side by side")
+    for serving in (view, compare):
+        about = "on loopback (default: any free one)"
+        serving.add_argument("--port", metavar="N", type=int, default=0, help=about)
 
 
 def parse_looking(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The arguments of show or view, and the flags that are not theirs."""
-    return _build_parser().parse_known_args(_respell(argv) if argv[0] == VIEW else argv)
+    """The arguments of show, view or compare, and the flags that are not theirs."""
+    return _build_parser().parse_known_args(argv if argv[0] == SHOW else _respell(argv))
 
 
 def _add_flag(parser: argparse.ArgumentParser, name: str, flag: Flag) -> None:

@@ -1,8 +1,9 @@
-"""`rollsift show` and `rollsift view`, which look inside a run."""
+"""`rollsift show`, `view` and `compare`, which look inside runs."""
 
 import argparse
 import contextlib
 import html
+import json
 import os
 import sys
 import tempfile
@@ -15,12 +16,14 @@ from typing import TYPE_CHECKING
 
 from rollsift.pipelines.api import load
 from rollsift.pipelines.cli.arguments import parse_job
+from rollsift.pipelines.compare import comparison_of, keeping_everything
 from rollsift.pipelines.job import RUN, Job
 from rollsift.redaction import redact
 from rollsift.settings.flags import check
 
 if TYPE_CHECKING:
     from rollsift.pipelines.result import Result
+    from rollsift.viewer.server import Viewer
 
 
 def show(asked: argparse.Namespace, flags: Sequence[str]) -> str:
@@ -48,22 +51,50 @@ def view(
             result = load(asked.folder)
         else:
             result = execute(_keeping_everything(asked.folder, flags, os.path.join(work, "run")))
-        viewer = Viewer(result._inside(), listening, redact(place.name))
-        with contextlib.suppress(KeyboardInterrupt), contextlib.closing(viewer):
-            say(f"The viewer is at {viewer.address}\nCtrl-C stops it.")
-            if sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):
-                _open_in_browser(viewer.address, Path(work, "open.html"))
-            threading.Event().wait()
+        _serve(Viewer(result._inside(), listening, redact(place.name)), work, say)
+
+
+def compare(
+    asked: argparse.Namespace,
+    flags: Sequence[str],
+    execute: Callable[[Job], "Result"],
+    say: Callable[[str], None],
+) -> None:
+    """With --view, returns at Ctrl-C."""
+    check(asked.view or not asked.port, "--port is that of --view")
+    with contextlib.ExitStack() as stack:
+        work = stack.enter_context(tempfile.TemporaryDirectory(prefix="rollsift-"))
+        if asked.view:
+            from rollsift.viewer.server import listen
+
+            listening = stack.enter_context(listen(asked.port))
+
+        def run(dumps: str, folder: str) -> "Result":
+            job = _keeping_everything(dumps, flags, work)
+            output = os.path.join(job.files.output, folder)
+            return execute(replace(job, files=replace(job.files, output=output)))
+
+        first = next(iter(flags), "").partition("=")[0]
+        found = comparison_of(asked.a, asked.b, run, first, stays_open=asked.view)
+        say(json.dumps(found.figures, indent=2) if asked.json else repr(found))
+        if asked.view:
+            _serve(found._serve(listening), work, say)
+
+
+def _serve(viewer: "Viewer", work: str, say: Callable[[str], None]) -> None:
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(viewer):
+        say(f"The viewer is at {viewer.address}\nCtrl-C stops it.")
+        if sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ):
+            _open_in_browser(viewer.address, Path(work, "open.html"))
+        threading.Event().wait()
 
 
 def _keeping_everything(dumps: str, flags: Sequence[str], output: str) -> Job:
     """What the flags say comes first."""
-    job = parse_job([RUN, "--rollouts", dumps, "--rejects", "full", *flags])
-    has_ends = (job.select.k, job.select.top_k, job.select.bottom_k) != (None, None, None)
-    files = replace(job.files, output=job.files.output or output)
-    select = job.select if has_ends else replace(job.select, k="all")
-    keeping = job.filter if job.filter.min_std else replace(job.filter, keep_uniform=True)
-    return replace(job, files=files, select=select, filter=keeping)
+    words = [RUN, "--rollouts", dumps, "--rejects", "full", *flags]
+    added = keeping_everything(parse_job(words)).items()
+    job = parse_job([*words, *(f"--{k}" if v is True else f"--{k}={v}" for k, v in added)])
+    return replace(job, files=replace(job.files, output=job.files.output or output))
 
 
 def _open_in_browser(address: str, page: Path) -> None:

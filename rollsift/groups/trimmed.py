@@ -34,3 +34,8 @@ def _of_run(folder: StoragePath, manifest: Manifest) -> Iterator[str]:
                 "a bound or a mean over their rollouts is biased. That job without the flag, and "
                 "with --reuse, completes them."
             )
+
+
+def is_of_trimmed_groups(manifest: Manifest) -> bool:
+    """Whether a finished run read only the rollouts that an earlier one had chosen."""
+    return any(_TRIMMED in text for text in manifest.get("warnings", ()))

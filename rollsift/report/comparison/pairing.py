@@ -1,0 +1,196 @@
+"""Sums up each prompt on both sides, and tells other responses from the same ones scored twice."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from rollsift.data import columns
+from rollsift.report.comparison.matching import match_prompts
+from rollsift.report.comparison.sides import Side
+from rollsift.report.lengths import BYTES, TOKENS
+from rollsift.report.markup import count, name
+from rollsift.settings.flags import check
+
+LENGTH = "length"
+_PROMPTS_TRIED = 100  # before all are searched for a response that the other side lacks
+
+
+class Pairing:
+    """Two sides' prompts, in pairs. It makes these in the sides' database.
+
+    - `rollouts_a`, `rollouts_b`: each rollout's `prompt`, `response` as a digest, `step`, `outcome`
+      and `passed`, and as `m0`, `m1`... its `measures`, which are null where a reward failed.
+    - `prompts_a`, `prompts_b`: for each prompt, how many were `judged` and `passed`, the measures'
+      means, and more.
+    - `paired`: the prompts that both have, with those columns as `judged_a`, `judged_b` and so on.
+
+    Attributes:
+        measures: SQL over each side's scores, by the measure's name. The reward comes first.
+        same_responses: whether one side's responses are all among the other's.
+    """
+
+    def __init__(self, a: Side, b: Side) -> None:
+        self.a, self.b, self.sides, self.rows = a, b, (a, b), a.tables.rows
+        self._how_matched, self.unit = match_prompts(a, b), self._length_unit()
+        self.has_passes = bool(a.pass_metric and b.pass_metric)
+        self.same_rewards = a.describe_rewards() == b.describe_rewards()
+        self.has_steps = a.has_several_steps and b.has_several_steps
+        self.measures, self._unshared = self._measures(), 0
+        for side in self.sides:
+            self._sum_up(side, self._rollouts(side))
+        each = ", ".join(f"{x}.{c} AS {c}_{x}" for x in "ab" for c in self._columns())
+        self.rows(
+            f"CREATE VIEW paired AS SELECT prompt, {each}, "
+            "if(a.source = hash(''), b.source, a.source) AS source "
+            "FROM prompts_a a JOIN prompts_b b USING (prompt)"
+        )
+        self.same_responses = self._are_the_same()
+        for side in self.sides:
+            if not self.same_responses or (side.has_several_steps and not self.has_steps):
+                side.check_is_one_checkpoint()
+        check(
+            self.rows("FROM paired WHERE m0_a + m0_b NOTNULL LIMIT 1"),
+            f"{a.choice.title} and {b.choice.title} have no prompt in common that both could score",
+        )
+
+    @cached_property
+    def prompts(self) -> dict[str, int]:
+        """How many prompts both sides have, and how many only one has."""
+        ((both, a, b),) = self.rows(
+            "SELECT (SELECT count(*) FROM paired), (SELECT count(*) FROM prompts_a), "
+            "(SELECT count(*) FROM prompts_b)"
+        )
+        return {"both": both, "only_a": a - both, "only_b": b - both}
+
+    def _length_unit(self) -> str | None:
+        """Tokens if both sides know all of theirs, else bytes. Pictures and clips have neither."""
+
+        def both_have(condition: str) -> list[bool]:
+            sql = "SELECT 1 FROM {} WHERE " + f"{condition} LIMIT 1"
+            return [bool(self.rows(sql.format(side.scores))) for side in self.sides]
+
+        lacks_tokens = any(both_have("response_length ISNULL AND response_bytes NOTNULL"))
+        if all(both_have("response_length NOTNULL")) and not lacks_tokens:
+            return TOKENS
+        return BYTES if all(both_have("response_bytes NOTNULL")) else None
+
+    def _measures(self) -> dict[str, dict[str, str]]:
+        ours, theirs = (side.choice.manifest["rewards"] for side in self.sides)
+        names = [columns.REWARD, *(columns.reward_column(n) for n in ours if n in theirs)]
+        found = {
+            column: {
+                side.letter: f"CASE WHEN failed IS NOT TRUE THEN {side.tables.column(column)} END"
+                for side in self.sides
+            }
+            for column in names
+        }
+        if self.unit:
+            length = "response_length" if self.unit == TOKENS else "response_bytes"
+            found[LENGTH] = dict.fromkeys("ab", length)
+        return found
+
+    def _rollouts(self, side: Side) -> str:
+        each = (f"{sql[side.letter]} AS m{n}" for n, sql in enumerate(self.measures.values()))
+        # A run has no pass rate for a group that was cut off whole. To leave such prompts out here
+        # would favour the checkpoint that runs on.
+        unanswered = "(passed ISNULL AND cut_off AND reward NOTNULL AND failed IS NOT TRUE) IS TRUE"
+        # A picture's digest is that of its path, which two checkpoints' folders may share.
+        return (
+            "SELECT prompt, source, id, rollout_id, outcome, "
+            "response_digest NOTNULL AS has_response, "
+            "hash(response_digest, media_version) AS response, "
+            f"{'step' if self.has_steps else 0} AS step, failed IS TRUE AS failed, "
+            f"{unanswered} AS unanswered, "
+            f"{f'if({unanswered}, false, passed)' if self.has_passes else 'NULL::BOOL'} AS passed, "
+            f"{', '.join(each)} FROM {side.scores} JOIN keyed_{side.letter} ON id = hash(group_id)"
+        )
+
+    def _columns(self) -> dict[str, str]:
+        def signature(parts: str) -> str:
+            return f"sum(hash({parts}) >> 24)::BIGINT"
+
+        return {
+            "size": "count(*)::INT",
+            "judged": "count(passed)::INT",
+            "passed": "count(nullif(passed, false))::INT",
+            "failed": "count(nullif(failed, false))::INT",
+            "unanswered": "bool_or(unanswered)",
+            "responses": f"CASE WHEN bool_and(has_response) THEN {signature('response, step')} END",
+            "gradings": signature("rollout_id, response, m0, passed, outcome"),
+        } | {f"m{n}": f"avg(m{n})" for n in range(len(self.measures))}
+
+    def _sum_up(self, side: Side, rollouts: str) -> None:
+        each = ", ".join(f"{sql} AS {column}" for column, sql in self._columns().items())
+        self.rows(f"CREATE OR REPLACE VIEW rollouts_{side.letter} AS {rollouts}")
+        self.rows(
+            f"CREATE OR REPLACE TABLE prompts_{side.letter} AS SELECT prompt, "
+            f"min(source) AS source, {each} FROM rollouts_{side.letter} GROUP BY prompt"
+        )
+
+    def _are_the_same(self) -> bool:
+        """If one side has only some of the other's responses, the rest are left out."""
+        ((differing, a_fits, b_fits),) = self.rows(
+            "SELECT count(*), bool_and(size_a < size_b), bool_and(size_b < size_a) FROM paired "
+            "WHERE (responses_a = responses_b) IS NOT TRUE"
+        )
+        if not (a_fits or b_fits):
+            return not differing
+        part, whole = self.sides if a_fits else self.sides[::-1]
+
+        def has_others(limit: str) -> bool:
+            among = f"SEMI JOIN (SELECT prompt FROM paired ORDER BY prompt {limit}) USING (prompt)"
+            ours, theirs = (
+                f"SELECT prompt, step, response FROM rollouts_{side.letter} {among}"
+                for side in (part, whole)
+            )
+            return bool(self.rows(f"FROM ({ours} EXCEPT ALL {theirs}) LIMIT 1"))
+
+        if self.rows("FROM paired WHERE responses_a + responses_b ISNULL LIMIT 1"):
+            return False
+        if has_others(f"LIMIT {_PROMPTS_TRIED}") or has_others(""):
+            return False
+        _ = self.prompts  # counted before any are left out
+        self._unshared = self.rows("SELECT sum(abs(size_a - size_b)) FROM paired")[0][0]
+        numbered = [numbered_copies(f"({self._rollouts(side)})") for side in (whole, part)]
+        self._sum_up(whole, f"FROM {numbered[0]} SEMI JOIN {numbered[1]} USING ({SAME_ROLLOUT})")
+        return True
+
+    def notes(self) -> Iterator[str]:
+        """Yields what a reader must know of the figures."""
+        a, b = self.sides
+        yield from filter(None, [self._how_matched])
+        if self._unshared:
+            yield f"Left out: {count(self._unshared, 'rollout')} that only one side has."
+        if self.has_steps:
+            yield "The figures are over all steps together, and so there is no pass@k."
+        if not self.same_rewards:
+            also = " as well as the responses" * (not self.same_responses)
+            yield f"The rewards differ{also}: A has {a.describe_rewards()}, B {b.describe_rewards()}."
+        if self.has_passes and a.pass_metric != b.pass_metric:
+            yield f"A passes by {name(a.pass_metric or '')}, and B by {name(b.pass_metric or '')}."
+        for side in self.sides:
+            x, title = side.letter, side.letter.upper()
+            ((failed, unanswered),) = self.rows(
+                f"SELECT sum(failed_{x}), count(nullif(unanswered_{x}, false)) FROM paired"
+            )
+            if not side.pass_metric and (a.pass_metric or b.pass_metric):
+                yield f"There are no pass rates, since {title} has no score that is right or wrong."
+            if first_wave := side.tables.first_wave:
+                yield (
+                    f"{title} stopped groups early, which biases their pass rates. Only the first "
+                    f"{first_wave} rollouts count here, which every group had."
+                )
+            if failed:
+                yield f"Left out: {count(failed, 'rollout')} of {title} whose reward failed."
+            if unanswered and self.has_passes:
+                yield f"{title} was always cut off on {count(unanswered, 'prompt')}: those fail."
+
+
+SAME_ROLLOUT = "prompt, step, response, copy"
+
+
+def numbered_copies(rollouts: str) -> str:
+    """Returns SQL that adds `copy`, by which a prompt's equal responses are paired in order."""
+    return (
+        "(SELECT *, row_number() OVER (PARTITION BY prompt, step, response ORDER BY rollout_id) "
+        f"AS copy FROM {rollouts})"
+    )

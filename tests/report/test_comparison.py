@@ -1,0 +1,261 @@
+"""`rollsift compare`, against figures that are worked out here from the rollouts."""
+
+import json
+import statistics
+from math import comb
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import rollsift
+from rollsift.errors import UserError
+from rollsift.pipelines.cli import main
+from tests.manual import run_page
+from tests.support import ROOT, write_jsonl, write_reward
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def rollouts(by, scores, prompt="What is {}?", **columns):
+    """`scores` are each prompt's, by its number."""
+    return [
+        {"prompt": prompt.format(n), "response": f"{by} {n} try {at}", "score": score} | columns
+        for n, each in (scores.items() if isinstance(scores, dict) else enumerate(scores))
+        for at, score in enumerate(each)
+    ]
+
+
+def run(rows, **flags):
+    return rollsift.run(rollouts=rows, **{"k": 1} | flags)
+
+
+def ends(metric):
+    return metric["low"], metric["high"]
+
+
+def test_two_checkpoints_get_paired_figures_overall_and_by_source(tmp_path, capfd):
+    random = np.random.default_rng(0)
+    sizes = random.integers(4, 8, (2, 32))
+    a, b = (
+        {n: (random.random(size) < rate).astype(int).tolist() for n, size in enumerate(own)}
+        for own, rate in zip(sizes, (0.3, 0.6), strict=True)
+    )
+    del a[30], a[31], b[0]
+    files = []
+    for model, scores in (("a", a), ("better", b)):
+        rows = rollouts(model, scores)
+        for row in rows:
+            row["data_source"] = ("even", "odd")[int(row["response"].split()[1]) % 2]
+        files.append(str(write_jsonl(tmp_path / f"{model}.jsonl", rows)))
+    assert main(["compare", *files, "--json"]) == 0
+    found = json.loads(capfd.readouterr().out)
+
+    def mean(scores, k, among=range(1, 30)):
+        own = (scores[n] for n in among)
+        return statistics.fmean(1 - comb(s.count(0), k) / comb(len(s), k) for s in own)
+
+    assert found["prompts"] == {"both": 29, "only_a": 1, "only_b": 2}
+    for k in (1, 2, 4):
+        metric = found["metrics"][f"pass@{k}"]
+        expected = mean(a, k), mean(b, k), mean(b, k) - mean(a, k)
+        assert (metric["a"], metric["b"], metric["difference"]) == pytest.approx(expected)
+    differences = [mean(b, 1, [n]) - mean(a, 1, [n]) for n in range(1, 30)]
+    margin = 2.0484 * statistics.stdev(differences) / 29**0.5
+    middle = statistics.fmean(differences)
+    interval = ends(found["metrics"]["pass@1"])
+    assert interval == pytest.approx((middle - margin, middle + margin), abs=0.002)
+    assert ends(found["metrics"]["reward"]) == pytest.approx(interval)
+    assert found["metrics"]["length"]["difference"] == pytest.approx(len("better") - len("a"))
+    odd = found["by_data_source"]["odd"]["pass@1"]
+    assert (odd["prompts"], odd["b"]) == (15, pytest.approx(mean(b, 1, range(1, 30, 2))))
+    assert found["verdict"].startswith("B is better than A, beyond chance")
+
+
+def test_only_the_prompts_that_moved_beyond_chance_are_listed():
+    a = [[0] * 8, [1] * 8, *[[1, 0, 0, 0] * 2] * 6, *[[1, 1, 0, 0] * 2] * 6]
+    b = [[1] * 8, [0] * 8, *a[:1:-1]]
+    found = rollsift.compare(run(rollouts("a", a)), run(rollouts("b", b)))
+    assert found.flips == {"gained": 1, "lost": 1}
+    assert [each["prompt"] for each in found.figures["listed"]["lost"]] == ["What is 1?"]
+    assert "do not tell A from B" in repr(found)
+    assert "  0/8 -> 8/8  What is 0?" in repr(found)
+
+
+def test_a_reward_without_passes_is_compared_by_its_means():
+    random = np.random.default_rng(0)
+    a, b = random.normal(20, 1, (2, 12, 8))
+    b[3] += 10
+    found = rollsift.compare(run(rollouts("a", a.tolist())), run(rollouts("b", b.tolist())))
+    assert "pass@1" not in found.metrics
+    assert found.metrics["reward"]["difference"] == pytest.approx((b - a).mean())
+    assert [each["prompt"] for each in found.figures["listed"]["gained"]] == ["What is 3?"]
+
+
+@pytest.fixture(scope="module")
+def steps():
+    scores = {10: [[0, 0, 1, 0]] * 5, 20: [[1, 0, 1, 1]] * 5}
+    return [row for step, each in scores.items() for row in rollouts(step, each, step=step)]
+
+
+@pytest.mark.parametrize("flags", [{}, {"group_by": "prompt"}])
+def test_a_step_is_one_side(steps, flags):
+    result = run(steps, **flags)
+    found = rollsift.compare(f"{result.path}@10", f"{result.path}@20").metrics["pass@1"]
+    assert (found["a"], found["b"]) == (0.25, 0.75)
+
+
+def test_checkpoints_are_never_pooled(steps):
+    several, one = run(steps), run(rollouts("c", [[0, 1]] * 5))
+    with pytest.raises(UserError, match=r"2 steps \(10, 20\).*@20"):
+        rollsift.compare(one, several)
+    with pytest.raises(UserError, match=r"no step 15: it has 2 steps \(10, 20\)"):
+        rollsift.compare(f"{several.path}@15", one)
+    mixed = [*rollouts("x", [[0, 1]] * 5, model="x"), *rollouts("y", [[1, 1]] * 5, model="y")]
+    for output_format in ("parquet", "jsonl"):
+        with pytest.raises(UserError, match="mix the responses of x and y, by its column model"):
+            rollsift.compare(run(mixed, k="all", output_format=output_format), one)
+
+
+def test_the_same_responses_under_two_rewards_give_the_flips_and_the_changed_groups(steps):
+    new = [dict(row) for row in steps]
+    new[0]["score"] = new[1]["score"] = new[3]["score"] = 1  # a group that is now uniform
+    new[20]["score"] = 0  # the same prompt, at the other step
+    new[4]["score"] = 0.5  # no flip, but a tie is broken
+    found = rollsift.compare(run(steps), run(new[::-1], k="all"))
+    assert found.figures["same_responses"]
+    assert found.flips == {"gained": 3, "lost": 1}
+    assert found.figures["groups"]["reordered"] == 3
+    assert "pass@2" not in found.metrics
+    (group,) = found.figures["listed"]["lost"]
+    (lost,) = (each for each in group["rollouts"] if each["passed_a"] != each["passed_b"])
+    assert (lost["rollout_id_a"], lost["rollout_id_b"]) == ("0-21-0", "0-20-0")
+    assert (lost["reward_a"], lost["reward_b"]) == (1, 0)
+
+
+def test_a_reward_on_another_scale_changes_no_order_and_no_outcome():
+    rows = rollouts("a", [[0.1, 0.3, 0.2, 0.2]] * 3)
+    found = rollsift.compare(run(rows), run([row | {"score": 7 * row["score"]} for row in rows]))
+    assert found.figures["groups"] == {"reordered": 0, "outcome_changed": 0}
+    assert found.metrics["reward"]["difference"] == pytest.approx(1.2)
+
+
+def test_an_output_that_was_trimmed_is_compared_only_with_its_own_responses():
+    whole = run(rollouts("a", [[0, 0, 0, 1]] * 5))
+    trimmed = run(whole)
+    found = rollsift.compare(whole, trimmed)
+    assert (found.metrics["pass@1"]["a"], found.metrics["pass@1"]["difference"]) == (0.5, 0)
+    assert "Left out: 10 rollouts that only one side has." in found.figures["notes"]
+    with pytest.raises(UserError, match="biased"):
+        rollsift.compare(trimmed, run(rollouts("b", [[0, 0, 0, 1]] * 5)))
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nWhat is {}?<|im_end|>\n"
+        "<|im_start|>assistant\n",
+        "Solve this. What is {}?\nPut the answer in a box.",
+    ],
+)
+def test_a_prompt_in_a_template_is_paired_with_the_plain_one(template):
+    scores = [[0, 0], [0, 1], [1, 1]]
+    found = rollsift.compare(run(rollouts("a", scores)), run(rollouts("b", scores, template)))
+    assert found.figures["prompts"] == {"both": 3, "only_a": 0, "only_b": 0}
+    assert found.figures["listed"] == {"gained": [], "lost": []}
+    assert "template" in found.figures["notes"][0]
+
+
+def test_sides_with_no_prompt_in_common_are_status_2_though_their_ids_agree(capfd):
+    a, b = (
+        run([row | {"prompt_id": row["response"][2]} for row in rollouts("a", [[0, 1]] * 3, text)])
+        for text in ("Double {}.", "Halve {}.")
+    )
+    assert main(["compare", str(a.path), str(b.path)]) == 2
+    assert "no prompt in common" in capfd.readouterr().err
+    assert main(["compare", str(a.path), str(b.path), "--reward", "math"]) == 2
+    assert "take no --reward" in capfd.readouterr().err
+
+
+def test_a_failed_reward_is_no_score_and_a_response_that_runs_on_is_no_pass(tmp_path):
+    source = "def score(response, **_):\n    assert 'try 0' not in response\n    return 1.0"
+    reward = f"{write_reward(tmp_path, source)}".removesuffix(":score") + ":score"
+    plain = run(rollouts("a", [[1, 1, 1]] * 4))
+    failing = run(rollouts("b", [[1, 1, 1]] * 4), reward=reward, on_failure=0, max_failure_rate=1)
+    found = rollsift.compare(plain, failing)
+    assert (found.metrics["pass@1"]["b"], found.metrics["reward"]["b"]) == (1, 1)
+    assert "Left out: 4 rollouts of B whose reward failed." in found.figures["notes"]
+    rows = rollouts("c", {0: [1, 1], 1: [1, 1]}, finish_reason="stop")
+    rows += rollouts("c", {2: [0, 0], 3: [0, 0]}, finish_reason="length")
+    assert rollsift.compare(plain, run(rows)).metrics["pass@1"]["b"] == 0.5
+
+
+def test_a_folder_without_scores_says_what_to_give_instead():
+    old = next(ROOT.glob("tests/releases/0.2.0/**/groups")).parent
+    with pytest.raises(UserError, match=r"has no scores/.*--reuse"):
+        rollsift.compare(old, old)
+
+
+def simulated(folder, like, prompts, judged, passed):
+    """Writes a run with a data source for each row of `judged`, in the columns of a real one."""
+    groups = np.arange(judged.size)
+    group = groups.repeat(judged.ravel())
+    place = np.arange(len(group)) - (judged.cumsum() - judged.ravel())[group]
+    passes = place < passed.ravel()[group]
+    ids, sources = (pa.array(each).cast(pa.string()) for each in (groups, groups // prompts))
+    given = {
+        "score_files": {"group_id": ids.take(group), "passed": passes, "reward": passes * 1.0},
+        "group_files": {
+            "group_id": ids,
+            "prompt": ids,
+            "prompt_digest": ids,
+            "data_source": sources,
+        },
+    }
+    folder.mkdir()
+    for (key, own), real in zip(given.items(), (like.scores, like.groups), strict=True):
+        nulls = {f.name: pa.nulls(len(own["group_id"]), f.type) for f in real.schema}
+        pq.write_table(pa.table(nulls | own), folder / f"{key}.parquet")
+    files = {key: [{"path": f"{key}.parquet"}] for key in given}
+    (folder / "manifest.json").write_text(json.dumps(like.manifest | files | {"shards": []}))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("prompts", "sizes", "trials"),
+    [
+        (30, (1, 1), 1000),
+        (30, (8, 8), 1000),
+        (30, (2, 16), 1000),
+        pytest.param(3000, (4, 4), 400, marks=pytest.mark.slow),
+        pytest.param(3000, (1, 7), 400, marks=pytest.mark.slow),
+    ],
+)
+def test_the_intervals_cover_the_truth_about_95_times_in_100(tmp_path, prompts, sizes, trials):
+    """Each data source is one trial, with its own draw of prompts from a known population."""
+    random, like = np.random.default_rng(0), run(rollouts("a", [[0, 1]]))
+    logits = random.normal(-0.5, 2, 20_000)
+    population = 1 / (1 + np.exp([-logits, -logits - random.normal(0.4, 0.7, len(logits))]))
+    drawn, sides = random.integers(len(logits), size=(trials, prompts)), []
+    for side, rates in zip("ab", population, strict=True):
+        judged = random.integers(*sizes, drawn.shape, endpoint=True)
+        passed = random.binomial(judged, rates[drawn])
+        sides.append(simulated(tmp_path / side, like, prompts, judged, passed))
+    found = rollsift.compare(*sides).figures["by_data_source"]
+    assert len(found) == trials
+    for name, k in {"reward": 1, "pass@1": 1, f"pass@{min(sizes[1], 4)}": min(sizes[1], 4)}.items():
+        truth = np.diff((1 - (1 - population) ** k).mean(axis=1))[0]
+        intervals = [ends(each[name]) for each in found.values() if name in each]
+        if len(intervals) > trials / 2:
+            covered = np.mean([low <= truth <= high for low, high in intervals])
+            print(f"{prompts} prompts of {sizes} rollouts, {name}: {covered:.1%}")
+            assert 0.925 <= covered <= 0.99
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_print_what_it_shows(tmp_path, monkeypatch, capfd):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    for example, printed in run_page(ROOT / "docs/comparing.md", capfd.readouterr):
+        assert example.shown is None or example.matches(printed), printed
