@@ -134,7 +134,8 @@ class Changes:
         names += [f"{each}_{x}" for each in ("rollout_id", "passed", "outcome") for x in "ab"]
         found = self.pairing.rows(
             f"SELECT {', '.join(names)} FROM {_twins('wanted')} "
-            "ORDER BY passed_a = passed_b, a = b, outcome_a = outcome_b, a DESC, b DESC, rollout_id_a",
+            "ORDER BY passed_a = passed_b, a = b, outcome_a = outcome_b, "
+            "a DESC, b DESC, rollout_id_a",
             wanted=_prompts([each.key for each in listed]),
         )
         places = {(each.key, each.step or 0) for each in listed}

@@ -164,7 +164,8 @@ class Pairing:
             yield "The figures are over all steps together, and so there is no pass@k."
         if not self.same_rewards:
             also = " as well as the responses" * (not self.same_responses)
-            yield f"The rewards differ{also}: A has {a.describe_rewards()}, B {b.describe_rewards()}."
+            ours, theirs = (side.describe_rewards() for side in self.sides)
+            yield f"The rewards differ{also}: A has {ours}, and B has {theirs}."
         if self.has_passes and a.pass_metric != b.pass_metric:
             yield f"A passes by {name(a.pass_metric or '')}, and B by {name(b.pass_metric or '')}."
         for side in self.sides:
