@@ -21,7 +21,7 @@ from rollsift.viewer.groups import Group
 from rollsift.viewer.history import History
 from rollsift.viewer.layout import Asked, Layout, page_number
 from rollsift.viewer.media import needs_player
-from rollsift.viewer.outcomes import answer_of, fate_of
+from rollsift.viewer.outcomes import Fates, answer_of
 from rollsift.viewer.rows import Row
 from rollsift.viewer.transcripts import raw_switch, transcript
 from rollsift.viewer.turns import Turn, only_text, turns_of, with_written_calls, without_template
@@ -70,7 +70,7 @@ class GroupPage(Layout):
         columns_left, answer = row.others(1000, group), answer_of(row, manifest, group)
         own = [key for key in columns_left if key.startswith(columns.reward_column(""))]
         facts = row.figures | {key: name(columns_left.pop(key)) for key in own}
-        fate = fate_of(row, others, manifest)
+        fate = Fates(others, manifest).of(row)
         is_kept, media = not row.listed.get(ledger.REASON), self._media(row)
         prompt = _prompt(row.transcript[0], known)
         reply = None if media else _response(row)

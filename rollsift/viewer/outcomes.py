@@ -1,6 +1,7 @@
 """Says of a rollout which answer its grader extracted, and why it was kept or dropped."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
 from rollsift.data import arrow_types, columns, ledger, messages, reasons
 from rollsift.data.final_words import final_words
@@ -69,30 +70,35 @@ def _found_again(row: Row, name: str, grader: str, manifest: Manifest, group: Gr
     return shorten(answer or "", _LONGEST)
 
 
-def fate_of(row: Row, others: Sequence[Row], manifest: Manifest) -> str:
-    """Says whether a row was kept, and why. `others` are its group's rows, itself among them."""
-    if reason := row.listed.get(ledger.REASON):
-        if reason == Reason.NOT_SELECTED and any(_tied(row, others, None)):
+class Fates:
+    """Says why each of a group's rows was kept or dropped. A row may also be of no group."""
+
+    def __init__(self, rows: Sequence[Row], manifest: Manifest) -> None:
+        self._config, self._is_a_group = manifest["config"], bool(rows)
+        kept = [row for row in rows if not _reason(row)]
+        kept.sort(key=lambda row: -(_advantage(row) or 0))
+        self._ranks = {row.id: rank for rank, row in enumerate(kept)}
+        self._kept = set(map(_advantage, kept))
+        self._passed_over = Counter(
+            _advantage(r) for r in rows if _reason(r) == Reason.NOT_SELECTED
+        )
+
+    def of(self, row: Row) -> str:
+        if (reason := _reason(row)) == Reason.NOT_SELECTED and _advantage(row) in self._kept:
             return f"{reason}: it tied with a kept one, and the seed decided"
-        return f"{reason}: {row.listed.get(ledger.DETAIL) or reasons.describe(reason)[1]}"
-    if not others or (own := _advantage(row)) is None:
-        return "kept"
-    passed_over = [r for r in others if r.listed.get(ledger.REASON) == Reason.NOT_SELECTED]
-    config = manifest["config"]
-    ends = SelectSettings(**{key: config.get(key) for key in ("k", "top_k", "bottom_k")}).ends
-    if not (passed_over and ends):
-        return "kept: its group passed the filters"
-    kept = [other for other in others if not other.listed.get(ledger.REASON)]
-    above = sum((-(_advantage(other) or 0), other.id) < (-own, row.id) for other in kept)
-    said = f"kept: in the top {ends[0]}" if above < ends[0] else f"kept: in the bottom {ends[1]}"
-    ties = len(list(_tied(row, others, Reason.NOT_SELECTED)))
-    return said + f"; the seed broke a tie with {ties:,} dropped" * bool(ties)
+        if reason:
+            return f"{reason}: {row.listed.get(ledger.DETAIL) or reasons.describe(reason)[1]}"
+        if not self._passed_over:
+            return "kept: its group passed the filters" if self._is_a_group else "kept"
+        given = {key: self._config.get(key) for key in ("k", "top_k", "bottom_k")}
+        top, bottom = SelectSettings(**given).ends or (0, 0)
+        end = f"top {top}" if self._ranks[row.id] < top else f"bottom {bottom}"
+        ties = self._passed_over[_advantage(row)]
+        return f"kept: in the {end}" + f"; the seed broke a tie with {ties:,} dropped" * bool(ties)
 
 
-def _tied(row: Row, others: Sequence[Row], reason: str | None) -> Iterator[Row]:
-    """Yields the rows that have this reason, and the same advantage as `row`."""
-    same = (other for other in others if _advantage(other) == _advantage(row))
-    return (other for other in same if other.listed.get(ledger.REASON) == reason)
+def _reason(row: Row) -> str | None:
+    return row.listed.get(ledger.REASON)
 
 
 def _advantage(row: Row) -> float | None:

@@ -11,7 +11,7 @@ from rollsift.rewards.answers import PRED
 from rollsift.settings.flags import check
 from rollsift.viewer.group_texts import LONGEST_VALUE, details_of, gists, prompt_of
 from rollsift.viewer.groups import Filters, Group
-from rollsift.viewer.outcomes import answer_of, fate_of
+from rollsift.viewer.outcomes import Fates, answer_of
 from rollsift.viewer.query import Query
 from rollsift.viewer.rows import Row
 from rollsift.viewer.run import Run
@@ -43,7 +43,7 @@ def show(run: Run, text: str) -> str:
         listed = list(zip(groups, gists(groups, 60), strict=True))[_IN_FULL:]
         rest = (f"  {group[columns.GROUP_ID]}  {_line(group, gist)}" for group, gist in listed)
         parts.append("\n".join([f"{total - _IN_FULL:,} more match. An id shows its group:", *rest]))
-    parts += ("\n".join(_row(run, row, True, [])) for row in alone[:_IN_FULL])
+    parts += ("\n".join(_row(run, row, True, Fates([], run.manifest))) for row in alone[:_IN_FULL])
     parts += ["More rows match. More words narrow them down."] * (len(alone) > _IN_FULL)
     return printable("\n\n".join([*parts, *notes]))
 
@@ -60,19 +60,20 @@ def _group(run: Run, group: Group) -> Iterator[str]:
     yield f"Group {group[columns.GROUP_ID]}, {count(group[ledger.SIZE], 'rollout')}"
     yield from (_named(name, value) for name, value in details_of(group).items())
     yield from _turns("prompt", asked := prompt_of(group, rows))
+    fates = Fates(rows, run.manifest)
     for row in rows:
         yield ""
         is_other = row.transcript[0] != asked
-        yield from (textwrap.indent(line, "  ") for line in _row(run, row, is_other, rows, group))
+        yield from (textwrap.indent(line, "  ") for line in _row(run, row, is_other, fates, group))
     if unlisted := run.unlisted(group, rows):
         yield f"\n  {unlisted}"
 
 
 def _row(
-    run: Run, row: Row, with_prompt: bool, others: list[Row], group: Group | None = None
+    run: Run, row: Row, with_prompt: bool, fates: Fates, group: Group | None = None
 ) -> Iterator[str]:
     figures = (f"{name} {value}" for name, value in row.figures.items())
-    fate = " ".join(fate_of(row, others, run.manifest).splitlines())
+    fate = " ".join(fates.of(row).splitlines())
     known = (row.verdict, "cut off" * row.is_cut_off, *figures, fate)
     yield f"{row.title}: {', '.join(filter(None, known))}"
     if (answer := answer_of(row, run.manifest, group)) is not None:
