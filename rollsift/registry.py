@@ -52,6 +52,7 @@ EXPORTS = {
 
 # Subclasses of report.section.Section, by their label, in the order of the page.
 SECTIONS = {
+    "Alarms": "report.sections.alarms:AlarmsSection",
     "Rows": "report.sections.rows:RowsSection",
     "Steps": "report.sections.steps:StepsSection",
     "Bounds": "report.sections.bounds:BoundsSection",

@@ -11,17 +11,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, fields, keys
+from rollsift.data.sketches import SKETCH, sketches_of
 
 TEXT = frozenset((columns.PROMPT, columns.RESPONSE))  # the columns that can be deferred
 PROMPT_ONLY, NO_TEXT = frozenset([columns.PROMPT]), frozenset[str]()
 _DEFERRED = b"rollsift:deferred"
 
 
-def defer(batch: pa.RecordBatch, names: Collection[str]) -> pa.RecordBatch:
+def defer(batch: pa.RecordBatch, names: Collection[str], quoted_share: float = 0) -> pa.RecordBatch:
     """Empties these columns. If the prompt is one, the batch must have its digest."""
     if columns.RESPONSE in names:
         batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
         batch = columns.put(batch, columns.RESPONSE_HASH, response_hashes(batch))
+        batch = columns.put(batch, SKETCH, sketches_of(batch, None, quoted_share))
     for name in sorted(set(names).intersection(batch.schema.names)):
         batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
         batch = columns.mark(batch, name, {_DEFERRED: b""})

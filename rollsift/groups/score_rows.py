@@ -11,13 +11,14 @@ from rollsift.data.conversion import as_text
 from rollsift.data.group_facts import STEP, has_steps, steps_of
 from rollsift.data.ledger import SOURCE_FILE, SOURCE_ROW
 from rollsift.data.numeric import as_floats
+from rollsift.data.sketches import sketches_of
 from rollsift.groups import passing
 from rollsift.groups.pass_scores import ACCURACY
 from rollsift.media.responses import kinds_marked
 
 OUTCOME, PASSED, FAILED, CUT_OFF = "outcome", "passed", "failed", "cut_off"
 RESPONSE_BYTES, RESPONSE_DIGEST = "response_bytes", "response_digest"
-MEDIA_VERSION = "media_version"
+MEDIA_VERSION, RESPONSE_SKETCH, PRED = "media_version", "response_sketch", "pred"
 _FACTS = pa.schema(
     [
         ("prompt_id", pa.string()),
@@ -27,7 +28,9 @@ _FACTS = pa.schema(
         (columns.RESPONSE_LENGTH, pa.int64()),
         (RESPONSE_BYTES, pa.int64()),
         (RESPONSE_DIGEST, pa.uint64()),
+        (RESPONSE_SKETCH, pa.uint64()),
         (MEDIA_VERSION, pa.int64()),
+        (PRED, pa.string()),
     ]
 )
 # Every run has these. Each reward adds columns of floats after them.
@@ -47,6 +50,7 @@ QUOTED = (
     *(columns.MEDIA_ROOT, columns.MEDIA_FOLDER, columns.MEDIA_OFFSET),
 )
 _LONGEST = 2**31 - 1
+LONGEST_PRED = 100  # bytes
 
 
 def is_scored(schema: pa.Schema) -> bool:
@@ -62,13 +66,13 @@ def describe(
     """
     if not is_scored(batch.schema):
         return {}
-    described = {FACTS: _facts(batch, rows)}
+    described = {FACTS: _facts(batch, rows, quoted_share)}
     if columns.RESPONSE not in deferred.deferred_in(batch.schema):
         described[TEXT] = _text(batch, rows, quoted_share)
     return described
 
 
-def _facts(batch: pa.RecordBatch, rows: np.ndarray | None) -> pa.Array:
+def _facts(batch: pa.RecordBatch, rows: np.ndarray | None, quoted_share: float) -> pa.Array:
     schema, count = batch.schema, batch.num_rows if rows is None else len(rows)
 
     def some(values: pa.Array) -> pa.Array:
@@ -94,6 +98,11 @@ def _facts(batch: pa.RecordBatch, rows: np.ndarray | None) -> pa.Array:
         facts[RESPONSE_DIGEST] = pa.array(deferred.response_hashes(responses))
         if not kinds_marked(schema):  # a path's length, or a file's, is not the picture's
             facts[RESPONSE_BYTES] = _bytes_of(responses)
+            facts[RESPONSE_SKETCH] = sketches_of(batch, rows, quoted_share)
+    if (pred := _pred(batch)) is not None:
+        pred = as_text(some(pred)).cast(pa.string())
+        is_short = pc.less_equal(pc.binary_length(pred), LONGEST_PRED)
+        facts[PRED] = pc.if_else(is_short, pred, None) if is_short.false_count else pred
     if columns.MEDIA_VERSION in schema.names:
         facts[MEDIA_VERSION] = some(batch[columns.MEDIA_VERSION]).cast(pa.int64())
     if columns.RESPONSE_LENGTH in schema.names and not kinds_marked(schema):
@@ -104,6 +113,14 @@ def _facts(batch: pa.RecordBatch, rows: np.ndarray | None) -> pa.Array:
         )
     facts |= {name: finite(some(values)) for name, values in _measures(batch).items()}
     return pa.StructArray.from_arrays(facts.values(), list(facts))
+
+
+def _pred(batch: pa.RecordBatch) -> pa.Array | None:
+    """Returns the answers that the first grader found, or else those stored with the rollouts."""
+    for values in (*rare_entries.values_of(batch, PRED).values(), fields.lookup(batch, PRED)):
+        if values is not None and not pa.types.is_nested(values.type):
+            return values
+    return None
 
 
 def _bytes_of(responses: pa.RecordBatch) -> pa.Array:

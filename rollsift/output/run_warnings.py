@@ -17,9 +17,9 @@ from rollsift.output import spending
 from rollsift.output.exports.accounts import export_warnings
 from rollsift.readers.conversations import turn_warnings
 from rollsift.readers.ranges import FIRST_MALFORMED, WARNINGS
+from rollsift.report.alarms import alarms
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.repeats import repeat_warnings
-from rollsift.report.step_warnings import alarms
 from rollsift.rewards.budget import CALLS, FAILURES, commonest_failure
 
 
@@ -58,7 +58,7 @@ def run_warnings(
     yield from splits.split_warnings(statistics, config.get("test_size"))
     if not funnels[main := accounts.kind_written()]["kept"]:
         yield _nothing_kept(funnels, main)
-    yield from (alarm.text for alarm in alarms(run.tables))
+    yield from (alarm.text for alarm in alarms(run))
     yield from spending.reuse_warnings(statistics, config)
     yield from filtering.filter_warnings(statistics)
     yield from sorted(statistics[WARNINGS])

@@ -11,6 +11,7 @@ import pyarrow as pa
 from rollsift.data import columns, deferred, group_facts, ledger, schemas
 from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering, placed
+from rollsift.data.sketches import SKETCH
 from rollsift.readers.ranges import FileRange
 from rollsift.readers.reader import Records
 from rollsift.readers.shaping import shape
@@ -164,5 +165,5 @@ def _with_text(rows: pa.RecordBatch, found: pa.RecordBatch) -> pa.RecordBatch:
         # The type may be wider than was planned, if the first read met values that needed it.
         rows = deferred.present(rows, name, schemas.widen(found[name], rows[name].type))
     return columns.without(
-        rows, columns.PROMPT_DIGEST, columns.RESPONSE_BYTES, columns.RESPONSE_HASH
+        rows, columns.PROMPT_DIGEST, columns.RESPONSE_BYTES, columns.RESPONSE_HASH, SKETCH
     )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from rollsift.report.markup import Content, Html, el, join, note, number, share
 
 _TOP, _BASE, _HEIGHT = 20, 150, 172
 _MOST_VALUES, _BARS = 40, 80
+MOST_POINTS = 256  # of a trend; beyond it, a point stands for several steps
 _LARGEST = 1e300  # so that differences stay finite
 
 Ticks = Iterable[tuple[float, str]]
@@ -108,16 +110,28 @@ def trend(
     unit: str,
     marked: Collection[int] = (),
     link: Callable[[int], str] | None = None,
+    zoom: Callable[[int, int], str] | None = None,
 ) -> Html:
-    """A line through each step's value. `link` gives the address to which a step leads."""
+    """A line through each step's value. `link` gives the address to which a step leads.
+
+    Of too many steps, a point is the mean of several, with a bar from the lowest to the highest.
+    `zoom` gives its address from its first and last step.
+    """
     steps, values = [s for s, _ in points], [min(max(v, -_LARGEST), _LARGEST) for _, v in points]
     low, high = (0, 1) if unit == "share" else (min(values), max(values))
     low = 0 if 0 < low < high / 2 else low
     if high - low <= max(1e-9 * abs(high), 1e-290):
         low, high = low - max(1, abs(low) / 10), high + max(1, abs(high) / 10)
     span = max(1, steps[-1] - steps[0])
-    places = [0.02 + 0.96 * (step - steps[0]) / span for step in steps]
+    every = -(-len(steps) // MOST_POINTS)
+    runs = [(steps[at : at + every], values[at : at + every]) for at in range(0, len(steps), every)]
+
+    def x(step: float) -> float:
+        return 0.02 + 0.96 * (step - steps[0]) / span
+
+    places, means = [x((own[0] + own[-1]) / 2) for own, _ in runs], [fmean(own) for _, own in runs]
     edges = [0, *((a + b) / 2 for a, b in pairwise(places)), 1]
+    written: Callable[[float], str] = share if unit == "share" else number
 
     def y(value: float) -> str:
         return f"{_BASE - (value - low) / (high - low) * (_BASE - _TOP):.1f}"
@@ -128,19 +142,26 @@ def trend(
             label = f"{level:.0%}" if unit == "share" else _brief(level)
             yield el("text.y", label, x="-6", y=y(level))
         for tick in _round_values(steps[0], steps[0] + span, min(6, span)):
-            x = _x(0.02 + 0.96 * (tick - steps[0]) / span)
-            yield el("text.x", f"{tick:.0f}", x=x, y=str(_BASE + 17)) if tick % 1 == 0 else None
-        for (x1, v1), (x2, v2) in pairwise(zip(places, values, strict=True)):
+            if tick % 1 == 0:
+                yield el("text.x", f"{tick:.0f}", x=_x(x(tick)), y=str(_BASE + 17))
+        for at, (_, own) in zip(map(_x, places), runs, strict=True):
+            if min(own) < max(own):
+                yield el("line.range", x1=at, x2=at, y1=y(min(own)), y2=y(max(own)))
+        for (x1, v1), (x2, v2) in pairwise(zip(places, means, strict=True)):
             yield el("line.trend", x1=_x(x1), x2=_x(x2), y1=y(v1), y2=y(v2))
-        for step, value, at, (left, right) in zip(
-            steps, values, places, pairwise(edges), strict=True
-        ):
+        for step, value in zip(steps, values, strict=True):
             if step in marked or len(steps) <= _MOST_VALUES:
                 tone, radius = ("hard", "5") if step in marked else ("main", "3")
-                yield el(f"circle.{tone}", cx=_x(at), cy=y(value), r=radius)
-            tip = el("title", f"step {step}: {share(value) if unit == 'share' else number(value)}")
-            area = el("rect.area", tip, x=_x(left), width=_x(right - left), height=str(_BASE))
-            yield el("a", area, href=link(step), tabindex="-1") if link else area
+                yield el(f"circle.{tone}", cx=_x(x(step)), cy=y(value), r=radius)
+        for (named, own), (left, right) in zip(runs, pairwise(edges), strict=True):
+            tip, address = f"step {named[0]}: {written(own[0])}", link and link(named[0])
+            if len(own) > 1:
+                ends = (f"{written(v)} at {named[own.index(v)]}" for v in (min(own), max(own)))
+                tip = f"steps {named[0]} to {named[-1]}: {written(fmean(own))}, from {' to '.join(ends)}"
+                address = zoom(named[0], named[-1]) if zoom else address
+            box = {"x": _x(left), "width": _x(right - left), "height": str(_BASE)}
+            area = el("rect.area", el("title", tip), **box)
+            yield el("a", area, href=address, tabindex="-1") if address else area
 
     return el("div.plot", el("svg", parts(), height=str(_HEIGHT), role="img", aria_label=title))
 

@@ -1,6 +1,7 @@
 """A finished run, as the sections of the page see it."""
 
 import posixpath
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from rollsift.data import positions
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Statistics
+from rollsift.media.files import Media, may_open
 from rollsift.report.markup import name
 from rollsift.report.tables import Tables
 from rollsift.report.texts import Texts
+from rollsift.rewards.figures import HOSTS_REACHED
 
 
 class FinishedRun:
@@ -33,6 +36,17 @@ class FinishedRun:
         self.kind = accounts.kind_written()
         self._numbering = {kind: accounts.numbering(kind) for kind in Kind}
         self._files = {kind: _short(accounts.paths(kind)) for kind in Kind}
+
+    @cached_property
+    def quotable(self) -> str:
+        """The name of a table of the scored rollouts whose text is at hand."""
+        self.texts.select(self.tables, "quotable")
+        return "quotable"
+
+    def may_open(self, media: Media) -> bool:
+        """Whether a picture or a clip is local, or on a host that the run has read from."""
+        sources = [*(file.path for file in self.accounts.inputs), *self.statistics[HOSTS_REACHED]]
+        return bool(media.content) or may_open(media, sources)
 
     def place(self, kind: Kind, position: int, item: int = -1) -> str:
         """Where a row is in the input; with an item, where one of its rollouts is."""

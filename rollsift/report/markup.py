@@ -5,8 +5,9 @@ A template engine would take longer to import and compile than a small run may s
 
 import html
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 from rollsift.report.excerpts import shorten
 
@@ -54,6 +55,24 @@ def el(tag: str, *content: Content, **attributes: str) -> Html:
 def void(tag: str, **attributes: str) -> Html:
     """An element that has no end tag."""
     return Html(el(tag, **attributes).removesuffix(f"</{tag}>"))
+
+
+def viewer_link(content: Content, path: str, **parameters: Any) -> Html:
+    """A link to a page of the viewer. It is plain text until `with_addresses` gives it one."""
+    return el("a", content, data_view=Html(f"{path}?{html.escape(urlencode(parameters))}"))
+
+
+def group_link(content: Content, id: str) -> Html:
+    return viewer_link(content, "group", id=id)
+
+
+def with_addresses(page: str, address: Callable[..., Html]) -> Html:
+    """Makes links of a page's `viewer_link`s. `address` takes a path and its parameters."""
+
+    def linked(found: re.Match[str]) -> str:
+        return f'<a href="{address(found[1], **dict(parse_qsl(html.unescape(found[2]))))}"'
+
+    return Html(re.sub(r'<a data-view="(\w*)\?([^"]*)"', linked, page))
 
 
 def name(text: str) -> str:

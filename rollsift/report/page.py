@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import orjson
 
+from rollsift.report.alarms import alarms
 from rollsift.report.excerpts import shorten
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Html, el, join
+from rollsift.report.markup import Html, el, join, viewer_link
 from rollsift.report.section import sections
 from rollsift.report.style import STYLE
 from rollsift.report.tiles import tiles
@@ -54,7 +55,11 @@ def _body(run: FinishedRun) -> Iterator[Html]:
             links.append(el("a", label, href=f"#{label.lower()}"))
             heading = el("h2", section.question)
             drawn.append(el("section", heading, el("div.cards", cards), id=label.lower()))
-    yield el("header", el("h1", "rollsift ", el("span", "report")), el("nav", links))
+    yield el(
+        "header",
+        el("h1", "rollsift ", el("span", "report")),
+        el("nav", el("span.back", viewer_link("← Viewer", "")), links),
+    )
     yield el("div.tiles", _draw(run, tiles))
     yield _draw(run, _warnings)
     yield from drawn
@@ -80,7 +85,10 @@ def _lacking(what: str, why: str) -> Html:
 
 
 def _warnings(run: FinishedRun) -> Iterator[Html]:
-    yield from (el("p.warning", text) for text in run.manifest["warnings"][:_WARNINGS_SHOWN])
+    cards = {alarm.text: f"#alarm-{n}" for n, alarm in enumerate(alarms(run), 1)}
+    for text in run.manifest["warnings"][:_WARNINGS_SHOWN]:
+        link = (" ", el("a", "Its rollouts", href=cards[text])) if text in cards else None
+        yield el("p.warning", text, link)
 
 
 def _describe(error: Exception) -> str:

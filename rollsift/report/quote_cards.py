@@ -6,13 +6,11 @@ import pyarrow as pa
 
 from rollsift.data import columns
 from rollsift.media import responses
-from rollsift.media.files import may_open
 from rollsift.report import thumbnails
 from rollsift.report.excerpts import LONG, SHORT, excerpt, shorten
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Content, Html, el, name, number
+from rollsift.report.markup import Content, Html, el, group_link, name, number
 from rollsift.report.quotes import Rollout, with_text
-from rollsift.rewards.figures import HOSTS_REACHED
 
 
 def are_media(run: FinishedRun, rollout: Rollout) -> bool:
@@ -33,10 +31,16 @@ def _response(run: FinishedRun, batch: pa.RecordBatch, row: int) -> Html:
     if not responses.kinds_marked(batch.schema):
         return el("div.text", said or el("em", "empty"))
     (media,) = responses.media_of(batch, [row])
-    sources = [*(file.path for file in run.accounts.inputs), *run.statistics[HOSTS_REACHED]]
-    if not (media.content or may_open(media, sources)):
+    if not run.may_open(media):
         return thumbnails.picture(f"{media} is on a host that the run did not read from", said)
     return thumbnails.picture(thumbnails.thumbnail(media), said)
+
+
+def _where(run: FinishedRun, batch: pa.RecordBatch, row: int, rollout: Rollout) -> str:
+    """Returns a picture's own file, or else the rollout's place in the input."""
+    if responses.kinds_marked(batch.schema) and (path := responses.media_of(batch, [row])[0].path):
+        return name(path)
+    return run.where(rollout.id)
 
 
 def gallery(run: FinishedRun, rollouts: Sequence[Rollout]) -> Html:
@@ -45,10 +49,16 @@ def gallery(run: FinishedRun, rollouts: Sequence[Rollout]) -> Html:
 
     def figure(row: int, rollout: Rollout) -> Html:
         scores = (el("span", f"{name(key)} {number(x)}") for key, x, _ in rollout.scores)
+        kept = el("small", "kept") if rollout.is_kept else None
         said = el(
-            "figcaption", el("b", number(rollout.reward)), scores, title=run.where(rollout.id)
+            "figcaption",
+            el("b", number(rollout.reward)),
+            kept,
+            scores,
+            title=_where(run, batch, row, rollout),
         )
-        return el("figure", _response(run, batch, row), said)
+        shown = group_link(_response(run, batch, row), rollout.group_id)
+        return el("figure.is-kept" if kept else "figure", shown, said)
 
     figures = (figure(*each) for each in enumerate(rollouts))
     return el("div.sample", _prompt(batch), el("div.gallery", figures))
@@ -75,9 +85,11 @@ def sides(run: FinishedRun, rollouts: Sequence[Rollout], labels: Sequence[str]) 
         ]
         return el(
             {"Top": "div.side.top", "Bottom": "div.side.bottom"}.get(label, "div.side"),
-            el("h4", el("span", label), facts),
+            el(
+                "h4", el("span", label), facts, el("span.fact", "kept") if rollout.is_kept else None
+            ),
             _response(run, batch, row),
-            el("p.where", run.where(rollout.id)),
+            el("p.where", group_link(_where(run, batch, row, rollout), rollout.group_id)),
         )
 
     source = fact("source", shorten(rollouts[0].source or "", SHORT))

@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 
 from rollsift.data import columns, positions, schemas, sizes
 from rollsift.groups.score_rows import QUOTED
+from rollsift.report.alarms import alarms
 from rollsift.report.finished_run import FinishedRun
 from rollsift.report.passes import passes_by_measure
 from rollsift.report.tables import Tables, once, passes, texts
 
 MOST_MIXED, MOST_UNIFORM, IN_A_ROW = 6, 2, 16  # groups, and the pictures or clips of each
 _MOST_COMPARED, _DISAGREEMENTS = 4, 3
-_LEAST_FAILING, _MOST_FAILING = 3, 100_000  # rollouts in a group, and in all that are looked at
+LEAST_FAILING, _MOST_FAILING = 3, 100_000  # rollouts in a group, and in all that are looked at
 
 
 class Rollout(NamedTuple):
@@ -25,6 +26,7 @@ class Rollout(NamedTuple):
     id: str
     group_id: str
     source: str | None
+    is_kept: bool
     reward: float
     advantage: float | None
     scores: tuple[tuple[str, float, float], ...]  # of several rewards: name, score and advantage
@@ -55,9 +57,8 @@ class Disagreement(NamedTuple):
 @once
 def _quotable(run: FinishedRun) -> str:
     """Returns the name of the rollouts whose text is at hand. NAME_groups sums up their groups."""
-    run.texts.select(run.tables, "quotable")
     run.tables.rows(
-        """
+        f"""
         CREATE TABLE quotable_groups AS
         SELECT group_id, scored, reward_mean, reward_min < reward_max AS is_mixed, rollouts,
             low = reward_min AND high = reward_max AS has_ends, low < high AS differ,
@@ -65,11 +66,11 @@ def _quotable(run: FinishedRun) -> str:
         FROM groups JOIN (
             SELECT group_id, count(*) AS rollouts, min(reward) AS low, max(reward) AS high,
                 count(CASE WHEN NOT passed THEN response_bytes END) AS failing
-            FROM quotable GROUP BY group_id
+            FROM {run.quotable} GROUP BY group_id
         ) USING (group_id)
         """
     )
-    return "quotable"
+    return run.quotable
 
 
 def _rollouts(tables: Tables, rest: str, **given: pa.Table) -> list[Rollout]:
@@ -79,12 +80,14 @@ def _rollouts(tables: Tables, rest: str, **given: pa.Table) -> list[Rollout]:
         for name, column in tables.rewards.items()
     )
     found = []
-    for id, group, source, reward, advantage, *own in tables.rows(
-        f"SELECT rollout_id, group_id, data_source, reward, advantage{each} FROM {rest}", **given
+    for id, group, source, is_kept, reward, advantage, *own in tables.rows(
+        f"SELECT rollout_id, group_id, data_source, outcome = 'kept', reward, advantage{each} "
+        f"FROM {rest}",
+        **given,
     ):
         scores = zip(tables.rewards, own[::2], own[1::2], strict=True)
         known = tuple(score for score in scores if None not in score)
-        found.append(Rollout(id, group, source, reward, advantage, known))
+        found.append(Rollout(id, group, source, is_kept, reward, advantage, known))
     return found
 
 
@@ -100,17 +103,31 @@ def sample_groups(run: FinishedRun) -> list[SampleGroup]:
             f"ORDER BY has_ends DESC, hash(group_id) LIMIT {most}"
         )
     ]
+    ranked = _ranked(run, [id for id, *_ in chosen])
+    return [SampleGroup._make([*row[1:], own]) for row, own in zip(chosen, ranked, strict=True)]
+
+
+@once
+def alarm_groups(run: FinishedRun) -> list[list[Rollout]]:
+    """Returns for each alarm the rollouts of its first group, as far as their text is at hand."""
+    return _ranked(run, [next(iter(alarm.groups), "") for alarm in alarms(run)])
+
+
+def _ranked(run: FinishedRun, ids: list[str]) -> list[list[Rollout]]:
+    """Returns some rollouts of each of these groups, from the highest reward to the lowest."""
+    if not ids:
+        return []
     rollouts = _rollouts(
-        tables,
-        f"{quotable} WHERE group_id IN (FROM ids) "
+        run.tables,
+        f"{run.quotable} WHERE group_id IN (FROM ids) "
         "ORDER BY reward DESC, string_split(rollout_id, '-')::BIGINT[]",
-        ids=texts([id for id, *_ in chosen]),
+        ids=texts(ids),
     )
     groups = []
-    for id, *about in chosen:
+    for id in ids:
         own = [rollout for rollout in rollouts if rollout.group_id == id]
-        ranks = np.linspace(0, len(own) - 1, IN_A_ROW).round().astype(int).tolist()
-        groups.append(SampleGroup._make([*about, [own[rank] for rank in dict.fromkeys(ranks)]]))
+        ranks = np.linspace(0, len(own) - 1, IN_A_ROW * bool(own)).round().astype(int).tolist()
+        groups.append([own[rank] for rank in dict.fromkeys(ranks)])
     return groups
 
 
@@ -151,7 +168,7 @@ def failing_groups(run: FinishedRun) -> list[tuple[str, list[str]]]:
         SELECT group_id, list(rollout_id ORDER BY string_split(rollout_id, '-')::BIGINT[])
         FROM {_quotable(run)} WHERE group_id IN (
             SELECT group_id FROM {_quotable(run)}_groups
-            WHERE all_fail AND rollouts >= {_LEAST_FAILING}
+            WHERE all_fail AND rollouts >= {LEAST_FAILING}
             QUALIFY sum(rollouts) OVER (ORDER BY hash(group_id)) <= {_MOST_FAILING}
         ) GROUP BY group_id ORDER BY group_id
         """
@@ -162,6 +179,7 @@ def failing_groups(run: FinishedRun) -> list[tuple[str, list[str]]]:
 def _fetched(run: FinishedRun) -> pa.RecordBatch:
     """Returns every rollout that is quoted, and as many of the failing groups as fit in memory."""
     shown = [rollout for group in sample_groups(run) for rollout in group.rollouts]
+    shown += [rollout for group in alarm_groups(run) for rollout in group]
     shown += [rollout for pair in disagreements(run) for rollout in pair.worst]
     group_of = {id: group for group, ids in failing_groups(run) for id in ids}
     group_of |= {rollout.id: rollout.group_id for rollout in shown}

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from rollsift.data import columns
 from rollsift.report.lengths import UNITS
 from rollsift.report.tables import Tables, once
 
-_MOST_STEPS = 256  # in a chart; beyond it, neighbouring steps are taken together
+_MOST_STEPS = 1 << 14  # beyond it, neighbouring steps are taken together
 REWARD = "reward"
 PASS_RATE, UNIFORM, CUT_OFF, REPEATED = _SHARES = ("pass_rate", "uniform", "cut_off", "repeated")
+NEEDLESS = "repeated, but for short answers that pass"
+SHORT = 100  # bytes. A short answer that is right has few forms, so its copies are no fault
 OF_GROUPS, SQUARED = " of groups", " of groups, squared"  # follow a name; they tell noise apart
 
 
@@ -23,7 +24,8 @@ class BySteps:
     """
 
     shift: int = 0
-    firsts: list[int] = field(default_factory=list)  # the step at which each span begins
+    firsts: list[int] = field(default_factory=list)  # the first step that each span has
+    lasts: list[int] = field(default_factory=list)
     sizes: dict[str, np.ndarray] = field(default_factory=dict)
     means: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -36,12 +38,19 @@ def by_steps(tables: Tables) -> BySteps:
     if tables.rows("SELECT min(step) < max(step) FROM scores") != [(True,)]:  # by the footers
         return BySteps()
     steps = tables.rows("SELECT DISTINCT step FROM scored WHERE step NOTNULL")
-    spans, shift = np.unique(np.array(steps, np.int64)), 0
+    spans = every = np.unique(np.array(steps, np.int64))
+    shift = 0
     while len(spans) > _MOST_STEPS:
         spans, shift = np.unique(spans >> 1), shift + 1
     if len(spans) < 2:
         return BySteps()
-    found = BySteps(shift, (spans << shift).tolist())
+    found = BySteps(
+        shift,
+        *(
+            every[(every >> shift).searchsorted(spans, side) - (side == "right")].tolist()
+            for side in ("left", "right")
+        ),
+    )
 
     def add(table: str, series: dict[str, tuple[str, str]]) -> None:
         """A series is SQL for its count and for its mean."""
@@ -58,31 +67,45 @@ def by_steps(tables: Tables) -> BySteps:
     def plain(sql: str) -> tuple[str, str]:
         return f"count({sql})", f"avg({sql})"
 
-    own = [*tables.rewards.values()] if len(tables.rewards) > 1 else []
-    series = {n: (f"count({tables.column(n)})", tables.mean(n)) for n in (REWARD, *own)}
+    scores = _scores(tables)
+    series = {n: (f"count({tables.column(n)})", tables.mean(n)) for n in scores}
     series |= {PASS_RATE: plain("passed::INT"), CUT_OFF: plain("cut_off::INT")}
     add("scored", series | {unit: plain(unit) for unit in UNITS})
     series = {UNIFORM: plain("uniform::INT")}
-    for name in (REWARD, *UNITS):
-        series |= {name + OF_GROUPS: plain(name), name + SQUARED: plain(f"{name} * {name}")}
-    add(_groups_by_step(tables), series)
+    for name, mean in (
+        *((name, f"mean{n}") for n, name in enumerate(scores)),
+        *zip(UNITS, UNITS, strict=True),
+    ):
+        series |= {name + OF_GROUPS: plain(mean), name + SQUARED: plain(f"{mean} * {mean}")}
+    add(groups_by_step(tables), series)
     # Pictures have no length, and two paths differ whatever the pictures.
     alike = (
-        "(SELECT step, count(coalesce(tokens, bytes)) AS copies FROM scored "
-        "GROUP BY step, hash(hash(group_id), response_digest))"
+        "(SELECT step, count(coalesce(tokens, bytes)) AS copies, "
+        f"bool_and(passed AND coalesce(response_bytes, 4 * tokens) < {SHORT}) AS is_excused "
+        "FROM scored GROUP BY step, hash(hash(group_id), response_digest))"
     )
-    add(alike, {REPEATED: ("sum(copies)", "sum(greatest(copies - 1, 0)) / sum(copies)")})
+    share = "sum(CASE WHEN {} THEN greatest(copies - 1, 0) ELSE 0 END) / sum(copies)"
+    tests = {REPEATED: "true", NEEDLESS: "is_excused IS NOT TRUE"}
+    add(alike, {name: ("sum(copies)", share.format(test)) for name, test in tests.items()})
     return found
 
 
+def _scores(tables: Tables) -> list[str]:
+    """Returns the columns of the total, and of the scores that may differ from it."""
+    alone = [*tables.rewards.values()] * (len(tables.rewards) == 1 and all(tables.weights.values()))
+    return [REWARD, *(name for name in tables.measures.values() if name not in (REWARD, *alone))]
+
+
 @once
-def _groups_by_step(tables: Tables) -> str:
+def groups_by_step(tables: Tables) -> str:
     """Returns the name of a table of the groups' means. One of --group_by counts at each step."""
+    means = "".join(f"{tables.mean(name)} AS mean{n}, " for n, name in enumerate(_scores(tables)))
     tables.rows(
-        "CREATE TABLE by_step AS SELECT step, hash(group_id) AS id, "
-        f"{tables.mean(REWARD)} AS reward, avg(tokens) AS tokens, avg(bytes) AS bytes, "
-        "CASE WHEN count(*) > 1 THEN min(scored.reward) = max(scored.reward) END AS uniform, "
-        "bool_or(passed) AS solved FROM scored WHERE step NOTNULL GROUP BY step, id"
+        f"CREATE TABLE by_step AS SELECT step, hash(group_id) AS id, {means}"
+        "avg(tokens) AS tokens, avg(bytes) AS bytes, "
+        "CASE WHEN count(*) > 1 THEN min(reward) = max(reward) END AS uniform, "
+        "count(passed)::INT AS judged, count(nullif(passed, false))::INT AS passes "
+        "FROM scored WHERE step NOTNULL GROUP BY step, id"
     )
     return "by_step"
 
@@ -92,9 +115,10 @@ def series_of(tables: Tables) -> dict[str, Any]:
     found = by_steps(tables)
     if not found.firsts:
         return {}
-    own = sorted(name for name in found.means if name.startswith(columns.reward_column("")))
+    own = sorted({*_scores(tables)}.intersection(tables.rewards.values()) - {REWARD})
     return {
         "step": found.firsts,
+        **({"last_step": found.lasts} if found.shift else {}),
         "steps_in_each": 1 << found.shift,
         "rollouts": found.sizes[REWARD].tolist(),
         "means": {
@@ -103,20 +127,3 @@ def series_of(tables: Tables) -> dict[str, Any]:
             if name in found.means
         },
     }
-
-
-@once
-def progress(tables: Tables) -> dict[str, int]:
-    """Follows prompts from their first step to their last, by content, as ids may be given anew."""
-    ((again, solved, regressed),) = tables.rows(
-        f"""
-        SELECT count(*), count(*) FILTER (last & 1 > first & 1),
-            count(*) FILTER (last & 1 < first & 1)
-        FROM (
-            SELECT min(2 * b.step + solved::INT) AS first, max(2 * b.step + solved::INT) AS last
-            FROM {_groups_by_step(tables)} b JOIN groups ON id = hash(group_id)
-            WHERE solved NOTNULL AND prompt_digest NOTNULL GROUP BY hash(prompt_digest)
-        ) WHERE first >> 1 < last >> 1
-        """
-    )
-    return {"seen_again": again, "solved": solved, "regressed": regressed, "is_sample": False}

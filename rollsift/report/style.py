@@ -19,6 +19,8 @@ h2{font-size:19px;margin:28px 0 10px}
 h3{font-size:15px;margin:0 0 4px}
 h4{font-size:13px;margin:10px 0 5px;gap:4px 6px}
 nav a{color:var(--main);text-decoration:none;font-size:14px}
+a[href]{color:var(--main)}
+.back:has([data-view]){display:none}
 code{font:13px var(--mono)}
 small,em,.note,.legend,.where,.tile span{color:var(--dim);font-size:13px}
 .note,.legend{margin:4px 0 8px}
@@ -70,6 +72,7 @@ rect:hover{opacity:.7}
 .area{fill:var(--main);opacity:0}
 .area:hover{opacity:.15}
 .trend{stroke:var(--main);stroke-width:2;stroke-linecap:round}
+.range{stroke:var(--soft);stroke-width:2;stroke-linecap:round}
 .rule{stroke:var(--line)}
 .axis{stroke:var(--dim)}
 .bound{stroke:var(--hard);stroke-width:2}
@@ -94,6 +97,8 @@ padding:8px 10px;max-height:21em;overflow:hidden auto}
 .gallery{display:flex;flex-wrap:wrap;gap:10px 8px;margin-top:8px}
 figure{margin:0;max-width:100%}
 figcaption{font-size:12px;color:var(--dim);width:0;min-width:100%}
+.is-kept img{outline:3px solid var(--easy)}
+.is-kept small{color:var(--easy);font-weight:700;margin-right:6px}
 figcaption b{color:var(--ink);margin-right:6px}
 figcaption span{display:inline-block;margin-right:6px}
 img{display:block;background:#fff;max-width:100%;border-radius:4px;outline:1px solid var(--dim)}

@@ -89,6 +89,11 @@ class Tables:
         judges.sort(key=lambda name: "part_of" in rewards[name])
         self.rewards = {name: columns.reward_column(name) for name in judges[:MOST_REWARDS]}
         self.rewards = self.rewards or {columns.REWARD: columns.REWARD}
+        self.weights: dict[str, float] = {  # in the total
+            name: rewards[name]["weight"]
+            * rewards.get(rewards[name].get("part_of", ""), {}).get("weight", 1)
+            for name in judges[:MOST_REWARDS]
+        }
         # What may tell a pass from a fail, with its column: also `acc`, returned or stored.
         accuracies = [name for name in self._columns if name.partition("_")[0] == ACCURACY]
         self.measures = {
@@ -209,7 +214,11 @@ class Tables:
 
     @functools.cached_property
     def _largest(self) -> dict[str, float]:
-        names = [n for n in self._columns if n.startswith(columns.REWARD) or n == columns.ADVANTAGE]
+        names = [
+            n
+            for n in self._columns
+            if n.partition("_")[0] in (columns.REWARD, ACCURACY) or n == columns.ADVANTAGE
+        ]
         each = ", ".join(f"max(abs({self.column(name)}))" for name in names)
         found = self.rows(f"SELECT {each} FROM scores")
         return dict(zip(names, found[0], strict=True)) if found else {}

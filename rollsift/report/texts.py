@@ -15,7 +15,10 @@ from rollsift.readers.ranges import FileRange
 from rollsift.report.tables import Tables, texts
 from rollsift.storage.paths import StoragePath
 
-_NEEDED = "rollout_id, group_id, data_source, passed, response_bytes, COLUMNS('^reward|^advantage')"
+_NEEDED = (
+    "rollout_id, group_id, step, data_source, outcome, passed, response_bytes, "
+    "COLUMNS('^reward|^advantage')"
+)
 _NEAR = 12  # bits of a row's number
 _WINDOWS = 16  # a large input is sampled in pieces of this share of `sizes.QUOTABLE`
 

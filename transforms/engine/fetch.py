@@ -40,8 +40,9 @@ def deferring(rows: Rows, offered: frozenset[str]) -> tuple[Rows, Narrow]:
     offered &= (source := lineage.sources[-1]).deferrable()
 
     def narrow(batch: pa.RecordBatch) -> pa.RecordBatch:
-        is_narrow = deferred.deferred_in(batch.schema)
-        return batch if is_narrow else deferred.defer(batch, _unread(run, id, offered))
+        if deferred.deferred_in(batch.schema):
+            return batch
+        return deferred.defer(batch, _unread(run, id, offered), run.quoted_share)
 
     return noting(rows, deferral=Deferral(id, source, offered)), narrow
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rollsift.report import quote_cards, quotes
 from rollsift.report.finished_run import FinishedRun
-from rollsift.report.markup import Html, card, el, number
+from rollsift.report.markup import Html, card, el, group_link, number
 from rollsift.report.section import Section
 from rollsift.report.surveys import FIRST_PROMPTS
 
@@ -49,4 +49,4 @@ def _groups(run: FinishedRun) -> Iterator[Html]:
             shown = quote_cards.sides(run, rollouts[:1], ["First"])
         said = "stopped early" if mean is None else f"mean reward {number(mean)}"
         head = f"{'Mixed' if is_mixed else 'Uniform'} group of {size:,}, {said}"
-        yield card(head, shown, wide=True)
+        yield card(group_link(head, rollouts[0].group_id), shown, wide=True)
