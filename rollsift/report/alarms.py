@@ -217,7 +217,8 @@ def _growth(tables: Tables, found: BySteps) -> Iterator[_Raised]:
             )
             said = (
                 f"From step {found.firsts[at]} on, responses grow and the reward does not: their "
-                f"mean goes from {a:,.0f} to {b:,.0f} {unit}, and the reward's from {c:.3g} to {d:.3g}."
+                f"mean goes from {a:,.0f} to {b:,.0f} {unit}, "
+                f"and the reward's from {c:.3g} to {d:.3g}."
             )
             yield _Raised("growth", found.firsts[at], found.lasts[-1], said, f"avg({unit})")
             return
@@ -239,7 +240,7 @@ def _repeats(found: BySteps) -> Iterator[_Raised]:
 
 
 def _near_copies(run: FinishedRun) -> Iterator[_Raised]:
-    """Most groups become near-copies. Texts that always were may follow a template; not pictures."""
+    """Most groups become near-copies. Texts that were so from the start may follow a form."""
     (at, compared, alike), found = shares_by_step(run), near_copies(run)
     if not (high := surge(compared, alike, 0.5)):
         return

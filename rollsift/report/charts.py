@@ -157,7 +157,8 @@ def trend(
             tip, address = f"step {named[0]}: {written(own[0])}", link and link(named[0])
             if len(own) > 1:
                 ends = (f"{written(v)} at {named[own.index(v)]}" for v in (min(own), max(own)))
-                tip = f"steps {named[0]} to {named[-1]}: {written(fmean(own))}, from {' to '.join(ends)}"
+                tip = f"steps {named[0]} to {named[-1]}: {written(fmean(own))}, "
+                tip += f"from {' to '.join(ends)}"
                 address = zoom(named[0], named[-1]) if zoom else address
             box = {"x": _x(left), "width": _x(right - left), "height": str(_BASE)}
             area = el("rect.area", el("title", tip), **box)

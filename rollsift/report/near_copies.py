@@ -52,8 +52,9 @@ def _compare_texts(run: FinishedRun) -> None:
             AND NOT (passed IS TRUE AND own < {SHORT})
         )::INT) >= 0.5
         FROM (
-            SELECT step, group_id, passed, xor(response_sketch, lag(response_sketch) OVER w) AS bits,
-                response_bytes AS own, lag(response_bytes) OVER w AS other
+            SELECT step, group_id, passed, response_bytes AS own,
+                lag(response_bytes) OVER w AS other,
+                xor(response_sketch, lag(response_sketch) OVER w) AS bits
             FROM scored WHERE response_sketch NOTNULL AND step NOTNULL
             WINDOW w AS (PARTITION BY step, group_id ORDER BY hash(rollout_id))
         ) WHERE bits NOTNULL GROUP BY step, group_id

@@ -1,19 +1,12 @@
 """The viewer's first page: the trends, or else a list. Pages have no script."""
 
-from rollsift.report.markup import (
-    Content,
-    Html,
-    el,
-    note,
-    number,
-    share,
-    table,
-)
-from rollsift.report.sections.steps import SHARES, title_of, trends
+from rollsift.report.markup import Html, el, join, with_addresses
+from rollsift.settings.flags import check
 from rollsift.viewer.groups_page import GroupsPage
 from rollsift.viewer.layout import Asked, Layout
 from rollsift.viewer.rows_page import RowsPage
 from rollsift.viewer.run import Run
+from rollsift.viewer.trends import alarm_notes, draw_trends
 
 
 class Pages(Layout):
@@ -25,38 +18,20 @@ class Pages(Layout):
         self.rows = RowsPage(run, token, title).rows
 
     def home(self, asked: Asked) -> Html:
-        if not self._run.trends:
-            return self.groups(asked) if self._run.has_groups else self.rows(asked)
-        figures = self._run.trends
-        warnings = (
-            el(
-                "p.warning",
-                f"{w['text']} ",
-                el("a", f"Open step {w['step']}", href=self._step(w["step"])),
-            )
-            for w in figures["warnings"]
+        run = self._run
+        if not (run.trends or run.alarms):
+            return self.groups(asked) if run.has_groups else self.rows(asked)
+        drawn = join(
+            [
+                alarm_notes(run.alarms),
+                draw_trends(run.trends, asked, self._link) if run.trends else None,
+            ]
         )
-        means = figures["means"]
+        return self._page("Trends" if run.trends else "Alarms", with_addresses(drawn, self._link))
 
-        def line(at: int, step: int) -> list[Content]:
-            values = ((series, each[at]) for series, each in means.items())
-            cells = ("" if v is None else share(v) if s in SHARES else number(v) for s, v in values)
-            link = el("a", str(step), href=self._step(step))
-            return [link, f"{figures['rollouts'][at]:,}", *cells]
-
-        heads = ("Step", "Rollouts#", *(f"{title_of(series)}#" for series in means))
-        listed = table(heads, (line(*each) for each in enumerate(figures["step"])))
-        return self._page(
-            "Trends",
-            warnings,
-            note("A click on a chart opens that step's groups."),
-            el("div.cards", trends(figures, self._step)),
-            el("div.card.steps", listed),
-        )
+    def report(self, asked: Asked) -> Html:
+        check(name := self._run.manifest.get("report"), "this run has no report")
+        return with_addresses((self._run.folder / str(name)).read().decode(), self._link)
 
     def fault(self, message: str) -> Html:
         return self._page("This cannot be shown", el("p.warning", message))
-
-    def _step(self, step: int) -> Html:
-        last = step + self._run.trends["steps_in_each"] - 1
-        return self._link("groups", step_min=step, step_max=last)

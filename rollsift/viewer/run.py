@@ -60,13 +60,22 @@ class Run:
         raise UserError(f"{self.folder} no longer holds this run. Open it again")
 
     @cached_property
-    def trends(self) -> dict[str, Any]:
-        """The report's figures by step, if there are any."""
+    def _statistics(self) -> dict[str, Any]:
         name = self.manifest.get("statistics")
         if not name or not (self.folder / name).exists():
             return {}
-        figures = json.loads((self.folder / name).read()).get("steps", {})
+        return json.loads((self.folder / name).read())
+
+    @property
+    def trends(self) -> dict[str, Any]:
+        """The report's figures by step, if there are any."""
+        figures = self._statistics.get("steps", {})
         return figures if "means" in figures else {}
+
+    @property
+    def alarms(self) -> list[dict[str, Any]]:
+        """The report's alarms. 0.2.0 had only those by step."""
+        return self._statistics.get("alarms", {}).get("raised") or self.trends.get("warnings", [])
 
     def rollouts(self, group: Group) -> list[Row]:
         """A group's kept and dropped rollouts, from the highest reward to the lowest."""

@@ -74,3 +74,20 @@ def test_deferred_responses_are_quoted_with_the_prompts_and_golds_of_a_join(roll
     page, suspects = seen(rollsift("run", *flags))
     assert "gold 7 question 1. Top" in page
     assert suspects["first"][0]["gold"] == "7"
+
+
+def test_all_suspects_of_a_large_shuffled_input_are_found_by_their_answers(
+    rollsift, tmp_path, monkeypatch
+):
+    rows = [
+        {"prompt": f"q{n}", "answer": "7", "response": f"{PADDING} The answer is {said}."}
+        for n in range(90)
+        for said in ([9] * 4, [1, 2, 3, 4], [7, 9, 9, 9])[n % 3]
+    ]
+    random.Random(0).shuffle(rows)
+    monkeypatch.setattr(sizes, "QUOTABLE", 10_000)
+    source = write_jsonl(tmp_path / "r.jsonl", rows)
+    page, suspects = seen(rollsift("run", "--rollouts", source, "--reward", "math"))
+    assert (suspects["groups"], suspects["is_sample"]) == (30, False)
+    assert {(each["gold"], each["answer"]) for each in suspects["first"]} == {("7", "9")}
+    assert "Only a sample of this input" not in page

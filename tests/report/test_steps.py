@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from rollsift.report import steps
 from tests.support import write_parquet
 
 
@@ -55,7 +56,8 @@ def test_each_step_has_its_own_figures(run):
         "repeated": [0.25, 0],
         "bytes": [2, 2.2],
     }
-    assert found["prompts"] == {"seen_again": 2, "solved": 1, "regressed": 1, "is_sample": False}
+    # Two rollouts that flip are what chance does too.
+    assert [found["prompts"][key] for key in ("seen_again", "solved", "regressed")] == [2, 0, 0]
     page = (done.folder / "report.html").read_text()
     assert "step 9: 60.0%" in page
     assert "could not be made" not in page
@@ -94,10 +96,37 @@ def test_without_two_steps_there_is_no_trend(run, steps):
     assert figures(run([row | {"step": step} for row in ROWS for step in steps])) is None
 
 
-def test_many_steps_are_taken_together(run):
-    found = figures(run(training(lambda step: step >= 400, steps=600, prompts=1)))
-    assert (found["steps_in_each"], found["step"][:2], sum(found["rollouts"])) == (4, [0, 4], 2400)
-    assert found["means"]["reward"] == [0] * 100 + [1] * 51
+def test_only_prompts_that_moved_beyond_chance_are_solved_or_regressed(run):
+    chance = random.Random(0)
+    rates = {"learnt": (0, 1), "lost": (1, 0)} | {f"q{n}": (0.15, 0.15) for n in range(40)}
+    rows = [
+        {"prompt": prompt, "response": str(n), "score": int(chance.random() < rate), "step": step}
+        for prompt, both in rates.items()
+        for step, rate in enumerate(both)
+        for n in range(8)
+    ]
+    done = run(rows)
+    found, (last,) = (
+        figures(done)["prompts"],
+        [g for g in done.groups if g["step"] and g["prompt"] == "lost"],
+    )
+    assert (found["seen_again"], found["solved"], found["regressed"]) == (42, 1, 1)
+    assert [each["group_id"] for each in found["most_regressed"]] == [last["group_id"]]
+    assert "8 of 8 at step 0" in (done.folder / "report.html").read_text()
+
+
+def test_among_many_steps_one_that_fails_is_seen(run):
+    done = run(training(lambda step: step != 401, steps=601, prompts=2), "--keep_uniform")
+    assert figures(done)["step"] == list(range(1, 602))
+    (warning,) = done.manifest["warnings"]
+    assert "at step 401: its mean falls from 1 to 0. At the last step, 601, it is 1." in warning
+    assert "steps 400 to 402: 0.6667, from 0 at 401" in (done.folder / "report.html").read_text()
+
+
+def test_steps_that_are_taken_together_are_named_by_steps_that_exist(run, monkeypatch):
+    monkeypatch.setattr(steps, "_MOST_STEPS", 4)
+    found = figures(run(training(lambda _: 0.5, steps=13, prompts=1)))
+    assert (found["step"], found["last_step"]) == ([1, 4, 8, 12], [3, 7, 11, 13])
 
 
 def test_a_collapse_is_told_with_its_step(run):
