@@ -143,9 +143,10 @@ def _divergence(tables: Tables, found: BySteps) -> Iterator[_Raised]:
             fits = other.mean(before) - other.mean(after) >= _MATTERS * std
             fits &= reward.mean(after) >= reward.mean(before) - 2 * reward.noise(before, after)
             fits &= np.logical_or(*(_rises(reward, spread, s, after) for s in (start, before)))
-            index = int((some.evidence * fits).argmax())
-            if fits[index] and (not best or some.evidence[index] > best[0]):
-                best = some.evidence[index], *some.at(index)
+            surely = other.mean(before) - other.mean(after) - 4 * other.noise(before, after)
+            index = int(np.where(fits, surely, -np.inf).argmax())
+            if fits[index] and (not best or surely[index] > best[0]):
+                best = surely[index], *some.at(index)
         # A reward and its `acc` may be one series.
         if not best or (key := found.means[column].tobytes()) in told:
             continue

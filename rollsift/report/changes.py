@@ -80,10 +80,9 @@ class Falls(NamedTuple):
 
     before: Span
     after: Span
-    evidence: np.ndarray
 
     def at(self, index: int) -> tuple[Span, Span]:
-        before, after = ((int(ends[0][index]), int(ends[1][index])) for ends in self[:2])
+        before, after = ((int(ends[0][index]), int(ends[1][index])) for ends in self)
         return before, after
 
 
@@ -102,9 +101,7 @@ def falls(series: Series) -> Iterator[Falls]:
         evidence = series.evidence(before, after)
         fell = series.mean(after) < series.mean(before)
         if (fell := fell & (evidence >= enough((series.steps / width) ** 2 / 2))).any():
-            yield Falls(
-                (before[0][fell], before[1][fell]), (after[0][fell], after[1][fell]), evidence[fell]
-            )
+            yield Falls((before[0][fell], before[1][fell]), (after[0][fell], after[1][fell]))
         width *= 2
 
 
