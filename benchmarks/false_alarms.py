@@ -1,6 +1,6 @@
 """Counts the alarms on simulated healthy training runs, and on the same runs with a fault.
 
-    python -m benchmarks.false_alarms --runs 400
+    python -m benchmarks.false_alarms
 
 Each run draws its own size, prompts, learning curve, rewards and kind of response from its seed.
 """
@@ -29,7 +29,7 @@ _MOST_ROLLOUTS = 16_000
 
 
 def simulate(seed: int, fault: str = "") -> tuple[pa.Table, dict[str, float]]:
-    """Returns a run's scores/, and its rewards' weights. A fault begins half-way."""
+    """Returns a run's scores/, and its rewards' weights. Most faults begin half-way."""
     random = np.random.default_rng(seed)
     steps, size = random.choice([4, 12, 40, 150, 600, 2000]), random.choice([2, 4, 8, 16])
     groups = min(random.choice([1, 2, 4, 16, 64, 256]), max(1, _MOST_ROLLOUTS // (steps * size)))
@@ -123,8 +123,8 @@ def alarms_of(scores: pa.Table, weights: dict[str, float]) -> list[Alarm]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=400, help="healthy; a tenth for each fault")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first run")
+    parser.add_argument("--runs", type=int, default=200, help="healthy; a tenth for each fault")
+    parser.add_argument("--seed", type=int, default=0, help="of the first run")
     given = parser.parse_args()
     print(
         "| Fault | Runs | With that alarm, or if healthy with any | All alarms |\n|---|---|---|---|"

@@ -29,6 +29,7 @@ from tests.support import ROOT
         ("media --pictures 4 --clips 2", 4),
         ("programs --programs 2", 5),
         ("viewer --rollouts 4000", 11),
+        ("false_alarms --runs 2", 8),
         ("kernel --device cpu --most_rows 40000", 4),
     ],
 )

@@ -35,7 +35,7 @@ def test_every_scored_rollout_has_a_row_whatever_became_of_it(run, tmp_path, rej
         **{"prompt_id": "A", "step": 3, "data_source": "sums", "reward": 1, "reward_score": 1},
         **{"passed": True, "failed": False, "cut_off": None, "response_length": None},
         **{"response_bytes": 2, "response_digest": done.scores[1]["response_digest"]},
-        "media_version": None,
+        **dict.fromkeys(("response_sketch", "media_version", "pred")),
     }
     assert column(done.scores, "failed") == [False] * 3 + [True] + [False] * 2
     assert column(done.scores, "passed") == [False, True, False, None, True, True]

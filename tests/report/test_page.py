@@ -41,7 +41,7 @@ def test_a_run_that_kept_nothing_shows_where_the_rows_went():
 
 def test_a_mixed_group_shows_its_top_and_bottom_rollouts():
     page = words(page_of(scored(a=[0.5, 3, -2, 1])))
-    assert re.search(r"Top reward 3 advantage \S+ a1 in.jsonl, row 2 Bottom reward -2 .* a2 ", page)
+    assert re.search(r"Top reward 3 advantage \S+ kept a1 in.jsonl, row 2 Bottom .* a2 ", page)
 
 
 def test_bounds_are_drawn_with_what_they_cut_also_when_rejects_are_only_counted(rollsift, tmp_path):
