@@ -12,7 +12,9 @@ import pytest
 import rollsift
 from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
+from tests.generation.openai_server import serve
 from tests.manual import run_page
+from tests.pipelines.test_early_stop import say
 from tests.support import ROOT, write_jsonl, write_reward
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -116,6 +118,35 @@ def test_checkpoints_are_never_pooled(steps):
     for output_format in ("parquet", "jsonl"):
         with pytest.raises(UserError, match="mix the responses of x and y, by its column model"):
             rollsift.compare(run(mixed, k="all", output_format=output_format), one)
+
+
+def test_files_that_are_named_for_checkpoints_are_sides_and_no_side_together(tmp_path):
+    a, b = (
+        write_jsonl(tmp_path / f"eval_ckpt_{step}.jsonl", rollouts(step, [[0, step // 200]]))
+        for step in (100, 200)
+    )
+    with pytest.raises(UserError, match=f"mix the responses of {a.name} and {b.name}"):
+        rollsift.compare(tmp_path, rollouts("c", [[0, 1]]))
+    found = rollsift.compare(a, b)
+    assert found.metrics["pass@1"]["difference"] == 0.5
+    assert found.figures["verdict"].startswith("One prompt cannot tell")
+
+
+def test_of_a_run_that_stopped_early_only_the_first_wave_counts():
+    prompts = [{"prompt": f"q{n} {n % 5 / 4}", "answer": "1"} for n in range(30)]
+    job = {"prompts": prompts, "num_generations": 12, "reward": "math", "min_pass_rate": 0.25}
+    with serve() as server:
+        server.say, server.counts_from_seed = say, True
+        early = rollsift.run(**job, generator=server.address, max_pass_rate=0.75, early_stop=0.1)
+    first = early.manifest["early_stop"]["first_wave"]
+    scores = early.scores.to_table().to_pylist()
+    fair = [row["passed"] for row in scores if int(row["rollout_id"].split("-")[2]) < first]
+    other = [{"prompt": each["prompt"], "response": "1", "score": 1} for each in prompts] * 12
+    found = rollsift.compare(early, run(other))
+    assert len(fair) == 30 * first < len(scores)
+    assert found.metrics["pass@1"]["a"] == pytest.approx(statistics.fmean(fair))
+    assert max(int(name[5:]) for name in found.metrics if "@" in name) <= first
+    assert f"Only the first {first} rollouts count" in repr(found)
 
 
 def test_the_same_responses_under_two_rewards_give_the_flips_and_the_changed_groups(steps):

@@ -147,9 +147,14 @@ class Findings:
     def cells(self, key: str, metric: Metric) -> list[str]:
         """Returns a metric's texts under `HEADS`."""
         is_rate = key.startswith(PASS_AT)
+        digits = 1 + (metric.low is not None and (metric.high or 0) - metric.low < 0.005)
 
         def signed(value: float | None) -> str:
-            return f"{100 * (value or 0):+.1f}" if is_rate else number(float(f"{value:.3g}"), "+")
+            return (
+                f"{100 * (value or 0):+.{digits}f}"
+                if is_rate
+                else number(float(f"{value:.3g}"), "+")
+            )
 
         unit, way = " points" * is_rate, "higher" if metric.difference > 0 else "lower"
         levels = [(share if is_rate else number)(value) for value in (metric.a, metric.b)]

@@ -6,13 +6,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from posixpath import basename
 from typing import Any, NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rollsift.data.columns import GROUP_ID
 from rollsift.errors import UserError
 from rollsift.groups.trimmed import is_of_trimmed_groups
+from rollsift.readers.steps import names_a_step, steps_of_folders
+from rollsift.redaction import printable
 from rollsift.report.markup import count, name
 from rollsift.report.tables import Tables
 from rollsift.settings.flags import check
@@ -103,7 +107,6 @@ class Side:
             f"{given} holds only the rollouts that an earlier run chose by their scores, so its "
             "means are biased. Give that run's own folder",
         )
-
         if found := self._mixed_checkpoints():
             column, values = found
             raise UserError(
@@ -111,6 +114,27 @@ class Side:
                 f"column {column}, so their pass@k is that of neither. Run each alone, as with "
                 f"--where \"{column} = '{values[0]}'\", and compare those runs"
             )
+        if files := self._mixed_files():
+            raise UserError(
+                f"{given} has groups that mix the responses of {' and '.join(files)}, which are "
+                "named for two checkpoints, so their pass@k is that of neither. Give each as a side"
+            )
+
+    def _mixed_files(self) -> tuple[str, str] | None:
+        """Looks for a group with rollouts from files such as ckpt_100.jsonl and ckpt_200.jsonl."""
+        paths = [each["path"] for each in self.choice.manifest["inputs"]]
+        steps = steps_of_folders([path for path in paths if names_a_step(basename(path))])
+        if len(set(steps.values())) < 2 or self.choice.manifest["config"].get("group_by"):
+            return None
+        found = self.tables.rows(
+            f"SELECT arg_min(source_file, named), arg_max(source_file, named) FROM {self.scores} "
+            "JOIN files USING (source_file) GROUP BY hash(group_id) "
+            "HAVING min(named) < max(named) LIMIT 1",
+            files=pa.table(
+                {"source_file": list(map(printable, steps)), "named": [*steps.values()]}
+            ),
+        )
+        return (basename(found[0][0]), basename(found[0][1])) if found else None
 
     def _mixed_checkpoints(self) -> tuple[str, list[str]] | None:
         """Looks for a group with two among the first kept rows, which are in no special order."""
