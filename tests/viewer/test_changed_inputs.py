@@ -176,7 +176,8 @@ def test_a_reordered_input_lends_no_row_to_another(tmp_path, capfd, change, is_o
     rollsift.load(out).show("ant")
     for shown in (capfd.readouterr().out, "".join(cards(rollsift.load(out), "ant").values())):
         assert f"{file} has changed" in shown
-        assert re.findall(r"\w+ says \d", shown) == ["ant says 2", "ant says 0"]
+        said = dict.fromkeys(re.findall(r"\w+ says \d", shown))  # a card has it raw too
+        assert list(said) == ["ant says 2", "ant says 0"]
 
 
 def test_an_old_runs_kept_rows_give_away_the_next_epochs_file(tmp_path):
