@@ -20,8 +20,11 @@ from benchmarks.measure import rollsift, scratch, seconds_of
 _GROUP, _STEPS, _EPOCHS = 8, 250, 10
 
 
-def write_dumps(folder: Path, rollouts: int) -> None:
-    """A file for each step. A prompt has about 130 bytes, and a response about 330."""
+def write_dumps(folder: Path, rollouts: int) -> int:
+    """Writes a file for each step, and returns the number of rollouts in them.
+
+    A prompt has about 130 bytes, and a response about 330.
+    """
     folder.mkdir()
     chance, groups = np.random.default_rng(0), max(1, rollouts // (_GROUP * _STEPS))
     words = pa.array(["".join(chance.choice(list("etaoinshrdlu"), 5)) for _ in range(5000)])
@@ -40,15 +43,16 @@ def write_dumps(folder: Path, rollouts: int) -> None:
             "step": np.full(groups * _GROUP, step + 1),
         }
         pq.write_table(pa.table(dump), folder / f"{step + 1}.parquet")
+    return groups * _GROUP * _STEPS
 
 
-def browse(address: str) -> None:
+def browse(address: str, rollouts: int) -> None:
     """Each page is timed the first time that it is asked for."""
-    token = address.partition("?")[2]
+    token, opener = address.partition("?")[2], build_opener(ProxyHandler({}))
 
     def page(name: str, link: str) -> str:
         began = time.perf_counter()
-        text = build_opener(ProxyHandler({})).open(urljoin(address, link)).read().decode()
+        text = opener.open(urljoin(address, link)).read().decode()
         print(f"| {name} | {time.perf_counter() - began:.2f} s |")
         return html.unescape(text)
 
@@ -67,13 +71,26 @@ def browse(address: str) -> None:
     if group.count("<article") != _GROUP or "is not shown" in group:
         raise SystemExit("a group's page lacks some of its rollouts")
     first("(<article)", page("A rollout, by its id", f"/groups?q=7-3-0&{token}"))
+    # About one response in 8,000 has both of two words.
+    both = "+".join(first(r"((?:\w{5} ){30})", group[group.index("<article") :]).split()[:2])
+    began, waited = time.perf_counter(), 0.0
+    with opener.open(urljoin(address, f"/responses?q={both}&{token}")) as reply:
+        found = b""
+        while piece := reply.read1():
+            found += piece
+            waited = waited or (time.perf_counter() - began) * (b"<mark>" in found)
+    if not waited or first(r"<h3>[\d,]+ of ([\d,]+) responses", found.decode()) != f"{rollouts:,}":
+        raise SystemExit("the search found nothing, or left out some rollouts")
+    print(f"| Responses with two words: the first matches | {waited:.2f} s |")
+    print(f"| The same: the share at every step | {time.perf_counter() - began:.2f} s |")
+    page("The same: one step's matches", f"/responses?q={both}&step_min=99&step_max=99&{token}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rollouts", type=int, default=10_000_000)
     with scratch() as folder:
-        write_dumps(dumps := folder / "dumps", parser.parse_args().rollouts)
+        rollouts = write_dumps(dumps := folder / "dumps", parser.parse_args().rollouts)
         seconds_of(rollsift("run", "--rollouts", dumps, "--k", 2, "--output", folder / "out"))
         began, command = time.perf_counter(), rollsift("view", folder / "out")
         with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
@@ -81,7 +98,7 @@ def main() -> None:
                 address = viewer.stdout.readline().split()[-1]
                 print("| Page | Takes |\n|---|---|")
                 print(f"| The start | {time.perf_counter() - began:.2f} s |")
-                browse(address)
+                browse(address, rollouts)
                 peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{viewer.pid}/status").read_text())
                 print(f"| Peak memory | {int(peak[0]) * 1024 / 1e9:.2f} GB |")
             finally:

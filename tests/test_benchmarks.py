@@ -28,7 +28,7 @@ from tests.support import ROOT
         ("compare --rollouts 4000", 5),
         ("media --pictures 4 --clips 2", 4),
         ("programs --programs 2", 5),
-        ("viewer --rollouts 4000", 11),
+        ("viewer --rollouts 4000", 14),
         ("false_alarms --runs 2", 8),
         ("kernel --device cpu --most_rows 40000", 4),
     ],

@@ -2,8 +2,10 @@
 
 import glob
 import string
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from math import inf
 from typing import Any
 
 import duckdb
@@ -60,7 +62,14 @@ class Filters:
 class GroupTable:
     """A run's groups/ as a table, for any thread. What users type is always an SQL parameter."""
 
-    def __init__(self, files: list[StoragePath], groups: ds.Dataset, data: ds.Dataset) -> None:
+    def __init__(
+        self,
+        files: list[StoragePath],
+        groups: ds.Dataset,
+        data: ds.Dataset,
+        with_own_id: Callable[[str], list[str]],
+    ) -> None:
+        self._with_own_id, self.has = with_own_id, cache(self._has)
         self._db = duckdb.connect(config=_CONFIG)
         if not files:
             self._db.from_arrow(_VISIBLE.empty_table()).create_view("stored")
@@ -117,7 +126,23 @@ class GroupTable:
             ours, *theirs = identity.word_keys(pa.array(texts)).to_pylist()
             found = [other for other, key in zip(found, theirs, strict=True) if key == ours]
         own = [other for other in found if other["prompt_id"] == group["prompt_id"]]
-        return own if len(own) > 1 else found  # some trainers give ids anew at each step
+        # Some trainers give ids anew at each step, or number the places in a batch.
+        last = found[-1]["step"] if len(found) == most else inf
+        is_named = 1 < len(own) < len(found) and not self._names_others(group, own, last)
+        return own if is_named else found
+
+    def _names_others(self, group: Group, own: list[Group], last: float) -> bool:
+        """Whether its prompt's id was given to other groups than these, before the step `last`."""
+        sql = (
+            "SELECT 1 FROM groups WHERE prompt_id = ? AND data_source IS NOT DISTINCT FROM ? "
+            "AND reward_mean NOTNULL AND step < ? AND group_id NOT IN (SELECT unnest(?)) LIMIT 1"
+        )
+        ids = [other[columns.GROUP_ID] for other in own]
+        return bool(self._rows(sql, group["prompt_id"], group["data_source"], last, ids))
+
+    def _has(self, column: str) -> bool:
+        """Whether some group has a value in this column, whose name is never a user's text."""
+        return bool(self._rows(f"SELECT 1 FROM groups WHERE {column} NOTNULL LIMIT 1"))
 
     def sources(self) -> list[str]:
         sql = "SELECT data_source FROM groups WHERE data_source <> '' GROUP BY 1"
@@ -137,14 +162,17 @@ class GroupTable:
             terms += [(f"{BOUNDED[key]} {sign} ?", limit) for key, limit in bounds.items()]
         return " AND ".join(term for term, _ in terms) or "true", [value for _, value in terms]
 
-    def _matching(self, query: Query) -> Iterator[tuple[str, str]]:
+    def _matching(self, query: Query) -> Iterator[tuple[str, Any]]:
         by_id = ["prompt_id = ?", *["starts_with(group_id, ?)"] * query.may_be_group_id]
         for term in by_id if query else ():
             if self._rows(f"SELECT 1 FROM groups WHERE {term} LIMIT 1", query.text):
                 yield term, query.text
                 return
-        for word in query.words:
-            yield "regexp_matches(prompt, ?, 'il')", word  # l: as it stands
+        if len(query.text.split()) == 1 and (ids := self._with_own_id(query.text)):
+            yield "group_id IN (SELECT unnest(?))", ids
+            return
+        for pattern in query.patterns:
+            yield "regexp_matches(prompt, ?, 'i')", pattern
 
     def _rows(self, sql: str, *values: Any) -> list[dict[str, Any]]:
         with self._db.cursor() as cursor:
@@ -171,6 +199,19 @@ class ScoreTable:
         with self._db.cursor() as cursor:
             found = cursor.sql(sql, params=values).to_arrow_table()
         return list(each_row(columns.one_batch(found)))
+
+    def of_rollouts(self, ids: list[str]) -> dict[str, dict[str, Any]]:
+        """Returns the group, the reward and the outcome of each of these that was scored."""
+        if not (self._db and ids):
+            return {}
+        rows = [int(id.split("-")[1]) for id in ids]
+        sql = (
+            "SELECT rollout_id, group_id, reward, outcome FROM scores WHERE source_row BETWEEN ? "
+            "AND ? AND source_row IN (SELECT unnest(?)) AND rollout_id IN (SELECT unnest(?))"
+        )
+        with self._db.cursor() as cursor:
+            found = cursor.sql(sql, params=[min(rows), max(rows), rows, ids]).to_arrow_table()
+        return {row[columns.ROLLOUT_ID]: row for row in pa.table(found).to_pylist()}
 
 
 def _relation(

@@ -14,6 +14,13 @@ Asked = Mapping[str, str]  # the parameters of an address
 ON_A_PAGE = 50  # lines of a list
 
 
+class Elsewhere(Exception):
+    """Raised by a page to send the browser to another, whose `address` is as in a link."""
+
+    def __init__(self, address: Html) -> None:
+        self.address = address
+
+
 class Layout:
     """The frame of a page, its links and its form.
 
@@ -28,6 +35,7 @@ class Layout:
         places = (
             ("Trends", "", run.trends),
             ("Groups", "groups", run.has_groups),
+            ("Responses", "responses", run.has_groups),
             ("Rows in no group" if run.has_groups else "Prompts", "rows", True),
             ("Report", "report", run.manifest.get("report")),
         )
@@ -55,25 +63,55 @@ class Layout:
         )
         return el("nav", links, aria_label="Pages")
 
-    def _form(self, path: str, asked: Asked, *fields: Content) -> Html:
+    def _form(
+        self, path: str, asked: Asked, *fields: Content, label: str = "Words of a prompt, or an id"
+    ) -> Html:
         search = void("input", type="search", name="q", value=in_full(asked.get("q", "")))
         return el(
             "form",
-            el("label.search", "Words of a prompt, or an id", search),
+            el("label.search", label, search),
             fields,
             void("input", type="hidden", name="token", value=self._token),
             el("button", "Show"),
             action=f"./{path}",
+            autocomplete="off",  # or after Back it would show what was asked of the next page
         )
+
+
+def choice_field(asked: Asked, key: str, label: str, options: list[str]) -> Html:
+    """A form's list to choose from. An empty option stands for any."""
+    if (chosen := asked.get(key, "")) and chosen not in options:
+        options = [*options, chosen]
+    listed = (
+        el(
+            "option",
+            name(each) or "any",
+            value=in_full(each),
+            **{"selected": ""} if each == chosen else {},
+        )
+        for each in options
+    )
+    return el("label", label, el("select", listed, name=key))
+
+
+def bounds_field(asked: Asked, key: str, label: str) -> Html:
+    """A form's two numbers, KEY_min and KEY_max."""
+
+    def bound(end: str) -> Html:
+        about = {"name": f"{key}_{end}", "aria_label": f"{label}, {end}"}
+        value = asked.get(about["name"], "")
+        return void("input", type="number", step="any", placeholder=end, value=value, **about)
+
+    return el("fieldset", el("legend", label), bound("min"), " ", bound("max"))
 
 
 def number_in(asked: Asked, key: str) -> float:
     try:
-        if isfinite(value := float(asked[key])):
+        if isfinite(value := float(asked.get(key, ""))):
             return value
     except ValueError:
         pass
-    raise UserError(f"{key} takes a number, not {name(asked[key])!r}")
+    raise UserError(f"{key} takes a number, not {name(asked.get(key, ''))!r}")
 
 
 def page_number(asked: Asked) -> int:

@@ -4,7 +4,7 @@ import contextlib
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
 
@@ -24,6 +24,7 @@ from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import MANIFEST, Manifest
 from rollsift.storage.paths import StoragePath
 from rollsift.viewer.dropped import Witnesses, fetch_text
+from rollsift.viewer.every_rollout import EveryRollout
 from rollsift.viewer.groups import Group, GroupTable, ScoreTable
 from rollsift.viewer.inputs import InputFiles
 from rollsift.viewer.media import MediaFiles
@@ -48,8 +49,9 @@ class Run:
             check(file.exists(), f"{file} is in the run's manifest, and is not there")
         self.data, self.rejects, scores, groups = (open_shards(part, False) for part in files)
         self.media = MediaFiles(manifest, self.inputs, self.data)
-        self.groups = GroupTable(files[-1], groups, self.data)
-        self._scores = ScoreTable(files[2], scores)
+        self.every_rollout = EveryRollout(manifest, self.inputs, self.data, self.rejects)
+        self.groups = GroupTable(files[-1], groups, self.data, lru_cache(8)(self._with_own_id))
+        self.scores = ScoreTable(files[2], scores)
         self.has_groups = bool(manifest["group_files"])
         self.rejects_are_whole = columns.PROMPT in self.rejects.schema.names
 
@@ -98,7 +100,7 @@ class Run:
         """The group of the rollout whose id this is. Only ids are read, and not its row."""
         if not (query.may_be_rollout_id and self.has_groups):
             return None
-        for scored in self._scores.having(columns.ROLLOUT_ID, query.text):
+        for scored in self.scores.having(columns.ROLLOUT_ID, query.text):
             return next(iter(self.groups.with_ids(scored[columns.GROUP_ID].to_pylist())), None)
         is_it = ds.field(columns.ROLLOUT_ID) == query.text
         for part in (self.data, self.rejects):
@@ -125,7 +127,7 @@ class Run:
             return rows_where(part, condition) if column in part.schema.names else []
 
         has_id = in_rejects = ds.field(column) == id
-        scores = self._scores.having(column, id)
+        scores = self.scores.having(column, id)
         numbers = [row[ledger.SOURCE_ROW][0].as_py() for row in scores]
         if group and len(scores) == group[ledger.SIZE] and None not in numbers:
             in_rejects &= among_source_rows(pa.array(numbers))
@@ -147,6 +149,14 @@ class Run:
                     n: scored[n] for n in scored.schema.names if n.startswith(OF_A_REWARD)
                 }
         return [*kept, *self._with_text(dropped, kept, group)]
+
+    def _with_own_id(self, text: str) -> list[str]:
+        """The ids of the groups that have this in a column such as `id`."""
+        if not self.has_groups:
+            return []
+        groups, rollouts = self.every_rollout.with_own_id(Query(text))
+        scored = self.scores.of_rollouts(rollouts).values()
+        return [*groups.union(row[columns.GROUP_ID] for row in scored)]
 
     def _figures(self, row: pa.RecordBatch) -> dict[str, Any]:
         return _values(row, _FIGURES) if self.has_groups else {}

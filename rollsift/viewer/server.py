@@ -1,11 +1,13 @@
 """The viewer's server: on loopback, for whoever has its token, and only to be read from."""
 
 import asyncio
+import contextlib
 import hmac
+import html
 import secrets
 import socket
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import lru_cache, partial
 
 import pyarrow as pa
@@ -13,24 +15,30 @@ from aiohttp import web
 
 from rollsift.errors import RunError, UserError
 from rollsift.media.files import Media, UnreadableFile
-from rollsift.report.markup import Html
+from rollsift.report.markup import Html, el
 from rollsift.report.thumbnails import thumbnail
 from rollsift.settings.flags import check
 from rollsift.viewer.group_page import GroupPage
-from rollsift.viewer.layout import Asked
+from rollsift.viewer.layout import Asked, Elsewhere
 from rollsift.viewer.media import for_browsers
 from rollsift.viewer.pages import Pages
 from rollsift.viewer.query import Query
+from rollsift.viewer.responses_page import ResponsesPage
 from rollsift.viewer.rows import Row
 from rollsift.viewer.run import Run
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+Page = Callable[[Asked], Html | Iterator[Html]]  # which draws it whole, or in pieces
 _LOOPBACK = "127.0.0.1"
 _HOSTS = (_LOOPBACK, "localhost", "::1")  # at any port, since ssh may forward another
+# One of these lets a request have any host name. Other sites' pages still lack the token.
+_OF_A_PROXY = ("Forwarded", "Via", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Context")
+_LONGEST_ADDRESS = 2 << 20  # as in Chromium, so that a search which is too long is told why
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; "
     "img-src 'self' data:; media-src 'self'; form-action 'self'; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",  # every address holds the token
+    "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
@@ -57,12 +65,15 @@ class Viewer:
         self._rows_of = lru_cache(2)(self._look_up)
         self._one_lookup = threading.Lock()
         app = web.Application(middlewares=[self._guard])
-        routes = {"": pages.home, "groups": pages.groups, "rows": pages.rows}
+        routes: dict[str, Page] = {"": pages.home, "groups": pages.groups, "rows": pages.rows}
+        routes["responses"] = ResponsesPage(run, self._token, title).responses
         routes["group"] = GroupPage(run, self._token, title).group
         for path, page in (routes | {"report": self._report}).items():
             app.router.add_get(f"/{path}", partial(self._page, page))
         app.router.add_get("/media", self._media)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=1, max_line_size=_LONGEST_ADDRESS
+        )
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, name="rollsift view", daemon=True).start()
         asyncio.run_coroutine_threadsafe(self._start(listening), self._loop).result()
@@ -79,8 +90,9 @@ class Viewer:
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         host, given = request.host.lower(), request.query.get("token", "")
         host = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
-        if host.strip("[]") not in _HOSTS:
-            response = _plain(403, "The viewer answers only as localhost or 127.0.0.1.")
+        if host.strip("[]") not in _HOSTS and not any(map(request.headers.get, _OF_A_PROXY)):
+            said = "as localhost or 127.0.0.1, or through a proxy that sends X-Forwarded-For"
+            response = _plain(403, f"The viewer answers only {said}.")
         elif not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
             response = _plain(403, "Open the address that rollsift view printed, with its token.")
         else:
@@ -88,20 +100,24 @@ class Viewer:
         response.headers.update(_HEADERS)
         return response
 
-    async def _page(
-        self, page: Callable[[Asked], Html], request: web.Request
-    ) -> web.StreamResponse:
-        def draw() -> tuple[int, Html]:
+    async def _page(self, page: Page, request: web.Request) -> web.StreamResponse:
+        def draw() -> tuple[int, Html | Iterator[Html]]:
             try:
                 self._run.check_unchanged()
                 return 200, page({k: v for k, v in request.query.items() if k != "token"})
+            except Elsewhere as moved:
+                return 302, moved.address
             except UserError as error:
                 return 400, self._pages.fault(str(error))
             except Exception as error:  # a damaged file, say. The other pages go on
                 return 500, self._pages.fault(f"{type(error).__name__}: {error}")
 
-        status, text = await asyncio.to_thread(draw)
-        return web.Response(status=status, text=text, content_type="text/html")
+        status, drawn = await asyncio.to_thread(draw)
+        if not isinstance(drawn, str):
+            return await _in_pieces(drawn, request)
+        if status == 302:
+            return web.Response(status=status, headers={"Location": html.unescape(drawn)})
+        return web.Response(status=status, text=drawn, content_type="text/html")
 
     def _report(self, asked: Asked) -> Html:
         check(name := self._run.manifest.get("report"), "this run has no report")
@@ -146,6 +162,24 @@ class Viewer:
         run = self._run
         rows = [row for each in run.groups.with_ids([group]) for row in run.rollouts(each)]
         return {row.id: row for row in [*rows, run.rollout(Query(rollout))] if row}
+
+
+async def _in_pieces(pieces: Iterator[Html], request: web.Request) -> web.StreamResponse:
+    """Sends each piece once it is drawn. When the reader leaves, no more are drawn."""
+    unbuffered = {"Content-Type": "text/html; charset=utf-8", "X-Accel-Buffering": "no"}
+    response = web.StreamResponse(headers=_HEADERS | unbuffered)
+
+    def draw() -> Html | None:
+        try:
+            return next(pieces, None)
+        except Exception as error:  # too late for a status
+            return el("p.warning", f"This page is unfinished. {type(error).__name__}: {error}")
+
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        while request.method == "GET" and (piece := await asyncio.to_thread(draw)):
+            await response.write(piece.encode())
+    return response
 
 
 def _plain(status: int, text: str) -> web.StreamResponse:

@@ -14,6 +14,8 @@ class Client:
         connection = HTTPConnection(self.address.hostname, self.address.port)
         connection.request(method, html.unescape(link).removeprefix("."), headers=headers)
         reply = connection.getresponse()
+        if reply.status == 302:
+            return self.fetch(reply.headers["Location"].partition("#")[0])
         return reply.status, reply.read(), reply.headers
 
     def page(self, path, status=200, **asked):
