@@ -109,7 +109,9 @@ def _run(line):
 def _open_viewer(words):
     """Starts the command, loads the address that it prints, and stops it."""
     command = [sys.executable, "-m", "rollsift", *words]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as viewer:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as viewer:
         try:
             for line in viewer.stdout:
                 print(line, end="")

@@ -109,7 +109,7 @@ def test_every_link_leads_to_a_page_and_a_heading():
 
 def slow_if_it_needs_a_model_or_a_server(page):
     code = "".join(example.source for example in manual.examples_of(page))
-    needs = re.search(rf"model:\w+/|--tokenizer|import torch|{manual.SERVER}", code)
+    needs = re.search(rf"model:\w+/|--tokenizer|import torch|rollsift view|{manual.SERVER}", code)
     return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * bool(needs))
 
 
