@@ -7,6 +7,7 @@ import pyarrow as pa
 from rollsift.report import chance
 from rollsift.report.comparison.metrics import difference
 from rollsift.report.comparison.pairing import SAME_ROLLOUT, Pairing, numbered_copies
+from rollsift.report.comparison.regrading import OWN, follow_rollouts
 
 GAINED, LOST, REORDERED, OUTCOME_CHANGED = "gained", "lost", "reordered", "outcome_changed"
 HIGHER, LOWER, EVERY = "higher", "lower", "all"
@@ -46,15 +47,14 @@ class Changes:
     def __init__(self, pairing: Pairing) -> None:
         self.pairing, rows = pairing, pairing.rows
         if pairing.same_responses:
-            self._follow_rollouts()
+            follow_rollouts(pairing)
         else:
             self._test_prompts()
         kinds = [GAINED, LOST, *[REORDERED, OUTCOME_CHANGED] * pairing.same_responses]
         (sums,) = rows(f"SELECT {', '.join(f'sum({kind}::INT)' for kind in kinds)} FROM changes")
         self.counts = {kind: total or 0 for kind, total in zip(kinds, sums, strict=True)}
         # A group of one step has figures of its own, and any other has those of its prompt.
-        own = [f"{figure}_{x}" for figure in ("judged", "passed", "m0") for x in "ab"]
-        each = ", ".join(f"coalesce(own_{c}, {c}) AS {c}" for c in own) * pairing.same_responses
+        each = ", ".join(f"coalesce(own_{c}, {c}) AS {c}" for c in OWN) * pairing.same_responses
         mean = ("passed_{0} / nullif(judged_{0}, 0)" if pairing.has_passes else "m0_{0}").format
         rows(
             f"CREATE VIEW listed AS SELECT *, {mean('a')} AS a, {mean('b')} AS b, "
@@ -88,32 +88,6 @@ class Changes:
             moved=pa.Table.from_pylist(found, pa.schema(dict.fromkeys(names, pa.int32()))),
         )
 
-    def _follow_rollouts(self) -> None:
-        """Looks only at the prompts whose rollouts were not graded alike."""
-        rows = self.pairing.rows
-        rows("CREATE TABLE regraded AS SELECT prompt FROM paired WHERE gradings_a <> gradings_b")
-        own = ", ".join(
-            f"count(passed_{x})::INT AS own_judged_{x}, avg({x}) AS own_m0_{x}, "
-            f"count(nullif(passed_{x}, false))::INT AS own_passed_{x}"
-            for x in "ab"
-        )
-        # Sorted by A's reward, B's must be level where that is level, and rise where that rises.
-        rows(
-            f"""
-            CREATE TABLE changes AS SELECT * EXCLUDE ranked,
-                len(list_filter(range(1, len(ranked)), lambda n:
-                    sign(ranked[n + 1].a - ranked[n].a) <> sign(ranked[n + 1].b - ranked[n].b)
-                )) > 0 AS reordered
-            FROM (
-                SELECT prompt, step, count(*) FILTER (passed_b > passed_a) AS gained,
-                    count(*) FILTER (passed_b < passed_a) AS lost,
-                    bool_or(outcome_a <> outcome_b) AS outcome_changed, {own},
-                    list_sort(list({{'a': a, 'b': b}}) FILTER (a + b NOTNULL)) AS ranked
-                FROM {_twins("regraded")} GROUP BY prompt, step
-            )
-            """
-        )
-
     def find(self, kind: str, most: int, skip: int = 0) -> tuple[list[Listed], int]:
         """Returns some of the prompts of one list, the largest changes first, and their number."""
         condition, order = _LISTS[kind]
@@ -133,7 +107,7 @@ class Changes:
         names = ["prompt", "step", "a", "b"]
         names += [f"{each}_{x}" for each in ("rollout_id", "passed", "outcome") for x in "ab"]
         found = self.pairing.rows(
-            f"SELECT {', '.join(names)} FROM {_twins('wanted')} "
+            f"SELECT {', '.join(names)} FROM {_twins()} "
             "ORDER BY passed_a = passed_b, a = b, outcome_a = outcome_b, "
             "a DESC, b DESC, rollout_id_a",
             wanted=_prompts([each.key for each in listed]),
@@ -178,13 +152,13 @@ def _prompts(keys: list[int]) -> pa.Table:
     return pa.table({"prompt": pa.array(keys, pa.uint64())})
 
 
-def _twins(prompts: str) -> str:
-    """Returns SQL for the rollouts of some prompts, each beside itself on the other side."""
+def _twins() -> str:
+    """Returns SQL for the `wanted` prompts' rollouts, each beside itself on the other side."""
     a, b = (
         numbered_copies(
             f"(SELECT prompt, step, response, rollout_id, m0 AS {x}, passed AS passed_{x}, "
             f"outcome AS outcome_{x}, rollout_id AS rollout_id_{x} "
-            f"FROM rollouts_{x} SEMI JOIN {prompts} USING (prompt))"
+            f"FROM rollouts_{x} SEMI JOIN wanted USING (prompt))"
         )
         for x in "ab"
     )

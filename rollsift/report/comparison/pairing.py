@@ -98,7 +98,7 @@ class Pairing:
             "SELECT prompt, source, id, rollout_id, outcome, "
             "response_digest NOTNULL AS has_response, "
             "hash(response_digest, media_version) AS response, "
-            f"{'step' if self.has_steps else 0} AS step, failed IS TRUE AS failed, "
+            f"{'step' if self.has_steps else '0::BIGINT'} AS step, failed IS TRUE AS failed, "
             f"{unanswered} AS unanswered, "
             f"{f'if({unanswered}, false, passed)' if self.has_passes else 'NULL::BOOL'} AS passed, "
             f"{', '.join(each)} FROM {side.scores} JOIN keyed_{side.letter} ON id = hash(group_id)"
