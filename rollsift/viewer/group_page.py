@@ -22,11 +22,12 @@ from rollsift.viewer.history import History
 from rollsift.viewer.layout import Asked, Layout, page_number
 from rollsift.viewer.media import needs_player
 from rollsift.viewer.outcomes import Fates, answer_of
+from rollsift.viewer.repeats import Repeats
 from rollsift.viewer.rows import Row
 from rollsift.viewer.transcripts import raw_switch, transcript
 from rollsift.viewer.turns import Turn, only_text, turns_of, with_written_calls, without_template
 
-_ROLLOUTS_ON_A_PAGE = 64
+ROLLOUTS_ON_A_PAGE = 64
 _MARKS = {"right": "✓ ", "wrong": "✗ "}
 
 
@@ -38,8 +39,8 @@ class GroupPage(Layout):
         check(found, "this run has no such group")
         group, page = found[0], page_number(asked)
         rows = self._run.rollouts(group)
-        prompt, first = prompt_of(group, rows), page * _ROLLOUTS_ON_A_PAGE
-        shown = rows[first : first + _ROLLOUTS_ON_A_PAGE]
+        prompt, first = prompt_of(group, rows), page * ROLLOUTS_ON_A_PAGE
+        shown = rows[first : first + ROLLOUTS_ON_A_PAGE]
         facts: dict[str, Content] = dict(details_of(group))
         if "gold" in facts:
             facts["gold"] = draw_answer(facts["gold"])
@@ -53,7 +54,7 @@ class GroupPage(Layout):
                 self._answers(shown, group),
             ),
             el("div.rollouts", (self.row(row, prompt, group, rows) for row in shown)),
-            self._more("group", asked, first + _ROLLOUTS_ON_A_PAGE < len(rows)),
+            self._more("group", asked, first + ROLLOUTS_ON_A_PAGE < len(rows)),
             note(self._run.unlisted(group, rows)),
             History(self._run, self._token, self._title).of(group),
         )
@@ -91,6 +92,7 @@ class GroupPage(Layout):
                 fate.partition(":")[2] if is_kept else f" {fate}",
                 f" ({row.place})" if row.place and not known else None,
             ),
+            Repeats(self._run, self._token, self._title).of(row),
             _facts(facts),
             el("div.asked", prompt) if prompt else None,
             media or reply,

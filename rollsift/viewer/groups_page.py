@@ -11,7 +11,7 @@ from rollsift.report.markup import (
     table,
 )
 from rollsift.settings.flags import check
-from rollsift.viewer.group_page import _ROLLOUTS_ON_A_PAGE as ROLLOUTS_ON_A_PAGE
+from rollsift.viewer.group_page import ROLLOUTS_ON_A_PAGE
 from rollsift.viewer.group_texts import details_of, gists
 from rollsift.viewer.groups import BOUNDED, KEPT, ORDERS, Filters, Group
 from rollsift.viewer.layout import (

@@ -4,8 +4,7 @@ from itertools import groupby
 from operator import itemgetter
 from statistics import fmean
 
-from rollsift.data import columns, ledger
-from rollsift.data.reasons import Reason
+from rollsift.data import columns
 from rollsift.report import charts
 from rollsift.report.markup import (
     Content,
@@ -16,18 +15,14 @@ from rollsift.report.markup import (
 )
 from rollsift.viewer.groups import Group
 from rollsift.viewer.layout import Layout
-from rollsift.viewer.repeats import Repeats
 
 _MOST_HISTORY = 1000
 
 
 class History(Layout):
-    """Draws the card of a prompt's history, if it has two steps, or else a link to its original."""
+    """Draws the card of a prompt's history, if it has two steps."""
 
     def of(self, group: Group) -> Content:
-        if group[ledger.REASON] == Reason.NEAR_DUPLICATE:  # and so was never scored
-            repeats = Repeats(self._run, self._token, self._title)
-            return list(map(repeats.of, self._run.rollouts(group)[:1]))
         others = self._run.groups.history(group, _MOST_HISTORY)
         by_step = {step: list(same) for step, same in groupby(others, itemgetter("step"))}
         if len(by_step) < 2:

@@ -1,7 +1,7 @@
 """The list of the rows that are in no group."""
 
 from rollsift.data.reasons import Kind
-from rollsift.report.markup import Html, count, el, note
+from rollsift.report.markup import Html, count, note
 from rollsift.settings.flags import check
 from rollsift.viewer.group_page import GroupPage
 from rollsift.viewer.groups import Filters
@@ -47,9 +47,6 @@ class RowsPage(Layout):
                 choice_field(asked, "reason", "Outcome", ["", *reasons]) if reasons else None,
             ),
             note(f"{said}. {self._ungrouped.unsearched()}"),
-            el(
-                "div.rollouts",
-                (el("div", self._group.row(r, []), self._repeats.of(r)) for r in rows),
-            ),
+            el("div.rollouts", (self._group.row(row, []) for row in rows)),
             self._more("rows", asked, has_more),
         )
