@@ -1,7 +1,7 @@
 """The list of the rows that are in no group."""
 
 from rollsift.data.reasons import Kind
-from rollsift.report.markup import Html, count, note
+from rollsift.report.markup import Html, count, el, note
 from rollsift.settings.flags import check
 from rollsift.viewer.group_page import GroupPage
 from rollsift.viewer.groups import Filters
