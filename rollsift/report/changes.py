@@ -2,7 +2,7 @@
 
 A run has thousands of pairs of steps, and a step may have only a few groups. So the chance of a
 gap is bounded by Bennett's inequality, which also holds for rare outliers, and is multiplied by
-the number of pairs that were looked at.
+the number of comparisons. `benchmarks/false_alarms.py` measures what is left.
 """
 
 import math
@@ -100,7 +100,8 @@ def falls(series: Series) -> Iterator[Falls]:
         before, after = (firsts[best], starts[best]), (starts, starts + width)
         evidence = series.evidence(before, after)
         fell = series.mean(after) < series.mean(before)
-        if (fell := fell & (evidence >= enough((series.steps / width) ** 2 / 2))).any():
+        # Pairs that share a span are not independent, so they count for less than their number.
+        if (fell := fell & (evidence >= enough((series.steps / width) ** 1.5 / 8))).any():
             yield Falls((before[0][fell], before[1][fell]), (after[0][fell], after[1][fell]))
         width *= 2
 

@@ -58,7 +58,7 @@ def _body(run: FinishedRun) -> Iterator[Html]:
     yield el(
         "header",
         el("h1", "rollsift ", el("span", "report")),
-        el("nav", el("span.back", viewer_link("← Viewer", "")), links),
+        el("nav", el("span.served", viewer_link("← Viewer", "")), links),
     )
     yield el("div.tiles", _draw(run, tiles))
     yield _draw(run, _warnings)

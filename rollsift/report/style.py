@@ -20,7 +20,7 @@ h3{font-size:15px;margin:0 0 4px}
 h4{font-size:13px;margin:10px 0 5px;gap:4px 6px}
 nav a{color:var(--main);text-decoration:none;font-size:14px}
 a[href]{color:var(--main)}
-.back:has([data-view]){display:none}
+.served:has([data-view]){display:none}
 code{font:13px var(--mono)}
 small,em,.note,.legend,.where,.tile span{color:var(--dim);font-size:13px}
 .note,.legend{margin:4px 0 8px}

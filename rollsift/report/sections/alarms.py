@@ -28,10 +28,13 @@ class AlarmsSection(Section):
             shown = None
             if rollouts := quotes.alarm_groups(run)[number]:
                 ends = [rollouts[0], rollouts[-1]][: len(rollouts)]
+                labels = (
+                    ["Top", "Bottom"] if ends[0].reward > ends[-1].reward else ["First", "Last"]
+                )
                 shown = (
                     quote_cards.gallery(run, rollouts)
                     if quote_cards.are_media(run, rollouts[0])
-                    else quote_cards.sides(run, ends, ["Top", "Bottom"][: len(ends)])
+                    else quote_cards.sides(run, ends, labels[: len(ends)])
                 )
             title, ways = el("h3", _TITLES[alarm.kind]), note(links_of(alarm._asdict()))
             yield el("div.card.wide", title, ways, shown, id=f"alarm-{number + 1}")
@@ -43,6 +46,7 @@ class AlarmsSection(Section):
 def links_of(alarm: Mapping[str, Any]) -> Iterator[Content]:
     """Yields the links to an alarm's step and groups, from its `figures`."""
     if (step := alarm["step"]) is not None:
-        yield viewer_link(f"Open step {step}", "groups", step_min=step, step_max=step), ". "
+        link = viewer_link(f"Open step {step}", "groups", step_min=step, step_max=step)
+        yield el("span.served", link, ". ")
     for number, id in enumerate(alarm.get("groups", ())):
         yield ", " if number else "Groups that show it: ", group_link(el("code", id[:12]), id)

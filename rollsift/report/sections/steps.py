@@ -28,7 +28,7 @@ _NOTES = {
     steps.UNIFORM: "The share of groups whose rewards are all equal, and so teach nothing.",
     steps.CUT_OFF: "The share of responses that met the limit on their length.",
     steps.REPEATED: "The share that are the very same as an earlier one of their group.",
-    _NEAR_COPIES: "The share of groups whose responses are nearly the same; of a sample, if many.",
+    _NEAR_COPIES: "The share of the compared groups whose responses are nearly the same.",
 }
 
 
@@ -102,7 +102,7 @@ def _moved(prompts: Mapping[str, Any], way: str) -> Content:
         prompts.get(f"most_{way}"),
     )
     if not listed:
-        return el("p", title)
+        return note(title)
     rows = (
         [
             group_link(each["prompt"] or each["group_id"], each["group_id"]),
