@@ -69,9 +69,14 @@ class Comparison:
         return Changes(Pairing(*stack.enter_context(opened(*self._choices))))
 
     def _serve(self, listening: socket.socket) -> "Viewer":
-        from rollsift.viewer.server import Viewer
+        from rollsift.viewer.comparison_pages import serve
 
-        return Viewer(self._results[1]._inside(), listening, "B")
+        runs = [result._inside() for result in self._results]
+        if not self._open_files:
+            with contextlib.ExitStack() as stack:
+                self._changes = self._open(stack)
+                self._open_files = stack.pop_all()
+        return serve(runs, self._findings, self._changes, listening, self._open_files)
 
 
 def compare(a: Source, b: Source, **flags: Any) -> Comparison:

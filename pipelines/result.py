@@ -74,7 +74,7 @@ class Result:
         from rollsift.viewer.server import Viewer, listen
 
         run = self._inside()
-        return Viewer(run, listen(port), redact(run.folder.name)).address
+        return Viewer.of_run(run, listen(port), redact(run.folder.name)).address
 
     def __fspath__(self) -> str:
         return os.fspath(self.path)

@@ -51,7 +51,7 @@ def view(
             result = load(asked.folder)
         else:
             result = execute(_keeping_everything(asked.folder, flags, os.path.join(work, "run")))
-        _serve(Viewer(result._inside(), listening, redact(place.name)), work, say)
+        _serve(Viewer.of_run(result._inside(), listening, redact(place.name)), work, say)
 
 
 def compare(

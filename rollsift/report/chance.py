@@ -28,6 +28,11 @@ def moved(changes: Mapping[Change, int]) -> dict[Change, int]:
     return dict.fromkeys(_rose(changes), 1) | {(*c[2:], *c[:2]): -1 for c in fell}
 
 
+def can_move(before: int, after: int) -> bool:
+    """Whether a prompt with so many rollouts on each side could ever move beyond chance."""
+    return math.comb(before + after, before) * _EACH_WAY >= 1 if min(before, after) < 4 else True
+
+
 def _rose(changes: Mapping[Change, int]) -> list[Change]:
     margins: Counter[tuple[int, int, int]] = Counter()
     for (before, passed_before, after, passed_after), count in changes.items():

@@ -1,12 +1,13 @@
 """What the viewer's pages share: the header, the addresses and the search box."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import isfinite
 from typing import Any
 from urllib.parse import urlencode
 
 from rollsift.errors import UserError
 from rollsift.report.markup import Content, Html, el, in_full, name, void
+from rollsift.viewer.media import has_media
 from rollsift.viewer.run import Run
 from rollsift.viewer.style import STYLE
 
@@ -25,21 +26,27 @@ class Layout:
     """The frame of a page, its links and its form.
 
     Every address holds the token, and is relative, so that a proxy may put a prefix before it.
+    `folder` is where the run's own pages are, if this draws a part of a page that is elsewhere.
     """
 
-    def __init__(self, run: Run, token: str, title: str) -> None:
-        self._run, self._token, self._title = run, token, title
+    def __init__(self, run: Run, token: str, title: str, folder: str = "") -> None:
+        self._run, self._token, self._title, self._folder = run, token, title, folder
 
-    def _page(self, title: str, *content: Content) -> Html:
+    def _places(self) -> Iterator[tuple[str, str]]:
+        """Yields the text and the path of each link in the header."""
         run = self._run
         places = (
             ("Trends", "", run.trends),
+            ("Prompts by step", "grid", run.trends and has_media(run.manifest)),
             ("Groups", "groups", run.has_groups),
             ("Responses", "responses", run.has_groups),
             ("Rows in no group" if run.has_groups else "Prompts", "rows", True),
             ("Report", "report", run.manifest.get("report")),
         )
-        links = (el("a", text, href=self._link(path)) for text, path, has in places if has)
+        return ((text, path) for text, path, has in places if has)
+
+    def _page(self, title: str, *content: Content) -> Html:
+        links = (el("a", text, href=self._link(path)) for text, path in self._places())
         home = el("a", "rollsift ", el("span", name(self._title)), href=self._link(""))
         head = (
             void("meta", charset="utf-8"),
@@ -53,7 +60,7 @@ class Layout:
 
     def _link(self, path: str, /, **parameters: Any) -> Html:
         given = {key: value for key, value in parameters.items() if value != ""}
-        return in_full(f"./{path}?{urlencode(given | {'token': self._token})}")
+        return in_full(f"./{self._folder}{path}?{urlencode(given | {'token': self._token})}")
 
     def _more(self, path: str, asked: Asked, has_more: bool) -> Content:
         page = page_number(asked) + 1

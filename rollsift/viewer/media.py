@@ -100,6 +100,11 @@ class MediaFiles:
         return bool(kinds_in(head[0].combine_chunks(), are_paths)) if len(head) else None
 
 
+def has_media(manifest: Manifest) -> bool:
+    """Whether a run recorded that its responses are pictures or clips."""
+    return "media" in manifest.get("versions", {})
+
+
 def needs_player(media: Media) -> bool:
     """Whether it is a clip, and no GIF, WebP or PNG, which plays as a picture."""
     return kind_of(media) == CLIP and not (

@@ -7,7 +7,7 @@ import html
 import secrets
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 
 import pyarrow as pa
@@ -18,6 +18,7 @@ from rollsift.media.files import Media, UnreadableFile
 from rollsift.report.markup import Html, el
 from rollsift.report.thumbnails import thumbnail
 from rollsift.settings.flags import check
+from rollsift.viewer.grid_page import GridPage
 from rollsift.viewer.group_page import GroupPage
 from rollsift.viewer.layout import Asked, Elsewhere
 from rollsift.viewer.media import for_browsers
@@ -54,63 +55,29 @@ def listen(port: int) -> socket.socket:
         raise UserError(f"cannot listen on port {port}: {cause}. Name another, or none") from None
 
 
-class Viewer:
-    """Serves a run from a thread of its own, until it is closed or the process ends."""
+class Site:
+    """The pages under one folder of the address, which last as long as their runs do."""
 
-    def __init__(self, run: Run, listening: socket.socket, title: str) -> None:
-        self._run, self._token = run, secrets.token_urlsafe(24)
-        self.address = f"http://{_LOOPBACK}:{listening.getsockname()[1]}/?token={self._token}"
-        self._pages = pages = Pages(run, self._token, title)
-        # A page asks for each picture of its group.
-        self._rows_of = lru_cache(2)(self._look_up)
-        self._one_lookup = threading.Lock()
-        app = web.Application(middlewares=[self._guard])
-        routes: dict[str, Page] = {"": pages.home, "groups": pages.groups, "rows": pages.rows}
-        routes["responses"] = ResponsesPage(run, self._token, title).responses
-        routes["group"] = GroupPage(run, self._token, title).group
-        for path, page in (routes | {"report": self._report}).items():
-            app.router.add_get(f"/{path}", partial(self._page, page))
-        app.router.add_get("/media", self._media)
-        self._runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=1, max_line_size=_LONGEST_ADDRESS
-        )
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, name="rollsift view", daemon=True).start()
-        asyncio.run_coroutine_threadsafe(self._start(listening), self._loop).result()
-
-    def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-
-    async def _start(self, listening: socket.socket) -> None:
-        await self._runner.setup()
-        await web.SockSite(self._runner, listening).start()
-
-    @web.middleware
-    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        host, given = request.host.lower(), request.query.get("token", "")
-        host = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
-        if host.strip("[]") not in _HOSTS and not any(map(request.headers.get, _OF_A_PROXY)):
-            said = "as localhost or 127.0.0.1, or through a proxy that sends X-Forwarded-For"
-            response = _plain(403, f"The viewer answers only {said}.")
-        elif not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
-            response = _plain(403, "Open the address that rollsift view printed, with its token.")
-        else:
-            response = await handler(request)
-        response.headers.update(_HEADERS)
-        return response
+    def __init__(
+        self, runs: Sequence[Run], pages: Mapping[str, Page], fault: Callable[[str], Html]
+    ) -> None:
+        self._runs, self._fault = runs, fault
+        self.routes: dict[str, Handler] = {
+            path: partial(self._page, page) for path, page in pages.items()
+        }
 
     async def _page(self, page: Page, request: web.Request) -> web.StreamResponse:
         def draw() -> tuple[int, Html | Iterator[Html]]:
             try:
-                self._run.check_unchanged()
+                for run in self._runs:
+                    run.check_unchanged()
                 return 200, page({k: v for k, v in request.query.items() if k != "token"})
             except Elsewhere as moved:
                 return 302, moved.address
             except UserError as error:
-                return 400, self._pages.fault(str(error))
+                return 400, self._fault(str(error))
             except Exception as error:  # a damaged file, say. The other pages go on
-                return 500, self._pages.fault(f"{type(error).__name__}: {error}")
+                return 500, self._fault(f"{type(error).__name__}: {error}")
 
         status, drawn = await asyncio.to_thread(draw)
         if not isinstance(drawn, str):
@@ -118,6 +85,22 @@ class Viewer:
         if status == 302:
             return web.Response(status=status, headers={"Location": html.unescape(drawn)})
         return web.Response(status=status, text=drawn, content_type="text/html")
+
+
+class RunSite(Site):
+    """A run's pages, with its report, its pictures and its clips."""
+
+    def __init__(self, run: Run, token: str, title: str) -> None:
+        self._run, pages = run, Pages(run, token, title)
+        routes: dict[str, Page] = {"": pages.home, "groups": pages.groups, "rows": pages.rows}
+        routes["responses"] = ResponsesPage(run, token, title).responses
+        routes["group"] = GroupPage(run, token, title).group
+        routes["grid"] = GridPage(run, token, title).grid
+        super().__init__([run], routes | {"report": self._report}, pages.fault)
+        self.routes["media"] = self._media
+        # A page asks for each picture of its group, and a grid for those of a few groups at once.
+        self._rows_of = lru_cache(6)(self._look_up)
+        self._one_lookup = threading.Lock()
 
     def _report(self, asked: Asked) -> Html:
         check(name := self._run.manifest.get("report"), "this run has no report")
@@ -162,6 +145,56 @@ class Viewer:
         run = self._run
         rows = [row for each in run.groups.with_ids([group]) for row in run.rollouts(each)]
         return {row.id: row for row in [*rows, run.rollout(Query(rollout))] if row}
+
+
+class Viewer:
+    """Serves from a thread of its own, until it is closed or the process ends.
+
+    Args:
+        sites: given the token, returns the sites by their folders, such as "" or "a/".
+    """
+
+    def __init__(
+        self, listening: socket.socket, sites: Callable[[str], Mapping[str, Site]]
+    ) -> None:
+        self._token = secrets.token_urlsafe(24)
+        self.address = f"http://{_LOOPBACK}:{listening.getsockname()[1]}/?token={self._token}"
+        app = web.Application(middlewares=[self._guard])
+        for folder, site in sites(self._token).items():
+            for path, handler in site.routes.items():
+                app.router.add_get(f"/{folder}{path}", handler)
+        self._runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=1, max_line_size=_LONGEST_ADDRESS
+        )
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="rollsift view", daemon=True).start()
+        asyncio.run_coroutine_threadsafe(self._start(listening), self._loop).result()
+
+    @classmethod
+    def of_run(cls, run: Run, listening: socket.socket, title: str) -> "Viewer":
+        return cls(listening, lambda token: {"": RunSite(run, token, title)})
+
+    def close(self) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _start(self, listening: socket.socket) -> None:
+        await self._runner.setup()
+        await web.SockSite(self._runner, listening).start()
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        host, given = request.host.lower(), request.query.get("token", "")
+        host = host.rpartition(":")[0] if host.rpartition(":")[2].isdigit() else host
+        if host.strip("[]") not in _HOSTS and not any(map(request.headers.get, _OF_A_PROXY)):
+            said = "as localhost or 127.0.0.1, or through a proxy that sends X-Forwarded-For"
+            response = _plain(403, f"The viewer answers only {said}.")
+        elif not hmac.compare_digest(given.encode(errors="replace"), self._token.encode()):
+            response = _plain(403, "Open the address that rollsift view printed, with its token.")
+        else:
+            response = await handler(request)
+        response.headers.update(_HEADERS)
+        return response
 
 
 async def _in_pieces(pieces: Iterator[Html], request: web.Request) -> web.StreamResponse:

@@ -90,6 +90,24 @@ details.thought>.prose{max-height:min(30em,70vh);overflow:auto}
 .result>summary b,.refusal>summary b{color:var(--amber)}
 .result>.text,.refusal>.text{background:color-mix(in srgb,var(--warn) 60%,transparent)}
 """
+_SIDE_BY_SIDE = """
+.lists{gap:6px;margin:12px 0}
+.lists a{padding:4px 12px;border:1px solid var(--cut);border-radius:16px;background:var(--card)}
+.lists .chosen{color:var(--page);background:var(--main);border-color:var(--main)}
+.metrics td:not(.n){white-space:nowrap}
+.pair{display:grid;grid-template-columns:repeat(2,minmax(0,1fr));gap:12px;margin-top:12px}
+.pair.changed{background:var(--warn);outline:5px solid var(--warn);border-radius:6px;margin:18px 0}
+.letter{display:none;margin:0;font-weight:700;color:var(--dim)}
+@media (max-width:700px){.pair:not(.heads){grid-template-columns:minmax(0,1fr);gap:4px}
+.letter{display:block}}
+.cells{display:grid;grid-auto-flow:column;grid-auto-columns:minmax(130px,1fr);gap:6px 18px;
+overflow-x:auto}
+.cell p small{display:inline-block}
+.cell p{margin:2px 0 4px;font-size:14px}
+.samples{display:grid;grid-template-columns:repeat(auto-fit,minmax(max(60px,min(45%,110px)),1fr));
+gap:4px}
+.samples :is(img,video){aspect-ratio:auto 1;width:100%;max-width:360px;margin:1px 0 0;outline-color:var(--line)}
+"""
 STYLE = (
     style.STYLE
     + """
@@ -123,6 +141,7 @@ main>.card,.warning+*{margin-top:12px}
 .plot+nav{margin-top:8px}
 h2{margin-top:8px}
 """
+    + _SIDE_BY_SIDE
     + _CARDS
     + _TRANSCRIPTS
 )

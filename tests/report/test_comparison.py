@@ -130,6 +130,7 @@ def test_files_that_are_named_for_checkpoints_are_sides_and_no_side_together(tmp
     found = rollsift.compare(a, b)
     assert found.metrics["pass@1"]["difference"] == 0.5
     assert found.figures["verdict"].startswith("One prompt cannot tell")
+    assert "too few rollouts" in repr(found)
 
 
 def test_of_a_run_that_stopped_early_only_the_first_wave_counts():

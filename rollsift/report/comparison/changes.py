@@ -42,10 +42,12 @@ class Changes:
             moved beyond chance. For the same responses they are rollouts, and it also counts the
             groups that were `reordered`, and those with a rollout's `outcome_changed`.
         ways: how many prompts are `higher` and `lower` in B, by any amount.
+        can_move: false if no prompt has enough rollouts to move beyond chance.
     """
 
     def __init__(self, pairing: Pairing) -> None:
         self.pairing, rows = pairing, pairing.rows
+        self.can_move = True
         if pairing.same_responses:
             follow_rollouts(pairing)
         else:
@@ -78,6 +80,7 @@ class Changes:
                 )
             counted = "above_a JOIN above_b USING (prompt)"
         seen = rows(f"SELECT {_CHANGE}, count(*) FROM {counted} GROUP BY ALL")
+        self.can_move = any(chance.can_move(change[0], change[2]) for change in seen)
         moved = chance.moved({(a, b, c, d): prompts for a, b, c, d, prompts in seen})
         names = [*_CHANGE.split(", "), "way"]
         found = [dict(zip(names, (*change, way), strict=True)) for change, way in moved.items()]

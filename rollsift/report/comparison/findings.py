@@ -19,6 +19,7 @@ from rollsift.report.comparison.pairing import LENGTH
 from rollsift.report.markup import count, name, number, share
 
 HEADS = ("A#", "B#", "B - A#", "95% interval#", "")
+TOO_FEW = "There are too few rollouts of each prompt to say which ones moved beyond chance."
 _MOST_LISTED, _MOST_PRINTED, _SOURCES_PRINTED = 100, 3, 20
 
 
@@ -32,6 +33,7 @@ class Findings:
         self.prompts, self.notes, self._unit = pairing.prompts, list(pairing.notes()), pairing.unit
         (self.metrics, self.by_source), self.counts = measure(pairing), changes.counts
         self.ways, self._same_rewards = changes.ways, pairing.same_rewards
+        self.can_move = changes.can_move
         self.lead = next(iter(self.metrics))  # pass@1, or else the reward
         self._lists = {
             kind: changes.find(kind, _MOST_LISTED)[0] if total else []
@@ -192,10 +194,9 @@ class Findings:
         lines.append("")
         if not self.same_responses:
             higher, lower = self.ways.values()
-            lines.append(
-                f"B is higher on {count(higher, 'prompt')} and lower on {lower:,}. Of those:"
-            )
-        for kind, title in self.list_titles().items():
+            lines.append(f"B is higher on {count(higher, 'prompt')} and lower on {lower:,}.")
+        lines += [] if self.can_move else [TOO_FEW]
+        for kind, title in self.list_titles().items() if self.can_move else ():
             listed = self._lists[kind][:_MOST_PRINTED]
             lines.append(title + ":" * bool(listed))
             for each, gist in zip(listed, gists([e.groups[0][0] for e in listed], 70), strict=True):
