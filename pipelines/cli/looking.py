@@ -76,6 +76,7 @@ def compare(
 
         first = next(iter(flags), "").partition("=")[0]
         found = comparison_of(asked.a, asked.b, run, first, stays_open=asked.view)
+        stack.push(found._open_files or contextlib.nullcontext())
         say(json.dumps(found.figures, indent=2) if asked.json else repr(found))
         if asked.view:
             _serve(found._serve(listening), work, say)

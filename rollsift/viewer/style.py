@@ -106,7 +106,8 @@ overflow-x:auto}
 .cell p{margin:2px 0 4px;font-size:14px}
 .samples{display:grid;grid-template-columns:repeat(auto-fit,minmax(max(60px,min(45%,110px)),1fr));
 gap:4px}
-.samples :is(img,video){aspect-ratio:auto 1;width:100%;max-width:360px;margin:1px 0 0;outline-color:var(--line)}
+.samples :is(img,video){aspect-ratio:auto 1;width:100%;max-width:360px;margin:1px 0 0;
+outline-color:var(--line)}
 """
 STYLE = (
     style.STYLE

@@ -108,6 +108,12 @@ def test_a_step_is_one_side(steps, flags):
     assert (found["a"], found["b"]) == (0.25, 0.75)
 
 
+def test_two_steps_that_give_the_same_short_answers_are_still_two_checkpoints(steps):
+    result = run([row | {"response": row["response"][-1]} for row in steps])
+    found = rollsift.compare(f"{result.path}@10", f"{result.path}@20")
+    assert (found.figures["same_responses"], found.flips["gained"]) == (False, 0)
+
+
 def test_checkpoints_are_never_pooled(steps):
     several, one = run(steps), run(rollouts("c", [[0, 1]] * 5))
     with pytest.raises(UserError, match=r"2 steps \(10, 20\).*@20"):

@@ -128,6 +128,8 @@ class Pairing:
 
     def _are_the_same(self) -> bool:
         """If one side has only some of the other's responses, the rest are left out."""
+        if len({side.choice.step for side in self.sides} - {None}) > 1:
+            return False  # though two checkpoints may give the same short answers
         ((differing, a_fits, b_fits),) = self.rows(
             "SELECT count(*), bool_and(size_a < size_b), bool_and(size_b < size_a) FROM paired "
             "WHERE (responses_a = responses_b) IS NOT TRUE"
