@@ -14,7 +14,8 @@ names the other commands that take a flag. `view` and `compare` take those of `r
 they score first.
 
 Each flag is also a key of a `--config` file and a [keyword in Python](python.md#arguments). Hyphens
-work in place of underscores. Beam's own flags go to Beam. `view` also takes `--port N`.
+work in place of underscores. Beam's own flags go to Beam. `view` also takes `--port N`, and
+`compare` takes `--json`, `--view` and `--port N`.
 """
 _PAGES = {
     "captions": "curation.md#bounds",
