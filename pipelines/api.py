@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 
 class _PipelineOptions(Protocol):
+    """Beam's `PipelineOptions`, as a type that needs no import of Beam."""
+
     def get_all_options(self) -> dict[str, Any]: ...
 
 
@@ -267,7 +269,7 @@ def load(folder: str | os.PathLike[str]) -> "Result":
 
 
 def execute(job: Job, stderr: TextIO) -> "Result":
-    """Progress and notes go to `stderr`."""
+    """Runs a job, and returns its result. Progress and notes go to `stderr`."""
     with quiet_beam():
         with _without_collecting():
             from rollsift.pipelines.launch import launch  # Beam takes a second to import
@@ -300,7 +302,7 @@ def _call(command: str, /, unknown: Mapping[str, Any], **arguments: Any) -> "Res
 
 @contextlib.contextmanager
 def _without_collecting() -> Iterator[None]:
-    """Imports make many objects and no garbage."""
+    """Pauses the garbage collector, since imports make many objects and no garbage."""
     pauses = gc.isenabled() and "apache_beam" not in sys.modules
     if pauses:
         gc.disable()

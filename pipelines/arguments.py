@@ -30,7 +30,11 @@ class UnknownArgument(UserError, TypeError):
 
 
 def job_of(command: str, arguments: Mapping[str, Any]) -> Job:
-    """`arguments` are the flags by name, `config` and `pipeline_options`. None is not given."""
+    """Checks a command's arguments, and returns their job.
+
+    They are the flags by name, `config` and `pipeline_options`. One that is None counts as not
+    given.
+    """
     given = {ALIASES.get(name, name): v for name, v in arguments.items() if v is not None}
     config, known = given.pop("config", None), flags_by_name(command)
     beam_flags, beam_values = _beams(given.pop("pipeline_options", ()))
@@ -72,7 +76,7 @@ def _no_such_argument(command: str, name: str, known: Collection[str]) -> str:
 
 
 def _beams(options: Any) -> tuple[list[str], dict[str, Any]]:
-    """As flags, and as values by name."""
+    """Returns Beam's options as flags, and as values by name."""
     if hasattr(options, "get_all_options"):
         options = options.get_all_options(drop_default=True, retain_unknown_options=True)
     if isinstance(options, Mapping):

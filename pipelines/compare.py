@@ -115,7 +115,10 @@ def comparison_of(
     first_flag: str,
     stays_open: bool = False,
 ) -> Comparison:
-    """`run_dumps` gets a side's source, and a name for its folder."""
+    """Compares two sides, after making a run of each that is a dump.
+
+    `run_dumps` gets a side's source, and a name for its folder.
+    """
     from rollsift.pipelines.result import Result
     from rollsift.report.comparison.sides import Choice
     from rollsift.storage.manifest_file import read_manifest
@@ -144,7 +147,10 @@ def comparison_of(
 
 
 def _split_step(side: Any) -> tuple[Any, int | None]:
-    """A path that exists as it is written, such as that of a folder `pass@8`, names no step."""
+    """Splits PATH@STEP into its path and its step.
+
+    A path that exists as it is written, such as that of a folder `pass@8`, names no step.
+    """
     from rollsift.pipelines.result import Result
     from rollsift.storage.paths import StoragePath
 

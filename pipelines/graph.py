@@ -123,20 +123,23 @@ def _left_to_the_mix(job: Job) -> Job:
 
 
 def _mixes_prompts(job: Job) -> bool:
-    """Whether a generator's --num_prompts are taken in the shares, as no group's figure is."""
+    """Returns whether --mix chooses a generator's prompts, which it cannot by a group's figure."""
     field = job.mix.mix and job.mix.num_prompts and Mixer(job.mix).field
     return bool(field) and normalise(str(field)) not in GROUP_FIGURES
 
 
 def _needs_whole_groups(job: Job) -> bool:
-    """Whether a later stage reads the kept groups' responses or figures, beyond their verdicts."""
+    """Returns whether a later stage reads the kept groups' responses or figures."""
     names = [*Orderer(job.order).names, *(Mixer(job.mix).names if job.mix.mix else ())]
     has_responses = any(not export_named(name).of_prompts for name in job.export.export)
     return has_responses or any(normalise(name) in GROUP_FIGURES for name in names)
 
 
 def _curated(job: Job, prompts: t.Rows, work: TempDir) -> tuple[t.Rows, t.PromptSettings]:
-    """And what is left to do. A plain duplicate goes first, so that it uses up no quota."""
+    """Returns the curated prompts, and the settings that remain to be applied.
+
+    A plain duplicate goes first, so that it uses up no quota.
+    """
     encode, curate = job.encode, t.CuratePrompts(job.curate, temp_dir=work)
     if encode.dedupe and job.curate.drops_rows:
         early = t.PromptSettings(dedupe=True, best_by=encode.best_by)

@@ -76,7 +76,7 @@ class Files:
     )
 
     def given(self) -> dict[str, Source | Sources]:
-        """The prompts and the rollouts, where there are any: by their flag, or of `sources`."""
+        """Returns the prompts and the rollouts that were given, by their flag or in `sources`."""
         flagged = {"prompts": self.prompts, "rollouts": self.rollouts}
         given: dict[str, Any] = {
             name: source
@@ -93,7 +93,7 @@ class Files:
         return dict(sorted((given | named).items()))
 
     def source_urls(self) -> list[tuple[str, str]]:
-        """Each file, folder or glob that a source names, after its flag."""
+        """Returns each file, folder or glob that a source names, after its flag."""
         found = [(f"--{name}", source) for name, source in self.given().items()]
         found += [(f"source {each.name!r}", each.source) for each in named_sources(self.sources)]
         found += [("--history", source) for source in each_source(self.history)]
@@ -170,7 +170,10 @@ class Job:
             check(getattr(given, name) == getattr(usual, name), f"--{name} needs {needs}")
 
     def config(self) -> dict[str, Any]:
-        """Every setting, by its flag. Beam's flags stay out, because they may hold credentials."""
+        """Returns every setting, by its flag.
+
+        Beam's flags stay out, because they may hold credentials.
+        """
         given = self.files.given().items()
         named: Any = {name: as_text(source) for name, source in given if not are_named(source)}
         named["history"] = list(map(as_text, each_source(self.files.history)))

@@ -117,7 +117,10 @@ def _build_and_run(
 
 
 def _checkpoint(job: Job, folder: OutputFolder) -> Checkpoint:
-    """Raises if a stopped run's work may be stale, and the flags do not say what to do with it."""
+    """Returns where the job saves its work, and which earlier work it takes.
+
+    Raises if a stopped run's work may be stale, and the flags do not say what to do with it.
+    """
     resume, overwrite, reuse = job.files.resume, job.write.overwrite, job.files.reuse
     names_itself = folder.root.identity in (StoragePath.of(each).identity for each in reuse)
     if not (resume or overwrite or names_itself):
@@ -240,7 +243,10 @@ def scratch(
 
 
 def remove_leftovers(output: OutputFolder, own: StoragePath | None) -> None:
-    """Of runs on this output that were killed. Only the holder of its lease may call this."""
+    """Removes the local folders of killed runs on this output.
+
+    Only the holder of its lease may call this.
+    """
     if not own:
         return
     for folder in Path(own.path).parent.glob(f"{_prefix(output)}*"):

@@ -39,7 +39,7 @@ class Lease:
         self.check_no_other()
 
     def release(self) -> None:
-        """For a process that lives on, such as a notebook's, and no longer watches its job."""
+        """Gives up the claim, for a process that lives on and no longer watches its job."""
         with contextlib.suppress(OSError):
             if self._file:
                 self._file.remove()
@@ -81,6 +81,6 @@ def _live_holder(lease: re.Match[str]) -> str | None:
 
 
 def _machine() -> str:
-    """The same wherever process ids mean the same."""
+    """Returns an id that is the same wherever process ids mean the same."""
     namespace = os.readlink("/proc/self/ns/pid") if os.path.exists("/proc/self/ns/pid") else ""
     return xxhash.xxh3_64_hexdigest(f"{socket.gethostname()} {namespace}".encode())

@@ -79,6 +79,9 @@ def _with_settings() -> Iterator[None]:
 
 
 def leave(status: int) -> NoReturn:
-    """Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up."""
+    """Exits at once, after running the exit handlers.
+
+    Unloading Beam and torch takes a second, and a cancelled worker thread could hold it up.
+    """
     atexit._run_exitfuncs()
     os._exit(status)

@@ -15,7 +15,7 @@ _NO_TOTAL = "rollsift: {desc}, {elapsed} so far"
 
 
 class _Bar(tqdm):
-    """Without tqdm's monitor thread, and its lock that would fix multiprocessing's start method."""
+    """A tqdm bar with no monitor thread, and no lock that fixes multiprocessing's start method."""
 
     monitor_interval = 0
 

@@ -18,7 +18,10 @@ def is_debugging() -> bool:
 
 @contextlib.contextmanager
 def quiet_beam() -> Iterator[None]:
-    """The first run to begin makes the changes, and the last to end takes them back."""
+    """Keeps Beam from printing, and from configuring the process.
+
+    The first run to begin makes the changes, and the last to end takes them back.
+    """
     with _LOCK:
         if not _RUNS:
             for change in (_logging_unconfigured(), _threads_silent(), _localhost_unproxied()):
@@ -47,7 +50,7 @@ class _LastResort(logging.Handler):
 
 @contextlib.contextmanager
 def _logging_unconfigured() -> Iterator[None]:
-    """Beam's call of `basicConfig` would disable the user's own. A handler makes it idle."""
+    """Adds a log handler, so that Beam's call of `basicConfig` cannot disable the user's own."""
     logging.root.addHandler(handler := _LastResort(logging.WARNING))
     yield
     logging.root.removeHandler(handler)
@@ -55,7 +58,7 @@ def _logging_unconfigured() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _threads_silent() -> Iterator[None]:
-    """When a run fails, each of Beam's threads prints that its connection has closed."""
+    """Hides the gRPC error that each of Beam's threads prints when a run fails."""
     usual = threading.excepthook
 
     def hook(failure: threading.ExceptHookArgs) -> None:
@@ -70,7 +73,7 @@ def _threads_silent() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _localhost_unproxied() -> Iterator[None]:
-    """The workers talk to the runner over localhost, which a proxy cannot reach."""
+    """Exempts localhost from the proxy, since the workers talk to the runner there."""
     before = os.environ.get(_BYPASS)
     os.environ[_BYPASS] = f"{before or os.environ.get('no_proxy', '')},localhost".lstrip(",")
     yield

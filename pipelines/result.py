@@ -86,7 +86,7 @@ class Result:
         return "\n".join([summarise(self.manifest, redact(str(self.path))), *warnings])
 
     def _repr_html_(self) -> str | None:
-        """In a frame, so that the report's style and the notebook's leave each other alone."""
+        """Returns the report in a frame, which keeps its style apart from the notebook's."""
         try:
             report = (
                 self.manifest.get("report") and (self._folder() / self.manifest["report"]).read()

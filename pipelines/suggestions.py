@@ -24,7 +24,10 @@ _LIKE_SAMPLING = 0.88  # so that topp is top_p, and topk is not
 
 
 def suggest(name: str, ours: Collection[str], beams: Collection[str] = (), dashes: str = "") -> str:
-    """A sentence, after a space, or nothing. Names have no dashes, and are shown with these."""
+    """Returns a sentence, after a space, that suggests what was meant; or nothing.
+
+    Names have no dashes, and are shown with these.
+    """
     if setting := difflib.get_close_matches(name, _SAMPLING, 1, _LIKE_SAMPLING):
         value = f'{{"{setting[0]}": ...}}'
         example = f"--generator_kwargs '{value}'" if dashes else f"generator_kwargs={value}"

@@ -24,7 +24,7 @@ class _Retry(urllib3.Retry):
     """The retries of one request, of which a rate limit gets more."""
 
     def parse_retry_after(self, retry_after: str) -> float:
-        """Servers also send fractions. What cannot be read leaves the usual back-off."""
+        """Reads Retry-After, also as a fraction. What cannot be read leaves the usual back-off."""
         try:
             is_number = re.fullmatch(r"\s*\d+(\.\d+)?\s*", retry_after)
             seconds = float(retry_after) if is_number else super().parse_retry_after(retry_after)
@@ -71,7 +71,10 @@ class JsonClient:
         connections: int = 1,
         patience: float | None = None,
     ) -> None:
-        """`key_name` is a variable of the environment, and `extra` goes into every POST."""
+        """Checks the address, and sets up the connections.
+
+        `key_name` is a variable of the environment, and `extra` goes into every POST.
+        """
         try:
             url = urllib3.util.parse_url(address)
         except ValueError:
@@ -131,7 +134,7 @@ class JsonClient:
         return ServerError(f"{self._shown} {self.without_secrets(what)}{said}", status, said)
 
     def without_secrets(self, text: str) -> str:
-        """A server may repeat the request in its complaint, which ends up in the manifest."""
+        """Hides our secrets in a server's complaint, which may end up in the manifest."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return text

@@ -41,7 +41,7 @@ def choose_device(wanted: str) -> str:
 
 @functools.cache
 def count_gpus() -> int:
-    """Importing torch takes seconds and half a GB, which a machine without a driver is spared."""
+    """Counts the GPUs, and spares a machine without a driver the import of torch."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -64,7 +64,7 @@ def gpus_in_turn(turn: int) -> dict[str, str]:
 
 @functools.cache
 def _count_nvidia_gpus() -> int:
-    """Asks the driver's management library, which needs no torch and does not start CUDA."""
+    """Counts GPUs by the driver's own library, which needs no torch and does not start CUDA."""
     count = ctypes.c_uint(0)
     with contextlib.suppress(OSError):
         nvml = ctypes.CDLL("libnvidia-ml.so.1")

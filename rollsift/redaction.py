@@ -20,5 +20,5 @@ def redact(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text must not move the cursor, recolour the terminal, or reorder a line."""
+    """Escapes what would move the cursor, recolour the terminal, or reorder a line."""
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

@@ -70,7 +70,7 @@ def resolve(row: str) -> Any:
 
 
 def on_first_use(package: str, modules: Mapping[str, str]) -> Callable[[str], Any]:
-    """A package's `__getattr__`, which finds each name in its module."""
+    """Returns a package's `__getattr__`, which finds each name in its module."""
 
     def find(name: str) -> Any:
         if name not in modules:

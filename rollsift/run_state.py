@@ -69,7 +69,7 @@ class RunState:
             self.activity = activity
 
     def share(self, key: Hashable, start: Callable[[], R]) -> R:
-        """The resource of this key, which the first to ask for it starts."""
+        """Returns the resource of this key, which the first to ask for it starts."""
         with self._starting:
             self.check()
             if key not in self._resources:
@@ -77,7 +77,10 @@ class RunState:
             return self._resources[key]
 
     def fail(self, error: BaseException) -> None:
-        """The local runner reports an error only when its other workers have finished."""
+        """Notes the run's first failure.
+
+        The local runner reports an error only when its other workers have finished.
+        """
         with self._lock:
             self.failure = self.failure or error
 
@@ -151,7 +154,7 @@ def _find(
 
 
 def storage_options() -> dict[str, Any]:
-    """fsspec's configuration, which another process needs to open the URL of a picture."""
+    """Returns fsspec's configuration, which another process needs to open the URL of a picture."""
     import fsspec.config  # which is slow to import
 
     return dict(fsspec.config.conf)

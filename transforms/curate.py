@@ -69,7 +69,10 @@ class CuratePrompts(Stage):
         return noting(rows, settings) if comparers or settings.exclude else rows
 
     def _excluded(self, rows: Rows, kind_in: Callable[[pa.RecordBatch], Kind]) -> Rows:
-        """Each process reads the files itself, since a cluster takes only a small graph."""
+        """Drops the rows that hold a benchmark's item.
+
+        Each process reads the files itself, since a cluster takes only a small graph.
+        """
         field = getattr(rows.lineage.settings_of(ReadSettings), "prompt_field", None)
         plans = benchmarks.plan_benchmarks(self._settings.exclude, field)
         pipeline, key = rows.pipeline, uuid.uuid4().hex

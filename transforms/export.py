@@ -33,6 +33,8 @@ from rollsift.transforms.split import SplitRows
 
 
 class _Export(Stage):
+    """The base of the transforms that choose an export's rows."""
+
     kind: Kind
 
     def __init__(self, settings: ExportSettings, *, temp_dir: TempDir = None) -> None:

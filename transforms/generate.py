@@ -103,7 +103,7 @@ class GenerateRollouts(Stage):
         return repartition([spilled], totals, "Prompts", plan, load, ["kept"]).kept
 
     def arranged(self, rows: Rows | beam.PCollection, in_rounds: bool) -> Rows:
-        """The prompts in the order of the draw, no two of which would share a group."""
+        """Returns the prompts in the order of the draw, no two of which would share a group."""
         rows, how = self._take(rows, Kind.PROMPT), self.prompts
         earlier = rows.lineage.settings_of(PromptSettings)
         system_prompt = self.generator.settings.system_prompt
@@ -146,7 +146,10 @@ class GenerateRollouts(Stage):
         return prompts.lineage.cache_of(self._checkpoint, prompts.pipeline, self.temp_dir)
 
     def generate(self, prompts: Rows, tasks: beam.PCollection, label: str) -> Rows:
-        """A task is some of the prompts, or records to pass on."""
+        """Generates the rollouts of these tasks.
+
+        A task is some of the prompts, or records to pass on.
+        """
         generator, run, cache = self.generator, run_of(tasks.pipeline), self.cache_for(prompts)
         schema = infer_schema(
             prompts, lambda no_rows: next(Generation(generator, run).add(no_rows))
@@ -170,7 +173,10 @@ class GenerateRollouts(Stage):
 
 
 def _numbering_copies(prompts: Rows, temp_dir: TempDir) -> Rows:
-    """A rollout follows from its prompt's content, and two ids with one text want two groups."""
+    """Numbers the prompts that share a text.
+
+    A rollout follows from its prompt's content, and two ids with one text want two groups.
+    """
     return barrier(
         prompts,
         "Copies",

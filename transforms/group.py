@@ -75,7 +75,10 @@ class GroupRolloutsByPrompt(Stage):
         return bound_responses(rows, "Bounds", self._temp_dir)
 
     def _join(self, prompts: Rows, rollouts: Rows) -> tuple[Rows, bool]:
-        """Also groups them, and says so, if the rollouts of a group are sure to have one key."""
+        """Joins prompts to rollouts, and returns whether it also grouped them.
+
+        It does if the rollouts of a group are sure to have one key.
+        """
         _check_named_fields(prompts, rollouts)
         prompts, rollouts = _through_template(prompts, rollouts)
         rollouts, narrow = deferring(rollouts, frozenset([columns.RESPONSE]))
@@ -100,7 +103,7 @@ class GroupRolloutsByPrompt(Stage):
             return hashes_of(join_keys(batch, has_id if by_id is None else by_id))
 
         def correct(schemas: list[pa.Schema]) -> Key | None:
-            """A side was keyed by its ids, and the other has turned out to have none."""
+            """Returns a new key if one side was keyed by ids, and the other has none."""
             has_ids = any(columns.PROMPT_ID in schema.names for schema in schemas)
             is_wrong = not joins_by_id(*schemas[::-1]) and by_id is None and has_ids
             return partial(key, by_id=False) if is_wrong else None
@@ -136,7 +139,7 @@ def _through_template(prompts: Rows, rollouts: Rows) -> tuple[Rows, Rows]:
 
 
 def _joins_by_id(*sides: Rows) -> bool | None:
-    """None if that depends on columns that only the run will show."""
+    """Returns whether the sides join by their ids, or None if only the run will show that."""
     has_id = [bool(side.schema and columns.PROMPT_ID in side.schema.names) for side in sides]
     if all(has_id):
         return True
@@ -149,7 +152,7 @@ def _joins_by_id(*sides: Rows) -> bool | None:
 
 
 def _check_named_fields(*sides: Rows) -> None:
-    """A column that a flag names may be on either side, but must be on one."""
+    """Raises if a column that a flag names is on neither side."""
     if all(side.lineage.sources and not side.lineage.met_users_code for side in sides):
         theirs, ours = (side.lineage.sources[0].absent for side in sides)
         for flag in theirs.keys() & ours.keys():

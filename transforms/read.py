@@ -63,6 +63,8 @@ class _Reading:
 
 
 class _Read(Stage):
+    """The base of the transforms that read a source."""
+
     kind: Kind
 
     def __init__(

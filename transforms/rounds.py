@@ -87,7 +87,7 @@ class SampleInRounds(Stage):
             self._waves = SampleUntilSettled(generate, score, settings, keep=keep)
 
     def expand(self, prompts: Rows | beam.PCollection) -> Rows:
-        """All the possible rounds are in one graph, so that a cluster needs no launcher to go on.
+        """Builds all the possible rounds as one graph, so that a cluster needs no launcher.
 
         A round that is not needed has no tasks.
         """
@@ -151,6 +151,8 @@ class SampleInRounds(Stage):
 
 
 class _Draws:
+    """Draws each round's prompts, and plans what follows the last round."""
+
     def __init__(
         self, generator: Generator, encode: PromptSettings, passing: FilterSettings, run: RunState
     ) -> None:
@@ -202,7 +204,7 @@ class _Draws:
     def _take(
         self, state: Totals, draw: sampling.Draw, first: int
     ) -> tuple[pa.RecordBatch, Outcome]:
-        """The valid prompts from this place in the order on, and the records of the others."""
+        """Returns the valid prompts from this place in the order on, and the others' records."""
         valid, records = [], Outcome()
         waiting, untried = _from(state, first)
         for keys in untried if draw.room else ():

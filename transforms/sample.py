@@ -52,7 +52,10 @@ class TakeSample(Stage):
 
 
 def take_sample(rows: Rows, settings: SampleSettings, temp_dir: TempDir, among: int = 0) -> Rows:
-    """With `among`, it is taken from the first so many prompts in the order of the draw."""
+    """Keeps a sample of the groups or the prompts.
+
+    With `among`, it is taken from the first so many prompts in the order of the draw.
+    """
     if not settings.sample:
         return rows
     kind = rows.lineage.kind

@@ -128,7 +128,10 @@ class ScoreRollouts(Stage):
         return Scoring(plan, partial(Scorer, plan, run, cache, carries), cache, device, models)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
-        """A score that is stored with a prompt says nothing about a response that is new."""
+        """Lets each prompt's data source choose its reward.
+
+        A score that is stored with a prompt says nothing about a response that is new.
+        """
         check(
             not schema or columns.DATA_SOURCE in schema.names,
             "--generator needs --reward, as math or FILE.py:FUNCTION, "

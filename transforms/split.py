@@ -112,7 +112,7 @@ class SplitRows(Stage):
 
 
 def _is_one_split(lineage: Lineage) -> bool:
-    """Whether the rows are one split run's, and no step can have linked its two sides since."""
+    """Returns whether the rows are one split run's, with no step since that may link its sides."""
     regrouped = getattr(lineage.settings_of(GroupSettings), "group_by", None)
     is_one = [plan.is_one_split for plan in lineage.sources] == [True]
     return is_one and not regrouped and not lineage.met_users_code

@@ -162,7 +162,7 @@ class WriteShards(Stage):
     def _spilled(
         self, rows: Rows, wanted: str, parts: Mapping[str, list[Part]]
     ) -> tuple[list[Outputs], Records]:
-        """The kept rows, the rejected ones, the groups and the exports; and the records by then."""
+        """Spills the kept rows, the rejects, the groups and the exports, and adds their records."""
         work = self.temp_dir
         order = partial(shards.data_order, keep_order=self._settings.keep_order)
         tags: tuple[str, ...] = ("groups", "statistics")

@@ -26,7 +26,10 @@ _INTERRUPTED = 130
 
 
 def command() -> NoReturn:
-    """The entry point of the process. It alone changes what belongs to the process."""
+    """Runs the command as a process of its own, and exits.
+
+    It alone changes what belongs to the process.
+    """
     own_process.tune()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     own_process.leave(main(sys.argv[1:], _divert_stderr(), _import_for))
@@ -40,7 +43,10 @@ def _import_for(job: Job) -> None:
 
 
 def _divert_stderr() -> TextIO:
-    """Beam's worker processes and gRPC each print every error. Returns the real stream."""
+    """Silences standard error, and returns the real stream.
+
+    Beam's worker processes and gRPC would each print every error.
+    """
     stderr = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
     if not is_debugging():
         with open(os.devnull, "wb") as nowhere:

@@ -29,6 +29,8 @@ SHOW, VIEW, COMPARE = "show", "view", "compare"
 
 
 class _Parser(argparse.ArgumentParser):
+    """A parser that raises a `UserError` where argparse would exit."""
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See {self.prog} --help")
 
@@ -120,12 +122,12 @@ def _add_looking(commands: Any) -> None:
 
 
 def parse_looking(argv: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-    """The arguments of show, view or compare, and the flags that are not theirs."""
+    """Returns the arguments of show, view or compare, and the flags that are not theirs."""
     return _build_parser().parse_known_args(argv if argv[0] == SHOW else _respell(argv))
 
 
 def _add_flag(parser: argparse.ArgumentParser, name: str, flag: Flag) -> None:
-    """Every flag gathers texts, so that the command line and --config are parsed alike."""
+    """Adds a flag that gathers texts, so that the command line and --config are parsed alike."""
     names = [f"--{spelling}" for spelling in (name, flag.alias) if spelling]
     if flag.metavar:
         parser.add_argument(*names, help=argparse.SUPPRESS, action="append")
@@ -142,7 +144,7 @@ def parse_job(argv: Sequence[str]) -> Job:
 
 
 def _respell(argv: Sequence[str]) -> list[str]:
-    """Underscores for hyphens, and --flag=value, so that a value such as -1,2 is not a flag."""
+    """Respells flags as --snake_case=value, so that a value such as -1,2 is no flag."""
     valued = {name for name, flag in flags_by_name(RUN).items() if flag.metavar} | ALIASES.keys()
     words: list[str] = []
     for word in argv:

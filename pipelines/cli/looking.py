@@ -60,7 +60,7 @@ def compare(
     execute: Callable[[Job], "Result"],
     say: Callable[[str], None],
 ) -> None:
-    """With --view, returns at Ctrl-C."""
+    """Prints the comparison that the flags ask for. With --view, serves it until Ctrl-C."""
     check(asked.view or not asked.port, "--port is that of --view")
     with contextlib.ExitStack() as stack:
         work = stack.enter_context(tempfile.TemporaryDirectory(prefix="rollsift-"))
@@ -91,7 +91,7 @@ def _serve(viewer: "Viewer", work: str, say: Callable[[str], None]) -> None:
 
 
 def _keeping_everything(dumps: str, flags: Sequence[str], output: str) -> Job:
-    """What the flags say comes first."""
+    """Returns a job that reads dumps and keeps every group, unless the flags say otherwise."""
     words = [RUN, "--rollouts", dumps, "--rejects", "full", *flags]
     added = keeping_everything(parse_job(words)).items()
     job = parse_job([*words, *(f"--{k}" if v is True else f"--{k}={v}" for k, v in added)])
@@ -99,6 +99,6 @@ def _keeping_everything(dumps: str, flags: Sequence[str], output: str) -> Job:
 
 
 def _open_in_browser(address: str, page: Path) -> None:
-    """By way of a file, since other users can read a command's arguments."""
+    """Opens an address by way of a file, since other users can read a command's arguments."""
     page.write_text(f'<meta http-equiv="refresh" content="0;url={html.escape(address)}">')
     webbrowser.open(page.as_uri())

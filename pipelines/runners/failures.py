@@ -18,7 +18,10 @@ def says_ended(error: BaseException) -> bool:
 
 
 def explain(error: BaseException) -> BaseException:
-    """A note on the error is the report of an earlier failure, which counts for more."""
+    """Returns the error to show the user for what a runner raised.
+
+    A note on the error is the report of an earlier failure, which counts for more.
+    """
     if isinstance(error, UserError | RunError):
         return error
     if callable(details := getattr(error, "details", None)):  # as gRPC's errors have

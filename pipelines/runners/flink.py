@@ -24,7 +24,7 @@ _TIME_TO_ANSWER = 20
 
 
 def master_of(options: PipelineOptions) -> str | None:
-    """The cluster's REST address. None where Flink runs within the job server."""
+    """Returns the cluster's REST address. None where Flink runs within the job server."""
     master = options.view_as(FlinkRunnerOptions).flink_master.strip().rstrip("/")
     if master in EMBEDDED_FLINK or options.view_as(PortableOptions).job_endpoint:
         return None
@@ -32,7 +32,10 @@ def master_of(options: PipelineOptions) -> str | None:
 
 
 def ask(master: str, what: str) -> Any:
-    """Raises OSError. Like Flink's own client, it goes through no proxy."""
+    """Returns the JSON that Flink's REST API gives at a path, or raises OSError.
+
+    Like Flink's own client, it goes through no proxy.
+    """
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
         with opener.open(f"{master}/{what}", timeout=_TIME_TO_ANSWER) as reply:

@@ -27,7 +27,7 @@ _TIME_TO_STOP = 5.0
 
 
 class LeftRunning(RunError):
-    """The launcher stops watching a job that goes on, so nothing may be cleaned up."""
+    """The launcher has stopped watching a job that goes on, so nothing may be cleaned up."""
 
     def __init__(self, job: Submission, cause: BaseException) -> None:
         interrupted = isinstance(cause, KeyboardInterrupt)
@@ -41,7 +41,10 @@ class LeftRunning(RunError):
 def follow(
     pipeline: beam.Pipeline, work: StoragePath, meanwhile: Callable[[], None], stderr: TextIO
 ) -> None:
-    """Raises the run's first failure. `meanwhile` is called a few times a second."""
+    """Runs a pipeline to its end, and raises its first failure.
+
+    `meanwhile` is called a few times a second.
+    """
     if submission := Submission.planned(pipeline.options):
         _on_a_cluster(pipeline, submission, work, meanwhile, stderr)
     else:
@@ -86,7 +89,10 @@ def _on_a_cluster(
 
 
 def _here(pipeline: beam.Pipeline, meanwhile: Callable[[], None], stderr: TextIO) -> None:
-    """The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure."""
+    """Runs a pipeline that ends with this process.
+
+    The pipeline gets a thread, so that this one can answer Ctrl-C and the first failure.
+    """
     run = run_of(pipeline)
     watch_workers(pipeline, run, command_for(run, pipeline.local_tempdir))
     reports = Reports(run, pipeline.local_tempdir)
@@ -115,7 +121,7 @@ def _here(pipeline: beam.Pipeline, meanwhile: Callable[[], None], stderr: TextIO
 
 
 def _in_background(wait: Callable[[], object], run: RunState) -> threading.Event:
-    """The event is set when `wait` has ended."""
+    """Calls `wait` in a thread, and returns an event that is set when it has ended."""
     ended = threading.Event()
 
     def work() -> None:

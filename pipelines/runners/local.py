@@ -54,7 +54,10 @@ def configure_workers(pipeline: beam.Pipeline, job: Job) -> None:
 def choose(
     job: Job, sources: Sequence[SourcePlan], most: int | None, mode: str | None
 ) -> LocalWorkers:
-    """`most` and `mode` are what the user asked for, if anything."""
+    """Chooses the number of workers, and their mode.
+
+    `most` and `mode` are what the user asked for, if anything.
+    """
     most, size = most or machine.cores(), sum(map(_unpacked_size, sources))
     threads = min(most, _for_input(size, sources))
     room = machine.memory() // 2 // (_MEMORY_FOR_A_PROCESS * (2 if job.encode.tokenizer else 1))
@@ -67,7 +70,10 @@ def choose(
 
 
 def _unpacked_size(source: SourcePlan) -> int:
-    """Roughly. Parquet is cut into ranges by what its rows take in memory."""
+    """Estimates the input's size after decompression.
+
+    Parquet is cut into ranges by what its rows take in memory.
+    """
     by_files = sum(
         file.size * (_PACKED if file.compression or file.format == ".parquet" else 1)
         for file in source.files
@@ -76,10 +82,11 @@ def _unpacked_size(source: SourcePlan) -> int:
 
 
 def _for_input(size: int, sources: Sequence[SourcePlan]) -> int:
-    """Each worker takes a share of the work, and adds a cost that holds the GIL.
+    """Returns how many threads an input of this size is worth.
 
-    Their sum is least at a square root. Rewards and generators need no more, because all the
-    workers share them, and one worker keeps them busy.
+    Each worker takes a share of the work, and adds a cost that holds the GIL. Their sum is least at
+    a square root. Rewards and generators need no more, because all the workers share them, and one
+    worker keeps them busy.
     """
     tasks = math.ceil(size / min(sizes.SMALL_BUCKET, sizes.BUCKET, sizes.RANGE))
     waited_for = sum(not file.location.is_local for source in sources for file in source.files)
@@ -87,7 +94,10 @@ def _for_input(size: int, sources: Sequence[SourcePlan]) -> int:
 
 
 def _suits_processes(job: Job, sources: Sequence[SourcePlan]) -> bool:
-    """Threads share a generator, a GPU and the rewards' processes, which do the work then."""
+    """Returns whether the job can run in worker processes, and would gain by that.
+
+    Threads share a generator, a GPU and the rewards' processes, which do the work then.
+    """
     places = [file.location for source in sources for file in source.files]
     return (
         all(map(_is_shared, [*places, StoragePath.of(job.files.output)]))

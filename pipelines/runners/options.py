@@ -37,7 +37,10 @@ _OF_FLINKS_JOB_SERVER = (
 def beam_options(
     flags: list[str], our_flags: Collection[str], values: Mapping[str, Any] | None = None
 ) -> PipelineOptions:
-    """`values` are options by their names in Python."""
+    """Returns Beam's checked options, with the local runner by default.
+
+    `values` are options by their names in Python.
+    """
     values = copy.deepcopy(dict(values or {}))  # Beam adds to the lists
     options = CachedOptions(_checked(flags, our_flags, values), **values)
     standard = options.view_as(StandardOptions)
@@ -49,7 +52,7 @@ def beam_options(
 def prepare_for_cluster(
     options: PipelineOptions, flags: list[str], urls: Collection[str], values: Collection[str] = ()
 ) -> None:
-    """Names all that the runner lacks at once, before Beam is asked to do anything."""
+    """Sets the runner's defaults, and names all that it lacks before Beam does anything."""
     if is_local(options):
         return
     given = named_in(flags, values)
@@ -103,7 +106,7 @@ def is_dry_run(options: PipelineOptions) -> bool:
 
 
 def saved_as(options: PipelineOptions) -> str | None:
-    """Where Beam will write the job, if it is asked to do that instead of running it."""
+    """Returns where Beam will write the job, if it is asked to do that instead of running it."""
     if runner_name(options) == DATAFLOW:
         return options.view_as(GoogleCloudOptions).template_location
     return None if is_local(options) else options.view_as(PortableOptions).output_executable_path
@@ -114,7 +117,10 @@ def is_local(options: PipelineOptions) -> bool:
 
 
 def _checked(flags: list[str], our_flags: Collection[str], values: Mapping[str, Any]) -> list[str]:
-    """Beam itself passes over a flag that it does not know, and exits on a bad value."""
+    """Returns Beam's flags, or raises for an unknown flag or a bad value.
+
+    Beam itself passes over a flag that it does not know, and exits on a bad value.
+    """
     parser = _BeamArgumentParser(
         conflict_handler="resolve", allow_abbrev=False, exit_on_error=False
     )

@@ -40,7 +40,7 @@ class Submission:
 
     @classmethod
     def planned(cls, options: PipelineOptions) -> "Submission | None":
-        """None if the job will end with this process."""
+        """Returns where the job will be sent, or None if it will end with this process."""
         workers, cloud = Workers.of(options), options.view_as(GoogleCloudOptions)
         if not workers.are_remote:
             return None
@@ -69,7 +69,10 @@ class Submission:
             file.write(json.dumps(asdict(self)).encode())
 
     def identified(self, result: Any) -> "Submission":
-        """With its id, if it has one by now. Beam's job server takes a while to reach Flink."""
+        """Returns the submission with its id, if it has one by now.
+
+        Beam's job server takes a while to reach Flink.
+        """
         if self.kind == FLINK:
             with contextlib.suppress(OSError):
                 return replace(self, id=self._on_flink().get("jid", ""))
@@ -77,7 +80,7 @@ class Submission:
         return replace(self, id=result.job_id() if self.kind == DATAFLOW else result._job_id)
 
     def is_running(self) -> bool | None:
-        """None if the cluster does not say."""
+        """Returns whether the job still runs, or None if the cluster does not say."""
         try:
             if self.kind == FLINK and (found := self._on_flink()):
                 return found["state"] not in ("FINISHED", "FAILED", "CANCELED")
@@ -91,7 +94,10 @@ class Submission:
             return None
 
     def first_failure(self) -> str | None:
-        """Flink reports its last restart's failure, which may only follow from the first."""
+        """Returns the stack trace of a Flink job's first failure.
+
+        Flink reports its last restart's failure, which may only follow from the first.
+        """
         if self.kind == FLINK and self.id:
             with contextlib.suppress(OSError, LookupError):
                 failures = flink.ask(self.address, f"jobs/{self.id}/exceptions")

@@ -21,7 +21,7 @@ _START = f"import sys; sys.path[:] = sys.argv[3:]; from {__name__} import main; 
 
 
 def command_for(run: RunState, folder: str) -> str:
-    """For a shell. The process reports into the folder."""
+    """Returns the shell command that starts a worker process, which reports into the folder."""
     path = [os.path.abspath(entry) for entry in sys.path]
     return shlex.join(["exec", sys.executable, "-P", "-c", _START, run.id, folder, *path])
 
@@ -62,7 +62,10 @@ def _serve(run: RunState, launcher: int, has_finished: threading.Event) -> None:
 
 
 def _write_report(run: RunState, report: Path) -> None:
-    """A failure that cannot be sent still arrives through Beam, when its stage has ended."""
+    """Writes the worker's progress and failure for the launcher.
+
+    A failure that cannot be sent still arrives through Beam, when its stage has ended.
+    """
     with contextlib.suppress(Exception):
         state = pickle.dumps((dict(run.done), dict(run.expected), run.activity, run.failure))
         pickle.loads(state)

@@ -63,7 +63,10 @@ def cache_of(checkpoint: Checkpoint, run: str) -> Cache:
 
 
 def check_nothing_is_stale(stopped: Source, resume: str, overwrite: str) -> None:
-    """`resume` and `overwrite` are the two choices, as this user would write them."""
+    """Raises if a stopped run's work may be stale.
+
+    `resume` and `overwrite` are the two choices, as this user would write them.
+    """
     check(
         not stopped.may_be_stale(),
         f"{stopped.root} holds the rollouts or scores of a run that did not finish. They are stale "

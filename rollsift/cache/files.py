@@ -65,7 +65,10 @@ def _write(folder: StoragePath, stem: str, entries: pa.Table) -> StoragePath:
 
 
 def read(file: StoragePath) -> pa.RecordBatch | None:
-    """A file's entries. None if it is gone, or its content is not what its name ends with."""
+    """Returns a file's entries.
+
+    None if it is gone, or its content is not what its name ends with.
+    """
     try:
         content = file.read()
     except FileNotFoundError:
@@ -93,7 +96,10 @@ def latest_first(logs: Iterable[StoragePath]) -> list[StoragePath]:
 
 
 def merged(batches: Iterable[pa.RecordBatch], scratch: str | None) -> Iterator[pa.RecordBatch]:
-    """Sorted parts with the first entry of each key. They are sorted on disk, in `scratch`."""
+    """Yields sorted parts with the first entry of each key.
+
+    They are sorted on disk, in `scratch`.
+    """
     with tempfile.TemporaryDirectory(prefix="rollsift-", dir=made(scratch)) as folder:
         spiller = Spiller(_STREAM, StoragePath.of(folder), sizes.SPILL // 6)
         for rank, batch in enumerate(batches):

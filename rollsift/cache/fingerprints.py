@@ -21,19 +21,25 @@ _as_json = json.JSONEncoder(default=lambda value: {"": [repr(value)]}).encode
 
 
 def table_name(kind: str, about: Any) -> str:
-    """`about` is plain values. With a secret, the digest is as slow to guess at as a password's."""
+    """Returns the name of the table for work of this kind.
+
+    `about` is plain values. With a secret, the digest is as slow to guess at as a password's.
+    """
     rounds = _ROUNDS if has_secrets(about) else 1
     text = ascii(about).encode()
     return f"{kind}-{hashlib.pbkdf2_hmac('sha256', text, b'rollsift', rounds, 16).hex()}"
 
 
 def without_credentials(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The others, sorted by name. The order of the keys within a value may matter, and stays."""
+    """Returns the arguments that are no credentials, sorted by name.
+
+    The order of the keys within a value may matter, and stays.
+    """
     return {name: arguments[name] for name in sorted(arguments) if not _CREDENTIAL.fullmatch(name)}
 
 
 def model_version(name: str) -> str:
-    """A folder's files by their sizes and times, since training may write it anew; or a commit."""
+    """Returns a hub model's commit, or the sizes and times of a local model's files."""
     if os.path.isdir(name):
         files = sorted((f.name, f.stat()) for f in os.scandir(name) if f.is_file())
         return str([(name, about.st_size, about.st_mtime) for name, about in files])
@@ -44,7 +50,10 @@ def model_version(name: str) -> str:
 
 
 def digests(values: pa.Array | list[Any]) -> np.ndarray:
-    """Two uint64 for each value: of an array of text, or of any list. 1, 1.0 and "1" all differ."""
+    """Returns two uint64 for each value: of an array of text, or of any list.
+
+    1, 1.0 and "1" all differ.
+    """
     if isinstance(values, list):
         joined = b"".join(map(xxhash.xxh3_128_digest, map(_as_bytes, values)))
     else:
@@ -53,14 +62,20 @@ def digests(values: pa.Array | list[Any]) -> np.ndarray:
 
 
 def _as_bytes(value: Any) -> bytes:
-    """No UTF-8 holds the bytes FE and FF, of which the second is how `keys` spells a null."""
+    """Returns bytes that differ for any two values.
+
+    No UTF-8 holds the bytes FE and FF, of which the second is how `keys` spells a null.
+    """
     if isinstance(value, str):
         return value.encode(errors="surrogatepass")
     return b"\xff" if value is None else b"\xfe" + _as_json(value).encode()
 
 
 def combined(rows: int, parts: Iterable[tuple[str, np.ndarray]]) -> np.ndarray:
-    """One key for each row of some named `digests`, whatever their order. Zeros add nothing."""
+    """Returns one key for each row of some named `digests`, whatever their order.
+
+    Zeros add nothing.
+    """
     total = np.zeros((rows, 2), np.uint64)
     for name, part in parts:
         total += keys.mix(part + digests([name])) * (part != 0)

@@ -43,7 +43,7 @@ class Source:
         return bool(self.tables() or release_0_1.job_in(self.root, self.whole))
 
     def may_be_stale(self) -> bool:
-        """Whether a stopped run left work that depends on more than its keys."""
+        """Returns whether a stopped run left work that depends on more than its keys."""
         logs = (log for table in self.tables() for log in self.logs(table))
         return any(files.PURE not in log.name for log in logs) or release_0_1.has_work(
             self.root, self.whole
@@ -51,7 +51,7 @@ class Source:
 
 
 def stopped_run(output: StoragePath) -> Source:
-    """What the latest run there has saved, if it did not finish."""
+    """Returns what the latest run there has saved, if it did not finish."""
     is_replacement = (output / MANIFEST).exists() or is_being_replaced(output)
     return Source(output, whole=not is_replacement, finished=False)
 
@@ -70,7 +70,10 @@ class Cache:
     def of(
         cls, output: StoragePath, reuse: Sequence[StoragePath] = (), afresh: str = ""
     ) -> "Cache":
-        """It goes on from a stopped run, unless `afresh` is the id of the run that uses it."""
+        """Returns an output's cache.
+
+        It goes on from a stopped run, unless `afresh` is the id of the run that uses it.
+        """
         others = {folder.identity: Source(folder) for folder in reuse}
         stopped = replace(stopped_run(output), only_run=afresh)
         own = others.pop(output.identity, stopped)
@@ -127,7 +130,7 @@ def has_unfinished_work(output: StoragePath) -> bool:
 
 
 def is_being_replaced(output: StoragePath) -> bool:
-    """Whether a run that was to replace the one there has saved work."""
+    """Returns whether a run that was to replace the one there has saved work."""
     return Source(output, whole=False, finished=False).has_work()
 
 

@@ -15,6 +15,8 @@ from rollsift.storage.paths import StoragePath
 
 @dataclass
 class _Part:
+    """Some sorted entries: their first and last keys, and where they lie."""
+
     first: int
     last: int
     file: StoragePath | None = None  # until it has been read
@@ -51,7 +53,7 @@ class Lookup:
         self._unpacked.close()
 
     def find(self, keys: np.ndarray) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
-        """Some rows of `keys`, and their entries. No row comes twice."""
+        """Yields some rows of `keys`, and their entries. No row comes twice."""
         order = np.argsort(keys[:, 0])
         wanted, checks = keys[order, 0], keys[order, 1]
         lacking = np.ones(len(keys), bool)

@@ -28,7 +28,10 @@ Input = tuple[str, int, str]  # a file's path, size and mark
 
 
 def job_in(output: StoragePath, whole: bool) -> dict[str, Any] | None:
-    """The job that saved work there. Unless `whole`, only if it had --overwrite."""
+    """Returns the job that saved work there, or None.
+
+    Unless `whole`, only if it had --overwrite.
+    """
     try:
         job = json.loads((output / FOLDER / "job.json").read())
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -48,7 +51,7 @@ def is_same_job(
     inputs: Sequence[Input],
     code: Mapping[str, str] | None,
 ) -> bool:
-    """As far as a stage goes, which has these flags, and for the scoring this `code`."""
+    """Returns whether a stage with these flags, inputs and `code` is that of the saved job."""
     then = {name: job["flags"].get(f"--{name}", defaults[name]) for name in flags}
     then |= {name: defaults[name] for name, was in _OLD_DEFAULTS.items() if then.get(name) == was}
     return (

@@ -33,6 +33,8 @@ class Found(NamedTuple):
 
 
 class _Origin(NamedTuple):
+    """A place where entries are looked for, and what it means to find one there."""
+
     lookup: Lookup
     is_copied: bool = False  # into this run's cache, which then stands on its own
     is_reused: bool = True
@@ -40,7 +42,7 @@ class _Origin(NamedTuple):
 
 
 class CacheTable:
-    """Looks among what had been saved when it was first asked.
+    """A table of entries, which looks among what had been saved when it was first asked.
 
     `by_place` are the entries that release 0.1.0 saved, under keys made of their rows' places.
     Its user sets `is_pure` if the entries depend on nothing but their keys, and so never go stale.
@@ -77,7 +79,10 @@ class CacheTable:
         return run.share((str(cache.own.root), name), start)
 
     def find(self, keys: np.ndarray, places: np.ndarray | None = None) -> Found:
-        """Each row of `keys` has the two halves of a key, and so has each of `places`."""
+        """Returns the entries of these keys.
+
+        Each row of `keys` has the two halves of a key, and so has each of `places`.
+        """
         lacking, is_reused = np.ones(len(keys), bool), np.zeros(len(keys), bool)
         rows, found = [np.zeros(0, np.int64)], [columns.empty_batch(self._schema)]
         with self._finding:
@@ -93,9 +98,10 @@ class CacheTable:
         return Found(every, pa.concat_batches(found), is_reused[every])
 
     def add(self, keys: np.ndarray, rows: Sequence[Sequence[object]], size: int = 0) -> None:
-        """Each row has the schema's values, which all take about `size` bytes beyond the numbers.
+        """Adds an entry for each key.
 
-        They stay Python's until they are saved, since Arrow takes megabytes for each new thread.
+        Each row has the schema's values, which all take about `size` bytes beyond the numbers. They
+        stay Python's until they are saved, since Arrow takes megabytes for each new thread.
         """
         self._hold((keys, rows), size + _LEAST_ENTRY * len(rows))
 

@@ -46,7 +46,10 @@ class Bound(NamedTuple):
         return cls(path, limit, is_least, None, given)
 
     def excludes(self, scores: np.ndarray) -> np.ndarray:
-        """Compares in the scores' own precision, in which a float32 0.95 is not below 0.95."""
+        """Marks the scores beyond the limit, in their own precision.
+
+        There a float32 0.95 is not below 0.95.
+        """
         with np.errstate(over="ignore"):
             limit = scores.dtype.type(self.limit)
         return scores < limit if self.is_least else scores > limit
@@ -60,7 +63,10 @@ def percentiles(bounds: Iterable[Bound]) -> dict[str, ranks.Rank]:
 
 
 def resolved(bounds: Iterable[Bound], found: Mapping[str, float]) -> tuple[Bound, ...]:
-    """Where no row has a number, any limit will do."""
+    """Gives each bound by a percentile the limit that was found.
+
+    Where no row has a number, any limit will do.
+    """
     return tuple(
         b if b.percentile is None else b._replace(limit=found.get(b.flag, 0.0), percentile=None)
         for b in bounds
@@ -73,7 +79,10 @@ def apply_bounds(
     surveyed: Iterable[fields.Path] = (),
     follow: Callable[[fields.Path], pa.Array] | None = None,
 ) -> Statistics:
-    """`surveyed` are further columns to draw. `follow` gives the values at a path."""
+    """Rejects the rows that are out of bounds, and returns the figures for the report.
+
+    `surveyed` are further columns to draw. `follow` gives the values at a path.
+    """
     follow, scores = follow or partial(measures.follow, sieve.batch), {}
     for path in dict.fromkeys(bound.path for bound in bounds):
         scores[path] = _as_stored(stored := follow(path))
@@ -104,5 +113,5 @@ def _as_stored(values: pa.Array) -> np.ndarray:
 
 
 def _name(path: fields.Path) -> str:
-    """The same for files that spell the column differently."""
+    """Returns a name that is the same for files that spell the column differently."""
     return fields.normalise(measures.name_of(path))

@@ -57,7 +57,10 @@ _AS_WRITTEN = (Use.TEXT, Use.STORED)
 def use_of(
     field: Node, parent: Node, operands: Sequence[Node], takes_text: Callable[[str], bool]
 ) -> Use:
-    """`operands` are the parent's, of which the field is one."""
+    """Returns how an expression uses a field.
+
+    `operands` are the parent's, of which the field is one.
+    """
     operation = parent["type"].removeprefix("COMPARE_")
     literals = {node["literal"]["kind"] for node in operands if node["class"] == "CONSTANT"}
     if operation == "FUNCTION":
@@ -110,7 +113,10 @@ def _is_within_json(kind: pa.DataType, path: Sequence[str]) -> bool:
 
 
 def _numbers(values: pa.Array) -> pa.Array:
-    """Null where there is none. Whole ones stay exact, since they may be ids."""
+    """Returns the values as numbers, and null where there is none.
+
+    Whole ones stay exact, since they may be ids.
+    """
     floats = as_floats(values)
     is_number = np.isfinite(floats)
     numbers, found = pa.array(floats, mask=~is_number), floats[is_number]
@@ -250,7 +256,7 @@ def sort_keys(text: str) -> list[SortKey]:
 
 
 def apply_conditions(batch: pa.RecordBatch, conditions: Sequence[Condition], kind: Kind) -> Outcome:
-    """A row for which one is null is rejected too."""
+    """Rejects the rows for which a condition is false or null."""
     sieve = Sieve(batch, kind)
     reject_where_untrue(sieve, batch, conditions)
     return sieve.outcome(Groups(batch) if columns.is_grouped(batch.schema) else None)
@@ -337,7 +343,10 @@ def _depth(node: Node) -> int:
 
 
 def _reads_the_clock(node: Node) -> bool:
-    """SQL's `current_date` and its like have no brackets, and so are parsed as columns."""
+    """Returns whether a node depends on the time.
+
+    SQL's `current_date` and its like have no brackets, and so are parsed as columns.
+    """
     if node["class"] == "COLUMN_REF":
         name = ".".join(node["column_names"]).lower()
         return name.startswith(("current_", "local")) and bool(_BY_THE_CLOCK.fullmatch(name))
@@ -347,7 +356,7 @@ def _reads_the_clock(node: Node) -> bool:
 
 @cache
 def _takes_text(function: str) -> bool:
-    """Whether its first argument can be text, and cannot be a number."""
+    """Returns whether its first argument can be text, and cannot be a number."""
     query = "SELECT parameter_types[1] FROM duckdb_functions() WHERE function_name = lower(?)"
     kinds = set(_ask(query, function))
     return "VARCHAR" in kinds and not kinds & {"DOUBLE", "ANY"}

@@ -28,7 +28,7 @@ _text = lru_cache(1)(Text)  # a prompt is compared with its candidates in a row
 
 
 def is_verbatim(question: bytes, prompt: bytes) -> bool:
-    """Whether the prompt has the very bytes of the question, as whole sentences or lines."""
+    """Returns whether the prompt has the question's very bytes, as whole sentences or lines."""
     before, found, after = prompt.partition(question.strip())
     return bool(found and _ENDED.search(before[-2:]) and _ENDED.search(found[-1:] + after[:1]))
 
@@ -71,7 +71,7 @@ class _Edit(NamedTuple):
         return max(_size(self.lost), _size(self.gained) / 3)
 
     def is_spelling(self) -> bool:
-        """Whether the sides differ only in spaces, signs, an article or a typing error."""
+        """Returns whether the sides differ only in spaces, signs, an article or a typing error."""
         lost, gained = (
             b"".join(token for token in side if token not in SIGNS) for side in self[:2]
         )
@@ -157,7 +157,7 @@ class Question:
         return rest >= self._least_rest and differs <= _REWORDED * rest
 
     def _stands_alone(self, prompt: Text, start: int, end: int) -> bool:
-        """Whether these tokens are a sentence of their own, or a question that ends one."""
+        """Returns whether these tokens are a whole sentence, or a question that ends one."""
         is_sentence = self._size >= _LEAST_SENTENCE
         begins = prompt.may_begin(start) or (
             is_sentence and (self._asks or prompt.has_capital_at(start))

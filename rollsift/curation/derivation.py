@@ -62,9 +62,10 @@ class Derivation:
 
     @classmethod
     def of(cls, settings: ReadSettings, are_joined_rollouts: bool) -> "Derivation":
-        """Raises if an expression or the template is bad.
+        """Returns the steps that the settings ask for.
 
-        Rollouts that are joined get their data source and their template from their prompts.
+        Raises if an expression or the template is bad. Rollouts that are joined get their data
+        source and their template from their prompts.
         """
         own = SourceSettings.of(settings)
         assignments = []

@@ -19,7 +19,10 @@ class Encoded(NamedTuple):
 def encode(
     tokenizer: Any, prompts: Sequence[Any], tools: Sequence[Any], keep_response: bool = False
 ) -> list[Encoded]:
-    """A prompt is text, messages or token ids. One that cannot be encoded costs no other."""
+    """Returns each prompt's token ids, or why it has none.
+
+    A prompt is text, messages or token ids. One that cannot be encoded costs no other.
+    """
     results = [Encoded(None)] * len(prompts)
     texts: dict[bool, dict[int, str]] = {True: {}, False: {}}  # by whether BOS is to be added
     bos = tokenizer.bos_token
@@ -99,7 +102,7 @@ def templated(tokenizer: Any, turns: list[dict[str, Any]], tools: Any, asking: b
 
 
 def as_turns(messages: Any, keep_response: bool = False) -> list[dict[str, Any]]:
-    """The messages that a model is to answer."""
+    """Returns the messages that a model is to answer."""
     turns = without_nulls(list(messages or ()))
     for number, turn in enumerate(turns, 1):
         check(isinstance(turn, dict) and "role" in turn, f"message {number} has no role")
@@ -112,7 +115,10 @@ def as_turns(messages: Any, keep_response: bool = False) -> list[dict[str, Any]]
 
 
 def as_tools(tools: Any) -> list[Any] | None:
-    """Data sets often store them as JSON text, whole or one by one."""
+    """Returns a row's tools as a list of functions.
+
+    Data sets often store them as JSON text, whole or one by one.
+    """
     if isinstance(tools, str):
         tools = _parsed(tools) if tools.strip() else None
     check(not tools or isinstance(tools, list | tuple), "its tools are not a list")
@@ -121,7 +127,10 @@ def as_tools(tools: Any) -> list[Any] | None:
 
 
 def _as_function(tool: Any) -> Any:
-    """Templates and chat servers want the schema under "function". Other tools have it bare."""
+    """Puts a tool's schema under "function", where templates and chat servers want it.
+
+    Other tools have it bare.
+    """
     if not isinstance(tool, dict) or "name" not in tool or "function" in tool:
         return tool
     schema = {"parameters" if k == "input_schema" else k: v for k, v in tool.items() if k != "type"}
@@ -136,5 +145,5 @@ def _parsed(tools: str) -> Any:
 
 
 def brief(error: Exception) -> str:
-    """As the detail of a rejected row."""
+    """Returns an error's message on one short line, as the detail of a rejected row."""
     return " ".join(str(error).split())[:500] or type(error).__name__

@@ -24,7 +24,7 @@ _WORD = rf"[{_UNSPACED}]|[^{_UNSPACED}{_SPACE}\x{{3001}}-\x{{303F}}\x{{FF01}}-\x
 
 
 def _duration(timestamps: pa.Array) -> np.ndarray:
-    """Koala's are such as ['0:00:03.000', '0:00:09.480']."""
+    """Returns the seconds between timestamps such as Koala's ['0:00:03.000', '0:00:09.480']."""
     parts = pc.extract_regex(as_text(timestamps), _START_AND_END)
     total = np.where(columns.to_mask(parts.is_valid()), 0.0, np.nan)
     for name, factor in {"h": 3600, "m": 60, "s": 1}.items():
@@ -34,7 +34,7 @@ def _duration(timestamps: pa.Array) -> np.ndarray:
 
 
 def _count_words(texts: pa.Array) -> np.ndarray:
-    """What lies between white space, and each character of a script that has none."""
+    """Counts what lies between white space, and each character of a script that has none."""
     counts = [np.zeros(0)]
     for piece in words.in_pieces(texts):
         content, starts = typesetting.joined(piece)
@@ -55,6 +55,8 @@ def _repetition(texts: pa.Array) -> np.ndarray:
 
 
 class _Measure(NamedTuple):
+    """How a field is worked out from a column."""
+
     source: str  # the column that it is made of
     of: Callable[[pa.Array], np.ndarray]
     by: str | None = None  # whose turns count in a chat, if it reads words; "" for everyone's
@@ -69,7 +71,10 @@ _MEASURES = {
 
 
 def find(schema: pa.Schema, name: str, always: Collection[str] = ()) -> Path | None:
-    """A column, or else a measure. The rows will `always` have some columns, under our names."""
+    """Returns the path of a column, or else of a measure.
+
+    The rows will `always` have some columns, under our names.
+    """
     if path := fields.find(schema, name):
         return path
     measure = _MEASURES.get(name := fields.normalise(name))

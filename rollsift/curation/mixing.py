@@ -42,7 +42,10 @@ class Mixer:
     reason = Reason.OVER_QUOTA
 
     def __init__(self, settings: MixSettings, is_trial: bool = False) -> None:
-        """A trial has only a sample of the rows, so it may fall short and may lack a value."""
+        """Reads the shares.
+
+        A trial has only a sample of the rows, so it may fall short and may lack a value.
+        """
         self.settings, self._is_trial = settings, is_trial
         self.field, self.weights = parse_mix(str(settings.mix))
         self.names = [self.field, *filter(None, [settings.best_by])]
@@ -226,7 +229,7 @@ def describe_mix(statistics: Statistics) -> list[dict[str, Any]] | None:
 
 
 def _draws(units: pa.RecordBatch, seed: int) -> np.ndarray:
-    """Draws by content, so that the order of the files changes nothing, and unlike --sample."""
+    """Draws by content, so that the files' order changes nothing, and not as --sample does."""
     if columns.is_grouped(units.schema):
         hashes = group_hashes(units)
     else:

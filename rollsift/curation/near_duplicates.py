@@ -40,7 +40,7 @@ class NearDuplicates:
 
     @cached_property
     def _bands(self) -> tuple[int, int]:
-        """How many, and how wide: the widest that nearly always meet for a pair that is alike."""
+        """The bands' number and width: the widest that nearly always meet for a similar pair."""
         for width in range(_HASHES, 0, -1):
             needs = ((self._similarity, 0.1), (min(1.0, self._similarity + 0.1), 0.003))
             count = max(_tries(similarity**width, missed) for similarity, missed in needs)
@@ -181,7 +181,7 @@ def _minhashes(texts: Texts) -> np.ndarray:
 
 
 def _tries(chance: float, missed: float) -> int:
-    """How many it takes for all to fail no more often than this."""
+    """Returns how many tries it takes for all to fail no more often than `missed`."""
     return 1 if chance >= 1 else math.ceil(math.log(missed) / math.log1p(-max(chance, 1e-9)))
 
 

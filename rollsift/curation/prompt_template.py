@@ -18,7 +18,10 @@ FLAG = "--prompt_template"
 
 
 class PromptTemplate(Places):
-    """`{prompt}` is the user's last turn, with its options unless the template places those."""
+    """The text of --prompt_template.
+
+    `{prompt}` is the user's last turn, with its options unless the template places those.
+    """
 
     def __init__(self, text: str) -> None:
         super().__init__(text)
@@ -60,7 +63,10 @@ class PromptTemplate(Places):
     def _rewritten(
         self, prompts: pa.Array, asked: list[str], values: dict[str, pa.Array]
     ) -> pa.Array:
-        """`asked` are the names by which the template calls the prompt."""
+        """Returns the prompts with the template applied.
+
+        `asked` are the names by which the template calls the prompt.
+        """
         if arrow_types.is_text(prompts.type) and not chat.is_templated(prompts).any():
             said = dict.fromkeys(asked, prompts.cast(pa.string()))
             return pc.binary_join_element_wise(*self.pieces(values | said), "").cast(prompts.type)

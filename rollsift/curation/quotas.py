@@ -49,6 +49,6 @@ class Quota(NamedTuple):
 
 
 def value_hashes(batch: pa.RecordBatch, field: str, flag: str) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row's value, and whether it has one. CSV has "" for none."""
+    """Returns a hash of each row's value, and whether it has one. CSV has "" for none."""
     key = keys.key_of(measures.require(batch, field, flag))
     return keys.hashes_of(key), columns.to_mask(pc.not_equal(key, b""))

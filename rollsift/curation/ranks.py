@@ -25,17 +25,19 @@ Rank = Callable[[int], Fraction]  # from 0, among so many; between two, the valu
 
 
 class _Search(NamedTuple):
+    """A column, and the rank that is sought in it."""
+
     name: str
     rank: Fraction  # among the numbers that are loaded
 
 
 def percentile(share: Fraction, count: int) -> Fraction:
-    """The rank of a percentile among so many numbers, as NumPy has it."""
+    """Returns the rank of a percentile among so many numbers, as NumPy has it."""
     return share / 100 * (count - 1)
 
 
 def survey(batch: pa.RecordBatch, name: str) -> Outcome:
-    """The finite numbers in the column of this name, and their histogram."""
+    """Keeps the finite numbers in the column of this name, and records their histogram."""
     numbers = columns.to_numpy(batch[name])
     outcome = Outcome(pa.record_batch({NUMBER: (numbers := numbers[np.isfinite(numbers)])}))
     outcome.statistics.add(SPREAD, {name: Histogram.of(numbers)})

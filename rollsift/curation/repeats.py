@@ -97,7 +97,7 @@ class Repeats:
         return Repeats(self.limit, is_sample, hashes, copies, low, low_at, high, high_at)
 
     def repeated(self) -> np.ndarray:
-        """The indexes of the prompts with copies, the most often repeated first."""
+        """Returns the indexes of the prompts with copies, the most often repeated first."""
         found = np.flatnonzero(self.copies > 1)
         return found[np.lexsort((self.low_at[found], -self.copies[found].astype(np.int64)))]
 

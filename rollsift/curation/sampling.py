@@ -24,12 +24,15 @@ _63_BITS = np.uint64(2**63 - 1)
 
 
 def own_group_keys(batch: pa.RecordBatch) -> pa.Array:
-    """The key that a prompt's rollouts would have."""
+    """Returns the key that a prompt's rollouts would have."""
     return group_keys(batch, GroupSettings())
 
 
 def choice_ranks(batch: pa.RecordBatch, best_by: str) -> np.ndarray:
-    """Least for the highest. A row without a number comes last."""
+    """Returns a rank for each row that is least for the highest value.
+
+    A row without a number comes last.
+    """
     values, path = measures.require(batch, best_by, "--best_by"), fields.find(batch.schema, best_by)
     is_prose = path and columns.marked(batch.schema.field(path[0]), columns.PROSE)
     check(
@@ -56,7 +59,7 @@ def drop_duplicates(batch: pa.RecordBatch, key: pa.Array, best_by: str | None = 
 
 
 def may_have_copies(schema: pa.Schema | None) -> bool:
-    """Whether prompts with one text can be in different groups."""
+    """Returns whether prompts with one text can be in different groups."""
     if schema is None or any(fields.find(schema, name) for name in ("step", *identity.PART_NAMES)):
         return True
     return bool({columns.PROMPT_ID, columns.TASK, columns.GROUND_TRUTH} & set(schema.names))
@@ -94,7 +97,7 @@ def not_needed(batch: pa.RecordBatch, mask: np.ndarray | None = None) -> Outcome
 
 
 def ranks_and_ties(batch: pa.RecordBatch, rank: Key) -> np.ndarray:
-    """Two numbers for each row. Prompts that share a rank come in the order of the draw."""
+    """Returns two numbers for each row. Prompts that share a rank come in the order of the draw."""
     is_grouped = columns.is_grouped(batch.schema)
     return np.stack(
         [rank(batch), np.zeros(len(batch), np.uint64) if is_grouped else draw_order(batch)]
@@ -148,7 +151,10 @@ class Attempts:
         return min(self.wanted - self.valid, self.limit - self.tried)
 
     def shortfall(self, source: str, remedy: str, dashes: str = "--") -> str:
-        """`remedy` is for a `source` that ran out before the attempts did."""
+        """Returns the message that says why too few valid prompts were found.
+
+        `remedy` is for a `source` that ran out before the attempts did.
+        """
         failed = ", ".join(f"{count:,} {why}" for why, count in sorted(self.failed.items()))
         if self.tried == self.limit:
             source, remedy = "attempts", f"Raise {dashes}max_resample_rounds"
@@ -168,7 +174,10 @@ class Draw(Attempts):
     def take(
         self, batch: pa.RecordBatch, check: Callable[[pa.RecordBatch], Outcome]
     ) -> Iterator[Outcome]:
-        """Batches come in the order of the draw, and so do their rows."""
+        """Checks prompts until enough have passed.
+
+        Batches come in the order of the draw, and so do their rows.
+        """
         while batch.num_rows and (size := min(self.room, _AT_ONCE)):
             tried, batch = batch[:size], batch[size:]
             outcome = check(tried)

@@ -80,7 +80,10 @@ def _plain(text: str, frames: list[_Frame]) -> str:
 
 @functools.cache
 def _frames(tokenizer: str) -> list[_Frame]:
-    """The longest first, since a shorter one may take what a longer one adds for a message."""
+    """Returns the template's frames, the longest first.
+
+    A shorter one may take what a longer one adds for a message.
+    """
     found: dict[str, str] = {}
     system, user = {"role": "system", "content": _SYSTEM}, {"role": "user", "content": _USER}
     thinking: list[dict[str, bool]] = [{}, {"enable_thinking": False}, {"enable_thinking": True}]
@@ -100,7 +103,10 @@ def _frames(tokenizer: str) -> list[_Frame]:
 
 
 def _pattern(text: str) -> re.Pattern[str]:
-    """A gap ends where the next words first fit, which keeps the search linear."""
+    """Compiles a frame's text to a pattern.
+
+    A gap ends where the next words first fit, which keeps the search linear.
+    """
     first, *rest = _GAP.split(text)
     steps = [
         _FILLINGS[gap] + re.escape(after) + _NO_FURTHER_TOOL * (gap == _TOOLS)
@@ -119,7 +125,7 @@ def _unlike_tools() -> Iterator[list[dict[str, Any]]]:
 
 
 def _around_tools(one: str, other: str) -> str:
-    """What two texts with different tools have in common."""
+    """Returns what two texts with different tools have in common."""
     parts = []
     for a, b in zip(_SAID.split(one), _SAID.split(other), strict=True):
         before = _same_start(a, b)
@@ -151,7 +157,7 @@ def _decoded(text: str, tokenizer: str) -> str:
 
 @functools.cache
 def _markers(tokenizer: str) -> list[str]:
-    """The special tokens that the template writes."""
+    """Returns the special tokens that the template writes."""
     with LOCK:
         policy = load_tokenizer(tokenizer)
         added = policy.added_tokens_decoder.values()

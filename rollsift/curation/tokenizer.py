@@ -19,7 +19,7 @@ class _WithVariables(str):
 
 
 def with_variables(name: str | None, variables: Mapping[str, Any] | None) -> str | None:
-    """A name for `load_tokenizer`, under which the chat template gets these variables."""
+    """Returns a name for `load_tokenizer`, under which the chat template gets these variables."""
     if not (name and variables):
         return name
     named = _WithVariables(name)

@@ -64,13 +64,13 @@ class Text:
         spans.append((start, end))
 
     def may_begin(self, at: int) -> bool:
-        """Whether a sentence, a line or a quote begins at this token, or a label or tag ends."""
+        """Returns whether a sentence, line or quote begins here, or a label or tag ends."""
         return (
             self.breaks_at(at) or bool(_OPENS.search(self._gap(at))) or self.tokens[at - 1] == b">"
         )
 
     def may_end(self, at: int) -> bool:
-        """Whether one ends before this token, or a closing tag or the first option begins."""
+        """Returns whether a sentence ends here, or a closing tag or the first option begins."""
         return self.breaks_at(at) or bool(_CLOSES.search(self._gap(at) + self._written(at)))
 
     def breaks_at(self, at: int) -> bool:
@@ -91,12 +91,12 @@ class Text:
         return self.tokens[min(one, other) : max(one, other)]
 
     def formula_goes_on(self, at: int, step: int) -> bool:
-        """Whether a sign and another term follow this place, or come before it."""
+        """Returns whether a sign and another term follow this place, or come before it."""
         beyond = self.between(at, self.reach(at, step, 3, within_sentence=True))[::step]
         return len(beyond) > 1 and beyond[0] in SIGNS and not is_word(beyond[1])
 
     def has_capital_at(self, at: int) -> bool:
-        """Whether a sentence seems to begin here, though no full stop ended the last."""
+        """Returns whether a sentence seems to begin here, though no full stop ended the last."""
         return self._written(at)[:2].istitle() > self._written(at - 1)[:2].istitle()
 
     def _gap(self, at: int) -> bytes:
@@ -116,5 +116,5 @@ def is_number(token: bytes) -> bool:
 
 
 def is_word(token: bytes) -> bool:
-    """Whether this is prose, as far as one can tell it from the letters of a formula."""
+    """Returns whether this is prose, as far as one can tell it from the letters of a formula."""
     return len(token) > 2 and not is_number(token) and token not in FUNCTIONS

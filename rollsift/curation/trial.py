@@ -26,7 +26,10 @@ SAMPLED = Statistic[Counter[str]]("rows that a sample was taken from, and that i
 
 
 def ranks(batch: pa.RecordBatch, seed: int) -> np.ndarray:
-    """Each row's draw. By content, so that a sample stays much the same when the input grows."""
+    """Returns each row's draw.
+
+    By content, so that a sample stays much the same when the input grows.
+    """
     if columns.is_grouped(batch.schema):
         return keys.mix(group_hashes(batch) + keys.of_seed(seed))
     return keys.mix(keys.hashes_of(own_group_keys(batch)) + keys.of_seed(seed))

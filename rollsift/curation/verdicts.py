@@ -30,14 +30,14 @@ NONE = pa.schema({UNIT: pa.uint64(), columns.ITEM: pa.int32()})
 
 
 def unit_keys(batch: pa.RecordBatch) -> np.ndarray:
-    """For each row its unit's key, in whose order the rows are already."""
+    """Returns each row's unit key, in whose order the rows are already."""
     if columns.is_grouped(batch.schema):
         return group_hashes(batch)
     return batch[columns.POSITION].to_numpy()
 
 
 def firsts(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
-    """The first row of each unit, and for each row its unit."""
+    """Returns the first row of each unit, and for each row its unit."""
     if not columns.is_grouped(batch.schema):
         return batch, np.arange(batch.num_rows)
     groups = Groups(batch)
@@ -45,7 +45,7 @@ def firsts(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
 
 
 def described(units: pa.RecordBatch, best_by: str | None) -> pa.RecordBatch:
-    """What tells the units apart, and which comes first."""
+    """Returns what tells the units apart, and which comes first."""
     ranks = choice_ranks(units, best_by) if best_by else np.zeros(units.num_rows, np.uint64)
     return pa.record_batch({UNIT: unit_keys(units), RANK: ranks, **{n: units[n] for n in PLACE}})
 
@@ -59,14 +59,14 @@ def by_unit(verdicts: pa.RecordBatch) -> np.ndarray:
 
 
 def in_turn(described: pa.RecordBatch) -> tuple[pa.RecordBatch, np.ndarray]:
-    """Sorted by key with the first first, and for each how many of its key come before it."""
+    """Returns the units sorted by key and rank, and for each how many of its key precede it."""
     order = order_by(*(described[name].to_numpy() for name in (KEY, RANK, *PLACE)))
     described = described.take(order)
     return described, keys.earlier_equals(by_key(described)).astype(np.int64)
 
 
 def verdicts_on(units: pa.RecordBatch, verdicts: pa.RecordBatch) -> np.ndarray:
-    """For each unit, the row of its first verdict, or -1."""
+    """Returns, for each unit, the row of its first verdict, or -1."""
 
     def identity(unit: np.ndarray, of: pa.RecordBatch) -> pa.Array:
         return pa.array(keys.mix(unit) + of[columns.ITEM].to_numpy().astype(np.uint64))
@@ -81,7 +81,10 @@ def rejecting(
     reason: str,
     details: Callable[[pa.RecordBatch], pa.Array],
 ) -> Outcome:
-    """`details` says of the first row of each unit why it goes, and is null if it stays."""
+    """Rejects whole units.
+
+    `details` says of the first row of each unit why it goes, and is null if it stays.
+    """
     units, unit_of = firsts(batch)
     said = details(units).cast(pa.string()).take(unit_of)
     sieve = Sieve(batch, kind)

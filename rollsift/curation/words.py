@@ -32,7 +32,7 @@ _IN_A_WORD = bytes(b > 127 or chr(b).isalnum() for b in range(256))
 
 
 def said_in(values: pa.Array, flag: str, by: str = "") -> pa.Array:
-    """Text as it is, and of chats the words of all the turns, or only of those `by` one role."""
+    """Returns text as it is, and of chats the words of all turns, or of those `by` one role."""
     check(
         not arrow_types.is_token_ids(values.type),
         f"{flag} reads words, and these are token ids. Name a column of text with --prompt_field "
@@ -88,7 +88,7 @@ class Words:
         return found[:-1]
 
     def numbers(self) -> np.ndarray:
-        """For each text, a hash of its numbers in their order, with their signs and operators."""
+        """Returns for each text a hash of its numbers in order, with signs and operators."""
         starts, stops = _runs(_are_digits(self._bytes))
         signed = (self._bytes[starts - 1] == ord("-")) & ~self._in_a_word[starts - 2]
         word = self._starts.searchsorted(starts, "right") - 1
@@ -106,7 +106,7 @@ class Words:
         return sums[first + counts] - sums[first]
 
     def _hashed(self, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        """Of each run of bytes, eight at a time."""
+        """Hashes each run of bytes, eight at a time."""
         eights: np.ndarray = np.ndarray(len(self._bytes) - 7, "<u8", self._bytes, strides=(1,))
         left = stops - starts
         hashes = keys.mix(eights[starts] & _MASKS[np.minimum(left, 8)])
@@ -122,7 +122,10 @@ class Words:
 
 
 def sequences_of(hashes: np.ndarray, length: int) -> np.ndarray:
-    """For each word, a hash of so many from it on. The last few reach into the next text."""
+    """Returns, for each word, a hash of so many from it on.
+
+    The last few reach into the next text.
+    """
     padded, total = np.append(hashes, np.zeros(length, np.uint64)), np.zeros_like(hashes)
     for shift in range(length):
         total *= _ODD
@@ -135,7 +138,7 @@ def _are_digits(content: np.ndarray) -> np.ndarray:
 
 
 def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where it turns true, and false again. It is false at both ends."""
+    """Returns where a mask that is false at both ends turns true, and false again."""
     edges = np.flatnonzero(mask[1:] != mask[:-1]) + 1
     return edges[::2], edges[1::2]
 

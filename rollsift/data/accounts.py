@@ -47,18 +47,18 @@ class Accounts:
         return any(vars(self).values())
 
     def kind_written(self) -> Kind:
-        """The kind of row in data/."""
+        """Returns the kind of row in data/."""
         return Kind.ROLLOUT if Kind.ROLLOUT in self.read else Kind.PROMPT
 
     def numbering(self, kind: Kind) -> Numbering:
         return Numbering(count for of, count in self.ranges if of == kind)
 
     def paths(self, kind: Kind) -> list[str]:
-        """Of the input files, by their rank."""
+        """Returns the paths of the input files, by their rank."""
         return [file.path for file in sorted(self.inputs) if file.kind == kind]
 
     def locate(self, kind: Kind, position: int) -> str | None:
-        """The row and the file of a position, in words. None if it is not from a file."""
+        """Returns the row and the file of a position, in words. None if it is not from a file."""
         return self.locate_all(kind, np.array([position], np.uint64))[0].as_py()
 
     def locate_all(self, kind: Kind, positions: np.ndarray) -> pa.Array:

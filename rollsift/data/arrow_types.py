@@ -44,12 +44,12 @@ def is_messages(kind: pa.DataType) -> bool:
 
 
 def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
-    """Whether this type, or any inside it, passes the test."""
+    """Returns whether this type, or any inside it, passes the test."""
     return test(kind) or any(holds(kind.field(i).type, test) for i in range(kind.num_fields))
 
 
 def innermost(kind: pa.DataType) -> pa.DataType:
-    """The type of the items inside any number of lists."""
+    """Returns the type of the items inside any number of lists."""
     return innermost(kind.value_type) if is_list(kind) else kind
 
 
@@ -68,7 +68,7 @@ def describe(kind: pa.DataType) -> str:
 
 
 def lengths_of(lists: pa.Array) -> np.ndarray:
-    """The length of each list, 0 for a missing one."""
+    """Returns the length of each list, 0 for a missing one."""
     return to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
 
 
@@ -77,7 +77,7 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def places_of(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each item of lists of these lengths: which list it is in, and where in it."""
+    """Returns, for each item of lists of these lengths, which list it is in, and where in it."""
     owner = np.repeat(np.arange(len(lengths)), lengths)
     return owner, np.arange(len(owner)) - starts_of(lengths)[owner]
 
@@ -88,7 +88,10 @@ def make_lists(items: pa.Array, lengths: np.ndarray, missing: pa.Array | None = 
 
 
 def with_items(lists: pa.Array, items: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The same lists around other items. Arrow's cast breaks items that have a null-typed field."""
+    """Returns the same lists around other items.
+
+    Arrow's cast breaks items that have a null-typed field.
+    """
     lengths, missing = lengths_of(lists), lists.is_null()
     if pa.types.is_large_list(kind):
         offsets = np.append(0, np.cumsum(lengths))
@@ -98,7 +101,7 @@ def with_items(lists: pa.Array, items: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def map_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
-    """The same nesting around changed types, with room for nulls. `{}` counts as a leaf."""
+    """Returns the same nesting around changed types, with room for nulls. `{}` counts as a leaf."""
     if pa.types.is_struct(kind) and kind.num_fields:
         return pa.struct([(field.name, map_leaves(field.type, change)) for field in kind])
     if pa.types.is_map(kind):
@@ -112,7 +115,7 @@ def map_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) 
 
 
 def change_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """The same lists and objects around changed values."""
+    """Returns the same lists and objects around changed values."""
     if is_list(array.type):
         items = change_leaves(array.flatten(), change)
         same = items.type == array.type.value_type
@@ -124,7 +127,7 @@ def change_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa
 
 
 def leaves(array: pa.Array, path: Path = ()) -> Iterator[tuple[Path, pa.Array]]:
-    """The plain values inside an array, and the names that lead to them."""
+    """Yields the plain values inside an array, and the names that lead to them."""
     if is_list(array.type):
         yield from leaves(array.flatten(), path)
     elif pa.types.is_struct(array.type):
@@ -135,12 +138,12 @@ def leaves(array: pa.Array, path: Path = ()) -> Iterator[tuple[Path, pa.Array]]:
 
 
 def largest(numbers: pa.Array) -> float:
-    """In magnitude."""
+    """Returns the largest magnitude among the numbers."""
     return max(abs(end or 0) for end in pc.min_max(numbers).as_py().values())
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
-    """The same values without dictionaries or views, at any depth."""
+    """Returns the same values without dictionaries or views, at any depth."""
     return map_leaves(kind, _plain)
 
 
@@ -155,7 +158,7 @@ def _plain(kind: pa.DataType) -> pa.DataType:
 
 
 def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """To its `plain_type`."""
+    """Casts an array to its `plain_type`."""
     if array.type == kind:
         return array
     if is_list(kind):

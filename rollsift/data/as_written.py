@@ -72,7 +72,7 @@ def noting_large_integers(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def shown(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The columns that users see, and their masks."""
+    """Returns the columns that users see, and their masks."""
     masks = [name for name in batch.schema.names if name.startswith(columns.MASKS)]
     return batch.select(columns.visible(batch.schema) + masks)
 
@@ -84,7 +84,7 @@ def only(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
 
 
 def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
-    """The columns that users see."""
+    """Returns the rows as dicts of the columns that users see."""
     names = columns.visible(batch.schema)
     listed = [values_of(batch, name) for name in names]
     rows = [dict(zip(names, row, strict=True)) for row in zip(*listed, strict=True)]
@@ -95,7 +95,7 @@ def to_rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
 
 
 def absent_from(batch: pa.RecordBatch, name: str) -> np.ndarray:
-    """The rows that came without this column, and have got no value for it since."""
+    """Returns the rows that came without this column, and have got no value for it since."""
     if batch.schema.get_field_index(ABSENT + name) < 0:
         return np.full(batch.num_rows, batch.schema.get_field_index(name) < 0)
     return columns.to_mask(pc.and_(batch[ABSENT + name].cast("bool"), batch[name].is_null()))
@@ -109,14 +109,17 @@ def values_of(batch: pa.RecordBatch, name: str) -> list[Any]:
 
 
 def _with_integers(value: Any, whole: Any) -> Any:
-    """A user's step may have changed the value and left the mask."""
+    """Restores the integers that a mask marks among floats.
+
+    A user's step may have changed the value and left the mask.
+    """
     if type(value) is list and type(whole) is list and len(value) == len(whole):
         return list(map(_with_integers, value, whole))
     return int(value) if whole is True and type(value) is float and value.is_integer() else value
 
 
 def exact(batch: pa.RecordBatch, name: str) -> pa.Array:
-    """A column in a type that needs no mask for its numbers."""
+    """Returns a column in a type that needs no mask for its numbers."""
     if batch.schema.get_field_index(WHOLE + name) < 0:
         return columns.optional(batch, name)
     return from_python(values_of(batch, name))

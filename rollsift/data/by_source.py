@@ -32,7 +32,10 @@ class BySource(Generic[V]):
 
 
 def rank_sources(sources: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """The distinct names in order, and each row's place among them. No source is named ""."""
+    """Returns the distinct names in order, and each row's place among them.
+
+    No source is named "".
+    """
     if sources.null_count == len(sources):
         return np.zeros(len(sources), np.int64), pa.array([""][: len(sources)], pa.string())
     encoded = pc.dictionary_encode(as_text(sources).fill_null(""))

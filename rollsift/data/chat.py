@@ -63,7 +63,7 @@ def is_templated(texts: pa.Array) -> np.ndarray:
 
 
 def as_user_turns(prompts: pa.Array) -> list[Any]:
-    """Plain text becomes a chat of one turn, and any other prompt stays as it is."""
+    """Makes each plain text a chat of one turn, and leaves any other prompt as it is."""
     asked = to_python(prompts)
     for row in np.flatnonzero(~is_templated(prompts)) if arrow_types.is_text(prompts.type) else ():
         asked[row] = [{"role": "user", "content": asked[row]}]

@@ -114,7 +114,7 @@ def mark(batch: pa.RecordBatch, name: str, marks: Mapping[bytes, Any]) -> pa.Rec
 
 
 def reward_weights(schema: pa.Schema) -> dict[str, float]:
-    """The weight of each reward, by name, that the batch was scored with."""
+    """Returns the weight of each reward, by name, that the batch was scored with."""
     prefix = len(reward_column(""))
     return {f.name[prefix:]: float(f.metadata[WEIGHT]) for f in schema if marked(f, WEIGHT)}
 
@@ -125,7 +125,7 @@ def claim_of(field: pa.Field) -> Claim:
 
 
 def reward_parts(schema: pa.Schema) -> dict[str, tuple[str, float]]:
-    """For each named score, the reward that returned it, and its weight within that."""
+    """Returns, for each named score, the reward that returned it, and its weight within that."""
     prefix = len(reward_column(""))
     return {f.name[prefix:]: tuple(json.loads(f.metadata[PART])) for f in schema if marked(f, PART)}
 
@@ -156,7 +156,7 @@ def put(
 
 
 def renamed(batch: pa.RecordBatch, names: Mapping[str, str]) -> pa.RecordBatch:
-    """The columns keep their marks and their masks."""
+    """Renames columns, which keep their marks and their masks."""
     names = {pre + old: pre + new for old, new in names.items() for pre in ("", *MASKS)}
     schema = pa.schema(f.with_name(names.get(f.name, f.name)) for f in batch.schema)
     return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
@@ -168,7 +168,10 @@ def replace(batch: pa.RecordBatch, name: str, values: pa.Array) -> pa.RecordBatc
 
 
 def is_ours(schema: pa.Schema, name: str) -> bool:
-    """Until a stage has added it, a column of our name is the input's, and means something else."""
+    """Returns whether one of our stages added this column.
+
+    Until a stage has added it, a column of our name is the input's, and means something else.
+    """
     return name in schema.names and marked(schema.field(name), OURS)
 
 

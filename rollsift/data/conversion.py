@@ -24,7 +24,10 @@ _MOST_EMPTY_CELLS = 1 << 22  # that a few wide objects may add to the rows that 
 
 
 def to_python(array: pa.Array) -> list[Any]:
-    """Times in nanoseconds, which Python's own types cannot hold, become text."""
+    """Returns the values as Python objects.
+
+    Times in nanoseconds, which Python's own types cannot hold, become text.
+    """
     kind = array.type
     if is_text(kind):
         return columns.to_numpy(array).tolist()  # several times as fast as Arrow's way
@@ -50,7 +53,7 @@ def to_python(array: pa.Array) -> list[Any]:
 
 
 def _is_flat(kind: pa.DataType) -> bool:
-    """A tensor, whose shape is only in its type."""
+    """Returns whether this is a tensor whose shape is only in its type."""
     return isinstance(kind, pa.FixedShapeTensorType)
 
 
@@ -63,7 +66,7 @@ def _nanoseconds_as_text(kind: pa.DataType) -> pa.DataType:
 
 
 def from_python(values: Sequence[Any], floats: bool = False) -> pa.Array:
-    """Like `pa.array`, for any mix of plain values.
+    """Makes an array of any mix of plain values, which `pa.array` may refuse.
 
     With `floats`, integers among floats become floats, except inside objects.
     """
@@ -86,7 +89,7 @@ def from_python(values: Sequence[Any], floats: bool = False) -> pa.Array:
 
 
 def from_objects(values: Sequence[dict[str, Any] | None], names: Sequence[str]) -> pa.Array:
-    """With a field for each name, which is null where an object lacks it."""
+    """Makes a struct array with a field for each name, which is null where an object lacks it."""
     if not names:
         return pa.array(values, pa.struct([]))
     arrays = [from_python([v.get(name) if v else None for v in values]) for name in names]
@@ -98,7 +101,7 @@ def _missing(values: Sequence[Any]) -> pa.Array:
 
 
 def _fields_of(values: Sequence[dict[str, Any] | None]) -> list[str] | None:
-    """None unless the objects have the same keys, and few enough to give each one a field."""
+    """Returns the objects' keys, or None unless all have the same, and few enough for fields."""
     objects = [value for value in values if value is not None]
     names = objects[0].keys()
     if any(value.keys() != names for value in objects):
@@ -116,7 +119,7 @@ def _width(value: Any) -> int:
 
 
 def retyped(array: pa.Array) -> pa.Array:
-    """A part of some JSON, which may be more regular than the whole was."""
+    """Infers a type anew for a part of some JSON, which may be more regular than the whole was."""
     return from_python(to_python(array)) if holds(array.type, is_json) else array
 
 
@@ -143,7 +146,7 @@ def as_json(values: Sequence[Any]) -> pa.Array:
 
 
 def foreign_text(value: Any) -> str:
-    """What JSON has no form for."""
+    """Returns text for a value that JSON has no form for."""
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
@@ -152,7 +155,7 @@ dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=fore
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    """Text that does not depend on how far the values were widened before: 7 and 7.0 give "7"."""
+    """Returns text that does not depend on how far the values were widened: 7 and 7.0 give "7"."""
     if is_text(array.type):
         return array
     if pa.types.is_floating(array.type):
@@ -168,7 +171,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def text_of(value: Any) -> str | None:
-    """As `as_text` gives it."""
+    """Returns one value as `as_text` spells it."""
     if value is None or isinstance(value, str):
         return value
     if not isinstance(value, float):

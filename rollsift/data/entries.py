@@ -21,14 +21,14 @@ def working_name(reward: str, key: str) -> str:
 
 
 def as_column(values: list[Any]) -> pa.Array:
-    """What a reward returns as True here and as 0.5 there is a number."""
+    """Makes a column of an entry's values. True in one row and 0.5 in another are both numbers."""
     if set(map(type, values)) - {type(None)} in ({bool, int}, {bool, float}, {bool, int, float}):
         values = [int(value) if isinstance(value, bool) else value for value in values]
     return from_python(values, floats=True)
 
 
 def in_schema(schema: pa.Schema) -> list[tuple[str, str]]:
-    """The reward and the key of each entry."""
+    """Returns the reward and the key of each entry."""
     names = (name[len(columns.ENTRY) :] for name in schema.names if name.startswith(columns.ENTRY))
     return sorted((reward, key) for reward, _, key in (name.partition(":") for name in names))
 

@@ -67,7 +67,10 @@ def normalise(name: str) -> str:
 
 
 def find(fields: Iterable[pa.Field], name: str) -> Path | None:
-    """Ignores case, takes a space or a hyphen for an underscore, and follows dots."""
+    """Returns the path of the field that a user's name means, or None.
+
+    Ignores case, takes a space or a hyphen for an underscore, and follows dots.
+    """
     if isinstance(fields, pa.Schema):
         return _find_in_schema(fields.serialize().to_pybytes(), name)
     fields = list(fields)
@@ -88,7 +91,10 @@ def find(fields: Iterable[pa.Field], name: str) -> Path | None:
 
 @functools.lru_cache(4096)
 def _find_in_schema(serialized: bytes, name: str) -> Path | None:
-    """Remembers, since every batch asks for the same dozens of names. Equality ignores marks."""
+    """Caches `find`, since every batch asks for the same dozens of names.
+
+    The key is the serialised schema, since the equality of schemas ignores marks.
+    """
     return find(list(pa.ipc.read_schema(pa.py_buffer(serialized))), name)
 
 
@@ -116,7 +122,7 @@ def noting_keys(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def key_marks(kinds: Iterable[pa.DataType]) -> dict[bytes, bytes]:
-    """The same marks, for objects that are about to become JSON."""
+    """Returns the same marks, for objects that are about to become JSON."""
     return _path_marks(columns.HAS_KEY, (path for kind in kinds for path in _keys(_outline(kind))))
 
 
@@ -202,7 +208,7 @@ def require(batch: pa.RecordBatch, name: str, flag: str) -> pa.Array:
 
 
 def is_blank(batch: pa.RecordBatch) -> bool:
-    """True of the batch that stands for input with no rows, whose columns nobody knows."""
+    """Returns whether the batch stands for input with no rows, whose columns nobody knows."""
     names = batch.schema.names
     return (
         not batch.num_rows
@@ -212,7 +218,7 @@ def is_blank(batch: pa.RecordBatch) -> bool:
 
 
 def input_names(schema: pa.Schema) -> list[str]:
-    """The columns as the user's files name them."""
+    """Returns the columns as the user's files name them."""
     theirs = [f for f in schema if not columns.marked(f, columns.OURS)]
     return [(f.metadata or {}).get(columns.ORIGINAL_NAME, f.name.encode()).decode() for f in theirs]
 

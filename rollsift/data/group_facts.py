@@ -20,7 +20,7 @@ FACTS = pa.schema(
 
 
 def facts_of(batch: pa.RecordBatch, rows: np.ndarray) -> list[pa.Array]:
-    """The columns of `FACTS`, for the rows that stand for their groups."""
+    """Returns the columns of `FACTS`, for the rows that stand for their groups."""
     carried = (columns.optional(batch, fields.CARRIED[name]).take(rows) for name in _CARRIED)
     return [
         prompts_as_text(columns.optional(batch, columns.PROMPT).take(rows)),
@@ -35,7 +35,10 @@ def has_steps(schema: pa.Schema) -> bool:
 
 
 def steps_of(batch: pa.RecordBatch, rows: np.ndarray) -> pa.Array:
-    """Null unless it is a whole number. Files may spell the column differently."""
+    """Returns the training step of these rows, or null where it is no whole number.
+
+    Files may spell the column differently.
+    """
     steps = np.full(len(rows), np.nan)
     for field in batch.schema:
         if fields.find([field], STEP):
@@ -45,7 +48,10 @@ def steps_of(batch: pa.RecordBatch, rows: np.ndarray) -> pa.Array:
 
 
 def prompts_as_text(prompts: pa.Array) -> pa.Array:
-    """A chat's messages are parted by line ends, and token ids are JSON."""
+    """Returns the prompts as plain text.
+
+    A chat's messages are parted by line ends, and token ids are JSON.
+    """
     if prompts.null_count == len(prompts):
         return pa.nulls(len(prompts), pa.string())
     if not arrow_types.is_list(prompts.type) or arrow_types.is_token_ids(prompts.type):

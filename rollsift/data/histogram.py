@@ -54,7 +54,7 @@ class Histogram:
         )
 
     def __reduce__(self) -> tuple[Callable[..., "Histogram"], tuple[Any, ...]]:
-        """A runner may hold one of these for every block that was read, so they travel packed."""
+        """Pickles the bins packed, since a runner may hold a histogram for every block read."""
         packed = zlib.compress(np.append(np.diff(self.bins, prepend=0), self.counts).tobytes(), 1)
         return _unpack, (packed, self.dropped_bits, self.min, self.max)
 
@@ -63,11 +63,11 @@ class Histogram:
         return int(self.counts.sum())
 
     def distinct(self, most: int) -> list[float] | None:
-        """The values, if there are no more than `most` different ones."""
+        """Returns the values, if there are no more than `most` different ones."""
         return None if self.dropped_bits or len(self.bins) > most else self.ends()[0].tolist()
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """The least and the greatest value that each bin may hold."""
+        """Returns the least and the greatest value that each bin may hold."""
         least = self.bins << self.dropped_bits
         limits = _flip(np.array([self.min, self.max]).view(np.int64))
         low, high = (
@@ -81,7 +81,7 @@ class Histogram:
         return {"low": low.tolist(), "high": high.tolist(), "counts": self.counts.tolist()}
 
     def below(self, limits: np.ndarray) -> np.ndarray:
-        """How many values are below each limit, taking them to be spread evenly in their bins."""
+        """Counts the values below each limit, taking them to be spread evenly in their bins."""
         low, high = self.ends()
         at = np.minimum(high.searchsorted(limits), len(high) - 1)
         width = high[at] - low[at]
@@ -98,12 +98,12 @@ class Histogram:
 
 
 def _flip(bits: np.ndarray) -> np.ndarray:
-    """Between a float's bits and an integer that sorts as the float does, in either direction."""
+    """Converts between a float's bits and an integer that sorts as the float does, either way."""
     return bits ^ ((bits >> 63) & np.int64(2**63 - 1))
 
 
 def _runs(ordered: np.ndarray) -> tuple[np.ndarray, int]:
-    """Where each bin starts, and how many bits must go for there to be few enough."""
+    """Returns where each bin starts, and how many bits must go for there to be few enough."""
     changes = (ordered[1:] ^ ordered[:-1]).view(np.uint64)
     bits = 0
     if np.count_nonzero(changes) >= _MOST_BINS:

@@ -301,7 +301,7 @@ def _either_side(batch: pa.RecordBatch, *names: str) -> Parts:
 
 
 def holds_media_bytes(batch: pa.RecordBatch) -> bool:
-    """Whether a column of media can hold the files themselves."""
+    """Returns whether a column of media can hold the files themselves."""
     stored = _either_side(batch, *fields.MEDIA, *_ONE_FILE)
     return any(arrow_types.holds(values.type, arrow_types.is_bytes) for _, values in stored)
 

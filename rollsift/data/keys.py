@@ -22,7 +22,10 @@ _EMPTY, _OPEN, _NEXT, _CLOSE, _NAME, _NULL = (bytes([byte]) for byte in range(0x
 
 
 def key_of(array: pa.Array) -> pa.Array:
-    """Null for a null. Widening a column seldom changes its keys; see `survive_widening`."""
+    """Returns a key for each value, and null for a null.
+
+    Widening a column seldom changes its keys; see `survive_widening`.
+    """
     if arrow_types.is_json(array.type):
         return pa.array([v if v is None else _key_of(v) for v in to_python(array)], _KEY)
     if pa.types.is_map(array.type):
@@ -49,7 +52,7 @@ def key_of_lists(items: pa.Array, lengths: np.ndarray, missing: pa.Array) -> pa.
 
 
 def _key_of(value: Any) -> bytes:
-    """The key that a value of JSON would have in a type of its own."""
+    """Returns the key that a value of JSON would have in a type of its own."""
     if isinstance(value, list):
         return _OPEN + _NEXT.join(_key_of(item) or _EMPTY for item in value) + _CLOSE
     if isinstance(value, dict):
@@ -63,7 +66,10 @@ def named(name: str) -> bytes:
 
 
 def survive_widening(narrow: pa.DataType, wide: pa.DataType) -> bool:
-    """Whether values keep their keys. Text that becomes bytes does not, nor bytes in JSON."""
+    """Returns whether values keep their keys in the wider type.
+
+    Text that becomes bytes does not, nor bytes in JSON.
+    """
     if narrow in (wide, pa.null()):
         return True
     if arrow_types.is_json(wide):
@@ -106,7 +112,7 @@ def hashes_of(keys: pa.Array) -> np.ndarray:
 
 
 def row_hashes(batch: pa.RecordBatch) -> np.ndarray:
-    """Of each row's values, whatever the order of the columns."""
+    """Returns a hash of each row's values, whatever the order of the columns."""
     names = sorted(name for name in batch.schema.names if not name.startswith(columns.MASKS))
     return hashes_of(composite(batch.num_rows, [(name, batch[name]) for name in names]))
 
@@ -151,13 +157,13 @@ def _bytes_of(digests: pa.Array) -> memoryview:
 
 
 def codes_of(keys: pa.Array) -> tuple[np.ndarray, pa.Array]:
-    """A number for each key, and the distinct keys that these numbers point to."""
+    """Returns a number for each key, and the distinct keys that these numbers point to."""
     encoded = pc.dictionary_encode(keys.fill_null(_NULL) if keys.null_count else keys)
     return encoded.indices.to_numpy(), encoded.dictionary
 
 
 def earlier_equals(hashes: np.ndarray, then_by: np.ndarray | None = None) -> np.ndarray:
-    """For each hash, how many equal ones come before it."""
+    """Returns, for each hash, how many equal ones come before it."""
     order, places = order_by(hashes, *[] if then_by is None else [then_by]), np.arange(len(hashes))
     is_copy = np.append(False, hashes[order][1:] == hashes[order][:-1])[: len(hashes)]
     counts = np.empty(len(hashes), np.uint64)
@@ -173,11 +179,11 @@ def mix(values: np.ndarray) -> np.ndarray:
 
 
 def of_floats(values: np.ndarray) -> np.ndarray:
-    """Keys that sort as the values do."""
+    """Returns keys that sort as the values do."""
     bits = (values + 0.0).view(np.uint64)  # -0.0 is 0.0
     return np.where(values < 0, ~bits, bits | np.uint64(1 << 63))
 
 
 def of_seed(seed: int) -> np.ndarray:
-    """One scattered uint64, in an array, whose sums wrap around without a warning."""
+    """Returns one scattered uint64, in an array, whose sums wrap around without a warning."""
     return mix(np.array([seed % 2**64], np.uint64))

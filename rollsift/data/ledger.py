@@ -62,12 +62,14 @@ Describe = Callable[[pa.RecordBatch, np.ndarray], Mapping[str, pa.Array]]
 
 
 class _Sifted(NamedTuple):
+    """Rejected rows, as the ledger lists them and with the batch that they came from."""
+
     listed: pa.RecordBatch  # in the ledger
     batch: pa.RecordBatch
     rows: np.ndarray
 
     def whole(self) -> pa.RecordBatch:
-        """The ledger's columns, and then the rows' own."""
+        """Returns the ledger's columns, and then the rows' own."""
         schema = self.batch.schema
         ours = [name for name in _PUBLISHED if columns.is_ours(schema, name)]
         unseen = [
@@ -109,7 +111,7 @@ class Outcome:
         self.rejected, self.sifted = [settled.get(id(b), b) for b in self.rejected], []
 
     def after(self, earlier: "Outcome") -> "Outcome":
-        """This outcome, together with the records of the one whose kept rows it was made from."""
+        """Returns this outcome, with the records of the one whose kept rows it was made from."""
         return Outcome(
             self.kept,
             earlier.rejected + self.rejected,
@@ -134,7 +136,10 @@ class Sieve:
         return self._verdict < 0
 
     def reject(self, mask: np.ndarray, reason: str, detail: str | pa.Array | None = None) -> None:
-        """A detail is one text for all the rows, or a text for each row of the batch."""
+        """Rejects the rows of a mask that have no reason yet.
+
+        A detail is one text for all the rows, or a text for each row of the batch.
+        """
         rows = np.flatnonzero(mask & self.alive)
         if not len(rows):
             return
@@ -149,7 +154,10 @@ class Sieve:
         self._rejected.append((pa.RecordBatch.from_arrays(said, schema=LEDGER), rows))
 
     def outcome(self, groups: Groups | None = None) -> Outcome:
-        """Given the batch's groups, also records those that lost their last row."""
+        """Returns the kept rows and the rejected ones.
+
+        Given the batch's groups, also records those that lost their last row.
+        """
         if not self._rejected:
             return Outcome(self.batch)
         outcome = Outcome(self.batch.filter(self.alive), [listed for listed, _ in self._rejected])
@@ -167,7 +175,7 @@ class Sieve:
 def group_rows(
     batch: pa.RecordBatch, groups: Groups, only: np.ndarray | None = None
 ) -> pa.RecordBatch:
-    """One row for each group, or for `only` some, as a kept one."""
+    """Returns one row for each group, or for `only` some, as a kept one."""
     figures, starts = group_figures(batch, groups), groups.starts
     if only is not None:
         figures, starts = figures.take(only), starts[only]
@@ -178,7 +186,7 @@ def group_rows(
 
 
 def group_figures(batch: pa.RecordBatch, groups: Groups) -> pa.RecordBatch:
-    """The part of it that would change if a rollout went."""
+    """Returns the columns of each group's row that would change if a rollout went."""
     if columns.GROUP_ROW in batch.schema.names:
         return pa.RecordBatch.from_struct_array(batch[columns.GROUP_ROW].take(groups.starts))
     stats = groups.stats(as_floats(columns.ours(batch, columns.REWARD)))

@@ -23,7 +23,7 @@ _READS_PARTS = re.compile(r"""\.text\b|\[['"]text['"]\]""")
 
 
 def chats_of(lists: pa.Array) -> list[Any]:
-    """Without the keys that a message has only because Arrow gave it those of the others."""
+    """Returns the chats, less the keys that Arrow gave a message because others have them."""
     stored = to_python(lists)
     if not arrow_types.is_list(lists.type):
         return stored
@@ -42,7 +42,10 @@ def _bare(turn: Any, deep: bool) -> Any:
 
 
 def without_nulls(value: Any) -> Any:
-    """A template would print them. The default of an optional parameter is meant, and stays."""
+    """Removes the null values, which a template would print.
+
+    The default of an optional parameter is meant, and stays.
+    """
     if not isinstance(value, dict):
         return list(map(without_nulls, value)) if isinstance(value, list) else value
     kept = ("default",) if value.get("anyOf") or isinstance(value.get("type"), list) else ()
@@ -58,7 +61,7 @@ def is_policys(message: Message) -> bool:
 
 
 def words_of(content: Any) -> str:
-    """The text of a message's content, which is text or a list of parts."""
+    """Returns the text of a message's content, which is text or a list of parts."""
     parts = content if isinstance(content, list) else [content]
     return "".join(text_of(p.get("text") if isinstance(p, dict) else p) or "" for p in parts)
 
@@ -73,12 +76,12 @@ def all_words(chat: Iterable[Message]) -> str:
 
 
 def own_words(reply: Chat) -> str:
-    """What is graded: the policy's text, without its calls or what the tools and the user said."""
+    """Returns the policy's own text, which is graded: no calls, and no tool's or user's turn."""
     return all_words(filter(is_policys, reply))
 
 
 def question(prompt: Chat) -> Chat:
-    """Without a last turn by the assistant, which is a reference answer that no policy saw."""
+    """Returns a prompt without a last assistant's turn, which is a reference that no policy saw."""
     return prompt[:-1] if len(prompt) > 1 and prompt[-1].get("role") == ASSISTANT else prompt
 
 
@@ -91,7 +94,10 @@ class Dialogue(NamedTuple):
 
 
 def dialogue(prompt: Chat | str, response: Chat | str) -> Dialogue:
-    """Each turn once. Files differ in how much of the conversation they hold as the response."""
+    """Joins a prompt and a response into a dialogue that has each turn once.
+
+    Files differ in how much of the conversation they hold as the response.
+    """
     asked = [turn(USER, prompt)] if isinstance(prompt, str) else prompt
     if isinstance(response, str):
         return Dialogue(asked, [turn(ASSISTANT, response)])
@@ -109,7 +115,10 @@ def dialogue(prompt: Chat | str, response: Chat | str) -> Dialogue:
 
 
 def dialogue_of(prompt: Any, response: Chat | str, before: Any, in_full: Any) -> Dialogue:
-    """Of a row. The last two are its `prompt_messages` and `response_messages`, if it has them."""
+    """Returns a row's dialogue.
+
+    `before` and `in_full` are its `prompt_messages` and `response_messages`, if it has them.
+    """
     # Whoever changed the response has left those behind.
     if is_chat(in_full) and own_words(in_full) == response:
         response = in_full
@@ -126,7 +135,10 @@ def _same(one: Message, other: Message) -> bool:
 
 
 def _repeats(message: Message, earlier: Message) -> bool:
-    """An environment may wrap the prompt in its own instructions."""
+    """Returns whether a message repeats an earlier one.
+
+    An environment may wrap the prompt in its own instructions.
+    """
     (role, words), (earlier_role, earlier_words) = _said(message), _said(earlier)
     return role == earlier_role and (earlier_words in words if earlier_words else not words)
 
@@ -136,7 +148,7 @@ def _said(message: Message) -> tuple[Any, str]:
 
 
 def for_template(chat: Chat, template: str = "") -> Chat:
-    """As transformers' chat templates take it, which is not quite as a server does.
+    """Returns a chat as transformers' templates take it, which is not quite as a server does.
 
     `template` is the template's source, where that is known.
     """
@@ -163,7 +175,7 @@ def _as_part(item: Any) -> Any:
 
 
 def _with_parsed_arguments(call: Any) -> Any:
-    """A template writes them as JSON, and would quote text a second time."""
+    """Parses a call's arguments, since a template would quote their text a second time."""
     try:
         arguments = json.loads(call["function"]["arguments"] or "{}")
         json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()

@@ -23,7 +23,7 @@ class Moments:
 
     @classmethod
     def of_groups(cls, sizes: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> "Moments":
-        """From each group's size, mean, and sum of squared distances to that mean."""
+        """Makes moments of each group's size, mean, and sum of squared distances to that mean."""
         sizes, means = sizes[sizes > 0], means[sizes > 0]
         # Halves of 26 bits have exact products (Veltkamp's split).
         scaled = means * (2**27 + 1)

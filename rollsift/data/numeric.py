@@ -23,7 +23,7 @@ _TYPES = [
 
 
 def as_floats(array: pa.Array) -> np.ndarray:
-    """The values as float64: NaN where there is none, and infinite where it is not a number."""
+    """Returns float64 values: NaN where there is none, and infinite where it is not a number."""
     if pa.types.is_decimal(array.type):  # whose own cast misses the nearest float
         array = array.cast(pa.string())
     if is_number(array.type) or pa.types.is_null(array.type):
@@ -42,7 +42,7 @@ def as_floats(array: pa.Array) -> np.ndarray:
 
 
 def types_in_text(sample: pa.RecordBatch) -> dict[str, str]:
-    """The columns of CSV text in which most values are a "number", or a "boolean"."""
+    """Returns the columns of CSV text in which most values are a "number", or a "boolean"."""
     found = {}
     for field in sample.schema:
         if marked(field, UNTYPED) and is_text(field.type):
@@ -57,7 +57,7 @@ def types_in_text(sample: pa.RecordBatch) -> dict[str, str]:
 
 
 def types_ruled_out(text: pa.Array) -> set[pa.DataType]:
-    """The types that some value of a CSV column does not have."""
+    """Returns the types that some value of a CSV column does not have."""
     # The first value spares a column of prose any further look.
     first = text[0].as_py() or "" if len(text) else ""
     left = [(kind, rule) for kind, rule in _TYPES if re.fullmatch(f"({rule})?", first)]
@@ -76,7 +76,10 @@ def types_ruled_out(text: pa.Array) -> set[pa.DataType]:
 
 
 def narrowest_type(ruled_out: set[pa.DataType]) -> pa.DataType:
-    """A column in which nothing rules any type out is empty, and stays text."""
+    """Returns the narrowest type that is not ruled out.
+
+    A column in which nothing rules any type out is empty, and stays text.
+    """
     left = [kind for kind, _ in _TYPES if kind not in ruled_out]
     return left[0] if left and ruled_out else pa.string()
 

@@ -51,7 +51,7 @@ class Numbering:
         self._bases = np.array(bases, np.uint64)
 
     def ends_of(self, range_number: int) -> tuple[int, int]:
-        """The position before the range's first row, and that of its last."""
+        """Returns the position before the range's first row, and that of its last."""
         base = int(self._bases[range_number])
         return base, base + self._rows[range_number]
 
@@ -60,7 +60,10 @@ class Numbering:
         return columns.replace(batch, columns.POSITION, pa.array(settled))
 
     def settle_positions(self, positions: np.ndarray) -> np.ndarray:
-        """Rows that were taken away from their reader's counts keep the positions they have."""
+        """Makes provisional positions final.
+
+        Rows that were taken away from their reader's counts keep the positions they have.
+        """
         pending = positions >= np.uint64(_PROVISIONAL)
         if not len(self._bases) or not pending.any():
             return positions
@@ -82,7 +85,7 @@ def placed_one_by_one(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def with_copies_numbered(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Equal rows that no reader made have one place. Once adjacent, their item parts them."""
+    """Gives adjacent equal rows that no reader made an item each, since they have one position."""
     position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
     is_copy = (position[1:] == position[:-1]) & (item[1:] == item[:-1])
     if not is_copy.any():
@@ -98,7 +101,7 @@ def placed(batch: pa.RecordBatch, positions: np.ndarray) -> pa.RecordBatch:
 
 
 def rollout_ids(batch: pa.RecordBatch) -> pa.Array:
-    """FILE-ROW-ITEM."""
+    """Returns each row's id, as FILE-ROW-ITEM."""
     file, row = file_and_row(batch[columns.POSITION].to_numpy())
     parts = _digits(pa.array(file)), pa.array(row).cast(pa.string()), _digits(batch[columns.ITEM])
     return pc.binary_join_element_wise(*parts, "-")

@@ -21,7 +21,7 @@ Row = Mapping[str, Any]
 
 
 def as_columns(rows: Sequence[Row]) -> tuple[dict[str, pa.Array], set[str]]:
-    """A column for each key of one reward's entries, and the keys that are rare."""
+    """Returns a column for each key of one reward's entries, and the keys that are rare."""
     counts = Counter(key for row in rows for key in islice(row, MOST))
     made, keys, filled = {}, set[str]().union(*rows), sum(map(bool, rows))
     rare = {key for key in keys if counts[key] < filled}
@@ -32,7 +32,7 @@ def as_columns(rows: Sequence[Row]) -> tuple[dict[str, pa.Array], set[str]]:
 
 
 def unify(seen: Sequence[pa.Schema]) -> pa.Schema:
-    """As `schemas.unify`, without the entries that must share a column."""
+    """Unifies schemas as `schemas.unify` does, without the entries that must share a column."""
     found: dict[str, list[set[str]]] = {}
     for schema in seen:
         of_reward: dict[str, set[str]] = {}
@@ -62,7 +62,7 @@ def unify(seen: Sequence[pa.Schema]) -> pa.Schema:
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """As `schemas.conform`, to a schema that `unify` made."""
+    """Conforms a batch to a schema that `unify` made, as `schemas.conform` does."""
     present = entries.in_schema(batch.schema)
     for reward in _sharing(schema):
         rows = _shared(batch, reward)
@@ -77,7 +77,10 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def values_of(batch: pa.RecordBatch, key: str, prefixed: bool = False) -> dict[str, pa.Array]:
-    """An entry's values, wherever they are, by "REWARD KEY". `prefixed` also takes REWARD_KEY."""
+    """Returns an entry's values, wherever they are, by "REWARD KEY".
+
+    `prefixed` also takes REWARD_KEY.
+    """
     found = {}
     for reward, own in entries.in_schema(batch.schema):
         bare = key.removeprefix(f"{reward}_")

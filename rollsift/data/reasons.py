@@ -66,7 +66,7 @@ def is_ours(reason: str) -> bool:
 
 
 def describe(reason: str, in_a_sample: bool = False) -> tuple[str, str]:
-    """Its stage, and what it means."""
+    """Returns a reason's stage, and what it means."""
     if in_a_sample and reason == Reason.NOT_NEEDED:
         return "sample", "not in the --sample"
     ours = _OURS.get(reason)
@@ -74,5 +74,5 @@ def describe(reason: str, in_a_sample: bool = False) -> tuple[str, str]:
 
 
 def in_order(reasons: Collection[str]) -> list[str]:
-    """Ours as the stages come, and then a user's by name."""
+    """Sorts reasons: ours as the stages come, and then a user's by name."""
     return [r for r in _OURS if r in reasons] + sorted(r for r in reasons if r not in _OURS)

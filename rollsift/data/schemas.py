@@ -42,7 +42,7 @@ def unify(schemas: Iterable[pa.Schema]) -> pa.Schema:
 
 
 def extend(planned: pa.Schema, found: pa.Schema) -> pa.Schema:
-    """Like `unify`, but the planned columns keep their order, whichever of them were found."""
+    """Unifies two schemas, and keeps the planned columns' order, whichever of them were found."""
     return unify([planned, unify([planned, found])])
 
 
@@ -68,7 +68,7 @@ def _widest_field(name: str, seen: list[pa.Field]) -> pa.Field:
 
 
 def _counting_booleans(kinds: list[pa.DataType]) -> list[pa.DataType]:
-    """What a reward returns as True here and as 0.5 there is a number."""
+    """Takes booleans for integers where the other types are numbers, as a reward's may be."""
     others = [kind for kind in kinds if kind not in (pa.bool_(), pa.null())]
     if others and pa.bool_() in kinds and all(map(is_number, others)):
         return [*others, pa.int64()]
@@ -82,7 +82,7 @@ def _booleans_like(kind: pa.DataType) -> pa.DataType:
 def widest(
     kinds: Sequence[pa.DataType], floats: bool = True, any_keys: bool = False
 ) -> pa.DataType:
-    """The type that holds values of all these types; JSON when nothing else does.
+    """Returns the type that holds values of all these types; JSON when nothing else does.
 
     With `floats`, integers among floats become floats, except inside objects. With `any_keys`,
     the outermost objects get the keys of all the others.
@@ -114,7 +114,7 @@ def widest(
 
 
 def coalesce(arrays: Sequence[pa.Array]) -> pa.Array:
-    """For each row, the first value that is not null, in a type that holds them all."""
+    """Returns, for each row, the first value that is not null, in a type that holds them all."""
     filled = [array for array in arrays if array.null_count < len(array)]
     if not filled or not filled[0].null_count:
         return (filled or arrays)[0]
@@ -164,13 +164,13 @@ def widen(array: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def storable(values: pa.Array) -> pa.Array:
-    """Parquet has no object without fields, so `{}` is written as JSON."""
+    """Makes JSON of `{}`, since Parquet has no object without fields."""
     kind = arrow_types.map_leaves(values.type, lambda t: JSON if t == pa.struct([]) else t)
     return widen(values, kind)
 
 
 def as_published(values: pa.Array) -> pa.Array:
-    """With JSON for a whole value or list item, if for any of it, so that one parse reads it."""
+    """Makes a whole value or list item JSON if any of it is, so that one parse reads it."""
     values = storable(values)
     if not holds(values.type, is_json) or holds(values.type, is_bytes):
         return values

@@ -28,13 +28,13 @@ class Groups:
         return len(self.starts)
 
     def arrived(self) -> np.ndarray:
-        """The sizes that the groups had before any rollout was rejected."""
+        """Returns the sizes that the groups had before any rollout was rejected."""
         if columns.GROUP_SIZE not in self._batch.schema.names:
             return self.sizes
         return self._batch[columns.GROUP_SIZE].to_numpy()[self.starts]
 
     def firsts(self) -> tuple[np.ndarray, np.ndarray]:
-        """The position and item of each group's first rollout in the input."""
+        """Returns the position and item of each group's first rollout in the input."""
         names = (columns.FIRST_POSITION, columns.FIRST_ITEM)
         if names[0] not in self._batch.schema.names:
             names = (columns.POSITION, columns.ITEM)
@@ -42,7 +42,7 @@ class Groups:
         return position, item
 
     def order_by(self, *keys: np.ndarray) -> np.ndarray:
-        """The rows, with each group's sorted by the keys, the last key first."""
+        """Returns the rows, with each group's sorted by the keys, the last key first."""
         order = np.arange(len(self.of_row))
         # Groups of one size make a matrix, and many short sorts are quicker than a long one.
         for size in np.unique(self.sizes[self.sizes > 1]).tolist():
@@ -81,7 +81,7 @@ class Stats:
 
 
 def top_means(values: np.ndarray, groups: Groups, percents: tuple[int, ...]) -> list[np.ndarray]:
-    """For each p, each group's mean of the values at or above its (100 - p)th percentile."""
+    """Returns for each p each group's mean of the values from its (100 - p)th percentile up."""
     ordered = values[groups.order_by(values)]
     means = []
     for percent in percents:

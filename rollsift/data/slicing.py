@@ -6,7 +6,7 @@ import pyarrow as pa
 
 
 def in_parts(batch: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Slices, with their bytes: at most so many, or one row, however unequal the rows are."""
+    """Yields slices and their bytes: at most so many, or one row, however unequal the rows are."""
     # `nbytes` takes thirty times as long.
     if (size := pa.ipc.get_record_batch_size(batch)) <= most or len(batch) <= 1:
         yield batch, size

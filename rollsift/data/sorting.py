@@ -4,7 +4,7 @@ import numpy as np
 
 
 def order_by(*keys: np.ndarray) -> np.ndarray:
-    """The order of the rows by the first key, then by the next, and at last as they stand."""
+    """Returns the rows' order by the first key, then by the next, and at last as they stand."""
     if (keys[0][:-1] < keys[0][1:]).all():
         return np.arange(len(keys[0]))
     order = None
@@ -15,7 +15,10 @@ def order_by(*keys: np.ndarray) -> np.ndarray:
 
 
 def _order(key: np.ndarray) -> np.ndarray:
-    """Only NumPy's unstable sort of values is vectorised, so each value carries its index."""
+    """Returns the stable order of one key.
+
+    Only NumPy's unstable sort of values is vectorised, so each value carries its index.
+    """
     bits = len(key).bit_length()
     above_least = key.astype(np.uint64) - key.min().astype(np.uint64)
     lost = max(0, int(above_least.max()).bit_length() + bits - 64)

@@ -10,7 +10,7 @@ from rollsift.data import arrow_types
 
 
 def _is_array(value: Any) -> bool:
-    """NumPy's or torch's, of numbers; or a list of such in one shape, as for each timestep."""
+    """Returns whether this is a NumPy or torch array of numbers, or a list of such in one shape."""
     if isinstance(value, list | tuple):
         is_one = bool(value) and hasattr(value[0], "shape") and _is_array(value[0])
         return is_one and all(getattr(each, "shape", None) == value[0].shape for each in value)
@@ -19,7 +19,10 @@ def _is_array(value: Any) -> bool:
 
 
 def as_numpy(array: Any) -> np.ndarray:
-    """NumPy and Arrow lack bfloat16, whose every value a float32 holds."""
+    """Converts a tensor, or a list of them, to NumPy.
+
+    bfloat16, which NumPy and Arrow lack, becomes float32.
+    """
     if isinstance(array, list | tuple):
         return np.stack(list(map(as_numpy, array)))
     if not hasattr(array, "detach"):
@@ -29,7 +32,7 @@ def as_numpy(array: Any) -> np.ndarray:
 
 
 def column_of(arrays: Sequence[Any]) -> pa.Array | None:
-    """Lists within lists of the arrays' own type, or objects of such. None for other values."""
+    """Makes a column of arrays, or of objects of them, as nested lists. Other values give None."""
     present = [each for each in arrays if each is not None]
     if present and all(
         isinstance(each, Mapping) and each and each.keys() == present[0].keys() for each in arrays
@@ -51,7 +54,7 @@ def column_of(arrays: Sequence[Any]) -> pa.Array | None:
 
 
 def is_beyond_json(column: pa.Array) -> bool:
-    """Whether it would lose its type there, or a NaN, or be too bulky."""
+    """Returns whether as JSON a column would lose its type or a NaN, or be too bulky."""
     if pa.types.is_struct(column.type):
         return any(map(is_beyond_json, column.flatten()))
     if not arrow_types.is_list(column.type):
@@ -63,7 +66,7 @@ def is_beyond_json(column: pa.Array) -> bool:
 
 
 def is_tensor(kind: pa.DataType) -> bool:
-    """Numbers in two or more dimensions, or floats in one."""
+    """Returns whether a type holds numbers in two or more dimensions, or floats in one."""
     if isinstance(kind, pa.BaseExtensionType):
         return arrow_types.is_list(kind.storage_type)
     if not arrow_types.is_list(kind) or not arrow_types.is_number(arrow_types.innermost(kind)):
@@ -72,7 +75,7 @@ def is_tensor(kind: pa.DataType) -> bool:
 
 
 def stacked(values: pa.Array) -> np.ndarray | None:
-    """One array with a row for each value. None unless all are numbers, in one shape."""
+    """Returns one array with a row for each value. None unless all are numbers, in one shape."""
     shape, kind = [len(values)], values.type
     if isinstance(kind, pa.FixedShapeTensorType) and len(values) and not values.null_count:
         return values.to_numpy_ndarray()

@@ -12,7 +12,7 @@ from rollsift.data.messages import words_of
 
 
 def lengths(values: pa.Array) -> np.ndarray:
-    """Bytes of text, of all the contents for messages; or the number of token ids."""
+    """Returns the bytes of each text, or of all a chat's contents, or the number of token ids."""
     if arrow_types.is_token_ids(values.type):
         return arrow_types.lengths_of(values)
     return _sum_over_texts(values, _bytes_in)
@@ -23,7 +23,7 @@ def unit_of(kind: pa.DataType) -> str:
 
 
 def fingerprints(values: pa.Array, any_spacing: bool = False) -> np.ndarray:
-    """A cheap hash of each value, from its length and a few bytes. Others may share it.
+    """Returns a cheap hash of each value, from its length and a few bytes. Others may share it.
 
     With `any_spacing` it ignores white space, for which it has to read the whole text.
     """

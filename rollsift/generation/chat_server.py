@@ -92,7 +92,10 @@ class ChatServer:
         return name, served.get(name or "", {})
 
     def _may_share_seeds(self) -> bool:
-        """Under deterministic inference, SGLang samples all of a request's choices alike."""
+        """Returns whether the server may sample all of a request's choices alike.
+
+        SGLang does under deterministic inference.
+        """
         for name in ("server_info", "get_server_info"):  # the latter is its older name
             with contextlib.suppress(ServerError, LookupError, TypeError):
                 info = self._server.get(f"{self._root.removesuffix('/v1')}/{name}")
@@ -109,7 +112,7 @@ class ChatServer:
             yield from self._fill(request)
 
     def _fill(self, request: Request) -> Iterator[Samples]:
-        """A server may give fewer choices than it was asked for."""
+        """Yields a request's rollouts, and asks again if the server gives fewer choices."""
         items = list(request.seeds)
         while items:
             # Further choices take the next seeds, which must not be those of saved rollouts.
@@ -182,7 +185,7 @@ class ChatServer:
 
 
 def counted(sample: Sample, settings: GenerateSettings) -> Sample:
-    """With a length by --tokenizer, where the server gave none."""
+    """Gives a sample its length by --tokenizer, where the server gave none."""
     if sample.error or sample.length is not None or not settings.tokenizer:
         return sample
     with LOCK:
@@ -240,7 +243,7 @@ def _sample(choice: Any, used: Any, most_tokens: int) -> Sample:
 
 
 def _text_of(message: dict[str, Any], is_cut: bool = False) -> str:
-    """All that the policy said, also where the server has parsed parts of it out."""
+    """Returns all that the policy said, also where the server has parsed parts of it out."""
     if refusal := message.get("refusal"):
         raise _Unusable("the server gave a refusal:", refusal)
     text = _text(message.get("content"), "content")

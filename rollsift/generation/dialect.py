@@ -68,7 +68,10 @@ class Dialect:
         raise refusal
 
     def _negotiate(self, body: dict[str, Any]) -> Any:
-        """After a refusal, gives up what matters least: choices, extras, and only then sampling."""
+        """Sends a request until the server takes it.
+
+        After a refusal, gives up what matters least: choices, extras, and only then sampling.
+        """
         named = self._unknown - self._taken
         guessed: set[str] = set()
         choices = wanted = min(body.get("n", 1), self._most_choices)

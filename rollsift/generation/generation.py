@@ -28,6 +28,8 @@ _POLL = 0.05
 
 @dataclass(eq=False)
 class _Slice:
+    """Some encoded prompts, the order for their rollouts, and its share of the progress."""
+
     encoded: Outcome
     order: Order
     step: float  # of the progress, for each rollout
@@ -35,7 +37,7 @@ class _Slice:
 
 
 class Generation:
-    """One worker's generating, which orders further slices of prompts while it awaits replies.
+    """One worker's generation, which prefetches requests so that the backend stays busy.
 
     The prompts have settled positions, and keys that no other prompt of the run has.
     """
@@ -47,7 +49,10 @@ class Generation:
         self._open: set[Future[None]] = set()
 
     def add(self, task: pa.RecordBatch | Outcome) -> Iterator[Outcome]:
-        """A task is some prompts, or records to pass on."""
+        """Orders a task's rollouts, and yields the groups that are done.
+
+        A task is some prompts, or records to pass on.
+        """
         if isinstance(task, Outcome):
             yield task
             return

@@ -55,12 +55,12 @@ class Generator:
         return run.share(self._id, partial(Sampler, self.settings, run, cache))
 
     def encoding(self, how: PromptSettings) -> PromptSettings:
-        """These settings, with the tokenizer and the chat template that the policy has."""
+        """Returns these settings with the policy's tokenizer and chat template."""
         name = self.settings.policy_tokenizer or how.tokenizer
         return replace(how, tokenizer=with_variables(name, self.template_variables))
 
     def encoded(self, prompts: pa.RecordBatch, how: PromptSettings | None = None) -> Outcome:
-        """As the policy will see them, unless an earlier stage has encoded them."""
+        """Encodes prompts as the policy will see them, unless an earlier stage has done so."""
         instructed = with_system_prompt(with_options_asked(prompts), self.settings.system_prompt)
         if columns.is_ours(prompts.schema, columns.PROMPT_IDS):
             return instructed

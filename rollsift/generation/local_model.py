@@ -23,6 +23,8 @@ _ROOM = {"cpu": (32, 1 << 15), "cuda": (256, 1 << 19)}
 
 
 class _Row(NamedTuple):
+    """One rollout to generate, as a row of the model's batch."""
+
     key: tuple[int, int]
     ids: list[int]
     seed: int
@@ -30,7 +32,7 @@ class _Row(NamedTuple):
 
 
 def check_model(name: str) -> None:
-    """From its configuration alone."""
+    """Raises unless the name is that of a causal language model, by its configuration alone."""
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     except Exception as error:
@@ -214,7 +216,7 @@ class _Chooser:
 
 
 def _cuts(kwargs: Mapping[str, Any]) -> Iterator[Any]:
-    """What takes the unlikely tokens away, in vLLM's order."""
+    """Yields what takes the unlikely tokens away, in vLLM's order."""
     if kwargs.get("min_p"):
         yield transformers.MinPLogitsWarper(kwargs["min_p"])
     if (kwargs.get("top_k") or 0) > 0:

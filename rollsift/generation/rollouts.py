@@ -100,7 +100,10 @@ def _set_aside(prompts: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _earlier_scores(names: list[str]) -> list[str]:
-    """A run writes them after `reward`, which tells them from an input's `reward_model`."""
+    """Returns the columns of an earlier run's scores.
+
+    A run writes them after `reward`, which tells them from an input's `reward_model`.
+    """
     if not {columns.ROLLOUT_ID, columns.REWARD} <= set(names):
         return []
     ours = (columns.reward_column(""), columns.ADVANTAGE)
@@ -115,7 +118,7 @@ def _failures(accounts: Accounts, statistics: Statistics) -> tuple[int, str]:
 
 
 def seconds_generating(statistics: Statistics) -> float:
-    """From the first request to the last reply."""
+    """Returns the seconds from the first request to the last reply."""
     return -sum(end.items[0] for end in statistics[BEGAN_AND_ENDED].values())
 
 

@@ -51,7 +51,7 @@ def next_size(rounds: list[Round], target: int, is_last: bool) -> int:
 
 
 def prompts_needed(target: int, tried: int, passed: float, max_rounds: int) -> int:
-    """About how many the rounds would draw, if a trial of so many prompts went so."""
+    """Returns about how many the rounds would draw, if a trial of so many prompts went so."""
     most = target * (1 + _LARGEST_ROUND * (max_rounds - 1))
     return min(math.ceil(target * (tried + 0.5) / (passed + 0.5)), most)
 
@@ -63,7 +63,10 @@ def note_draw(number: int, prompts: int, last: int) -> Outcome:
 def count_passing(
     batch: pa.RecordBatch, settings: FilterSettings, rule: PassRule, number: int
 ) -> Outcome:
-    """Drops nothing: a std over the run, the exports and the report need every group."""
+    """Counts the groups that pass the filters.
+
+    It drops nothing: a std over the run, the exports and the report need every group.
+    """
     marked = mark_passes(batch, replace(rule, metric=settings.filter_metric))
     if settings.bounds_pass_rate:  # or every round would be paid for
         require_passes(marked.statistics, BOUND_NEEDS_PASSES, is_whole_run=False)
@@ -74,7 +77,7 @@ def count_passing(
 
 
 def failed_in(counted: Outcome) -> int:
-    """How many groups did not pass `count_passing`, unless its metric may be mistyped."""
+    """Returns how many groups did not pass `count_passing`, unless its metric may be mistyped."""
     if counted.statistics[WITHOUT_METRIC]:
         return 0
     return len(Groups(counted.kept)) - sum(counted.statistics[_PASSED].values())
@@ -96,7 +99,10 @@ class Lookahead:
         self._next = None
 
     def begin(self, following: pa.RecordBatch | None, spare: int) -> None:
-        """`spare` is how many of the round's own prompts may fail before another is needed."""
+        """Sets the prompts that follow a round.
+
+        `spare` is how many of the round's own prompts may fail before another is needed.
+        """
         self._next, self._spare = following, spare
 
     def needed_after(self, failed: int) -> pa.RecordBatch | None:
@@ -109,7 +115,7 @@ class Lookahead:
 
 
 def check_metric(statistics: Statistics) -> None:
-    """With a mistyped metric no group passes, and every round would be paid for."""
+    """Raises once the metric is plainly absent, since every round would be paid for in vain."""
     if statistics[WITHOUT_METRIC] >= PLAINLY_ABSENT:
         check_metric_was_seen(statistics)
 
@@ -133,5 +139,5 @@ def rounds_so_far(statistics: Statistics, group_size: int) -> list[Round]:
 
 
 def first_untried(statistics: Statistics) -> int:
-    """A place in the order of the draw."""
+    """Returns the place of the first untried prompt, in the order of the draw."""
     return max((last for _, _, last in statistics[_DRAWN]), default=-1) + 1

@@ -50,7 +50,7 @@ class Order:
         return len(self.saved) + sum(len(call.made) for call in self.calls)
 
     def samples(self) -> Samples:
-        """By the prompts' rows, once every call is done."""
+        """Returns the rollouts by their prompts' rows, once every call is done."""
         every = self.saved | {key: s for call in self.calls for key, s in call.made.items()}
         return {
             (row, item): every[prompt, item]

@@ -42,7 +42,7 @@ class SavedRollouts:
     def recall(
         self, batch: pa.RecordBatch, prompts: list[int], items: Sequence[range], slots: int
     ) -> tuple[Samples, Cost]:
-        """The saved rollouts, and what those from earlier runs would cost with so many slots."""
+        """Returns the saved rollouts, and what earlier runs' would cost with so many slots."""
         wanted = [(key, item) for key, own in zip(prompts, items, strict=True) for item in own]
         positions = batch[columns.POSITION].to_numpy().repeat(list(map(len, items)))
         places = release_0_1.place_keys(positions, np.array([item for _, item in wanted], np.int64))
@@ -61,7 +61,7 @@ class SavedRollouts:
 
 
 def _keys(rollouts: Iterable[tuple[int, int]]) -> np.ndarray:
-    """Those of one prompt are neighbours, and so lie in one file."""
+    """Returns the rollouts' keys. Those of one prompt are neighbours, and so lie in one file."""
     halves = [((prompt // _HALF + item) % _HALF, prompt % _HALF) for prompt, item in rollouts]
     return np.array(halves, np.uint64).reshape(-1, 2)
 
@@ -69,7 +69,10 @@ def _keys(rollouts: Iterable[tuple[int, int]]) -> np.ndarray:
 def saved_rollouts(
     settings: GenerateSettings, run: RunState, cache: Cache, backend: Backend
 ) -> SavedRollouts | None:
-    """A server that is gone is taken to have the model that it had last, if that is known."""
+    """Opens the table of a generator's saved rollouts.
+
+    A server that is gone is taken to have the model that it had last, if that is known.
+    """
     name = _table_for(settings, backend.model) if backend.model else None
     if settings.is_server:
         key = fingerprints.digests(

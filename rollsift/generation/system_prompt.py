@@ -14,7 +14,10 @@ _INSTRUCTED = b"rollsift:instructed"
 
 
 def with_system_prompt(batch: pa.RecordBatch, text: str | None) -> Outcome:
-    """A chat's own system message stands, as it does in the trainers."""
+    """Puts the system prompt before each prompt.
+
+    A chat's own system message stands, as it does in the trainers.
+    """
     if not text or any(columns.marked(field, _INSTRUCTED) for field in batch.schema):
         return Outcome(batch)
     chats, own = messages.without_nulls(prompts_and_tools(batch, as_chat=True)[0]), 0

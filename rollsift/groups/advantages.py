@@ -35,7 +35,7 @@ def needs_whole_run(settings: AdvantageSettings) -> bool:
 
 
 def measure(batch: pa.RecordBatch, settings: AdvantageSettings) -> Outcome:
-    """The first pass of an estimator that needs a std over the whole run."""
+    """Records the rewards' moments, for an estimator that needs a std over the whole run."""
     outcome = Outcome(batch)
     for series in _all_series(batch, ESTIMATORS[settings.estimator]):
         for position in range(series.width):

@@ -40,7 +40,7 @@ class Digester:
         return batch
 
     def _is_plain(self, batch: pa.RecordBatch) -> bool:
-        """Whether the text of a row's prompt is all of its identity."""
+        """Returns whether the text of a row's prompt is all of its identity."""
         is_text = arrow_types.is_text(columns.optional(batch, columns.PROMPT).type)
         has_parts = any(fields.find(batch.schema, name) for name in identity.PART_NAMES)
         return is_text and bool(batch.num_rows) and not has_parts and not self._settings.group_by

@@ -49,7 +49,7 @@ def _beside_prompt(batch: pa.RecordBatch) -> identity.Parts:
 
 
 def has_ids_of_requests(schema: pa.Schema) -> bool:
-    """Whether each id joins one rollout to its request, and so cannot name a group."""
+    """Returns whether each id joins one rollout to its request, and so cannot name a group."""
     has_ids = columns.PROMPT_ID in schema.names
     return has_ids and columns.marked(schema.field(columns.PROMPT_ID), columns.OF_A_REQUEST)
 
@@ -89,7 +89,10 @@ def with_golds_apart(prompts: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int) -> Outcome:
-    """The batch must hold every rollout of its groups."""
+    """Sorts rollouts into their groups, and gives them their ids.
+
+    The batch must hold every rollout of its groups.
+    """
     is_keyed = columns.GROUP_DIGEST in batch.schema.names
     key = batch[columns.GROUP_DIGEST] if is_keyed else group_keys(batch, settings)
     codes, distinct = keys.codes_of(key if settings.group_by else _parted_by_gold(batch, key))
@@ -133,14 +136,14 @@ def _count_varied(key: pa.Array, groups: Groups) -> int:
 
 
 def group_hashes(batch: pa.RecordBatch) -> np.ndarray:
-    """For each row, a hash that it shares with its group."""
+    """Returns, for each row, a hash that it shares with its group."""
     groups = Groups(batch)
     ids = keys.key_of(batch[columns.GROUP_ID].take(groups.starts))
     return keys.hashes_of(ids)[groups.of_row]
 
 
 def partition_hashes(batch: pa.RecordBatch) -> np.ndarray:
-    """The `group_hashes` that rows with digests will have, so that they stay where they are."""
+    """Returns the `group_hashes` that rows with digests will have, so that they need not move."""
     digests = batch[columns.GROUP_DIGEST]
     if deferred.deferred_in(batch.schema):  # fetching the text scatters them in any case
         return keys.hashes_of(digests)

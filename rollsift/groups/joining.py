@@ -58,7 +58,7 @@ def _check_untemplated(prompts: pa.Schema, rollouts: pa.RecordBatch) -> None:
 
 
 def needs_template(prompts: pa.Schema, rollouts: pa.Schema) -> bool:
-    """Whether they are a training set of chats, and a trainer's dump, which holds their text."""
+    """Returns whether the prompts are chats, and the rollouts a trainer's dump of their text."""
     if columns.PROMPT not in prompts.names or columns.PROMPT not in rollouts.names:
         return False
     theirs, ours = (side.field(columns.PROMPT).type for side in (prompts, rollouts))
@@ -208,7 +208,7 @@ def _id_column(schema: pa.Schema) -> set[str]:
 
 
 def _fill_gaps(own: pa.Array, other: pa.Array, in_any_form: bool) -> pa.Array:
-    """A rollout's own value stands, and the prompt's fills in. Prompts must all have one form."""
+    """Fills a rollout's missing values with its prompt's. Prompts must all have one form."""
     alike = own.type == pa.null() or arrow_types.describe(own.type) == arrow_types.describe(
         other.type
     )

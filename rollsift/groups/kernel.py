@@ -25,7 +25,10 @@ def top_bottom_mask(
 
 
 def _as_integers(score: torch.Tensor) -> torch.Tensor:
-    """Integers in the same order, with NaN highest. The CPU sorts them four times as fast."""
+    """Returns integers in the scores' order, with NaN highest.
+
+    The CPU sorts them four times as fast.
+    """
     wide = score.dtype == torch.float64
     bits = score.view(torch.int64) if wide else score.float().view(torch.int32)
     most = torch.iinfo(bits.dtype).max
@@ -36,7 +39,10 @@ def _as_integers(score: torch.Tensor) -> torch.Tensor:
 def select(
     parts: Sequence[tuple[np.ndarray, np.ndarray, np.ndarray]], ends: tuple[int, int], device: str
 ) -> list[np.ndarray]:
-    """Each part's mask, from one call. A part has its groups' sizes, its scores and its ties."""
+    """Returns each part's mask, from one call.
+
+    A part has its groups' sizes, its scores and its ties.
+    """
     sizes, score, tie = (
         torch.from_numpy(np.concatenate(arrays)).to(device) for arrays in zip(*parts, strict=True)
     )

@@ -15,19 +15,22 @@ def reaches(values: np.ndarray, least: np.ndarray | float) -> np.ndarray:
 
 
 def returned(batch: pa.RecordBatch, name: str) -> list[pa.Array]:
-    """The entries of this name that the rewards returned."""
+    """Returns the entries of this name that the rewards returned."""
     return list(rare_entries.values_of(batch, name, prefixed=True).values())
 
 
 def first_number(sources: list[pa.Array], otherwise: np.ndarray) -> np.ndarray:
-    """Row by row, so that it does not matter which rows share a batch with one that has a value."""
+    """Returns each row's first number among the sources, or else `otherwise`.
+
+    It goes row by row, so that it does not matter which rows share a batch.
+    """
     for values in map(as_floats, reversed(sources)):
         otherwise = np.where(np.isnan(values), otherwise, values)
     return otherwise
 
 
 def metric_of(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]:
-    """The metric's name and its values. `name` is --filter_metric."""
+    """Returns the metric's name and its values. `name` is --filter_metric."""
     if name is None:
         if fields.find(batch.schema, DEFAULT_METRIC):
             return metric_of(batch, DEFAULT_METRIC)
@@ -48,7 +51,7 @@ def metric_of(batch: pa.RecordBatch, name: str | None) -> tuple[str, np.ndarray]
 
 
 def graders(schema: pa.Schema) -> dict[str, float]:
-    """Each reward's weight, without named scores, and the length penalty, which comes last."""
+    """Returns each reward's weight, leaving out named scores and the length penalty."""
     parts = columns.reward_parts(schema)
     weights = [each for each in columns.reward_weights(schema).items() if each[0] not in parts]
     return dict(weights[:-1] if columns.UNPENALISED in schema.names else weights)

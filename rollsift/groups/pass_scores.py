@@ -90,13 +90,13 @@ def _accuracies(schema: pa.Schema) -> tuple[str, ...]:
 
 
 def _is_stored_total(schema: pa.Schema) -> bool:
-    """Whether the only reward is the input's column `reward`."""
+    """Returns whether the only reward is the input's column `reward`."""
     is_called = any(columns.marked(field, columns.CALLED) for field in schema)
     return list(metrics.graders(schema)) == [columns.REWARD] and not is_called
 
 
 def _is_graded_anew(schema: pa.Schema) -> bool:
-    """Whether a reward of this run outdates a stored verdict."""
+    """Returns whether a reward of this run outdates a stored verdict."""
     called = (field for field in schema if columns.marked(field, columns.CALLED))
     return any(columns.claim_of(field) > Claim.FORM for field in called)
 
@@ -162,12 +162,12 @@ def passes(scores: np.ndarray) -> np.ndarray:
 
 
 def is_right_or_wrong(scores: Histogram) -> bool:
-    """Whether all are 0 or 1, or all -1 or 1."""
+    """Returns whether all are 0 or 1, or all -1 or 1."""
     return set(scores.distinct(MOST_LEVELS) or [np.nan]) <= set(RIGHT_OR_WRONG)
 
 
 def has_pass_rate(scores: Histogram) -> bool:
-    """Whether scores are right or wrong, with part credit or a bonus. Grades are not."""
+    """Returns whether scores are right or wrong, with part credit or a bonus. Grades are not."""
     if not scores.total or is_off_the_scale(scores):
         return False
     levels = set(scores.distinct(MOST_LEVELS) or ())
@@ -179,7 +179,7 @@ def has_pass_rate(scores: Histogram) -> bool:
 
 
 def is_off_the_scale(scores: Histogram) -> bool:
-    """Whether scores go on beyond a pass and its bonus. No further scores can undo that."""
+    """Returns whether scores go on beyond a pass and its bonus. No further scores can undo that."""
     if not scores.total or _tops_at_1(scores) or scores.max < FULL_MARKS:
         return False
     highs = scores.ends()[1]

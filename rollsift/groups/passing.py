@@ -107,12 +107,15 @@ def _named(statistics: Statistics) -> str:
 
 
 def only_earned(scores: np.ndarray, stood_in: np.ndarray) -> np.ndarray:
-    """The number that --on_failure stands in for a score says nothing about the answer."""
+    """Returns the scores with NaN where --on_failure stood in, which says nothing of the answer."""
     return np.where(np.isfinite(scores) & ~stood_in, scores, np.nan)
 
 
 def failed(batch: pa.RecordBatch) -> np.ndarray:
-    """The rows whose reward failed. Stored scores may be an earlier run's, with its failures."""
+    """Returns the rows whose reward failed.
+
+    Stored scores may be an earlier run's, with its failures.
+    """
     called = any(columns.marked(field, columns.CALLED) for field in batch.schema)
     found = np.zeros(batch.num_rows, bool)
     for field, status in zip(batch.schema, batch.columns, strict=True):
@@ -123,7 +126,7 @@ def failed(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def cut_off(batch: pa.RecordBatch) -> np.ndarray:
-    """1 for a response that met its length limit, 0 for another, NaN where the row does not say."""
+    """Returns 1 for a response that met its length limit, 0 for another, and NaN if unknown."""
     cut = np.full(batch.num_rows, np.nan)
     for name in (*_ENDINGS, *_FLAGS):
         if (values := fields.lookup(batch, name)) is not None:
@@ -135,5 +138,5 @@ def cut_off(batch: pa.RecordBatch) -> np.ndarray:
 
 
 def is_cut_off(batch: pa.RecordBatch) -> np.ndarray:
-    """The rows that say that their response met its length limit."""
+    """Returns the rows that say that their response met its length limit."""
     return cut_off(batch) == 1

@@ -24,7 +24,7 @@ def kept_whole(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def regrouping_keys(batch: pa.RecordBatch) -> np.ndarray:
-    """The same for the rows that must be in one batch."""
+    """Returns a key that is the same for the rows that must be in one batch."""
     if _BATCH in batch.schema.names:
         return batch[_BATCH].to_numpy()
     if not columns.is_grouped(batch.schema):
@@ -39,7 +39,10 @@ def _check_ids(batch: pa.RecordBatch) -> None:
 
 
 def in_groups(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    """Of rows in the order of their keys: each marked batch by itself, and all the others."""
+    """Yields each marked batch by itself, and then all the other rows, in whole groups.
+
+    The rows come in the order of their keys.
+    """
     marks = columns.optional(batch, _BATCH).cast(pa.uint64()).fill_null(0).to_numpy()
     batch = columns.without(batch, _BATCH)
     _, starts, sizes = np.unique(marks[marks > 0], return_index=True, return_counts=True)
@@ -51,7 +54,7 @@ def in_groups(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def made_adjacent(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Each group's rows together, in their order, where its first row was."""
+    """Brings each group's rows together, in their order, where its first row was."""
     if not columns.is_grouped(batch.schema):
         return batch
     _check_ids(batch)
@@ -60,7 +63,7 @@ def made_adjacent(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def ids_in_shares(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """The ids of a batch's groups. An id is in the same share whichever batch has it."""
+    """Yields the ids of a batch's groups. An id is in the same share whichever batch has it."""
     if columns.is_grouped(batch.schema):
         ids = keys.key_of(batch[columns.GROUP_ID].take(Groups(batch).starts))
         shares = keys.hashes_of(ids) % _SHARES
@@ -69,7 +72,7 @@ def ids_in_shares(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.RecordBatch]]
 
 
 def check_each_is_whole(share: Iterable[pa.RecordBatch]) -> None:
-    """An id in two batches is one group or two, and nothing says which."""
+    """Raises for an id that is in two batches, since nothing says if that is one group or two."""
     counted = pc.value_counts(pa.chunked_array(batch[columns.GROUP_ID] for batch in share))
     for key in counted.field("values").filter(pc.greater(counted.field("counts"), 1)):
         raise UserError(

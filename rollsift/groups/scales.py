@@ -15,6 +15,8 @@ _MOST_SOURCES = 200
 
 @dataclass(frozen=True)
 class _Scale:
+    """The lowest and the highest value of a metric."""
+
     low: float
     high: float
 
@@ -39,7 +41,7 @@ def record_scales(
 
 
 def mixed_scales(statistics: Statistics) -> str | None:
-    """The two scales, in words."""
+    """Describes the metric's two scales in words, or returns None if it has only one."""
     # A model's scores have no scale that their ends would show.
     spans = sorted(
         (scale.high - scale.low, f"from {scale.low:g} to {scale.high:g} in {name}")

@@ -80,7 +80,10 @@ class Selector:
         self._held, self._rows, self._bytes = [], 0, 0
 
     def _device(self) -> str:
-        """Even asking for a GPU imports torch."""
+        """Chooses the device.
+
+        A small run stays on the CPU, since asking for a GPU imports torch.
+        """
         is_small = self._settings.device == "auto" and self._usage.rows < _ROWS_WORTH_TORCH
         return "cpu" if is_small else choose_device(self._settings.device)
 
@@ -106,7 +109,7 @@ class _Ranking:
 
 
 def choose(groups: Groups, score: np.ndarray, tie: np.ndarray, ends: tuple[int, int]) -> np.ndarray:
-    """The kernel's choice, in NumPy."""
+    """Marks each group's top and bottom rows in NumPy, as the kernel does."""
     top, bottom = (min(end, len(score)) for end in ends)
     rank = np.empty(len(score), np.int64)
     rank[groups.order_by(tie, score)] = np.arange(len(score)) - groups.starts[groups.of_row]
@@ -114,7 +117,7 @@ def choose(groups: Groups, score: np.ndarray, tie: np.ndarray, ends: tuple[int, 
 
 
 def tie_breakers(batch: pa.RecordBatch, seed: int) -> np.ndarray:
-    """A hash of the seed and of the numbers that make up the rollout id."""
+    """Returns a hash of the seed and of the numbers that make up the rollout id."""
     hashed = keys.of_seed(seed)
     for name in (columns.POSITION, columns.ITEM):
         hashed = keys.mix(hashed + batch[name].to_numpy().astype(np.uint64))

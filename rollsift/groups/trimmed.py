@@ -10,7 +10,10 @@ _TRIMMED = " were trimmed by the run that wrote them"
 
 
 def trimming_warnings(files: Iterable[StoragePath]) -> Iterator[str]:
-    """By the manifest above each shard, so that it does not matter how the shards were named."""
+    """Yields a warning for each earlier run that kept only the ends of its groups.
+
+    It goes by the manifest above each shard, so that it does not matter how the shards were named.
+    """
     for folder, manifest in runs_that_wrote(files):
         yield from _of_run(folder, manifest)
 
@@ -37,5 +40,5 @@ def _of_run(folder: StoragePath, manifest: Manifest) -> Iterator[str]:
 
 
 def is_of_trimmed_groups(manifest: Manifest) -> bool:
-    """Whether a finished run read only the rollouts that an earlier one had chosen."""
+    """Returns whether a finished run read only the rollouts that an earlier one had chosen."""
     return any(_TRIMMED in text for text in manifest.get("warnings", ()))

@@ -48,7 +48,7 @@ TOTALS = Statistic[Counter[tuple[str, str]]]("prompts given a history, by unit a
 
 
 def has_true_ids(statistics: Statistics, source: int) -> bool:
-    """Whether a source's ids name the prompts, as opposed to places in a batch."""
+    """Returns whether a source's ids name the prompts, as opposed to places in a batch."""
     return statistics[ID_VOTES][source] >= 0
 
 

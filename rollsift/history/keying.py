@@ -114,7 +114,7 @@ def _as_chats(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _with_text_gold(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A run's groups have any gold as text."""
+    """Makes text of the golds, as a run's groups have them."""
     golds = as_text(columns.optional(batch, columns.GROUND_TRUTH))
     return columns.put(
         columns.without(batch, columns.GROUND_TRUTH, columns.PROMPT_DIGEST),

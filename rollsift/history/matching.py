@@ -203,7 +203,7 @@ def _check_history(statistics: Statistics, prompts: pa.RecordBatch) -> None:
 
 
 def _steps(visits: pa.RecordBatch) -> np.ndarray:
-    """A visit without a step comes before all that have one."""
+    """Returns each visit's step. One without a step comes before all that have one."""
     return np.nan_to_num(as_floats(visits[STEP]), nan=-np.inf, neginf=-np.inf)
 
 
@@ -228,7 +228,10 @@ def _are_last(cell: np.ndarray, *order: np.ndarray) -> np.ndarray:
 
 
 def apply_bounds(batch: pa.RecordBatch, bounds: Sequence[Bound], kind: Kind) -> Outcome:
-    """A prompt without a pass rate is within its bounds. It is below any least step or count."""
+    """Rejects the prompts whose history is out of bounds.
+
+    A prompt without a pass rate is within its bounds. It is below any least step or count.
+    """
     sieve = Sieve(batch, kind)
     for bound in bounds:
         values = as_floats(batch[name := bound.path[0]])

@@ -88,7 +88,10 @@ def plan_history(
 
 
 def _of_run(folder: StoragePath, manifest: Manifest) -> History:
-    """Its data/ lacks the groups and the rollouts that it dropped, so groups/ is read."""
+    """Returns the history of a finished run.
+
+    Its data/ lacks the groups and the rollouts that it dropped, so groups/ is read.
+    """
     check(manifest["groups"]["total"], f"{folder} has no groups of rollouts, and so no pass rates")
     files = list_files(
         [str(folder / each["path"]) for each in manifest["group_files"]], Kind.PROMPT

@@ -15,18 +15,21 @@ _OVERSHOOT = 0.25  # a decoder's output is often a little outside 0..1; -1..1 an
 
 
 def is_image(value: Any) -> bool:
-    """One of PIL's, which need not be imported to tell."""
+    """Returns whether a value is one of PIL's images, without importing PIL."""
     return hasattr(value, "getbands")
 
 
 def is_pixels(value: Any) -> bool:
-    """A PIL image, an array or a tensor with channels, or a list of such frames."""
+    """Returns whether a value is a PIL image, an array with channels, or a list of such frames."""
     first = value[0] if isinstance(value, list | tuple) and value else value
     return is_image(first) or getattr(first, "ndim", 0) >= 3
 
 
 def encoded(value: Any, fast: bool = False) -> bytes:
-    """A PNG, or for a clip a TIFF with a page for each frame. `fast` compresses nothing."""
+    """Encodes a picture as PNG, and a clip as a TIFF with a page for each frame.
+
+    `fast` compresses nothing.
+    """
     if getattr(value, "is_animated", False) and value.format != "MPO":  # an opened GIF, say
         from PIL import ImageSequence
 

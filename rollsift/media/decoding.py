@@ -81,7 +81,7 @@ def coding_of(content: bytes) -> tuple[str, str]:
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R | Exception]:
-    """The results in their order, of which threads make up to `most` before they are asked for."""
+    """Yields the results in order. Threads make up to `most` before they are asked for."""
     begun: deque[Future[R | Exception]] = deque()
     with ThreadPoolExecutor(min(_MOST_THREADS, machine.cores())) as pool:
         for item in items:

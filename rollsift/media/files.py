@@ -52,7 +52,7 @@ class Media(NamedTuple):
         return [os.path.join(each, self.path) for each in folders]
 
     def file(self) -> str:
-        """Its `location`, or that of the tar that it is in."""
+        """Returns its `location`, or that of the tar that it is in."""
         return self.tar() or self.location()
 
     def tar(self) -> str | None:
@@ -106,7 +106,10 @@ class Media(NamedTuple):
 
 
 def may_open(media: Media, sources: Collection[str]) -> bool:
-    """Whether it is local or on a source's host. A model's text must not make us call another."""
+    """Returns whether a file is local or on a source's host.
+
+    A model's text must not make us call another.
+    """
     host = urlsplit(media.file())[:2] if "://" in media.file() else None
     return not host or host in {urlsplit(source)[:2] for source in sources}
 

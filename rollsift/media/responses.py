@@ -31,19 +31,19 @@ _ROWS_TO_TELL = 200
 
 
 def is_inline(kind: pa.DataType) -> bool:
-    """Bytes, or `{bytes, path}` as `datasets` writes them."""
+    """Returns whether a type is bytes, or `{bytes, path}` as `datasets` writes them."""
     if pa.types.is_struct(kind):
         return bool(kind.names) and set(kind.names) <= {"bytes", "path"}
     return arrow_types.is_bytes(kind)
 
 
 def content_of(values: pa.Array) -> pa.Array:
-    """The text or the bytes of each."""
+    """Returns the text or the bytes of each value."""
     return fields.reach(values, ("bytes",)) if pa.types.is_struct(values.type) else values
 
 
 def kinds_in(values: pa.Array, are_paths: bool = False) -> frozenset[str]:
-    """`PICTURE` and `CLIP`, as far as they occur, if most of the first responses are either."""
+    """Returns which of `PICTURE` and `CLIP` occur, if most of the first responses are either."""
     values = values.flatten() if arrow_types.is_list(values.type) else values
     values = values[:_ROWS_TO_TELL].drop_null()
     if is_inline(values.type):
@@ -75,7 +75,7 @@ def marks_for(kinds: frozenset[str]) -> dict[bytes, bytes]:
 
 
 def kinds_marked(schema: pa.Schema) -> frozenset[str]:
-    """What the reader took the responses for. Empty for text."""
+    """Returns what the reader took the responses for. Empty for text."""
     if columns.RESPONSE not in schema.names:
         return frozenset()
     field = schema.field(columns.RESPONSE)

@@ -53,7 +53,7 @@ class _Unchanged(FSSpecHandler):
 
 
 def _in_memory(files: list[StoragePath]) -> ds.Dataset:
-    """JSON Lines, read whole for their schema. Arrow would guess one from the head."""
+    """Reads JSON Lines whole, for their schema. Arrow would guess one from the head."""
     batches = []
     for file in files:
         if size := file.fs.size(file.path):

@@ -100,7 +100,7 @@ class OutputFolder:
                 raise UserError(f"{folder} is a file, where the output needs a folder")
 
     def may_write(self, name: str) -> bool:
-        """Whether the report or the statistics would replace no file but rollsift's own."""
+        """Returns whether the report or the statistics would replace no file but rollsift's own."""
         report = self.root / name
         if report.is_folder() or (report.is_local and os.path.islink(report.path)):
             return False

@@ -34,7 +34,7 @@ def build_manifest(
     pages: Collection[str] = (REPORT, STATISTICS),
     seconds: float = 0.0,
 ) -> dict[str, Any]:
-    """What manifest.json holds. Raises if the accounts do not add up.
+    """Returns what manifest.json holds. Raises if the accounts do not add up.
 
     `pages` are those of the report and the statistics that will be written. `seconds` is how long
     the run has taken.

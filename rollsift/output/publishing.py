@@ -49,13 +49,13 @@ class Publisher:
         self._ruled_out_anywhere = self._ruled_out | statistics[_RULED_OUT_ELSEWHERE]
 
     def data(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The kept rows for Parquet, in the types that it holds, and which were integers."""
+        """Returns the kept rows in Parquet's types, with the masks of their integers."""
         rows = self.rows(batch)
         whole = {name: rows[name] for name in rows.schema.names if name.startswith(columns.WHOLE)}
         return as_written.with_masks(_for_parquet(rows), whole)
 
     def rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The kept rows with their ids, and with the masks from which JSON is written."""
+        """Returns the kept rows with their ids, and with the masks from which JSON is written."""
         batch, ids = _typed(batch, self._ruled_out), []
         if self.kind == Kind.ROLLOUT:
             batch = self._numbering[self.kind].settle(batch)
@@ -70,7 +70,7 @@ class Publisher:
         return batch.select(ids + [name for name in batch.schema.names if name not in ids])
 
     def as_written(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The rows of an export that is written as text."""
+        """Returns the rows of an export that is written as text."""
         return as_written.shown(_typed(batch, self._ruled_out_anywhere))
 
     def rejects(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -153,6 +153,6 @@ def _for_parquet(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _is_untyped(field: pa.Field) -> bool:
-    """Whether a column is a CSV's text, and no other file's bytes have joined it."""
+    """Returns whether a column is a CSV's text, and no other file's bytes have joined it."""
     tests = (arrow_types.is_text, arrow_types.is_json)
     return columns.marked(field, columns.UNTYPED) and any(test(field.type) for test in tests)

@@ -30,7 +30,10 @@ def run_warnings(
     rewards: dict[str, Any],
     exports: dict[str, Any],
 ) -> Iterator[str]:
-    """All of them, in order. `funnels`, `rewards` and `exports` are as the manifest has them."""
+    """Yields all of a run's warnings, in order.
+
+    `funnels`, `rewards` and `exports` are as the manifest has them.
+    """
     accounts, statistics = run.accounts, run.statistics
     for kind in Kind:
         if kind in statistics[FIRST_MALFORMED]:

@@ -37,7 +37,7 @@ def describe_reuse(statistics: Statistics) -> dict[str, Any]:
 def estimate(
     accounts: Accounts, statistics: Statistics, config: Mapping[str, Any], seconds: float
 ) -> dict[str, Any] | None:
-    """What the job would take without --sample and --reuse, if this run took `seconds`."""
+    """Returns what the job would take without --sample and --reuse, if this run took `seconds`."""
     offered, chosen = (statistics[SAMPLED][each] for each in (OFFERED, CHOSEN))
     if not chosen:
         return None

@@ -64,7 +64,7 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
 
 
 def _curation(manifest: Manifest) -> list[str]:
-    """The lines on percentiles, history, benchmarks, the mix and the split, where there are any."""
+    """Returns the lines on percentiles, history, benchmarks, the mix and the split, if any."""
     found = manifest.get("percentiles", {}).items()
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
     lines += history_lines(manifest["history"]) if manifest.get("history") else ()

@@ -53,7 +53,7 @@ def _exact_line(row: dict[str, Any]) -> bytes:
 
 
 def _is_beyond_orjson(values: pa.Array) -> bool:
-    """Whether it has an integer of over 64 bits or an infinity: orjson refuses or nulls them."""
+    """Returns whether orjson would refuse or null a value: a huge integer, or an infinity."""
     for _, leaf in arrow_types.leaves(values):
         if arrow_types.is_json(leaf.type):
             if pc.any(pc.match_substring_regex(leaf.storage, r"Infinity|\d{19}")).as_py():

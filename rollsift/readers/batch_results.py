@@ -27,7 +27,7 @@ _FINISH = {
 
 
 def answer_column(schema: pa.Schema) -> str | None:
-    """None unless the file holds such results."""
+    """Returns the column of the answers, or None unless the file holds batch results."""
     if "custom_id" not in schema.names:
         return None
     if ANTHROPIC in schema.names and fields.find(schema, "result.type"):
@@ -60,7 +60,7 @@ def unpack(batch: pa.RecordBatch, answer: str, response: str) -> tuple[pa.Record
 
 
 def _choices(row: dict[str, Any]) -> list[tuple[Any, Any, Any]]:
-    """Of each: its messages, why it ended, and the rest."""
+    """Returns each choice's messages, why it ended, and the rest of it."""
     if (blocks := dig(row, _BLOCKS)) is not None:
         reason = dig(row, (ANTHROPIC, "message", "stop_reason"))
         return [([turn(ASSISTANT, blocks)], _FINISH.get(str(reason), reason), None)]
@@ -83,7 +83,7 @@ def _choice(choice: dict[str, Any]) -> tuple[Any, Any, Any]:
 
 
 def _failure(row: dict[str, Any]) -> str:
-    """What to say of a request, should it turn out to have no response."""
+    """Returns what to say of a request, should it turn out to have no response."""
     paths = [("error",), (OPENAI, "body", "error"), (ANTHROPIC, "error")]
     error = next(filter(None, (dig(row, path) for path in paths)), "no choice holds text")
     status = dig(row, (OPENAI, "status_code")) or dig(row, (ANTHROPIC, "type"))

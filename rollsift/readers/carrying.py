@@ -15,7 +15,10 @@ _GOLD = "ground_truth"
 def carry_fields(
     batch: pa.RecordBatch, layout: Layout
 ) -> tuple[pa.RecordBatch, list[tuple[str, Path]]]:
-    """Also says which columns were taken. A row takes the first of the usual ones that it has."""
+    """Copies the fields to their working columns, and returns which columns were taken.
+
+    A row takes the first of the usual ones that it has.
+    """
     taken = list(layout.paths.items())
     for name, working in fields.CARRIED.items():
         planned = layout.paths.get(name)
@@ -82,7 +85,7 @@ def under_usual_names(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
 
 
 def _as_written(batch: pa.RecordBatch, column: str, name: str) -> pa.RecordBatch:
-    """Its integers stay integers, and the text of an id or a gold is not given a type."""
+    """Marks a column so that its integers stay integers, and an id or a gold stays text."""
     field, values = batch.schema.field(column), as_written.exact(batch, column)
     marks = {**(field.metadata or {}), columns.EXACT: b""}
     if name in ("prompt_id", "ground_truth"):
@@ -95,7 +98,10 @@ def _as_written(batch: pa.RecordBatch, column: str, name: str) -> pa.RecordBatch
 
 
 def _others(batch: pa.RecordBatch, name: str, layout: Layout) -> list[Path]:
-    """Columns of JSON Lines may first appear beyond the sample."""
+    """Returns the batch's other columns that have one of a field's usual names.
+
+    Columns of JSON Lines may first appear beyond the sample.
+    """
     usual = fields.USUAL_NAMES[name]
     starts = tuple(fields.normalise(each).partition(".")[0] for each in usual)
     alike = [n for n in sorted(batch.schema.names) if fields.normalise(n).startswith(starts)]
@@ -106,7 +112,7 @@ def _others(batch: pa.RecordBatch, name: str, layout: Layout) -> list[Path]:
 
 
 def _as_ids(values: pa.Array) -> pa.Array:
-    """Text, which no other file's floats can round. CSV has "" for no id."""
+    """Returns ids as text, which no other file's floats can round. CSV has "" for no id."""
     if arrow_types.is_number(values.type) or arrow_types.is_json(values.type):
         values = numbers_as_text(values)
     return (
@@ -117,7 +123,7 @@ def _as_ids(values: pa.Array) -> pa.Array:
 
 
 def numbers_as_text(values: pa.Array) -> pa.Array:
-    """NaN is how pandas says that there is none."""
+    """Returns numbers as text, and null for NaN, which is how pandas says that there is none."""
     if pa.types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, values)
     return as_text(values)

@@ -38,7 +38,10 @@ def is_message(item: Any) -> bool:
 
 
 def as_chat(items: list[Any]) -> Chat:
-    """Messages that are in that form already stay as they are."""
+    """Converts messages in any known form to ours.
+
+    Messages that are in that form already stay as they are.
+    """
     chat: Chat = []
     joins = False  # whether the last message is a piece of the assistant's turn
     for number, item in enumerate(items, 1):
@@ -126,7 +129,7 @@ def _from_message(item: dict[str, Any]) -> Iterator[Message]:
 
 
 def _from_written_calls(content: Any) -> Iterator[Message]:
-    """What a model wrote for a call need not be one, and then stays its words."""
+    """Yields the tool calls that a model wrote, or its words if they are no calls."""
     try:
         written = json.loads(content) if isinstance(content, str) else content
         calls = [_as_call(call) for call in (written if isinstance(written, list) else [written])]
@@ -138,7 +141,7 @@ def _from_written_calls(content: Any) -> Iterator[Message]:
 
 
 def _as_call(call: Any) -> dict[str, Any]:
-    """verifiers stores each as JSON text."""
+    """Returns a tool call in OpenAI's form. verifiers stores each as JSON text."""
     call = json.loads(call) if isinstance(call, str) else call
     return call if "function" in call else _call(call["name"], call["arguments"], call.get("id"))
 
@@ -164,7 +167,10 @@ def _from_reasoning(item: dict[str, Any]) -> Iterator[Message]:
 
 
 def _from_call_item(item: dict[str, Any]) -> Iterator[Message]:
-    """A built-in tool, such as the web search, has its result in the item of its call."""
+    """Yields the messages of a call item of the Responses API.
+
+    A built-in tool, such as the web search, has its result in the item of its call.
+    """
     call_id = item.get("call_id") or item.get("id")
     outputs = [key for key in ("output", "outputs", "results") if item.get(key) is not None]
     if item["type"].endswith("_call"):
@@ -185,7 +191,10 @@ def _is_foreign(block: Any) -> bool:
 
 
 def _from_blocks(message: Message, blocks: list[Any]) -> Iterator[Message]:
-    """Anthropic's content, and that of the Responses API. A result in it is a turn of its own."""
+    """Yields the messages in Anthropic's blocks of content, or in those of the Responses API.
+
+    A result in it is a turn of its own.
+    """
     begun: Message = {}
     said = False
     for block in blocks:

@@ -28,7 +28,10 @@ class Cut(NamedTuple):
 
 
 def cut(stored: dict[str, pa.Array], system: pa.Array, layout: Layout) -> Cut:
-    """`stored` has the prompts and the responses. Whole chats stand as the latter."""
+    """Cuts conversations into prompts and responses.
+
+    `stored` has the prompts and the responses. Whole chats stand as the latter.
+    """
     rows = len(system)
     chats = {name: stored[name] for name in layout.chats if arrow_types.is_list(stored[name].type)}
     is_plain = system.null_count == rows and all(map(_is_plain, chats.values()))
@@ -65,7 +68,7 @@ def cut(stored: dict[str, pa.Array], system: pa.Array, layout: Layout) -> Cut:
 
 
 def _is_plain(chats: pa.Array) -> bool:
-    """Only the usual roles, and text."""
+    """Returns whether the chats have only the usual roles, and text."""
     turns = chats.flatten()
     if not pa.types.is_struct(turns.type) or set(turns.type.names) != {"role", "content"}:
         return False
@@ -76,7 +79,7 @@ def _is_plain(chats: pa.Array) -> bool:
 
 
 def _cut_plain(chats: pa.Array) -> Cut:
-    """As `_cut_one` does it, without leaving Arrow."""
+    """Cuts plain chats as `_cut_one` does, without leaving Arrow."""
     lengths, turns = arrow_types.lengths_of(chats), chats.flatten()
     row, place = arrow_types.places_of(lengths)
     own = columns.to_mask(pc.equal(fields.reach(turns, ("role",)), ASSISTANT))

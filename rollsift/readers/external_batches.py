@@ -54,7 +54,10 @@ class Intake:
                 yield from self.flush()
 
     def flush(self) -> Iterator[Outcome]:
-        """A row's fields follow from its own keys, and not from those of its chance neighbours."""
+        """Yields the waiting dicts, in a batch for each set of keys.
+
+        A row's fields follow from its own keys, and not from those of its chance neighbours.
+        """
         alike: dict[frozenset[str], list[dict[str, Any]]] = {}
         for row in self._rows:
             alike.setdefault(frozenset(row), []).append(row)
@@ -105,7 +108,10 @@ def _plain(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Dictionaries and views can be neither spilled nor sorted. Other types stay as they are."""
+    """Decodes dictionaries and views, which can be neither spilled nor sorted.
+
+    Other types stay as they are.
+    """
     for field in batch.schema:
         if re.search(r"dictionary<|_view\b", str(field.type)):
             plain = arrow_types.cast(batch[field.name], arrow_types.plain_type(field.type))
@@ -140,7 +146,10 @@ def kind_of(batch: pa.RecordBatch) -> Kind:
 
 
 def take_back(element: Any, before: pa.Schema | None) -> pa.RecordBatch:
-    """A batch that a user's step has had. `before` are its columns until then, where known."""
+    """Checks a batch that a user's step has had, and updates its fields.
+
+    `before` are its columns until then, where known.
+    """
     check(
         isinstance(element, pa.RecordBatch | pa.Table),
         f"the step before with_kept gave a {type(element).__name__}. It is given Arrow record "
@@ -176,7 +185,10 @@ def take_back(element: Any, before: pa.Schema | None) -> pa.RecordBatch:
 
 
 def _as_json_again(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """pandas gives JSON back as its text. A column that the step made anew stays as it is."""
+    """Restores the JSON that pandas gives back as text.
+
+    A column that the step made anew stays as it is.
+    """
     try:
         again = values.cast(kind)
         to_python(again)

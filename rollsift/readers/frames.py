@@ -34,7 +34,10 @@ class StagedFile(SourceFile):
 
 
 def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
-    """Python's own values are read as JSON Lines are, and Arrow's as Parquet is."""
+    """Writes a frame to a file in the folder.
+
+    Python's own values are read as JSON Lines are, and Arrow's as Parquet is.
+    """
     label = f"<{type(frame).__name__} of {kind}s>"
     try:
         rows = _table_or_rows(frame)
@@ -53,7 +56,10 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
 
 
 def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
-    """Told by their methods, so that none of these libraries has to be imported."""
+    """Returns a frame as a table or as dicts.
+
+    Its kind is told by its methods, so that none of the libraries has to be imported.
+    """
     if isinstance(frame, list | tuple):
         return _with_tensors(frame)
     if hasattr(frame, "iloc") and hasattr(frame, "columns"):  # pandas
@@ -89,7 +95,10 @@ def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
 
 
 def naming_json_columns(schema: pa.Schema) -> pa.Schema:
-    """pandas makes text of JSON. This note becomes its `attrs`, by which `stage` undoes that."""
+    """Notes in a schema which columns are JSON, of which pandas makes text.
+
+    The note becomes the frame's `attrs`, by which `stage` undoes that.
+    """
     names = [
         field.name for field in schema if arrow_types.is_json(arrow_types.innermost(field.type))
     ]
@@ -100,7 +109,10 @@ def naming_json_columns(schema: pa.Schema) -> pa.Schema:
 
 
 def _with_json(table: pa.Table, names: Iterable[str]) -> pa.Table:
-    """A column that the user has parsed or replaced since is left as it is."""
+    """Makes these columns of text JSON again.
+
+    A column that the user has parsed or replaced since is left as it is.
+    """
 
     def as_json(texts: pa.Array) -> pa.Array:
         for text in texts.drop_null().to_pylist():
@@ -116,7 +128,7 @@ def _with_json(table: pa.Table, names: Iterable[str]) -> pa.Table:
 
 
 def _with_tensors(items: Sequence[Any]) -> pa.Table | list[dict[str, Any]]:
-    """A table if some column has arrays whose type or bulk JSON would not do justice to."""
+    """Returns a table if a column has arrays too exact or too bulky for JSON, and else dicts."""
     if not all(isinstance(item, Mapping) for item in items):
         return _rows(items)
     found, is_worth_it = {}, False
@@ -145,7 +157,7 @@ def _rows(items: Iterable[Any]) -> list[dict[str, Any]]:
 
 
 def as_builtins(value: Any) -> Any:
-    """With dicts, lists, None and bytes in place of named tuples, arrays, NaN and pictures."""
+    """Puts dicts, lists, None and bytes in place of named tuples, arrays, NaN and pictures."""
     if isinstance(value, str):
         return value
     if arrays.is_image(value):
@@ -167,12 +179,12 @@ def as_builtins(value: Any) -> Any:
 
 
 def is_missing(value: Any) -> bool:
-    """NaN, and pandas' NA and NaT."""
+    """Returns whether a value is NaN, or pandas' NA or NaT."""
     return value != value if isinstance(value, float) else type(value).__name__ in _PANDAS_NULLS
 
 
 def batch_of(rows: Sequence[dict[str, Any]]) -> pa.RecordBatch:
-    """Of plain rows."""
+    """Makes a batch of plain rows, or raises for a value that Arrow cannot hold."""
     try:
         return as_written.from_rows(rows)
     except _NOT_ARROW as error:
@@ -198,7 +210,7 @@ def rows_in_a_block(table: pa.Table) -> int:
 
 
 def _json_lines(rows: list[dict[str, Any]]) -> list[bytes] | None:
-    """None if a value, such as an image's bytes, has no form in JSON."""
+    """Returns the rows as lines, or None if a value, such as an image's bytes, has no JSON form."""
     try:
         return [json.dumps(row).encode() + b"\n" for row in rows]
     except TypeError:

@@ -190,7 +190,7 @@ def _derived(sample: pa.RecordBatch, layout: Layout, parallel: dict[str, bool]) 
 
 
 def _has_an_id_per_rollout(sample: pa.RecordBatch, layout: Layout) -> bool:
-    """Whether a batch job repeated its requests, as it must where there is no `n`."""
+    """Returns whether a batch job repeated its requests, as it must where there is no `n`."""
     is_request = layout.paths.get("prompt_id") == ("custom_id",)
     if layout.kind == Kind.PROMPT or not is_request or "prompt_id" in layout.flagged:
         return False
@@ -208,7 +208,7 @@ def bounded_columns(layout: Layout) -> list[fields.Path]:
 
 
 def _check_bounded_columns(sample: pa.RecordBatch, layout: Layout) -> None:
-    """Every row would be read, only to be rejected."""
+    """Raises if a bounded column holds no numbers, since every row would be read and rejected."""
     for path in bounded_columns(layout):
         values = fields.follow(sample, path)
         while arrow_types.is_list(values.type) and layout.kind == Kind.ROLLOUT:
@@ -223,7 +223,10 @@ def _check_bounded_columns(sample: pa.RecordBatch, layout: Layout) -> None:
 
 
 def _inputs_taken_for_samples(sample: pa.RecordBatch, layout: Layout) -> Iterator[str]:
-    """A vision model's rollouts all have their prompt's image."""
+    """Warns if the image taken for the response is the same in all of a prompt's rows.
+
+    A vision model's rollouts all have their prompt's image.
+    """
     if not layout.media or RESPONSE in layout.flagged or PROMPT not in layout.paths:
         return
     head, name = sample[:_ROWS_TO_TELL_PROSE], layout.paths[RESPONSE][-1]

@@ -71,7 +71,7 @@ class Layout:
 
 
 def names_in_use(settings: ReadSettings) -> set[str]:
-    """Every name under which the run might look for a column."""
+    """Returns every name under which the run might look for a column."""
     flagged = (getattr(settings, f"{name}_field") for name in USUAL_NAMES)
     names = chain(
         *USUAL_NAMES.values(), fields.SAMPLES, filter(None, flagged), settings.min, settings.max
@@ -174,7 +174,7 @@ def _flagged(
     joined: bool,
     to_be_set: list[str],
 ) -> tuple[dict[str, Path], dict[str, str]]:
-    """The columns that flags name, and the complaints about those that the file lacks."""
+    """Returns the columns that flags name, and the complaints about those that the file lacks."""
     paths: dict[str, Path] = {}
     absent: dict[str, str] = {}
     for name in wanted:
@@ -228,7 +228,7 @@ def _check_one_candidate(file: str, schema: pa.Schema, paths: dict[str, Path]) -
 
 
 def with_columns_of_numbers(layout: Layout, schema: pa.Schema, seems: Mapping[str, str]) -> Layout:
-    """A prompt's numbers are drawn without a bound too, which helps to choose one."""
+    """Adds a prompt's numbers to those that the report draws, which helps to choose a bound."""
     found = [
         (field.name,)
         for field in schema
@@ -241,7 +241,7 @@ def with_columns_of_numbers(layout: Layout, schema: pa.Schema, seems: Mapping[st
 
 
 def holds_several(values: pa.Array) -> bool:
-    """Whether this response column has one rollout for each item."""
+    """Returns whether this response column has one rollout for each item."""
     if not arrow_types.is_list(values.type) or arrow_types.is_token_ids(values.type):
         return False
     if arrow_types.is_json(values.type.value_type):
@@ -280,7 +280,10 @@ def with_conversations(layout: Layout, sample: pa.RecordBatch, settings: ReadSet
 
 
 def _media_in(responses: pa.Array, layout: Layout) -> frozenset[str]:
-    """Under such a name, a path or a URL needs no ending."""
+    """Returns the kinds of media in the responses.
+
+    Under a name such as `image`, a path or a URL needs no ending.
+    """
     name = fields.normalise(layout.paths[RESPONSE][-1])
     by_name = {"image": [media.PICTURE], "video": [media.CLIP]}.get(name.partition("_")[0], [])
     return media.kinds_in(responses, name in fields.SAMPLES) or frozenset(
@@ -304,7 +307,7 @@ def _is_list_of_prompts(values: pa.Array) -> bool:
 
 
 def _are_alternatives(responses: pa.Array, layout: Layout) -> bool:
-    """Under a plural name, the assistant's turns with nothing between them are a rollout each."""
+    """Returns whether the turns are a rollout each: all the assistant's, under a plural name."""
     plural = fields.normalise(layout.paths[RESPONSE][-1]) in SEVERAL_RESPONSES
     if not plural or not arrow_types.is_messages(responses.type):
         return False
@@ -312,7 +315,7 @@ def _are_alternatives(responses: pa.Array, layout: Layout) -> bool:
 
 
 def _end_with(prompt: pa.Array, response: pa.Array) -> bool:
-    """ms-swift writes the response, and beside it the messages with that as their last."""
+    """Returns whether each chat ends with its row's response, as ms-swift writes them."""
     if not arrow_types.is_messages(prompt.type) or not arrow_types.is_text(response.type):
         return False
     pairs = zip(chats_of(prompt), to_python(response), strict=True)

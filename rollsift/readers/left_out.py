@@ -18,7 +18,7 @@ _KEY = re.compile(rb'"([^"\\]{1,80})"\s*:')
 
 
 def holds_no_rows(file: SourceFile, settings: ReadSettings) -> bool:
-    """Whether a file that cannot be read as rows is something else, and so is no error."""
+    """Returns whether a file that cannot be read as rows is something else, and so no error."""
     reader_type = reader_for(file.format)
     if not file.is_incidental or not issubclass(reader_type, JsonLinesReader):
         return False

@@ -23,7 +23,7 @@ _OF_THE_RESPONSES = re.compile(
 
 
 def parallel_lists(sample: pa.RecordBatch, layout: Layout) -> dict[str, bool]:
-    """For each list that might be split with the responses, whether it is as long in every row."""
+    """Returns, for each list that may be split with the responses, whether it is always as long."""
     responses = _responses(sample, layout)
     if responses is None:
         return {}
@@ -47,7 +47,7 @@ def parallel_lists(sample: pa.RecordBatch, layout: Layout) -> dict[str, bool]:
 
 
 def doubts(sample: pa.RecordBatch, layout: Layout, verdicts: dict[str, bool]) -> Iterator[str]:
-    """About lists of which only one length says that they belong to the responses."""
+    """Yields a warning for each list that only its length assigns to the responses."""
     responses = _responses(sample, layout)
     if responses is None or layout.several_prompts or _varies(responses):
         return

@@ -29,7 +29,7 @@ _GLANCE = 1 << 16  # bytes
 
 
 class ParquetReader(Reader):
-    """A range is some row groups."""
+    """Reads Parquet, in ranges of row groups."""
 
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         super().__init__(file, settings)
@@ -62,7 +62,7 @@ class ParquetReader(Reader):
         return found
 
     def records(self, start: int, end: int) -> int:
-        """How many a range has, without reading them."""
+        """Returns how many records a range has, without reading them."""
         with self._open() as (_, parquet):
             return _rows_in(parquet, start, end)
 
@@ -114,7 +114,7 @@ class ParquetReader(Reader):
     def _pieces(
         self, raw: Any, parquet: pq.ParquetFile, index: int, most: int
     ) -> Iterator[tuple[pa.RecordBatch, int]]:
-        """A row group, a few rows at a time: only decoding shows how many bytes they take."""
+        """Yields a row group a few rows at a time, since only decoding shows their size."""
         stored, safe = _stored_row(parquet.metadata.row_group(index)), 0
         for decoded in parquet.iter_batches(1, [index], use_threads=False):
             rows = decoded if decoded.schema.equals(self.schema) else self._as_planned(decoded)
@@ -156,7 +156,10 @@ def _rows_in(parquet: pq.ParquetFile, start: int, end: int) -> int:
 
 
 def _even_cuts(weights: list[int]) -> list[int]:
-    """Ranges are dealt out in turn, so each file's short last one could fall to the same worker."""
+    """Cuts row groups into ranges of about equal weight.
+
+    Ranges are dealt out in turn, so each file's short last one could fall to the same worker.
+    """
     *before, total = accumulate(weights, initial=0)
     parts = -(-total // sizes.RANGE)
     middles = (start + weight // 2 for start, weight in zip(before, weights, strict=True))
@@ -195,7 +198,7 @@ def _checked_at(block: Block, indexes: np.ndarray) -> Block:
 
 
 def _faults(batch: pa.RecordBatch, start: int = 0) -> dict[int, str]:
-    """Arrow's reader lets through values that its functions fail on, such as broken UTF-8."""
+    """Returns the fault of each row with a value that Arrow reads and its functions fail on."""
     try:
         batch.validate(full=True)
         for _, leaf in arrow_types.leaves(batch.to_struct_array()):

@@ -15,7 +15,10 @@ _LOOK = 512  # rows
 
 
 def safe_rows(raw: Any, metadata: pq.FileMetaData, index: int) -> int:
-    """Of a row group. The footer's sizes are of encoded data, where a repeat takes no room."""
+    """Returns how many rows of a row group are safe to decode at once.
+
+    The footer's sizes are of encoded data, where a repeat takes no room.
+    """
     group, room = metadata.row_group(index), _BLOCKS * sizes.BLOCK
     chunks = [group.column(leaf) for leaf in range(group.num_columns)]
     widths = []  # of the largest value that a column may repeat
@@ -41,7 +44,10 @@ def _has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 def _longest_entry(raw: Any, metadata: pq.FileMetaData, index: int, leaf: int) -> int:
-    """A column's first value brings its whole dictionary with it."""
+    """Returns the length of the longest entry in a column's dictionary.
+
+    A column's first value brings its whole dictionary with it.
+    """
     parquet = pq.ParquetFile(
         raw, metadata=metadata, read_dictionary=[leaf], buffer_size=sizes.MB, pre_buffer=False
     )

@@ -24,7 +24,10 @@ def _has_true(mask: pa.Array) -> bool:
 
 
 def write_footer(writer: pq.ParquetWriter, masks: list[pa.RecordBatch]) -> None:
-    """`masks` has an entry for each batch that was written."""
+    """Writes the masks of integers into the file's footer.
+
+    `masks` has an entry for each batch that was written.
+    """
     if not any(batch.num_columns for batch in masks):
         return
     # A table without columns would lose its length.

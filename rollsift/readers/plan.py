@@ -53,7 +53,10 @@ class SourcePlan:
         settings: ReadSettings,
         joined: bool,
     ) -> None:
-        """Inputs have settings of their own, which include the shared `settings`."""
+        """Plans the source.
+
+        Inputs have settings of their own, which include the shared `settings`.
+        """
         self.kind, self.settings = kind, settings
         inputs = [each for each in files if isinstance(each, Input)]
         files = [f for each in files for f in (each.files if isinstance(each, Input) else [each])]
@@ -125,7 +128,7 @@ class SourcePlan:
         return frozenset(name for name, worth in is_worth.items() if worth)
 
     def opening(self) -> Outcome:
-        """No rows, but the schema and the facts that must reach the output even if none does."""
+        """Returns the schema and the facts that must reach the output even if no row does."""
         outcome, kind = Outcome(columns.empty_batch(self.schema)), self.kind
         outcome.accounts.read[kind] = 0
         outcome.accounts.ranges_planned[kind] = len(self.ranges)
@@ -161,14 +164,14 @@ def _with_chats(layout: Layout) -> Layout:
 
 
 def _is_one_split(heads: list[Head]) -> bool:
-    """Whether all the files are the data of one run, which kept linked prompts on one side."""
+    """Returns whether all the files are one run's data, which kept linked prompts on one side."""
     output, *others = {output_of(head.reader.file.location) for head in heads}
     is_marked = all(columns.SPLIT_BY in head.sample.schema.names for head in heads)
     return bool(is_marked and output and not others and (read_manifest(output) or {}).get("split"))
 
 
 def _warnings(heads: list[Head]) -> list[str]:
-    """One for all the files that it is true of."""
+    """Returns each warning once, for all the files that it is true of."""
     files: dict[str, list[SourceFile]] = {}
     for head in heads:
         for text in head.reader.warnings:

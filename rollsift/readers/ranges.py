@@ -54,7 +54,7 @@ def read_range(part: FileRange, whole_rejects: bool = False) -> Iterator[Outcome
 
 
 def _has_its_own_scores(layout: Layout) -> bool:
-    """Whether the file alone shows that a row is out of bounds, and has no other fault."""
+    """Returns whether the file alone shows that a row is out of bounds, and is otherwise sound."""
     derivation = layout.derivation
     paths = [*layout.surveyed, *(bound.path for bound in layout.bounds)]
     is_set = derivation.calls_functions or any(map(derivation.sets, paths))

@@ -43,7 +43,7 @@ class SourceFile:
         return 4 if self.compression or self.format == ".parquet" else 1
 
     def version(self) -> str | None:
-        """Changes with the file's content. None if its store cannot tell."""
+        """Returns a mark that changes with the file's content, or None if its store cannot tell."""
         return f"{self.size} {self.mark}".replace('"', "") if self.mark else None
 
     @contextlib.contextmanager
@@ -58,7 +58,7 @@ class SourceFile:
 
     @contextlib.contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Surrounds a read. Offsets and schemas hold only for the file that was listed."""
+        """Raises if the file changes around a read, since offsets and schemas then do not hold."""
         try:
             yield
         except Exception:
@@ -142,23 +142,23 @@ class Reader(ABC):
         self.warnings: list[str] = []  # about how the whole file is read
 
     def ranges(self) -> list[tuple[int, int]]:
-        """Parts of the file that can be read independently, and hold each record once."""
+        """Returns parts of the file that can be read independently, and hold each record once."""
         return [(0, self.file.size)]
 
     @abstractmethod
     def read(self, start: int, end: int, block_bytes: int) -> Iterator[Block]:
-        """The records of one range, in order, about `block_bytes` of them at a time."""
+        """Yields the records of one range, in order, about `block_bytes` of them at a time."""
 
     def can_reread(self) -> bool:
-        """Whether reading a range a second time costs less than carrying its text."""
+        """Returns whether reading a range a second time costs less than carrying its text."""
         return False
 
     def reread(self, start: int, end: int) -> Iterator[Records]:
-        """The records of one range, for a caller that wants only some of them."""
+        """Yields the records of one range, for a caller that wants only some of them."""
         return (Records(block.records, block.take) for block in self.read(start, end, sizes.BLOCK))
 
     def distinct_names(self, names: Iterable[str]) -> list[str]:
-        """Unnamed and repeated columns get a name each, so that none is lost."""
+        """Gives unnamed and repeated columns a name each, so that none is lost."""
         taken: list[str] = []
         for number, given in enumerate(names, 1):
             name = given or f"column_{number}"
@@ -170,7 +170,7 @@ class Reader(ABC):
         return taken
 
     def sample(self, size: int, records: int = 1) -> pa.RecordBatch:
-        """The first good rows: a block of them, or as many blocks as hold that many records."""
+        """Returns the first good rows: a block, or as many blocks as hold that many records."""
         good: list[pa.RecordBatch] = []
         malformed: list[str] = []
         for block in self.read(0, self.ranges()[-1][1], size):

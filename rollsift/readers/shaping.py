@@ -31,7 +31,10 @@ _MAIN = {PROMPT: _PROMPT, RESPONSE: _RESPONSE}
 
 
 def shape(batch: pa.RecordBatch, layout: Layout) -> Iterator[Outcome]:
-    """The batch has its positions, and is cut up if its rows turn into many more."""
+    """Yields the prompts or rollouts that a file's records hold.
+
+    The batch has its positions, and is cut up if its rows turn into many more.
+    """
     if layout.stored_lists:
         batch, faults = stored_lists.parse(batch, layout)
         batch = columns.put(batch, _FAULT, faults)
@@ -82,7 +85,7 @@ def _set_main_fields_apart(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBa
 
 
 def _one_list(responses: pa.Array, layout: Layout) -> pa.Array:
-    """With an item for each response, where the file nests them otherwise."""
+    """Returns one list for each row with an item for each response, however the file nests them."""
     if not arrow_types.is_list(responses.type):
         return responses
     lengths, items = arrow_types.lengths_of(responses), responses.flatten()

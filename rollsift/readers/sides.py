@@ -31,7 +31,7 @@ def in_side_folders(folder: StoragePath) -> list[StoragePath]:
 
 
 def is_repeated(file: StoragePath, among: Collection[str]) -> bool:
-    """Whether it is a flow_grpo export's lines, and these paths hold the same prompts with more."""
+    """Returns whether this is a flow_grpo export's text, whose prompts these paths hold too."""
     return file.path.removesuffix(_TEXT) + _METADATA in among and _is_of_flow_export(file)
 
 

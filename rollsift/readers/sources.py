@@ -43,7 +43,7 @@ class SampleFiles(SourceFile):
         return found
 
     def check_unchanged(self) -> None:
-        """The listing has done so."""
+        """Does nothing, since the listing has checked the files."""
 
 
 @functools.lru_cache(256)
@@ -165,7 +165,7 @@ def _children(folder: StoragePath) -> list[StoragePath]:
 
 
 def _is_file(place: StoragePath) -> bool:
-    """Goes by the name where it can, which spares a store a request for each file."""
+    """Returns whether this is a file, by its name if it can, which spares a store a request."""
     is_known = is_media_file(place.name) or _extensions(place)[0] in registry.READERS
     return is_known or not place.is_folder()
 
@@ -175,7 +175,10 @@ def _of(places: list[StoragePath], formats: list[str]) -> list[StoragePath]:
 
 
 def _matches(pattern: StoragePath, of_samples: bool = False) -> list[StoragePath]:
-    """A leading folder that exists means itself, such as a working folder named run[1]."""
+    """Returns the paths that a glob matches.
+
+    A leading folder that exists means itself, such as a working folder named run[1].
+    """
     parts = pattern.path.split("/")
     for fixed in (index for index, part in enumerate(parts) if has_magic(part)):
         if not StoragePath(pattern.fs, "/".join(parts[: fixed + 1])).exists():
@@ -191,7 +194,7 @@ def _matches(pattern: StoragePath, of_samples: bool = False) -> list[StoragePath
 
 
 def _is_hidden(names: list[str], wanted: list[str]) -> bool:
-    """A wildcard skips hidden files and folders, such as a notebook's checkpoints."""
+    """Returns whether a wildcard skips this path as hidden, like a notebook's checkpoints."""
     asked_for = [part for part in wanted if part.startswith(HIDDEN)]
     return any(
         name.startswith(HIDDEN) and not any(fnmatchcase(name, part) for part in asked_for)

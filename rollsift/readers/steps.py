@@ -39,7 +39,10 @@ def steps_of_folders(folders: Collection[str]) -> dict[str, int]:
 
 
 def _marks(folder: str, shared: int) -> _Marks:
-    """Reads a path. Among the folders above all the files, `my_project_step2` names no step."""
+    """Reads the steps that a path names.
+
+    Among the folders above all the files, `my_project_step2` names no step.
+    """
     names = enumerate(folder.split("/"))
     named = (name for depth, name in names if depth >= shared or _NAMED.match(name))
     return tuple(

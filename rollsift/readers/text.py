@@ -38,7 +38,10 @@ class _TooLong(bytes):
 
 
 class TextReader(Reader):
-    """Offsets count UTF-8 bytes. Only a file that is stored that way is split into ranges."""
+    """The base of the readers of text files.
+
+    Offsets count UTF-8 bytes. Only a file that is stored that way is split into ranges.
+    """
 
     unpacks = True
     rows_are_lines: ClassVar[bool] = True  # so that one can be skipped unread
@@ -76,7 +79,7 @@ class TextReader(Reader):
         return self._seekable
 
     def owned(self, start: int, end: int, size: int) -> Iterator[bytes]:
-        """The lines of the records that belong to a range."""
+        """Yields the lines of the records that belong to a range."""
         if (first := self._boundary(start)) == _TO_THE_END:
             return iter(())
         return map(self.recoded, self.lines(first, self._boundary(end), size))
@@ -85,7 +88,10 @@ class TextReader(Reader):
         return type(lines)(charsets.from_windows_1252(lines)) if self._western else lines
 
     def noting_a_cut(self, block: Block, lines: bytes) -> Block:
-        """`lines` are the last that went into the block."""
+        """Adds to a block that its last line is too long or cut off, if it is.
+
+        `lines` are the last that went into the block.
+        """
         if isinstance(lines, _TooLong):
             return Block(block.batch[:0], {0: self._too_long()})
         if not (isinstance(lines, _Unended) and block.malformed):
@@ -111,11 +117,11 @@ class TextReader(Reader):
         return _TO_THE_END
 
     def record_start(self, line_start: int) -> int:
-        """An offset, at or after the start of a line, at which a record is sure to start."""
+        """Returns an offset, at or after a line's start, at which a record is sure to start."""
         return line_start
 
     def lines(self, start: int, end: int = _TO_THE_END, size: int = PEEK) -> Iterator[bytes]:
-        """Blocks of about `size` bytes that each end with a line feed."""
+        """Yields blocks of about `size` bytes that each end with a line feed."""
         held: list[bytes] = []
         offset, length = start, 0
         for chunk in self._decoded(start, end, size):
@@ -183,7 +189,10 @@ class TextReader(Reader):
 
 
 def _to_line_end(file: IO[bytes], size: int) -> int:
-    """A little more than `size`. A block that ends with a line need not be copied."""
+    """Returns `size`, raised to reach the end of a line.
+
+    A block that ends with a line need not be copied.
+    """
     start = file.tell()
     file.seek(start + size)
     size += len(file.readline(PEEK))

@@ -41,7 +41,7 @@ def _may_have_earlier_answers(chats: pa.Array) -> bool:
 
 
 def are_trajectories(chats: Sequence[Outline]) -> bool:
-    """Whether most chats end after the assistant's last turn, or part from a sibling before it.
+    """Returns whether most chats end after the last reply, or part from a sibling before it.
 
     Siblings open alike, and first differ in what the assistant does. Few-shot prompts first differ
     in what the user asks, and answers to one history only in their last turn.

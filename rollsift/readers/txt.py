@@ -12,7 +12,10 @@ from rollsift.readers.text import TextReader
 
 
 class TxtReader(TextReader):
-    """Skips blank lines. A line that starts with # is a row, which is rejected later."""
+    """Reads a prompt from each line that is not blank.
+
+    A line that starts with # is a row, which is rejected later.
+    """
 
     kinds = (Kind.PROMPT,)
     strips_prompts = has_comments = True

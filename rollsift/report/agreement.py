@@ -61,7 +61,7 @@ def _most_agreeing(
 
 
 def _agreed(responses: list[str], question: str | None, least: float) -> tuple[str, int] | None:
-    """An answer, and how many gave it. Most groups are given up after a few."""
+    """Returns an answer, and how many gave it. Most groups are given up after a few."""
     votes, spelt = Counter[Any](), dict[Any, str]()
     for seen, response in enumerate(responses, 1):
         answer = vote_of(response, question)

@@ -34,6 +34,8 @@ class Alarm(NamedTuple):
 
 
 class _Raised(NamedTuple):
+    """An alarm, before its groups are looked up."""
+
     kind: str
     step: int | None
     last_step: int | None
@@ -108,7 +110,7 @@ def _named(found: BySteps, span: Span) -> str:
 
 
 def _collapse(tables: Tables, found: BySteps) -> Iterator[_Raised]:
-    """The reward loses half its height above the lowest rewards."""
+    """Yields an alarm if the reward loses half its height above the lowest rewards."""
     reward, _ = _score(tables, found, columns.REWARD)
     floor = tables.histograms[columns.REWARD].quantile(0.02)
     for some in falls(reward):
@@ -128,7 +130,7 @@ def _collapse(tables: Tables, found: BySteps) -> Iterator[_Raised]:
 
 
 def _divergence(tables: Tables, found: BySteps) -> Iterator[_Raised]:
-    """Another score falls while the reward rises, or stays at the height that it rose to."""
+    """Yields an alarm if another score falls while the reward rises, or stays high."""
     reward, spread = _score(tables, found, columns.REWARD)
     told = set()
     for label, column in tables.measures.items():
@@ -179,7 +181,7 @@ def _rises(reward: Series, std: float, before: Span, after: Span) -> np.ndarray:
 
 
 def _growth(tables: Tables, found: BySteps) -> Iterator[_Raised]:
-    """The responses grow by half, and the reward is known not to have gained."""
+    """Yields an alarm if the responses grow by half, and the reward surely has not gained."""
     if not (units := [unit for unit in UNITS if unit in found.sizes]):
         return
     unit = max(units, key=lambda each: found.sizes[each].sum())
@@ -226,7 +228,7 @@ def _growth(tables: Tables, found: BySteps) -> Iterator[_Raised]:
 
 
 def _repeats(found: BySteps) -> Iterator[_Raised]:
-    """Half of the responses are exact copies, which few were before."""
+    """Yields an alarm if half of the responses are exact copies, which few were before."""
     if steps.NEEDLESS not in found.means:
         return
     groups = found.sizes[columns.REWARD + steps.OF_GROUPS] * (found.sizes[steps.NEEDLESS] > 0)
@@ -241,7 +243,10 @@ def _repeats(found: BySteps) -> Iterator[_Raised]:
 
 
 def _near_copies(run: FinishedRun) -> Iterator[_Raised]:
-    """Most groups become near-copies. Texts that were so from the start may follow a form."""
+    """Yields an alarm if most groups become near-copies.
+
+    Texts that were so from the start may follow a form.
+    """
     (at, compared, alike), found = shares_by_step(run), near_copies(run)
     if not (high := surge(compared, alike, 0.5)):
         return
@@ -259,7 +264,7 @@ def _near_copies(run: FinishedRun) -> Iterator[_Raised]:
 
 
 def _dominance(tables: Tables) -> Iterator[_Raised]:
-    """Where the weighted rewards disagree, one nearly always wins, and not by its weight."""
+    """Yields an alarm if one reward nearly always wins a disagreement, and not by its weight."""
     weights = dict([(n, w) for n, w in tables.weights.items() if w][:_MOST_WEIGHED])
 
     def pull(reward: str) -> str:
@@ -267,7 +272,7 @@ def _dominance(tables: Tables) -> Iterator[_Raised]:
         return f"(round({own}, 9) * {int(np.sign(weights[reward]))})"
 
     def is_meant(reward: str) -> bool:
-        """A grader of right and wrong is meant to outweigh a bonus."""
+        """Returns whether a reward is meant to win: it is heavy, or grades right and wrong."""
         values = tables.histograms[tables.rewards[reward]]
         is_heavy = all(
             abs(weights[reward]) >= _MEANT * abs(w) for n, w in weights.items() if n != reward

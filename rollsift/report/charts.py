@@ -31,6 +31,8 @@ class Bar(NamedTuple):
 
 
 class _Bin(NamedTuple):
+    """A bar of a histogram, in the values' own units."""
+
     left: float
     right: float
     amount: float
@@ -42,7 +44,7 @@ def _x(place: float) -> str:
 
 
 def _step(span: float, most: int) -> float:
-    """A round step that cuts the span into no more than `most` parts."""
+    """Returns a round step that cuts the span into no more than `most` parts."""
     power = 10.0 ** math.floor(math.log10(span / most))
     return next(power * f for f in (1, 2, 2.5, 5, 10, 20) if span / (power * f) <= most * 1.0001)
 
@@ -62,7 +64,7 @@ def _brief(value: float) -> str:
 def plot(
     title: str, bars: Sequence[Bar], ticks: Ticks, marks: Content = None, unit: str = "count"
 ) -> Html:
-    """A chart of bars. `unit` is that of their values: a count, a share or a number."""
+    """Returns a chart of bars. `unit` is that of their values: a count, a share or a number."""
     low, high = min(0, *(bar.value for bar in bars)), max(0, *(bar.value for bar in bars))
     if unit == "share" or high - low < 1e-300:
         high = 1
@@ -93,7 +95,10 @@ def plot(
 def columns(
     title: str, bars: Sequence[tuple[str, float, str]], unit: str, name_at: float = 0.5
 ) -> Html:
-    """Bars side by side, each with its name, value and tip. `name_at` 0 names the left edges."""
+    """Returns bars side by side, each with its name, value and tip.
+
+    `name_at` 0 names the left edges.
+    """
     width, every = 1 / len(bars), -(-len(bars) // 7)
     gap, labelled = name_at * max(0.25, 1 - len(bars) / 6), unit == "share" and len(bars) <= 6
     placed = [
@@ -112,7 +117,7 @@ def trend(
     link: Callable[[int], str] | None = None,
     zoom: Callable[[int, int], str] | None = None,
 ) -> Html:
-    """A line through each step's value. `link` gives the address to which a step leads.
+    """Returns a line through each step's value. `link` gives the address to which a step leads.
 
     Of too many steps, a point is the mean of several, with a bar from the lowest to the highest.
     `zoom` gives its address from its first and last step.
@@ -168,7 +173,7 @@ def trend(
 
 
 def pass_rates(tally: Mapping[tuple[int, int], int], size: int) -> Html:
-    """A bar for each number of passes out of `size`. The two ends hold only none, and all.
+    """Returns a bar for each number of passes out of `size`. The two ends hold only none, and all.
 
     `tally` counts the groups by their size and their passes.
     """
@@ -189,7 +194,10 @@ def histogram(
     noun: str,
     bounds: Sequence[tuple[float, bool]] = (),
 ) -> Html:
-    """A histogram with its bounds marked. Each is a limit, and whether it is the least to keep."""
+    """Returns a histogram with its bounds marked.
+
+    Each is a limit, and whether it is the least to keep.
+    """
     if not values.total:
         return note("There are no values.")
     low, high = _range(values, [limit for limit, _ in bounds])
@@ -230,7 +238,7 @@ def _one_for_each(values: Histogram, low: float, high: float) -> list[_Bin]:
 
 
 def _even(values: Histogram, low: float, high: float, least: float, most: float) -> list[_Bin]:
-    """Bins of one width. The bounds lie on their edges, so that no bar is half kept."""
+    """Returns bins of one width. The bounds lie on their edges, so that no bar is half kept."""
     step = _step(high - low, min(_BARS, 8 + 2 * math.isqrt(values.total)))
     within = [limit for limit in (least, most) if low <= limit <= high]
     if not values.dropped_bits and (values.ends()[0] % 1 == 0).all():
@@ -248,7 +256,7 @@ def _even(values: Histogram, low: float, high: float, least: float, most: float)
 
 
 def _range(values: Histogram, limits: Sequence[float]) -> tuple[float, float]:
-    """The axis: with near bounds, and without far outliers, which would leave the rest one bar."""
+    """Returns the axis's ends: with near bounds, and without far outliers."""
     low, high, first, last = (
         min(max(value, -_LARGEST), _LARGEST)
         for value in (values.min, values.max, values.quantile(0.005), values.quantile(0.995))
@@ -278,7 +286,7 @@ def _bound(place: float, limit: float, is_least: bool) -> Content:
 
 
 def strip(parts: Iterable[tuple[float, str, str]], whole: float) -> Html:
-    """One horizontal bar of several parts, each with its amount, tone and tip."""
+    """Returns one horizontal bar of several parts, each with its amount, tone and tip."""
     pieces = (
         el(f"i.{tone}", title=tip, style=f"width:{_x(amount / whole)}")
         for amount, tone, tip in parts

@@ -12,12 +12,12 @@ _ITEMS_AT_EACH_END = 6
 
 
 def excerpt(values: pa.Array, row: int, most: int) -> str:
-    """About `most` characters from a value's two ends. A long text is not read through."""
+    """Returns about `most` characters from a value's two ends. A long text is not read through."""
     return _show(values[int(row)], most, depth=4)
 
 
 def shorten(text: str, most: int) -> str:
-    """About `most` characters from a text's two ends."""
+    """Returns about `most` characters from a text's two ends."""
     reach = most + _MARGIN
     return _cut(text[:reach], text[-reach:], most) if len(text) > most else redact(text)
 
@@ -62,7 +62,7 @@ def _fields(value: pa.StructScalar, most: int, depth: int) -> str:
 
 
 def _items(value: pa.ListScalar, most: int, depth: int) -> str:
-    """The first and the last items of a list, or entries of a map."""
+    """Returns the first and the last items of a list, or entries of a map."""
     items, ends = value.values, _ITEMS_AT_EACH_END
     parts = items.flatten() if pa.types.is_map(value.type) else [items]  # its keys, and its values
     places = sorted({*range(len(items))[:ends], *range(len(items))[-ends:]})

@@ -44,12 +44,12 @@ class FinishedRun:
         return "quotable"
 
     def may_open(self, media: Media) -> bool:
-        """Whether a picture or a clip is local, or on a host that the run has read from."""
+        """Returns whether a picture or a clip is local, or on a host that the run has read from."""
         sources = [*(file.path for file in self.accounts.inputs), *self.statistics[HOSTS_REACHED]]
         return bool(media.content) or may_open(media, sources)
 
     def place(self, kind: Kind, position: int, item: int = -1) -> str:
-        """Where a row is in the input; with an item, where one of its rollouts is."""
+        """Returns where a row is in the input; with an item, where one of its rollouts is."""
         # Generated rollouts have the places of their prompts.
         of = kind if self._files[kind] else Kind.PROMPT
         settled = self._numbering[of].settle_positions(np.array([position], np.uint64))
@@ -57,7 +57,7 @@ class FinishedRun:
         return self.row(kind, file, row, item)
 
     def where(self, rollout_id: str) -> str:
-        """Where a rollout is in the input; without the id's last number, where its row is."""
+        """Returns where a rollout is in the input, or without the id's last number its row."""
         return self.row(Kind.ROLLOUT, *map(int, rollout_id.split("-")))
 
     def row(self, kind: Kind, file: int, row: int, item: int = -1) -> str:
@@ -72,6 +72,6 @@ class FinishedRun:
 
 
 def _short(paths: list[str]) -> list[str]:
-    """The paths without the folder that they share."""
+    """Returns the paths without the folder that they share."""
     shared = posixpath.commonprefix(paths).rfind("/") + 1
     return [path[shared:] for path in paths]

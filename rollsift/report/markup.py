@@ -34,7 +34,7 @@ def join(content: Content) -> Html:
 
 
 def in_full(text: str) -> Html:
-    """A text as markup, at its full length. `join` would shorten it."""
+    """Returns a text as markup, at its full length. `join` would shorten it."""
     return Html(html.escape(visible(text)))
 
 
@@ -44,7 +44,10 @@ def visible(text: str) -> str:
 
 
 def el(tag: str, *content: Content, **attributes: str) -> Html:
-    """An element: `el("p.note", text)` is a p of the class note. Tags are never users' text."""
+    """Returns an element: `el("p.note", text)` is a p of the class note.
+
+    Tags are never users' text.
+    """
     tag, *classes = tag.split(".")
     if classes:
         attributes["class"] = " ".join(classes)
@@ -53,12 +56,15 @@ def el(tag: str, *content: Content, **attributes: str) -> Html:
 
 
 def void(tag: str, **attributes: str) -> Html:
-    """An element that has no end tag."""
+    """Returns an element that has no end tag."""
     return Html(el(tag, **attributes).removesuffix(f"</{tag}>"))
 
 
 def viewer_link(content: Content, path: str, **parameters: Any) -> Html:
-    """A link to a page of the viewer. It is plain text until `with_addresses` gives it one."""
+    """Returns a link to a page of the viewer.
+
+    It is plain text until `with_addresses` gives it one.
+    """
     return el("a", content, data_view=Html(f"{path}?{html.escape(urlencode(parameters))}"))
 
 
@@ -101,7 +107,7 @@ def count(amount: int, noun: str) -> str:
 
 
 def share(part: float, whole: float = 1) -> str:
-    """A percentage. Rounding never turns some into none, or most into all."""
+    """Returns a percentage. Rounding never turns some into none, or most into all."""
     value = 100 * part / whole if whole else 0
     if value in (0, 100):
         return f"{value:.0f}%"
@@ -117,7 +123,10 @@ def card(title: Content, *content: Content, wide: bool = False) -> Html:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
-    """A table that scrolls sideways. A head that ends in # is that of a column of numbers."""
+    """Returns a table that scrolls sideways.
+
+    A head that ends in # is that of a column of numbers.
+    """
     marks = [".n" if head.endswith("#") else "" for head in heads]
 
     def line(tag: str, cells: Iterable[Content]) -> Html:

@@ -36,7 +36,7 @@ def describe_total(tables: Tables) -> dict[str, Any]:
 
 
 def _top_means(tables: Tables) -> dict[str, float]:
-    """For each p, the mean over groups of their rewards at or above the (100 - p)th percentile."""
+    """Returns for each p the groups' mean reward from their (100 - p)th percentile up."""
     # Of the groups that have the same rewards, only one is looked at.
     rollouts = tables.batches(
         f"""

@@ -106,7 +106,7 @@ def _pixels(media: Media) -> np.ndarray:
 
 
 def _look_alike(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether they differ by little against their own contrast, which a plain ground lowers."""
+    """Returns whether two pictures differ by little against their own contrast."""
     contrast = np.sqrt(min(each.var(axis=(1, 2)).mean() for each in (one, other)))
     return bool(np.sqrt(((one - other) ** 2).mean()) <= max(_LEAST_NOISE, _OF_CONTRAST * contrast))
 

@@ -30,13 +30,13 @@ _AS_JSON = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
 
 
 def render(run: FinishedRun) -> str:
-    """report.html. It never raises: the data is written, and a part that fails says so."""
+    """Returns report.html. It never raises: the data is written, and a part that fails says so."""
     body = _draw(run, _body, "The report")
     return f"{_HEAD}<style>{STYLE}</style></head><body>{el('main', body)}</body></html>\n"
 
 
 def figures_as_json(run: FinishedRun) -> str:
-    """statistics.json. It never raises: a section that fails has only its `fault`."""
+    """Returns statistics.json. It never raises: a section that fails has only its `fault`."""
     saved: dict[str, Any] = {"generator": "rollsift", "format_version": FORMAT_VERSION}
     for label, section in sections().items():
         try:

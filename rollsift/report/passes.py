@@ -67,7 +67,7 @@ def bands_of(tally: Tally) -> list[int]:
 
 
 def pass_at(tally: Tally) -> dict[int, float]:
-    """For each k that at least half of the groups reach, the mean over those groups."""
+    """Returns, for each k that at least half of the groups reach, the mean over those groups."""
     found = {}
     for k in _KS:
         reach = {outcome: groups for outcome, groups in tally.items() if outcome[0] >= k}

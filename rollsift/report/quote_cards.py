@@ -14,7 +14,7 @@ from rollsift.report.quotes import Rollout, with_text
 
 
 def are_media(run: FinishedRun, rollout: Rollout) -> bool:
-    """Whether the responses are pictures or clips."""
+    """Returns whether the responses are pictures or clips."""
     return bool(responses.kinds_marked(with_text(run, [rollout.id]).schema))
 
 

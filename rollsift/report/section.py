@@ -19,10 +19,10 @@ class Section(ABC):
 
     @abstractmethod
     def draw(self, run: FinishedRun) -> Iterator[Html]:
-        """Its cards. Without any, the section is left out."""
+        """Yields its cards. Without any, the section is left out."""
 
     def figures(self, run: FinishedRun) -> dict[str, Any]:
-        """What it adds to statistics.json."""
+        """Returns what it adds to statistics.json."""
         return {}
 
 

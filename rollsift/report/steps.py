@@ -53,7 +53,7 @@ def by_steps(tables: Tables) -> BySteps:
     )
 
     def add(table: str, series: dict[str, tuple[str, str]]) -> None:
-        """A series is SQL for its count and for its mean."""
+        """Adds some series, each of which is SQL for its count and for its mean."""
         each = ", ".join(f"{count}, {mean}" for count, mean in series.values())
         rows = tables.rows(
             f"SELECT step >> {shift} AS span, {each} FROM {table} WHERE step NOTNULL "

@@ -11,7 +11,7 @@ _LARGEST = 12_000  # bytes, so that even noise leaves the page bounded
 
 
 def thumbnail(media: Media) -> bytes | str:
-    """A small JPEG of a picture or of a clip's frames, or else why there is none."""
+    """Returns a small JPEG of a picture or of a clip's frames, or else why there is none."""
     from PIL import Image, ImageOps  # which a run of text does without
 
     from rollsift.media.decoding import read_frames

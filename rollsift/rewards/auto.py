@@ -83,7 +83,10 @@ class Auto(CalledReward):
         return Resources(least_memory=max(each))
 
     def parts(self, settings: ScoreSettings, data_sources: Collection[str]) -> list[CalledReward]:
-        """A row without a source is one failed rollout. A source without a reward stops the run."""
+        """Returns the built-in rewards of these data sources.
+
+        A row without a source is one failed rollout. A source without a reward stops the run.
+        """
         try:
             names = {built_in_for(source, settings.source_reward) for source in data_sources}
         except ValueError as unknown:
@@ -96,7 +99,10 @@ class Auto(CalledReward):
 
 
 def built_in_for(source: object, chosen: Mapping[str, str]) -> str:
-    """`chosen` holds the user's own patterns, which come first and match the whole name."""
+    """Returns the name of the built-in reward for a data source.
+
+    `chosen` holds the user's own patterns, which come first and match the whole name.
+    """
     for pattern, name in chosen.items() if source is not None else ():
         if pattern == source or fnmatchcase(str(source), pattern):
             return name
@@ -113,5 +119,5 @@ def built_in_for(source: object, chosen: Mapping[str, str]) -> str:
 
 
 def scores_minus_one(source: object) -> bool:
-    """verl gives a wrong answer -1 for these sources, and 0 for the others."""
+    """Returns whether verl gives a wrong answer -1 for this source, and not 0."""
     return source == "math" or str(source).startswith(("math_dapo", "aime"))

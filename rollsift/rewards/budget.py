@@ -39,7 +39,7 @@ _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have pas
 
 
 def check_budget(statistics: Statistics) -> None:
-    """The verdict at the end of the run."""
+    """Raises at the end of the run if too many calls failed."""
     for tally in (OF_FUNCTIONS, OF_REWARDS):
         _check(statistics, tally)
 
@@ -64,7 +64,7 @@ def _check(statistics: Statistics, tally: Tally) -> None:
 def commonest_failure(
     statistics: Statistics, tally: Tally = OF_REWARDS
 ) -> tuple[str, Failure, int]:
-    """Its reward, its first occurrence, and its count."""
+    """Returns the commonest failure's reward, its first occurrence, and its count."""
     key, count = min(statistics[tally.failures].items(), key=lambda item: (-item[1], item[0]))
     return key[0], statistics[tally.first][key].items[0][-1], count
 
@@ -99,7 +99,7 @@ class EarlyBudget:
         self._lock = threading.Lock()
 
     def observe_known(self, scores: int, samples: int) -> None:
-        """Scores that were saved, or needed no call, count as calls that went well."""
+        """Counts scores that were saved, or needed no call, as calls that went well."""
         with self._lock:
             self._calls += scores
             self._samples += samples
@@ -107,7 +107,10 @@ class EarlyBudget:
     def observe(
         self, reward: str, calls: Iterable[tuple[CallResult, bool]], calls_in_run: int | None
     ) -> None:
-        """Each call comes with whether it is its group's sample."""
+        """Counts calls, and raises once too many plainly fail.
+
+        Each call comes with whether it is its group's sample.
+        """
         with self._lock:
             for result, is_sample in calls:
                 self._calls += 1
@@ -125,7 +128,7 @@ class EarlyBudget:
                 raise _over_budget(share, self._rate, key[0], self._examples[key], count)
 
     def _is_plain(self) -> bool:
-        """Chernoff's bound on seeing so many failures if their rate were within the budget."""
+        """Returns whether by Chernoff's bound so many failures rule out the budget's rate."""
         seen, rate = self._failed_samples / self._samples, self._rate
         if seen <= rate or rate == 0:
             return rate == 0

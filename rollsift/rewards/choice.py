@@ -69,7 +69,7 @@ _LONGEST = 400
 
 
 class Choice(BuiltIn):
-    """1 if the letters that a response chooses are exactly the gold's."""
+    """Scores 1 if the letters that a response chooses are exactly the gold's."""
 
     is_quick = True
     needs = Needs(
@@ -162,7 +162,7 @@ def _closing_letter(text: str, options: list[str]) -> frozenset[str]:
 
 
 def letters_in(answer: str) -> frozenset[str]:
-    """Those with which an answer opens, and any that it offers beside them."""
+    """Returns the letters with which an answer opens, and any that it offers beside them."""
     answer = _DRESS.sub("", answer)
     answer = answer[len((_LEAD.match(answer) or [""])[0]) :]
     answer = _IN_A_SCRIPT.sub(lambda found: found[1] + _SCRIPTS[found[2]], answer)

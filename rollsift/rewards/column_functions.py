@@ -47,7 +47,7 @@ class FunctionPlan(ScorePlan):
         return super()._load([of_columns(function)])
 
     def rewards(self, batch: pa.RecordBatch) -> list[Reward]:
-        """The reader has checked the columns."""
+        """Returns the function as a reward, unchecked, since the reader has checked the columns."""
         return self._rewards
 
 
@@ -55,6 +55,8 @@ Functions = Mapping[str, tuple[FunctionPlan, Cache | None]]  # by their plans' i
 
 
 class _Caller(Scorer):
+    """A scorer that waits for each batch."""
+
     def called(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Statistics]:
         """Waits for the calls, since the next --set and the bounds need their results."""
         (outcome,) = list(self.add(batch)) or [self._finish_oldest()]
@@ -120,5 +122,5 @@ def _arguments(batch: pa.RecordBatch, wants: Needs) -> Iterator[tuple[str, pa.Ar
 
 
 def _exactly(given: Mapping[str, pa.Array]) -> Iterator[tuple[str, pa.Array]]:
-    """A key would not tell 1 from "1" in a column that mixes them."""
+    """Yields JSON columns as their text, or a key would not tell 1 from "1" in one."""
     return ((name, getattr(values, "storage", values)) for name, values in given.items())

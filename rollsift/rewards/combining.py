@@ -82,7 +82,10 @@ def combine(batch: pa.RecordBatch, scored: Scored, settings: ScoreSettings) -> O
 def _vectors(
     reward: Reward, scores: RewardScores, others: np.ndarray, total: np.ndarray
 ) -> pa.Array:
-    """The other rewards count at every position. A row without a vector has the one position."""
+    """Returns each rollout's total reward at every position.
+
+    The other rewards count at every position. A row without a vector has the one position.
+    """
     stored = np.zeros(len(total), np.int64)
     if scores.vectors is not None:
         stored = arrow_types.lengths_of(scores.vectors)

@@ -32,7 +32,7 @@ _ARTICLES = {"a", "an", "the"}
 
 
 class ExactMatch(BuiltIn):
-    """1 if a response's answer is the ground truth, but for case, punctuation and an article."""
+    """Scores 1 if the answer is the ground truth, but for case, punctuation and an article."""
 
     is_quick = True
     needs = Needs(("response", "ground_truth", "question"), required=("ground_truth",))

@@ -128,7 +128,7 @@ def describe_each(statistics: Statistics) -> dict[str, Any]:
 
 
 def _commonest(notes: Counter[str], most: int) -> Counter[str]:
-    """The rest are counted together."""
+    """Keeps the commonest notes, and counts the rest together."""
     ranked = sorted(notes.keys() - {_OTHER_NOTES}, key=lambda note: (-notes[note], note))
     kept = Counter({note: notes[note] for note in ranked[:most]})
     return kept + Counter({_OTHER_NOTES: notes.total() - kept.total()})

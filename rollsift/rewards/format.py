@@ -9,7 +9,7 @@ from rollsift.rewards.reward import BuiltIn, Needs, Setup
 
 
 class Format(BuiltIn):
-    """1 if a whole response matches --format_pattern."""
+    """Scores 1 if a whole response matches --format_pattern."""
 
     is_quick = True
     needs = Needs(("response", "question"))

@@ -28,6 +28,9 @@ def is_in_doubt(words: str) -> bool:
 
 
 def has_alternatives(words: str) -> bool:
-    """Also takes a plain "or" for a hedge. In mathematics, that may join two forms of one value."""
+    """Returns whether the last words offer another answer, even by a plain "or".
+
+    In mathematics, that may join two forms of one value.
+    """
     tail = words[-_TAIL:]
     return bool(_CUE.search(tail) and (_DOUBTS.search(tail) or _ALTERNATIVES.search(tail)))

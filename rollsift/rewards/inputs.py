@@ -33,7 +33,7 @@ _AS_STORED = {
 
 
 def stored_text(batch: pa.RecordBatch, field: str) -> pa.Array | None:
-    """A field's values for all the rows without making them, where they are a column of text."""
+    """Returns a field's values without making a list, if they are a column of text."""
     name = _AS_STORED.get(field, "")
     if name not in batch.schema.names or columns.is_ours(batch.schema, columns.GIVEN + name):
         return None
@@ -104,7 +104,7 @@ def takes_media(needs: Needs, batch: pa.RecordBatch) -> bool:
 
 
 def keys_of_items(lists: pa.Array) -> list[str]:
-    """Those of the first objects in these lists."""
+    """Returns the keys of the first objects in these lists."""
     if pa.types.is_struct(lists.type.value_type):
         return lists.type.value_type.names
     items = (item for item in to_python(lists.flatten()[:100]) if isinstance(item, dict))
@@ -112,7 +112,7 @@ def keys_of_items(lists: pa.Array) -> list[str]:
 
 
 def stored_ids(batch: pa.RecordBatch) -> list[pa.Array]:
-    """The columns that hold the responses' token ids."""
+    """Returns the columns that hold the responses' token ids."""
     found = (fields.lookup(batch, name) for name in ID_COLUMNS)
     return [ids for ids in found if ids is not None and arrow_types.is_token_ids(ids.type)]
 
@@ -133,7 +133,10 @@ class Inputs:
         self._made: dict[str, list[Any]] = {}
 
     def all_of(self, names: Iterable[str]) -> dict[str, list[Any]]:
-        """A column that is not there is left out, so that its parameter keeps its default."""
+        """Returns these fields by name.
+
+        A column that is not there is left out, so that its parameter keeps its default.
+        """
         values: dict[str, list[Any]] = {}
         for name in names:
             if name == EVERY_COLUMN:
@@ -177,7 +180,7 @@ class Inputs:
             return [self._tokenizer().decode(row, skip_special_tokens=True) for row in real]
 
     def _response_ids(self) -> list[Any]:
-        """Row by row, because files may differ in whether they store them."""
+        """Returns the token ids, row by row, since files may differ in whether they store them."""
         found: list[Any] = [None] * len(self._rows)
         for stored in stored_ids(self._batch):
             pairs = zip(found, stored.take(self._rows).to_pylist(), strict=True)
@@ -198,7 +201,7 @@ class Inputs:
         return found
 
     def _response(self) -> list[Any]:
-        """As text: what the policy said, and nothing that a tool or the user did."""
+        """Returns as text what the policy said, and nothing that a tool or the user did."""
         if self._holds(columns.RESPONSE, arrow_types.is_token_ids):
             masks = self._stored("response_mask")
             return self._decode(list(map(_chosen, self["response_ids"], masks)))
@@ -210,7 +213,7 @@ class Inputs:
         return [messages.own_words(each.reply) for each in self["dialogue"]]
 
     def _prompt(self) -> list[Any]:
-        """As text or as messages."""
+        """Returns the prompts as text or as messages."""
         if self._holds(columns.PROMPT, arrow_types.is_token_ids):
             return self._decode(self._stored(columns.PROMPT))
         # A generator is not shown a reference answer that ends the prompt, so neither is a reward.
@@ -232,7 +235,7 @@ class Inputs:
             return [templated(policy, turns, tools, True) for turns, tools in pairs]
 
     def _question(self) -> list[Any]:
-        """The prompt's words, as far as they can be had."""
+        """Returns the prompt's words, as far as they can be had."""
         if self._holds(columns.PROMPT, arrow_types.is_token_ids) and not self._tokenizer_name:
             return [None] * len(self._rows)
         if self._holds(columns.PROMPT, arrow_types.is_list) and not self._holds(
@@ -242,7 +245,7 @@ class Inputs:
         return self["prompt"]
 
     def _group(self) -> list[tuple[str, int]]:
-        """Its id, and its size."""
+        """Returns the id and the size of each row's group."""
         groups = Groups(self._batch)
         sizes = groups.sizes[groups.of_row[self._rows.to_numpy()]].tolist()
         return list(zip(self._stored(columns.GROUP_ID), sizes, strict=True))
@@ -251,7 +254,7 @@ class Inputs:
         return gold_forms.of_rows(self._batch, self._rows)
 
     def _pictures(self) -> list[Media | None]:
-        """The responses, only if they are pictures or clips."""
+        """Returns the responses if they are pictures or clips, and else None for each."""
         return self["media"] if holds_media(self._batch) else [None] * len(self._rows)
 
     def _tools(self) -> list[Any]:
@@ -275,7 +278,7 @@ class Inputs:
         return [each.reply for each in self["dialogue"]]
 
     def _completion(self) -> list[Any]:
-        """As TRL gives it: turns if the prompt is a chat, and else text."""
+        """Returns the responses as TRL gives them: turns for a chat, and else text."""
         return self["reply" if self._holds(columns.PROMPT, arrow_types.is_messages) else "response"]
 
     def _messages(self) -> list[Chat]:
@@ -286,7 +289,7 @@ class Inputs:
         return [each._replace(root=self._root) for each in found]
 
     def _metadata(self) -> list[dict[str, Any]]:
-        """The row's own object of that name, or else the row, as flow_grpo's data sets give it."""
+        """Returns each row's `metadata`, or else the row, as flow_grpo's data sets give it."""
         schema = self._batch.schema
         own = [None] * len(self._rows)
         own = self._stored(path[0]) if (path := fields.find(schema, "metadata")) else own
@@ -308,7 +311,7 @@ class Inputs:
 
 
 def _chosen(ids: list[int] | None, mask: Any) -> list[int] | None:
-    """In an agent's trajectory, verl's `response_mask` is 0 on the tokens of a tool."""
+    """Returns the policy's own tokens. verl's `response_mask` is 0 on those of a tool."""
     if not ids or not isinstance(mask, list) or len(mask) < len(ids):
         return ids
     return [token for token, own in zip(ids, mask, strict=False) if own]

@@ -11,7 +11,7 @@ MEAN = "mean_over_frames"  # for a function of tensors, which is otherwise given
 
 
 def frames_wanted(offered: Mapping[str, Any]) -> int:
-    """How many frames of a clip are scored."""
+    """Returns how many frames of a clip are scored."""
     frames = offered.get("frames", 8)
     if not isinstance(frames, int) or frames < 1:
         raise UserError(f"frames in --reward_kwargs is a number from 1 up, not {frames!r}")

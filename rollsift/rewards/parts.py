@@ -24,7 +24,10 @@ class Part(NamedTuple):
 def take_parts(
     scored: Sequence[tuple[Reward, RewardScores]], weights: Mapping[str, float]
 ) -> dict[str, list[Part]]:
-    """By their reward's name. Where `weights` name some, that reward's score becomes their sum."""
+    """Returns the named scores, by their reward's name.
+
+    Where `weights` name some, that reward's score becomes their sum.
+    """
     rewards = [reward.name for reward, _ in scored]
     several = sum(not reward.is_penalty for reward, _ in scored) > 1
     found, unused, offered = {}, weights.keys() - set(rewards), list(rewards)

@@ -51,7 +51,10 @@ class ScorePlan:
     """A run's rewards, and what they need. Raises if one cannot be parsed or loaded."""
 
     def __init__(self, settings: ScoreSettings, device: str, shares_kwargs: bool = False) -> None:
-        """With `shares_kwargs`, some of --reward_kwargs may be for the rewards of another plan."""
+        """Parses the rewards, and loads them.
+
+        With `shares_kwargs`, some of --reward_kwargs may be for the rewards of another plan.
+        """
         check(
             not is_reward_process(),
             "importing it starts to score. Put that under `if __name__ == '__main__':`",
@@ -78,7 +81,7 @@ class ScorePlan:
         )
 
     def rewards(self, batch: pa.RecordBatch) -> list[Reward]:
-        """Also raises for rows that these rewards cannot score."""
+        """Returns the rewards for a batch, or raises if they cannot score its rows."""
         if not self._rewards:
             self._rewards = self._load(parse_rewards([(None, default_spec(batch))], self.settings))
         for reward, needs in self._needs.items():
@@ -90,7 +93,7 @@ class ScorePlan:
                 for part in self._note_parts(reward, _data_sources(batch)):
                     if isinstance(part, BuiltIn):
                         check_needs(batch, part, part.needs, bool(self.settings.tokenizer))
-        if batch.num_rows or not self._is_sent:  # the launcher rehearses on no rows
+        if batch.num_rows or not self._is_sent:  # the launcher infers schemas on no rows
             self.check_this_machine()
         return self._rewards
 
@@ -110,7 +113,7 @@ class ScorePlan:
         return deferred.text_named(schema, *stored) if len(stored) == len(left) else deferred.TEXT
 
     def can_grade_first(self, schema: pa.Schema) -> bool:
-        """Whether its calls can be made before the grouping, in the order of the input.
+        """Returns whether its calls can be made before the grouping, in the order of the input.
 
         Only the built-in graders' can. To stop a broken function early takes a random order.
         """
@@ -152,18 +155,18 @@ class ScorePlan:
         return self._needs[reward]
 
     def code(self) -> dict[str, str]:
-        """The user's files that the rewards may run, and their digests."""
+        """Returns the user's files that the rewards may run, and their digests."""
         return {name: digest for needs in self._needs.values() for name, digest in needs.code}
 
     def fingerprint(self, reward: CalledReward) -> str:
-        """The name of its table in the cache."""
+        """Returns the name of its table in the cache."""
         return self._fingerprints[reward]
 
     def fingerprints(self) -> list[str]:
         return list(self._fingerprints.values())
 
     def is_pure(self, reward: CalledReward) -> bool:
-        """Whether its scores of the rows so far depend on nothing but their keys."""
+        """Returns whether its scores of the rows so far depend on nothing but their keys."""
         graders = (part for part in self._parts if isinstance(part, BuiltIn))
         is_router = not reward.parts(self.settings, ())
         return all(part.is_pure for part in graders) if is_router else reward.is_pure
@@ -210,21 +213,27 @@ class ScorePlan:
         check(not unused, f"no reward takes {', '.join(map(repr, unused))} of --reward_kwargs")
 
     def _resources(self, reward: CalledReward) -> Resources:
-        """Like a server's, each call of an `async` function that may run at once has a process."""
+        """Returns what a reward's processes need.
+
+        Like a server's, each call of an `async` function that may run at once has a process.
+        """
         asked, needs = reward.resources(self.settings), self._needs.get(reward)
         asked = asked._replace(model=True) if needs and needs.on_device else asked
         awaits = needs and needs.awaits and not needs.on_device
         return asked._replace(processes=self.settings.http_concurrency) if awaits else asked
 
     def _by_pool(self, rewards: Sequence[CalledReward]) -> list[tuple[CalledReward, ...]]:
-        """Those that ask for no processes of their own share the cores."""
+        """Sorts the rewards into pools.
+
+        Those that ask for no processes of their own share the cores.
+        """
         asked = {reward: self._resources(reward) for reward in rewards}
         apart = [reward for reward in rewards if asked[reward].processes or asked[reward].model]
         shared = tuple(reward for reward in rewards if reward not in apart)
         return [pool for pool in (shared, *((reward,) for reward in apart)) if pool]
 
     def start(self, run: str) -> Session:
-        """Sized for the machine that this is called on."""
+        """Starts the pools, sized for the machine that this is called on."""
         settings, pools, storage = self.settings, {}, tuple(storage_options().items())
         for number, sharing in enumerate(self._by_pool(list(self._needs))):
             asked = list(map(self._resources, sharing))
@@ -253,7 +262,10 @@ class ScorePlan:
 
 
 def reach_of(settings: ScoreSettings) -> tuple[Named, Named]:
-    """The models and the servers that the workers must reach. Nothing is loaded for this."""
+    """Returns the models and the servers that the workers must reach.
+
+    Nothing is loaded for this.
+    """
     named = [(name, spec) for name, spec in settings.specs() if isinstance(spec, str)]
     rewards = parse_rewards(named, settings)
     models = [("--tokenizer", settings.tokenizer)] if settings.tokenizer else []
@@ -262,6 +274,6 @@ def reach_of(settings: ScoreSettings) -> tuple[Named, Named]:
 
 
 def _data_sources(batch: pa.RecordBatch) -> list[str]:
-    """Those of the batch, and those in the heads of the files."""
+    """Returns the data sources of the batch, and those in the heads of the files."""
     found = pc.unique(as_text(batch[columns.DATA_SOURCE])).drop_null().to_pylist()
     return [*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found]

@@ -16,10 +16,11 @@ _CUT_OFF = ("length", "max_tokens", "abort", "repetition")
 def queries(
     policy: Any, prompts: list[str | None], responses: list[str], finish_reasons: list[Any]
 ) -> list[str]:
-    """`policy` is the tokenizer, if there is one. The prompts have been through its template.
+    """Joins each prompt and its response into one text.
 
-    OpenRLHF decodes with the special tokens, so a response that was not cut off has its end token,
-    which is where a reward model is read.
+    `policy` is the tokenizer, if there is one. The prompts have been through its template. OpenRLHF
+    decodes with the special tokens, so a response that was not cut off has its end token, which is
+    where a reward model is read.
     """
     eos, texts = policy.eos_token if policy is not None else None, []
     for prompt, response, reason in zip(prompts, responses, finish_reasons, strict=True):
@@ -30,5 +31,5 @@ def queries(
 
 
 def end_of_turn(prompt: str | None) -> str:
-    """Of the chat template that this text has been through, or else nothing."""
+    """Returns the token that ends a turn in this text's chat template, or else ""."""
     return next((end for start, end in _ENDS.items() if start in (prompt or "")), "")

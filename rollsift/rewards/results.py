@@ -59,7 +59,7 @@ class CallResult(NamedTuple):
     seconds: float = 0.0
 
     def pack(self, seconds: float) -> tuple[Any, ...]:
-        """As the built-in types that `marshal` takes."""
+        """Returns the result as the built-in types that `marshal` takes."""
         return self.score, self.entries, self.failure and tuple(map(str, self.failure)), seconds
 
     @classmethod
@@ -106,7 +106,10 @@ def _read(value: Any) -> CallResult:
 
 
 def with_parts(named: Mapping[Any, Any], weights: Any = None, may_sum: bool = False) -> Any:
-    """Named scores, with their total as the `score`. `weights` are flow_grpo's `score_dict`."""
+    """Returns named scores with their total as the `score`.
+
+    `weights` are flow_grpo's `score_dict`.
+    """
     total = next((key for key in _TOTALS if key in named), None)
     if "score" in named or not (total or may_sum):
         return named
@@ -121,7 +124,10 @@ def with_parts(named: Mapping[Any, Any], weights: Any = None, may_sum: bool = Fa
 
 
 def _entries_of(returned: Mapping[Any, Any]) -> dict[str, Any]:
-    """One that cannot be stored is left out, with a note."""
+    """Returns what a reward returned beside its score.
+
+    One that cannot be stored is left out, with a note.
+    """
     entries: dict[str, Any] = {}
     notes = list(map(_text, returned.get(NOTES, ())))
     for key, item in returned.items():
@@ -148,7 +154,10 @@ def left_out(key: Any, why: str) -> str:
 
 
 def one_for_each(values: Any, rollouts: int) -> list[Any]:
-    """The results in what a batch call returned. Its form is told by types, never by a length."""
+    """Returns the results in what a batch call returned.
+
+    Its form is told by types, never by a length.
+    """
 
     def refuse(why: str) -> NotScores:
         return NotScores(f"returned {show(values)} for a batch of {rollouts}, {why}")
@@ -173,13 +182,13 @@ def one_for_each(values: Any, rollouts: int) -> list[Any]:
 
 
 def _is_scalar(value: Any) -> bool:
-    """Whether it can be a score, such as a tensor of one number."""
+    """Returns whether it can be a score, such as a tensor of one number."""
     value = value.tolist() if hasattr(value, "tolist") else value
     return value is None or isinstance(value, Number)
 
 
 def plain(value: Any, levels: int | None = None) -> Any:
-    """A value made of JSON's types, which needs none of the user's classes to be read back.
+    """Returns a value made of JSON's types, which needs none of the user's classes to be read back.
 
     With `levels`, raises ValueError for one that is nested deeper, or that cannot be written.
     """
@@ -203,7 +212,7 @@ def plain(value: Any, levels: int | None = None) -> Any:
 
 
 def show(value: Any) -> str:
-    """For a message, whatever its size."""
+    """Returns a short text of a value for a message, whatever its size."""
     brief = reprlib.Repr()
     brief.maxlevel, brief.maxstring, brief.maxother = 3, 80, 200
     try:

@@ -50,14 +50,14 @@ class Reward(ABC):
 
     @classmethod
     def prefix(cls) -> str:
-        """Such as "column:", if its row in the registry has one."""
+        """Returns the prefix of its row in the registry, such as "column:", if it has one."""
         ours = f"{cls.__module__.removeprefix('rollsift.')}:{cls.__name__}"
         written = next((written for written, row in REWARDS.items() if row == ours), "")
         return "".join(re.findall(r"^\w+:(?=[A-Z])", written))
 
     @classmethod
     def parse(cls, spec: str) -> tuple[str, str]:
-        """The target of a --reward, and the name that it has unless it is given one."""
+        """Returns the target of a --reward, and the name that it has unless it is given one."""
         target = spec.removeprefix(cls.prefix())
         return target, re.sub(r"\W+", "_", target.rpartition(".")[2].strip())
 
@@ -79,7 +79,7 @@ class Reward(ABC):
         return self.prefix() + redact(self.target)
 
     def models(self) -> Named:
-        """What the workers load by a name or from a folder."""
+        """Returns what the workers load by a name or from a folder."""
         return []
 
     def servers(self) -> Named:
@@ -151,10 +151,11 @@ class Needs(NamedTuple):
 
 
 class Caller(NamedTuple):
-    """`call` takes a dict of the fields' values, and returns what a verl function does.
+    """The way to call a reward.
 
-    Unless it takes one rollout, the values are lists, and so is the result, in which an exception
-    stands for the failure of one rollout.
+    `call` takes a dict of the fields' values, and returns what a verl function does. Unless it
+    takes one rollout, the values are lists, and so is the result, in which an exception stands for
+    the failure of one rollout.
     """
 
     needs: Needs
@@ -172,7 +173,7 @@ class CalledReward(Reward):
 
     @abstractmethod
     def load(self, setup: Setup) -> Caller:
-        """Runs in the reward process, and says what the calls are to be given."""
+        """Loads the reward in its process, and says what the calls are to be given."""
 
     def skips_reasoning(self, settings: ScoreSettings) -> bool:
         """Returns whether it reads only what follows a response's reasoning."""
@@ -189,25 +190,28 @@ class CalledReward(Reward):
         return Resources()
 
     def users_code(self) -> dict[str, str]:
-        """The path and the digest of each file of the user's that it may run. Runs after `load`."""
+        """Returns the path and the digest of each file of the user's that it may run.
+
+        Runs after `load`.
+        """
         return {}
 
     @abstractmethod
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
-        """In plain values, all that its scores depend on beside its arguments and the rollouts.
+        """Returns in plain values what its scores depend on, beside arguments and rollouts.
 
         `code` is its `users_code`.
         """
 
     def file(self) -> str | None:
-        """The user's file that it names."""
+        """Returns the user's file that it names."""
         return None
 
     def pack_for_other_machines(self) -> None:
         """Takes in what it has left on the launcher's disk."""
 
     def parts(self, settings: ScoreSettings, data_sources: Collection[str]) -> list["CalledReward"]:
-        """The rewards that will do the work for rows of these data sources."""
+        """Returns the rewards that will do the work for rows of these data sources."""
         return [self]
 
     def check_settings(self, settings: ScoreSettings) -> None:
@@ -242,7 +246,7 @@ class BuiltIn(CalledReward):
 
     @abstractmethod
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
-        """A function from the fields that it `needs` to a score."""
+        """Returns a function from the fields that it `needs` to a score."""
 
     def load(self, setup: Setup) -> Caller:
         grader = self.grader(setup)
@@ -259,7 +263,7 @@ def built_in(name: str, kwargs: Mapping[str, Any]) -> BuiltIn:
 
 
 def source_of(reward: Reward) -> str:
-    """A digest of a built-in's module, or of its package, so that a better grader counts.
+    """Returns a digest of a built-in's module, or of its package, so that a better grader counts.
 
     Any edit of those files, even of a comment, makes the saved scores of that reward unusable.
     """

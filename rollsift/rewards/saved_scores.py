@@ -36,7 +36,7 @@ _LONGEST_ENDING, _REQUESTS_AT_ONCE = 8, 16
 
 
 class SavedScores:
-    """A failure is not saved, and so is tried again."""
+    """One reward's table in the cache. A failure is not saved, and so is tried again."""
 
     def __init__(self, plan: ScorePlan, reward: CalledReward, run: RunState, cache: Cache) -> None:
         self._needs, self._tokenizer = plan.needs(reward), plan.settings.tokenizer
@@ -52,7 +52,7 @@ class SavedScores:
         return _within_groups(own, Groups(batch)) if self._sees_groups else own
 
     def recall(self, batch: pa.RecordBatch, wanted: np.ndarray) -> Known:
-        """`wanted` are the batch's keys."""
+        """Returns the saved scores of a batch's rows. `wanted` are the batch's keys."""
         self.table.is_pure = self._plan.is_pure(self._reward)
         places = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
         rows, saved, is_reused = self.table.find(wanted, release_0_1.place_keys(*places))
@@ -102,7 +102,10 @@ class SavedScores:
             yield "media", self._media_versions(responses)
 
     def _media_versions(self, responses: pa.Array) -> np.ndarray:
-        """A response may be the path of a picture, which the next run saves over."""
+        """Returns a digest of the version of each file that a response names.
+
+        A response may be the path of a picture, which the next run saves over.
+        """
         versions = np.zeros((len(responses), 2), np.uint64)
         endings = pc.binary_slice(responses.cast(pa.large_binary()), -_LONGEST_ENDING)
         rows = np.flatnonzero(columns.to_mask(pc.match_substring_regex(endings, _MEDIA)))
@@ -111,7 +114,10 @@ class SavedScores:
         return versions
 
     def _stamp(self, response: str) -> Any:
-        """Of a local file. A model's text must not make this process call an address."""
+        """Returns the size and the time of a local file.
+
+        A model's text must not make this process call an address.
+        """
         try:
             about = os.stat(
                 os.path.join(media_options.root_of(self._reward.kwargs), response.strip())
@@ -122,7 +128,7 @@ class SavedScores:
 
 
 def _versions(media: list[Media | None]) -> list[Any]:
-    """Of bytes their digest, and of a file its place, its size and its time or its store's mark."""
+    """Returns the digest of each picture's bytes, or its file's place, size and time or mark."""
 
     def stamp(file: str) -> Any:
         try:
@@ -146,7 +152,10 @@ def _versions(media: list[Media | None]) -> list[Any]:
 
 
 def _within_groups(own: np.ndarray, groups: Groups) -> np.ndarray:
-    """The same in any order of a group's rows. Equal rows are told apart by which comes first."""
+    """Returns keys that depend on the whole group, in whatever order its rows come.
+
+    Equal rows are told apart by which comes first.
+    """
     copy = keys.earlier_equals(own[:, 0] + groups.of_row.astype(np.uint64))
     whole = np.add.reduceat(own, groups.starts)[groups.of_row]
     return keys.mix(keys.mix(own + copy[:, None]) + whole)

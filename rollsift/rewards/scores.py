@@ -43,9 +43,10 @@ class Known(NamedTuple):
 def from_calls(
     results: dict[int, CallResult], known: Sequence[Known] = (), is_alone: bool = True
 ) -> RewardScores:
-    """The results are numbered among the rows that are not `known`.
+    """Puts the calls' results and the known ones together.
 
-    OpenRLHF filters groups by its `scores`, which stand for the whole reward only if it `is_alone`.
+    The results are numbered among the rows that are not `known`. OpenRLHF filters groups by its
+    `scores`, which stand for the whole reward only if it `is_alone`.
     """
     size = len(results) + sum(len(some.rows) for some in known)
     scores, is_called = RewardScores(np.empty(size), seconds=np.empty(size)), np.ones(size, bool)

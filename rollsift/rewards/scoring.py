@@ -38,6 +38,8 @@ _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_fiel
 
 
 class _Calls(NamedTuple):
+    """One reward's calls for a batch, and the results that need none."""
+
     pool: Pool
     queue: CallQueue  # of the rows that are not known
     known: list[Known]
@@ -216,7 +218,7 @@ class Scorer:
 
 
 def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> tuple[list[Known], np.ndarray]:
-    """And the rows that are left."""
+    """Returns the scores that need no call, and the rows that are left."""
     began = time.monotonic()
     if not (plain := reward.plain_scores(batch)):
         return [], np.arange(batch.num_rows)
@@ -253,7 +255,7 @@ def _costs(work: _Calls) -> Costs:
 
 
 def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.ndarray]:
-    """The rows in units, and the samples for the failure budget.
+    """Returns the rows in units, and the samples for the failure budget.
 
     Both are chosen at random, so that the first calls say something about all of them.
     """
@@ -274,7 +276,10 @@ def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.n
 
 
 def _shuffled(batch: pa.RecordBatch) -> np.ndarray:
-    """Rows before their grouping stay in order, so that one process parses a prompt's gold."""
+    """Returns the order in which the rows are called.
+
+    Rows before their grouping stay in order, so that one process parses a prompt's gold.
+    """
     if not columns.is_grouped(batch.schema):
         return np.arange(batch.num_rows)
     return np.random.default_rng(0).permutation(batch.num_rows)

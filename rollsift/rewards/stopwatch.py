@@ -38,7 +38,7 @@ class Stopwatch:
         return self._latest - self._first + self._slept
 
     def _look(self) -> tuple[float, bool]:
-        """The CPU time so far, and whether any thread runs or waits for the machine."""
+        """Returns the CPU time so far, and whether any thread runs or waits for the machine."""
         ticks, is_awake = 0, False
         unseen = list(self._roots) if sys.platform == "linux" else []
         while unseen:
@@ -57,6 +57,6 @@ class Stopwatch:
 
 
 def _words(path: str) -> list[bytes]:
-    """Those after the process's name, if there is one, which may hold anything."""
+    """Returns a /proc file's words after the process's name, which may hold anything."""
     with open(path, "rb") as file:
         return file.read().rpartition(b")")[2].split()

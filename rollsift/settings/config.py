@@ -12,7 +12,10 @@ from rollsift.settings.flags import Flag, flags_of
 def config_of(
     stages: Iterable[Any], wanted: Callable[[Flag], bool] = lambda _: True
 ) -> dict[str, Any]:
-    """Of a flag that several stages have, the first value that is not None counts."""
+    """Returns the stages' settings by their flags.
+
+    Of a flag that several stages have, the first value that is not None counts.
+    """
     config: dict[str, Any] = {}
     for settings in stages:
         for name, flag in flags_of(settings).items():
@@ -22,7 +25,7 @@ def config_of(
 
 
 def has_secrets(value: Any) -> bool:
-    """Whether a manifest would hide a part of it."""
+    """Returns whether a manifest would hide a part of it."""
     if isinstance(value, Mapping):
         return any(SECRET_NAME.search(str(key)) or has_secrets(value[key]) for key in value)
     if isinstance(value, tuple | list):
@@ -31,7 +34,7 @@ def has_secrets(value: Any) -> bool:
 
 
 def name_of(thing: Any) -> str:
-    """Of a function, else of the function that it wraps, else of its class."""
+    """Returns the name of a function, else of the function that it wraps, else of its class."""
     named = getattr(thing, "func", thing)
     return getattr(named, "__name__", type(named).__name__).strip("<>")
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Estimator(NamedTuple):
-    """Starts from a reward's distance to its group's mean."""
+    """An advantage estimator, which starts from a reward's distance to its group's mean."""
 
     epsilon: float | None = None  # divide by the std plus this; None leaves the distance unscaled
     ddof: int = 1  # 0 for the population std, 1 for the sample std

@@ -36,7 +36,7 @@ def flag(default: Any, metavar: str | None, help: str, **how: Any) -> Any:
 
 
 def flags_of(settings: Any) -> dict[str, Flag]:
-    """Of a settings class, or of one of its objects."""
+    """Returns the flags of a settings class, or of one of its objects."""
     return {each.name: each.metadata["flag"] for each in fields(settings)}
 
 
@@ -49,7 +49,7 @@ def documented(settings: type[S]) -> type[S]:
 
 
 def same_as(owner: Any, name: str) -> Any:
-    """A setting that another stage has too. One flag sets both."""
+    """Declares a setting that another stage has too. One flag sets both."""
     theirs = owner.__dataclass_fields__[name]
     return field(default=theirs.default, metadata=theirs.metadata)
 

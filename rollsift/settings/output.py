@@ -60,7 +60,7 @@ class WriteSettings:
         check_choice("rejects", self.rejects, ("rows", "counts", "full"))
 
     def after_generation(self) -> "WriteSettings":
-        """No input file holds the text of a generated rollout that was rejected."""
+        """Keeps rejects in full by default, since no input file holds a generated rollout."""
         return replace(self, rejects="full") if isinstance(self.rejects, _Unchosen) else self
 
 
@@ -88,7 +88,7 @@ class OrderSettings:
 
 
 def _used_by(setting: str) -> list[str]:
-    """The exports that a setting is for, if it is not for all."""
+    """Returns the exports that a setting is for, if it is not for all."""
     return [name for name in EXPORTS if name.rpartition("_")[2] == setting.partition("_")[0]]
 
 
@@ -136,7 +136,7 @@ class ExportSettings:
                 check(set(users) & set(named), f"--{setting} needs --export {' or '.join(users)}")
 
     def only(self, names: Sequence[str]) -> "ExportSettings":
-        """These settings for some of their exports."""
+        """Returns these settings for some of their exports."""
         others = [
             name for name in vars(self) if _used_by(name) and set(names).isdisjoint(_used_by(name))
         ]

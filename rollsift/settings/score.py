@@ -192,7 +192,7 @@ class ScoreSettings:
         self._check_built_ins()
 
     def specs(self) -> list[tuple[str | None, RewardSpec]]:
-        """Each reward, with its name if it was given in a dict."""
+        """Returns each reward, with its name if it was given in a dict."""
         if isinstance(self.reward, Mapping):
             return list(self.reward.items())
         return [(None, spec) for spec in cast(Sequence[RewardSpec], self.reward)]

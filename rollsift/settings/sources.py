@@ -44,7 +44,10 @@ class NamedSource(NamedTuple):
     own: dict[str, Any]  # its settings, with `set` as pairs and `where` as a tuple
 
     def settings(self, shared: ReadSettings) -> SourceSettings:
-        """Its own flags replace the shared ones, and its own `set` comes before theirs."""
+        """Returns this source's settings.
+
+        Its own flags replace the shared ones, and its own `set` comes before theirs.
+        """
         sets = self.own.get("set", ())
         own = self.own | {"set": (*sets, *shared.assignments())}
         flags = frozenset(f"--{name}" for name in self.own)
@@ -93,7 +96,7 @@ def _named(name: Any, given: Any) -> NamedSource:
 
 
 def are_named(source: object) -> bool:
-    """Whether this is `sources`, and not one source, such as a `datasets.DatasetDict`."""
+    """Returns whether this is `sources`, and not one source, such as a `datasets.DatasetDict`."""
     entries = source.values() if isinstance(source, Mapping) else ()
     return bool(entries) and all(isinstance(entry, Mapping) for entry in entries)
 

@@ -42,7 +42,10 @@ class KeyRange:
 
     @classmethod
     def of(cls, index: SpillIndex, stream: str, if_none: pa.Schema | None = None) -> "KeyRange":
-        """A whole stream. `if_none` is the schema of one that did not get even an empty batch."""
+        """Returns the range of a whole stream.
+
+        `if_none` is the schema of one that did not get even an empty batch.
+        """
         chunks = np.concatenate([np.zeros(0, CHUNK), *index.chunks.get(stream, ())], dtype=CHUNK)
         schemas = index.schemas.get(stream, {})
         schema = unify(schemas.values()) if schemas else (if_none or _NO_COLUMNS).append(_KEY_FIELD)
@@ -53,7 +56,7 @@ class KeyRange:
         return int(self.chunks["bytes"].sum())
 
     def heaviest(self, joined_with: Sequence["KeyRange"] = ()) -> tuple[int, int]:
-        """A row of the key with the most bytes, and about how many, from the index alone."""
+        """Returns a row of the key with the most bytes, and about how many, by the index alone."""
         if not len(self.chunks):
             return 0, 0
         _, first, which = np.unique(self.chunks["first"], return_index=True, return_inverse=True)
@@ -61,7 +64,7 @@ class KeyRange:
         return int(self.chunks["position"][first[totals.argmax()]]), int(totals.max())
 
     def keeps_its_keys(self) -> bool:
-        """Not so if a later file widened a column in a way that changes the keys made of it."""
+        """Returns whether the keys still hold, as they may not if a later file widened a column."""
         for stored in self.schemas.values():
             own = [f for f in read_schema(stored) if not f.name.startswith(columns.ENTRY)]
             if not survive_widening(pa.struct(own), pa.struct(self.schema)):
@@ -69,11 +72,14 @@ class KeyRange:
         return True
 
     def bytes_to_read(self, keys: Sequence[Keys]) -> int:
-        """If each of these key ranges is loaded by itself."""
+        """Returns how many bytes are read if each of these key ranges is loaded by itself."""
         return int((overlaps(self.chunks, keys)[1] * self.chunks["bytes"]).sum())
 
     def split(self, keys: Sequence[Keys], last_use: bool = False) -> list["KeyRange"]:
-        """The keys must rise. After their `last_use`, files go once their ranges are released."""
+        """Splits the range by these keys.
+
+        The keys must rise. After their `last_use`, files go once their ranges are released.
+        """
         chunk, owner = pair_up(self.chunks, keys)
         chunks = self.chunks[chunk]
         chunks["readers"] = _count_readers(chunks["file"], owner) if last_use else 0
@@ -98,7 +104,7 @@ class KeyRange:
                 os.remove(f"{path}.read")
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        """In the order in which they were spilled."""
+        """Yields the rows in the order in which they were spilled."""
         known = {number: read_schema(stored) for number, stored in self.schemas.items()}
         for chunks in stretches(self.chunks):
             schema = known[int(chunks["schema"][0])]
@@ -123,7 +129,10 @@ class KeyRange:
         return columns.without(columns.one_batch(table), columns.SORT_KEY)
 
     def load_sorted(self, then_by: Sequence[str] = ()) -> pa.RecordBatch:
-        """Rows that tie and were spilled together stay in their order."""
+        """Returns all the rows, sorted by their keys.
+
+        Rows that tie and were spilled together stay in their order.
+        """
         batches = list(self.batches())
         table = pa.Table.from_batches(end_to_end(batches) or batches, self.schema)
         batch = columns.one_batch(table)
@@ -134,7 +143,7 @@ class KeyRange:
 
 
 def stretches(chunks: np.ndarray) -> list[np.ndarray]:
-    """The chunks of each file."""
+    """Returns the chunks of each file."""
     breaks = np.flatnonzero(chunks["file"][1:] != chunks["file"][:-1]) + 1
     return np.split(chunks, breaks) if len(chunks) else []
 
@@ -152,7 +161,7 @@ def overlaps(chunks: np.ndarray, keys: Sequence[Keys]) -> tuple[np.ndarray, np.n
 
 
 def pair_up(chunks: np.ndarray, keys: Sequence[Keys]) -> tuple[np.ndarray, np.ndarray]:
-    """Each chunk with each key range that it reaches into, in the order of the key ranges."""
+    """Pairs each chunk with each key range that it reaches into, in the key ranges' order."""
     first, count, real = overlaps(chunks, keys)
     chunk = np.repeat(np.arange(len(chunks)), count)
     owner = real[np.arange(len(chunk)) - (count.cumsum() - count - first)[chunk]]
@@ -168,7 +177,10 @@ def _count_readers(file: np.ndarray, owner: np.ndarray) -> np.ndarray:
 
 
 def cut(sides: Sequence[KeyRange], parts: int, least_row: int = 0) -> list[Keys]:
-    """Exactly `parts` ranges of keys with about equal bytes. Equal keys are never parted."""
+    """Returns exactly `parts` ranges of keys with about equal bytes.
+
+    Equal keys are never parted.
+    """
     lows = [0] * parts
     if any(len(side.chunks) for side in sides):
         first = np.concatenate([side.chunks["first"] for side in sides])
@@ -180,7 +192,10 @@ def cut(sides: Sequence[KeyRange], parts: int, least_row: int = 0) -> list[Keys]
 
 
 def _weights(sides: Sequence[KeyRange], least_row: int) -> np.ndarray:
-    """The memory that each chunk will take. In a join, a row of the first side gains another's."""
+    """Returns the memory that each chunk will take.
+
+    In a join, a row of the first side gains another's.
+    """
     gain = sum(side.bytes // max(1, int(side.chunks["rows"].sum())) for side in sides[1:])
     weights = []
     for number, side in enumerate(sides):
@@ -191,7 +206,7 @@ def _weights(sides: Sequence[KeyRange], least_row: int) -> np.ndarray:
 
 
 def buckets(sides: Sequence[KeyRange]) -> list[Keys]:
-    """Work for many workers: the rows that the sides have for a bucket's keys fit in memory."""
+    """Cuts the keys into buckets for many workers, each of whose rows fit in memory."""
     stored, needed = (int(_weights(sides, row).sum()) for row in (0, _LEAST_ROW))
     to_share = min(_ENOUGH_BUCKETS, -(-stored // sizes.SMALL_BUCKET))
     keys = cut(sides, max(1, to_share, -(-needed // sizes.BUCKET)), _LEAST_ROW)

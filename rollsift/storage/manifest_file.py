@@ -16,13 +16,13 @@ _SHARD = re.compile(r"(.+)/data/rollsift-\d+\.\w+")
 
 
 def output_of(file: StoragePath) -> StoragePath | None:
-    """The output folder of which this is a shard of data, by its name."""
+    """Returns the output folder of which this is a shard of data, by its name."""
     found = _SHARD.fullmatch(file.identity if file.is_local else file.path)  # through links
     return StoragePath(file.fs, found[1]) if found else None
 
 
 def read_manifest(folder: StoragePath) -> Manifest | None:
-    """None unless the folder holds a finished run."""
+    """Returns a folder's manifest, or None unless the folder holds a finished run."""
     try:
         manifest = json.loads((folder / MANIFEST).read())
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):

@@ -53,7 +53,10 @@ class Partition(NamedTuple):
 
 
 def divide(whole: Partition, last_use: bool) -> list[Partition]:
-    """Partitions for many workers. Rows under wrong keys cannot be divided."""
+    """Divides a partition into several, for many workers.
+
+    Rows under wrong keys cannot be divided.
+    """
     if not whole.tasks:
         return []
     most = _MOST_PARTITIONS
@@ -66,7 +69,10 @@ def divide(whole: Partition, last_use: bool) -> list[Partition]:
 
 
 def tasks_of(partition: Partition, new_key: Key | None = None) -> Iterator[tuple[Any, Loads]]:
-    """A key range can be loaded until the next is asked for."""
+    """Yields each task with its key ranges.
+
+    A key range can be loaded until the next is asked for.
+    """
     sides = (_in_turn(side, partition.keys, new_key) for side in partition.sides)
     loads = zip(*sides, strict=True)
     for task in partition.tasks:

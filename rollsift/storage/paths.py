@@ -88,7 +88,10 @@ class StoragePath:
             return self.is_folder()
 
     def stamp(self, afresh: bool = False) -> tuple[int | None, str]:
-        """A file's size, and a mark that changes with its content. A server may give neither."""
+        """Returns a file's size, and a mark that changes with its content.
+
+        A server may give neither.
+        """
         how = {}
         if afresh and "hf" in self._protocols:  # which would list the whole folder again
             how = {"refresh": True, "expand_info": True}
@@ -117,7 +120,7 @@ class StoragePath:
             return self.fs.open(self.path, "rb")
 
     def create(self) -> IO[bytes]:
-        """The file appears when it is closed, and not at all if its `with` block raises."""
+        """Opens a new file, which appears once closed, and never if its `with` block raises."""
         with _writing(self):
             self._make_parent()
             return cast(IO[bytes], _NewFile(self))
@@ -132,7 +135,10 @@ class StoragePath:
 
     @contextlib.contextmanager
     def _reaching(self, verb: str) -> Iterator[None]:
-        """To a user of one prefix, S3 says of a missing file that it is forbidden."""
+        """Tells a store's missing file from a forbidden one.
+
+        To a user of one prefix, S3 says of a missing file that it is forbidden.
+        """
         try:
             yield
         except PermissionError as error:
@@ -143,7 +149,7 @@ class StoragePath:
             raise PermissionError(f"cannot {verb} {self}: {error}") from error
 
     def view(self, start: int, end: int) -> pa.Buffer:
-        """Like `read`, but a local file is mapped and not copied."""
+        """Returns bytes as `read` does, but maps a local file and does not copy it."""
         if not self.is_local:
             return pa.py_buffer(self.read(start, end))
         with pa.memory_map(self.path) as file:
@@ -178,7 +184,7 @@ class StoragePath:
 
 @contextlib.contextmanager
 def _writing(place: StoragePath) -> Iterator[None]:
-    """Names the file, which neither a full disk nor a store's refusal does."""
+    """Adds the file's name to an error in writing, which a full disk or a store leaves out."""
     try:
         yield
     except OSError as error:
@@ -189,7 +195,10 @@ def _writing(place: StoragePath) -> Iterator[None]:
 
 
 class _NewFile(io.BufferedIOBase):
-    """A cluster may run a task twice at once, and the try that it stops must spoil nothing."""
+    """A file that appears whole or not at all.
+
+    A cluster may run a task twice at once, and the try that it stops must spoil nothing.
+    """
 
     def __init__(self, place: StoragePath) -> None:
         self._place, self._draft = place, None
@@ -236,4 +245,4 @@ class _NewFile(io.BufferedIOBase):
                 os.remove(self._draft)
 
     def __del__(self) -> None:
-        """A file that nobody closed is not finished."""
+        """Does nothing, so that a file that nobody closed is not finished."""

@@ -46,7 +46,7 @@ def routes_to(partitions: Sequence[Partition]) -> Routes:
 
 
 def pieces_of(file: SpillFile) -> Iterator[tuple[str, Piece]]:
-    """The file in elements that a runner can sort, each keyed by its name."""
+    """Yields the file in elements that a runner can sort, each keyed by its name."""
     content, name = b"".join(file.content), int(file.chunks["file"][0])
     for start in range(0, len(content), sizes.SHUFFLE_BLOCK):
         block = ShuffleBlock(name, start, content[start : start + sizes.SHUFFLE_BLOCK])
@@ -54,7 +54,7 @@ def pieces_of(file: SpillFile) -> Iterator[tuple[str, Piece]]:
 
 
 def blocks_of(keyed: tuple[str, Piece], routes: Routes) -> Iterator[tuple[int, ShuffleBlock]]:
-    """Each partition gets what the piece has of the chunks that reach into its keys."""
+    """Yields for each partition what the piece has of the chunks that reach into its keys."""
     stream, chunks, (name, start, content) = keyed[1]
     keys, numbers = routes.get(stream, ([], []))
     chunk, owner = pair_up(chunks, keys)
@@ -73,7 +73,7 @@ class ReceiveBuffer:
         self._lacking = 0
 
     def add(self, arrival: ShuffleBlock | Partition) -> Partition | None:
-        """The partition, once it and all its bytes are here."""
+        """Takes in an arrival, and returns the partition once it and all its bytes are here."""
         if isinstance(arrival, ShuffleBlock):
             path = os.path.join(self._folder.name, file_name(arrival.file))
             with open(path, "r+b" if os.path.exists(path) else "wb") as file:

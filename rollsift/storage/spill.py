@@ -1,6 +1,6 @@
 """Spills rows: sorts what has gathered by a uint64 key, and cuts it into files of chunks.
 
-The index of the chunks is all that is needed to plan who reads which keys. See spans.py.
+The index of the chunks is all that is needed to plan who reads which keys. See key_ranges.py.
 """
 
 import secrets
@@ -137,7 +137,10 @@ class Spiller:
 
 
 def _sorted(batches: list[pa.RecordBatch], step: int) -> Iterator[pa.RecordBatch]:
-    """About `step` rows at a time, to stay in the cache. Empties the list, to hold no row twice."""
+    """Yields the rows sorted, about `step` at a time to stay in the cache.
+
+    Empties the list, to hold no row twice.
+    """
     if in_order := end_to_end(batches):
         for batch in in_order:
             cuts = _cuts(batch[columns.SORT_KEY].to_numpy(), step)
@@ -154,7 +157,7 @@ def _sorted(batches: list[pa.RecordBatch], step: int) -> Iterator[pa.RecordBatch
 
 
 def _sorted_runs(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Small batches go together, since every run costs each step of the merge a slice."""
+    """Yields sorted runs, joining small batches, since each run adds a cost to the merge."""
     while batches:
         some, size = [], 0
         while batches and 2 * size < sizes.BLOCK:
@@ -192,7 +195,7 @@ def _chunks(
 
 
 def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
-    """Whether these are rollouts or groups that each repeat a long prompt."""
+    """Returns whether these are rollouts or groups that each repeat a long prompt."""
     names = set(rows.schema.names)
     if columns.PROMPT not in names or names.isdisjoint([columns.GROUP_ID, columns.RESPONSE]):
         return False
@@ -201,7 +204,10 @@ def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
 
 
 def _compressed(chunk: pa.RecordBatch) -> pa.Buffer:
-    """As `serialize`, and read in the same way. Only a stream's writer can compress."""
+    """Serialises a chunk compressed, to be read as that of `serialize` is.
+
+    Only a stream's writer can compress.
+    """
     stream = pa.BufferOutputStream()
     with pa.ipc.new_stream(stream, chunk.schema, options=_ZSTD) as writer:
         writer.write_batch(chunk)
@@ -210,7 +216,7 @@ def _compressed(chunk: pa.RecordBatch) -> pa.Buffer:
 
 
 def end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
-    """The batches as a stable sort would leave their rows, if no row need move for that."""
+    """Returns the batches in sorted order, or None if a stable sort would have to move a row."""
     keys = [batch[columns.SORT_KEY].to_numpy() for batch in batches]
     order = sorted(range(len(batches)), key=lambda at: keys[at][0])
     meet = all((keys[one][-1], one) < (keys[other][0], other) for one, other in pairwise(order))

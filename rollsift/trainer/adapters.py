@@ -104,9 +104,10 @@ def compute_score(
     reward: Rewards = "auto",
     **settings: Any,
 ) -> dict[str, Any]:
-    """verl's `custom_reward_function`. A failed reward scores as a wrong answer does.
+    """Scores one response, as verl's `custom_reward_function`.
 
-    Returns `score`, `failed` and each `reward_NAME`; with a built-in grader, also `acc` and `pred`.
+    A failed reward scores as a wrong answer does. Returns `score`, `failed` and each `reward_NAME`;
+    with a built-in grader, also `acc` and `pred`.
 
     Args:
         data_source: by which `auto` chooses its grader.

@@ -126,7 +126,7 @@ def _check_lengths(truncation: str | None, **lengths: int | None) -> None:
 def _prompts(
     rows: Sequence[Row], tokens: Tokens, width: int | None, truncation: str | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The ids, their mask, and which were cut."""
+    """Returns the prompts' padded ids, their mask, and which were cut."""
     check_rows(rows)
     encoded = []
     for number, (ids, error) in enumerate(tokens.prompts(rows)):

@@ -160,7 +160,7 @@ class RolloutDataset(StreamingDataset):
         return rows
 
     def _pieces(self, ranges: list[FileRange]) -> list[list[FileRange]]:
-        """A group lies in one file, and may span its ranges."""
+        """Returns the ranges of each file together, since a group may span them."""
         return [list(parts) for _, parts in groupby(ranges, lambda part: part.rank)]
 
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
@@ -179,7 +179,10 @@ def as_columns(batch: pa.RecordBatch) -> dict[str, Any]:
 
 
 def _stacked(values: pa.Array) -> Any:
-    """Arrays of several shapes stay a list of tensors, and what is no number a list of values."""
+    """Stacks a column into one tensor.
+
+    Arrays of several shapes stay a list of tensors, and what is no number a list of values.
+    """
     if (whole := tensors.stacked(values)) is not None:
         return torch.from_numpy(whole.copy())
     if pa.types.is_struct(values.type) and not values.null_count:

@@ -49,7 +49,7 @@ class Seat(NamedTuple):
 
 
 def _joined(parts: Sequence[Units]) -> Units:
-    """Copies nothing, unless a column of JSON Lines has appeared or changed its type."""
+    """Joins units without a copy, unless a JSON Lines column has appeared or changed its type."""
     tables = [part.rows for part in parts]
     if any(table.schema != tables[0].schema for table in tables):
         schema = schemas.unify(table.schema for table in tables)
@@ -59,7 +59,7 @@ def _joined(parts: Sequence[Units]) -> Units:
 
 
 def in_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[Units]:
-    """Whole groups, from batches in which each group's rows are adjacent."""
+    """Yields whole groups, from batches in which each group's rows are adjacent."""
     last = None  # the next batch may continue it
     for batch in batches:
         ids = batch[columns.GROUP_ID]

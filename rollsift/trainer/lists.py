@@ -49,7 +49,7 @@ class Scores:
 
 
 def as_batch(lists: dict[str, Any]) -> tuple[pa.RecordBatch, np.ndarray]:
-    """The rows with each prompt's adjacent, and where each of them came from."""
+    """Returns the rows with each prompt's adjacent, and where each of them came from."""
     for name, values in lists.items():
         is_list = hasattr(values, "__len__") and not isinstance(values, str | bytes | dict)
         check(is_list, f"the {name}s are a list, with one for each rollout")
@@ -107,7 +107,7 @@ def _as_column(name: str, values: list[Any]) -> pa.Array:
 
 
 def _as_given(values: list[Any]) -> pa.Array | None:
-    """Pickled, if Arrow would change them, as it does a tuple, a set or a key that is a number."""
+    """Pickles the values if Arrow would change them, as it does a tuple, a set or a numeric key."""
     if all(map(_is_json, values)):
         return None
     return pa.array([pickle.dumps(_built_in(value)) for value in values], pa.large_binary())
@@ -122,7 +122,7 @@ def _is_json(value: Any) -> bool:
 
 
 def _built_in(value: Any) -> Any:
-    """The reward's process may be unable to import any other class."""
+    """Converts a value to built-in types, since the reward's process may import no other."""
     if isinstance(value, Mapping):
         return {_built_in(key): _built_in(item) for key, item in value.items()}
     if type(value) in (list, tuple, set, frozenset):
@@ -141,7 +141,10 @@ def _holds_pixels(column: Any) -> bool:
 
 
 def _listed(name: str, column: Any) -> list[Any]:
-    """With None for what a frame calls missing. Among numbers alone, a NaN is a number."""
+    """Returns a column as a list, with None for what a frame calls missing.
+
+    Among numbers alone, a NaN is a number.
+    """
     if name == columns.RESPONSE and _holds_pixels(column):
         return [
             arrays.encoded(each, fast=True) if arrays.is_pixels(each) else each for each in column

@@ -22,7 +22,7 @@ class _Reading:
         self._outcomes = read_range(part)
 
     def fill(self) -> None:
-        """Stops at a range's usual size, because a compressed file is one range however large."""
+        """Reads up to a range's usual size, as a compressed file is one range however large."""
         held = 0
         for outcome in self._outcomes:
             self.ready.append(outcome)

@@ -50,7 +50,7 @@ class Resampler:
         self.rejected: Counter[str] = Counter()
 
     def __call__(self, batch: Sequence[Row]) -> list[dict[str, Any]]:
-        """As many valid rows, as copies with `prompt_ids` and `prompt_length`."""
+        """Returns as many valid rows, as copies with `prompt_ids` and `prompt_length`."""
         valid: dict[int, dict[str, Any]] = {}
         how, limit, cause = self._how, self._how.max_prompt_length, ""
         attempts = Attempts(len(batch), how.max_resample_rounds)

@@ -35,14 +35,17 @@ def prompt_files(source: Paths, split: str) -> list[SourceFile]:
 
 
 def configs_of(plan: SourcePlan) -> list[Mapping[str, Any]]:
-    """For each file, its run's settings. They are empty unless it is a shard of a run's data."""
+    """Returns, for each file, its run's settings.
+
+    They are empty unless it is a shard of a run's data.
+    """
     folders = [output_of(file.location) for file in plan.files]
     manifests = {folder: folder and read_manifest(folder) for folder in set(folders)}
     return [(manifests[folder] or {}).get("config", {}) for folder in folders]
 
 
 def asked_as_chat(config: Mapping[str, Any]) -> bool:
-    """Whether a server took the prompts as a user's turns, and no ids of them were written."""
+    """Returns whether a server took the prompts as a user's turns, and no ids were written."""
     is_server = GenerateSettings(generator=config.get("generator")).is_server
     return is_server and not config.get("tokenizer") and not config.get("raw_prompts")
 

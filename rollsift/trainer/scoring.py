@@ -45,7 +45,7 @@ class ScoringPool:
         extra_infos: Any = None,
         **more: Any,
     ) -> Scores:
-        """`more` are further columns, each with a value for every response.
+        """Scores the responses. `more` are further columns, each with a value for every response.
 
         A picture or a clip is a path, bytes, a PIL image, an array, a tensor or a list of frames.
         """

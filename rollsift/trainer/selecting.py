@@ -70,7 +70,10 @@ def select_top_bottom(
 
 
 def _cut(value: Any, rows: torch.Tensor, count: int, is_nested: bool = False) -> Any:
-    """Beside a nested tensor, arrays and lists are cut too, as a reward may return those."""
+    """Takes these rows of a value that has `count` of them.
+
+    Beside a nested tensor, arrays and lists are cut too, as a reward may return those.
+    """
     if isinstance(value, Mapping) and (not is_nested or _tensors(value)):
         return {
             key: _cut(item, rows, count, True)
@@ -93,7 +96,7 @@ def _is_rows(value: Any) -> bool:
 
 
 def _tensors(batch: Mapping[str, Any]) -> dict[str, torch.Tensor]:
-    """By their dotted names."""
+    """Returns a batch's tensors by their dotted names."""
     nested = ((key, value) for key, value in batch.items() if isinstance(value, Mapping))
     found = {
         f"{key}.{name}": each for key, value in nested for name, each in _tensors(value).items()
@@ -111,7 +114,7 @@ def _tensor(batch: Mapping[str, Any], name: str) -> torch.Tensor:
 
 
 def _number_groups(ids: torch.Tensor) -> torch.Tensor:
-    """By a hash of each row, because sorting whole rows is many times slower."""
+    """Numbers the groups by a hash of each row, because sorting whole rows is many times slower."""
     if ids.ndim == 1:
         return ids.unique(return_inverse=True)[1]
     ids = ids.flatten(1)
@@ -129,7 +132,7 @@ def _number_groups(ids: torch.Tensor) -> torch.Tensor:
 
 
 def _scattered(count: int, seed: int, device: torch.device) -> torch.Tensor:
-    """Distinct numbers that look random, and are the same on every device."""
+    """Returns distinct numbers that look random, and are the same on every device."""
     start = keys.of_seed(seed) + np.uint64(1)
     numbers = keys.mix(start + np.arange(count, dtype=np.uint64))
     return torch.from_numpy(numbers.view(np.int64)).to(device)

@@ -144,7 +144,7 @@ class StreamingDataset(IterableDataset[Any]):
         return Seat(*self._rank(), *((worker.id, worker.num_workers) if worker else (0, 1)))
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker has no process group to ask."""
+        """Pickles the rank too, since a spawned worker has no process group to ask."""
         return self.__dict__ | {"_inherited": self._rank()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -225,7 +225,7 @@ class StreamingDataset(IterableDataset[Any]):
         return [row for part in batch.to_batches() for row in as_written.to_rows(part)]
 
     def _pieces(self, ranges: list[FileRange]) -> list[list[FileRange]]:
-        """What can be read in any order."""
+        """Returns the sets of ranges that can be read in any order."""
         raise NotImplementedError
 
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:

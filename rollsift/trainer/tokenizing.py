@@ -88,7 +88,10 @@ class Tokens:
         return fit(ids, limit, truncation, self._frame, prompt_of(row))
 
     def prompts(self, rows: Sequence[Row]) -> list[Encoded]:
-        """Each one's ids, without padding. Neighbours with the same prompt share the work."""
+        """Returns each prompt's ids, without padding.
+
+        Neighbours with the same prompt share the work.
+        """
         found: dict[int, Encoded] = {}
         asked: list[tuple[Any, Any]] = []
         index = {}
@@ -211,7 +214,7 @@ class Tokens:
         return Response(ids[:length], mask[:length])
 
     def _stretches(self, row: Row) -> Iterator[tuple[str, bool]]:
-        """The text that follows the prompt, and for each stretch whether the assistant wrote it."""
+        """Yields the stretches of text after the prompt, and whether the assistant wrote each."""
         history, reply, _ = _dialogue(row)
         history = as_turns(history or [messages.turn(messages.USER, ".")])
         turns = history + (as_turns(reply, keep_response=True) if reply else [])

@@ -99,7 +99,7 @@ class PromptTracker:
         return float(sizes[sizes > 0].mean()) if len(sizes) else 0.0
 
     def top_mean(self, percent: int) -> float:
-        """The mean over prompts of the mean of each one's top `percent` per cent of rewards.
+        """Returns the mean over prompts of the mean of each one's top `percent`% of rewards.
 
         Every position of a vector counts as a reward, as in flow-GRPO's tracker.
         """

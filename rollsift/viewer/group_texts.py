@@ -14,7 +14,7 @@ LONGEST_VALUE = 200  # characters
 
 
 def details_of(group: Group) -> dict[str, str]:
-    """A label and a text for each value that the group has, but for its prompt."""
+    """Returns a label and a text for each value that the group has, but for its prompt."""
     rate, reason = group[ledger.PASS_RATE], group[ledger.REASON]
     is_short = group.get(columns.STOPPED_EARLY)
     details = {
@@ -31,13 +31,16 @@ def details_of(group: Group) -> dict[str, str]:
 
 
 def prompt_of(group: Group, rows: list[Row]) -> list[Turn]:
-    """The prompt's turns from the first rollout that has them, or else its text in groups/."""
+    """Returns the prompt's turns from the first rollout with any, or else its text in groups/."""
     known = (row.transcript[0] for row in rows if row.transcript[0])
     return next(known, [Turn("", group[columns.PROMPT] or "")])
 
 
 def gists(groups: list[Group], most: int) -> list[str]:
-    """Each prompt in a line. A long one is shown from where it parts from the others' template."""
+    """Returns each prompt in a line.
+
+    A long one is shown from where it parts from the others' template.
+    """
     prompts = [" ".join((group[columns.PROMPT] or "").split()) for group in groups]
     shared: dict[str, int] = {}
     for pair in pairwise(sorted(set(prompts))):

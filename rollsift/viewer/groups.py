@@ -86,7 +86,7 @@ class GroupTable:
     def find(
         self, filters: Filters, order: str, count: int, skip: int = 0
     ) -> tuple[list[Group], int]:
-        """Some of the groups, and how many there are."""
+        """Returns some of the groups, and how many there are."""
         where, values = self._where(filters)
         # Only the ids are sorted, so that the prompts are not all held at once.
         ranked = f"SELECT group_id, count(*) OVER () AS total FROM groups WHERE {where} ORDER BY "
@@ -103,7 +103,7 @@ class GroupTable:
         return sorted(rows, key=lambda row: ids.index(row[columns.GROUP_ID]))
 
     def history(self, group: Group, most: int) -> list[Group]:
-        """The groups that have its prompt and a step, from the earliest."""
+        """Returns the groups that have its prompt and a step, from the earliest."""
         if group["step"] is None:
             return []
         gold = group["ground_truth"] and group["ground_truth"].strip(string.whitespace)
@@ -132,7 +132,7 @@ class GroupTable:
         return own if is_named else found
 
     def _names_others(self, group: Group, own: list[Group], last: float) -> bool:
-        """Whether its prompt's id was given to other groups than these, before the step `last`."""
+        """Returns whether other groups than these had its prompt's id before step `last`."""
         sql = (
             "SELECT 1 FROM groups WHERE prompt_id = ? AND data_source IS NOT DISTINCT FROM ? "
             "AND reward_mean NOTNULL AND step < ? AND group_id NOT IN (SELECT unnest(?)) LIMIT 1"
@@ -141,7 +141,7 @@ class GroupTable:
         return bool(self._rows(sql, group["prompt_id"], group["data_source"], last, ids))
 
     def _has(self, column: str) -> bool:
-        """Whether some group has a value in this column, whose name is never a user's text."""
+        """Returns whether a group has a value in this column, whose name is no user's text."""
         return bool(self._rows(f"SELECT 1 FROM groups WHERE {column} NOTNULL LIMIT 1"))
 
     def sources(self) -> list[str]:
@@ -150,7 +150,7 @@ class GroupTable:
         return sorted(row["data_source"] for row in rows)
 
     def outcomes(self) -> list[str]:
-        """What became of the groups, the commonest first."""
+        """Returns what became of the groups, the commonest first."""
         sql = f"SELECT coalesce(reason, '{KEPT}') AS outcome FROM groups GROUP BY 1"
         return [row["outcome"] for row in self._rows(f"{sql} ORDER BY count(*) DESC, 1")]
 
@@ -223,7 +223,7 @@ def _relation(
 
 
 def _facts_of_kept(data: ds.Dataset) -> pa.Table:
-    """The kept groups' facts, from their rows, since 0.1.0 did not write them into groups/."""
+    """Returns the kept groups' facts from their rows, as 0.1.0 left them out of groups/."""
     schema = pa.schema([(columns.GROUP_ID, pa.string()), *FACTS])
     tables, last = [schema.empty_table()], None
     own = {columns.RESPONSE, columns.RESPONSE_IDS}

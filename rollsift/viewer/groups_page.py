@@ -63,7 +63,10 @@ class GroupsPage(Layout):
         )
 
     def _filters(self, asked: Asked) -> Html:
-        """The form. It offers only what some group has, and what the address already asks."""
+        """Returns the form.
+
+        It offers only what some group has, and what the address already asks.
+        """
         has, sources = self._run.groups.has, ["", *self._sources]
         bounds = (
             bounds_field(asked, key, label)

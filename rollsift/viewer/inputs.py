@@ -169,7 +169,10 @@ class InputFiles:
 
 
 def _uncalled(formula: str) -> Formula:
-    """A manifest has a function from Python as its name in angle brackets."""
+    """Puts a stand-in in the place of a function of --set, so that it is never called.
+
+    A manifest has a function from Python as its name in angle brackets.
+    """
     is_call = is_function(formula) or formula.startswith("<")
     return FunctionCall("", formula, ()) if is_call else formula
 

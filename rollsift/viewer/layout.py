@@ -86,7 +86,7 @@ class Layout:
 
 
 def choice_field(asked: Asked, key: str, label: str, options: list[str]) -> Html:
-    """A form's list to choose from. An empty option stands for any."""
+    """Returns a form's list to choose from. An empty option stands for any."""
     if (chosen := asked.get(key, "")) and chosen not in options:
         options = [*options, chosen]
     listed = (
@@ -102,7 +102,7 @@ def choice_field(asked: Asked, key: str, label: str, options: list[str]) -> Html
 
 
 def bounds_field(asked: Asked, key: str, label: str) -> Html:
-    """A form's two numbers, KEY_min and KEY_max."""
+    """Returns a form's two numbers, KEY_min and KEY_max."""
 
     def bound(end: str) -> Html:
         about = {"name": f"{key}_{end}", "aria_label": f"{label}, {end}"}
@@ -122,5 +122,5 @@ def number_in(asked: Asked, key: str) -> float:
 
 
 def page_number(asked: Asked) -> int:
-    """The page that was asked for, from 0. An address counts from 1."""
+    """Returns the page that was asked for, from 0. An address counts from 1."""
     return int(min(max(number_in(asked, "page"), 1), 1e9)) - 1 if asked.get("page") else 0

@@ -106,7 +106,7 @@ def has_media(manifest: Manifest) -> bool:
 
 
 def needs_player(media: Media) -> bool:
-    """Whether it is a clip, and no GIF, WebP or PNG, which plays as a picture."""
+    """Returns whether it is a clip, and no GIF, WebP or PNG, which plays as a picture."""
     return kind_of(media) == CLIP and not (
         _picture_type(media.content) or media.path.lower().endswith(".gif")
     )

@@ -45,7 +45,10 @@ def answer_of(row: Row, manifest: Manifest, group: Group | None = None) -> str |
 
 
 def _found_again(row: Row, name: str, grader: str, manifest: Manifest, group: Group) -> str | None:
-    """Extracts it as the grader did. Nothing is compared with the gold, which could take long."""
+    """Extracts the answer as the grader did.
+
+    Nothing is compared with the gold, which could take long.
+    """
     assert row.whole
     (asked, reply), config = row.chats, manifest["config"]
     response = messages.own_words(reply)

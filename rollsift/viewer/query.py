@@ -45,7 +45,7 @@ class Query:
         return bool(self.patterns)
 
     def matches(self, prompts: pa.Array, ids: list[pa.Array]) -> np.ndarray:
-        """Which rows have its words in their prompt, or it as one of their ids."""
+        """Returns which rows have its words in their prompt, or it as one of their ids."""
         found = self.is_in(prompts_as_text(prompts)) & (not self._is_id)
         for values in ids:
             found |= self.equals(values)
@@ -55,7 +55,7 @@ class Query:
         return columns.to_mask(pc.equal(as_text(ids), self.text))
 
     def is_in(self, texts: pa.Array) -> np.ndarray:
-        """Which texts have all of its words."""
+        """Returns which texts have all of its words."""
         found, rows = np.zeros(len(texts), bool), np.arange(len(texts))
         for pattern in self.patterns:
             has = pc.match_substring_regex(texts, pattern, ignore_case=True).fill_null(False)
@@ -67,7 +67,7 @@ class Query:
 
 
 def id_columns(schema: pa.Schema) -> list[str]:
-    """The names of the user's own columns that hold ids, such as `id`, `uid` and `task_id`."""
+    """Returns the names of the user's columns of ids, such as `id`, `uid` and `task_id`."""
     return [
         field.name
         for field in schema

@@ -85,7 +85,10 @@ class Renderer:
         return el("pre", el("code", marked), dir="ltr")
 
     def _has_time(self, text: str) -> bool:
-        """Short texts get a second allowance, so that long thoughts leave time for the answers."""
+        """Returns whether there is time left to render a text.
+
+        Short texts get a second allowance, so that long thoughts leave time for the answers.
+        """
         return time.thread_time() < self._deadline + _SECONDS * (len(text) < _SHORT)
 
     def _coloured(self, text: str, lexer: Lexer) -> Iterator[Html]:
@@ -101,7 +104,7 @@ class Renderer:
         yield in_full(text[done:])
 
     def _html(self, token: Token, held: list[str | Formula]) -> str:
-        """Only the parser's own tags are written, and none of its attributes."""
+        """Returns a token's HTML, with only the parser's own tags and none of its attributes."""
 
         def restored(text: str) -> str:
             pieces = _restore(text, held)

@@ -29,5 +29,5 @@ class Repeats(Layout):
         return note(el("a", "Open the row that it repeats", href=address))
 
     def paths(self, kind: Kind) -> list[str]:
-        """The input files, by their rank."""
+        """Returns the input files, by their rank."""
         return [file["path"] for file in self._run.manifest["inputs"] if file["kind"] == kind]

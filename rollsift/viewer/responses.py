@@ -62,7 +62,7 @@ class Search:
         self.within += self._among(tally)
 
     def would_list(self, tally: Tally) -> bool:
-        """Whether some of these matches are wanted, if they come next."""
+        """Returns whether some of these matches are wanted, if they come next."""
         end = min(self.within + self._among(tally), self.wanted.stop)
         return max(self.within, self.wanted.start) < end
 
@@ -115,7 +115,10 @@ class Responses:
 
 
 def _spread(parts: Sequence[Part]) -> list[Part]:
-    """From the last, in rounds that each span the run, so that early and late matches come soon."""
+    """Orders the parts from the last, in rounds that each span the run.
+
+    Early and late matches then both come soon.
+    """
     rounds = -(-len(parts) // _PARTS_IN_A_ROUND)
     return [part for first in range(rounds) for part in parts[::-1][first::rounds]]
 
@@ -125,7 +128,10 @@ def _counted(steps: pa.Array) -> Counter[Step]:
 
 
 def _written(batch: pa.RecordBatch) -> pa.Array:
-    """What the policy wrote, with its reasoning and its calls. Null where that is not text."""
+    """Returns what the policy wrote, with its reasoning and its calls.
+
+    Null where that is not text.
+    """
     responses = columns.optional(batch, columns.RESPONSE)
     is_text = arrow_types.is_text(responses.type) or arrow_types.is_json(responses.type)
     texts = as_text(responses) if is_text else pa.nulls(len(responses), pa.string())

@@ -131,7 +131,7 @@ class ResponsesPage(Layout):
 
 
 def _gaps(search: Search) -> Content:
-    """What was not searched, and why."""
+    """Returns what was not searched, and why."""
     cause = f": {search.unsearched[0]}" if search.unsearched else ""
     if search.is_of_kept_only:
         said = (
@@ -145,7 +145,7 @@ def _gaps(search: Search) -> Content:
 
 
 def _marked(text: str, query: Query) -> Iterator[Content]:
-    """The text around the first match, with the words marked."""
+    """Yields the text around the first match, with the words marked."""
     words = re.compile("|".join(query.patterns), re.IGNORECASE)
     at, end = first.span() if (first := words.search(text)) else (0, 0)
     start, end = max(0, at - _AROUND), min(end, at + _LONGEST_MARK) + _AROUND

@@ -59,7 +59,7 @@ class Row:
         return {True: "right", False: "wrong", None: ""}[self.passed]
 
     def others(self, most: int, group: Mapping[str, Any] | None = None) -> dict[str, str]:
-        """Each reward's score and entries, and then the columns that its group does not show."""
+        """Returns each reward's score and entries, and the columns that its group omits."""
         whole = self.whole or pa.record_batch({columns.ITEM: [0]})
         for name, values in self.scores.items():
             whole = columns.put(whole, name, values)
@@ -103,7 +103,7 @@ def each_row(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def _said(values: pa.Array) -> Any:
-    """A chat, or else text."""
+    """Returns a value as a chat, or else as text."""
     if arrow_types.is_bytes(values.type) or pa.types.is_struct(values.type):
         return excerpt(values, 0, 200)
     value = messages.chats_of(values)[0] if values[0].is_valid else None

@@ -80,7 +80,7 @@ class Run:
         return self._statistics.get("alarms", {}).get("raised") or self.trends.get("warnings", [])
 
     def rollouts(self, group: Group) -> list[Row]:
-        """A group's kept and dropped rollouts, from the highest reward to the lowest."""
+        """Returns a group's kept and dropped rollouts, from the highest reward to the lowest."""
         rows = self._rows(columns.GROUP_ID, group[columns.GROUP_ID], group)
 
         def rank(row: Row) -> tuple[float, list[int]]:
@@ -90,14 +90,14 @@ class Run:
         return sorted(rows, key=rank)
 
     def unlisted(self, group: Group, rows: list[Row]) -> str:
-        """What to say of a group's rollouts that were only counted."""
+        """Returns what to say of a group's rollouts that were only counted."""
         count = group[ledger.SIZE] - len(rows)
         said = f"{count:,} more were dropped, and only counted."
         is_by_choice = self.manifest["config"].get("rejects") == "counts"
         return f"{said}{' --rejects full would have kept them.' * is_by_choice}" * (count > 0)
 
     def group_of(self, query: Query) -> Group | None:
-        """The group of the rollout whose id this is. Only ids are read, and not its row."""
+        """Returns the group of the rollout whose id this is. Only ids are read, and not its row."""
         if not (query.may_be_rollout_id and self.has_groups):
             return None
         for scored in self.scores.having(columns.ROLLOUT_ID, query.text):
@@ -111,7 +111,7 @@ class Run:
         return None
 
     def rollout(self, query: Query) -> Row | None:
-        """The rollout whose id this is."""
+        """Returns the rollout whose id this is."""
         if not query.may_be_rollout_id:
             return None
         return next(iter(self._rows(columns.ROLLOUT_ID, query.text)), None)
@@ -151,7 +151,7 @@ class Run:
         return [*kept, *self._with_text(dropped, kept, group)]
 
     def _with_own_id(self, text: str) -> list[str]:
-        """The ids of the groups that have this in a column such as `id`."""
+        """Returns the ids of the groups that have this in a column such as `id`."""
         if not self.has_groups:
             return []
         groups, rollouts = self.every_rollout.with_own_id(Query(text))
@@ -185,13 +185,16 @@ class Run:
 
 
 def among_source_rows(numbers: pa.Array) -> ds.Expression:
-    """Whether a row of rejects/ has one of these numbers, in a form that spares row groups."""
+    """Returns a filter for these row numbers of rejects/, in a form that skips row groups."""
     (least, most), at = pc.min_max(numbers).as_py().values(), ds.field(ledger.SOURCE_ROW)
     return (at >= least) & (at <= most) & at.isin(numbers)
 
 
 def rows_where(part: ds.Dataset, condition: ds.Expression) -> list[pa.RecordBatch]:
-    """Each row that matches. Of a row group without one, only the condition's columns are read."""
+    """Returns each row that matches.
+
+    Of a row group without one, only the condition's columns are read.
+    """
     pieces = [
         piece
         for file in part.get_fragments()

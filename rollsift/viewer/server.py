@@ -46,7 +46,7 @@ _HEADERS = {
 
 
 def listen(port: int) -> socket.socket:
-    """A socket on loopback. Port 0 is any free one."""
+    """Returns a socket that listens on loopback. Port 0 is any free one."""
     check(port in range(1 << 16), f"a port is a number from 0 to 65535, not {port!r}")
     try:
         return socket.create_server((_LOOPBACK, int(port)))

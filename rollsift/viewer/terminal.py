@@ -22,7 +22,10 @@ _IN_FULL, _LISTED = 10, 50
 
 
 def show(run: Run, text: str) -> str:
-    """The groups and rows that match an id or some words, as text. Raises if there are none."""
+    """Returns the groups and rows that match an id or some words, as text.
+
+    Raises if there are none.
+    """
     check(query := Query(text), "show needs an id, or some words of a prompt")
     groups, total, alone, notes = [], 0, [], []
     if group := run.group_of(query):
@@ -92,7 +95,7 @@ def _row(
 
 
 def _turns(what: str, turns: list[Turn]) -> Iterator[str]:
-    """A transcript's lines. A bar leads each, so that no text can pass for one of ours."""
+    """Yields a transcript's lines. A bar leads each, so that no text can pass for one of ours."""
     is_numbered = bool(turns) and turns[-1].number > 1
     for turn in turns:
         label = f"{f'{turn.number}. ' * is_numbered}{turn.label or what}"

@@ -38,7 +38,7 @@ def raw_switch() -> Html:
 
 
 def _window(content: Content) -> Html:
-    """A box of limited height that opens at its end, where the question or the answer is."""
+    """Returns a box of limited height that opens at its end, at the question or the answer."""
     return el("div.window", el("div", content), tabindex="0")
 
 

@@ -32,7 +32,7 @@ class Ungrouped:
     def find(
         self, query: Query, most: int, with_counted: bool, reason: str = "", skip: int = 0
     ) -> list[Row]:
-        """Rows that were dropped before any group, and the kept rows of a run without groups.
+        """Returns rows dropped before any group, and the kept rows of a run without groups.
 
         `with_counted` says that no group matches, so that a row which nothing lists was counted.
         """
@@ -46,7 +46,7 @@ class Ungrouped:
         return [row for row in found if isinstance(row, Row)] + dropped
 
     def prompts_at(self, path: str, number: int) -> list[Row]:
-        """The prompt in this row of an input file, with what became of it."""
+        """Returns the prompt in this row of an input file, with what became of it."""
         check(0 < number < 1 << 63, "rows are numbered from 1")
         numbers = pa.array([number])
         if self._run.rejects.schema and (
@@ -66,7 +66,7 @@ class Ungrouped:
         return [KEPT] * (not self._run.has_groups) + reasons
 
     def unsearched(self) -> str:
-        """Why some dropped rows cannot be found by their words."""
+        """Returns why some dropped rows cannot be found by their words."""
         for kind, path in () if self._run.rejects_are_whole else self._files_with_ungrouped:
             try:
                 self._unchanged(kind, path)
@@ -158,6 +158,6 @@ class Ungrouped:
 
 
 def _lists(kind: Kind, path: str, numbers: pa.Array) -> ds.Expression:
-    """Whether a row of rejects/ lists one of these records of an input file."""
+    """Returns a filter for the rows of rejects/ that list these records of an input file."""
     of_file = (ds.field(ledger.SOURCE_FILE) == path) & (ds.field(ledger.KIND) == kind.value)
     return of_file & among_source_rows(numbers.cast(pa.int64()))

@@ -1,4 +1,4 @@
-"""For a stage that must know a figure over the whole run before it can treat any row."""
+"""Holds rows back for a stage that needs a figure over the whole run before it can begin."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TypeVar
@@ -29,11 +29,11 @@ def barrier(
     key: Key = group_hashes,
     rekey: bool = False,
 ) -> Rows:
-    """Spills the rows until the `awaited` totals are in, so that no runner has to hold them.
+    """Calls `function` on the rows, with what `learn` makes of the `awaited` totals.
 
-    Rows with one key then come in one batch. Groups are in the order of the usual key already, so
-    none moves. `rekey` is for a key that is made of input columns, and so may change when a later
-    file widens one.
+    The rows are spilled until those are in, so that no runner has to hold them. Rows with one key
+    then come in one batch. Groups are in the order of the usual key already, so none moves. `rekey`
+    is for a key that is made of input columns, and so may change when a later file widens one.
     """
 
     def plan(totals: Totals) -> Iterator[Partition]:

@@ -27,7 +27,7 @@ _IN_PROCESS = ("direct", "fnapi", "interactive", "render")
 
 
 class ClusterOptions(PipelineOptions):
-    """These are Beam options, so that they also reach the transforms in a user's own pipeline."""
+    """Our flags for a cluster, as Beam options so that they also reach a user's own pipeline."""
 
     @classmethod
     def _add_argparse_args(cls, parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ class ClusterOptions(PipelineOptions):
 
 
 def runner_name(options: PipelineOptions, runner: str | None = None) -> str:
-    """Beam takes several spellings. This gives "flink" for them all, and so on."""
+    """Returns one name, such as "flink", for all of Beam's spellings of a runner."""
     name = runner or options.view_as(StandardOptions).runner or "direct"
     return name.rpartition(".")[2].lower().removesuffix("runner").removeprefix("test")
 
@@ -72,7 +72,7 @@ class Workers:
         return cls(runner, are_remote, tuple(theirs), have_a_shuffle, version.startswith("1."))
 
     def have(self, path: str) -> bool:
-        """Whether --on_workers covers this absolute path."""
+        """Returns whether --on_workers covers this absolute path."""
         named = (entry.removeprefix("file://") for entry in self._theirs if entry != "localhost")
         folders = (os.path.abspath(os.path.expanduser(entry)) for entry in named)
         return any(os.path.commonpath([path, folder]) == folder for folder in folders)
@@ -83,7 +83,10 @@ class Workers:
         models: Iterable[tuple[str, str]] = (),
         servers: Iterable[tuple[str, str]] = (),
     ) -> None:
-        """Each comes with what the user calls it. A model is a hub's name, or a folder."""
+        """Raises if remote workers cannot reach one of these files, models or servers.
+
+        Each comes with what the user calls it. A model is a hub's name, or a folder.
+        """
         if not self.are_remote:
             return
         paths = [f"{what} {file}" for what, file in files if not self._reach_file(str(file))]
@@ -131,13 +134,13 @@ class Workers:
 
 
 def are_threads(pipeline: beam.Pipeline) -> bool:
-    """Whether all the workers are in the launcher's process."""
+    """Returns whether all the workers are in the launcher's process."""
     mode = pipeline.options.view_as(DirectOptions).direct_running_mode
     return not Workers.of(pipeline).have_a_shuffle and mode != "multi_processing"
 
 
 def _is_loopback(runner: str, options: PipelineOptions) -> bool:
-    """Whether the workers are threads of the launcher, by the user's choice or the runner's."""
+    """Returns whether the workers are the launcher's threads, by choice or by default."""
     if runner == DATAFLOW:
         return False
     portable = options.view_as(PortableOptions)

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 
 class RecordBatchCoder(beam.coders.Coder):
-    """One batch as an IPC stream, with its schema."""
+    """Encodes a batch as an IPC stream, with its schema."""
 
     def encode(self, batch: pa.RecordBatch) -> bytes:
         sink = pa.BufferOutputStream()
@@ -17,7 +17,7 @@ class RecordBatchCoder(beam.coders.Coder):
         return pa.ipc.open_stream(encoded).read_next_batch()
 
     def estimate_size(self, batch: pa.RecordBatch) -> int:
-        """Beam samples sizes for its counters, and would otherwise encode the batch for that."""
+        """Returns the buffers' size, so that Beam does not encode a batch for its counters."""
         return batch.get_total_buffer_size()
 
     def to_type_hint(self) -> type:

@@ -28,8 +28,9 @@ def cogroup(
     correct: Callable[[list[pa.Schema]], Key | None] = lambda _: None,
     keyed: Callable[[pa.RecordBatch], pa.RecordBatch] = lambda batch: batch,
 ) -> Outputs:
-    """`function` takes the run's count of rollouts, and a bucket of each side, the rollouts first.
+    """Spills each side by a key, and calls `function` for each bucket of keys.
 
+    `function` takes the run's count of rollouts, and a bucket of each side, the rollouts first.
     `correct` sees the sides' final schemas, and may give the key that should have been used.
     `keyed` adds the columns that `key` reads, in place of any that it added before.
     """

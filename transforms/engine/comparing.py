@@ -28,10 +28,10 @@ _KEYED_AT_ONCE = 1 << 19  # bytes, whose arrays stay in the processor's cache
 
 
 class _Describer(Protocol):
-    """See curation/verdicts.py."""
+    """Describes units, and applies the verdicts on them. See curation/verdicts.py."""
 
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """The units as `verdicts.described` gives them, with the key under which they meet."""
+        """Returns `verdicts.described` of the units, with the key under which they meet."""
 
     def apply(
         self,
@@ -41,14 +41,14 @@ class _Describer(Protocol):
         accounts: Accounts,
         statistics: Statistics,
     ) -> Outcome:
-        """Given all the verdicts on these rows, and the statistics of `decide`."""
+        """Applies all the verdicts on these rows, given the statistics of `decide`."""
 
 
 class Comparer(_Describer, Protocol):
     """Decides among the units that share a key."""
 
     def decide(self, described: pa.RecordBatch) -> Outcome:
-        """Given all that have some keys, keeps a verdict for each unit that is to go."""
+        """Keeps a verdict for each unit that is to go, given all the units that have some keys."""
 
 
 class Sorter(_Describer, Protocol):
@@ -62,7 +62,7 @@ class Matcher(_Describer, Protocol):
     """Decides between the units and the rows of another side that share a key."""
 
     def match(self, described: pa.RecordBatch, others: pa.RecordBatch) -> Iterator[Outcome]:
-        """Given all of both that have some keys, keeps the verdicts."""
+        """Keeps the verdicts, given all the units and the other rows that have some keys."""
 
 
 @runtime_checkable
@@ -171,7 +171,7 @@ def sort_rows(rows: Rows, label: str, temp_dir: TempDir, sorter: Sorter) -> Rows
 
 
 def told_apart(rows: Rows, temp_dir: TempDir) -> Rows:
-    """Equal rows of a user's own have one place, and would share a verdict."""
+    """Numbers equal rows of a user's own, which have one place and would share a verdict."""
 
     def number(batch: pa.RecordBatch, _: None) -> Outcome:
         return Outcome(positions.with_copies_numbered(batch))

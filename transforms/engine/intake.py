@@ -27,7 +27,7 @@ def take_in(
     temp_dir: TempDir,
     find_fields: bool,
 ) -> Rows:
-    """See `Intake` for `given` and `find_fields`."""
+    """Makes `Rows` of a user's own PCollection. See `Intake` for `given` and `find_fields`."""
     check(
         elements.is_bounded and elements.windowing.is_default(),
         "rollsift's transforms take a bounded PCollection in the global window",

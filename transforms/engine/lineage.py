@@ -49,9 +49,10 @@ class Marking(NamedTuple):
 
 @dataclass(frozen=True)
 class Lineage:
-    """It stays in the launcher, and lets a stage learn of the earlier ones without their objects.
+    """What is known of some rows before the run.
 
-    The defaults are those of rows about which nothing is known.
+    It stays in the launcher, and lets a stage learn of the earlier ones without their objects. The
+    defaults are those of rows about which nothing is known.
     """
 
     schema: pa.Schema | None = None
@@ -79,7 +80,7 @@ class Lineage:
         return None if self.has_more_columns else self.schema
 
     def settings_of(self, kind: type[S]) -> S | None:
-        """Those of the latest such stage."""
+        """Returns the settings of the latest stage that has this kind of them."""
         return next((each for each in reversed(self.settings) if isinstance(each, kind)), None)
 
     def after(self, *settings: Any, **changes: Any) -> "Lineage":
@@ -140,7 +141,7 @@ class Lineage:
         temp_dir: TempDir,
         code: dict[str, str] | None = None,
     ) -> Cache | None:
-        """Where a stage, whose settings are the last here, saves its work and finds it again.
+        """Returns the cache of the stage whose settings are the last here.
 
         The scoring gives its rewards' `code`.
         """

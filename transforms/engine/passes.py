@@ -127,7 +127,7 @@ def _settled(demand: PassDemand, settings: FilterSettings) -> PassDemand:
 
 
 def needs_whole_run(lineage: Lineage, settings: FilterSettings | None) -> bool:
-    """Whether only their scores can tell which of several rewards is right or wrong."""
+    """Returns whether only their scores can tell which of several rewards is right or wrong."""
     if settings and settings.filter_metric:
         return False
     # Rounds bound the pass rate before the run is whole, and the filter must agree with them.

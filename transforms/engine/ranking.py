@@ -16,7 +16,7 @@ from rollsift.transforms.engine.totals import Totals, gather
 def find_ranks(
     numbers: beam.PCollection, label: str, temp_dir: TempDir, wanted: Mapping[str, ranks.Rank]
 ) -> beam.PCollection:
-    """Statistics with `ranks.FOUND`, for each of these columns of floats that has a number."""
+    """Returns statistics with `ranks.FOUND`, for each of these float columns that has a number."""
 
     def plan(totals: Totals) -> list[Partition]:
         spreads = totals.statistics[ranks.SPREAD]

@@ -75,6 +75,8 @@ def spill(
 
 
 class _Spill:
+    """The step that sorts batches by a key into spill files."""
+
     def __init__(
         self,
         stream: str,
@@ -186,6 +188,8 @@ class _RouteByFile(beam.DoFn):
 
 
 class _Receive:
+    """The step that collects a partition's shuffle blocks, and then processes it."""
+
     def __init__(self, work: Callable[[Partition], Iterator[Outcome]]) -> None:
         self._work = work
         self._buffers: dict[int, ReceiveBuffer] = {}

@@ -32,7 +32,7 @@ def within_bounds(batch: pa.RecordBatch, bounds: Sequence[Bound]) -> Outcome:
 
 
 def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
-    """Of rollouts in their groups."""
+    """Applies the bounds on responses to rollouts in their groups."""
     if not (left := left_for_responses(rows.lineage)):
         return rows
     rows.require(frozenset([columns.RESPONSE]))

@@ -67,7 +67,7 @@ class Rows(beam.pvalue.PValue):
         return self.lineage.schema
 
     def rejected(self, label: str = "Rejected") -> beam.PCollection:
-        """What all the stages so far rejected, as batches with the usual columns of rejects/.
+        """Returns what the stages so far rejected, as batches with the usual columns of rejects/.
 
         Args:
             label: the step's name, which must differ if this is called twice in a pipeline.
@@ -81,7 +81,7 @@ class Rows(beam.pvalue.PValue):
         return batches | label >> beam.Map(publish, totals)
 
     def with_kept(self, kept: beam.PCollection) -> "Rows":
-        """These rows, after a step of your own that adds or changes columns.
+        """Returns these rows after a step of your own that adds or changes columns.
 
         The step must keep every row, in its batch. `DropRows` drops rows.
 
@@ -117,13 +117,13 @@ class Rows(beam.pvalue.PValue):
 
 
 def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
-    """The rows after a step. `schema` is that of its kept rows, if it is known exactly."""
+    """Returns the rows after a step. `schema` is that of its kept rows, if it is known exactly."""
     lineage = replace(rows.lineage, schema=schema, has_more_columns=schema is None)
     return Rows(outputs.kept, rows.accounts.plus(outputs), lineage)
 
 
 def noting(rows: Rows, *settings: Any, **changes: Any) -> Rows:
-    """The same rows, with more in their lineage."""
+    """Returns the same rows, with more in their lineage."""
     return Rows(rows.batches, rows.accounts, rows.lineage.after(*settings, **changes))
 
 

@@ -23,7 +23,7 @@ ESTIMATED = (*SCORED, columns.ADVANTAGE)
 
 
 class Stage(UnhintedTransform):
-    """One of rollsift's transforms."""
+    """The base of rollsift's transforms, which checks their arguments and takes in their input."""
 
     def reads(self, schema: pa.Schema) -> frozenset[str]:
         """Returns which of the prompt and the response it looks at. The others may be deferred."""
@@ -50,7 +50,10 @@ class Stage(UnhintedTransform):
         return type(self).__name__
 
     def _checked(self, given: Any, kind: type[S], default: bool = True) -> S:
-        """An argument that must be of this class. With `default`, None gives a new object."""
+        """Returns an argument, or raises unless it is of this class.
+
+        With `default`, None gives a new object.
+        """
         if given is None and default:
             return kind()
         check(
@@ -67,7 +70,10 @@ class Stage(UnhintedTransform):
         temp_dir: TempDir = None,
         find_fields: bool = False,
     ) -> Rows:
-        """`given` names the columns that a plain PCollection has in place of earlier stages'."""
+        """Returns a stage's input as checked `Rows`.
+
+        `given` names the columns that a plain PCollection has in place of earlier stages'.
+        """
         if isinstance(value, beam.pvalue.PBegin):
             raise UserError(
                 f"{self._name} cannot start a pipeline. ReadRollouts or beam.Create can"

@@ -28,7 +28,7 @@ def run_of(pipeline: beam.Pipeline) -> RunState:
 
 
 class Step(Protocol):
-    """Lives for one bundle, and may hold elements back until its end."""
+    """The work of a DoFn for one bundle. It may hold elements back until the bundle's end."""
 
     def add(self, element: Any) -> Iterable[Outcome | SpillFile]: ...
 
@@ -57,6 +57,8 @@ MEASURES = ("kept", "statistics")
 
 
 class _Each:
+    """A step that calls a function on each element, and holds nothing back."""
+
     def __init__(self, function: Callable[[Any], Outcome | Iterable[Outcome]]) -> None:
         self._function = function
 
@@ -76,6 +78,8 @@ def each(function: Callable[[Any], Outcome | Iterable[Outcome]]) -> Callable[[],
 
 
 class _StepFn(UnexaminedDoFn):
+    """The DoFn that runs a `Step` for each bundle, and sends its outcomes to their outputs."""
+
     def __init__(self, make_step: Callable[[], Step], tags: Collection[str], run: RunState) -> None:
         self._make_step, self._tags, self._run = make_step, tags, run
         self._step: Step | None = None

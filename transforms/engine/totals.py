@@ -24,6 +24,8 @@ class Totals(NamedTuple):
 
 
 class _AddUp(beam.CombineFn):
+    """Merges accounts, statistics and spill indexes into one `Totals`."""
+
     def create_accumulator(self) -> Totals:
         return Totals.of_nothing()
 
@@ -41,7 +43,7 @@ class _AddUp(beam.CombineFn):
 
 
 def gather(parts: Iterable[beam.PCollection], label: str) -> beam.PCollection:
-    """One `Totals` of some accounts, statistics and indexes, once their steps have finished."""
+    """Adds up accounts, statistics and indexes into one `Totals`, once their steps finish."""
     flat = tuple(parts) | f"{label}/Flatten" >> beam.Flatten()
     return flat | label >> beam.CombineGlobally(_AddUp())
 
@@ -49,7 +51,7 @@ def gather(parts: Iterable[beam.PCollection], label: str) -> beam.PCollection:
 def spread(
     one: beam.PCollection, label: str, plan: Callable[[Any], Iterable[Any]]
 ) -> beam.PCollection:
-    """The tasks that `plan` makes of a single element, dealt out to the workers."""
+    """Deals out to the workers the tasks that `plan` makes of a single element."""
     run = run_of(one.pipeline)
 
     def numbered(element: Any) -> list[tuple[int, Any]]:

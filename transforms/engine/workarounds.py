@@ -45,12 +45,12 @@ beam.transforms.core.CallableWrapperDoFn.__dir__ = lambda _: ["process"]
 
 
 def _is_in_ipython() -> bool:
-    """Beam would import IPython merely to ask whether it is running."""
+    """Returns whether IPython is running, without importing it as Beam would."""
     return "IPython" in sys.modules and is_in_ipython()
 
 
 def _label_by_cell(transform: beam.PTransform, value: Any) -> None:
-    """In a notebook, Beam numbers labels by their cell, which only a user's own pipeline needs."""
+    """Lets Beam number labels by their notebook cell, but only in a user's own pipeline."""
     first = value
     while isinstance(first, tuple) and first:
         first = first[0]
@@ -61,7 +61,7 @@ def _label_by_cell(transform: beam.PTransform, value: Any) -> None:
 
 @functools.cache
 def _can_be_interactive() -> bool:
-    """Beam's support for notebooks fails to import beside pandas 3."""
+    """Returns whether Beam's support for notebooks can be imported. Beside pandas 3 it cannot."""
     with contextlib.suppress(Exception):
         return bool(
             importlib.import_module("apache_beam.runners.interactive.interactive_environment")
@@ -74,7 +74,10 @@ beam.pipeline.is_in_ipython = _is_in_ipython
 
 
 class CachedOptions(PipelineOptions):
-    """Beam asks for a view several times for each step, and would parse all the flags each time."""
+    """Pipeline options that remember their views.
+
+    Beam asks for a view several times for each step, and would parse all the flags each time.
+    """
 
     def view_as(self, cls: type) -> Any:
         views = self.__dict__.setdefault("_views", {})
@@ -87,7 +90,7 @@ class UnexaminedDoFn(beam.DoFn):
     """Spares Beam the study of its methods, which is most of the time that a small graph takes."""
 
     def __dir__(self) -> list[str]:
-        """Beam searches every method for state and timers, a dozen times for each step."""
+        """Lists only `process`, since Beam searches every method for state and timers."""
         return ["process"]
 
     def default_type_hints(self) -> IOTypeHints:
@@ -98,7 +101,7 @@ class UnexaminedDoFn(beam.DoFn):
 
 
 class UnhintedTransform(beam.PTransform):
-    """Beam would read the annotations of `expand`, and warn that `Rows` is no PCollection."""
+    """A transform that hides its annotations, lest Beam warn that `Rows` is no PCollection."""
 
     def default_type_hints(self) -> IOTypeHints:
         return IOTypeHints.empty()
@@ -128,7 +131,7 @@ def leaving_nothing(pipeline: beam.Pipeline) -> Iterator[None]:
 
 
 def _stop(server: Any) -> None:
-    """Beam may kill the process, and does not wait for it."""
+    """Stops the job server and waits for its process, which Beam may kill and not wait for."""
     if started := server._server:
         processes = []
         for child in psutil.Process().children():
@@ -139,7 +142,10 @@ def _stop(server: Any) -> None:
 
 
 def skip_idle_workers(pipeline: beam.Pipeline) -> None:
-    """The local runner sets up every stage on every worker, though most stages have one element."""
+    """Has the local runner skip the workers that were dealt nothing.
+
+    The local runner sets up every stage on every worker, though most stages have one element.
+    """
     if usual := getattr(pipeline.runner, "_get_bundle_manager", None):
 
         def manager_for(context: Any) -> Any:
@@ -167,10 +173,11 @@ class _BusyWorkersOnly(fn_runner.ParallelBundleManager):
 
 
 def watch_workers(pipeline: beam.Pipeline, run: RunState, command: str) -> None:
-    """The local runner cannot stop its worker processes, and may wait for ever on a dead one.
+    """Has the local runner start its worker processes by `command`, and watches them.
 
-    This starts them with the command, puts the run's id into their PIPELINE_OPTIONS variable, by
-    which they can be found, and fails the run when one of them dies.
+    The local runner cannot stop its worker processes, and may wait for ever on a dead one. This
+    starts them with the command, puts the run's id into their PIPELINE_OPTIONS variable, by which
+    they can be found, and fails the run when one of them dies.
     """
     if about := getattr(pipeline.runner, "_provision_info", None):
         about.provision_info.pipeline_options[_JOB_NAME] = run.id
@@ -202,7 +209,10 @@ def _wrap_workers() -> None:
 
 
 def worker_died(status: str = "") -> RunError:
-    """A shell gives 137 for a program that was killed."""
+    """Returns the error for a worker process that ended with this status.
+
+    A shell gives 137 for a program that was killed.
+    """
     how = "died" if not status else f"ended with status {status}"
     return RunError(
         f"one of Beam's worker processes {'was killed' if status in ('137', '-9') else how}, "

@@ -51,7 +51,7 @@ def export_in_parts(batch: pa.RecordBatch, name: str, context: Context) -> Itera
 
 
 def export_batch(batch: pa.RecordBatch, name: str, context: Context) -> Outcome:
-    """The rows of an export, with the keys by which they are to be sorted."""
+    """Returns the rows of an export, with the keys by which they are to be sorted."""
     export = export_named(name)
     unit = "groups" if export.is_of_groups(context.settings) else "rollouts"
 

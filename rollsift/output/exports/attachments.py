@@ -28,7 +28,10 @@ def attachments(candidates: Candidates, rows: np.ndarray) -> dict[str, pa.Array]
 
 
 def images_of(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array | None:
-    """A list of images for each row. Paths and bytes get the form that `datasets` decodes."""
+    """Returns a list of images for each row.
+
+    Paths and bytes get the form that `datasets` decodes.
+    """
     stored = _lookup(batch, IMAGES, "image")
     if stored is None:
         return None
@@ -48,7 +51,7 @@ def images_of(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array
 
 
 def _as_images(value: Any) -> list[Any]:
-    """A list of objects, from one image or a list, each of them a path or an object."""
+    """Returns a list of objects, from one image or a list, each of them a path or an object."""
     listed = value if isinstance(value, list) else [value] * (value is not None)
     objects = ({"path": item} if isinstance(item, str) else item for item in listed)
     usual = dict.fromkeys(_IMAGE.names)
@@ -64,7 +67,7 @@ def with_features(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _lookup(batch: pa.RecordBatch, *names: str) -> pa.Array | None:
-    """The first such column that is not empty: TRL expects images if the column is there."""
+    """Returns the first such column that is not empty, since TRL expects images if it is there."""
     for path in filter(None, (fields.find(batch.schema, name) for name in names)):
         values = fields.follow(batch, path)
         inner = values.type.value_type if arrow_types.is_list(values.type) else values.type
@@ -74,7 +77,10 @@ def _lookup(batch: pa.RecordBatch, *names: str) -> pa.Array | None:
 
 
 def _tools_as_json(tools: pa.Array) -> pa.Array:
-    """Each row's tools as text. As objects, each would get the parameters of all the others."""
+    """Returns each row's tools as text.
+
+    As objects, each would get the parameters of all the others.
+    """
     return pa.array(map(_json_of, to_python(tools)), pa.string())
 
 

@@ -22,7 +22,10 @@ _AHEAD = 16
 
 
 class DiffusionDpo(ExportFormat):
-    """Pick-a-Pic's columns for pictures, and VideoAlign's for clips. The first is the better."""
+    """Exports Pick-a-Pic's columns for pictures, and VideoAlign's for clips.
+
+    The first is the better.
+    """
 
     groups_at_once = 16
 
@@ -68,7 +71,10 @@ class DiffusionDpo(ExportFormat):
 
 
 def _usable_ends(candidates: Candidates, of_clips: bool) -> dict[int, bytes]:
-    """The bytes of each group's best and worst. One that cannot be used gives way to the next."""
+    """Returns the bytes of each group's best and worst.
+
+    One that cannot be used gives way to the next.
+    """
 
     def content(media: Media) -> bytes:
         found = Media(media.read())

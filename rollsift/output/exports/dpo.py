@@ -14,7 +14,7 @@ from rollsift.output.exports.texts import dialogues, holds_chats, prompts_and_co
 
 
 class Dpo(ExportFormat):
-    """TRL's `prompt`, `chosen` and `rejected`."""
+    """Exports TRL's `prompt`, `chosen` and `rejected`."""
 
     def choose(self, candidates: Candidates) -> Chosen:
         pairs = pairs_by_score(candidates)
@@ -40,7 +40,7 @@ def pairs_by_score(candidates: Candidates) -> np.ndarray:
 
 
 def _alike(candidates: Candidates, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which pairs have one prompt, and which one response."""
+    """Returns which pairs have one prompt, and which one response."""
     batch = candidates.batch
     prompts = [identity.prompt_keys(batch.take(rows)) for rows in pairs.T]
     same_prompt = columns.to_mask(pc.equal(*prompts))

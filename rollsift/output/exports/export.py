@@ -129,12 +129,12 @@ class ExportFormat(ABC):
     structs: ClassVar[tuple[str, ...]] = ()  # columns whose objects get the keys of all the others
 
     def is_of_groups(self, settings: ExportSettings) -> bool:
-        """Whether it has at most a row for each group, and so counts groups and not rollouts."""
+        """Returns whether it has at most one row for a group, and so counts groups."""
         return True
 
     @abstractmethod
     def choose(self, candidates: Candidates) -> Chosen:
-        """The rows to export. The others must be noted as left out, or the run fails."""
+        """Returns the rows to export. The others must be noted as left out, or the run fails."""
 
 
 def export_named(name: str) -> ExportFormat:

@@ -15,7 +15,7 @@ _LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")  # all of
 
 
 class FlowGrpo(ExportFormat):
-    """A prompt on each line, and beside that an object with the prompt's other columns."""
+    """Exports a prompt on each line, and beside that an object with the prompt's other columns."""
 
     after_filter = of_prompts = True
     files = ("{split}.txt", "{split}_metadata.jsonl")

@@ -10,7 +10,7 @@ from rollsift.settings.output import ExportSettings
 
 
 class Kto(ExportFormat):
-    """TRL's `prompt`, `completion` and `label`."""
+    """Exports TRL's `prompt`, `completion` and `label`."""
 
     threshold = "kto_threshold"
 

@@ -11,7 +11,7 @@ from rollsift.settings.output import ExportSettings
 
 
 class Sft(ExportFormat):
-    """TRL's `messages`, or its `prompt` and `completion` for text that is continued as it is."""
+    """Exports TRL's `messages`, or `prompt` and `completion` for text that is only continued."""
 
     threshold = "sft_min_reward"
 

@@ -27,7 +27,10 @@ _LABELS = "prompts that were left out, since the response holds a whole conversa
 def prompt_chats(
     candidates: Candidates, rows: np.ndarray, stored: pa.Array | None = None
 ) -> list[Chat]:
-    """The turns before the policy's. `stored` are prompts to take in place of the rollouts' own."""
+    """Returns the turns before the policy's.
+
+    `stored` are prompts to take in place of the rollouts' own.
+    """
     if stored is not None:
         prompts = _asked(candidates, rows, stored)
         found = [messages.dialogue_of(prompt, "", None, None) for prompt in prompts]
@@ -158,7 +161,10 @@ def _with_options(
 
 
 def as_column(chats: list[Chat]) -> pa.Array:
-    """A column of chats. Beyond a role and a text it is JSON, or messages would share keys."""
+    """Returns a column of chats.
+
+    Beyond a role and a text it is JSON, or messages would share keys.
+    """
     turns = [message for each in chats for message in each]
     is_plain = all(
         m.keys() == {"role", "content"} and {*map(type, m.values())} == {str} for m in turns
@@ -173,12 +179,15 @@ def _histories(candidates: Candidates, found: list[Dialogue]) -> list[Chat]:
 
 
 def _said(found: Dialogue) -> Chat:
-    """What follows the prompt, calls to tools and their results included. It is never nothing."""
+    """Returns what follows the prompt, calls to tools and their results included.
+
+    It is never nothing.
+    """
     return found.reply or [messages.turn(messages.ASSISTANT, "")]
 
 
 def _checked(values: pa.Array, name: str, candidates: Candidates) -> pa.Array:
-    """Text, messages, or token ids that can be decoded."""
+    """Returns text, messages, or token ids that can be decoded, and refuses anything else."""
     check(
         not is_inline(values.type),
         f"the {name}s are pictures or clips, and this --export needs text. See diffusion_dpo",
@@ -206,7 +215,10 @@ def _checked(values: pa.Array, name: str, candidates: Candidates) -> pa.Array:
 def _prompts(
     candidates: Candidates, rows: np.ndarray, with_markers: bool, stored: pa.Array | None = None
 ) -> pa.Array:
-    """The prompts, decoded. Text that a trainer takes as it is needs the template's markers."""
+    """Returns the prompts, decoded.
+
+    Text that a trainer takes as it is needs the template's markers.
+    """
     stored = identity.prompts_of(candidates.batch) if stored is None else stored
     prompts = _checked(stored.take(rows), "prompt", candidates)
     if not arrow_types.is_token_ids(prompts.type):

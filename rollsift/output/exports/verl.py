@@ -27,7 +27,7 @@ _ALSO_READ = ("videos", "audios", "agent_name")
 
 
 class Verl(ExportFormat):
-    """verl's columns, with each group's pass rate in `extra_info`."""
+    """Exports verl's columns, with each group's pass rate in `extra_info`."""
 
     after_filter = of_prompts = True
     structs = ("reward_model", "extra_info")
@@ -138,7 +138,7 @@ def _column(batch: pa.RecordBatch, name: str) -> pa.Array:
 
 
 def _parts(objects: pa.Array) -> dict[str, pa.Array]:
-    """A column for each key of any of the objects, since verl needs them as a struct."""
+    """Returns a column for each key of any of the objects, since verl needs them as a struct."""
     if arrow_types.is_json(objects.type):
         found = [value if isinstance(value, dict) else None for value in to_python(objects)]
         names = sorted({name for value in found if value for name in value})

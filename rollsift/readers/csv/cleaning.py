@@ -60,7 +60,7 @@ def without_non_rows(block: Block, header: Sequence[str], file: str) -> Block:
 
 
 def columns_with_decimal_commas(head: pa.RecordBatch, semicolons: bool) -> list[str]:
-    """The columns of numbers, if this file writes a half as 0,5.
+    """Returns the columns of numbers, if this file writes a half as 0,5.
 
     Two of three signs must say so: semicolons, a number like 0,5 (1,234 could be a thousand), and
     no number like 0.5.

@@ -48,7 +48,7 @@ class Cells(NamedTuple):
     length: int  # of the records, in the whole text
 
     def text(self, column: int, rows: np.ndarray | slice = EVERY_ROW) -> pa.Array:
-        """The rows must ascend."""
+        """Returns the text of a column's cells. The rows must ascend."""
         outline, starts, ends = self.outline, self.starts[rows, column], self.ends[rows, column]
         quoted = outline.codes[starts] == _QUOTE
         if not quoted.any():
@@ -63,9 +63,10 @@ class Cells(NamedTuple):
 
 
 def cut_cells(data: bytes, delimiter: int, width: int) -> Cells | None:
-    """Of the whole records in `data`, which ends with a line feed.
+    """Returns the cells of the whole records in `data`, or None unless they are well-formed.
 
-    None if a quote is out of place, a record has another width, or the text is not UTF-8.
+    The data ends with a line feed. None if a quote is out of place, a record has another width, or
+    the text is not UTF-8.
     """
     outline = Outline.of(np.frombuffer(data, np.uint8))
     codes = outline.codes
@@ -95,7 +96,7 @@ def cut_cells(data: bytes, delimiter: int, width: int) -> Cells | None:
 
 
 def _lone_quotes(codes: np.ndarray) -> np.ndarray:
-    """Where the quotes are, but for most of those that stand in pairs.
+    """Returns where the quotes are, but for most of those that stand in pairs.
 
     A pair leaves the text after it as quoted as that before it, and prose can be full of them.
     They are struck from a mask with a bit for each byte, 64 bits at a time.
@@ -116,7 +117,7 @@ def _quote_mask(codes: np.ndarray) -> np.ndarray:
 
 
 def _set_bits(mask: np.ndarray) -> np.ndarray:
-    """Where they are in a sparse mask, found by narrowing down from words to bytes to bits."""
+    """Returns the places of a sparse mask's set bits, found by word, by byte and then by bit."""
     words = np.flatnonzero(mask != 0)
     octets = mask.take(words).view(np.uint8)
     filled = np.flatnonzero(octets != 0)
@@ -131,7 +132,7 @@ def _gather(codes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array
 
 
 def _unescape(codes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> pa.Array:
-    """Like `_gather`, and makes one quote of each two in the same copy."""
+    """Copies stretches as `_gather` does, and makes one quote of each two in the same copy."""
     every_other = pa.py_buffer(b"\x55" * (len(starts) // 4 + 1))  # the gaps are null
     copied = pc.replace_substring(_with_gaps(codes, starts, ends, every_other), '""', '"')
     _, offsets, text = copied.buffers()

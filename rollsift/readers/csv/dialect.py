@@ -22,6 +22,8 @@ class Dialect(NamedTuple):
 
 
 class _Line(NamedTuple):
+    """One of a file's first lines, as it reads with one delimiter."""
+
     start: int
     text: bytes
     delimiter: bytes
@@ -34,7 +36,10 @@ class _Line(NamedTuple):
 
 
 def find_dialect(head: bytes, usual: bytes, names: Collection[str]) -> Dialect:
-    """`head` ends with a line feed, and `names` are those of the columns that the run may use."""
+    """Finds the delimiter and the header.
+
+    `head` ends with a line feed, and `names` are those of the columns that the run may use.
+    """
     hint = _EXCELS_HINT.match(head)
     delimiters = [hint[1]] if hint else sorted(_DELIMITERS, key=lambda mark: mark != usual)
     grammars = [Grammar(delimiter) for delimiter in delimiters]
@@ -63,7 +68,7 @@ def _read(head: bytes, start: int, grammar: Grammar, names: Collection[str]) -> 
 
 
 def _header_among(lines: list[_Line]) -> int:
-    """The first line that names a field, if the lines above it fill fewer cells, as titles do."""
+    """Returns the first line that names a field, if those above fill fewer cells, as titles do."""
     found, fullest = None, 0
     for index, line in enumerate(lines):
         words = not index or not any(map(_NUMBER.fullmatch, line.cells))
@@ -78,7 +83,7 @@ def _header_among(lines: list[_Line]) -> int:
 
 
 def _is_padded(head: bytes, start: int, delimiter: bytes) -> bool:
-    """Whether the header and the first row put a space before each value that has no quotes."""
+    """Returns whether the header and the first row put a space before each unquoted value."""
     grammar, seen = Grammar(delimiter, padded=True), 0
     while start < len(head) and seen < 2:
         end, in_order = grammar.step(head, start, True)

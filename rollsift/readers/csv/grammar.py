@@ -22,10 +22,10 @@ def unquote(field: bytes) -> bytes:
 
 
 class Grammar:
-    """Its methods take data that ends with a line feed."""
+    """The patterns of CSV with one delimiter. Its methods take data that ends with a line feed."""
 
     def __init__(self, delimiter: bytes, padded: bool = False) -> None:
-        """`padded` says that a space after a delimiter belongs to it."""
+        """Compiles the patterns. `padded` says that a space after a delimiter belongs to it."""
         self.delimiter, self.padded = delimiter, padded
         mark = re.escape(delimiter)
         gap = mark + b" ?+" * padded
@@ -50,7 +50,7 @@ class Grammar:
         return None
 
     def step(self, data: bytes, start: int, final: bool) -> tuple[int, bool]:
-        """The end of the record that starts here, and whether its quotes are in order."""
+        """Returns the end of the record that starts here, and whether its quotes are in order."""
         end = self._end(self._record, data, start, final)
         if end is not None:
             return end, True
@@ -59,11 +59,11 @@ class Grammar:
         return line.end(), False
 
     def fields(self, record: bytes) -> Iterator[bytes]:
-        """The fields, still quoted, of a record whose quotes are in order."""
+        """Yields the fields, still quoted, of a record whose quotes are in order."""
         return (found[1] for found in self._field.finditer(record.rstrip(b"\r\n") + b"\n"))
 
     def sure_start(self, data: bytes, final: bool) -> int:
-        """An offset at which a record starts, given only that the data starts with a line.
+        """Returns an offset at which a record starts, given only that the data starts with a line.
 
         That line begins a record, or lies in a quoted field. Both readings are followed until
         they meet, which in real files is within a row or two.

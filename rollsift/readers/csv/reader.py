@@ -63,7 +63,7 @@ class CsvReader(TextReader):
             self._decimal_commas = cleaning.columns_with_decimal_commas(rows, semicolons)
 
     def _head(self) -> bytes:
-        """The next lines, enough to tell the file's habits from."""
+        """Returns the next lines, enough to tell the file's dialect from."""
         head = b""
         for lines in self.lines(self.first):
             head += lines
@@ -122,7 +122,7 @@ class CsvReader(TextReader):
         return self.noting_a_cut(block, lines)
 
     def _parse(self, data: bytes, final: bool) -> tuple[Block, bytes]:
-        """The whole records, and what is left over."""
+        """Returns the whole records, and what is left over."""
         plain = not final and not self._grammar.padded and len(data) <= sizes.LONGEST_QUOTED_ROW
         if plain and (cells := self._cut(data)):
             return self._screened(cells), data[cells.length :]

@@ -81,7 +81,7 @@ def refilled(blocks: Iterable[Block], size: int) -> Iterator[Block]:
 
 
 def _joined(blocks: Sequence[Block]) -> Block:
-    """A block that went through the screen has no malformed row."""
+    """Joins blocks that went through the screen, and so have no malformed row."""
     if len(blocks) == 1:
         return blocks[0]
     indexes, scores, before = [], [], 0

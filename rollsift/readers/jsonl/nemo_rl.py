@@ -22,7 +22,7 @@ def is_log(schema: pa.Schema) -> bool:
 
 
 def as_rollout(logged: dict[str, Any], file_name: str) -> dict[str, Any]:
-    """Raises a ValueError for a row that holds no turns."""
+    """Makes a rollout of a logged row, or raises a ValueError if the row holds no turns."""
     row = {key: v[0] if type(v) is list and len(v) == 1 else v for key, v in logged.items()}
     turns = _turns(row.get("content"))
     spoke = [at for at, message in enumerate(turns) if messages.is_policys(message)]
@@ -39,7 +39,10 @@ def as_rollout(logged: dict[str, Any], file_name: str) -> dict[str, Any]:
 
 
 def _turns(content: Any) -> Chat:
-    """Validation logs messages. Training logs only their texts, whose roles take turns."""
+    """Returns a row's `content` as a chat.
+
+    Validation logs messages. Training logs only their texts, whose roles take turns.
+    """
     if messages.is_chat(content):
         return [m | {"role": TOOL} if m.get("role") == "environment" else m for m in content]
     if type(content) is not list or not all(type(text) is str for text in content):

@@ -37,7 +37,10 @@ def lines_of(data: bytes, ends: np.ndarray) -> pa.Array:
 
 
 def with_masks(batch: pa.RecordBatch, data: bytes, ends: np.ndarray) -> pa.RecordBatch | None:
-    """`batch` is what Arrow made of the lines of `data`, which end at `ends`."""
+    """Adds masks for absent keys and for integers, or returns None if it cannot tell them.
+
+    `batch` is what Arrow made of the lines of `data`, which end at `ends`.
+    """
     lines = lines_of(data, ends)
     rows = batch.to_struct_array()
     objects = list(_objects(rows))
@@ -78,12 +81,12 @@ def _objects(array: pa.Array) -> Iterator[pa.StructArray]:
 
 
 def _keys_in(objects: pa.StructArray) -> int:
-    """Counted by their colons, if every object had them all."""
+    """Returns how many colons the keys would take, if every object had them all."""
     return (len(objects) - objects.null_count) * sum(1 + n.count(":") for n in objects.type.names)
 
 
 def _keys_written(data: bytes, rows: pa.StructArray) -> int:
-    """The colons that are not in a text."""
+    """Counts the colons that are not in a text."""
     texts = (leaf for _, leaf in arrow_types.leaves(rows) if leaf.type == pa.string())
     return _colons(data) - sum(_colons(text.buffers()[2] or b"") for text in texts)
 

@@ -175,7 +175,7 @@ class JsonReader(JsonLinesReader):
 
 
 def _is_one_chat(rows: pa.RecordBatch) -> bool:
-    """Whether an array's items are the turns of one conversation, as mini-swe-agent saves it."""
+    """Returns whether an array's items are the turns of one chat, as mini-swe-agent saves it."""
     names = (*fields.USUAL_NAMES[columns.PROMPT], *fields.USUAL_NAMES[columns.RESPONSE])
     if not {"role", "content"} <= set(rows.schema.names) or fields.find_any(rows.schema, names):
         return False
@@ -190,7 +190,7 @@ def _ends_of_objects(data: bytes) -> np.ndarray | None:
 
 
 def _lines(data: bytes) -> Iterator[bytes]:
-    """Files that were concatenated keep their byte-order marks."""
+    """Yields the lines that are not blank, less the byte-order marks of concatenated files."""
     # BytesIO finds a line's end several times as fast as `split`.
     lines = (line.removeprefix(BOM_UTF8)[:-1] for line in io.BytesIO(data))
     return (line for line in lines if line and not line.isspace())

@@ -43,12 +43,15 @@ def _shape_of_list(items: list[Any]) -> Shape:
 
 
 def tells(shape: Shape) -> bool:
-    """Not so a null, or an empty list."""
+    """Returns whether a shape says what a value is, as a null or an empty list does not."""
     return bool(shape) and shape[-1] != LIST
 
 
 def usual(seen: Counter[Shape]) -> Shape:
-    """Text, if nothing tells: left open, the shape would be settled anew in each block."""
+    """Returns the commonest shape that tells anything, or else that of text.
+
+    Left open, the shape would be settled anew in each block.
+    """
     ranked = (shape for shape, _ in seen.most_common() if tells(shape))
     return next(ranked, (*max(seen, key=len, default=()), _TEXT))
 

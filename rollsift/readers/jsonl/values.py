@@ -18,7 +18,7 @@ _ROUNDED = 2.0**63  # from here on, orjson may have made a float of an integer
 
 
 def rows_of(lines: list[bytes]) -> list[dict[str, Any]] | None:
-    """None unless `row_of` is sure to give the same for each line."""
+    """Parses many lines at once, or returns None unless `row_of` is sure to give the same."""
     try:
         rows = list(map(orjson.loads, lines))
     except orjson.JSONDecodeError:
@@ -32,7 +32,7 @@ def rows_of(lines: list[bytes]) -> list[dict[str, Any]] | None:
 
 
 def row_of(line: bytes) -> dict[str, Any]:
-    """Raises a ValueError that says what is wrong with the line."""
+    """Parses one line, or raises a ValueError that says what is wrong with it."""
     try:
         row = _DECODER.decode(line.decode())
         if line.count(b"[") + line.count(b"{") > sizes.DEEPEST and depth_of(row) > sizes.DEEPEST:
@@ -59,7 +59,7 @@ def depth_of(value: Any) -> int:
 
 
 def _levels(values: list[Any]) -> Iterator[list[Any]]:
-    """What the lists and objects among these hold, then what those among that hold, and so on."""
+    """Yields what these lists and objects hold, then what those among that hold, and so on."""
     while inner := [*map(dict.values, _only(dict, values)), *_only(list, values)]:
         yield (values := list(chain.from_iterable(inner)))
 

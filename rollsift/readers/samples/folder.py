@@ -31,7 +31,10 @@ _REQUESTS_AT_ONCE = 16
 
 
 class FolderReader(Reader):
-    """A range is some of the samples, in the order of their paths. No pixel is read."""
+    """Reads a folder of samples, but no pixel.
+
+    A range is some of the samples, in the order of their paths.
+    """
 
     kinds = (Kind.ROLLOUT,)
 

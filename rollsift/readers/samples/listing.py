@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 
     @classmethod
     def of(cls, places: Iterable[StoragePath]) -> "Listing":
-        """Each place is a sample, or a folder with samples at any depth."""
+        """Lists these places, each of which is a sample, or a folder with samples at any depth."""
         samples: set[str] = set()
         files: dict[str, int] = {}
         listed: set[str] = set()
@@ -104,12 +104,15 @@ def samples_among(media: list[str], files: Container[str]) -> list[str]:
 
 
 def _is_hidden(relative: str) -> bool:
-    """A file may start with an underscore, as a video's id does."""
+    """Returns whether a path is hidden.
+
+    A file may start with an underscore, as a video's id does.
+    """
     *folders, name = relative.split("/")
     return name.startswith(".") or any(folder.startswith(HIDDEN) for folder in folders)
 
 
 def _is_grid(path: str, files: dict[str, int]) -> bool:
-    """GenEval also saves each prompt's samples side by side."""
+    """Returns whether this is the picture in which GenEval puts a prompt's samples side by side."""
     folder, name = posixpath.split(path)
     return name == _GENEVAL_GRID and posixpath.join(folder, GENEVAL_PROMPT) in files

@@ -20,7 +20,10 @@ class Undescribed(Exception):
 
 
 def described(sidecars: Mapping[str, bytes], encoding: str) -> Row:
-    """By their files' names. A text is the prompt, and an object's keys are columns."""
+    """Makes a row of a sample's sidecars, which are given by their files' names.
+
+    A text is the prompt, and an object's keys are columns.
+    """
     row: Row = {}
     for name, content in sorted(sidecars.items(), key=lambda each: each[0].endswith(".txt")):
         try:
@@ -37,7 +40,7 @@ def described(sidecars: Mapping[str, bytes], encoding: str) -> Row:
 
 
 def with_sample(row: Row, sample: Row) -> Row:
-    """A sidecar's own key of one of these names steps aside."""
+    """Adds the sample's columns to a row. A sidecar's own key of one of these names steps aside."""
     return {
         columns.free_name(k, {*sample, *row}) if k in sample else k: row[k] for k in row
     } | sample

@@ -22,6 +22,8 @@ from rollsift.settings.read import ReadSettings
 
 
 class _Member(NamedTuple):
+    """A file in a tar."""
+
     name: str
     offset: int
     content: bytes | None  # None for a sample that stays in the tar, or is too large
@@ -33,7 +35,10 @@ class _Member(NamedTuple):
 
 
 class TarReader(Reader):
-    """A row names its sample's place in the tar. Only a compressed tar's rows hold the bytes."""
+    """Reads a WebDataset tar.
+
+    A row names its sample's place in the tar. Only a compressed tar's rows hold the bytes.
+    """
 
     kinds = (Kind.ROLLOUT,)
     in_folders = False  # beside other files of rollouts, it is more likely their backup

@@ -62,7 +62,10 @@ class Pairing:
         return {"both": both, "only_a": a - both, "only_b": b - both}
 
     def _length_unit(self) -> str | None:
-        """Tokens if both sides know all of theirs, else bytes. Pictures and clips have neither."""
+        """Returns tokens if both sides know all of theirs, else bytes.
+
+        Pictures and clips have neither.
+        """
 
         def both_have(condition: str) -> list[bool]:
             sql = "SELECT 1 FROM {} WHERE " + f"{condition} LIMIT 1"
@@ -127,7 +130,10 @@ class Pairing:
         )
 
     def _are_the_same(self) -> bool:
-        """If one side has only some of the other's responses, the rest are left out."""
+        """Returns whether the sides have the same responses.
+
+        If one side has only some of the other's responses, the rest are left out.
+        """
         if len({side.choice.step for side in self.sides} - {None}) > 1:
             return False  # though two checkpoints may give the same short answers
         ((differing, a_fits, b_fits),) = self.rows(

@@ -121,7 +121,7 @@ class Side:
             )
 
     def _mixed_files(self) -> tuple[str, str] | None:
-        """Looks for a group with rollouts from files such as ckpt_100.jsonl and ckpt_200.jsonl."""
+        """Returns two checkpoints' files that share a group, such as ckpt_100 and ckpt_200."""
         paths = [each["path"] for each in self.choice.manifest["inputs"]]
         steps = steps_of_folders([path for path in paths if names_a_step(basename(path))])
         if len(set(steps.values())) < 2 or self.choice.manifest["config"].get("group_by"):
@@ -137,7 +137,7 @@ class Side:
         return (basename(found[0][0]), basename(found[0][1])) if found else None
 
     def _mixed_checkpoints(self) -> tuple[str, list[str]] | None:
-        """Looks for a group with two among the first kept rows, which are in no special order."""
+        """Looks among the first kept rows for a group that holds two checkpoints."""
         shards = [each["path"] for each in self.choice.manifest["shards"] if each["rows"]]
         if not shards:
             return None
@@ -170,7 +170,7 @@ class Side:
 
 @contextlib.contextmanager
 def opened(a: Choice, b: Choice) -> Iterator[tuple[Side, Side]]:
-    """Opens both in one database, which the tables of either can query."""
+    """Opens both sides in one database, which the tables of either can query."""
     with Tables.of_run(a.folder, a.manifest) as ours:
         (first := Side("a", a, ours)).check_has_rollouts()
         with Tables.of_run(b.folder, b.manifest, ours) as theirs:

@@ -70,7 +70,10 @@ def trends(
     link: Callable[[int], str] | None = None,
     zoom: Callable[[int, int], str] | None = None,
 ) -> Iterator[Html]:
-    """The section's cards, from its `figures`. `link` and `zoom` are as in `charts.trend`."""
+    """Yields the section's cards, from its `figures`.
+
+    `link` and `zoom` are as in `charts.trend`.
+    """
     if not figures:
         return
     if (width := figures["steps_in_each"]) > 1:

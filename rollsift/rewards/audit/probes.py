@@ -139,7 +139,7 @@ def endless_responses(problem: Problem, form: str) -> list[str]:
 
 
 def wrong_answers(problem: Problem, offered: Sequence[str], most: int = 3) -> list[str]:
-    """Of other rows' golds, those that surely are not this one's in another form."""
+    """Returns those of other rows' golds that surely are not this one's in another form."""
     from rollsift.rewards.maths.shapes import MalformedError, Single, read
 
     def core(text: str) -> Any:

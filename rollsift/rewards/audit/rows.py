@@ -51,6 +51,9 @@ def draw(plan: SourcePlan, count: int, seed: int) -> Drawn:
 
 
 def _places(accounts: Accounts, rows: pa.RecordBatch) -> list[str]:
-    """A row's number is known only if all the rows before it were read."""
+    """Returns each row's place in its file, in words.
+
+    A row's number is known only if all the rows before it were read.
+    """
     found = accounts.locate_all(Kind.ROLLOUT, rows[columns.POSITION].to_numpy())
     return found.fill_null("a row").to_pylist()

@@ -133,7 +133,7 @@ class _Trial:
             return own._scored(tries)
 
     def _best_of(self, tries: Sequence[_Try]) -> list[_Try]:
-        """For each row the best form of its gold, or without one the best of its own responses."""
+        """Returns for each row the best form of its gold, or without one its best response."""
         best: dict[int, _Try] = {}
         for each in tries:
             if (each.probe in FORMS) == bool(self._problems[each.prompt].answers):
@@ -194,7 +194,7 @@ class _Trial:
             )
 
     def _scored(self, tries: list[_Try]) -> list[_Try]:
-        """Each is a group of its own, with the other columns of its row."""
+        """Scores each try as a group of its own, with the other columns of its row."""
         batch = self._drawn.batch.take(self._firsts[[each.prompt for each in tries]])
         masks = (mask + name for mask in columns.MASKS for name in _STALE)
         batch = columns.without(batch, *_STALE, *masks)
@@ -221,7 +221,7 @@ class _Trial:
 
 
 def _least_to_pass(best: list[_Try], wrong: list[_Try]) -> np.ndarray:
-    """For each row, the score from which a probe passes."""
+    """Returns, for each row, the score from which a probe passes."""
     high, low = np.array([each.score for each in best]), np.full(len(best), np.nan)
     np.fmin.at(low, [each.prompt for each in wrong], [each.score for each in wrong])
     low = np.where(np.isnan(low) | (low >= high), np.minimum(0, high), low)

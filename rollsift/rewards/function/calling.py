@@ -21,7 +21,10 @@ class UsersFunction:
     """The user's callable, with its share of --reward_kwargs, and awaited if need be."""
 
     def __init__(self, found: Any, reward: Reward, device: str, known: Collection[str]) -> None:
-        """`known` are the names of parameters that take a part of a rollout."""
+        """Builds the callable, if it is a class or a factory, and reads its signature.
+
+        `known` are the names of parameters that take a part of a rollout.
+        """
         self.offered = offered = reward.kwargs
         self.is_class = inspect.isclass(found)
         self.device: Any = None  # if it is to run on the run's
@@ -79,13 +82,13 @@ class UsersFunction:
 
 
 def _called(found: Any) -> Any:
-    """A torch module's own signature says nothing."""
+    """Returns a torch module's `forward`, whose signature says more, or else the callable."""
     is_module = getattr(type(found).__call__, "__module__", "").startswith("torch.")
     return found.forward if is_module and hasattr(found, "forward") else found
 
 
 def _media_parameter(function: Any, offered: Collection[str] = (), skipped: int = 0) -> str:
-    """The one that asks for pixels or files, if it has no other for the response."""
+    """Returns the parameter that asks for pixels or files, if no other takes the response."""
     parameters = list(inspect.signature(_called(function)).parameters.values())[skipped:]
     filled = {*offered} - {"frames"}
     required = [p.name for p in parameters if p.default is p.empty and p.name not in filled]
@@ -112,7 +115,7 @@ def _torch_device(name: str) -> Any:
 
 
 def _is_factory(function: Any, offered: Mapping[str, Any], known: Collection[str]) -> bool:
-    """Whether it has no place for a rollout, as TRL's get_..._reward, which return the reward."""
+    """Returns whether a function has no place for a rollout, like TRL's get_..._reward."""
     parameters = inspect.signature(_called(function)).parameters.values()
     if any(p.name in known for p in parameters) or _media_parameter(function, offered):
         return False
@@ -143,7 +146,7 @@ def _make(maker: Any, arguments: dict[str, Any], reward: Reward) -> Any:
 
 @functools.cache
 def _event_loop() -> Any:
-    """One for all calls, because a client that is made in one call is bound to it."""
+    """Returns the one loop of all calls, because a client made in one call is bound to it."""
     import asyncio  # slow to import, and most rewards do without
 
     return asyncio.new_event_loop()

@@ -16,7 +16,10 @@ _ROW = "row"  # the parameter that takes all the columns as a dict
 
 
 class ColumnFunction(Function):
-    """Its parameters name the columns that it takes. `row` and `**columns` take them all."""
+    """A function of --set.
+
+    Its parameters name the columns that it takes. `row` and `**columns` take them all.
+    """
 
     def load(self, setup: Setup) -> Caller:
         here = replace(self, target=setup.shipped.target(self.target)) if setup.shipped else self
@@ -45,7 +48,7 @@ class ColumnFunction(Function):
 
 
 class _Pickled(ColumnFunction, PickledFunction):
-    """One that is sent whole."""
+    """A function of --set that is sent whole."""
 
 
 def of_columns(function: Function) -> ColumnFunction:

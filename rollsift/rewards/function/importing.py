@@ -20,14 +20,14 @@ _IMPORT = re.compile(rb"^\s*(?:from\s+(\w+)|import\s+([\w., ]+))", re.M)
 
 
 def is_library(path: str) -> bool:
-    """Whether it is Python's own, or was installed there by a package manager."""
+    """Returns whether it is Python's own, or was installed there by a package manager."""
     return path.startswith(_LIBRARIES) or bool(
         {"site-packages", "dist-packages"} & set(Path(path).parts)
     )
 
 
 def is_importable(module: ModuleType) -> bool:
-    """Whether another process with this one's path would find the module by its name."""
+    """Returns whether another process with this one's path would find the module by its name."""
     top = module.__name__.partition(".")[0]
     found = (finder.find_spec(top, None) for finder in sys.meta_path if top != "__main__")
     spec = next(filter(None, found), None)
@@ -50,7 +50,10 @@ def import_object(target: str) -> Any:
 
 
 def _import_file(file: Path) -> ModuleType:
-    """Its neighbours can be imported by name, and in a package also relatively."""
+    """Imports a user's file.
+
+    Its neighbours can be imported by name, and in a package also relatively.
+    """
     _search(file.parent)
     root, parts = file.parent, [] if file.stem == "__init__" else [file.stem]
     while (root / "__init__.py").is_file() and root != root.parent:
@@ -71,7 +74,7 @@ def _import_file(file: Path) -> ModuleType:
 
 
 def _search(folder: Path) -> None:
-    """After the installed libraries, which a neighbour must not hide, and before the rest."""
+    """Adds a folder to the path, after the installed libraries, which it must not hide."""
     place = max((i for i, entry in enumerate(sys.path) if entry in _LIBRARIES), default=-1) + 1
     if str(folder) not in sys.path[:place]:
         sys.path.insert(place, str(folder))
@@ -99,7 +102,7 @@ def _import_alone(file: Path) -> ModuleType:
 
 
 def check_neighbours_differ(files: Iterable[str]) -> None:
-    """Functions share a process, in which one name can stand for only one module."""
+    """Raises if two rewards mean different modules by one name, since they share a process."""
     meant: dict[str, Path] = {}
     for file in map(Path, files):
         for name, neighbour in _neighbours_imported(file).items():
@@ -124,7 +127,7 @@ def _neighbours_imported(file: Path) -> dict[str, Path]:
 
 
 def imported_files() -> Iterator[tuple[str, str]]:
-    """The name and file of each module in this process, but for rollsift's own."""
+    """Yields the name and file of each module in this process, but for rollsift's own."""
     for name, module in list(sys.modules.items()):
         path = getattr(module, "__dict__", {}).get("__file__")
         if isinstance(path, str) and name.partition(".")[0] != "rollsift" and os.path.isfile(path):

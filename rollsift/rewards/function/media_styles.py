@@ -50,7 +50,10 @@ def media_caller(function: UsersFunction) -> Caller | None:
 
 
 def _of_one(function: UsersFunction) -> Caller | None:
-    """`image` is a PIL image, and `frames` a list of them. Any other name is a column."""
+    """Returns a caller for a function of one picture or clip, if this is one.
+
+    `image` is a PIL image, and `frames` a list of them. Any other name is a column.
+    """
     count = frames_wanted(function.offered)
     given = {name: field for name, field in _BESIDE_A_PICTURE.items() if function.takes(name)}
     pixels = [name for name in ("image", "frames") if name in function.unfilled]
@@ -72,7 +75,7 @@ def _of_one(function: UsersFunction) -> Caller | None:
 
 
 def _beside(function: UsersFunction) -> tuple[str, ...] | None:
-    """The fields that follow the pictures. An option among them keeps its default."""
+    """Returns the fields that follow the pictures. An option among them keeps its default."""
     fields = ("prompt_text", "metadata")
     for count in (2, 1, 0):
         names = function.names[1 : count + 1]
@@ -185,7 +188,7 @@ def _scored(
 
 
 def _of_files(function: UsersFunction) -> Caller | None:
-    """`(video_paths, prompts)`, with the paths of local files."""
+    """Returns a caller for a function of `(video_paths, prompts)`, which gets local files."""
     if (beside := _beside(function)) is None:
         return None
 
@@ -223,7 +226,7 @@ def _as_file(media: Media, fps: Any, folder: str) -> str:
 
 
 def _results(reply: Any, count: int, function: UsersFunction) -> list[Result]:
-    """Of scores, `{name: scores}` or a dict for each, alone or first in `(scores, details)`."""
+    """Reads scores, `{name: scores}` or a dict for each, alone or first in `(scores, details)`."""
     scores, details = reply, None
     if (
         isinstance(reply, tuple)
@@ -248,7 +251,10 @@ def _results(reply: Any, count: int, function: UsersFunction) -> list[Result]:
 
 
 def _for_each(named: Mapping[Any, Any], count: int) -> dict[str, list[Any]]:
-    """Those that have a value for each picture. GenEval's accuracies by task have fewer."""
+    """Returns the named lists that have a value for each picture.
+
+    GenEval's accuracies by task have fewer.
+    """
     lists = {str(name): plain(values) for name, values in named.items()}
     lists = {n: [v] if count == 1 and isinstance(v, float) else v for n, v in lists.items()}
     return {
@@ -269,7 +275,10 @@ def _as_result(value: Any, function: UsersFunction) -> Result:
 
 
 def _mean(results: list[Result]) -> Result:
-    """What is no number in every frame is taken from the first."""
+    """Averages the results of a clip's frames.
+
+    What is no number in every frame is taken from the first.
+    """
     mean = dict(results[0])
     for name in mean if len(results) > 1 else ():
         values = [result.get(name) for result in results]

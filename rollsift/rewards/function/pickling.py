@@ -24,6 +24,8 @@ MAY_IMPORT: set[str] = set()  # the names in the import statements of the code u
 
 
 class _Pickler(cloudpickle.Pickler):
+    """A pickler that also carries a notebook's cached helpers, and the code's source lines."""
+
     def reducer_override(self, thing: Any) -> Any:
         # A cached helper pickles as its name alone, which a notebook's cannot be found by.
         if isinstance(thing, _CACHED) and thing.__module__ == "__main__":
@@ -35,7 +37,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def _lines_of(code: CodeType) -> dict[int, str]:
-    """Not the rest of its cell or script, where there may be a key."""
+    """Returns a function's own lines, and not the rest of its script, where a key may be."""
     last = max(end or 0 for _, end, _, _ in code.co_positions())
     return {n: linecache.getline(code.co_filename, n) for n in range(code.co_firstlineno, last + 1)}
 
@@ -88,7 +90,7 @@ def dumps(thing: Any) -> bytes:
 
 
 def digest(thing: Any) -> str:
-    """The same in another session, unless the code or a value that it holds has changed."""
+    """Returns a digest that changes only with the code, or with a value that it holds."""
     with _by_value(thing):
         return _digest(thing)
 
@@ -100,7 +102,10 @@ def _digest(thing: Any) -> str:
 
 @contextlib.contextmanager
 def _by_value(thing: Any) -> Iterator[None]:
-    """cloudpickle trusts any module that has a name, such as one that was loaded from a path."""
+    """Has the object's module pickled by value, unless another process can import it.
+
+    cloudpickle trusts any module that has a name, such as one that was loaded from a path.
+    """
     module = sys.modules.get(getattr(getattr(thing, "func", thing), "__module__", None) or "")
     with _REGISTERING, contextlib.ExitStack() as stack:
         known = ("__main__", *cloudpickle.list_registry_pickle_by_value())

@@ -27,7 +27,7 @@ _LARGE = 1 << 16  # bytes
 
 
 class Function(CalledReward):
-    """`file.py:function`, whose target has the file's absolute path, or `module:function`."""
+    """A reward named as `file.py:function`, with the file's absolute path, or `module:function`."""
 
     is_users_code = True
 
@@ -116,7 +116,7 @@ class PickledFunction(Function):
 
 
 def of_callable(function: Any) -> Function:
-    """Sent whole, with the values that it has now, unless another process can import it."""
+    """Makes a reward of a callable, which is sent whole unless another process can import it."""
     name = re.sub(r"\W+", "_", name_of(function))
     if (module := _module_that_names(function)) and is_importable(module):
         return Function(name, f"{module.__name__}:{function.__qualname__}")

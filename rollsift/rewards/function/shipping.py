@@ -24,7 +24,7 @@ class Unpacked(NamedTuple):
     homes: Mapping[str, str]
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        """As a finder, keeps a worker's library from hiding the user's module of that name."""
+        """Finds the user's module, so that a worker's library of that name does not hide it."""
         home = self.homes.get(name)
         return PathFinder.find_spec(name, [self.folder + home]) if home else None
 
@@ -51,7 +51,7 @@ class Shipment(NamedTuple):
 
 
 def homes_of_imports(target: str) -> tuple[tuple[str, str], ...]:
-    """Each top-level module of the user's that this process has imported, and its folder."""
+    """Returns each of the user's top-level modules that has been imported, and its folder."""
     homes, named_file = {}, Path(target.rpartition(":")[0])
     for name, path in imported_files():
         top, *rest = name.split(".")
@@ -98,7 +98,7 @@ def _needed_by(file: Path, source: bytes, roots: list[Path]) -> Iterator[Path]:
 
 
 def import_roots(files: Iterable[Path], folders: Iterable[str]) -> list[Path]:
-    """Where these files may find the user's own modules."""
+    """Returns where these files may find the user's own modules."""
     beside = {file.parent for file in files if not (file.parent / "__init__.py").exists()}
     return [root for root in {*map(Path, folders), *beside} if not is_library(str(root))]
 
@@ -111,7 +111,7 @@ def nodes_of(source: bytes) -> list[ast.AST]:
 
 
 def imported_by(file: Path, nodes: list[ast.AST], roots: list[Path]) -> Iterator[Path]:
-    """Its package, and what any of its import statements may mean, also those in functions."""
+    """Yields a file's package, and what any import in it may mean, also one in a function."""
     package = file.parent.parent if file.name == "__init__.py" else file.parent
     yield from filter(os.path.isfile, [package / "__init__.py"])
     for node in nodes:
@@ -138,7 +138,10 @@ def modules_named(roots: Iterable[Path], name: str) -> Iterator[Path]:
 
 
 def _data(folder: Path, text: str) -> Iterator[Path]:
-    """Never a hidden file, such as .env, and never one outside the module's folder."""
+    """Yields the data file that a text names.
+
+    Never a hidden file, such as .env, and never one outside the module's folder.
+    """
     if all(part and not part.startswith(".") for part in text.split("/")):
         with contextlib.suppress(OSError, ValueError):  # most texts are no file's name
             if (folder / text).is_file() and (folder / text).stat().st_size <= _LARGEST_DATA_FILE:

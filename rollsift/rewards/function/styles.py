@@ -80,7 +80,7 @@ def _by_name(
 
 
 def _with_extra_info(values: dict[str, Any], takes: Takes) -> dict[str, Any]:
-    """verl passes a dict, also for a row that has none."""
+    """Gives a row without `extra_info` an empty dict, as verl does."""
     if "extra_info" not in values:
         return values
     given = values["extra_info"]
@@ -105,7 +105,7 @@ def _verl_batch(function: UsersFunction) -> Caller | None:
 
 
 def _beside_the_gold(function: UsersFunction) -> Caller | None:
-    """As verl's graders that call the response `predict_str` or `model_output`."""
+    """Returns a caller for verl's graders that name the response `predict_str` or the like."""
     first, *others = function.names or [""]
     if others[:1] != ["ground_truth"] or first in _EVERY_NAME:
         return None
@@ -138,14 +138,14 @@ def _openrlhf(function: UsersFunction) -> Caller | None:
 
 
 def read_openrlhf(reply: Any, rollouts: int) -> list[Any]:
-    """`{rewards, scores, extra_logs}`, or in older functions only the rewards."""
+    """Reads `{rewards, scores, extra_logs}`, or from older functions only the rewards."""
     if not isinstance(reply, Mapping):
         return one_for_each(reply, rollouts)
     if "rewards" not in reply:
         raise NotScores(f"returned {show(reply)}, which has no 'rewards'")
 
     def each(value: Any) -> list[Any]:
-        """A single figure is refused for a batch, whose rollouts are then tried one by one."""
+        """Refuses a single figure for a batch, whose rollouts are then tried one by one."""
         return one_for_each([value] if _listed(value) is None else value, rollouts)
 
     rewards = each(reply["rewards"])
@@ -237,7 +237,10 @@ def _is_about_the_form(error: Exception, completions: list[Any]) -> bool:
 
 
 def _completions_wanted(function: UsersFunction, parameter: str) -> str:
-    """TRL gives turns if the prompt is a chat. ms-swift, whose rewards are classes, gives text."""
+    """Returns the form in which a function wants its completions.
+
+    TRL gives turns if the prompt is a chat. ms-swift, whose rewards are classes, gives text.
+    """
     annotation = str(function.signature.parameters[parameter].annotation).lower()
     if "dict" in annotation and parameter == "completions":
         return "turns"

@@ -23,8 +23,11 @@ _DOTTED = re.compile(r"\w+(?:\.\w+)*")
 
 
 def own_code(target: str, modules: Iterable[str] = ()) -> dict[str, str]:
-    """The path and hash of the function's file, and of all code that is no library's which it has
-    imported or may yet import. `modules` are further names that it may import."""
+    """Returns the path and hash of the function's file, and of the user's other code.
+
+    That is all that is no library's which it has imported or may yet import. `modules` are further
+    names that it may import.
+    """
     where = target.rpartition(":")[0]
     paths = {path for name, path in imported_files() if name == where or not is_library(path)}
     paths |= {where} if where.endswith(".py") else set()
@@ -46,7 +49,7 @@ def own_code(target: str, modules: Iterable[str] = ()) -> dict[str, str]:
 
 
 def wherever_it_lies(code: Mapping[str, str]) -> list[tuple[str, str]]:
-    """`own_code` without the folders, except of a file that may read what lies beside it."""
+    """Returns `own_code` without the folders, except of a file that may read its neighbours."""
     return sorted(
         (path if b"__file__" in Path(path).read_bytes() else os.path.basename(path), digest)
         for path, digest in code.items()
@@ -54,7 +57,7 @@ def wherever_it_lies(code: Mapping[str, str]) -> list[tuple[str, str]]:
 
 
 def _within_reach(file: Path, nodes: list[ast.AST], roots: list[Path]) -> Iterator[Path]:
-    """What a computed name may mean: its neighbours, and the packages that its texts name."""
+    """Yields what a computed name may mean: a file's neighbours, and packages that it names."""
     yield from modules_in(file.parent)
     for text in (node.value for node in nodes if isinstance(node, ast.Constant)):
         if isinstance(text, str) and _DOTTED.fullmatch(name := text.strip(".")):

@@ -74,6 +74,8 @@ def make_caller(judge: JudgeSettings, setup: Setup) -> Caller:
 
 
 class _Asker:
+    """Asks the judge about one rollout after another, over one client."""
+
     def __init__(self, judge: JudgeSettings) -> None:
         self._judge, self._rubric = judge, judge.kwargs.get("rubric")
         self._frames = media_options.frames_wanted(judge.kwargs)

@@ -82,14 +82,17 @@ class Template(Places):
 
 
 class Criterion(NamedTuple):
-    """One of a rubric's."""
+    """One criterion of a rubric, with its points."""
 
     text: str
     points: float
 
 
 def criteria_in(rubric: Any) -> list[Criterion]:
-    """As HealthBench and Rubrics as Rewards write them. One without points has 1."""
+    """Reads a rubric's criteria, as HealthBench and Rubrics as Rewards write them.
+
+    One without points has 1.
+    """
     listed = (
         json.loads(rubric) if isinstance(rubric, str) and rubric.lstrip()[:1] == "[" else rubric
     )

@@ -76,7 +76,7 @@ class Judge(CalledReward):
 
     @property
     def rule(self) -> BuiltIn | None:
-        """Where that gives 1, the judge is not asked."""
+        """The built-in reward that comes first. Where it gives 1, the judge is not asked."""
         return built_in(self.kwargs["after"], self.kwargs) if "after" in self.kwargs else None
 
     def servers(self) -> Named:
@@ -98,7 +98,7 @@ class Judge(CalledReward):
         return scores, None
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
-        """Unless its model is named, the server says which it has."""
+        """Returns what the scores depend on. Unless its model is named, the server is asked."""
         from rollsift.rewards.judge.asking import connect
 
         served = None if self.kwargs.get("model") else connect(self._settings()).model

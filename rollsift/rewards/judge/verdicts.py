@@ -108,7 +108,7 @@ def _in_json(said: str, judged: str) -> str | None:
 
 
 def quoting(template: str) -> Callable[[str], str]:
-    """Breaks up whatever in a row's text would close its place in the template, or be a verdict."""
+    """Returns a function that defuses whatever in a text would end its place, or be a verdict."""
     own = {found.strip() for found in _DELIMITER.findall(template)}
     own |= {f"</{tag[1:]}" for tag in own if tag.startswith("<") and tag[1] != "/"}
     forms = (

@@ -1,4 +1,4 @@
-"""Decide whether an answer is the gold, and hand over what exact arithmetic cannot settle."""
+"""Decides whether an answer is the gold, and hands over what exact arithmetic cannot settle."""
 
 import re
 from fractions import Fraction
@@ -24,13 +24,16 @@ _CLOCK = ("am", "pm")
 
 
 class Comparison(NamedTuple):
-    """Of answers to one question, which tells a variable from a unit."""
+    """Compares answers to one question, which tells a variable from a unit."""
 
     question: str = ""
     tolerance: float | None = None
 
     def same(self, gold: Shape, answer: Shape) -> bool:
-        """Not symmetric: an answer may repeat itself or show its working, and a gold may not."""
+        """Returns whether an answer is the gold.
+
+        Not symmetric: an answer may repeat itself or show its working, and a gold may not.
+        """
         if isinstance(gold, Single) and isinstance(answer, Single):
             return self._same_statement(gold, _with_the_argument_of(gold, answer))
         if _names_differ(gold, answer):
@@ -152,14 +155,17 @@ class Comparison(NamedTuple):
         return False
 
     def _same_angle(self, *both: Single) -> bool:
-        """One is in degrees. The other must show that it is in radians."""
+        """Compares two angles, of which one is in degrees.
+
+        The other must show that it is in radians.
+        """
         if not any(each.unit == "rad" or (not each.unit and r"\pi" in each.text) for each in both):
             return False
         texts = (rf"({s.text})\pi/180" if s.unit == "degree" else s.text for s in both)
         return self._same_value(*map(Single, texts))
 
     def _is_near(self, gold: Single, answer: Single) -> bool:
-        """Within the tolerance, or such that the gold is its rounding."""
+        """Returns whether an answer is within the tolerance, or the gold is its rounding."""
         if (wanted := _as_number(gold)) is None or (given := _as_number(answer)) is None:
             return False
         allowed = abs(wanted) * Fraction(str(self.tolerance))
@@ -184,7 +190,10 @@ class Comparison(NamedTuple):
         return handover.equal(gold.text, answer.text)
 
     def _same_ratio(self, gold: Single, answer: Single) -> bool:
-        """`3:4` is `3/4`, but two texts with colons may be times, and must agree part by part."""
+        """Compares ratios.
+
+        `3:4` is `3/4`, but two texts with colons may be times, and must agree part by part.
+        """
         golds, answers = (
             [Single(part.strip()) for part in s.text.split(":")] for s in (gold, answer)
         )
@@ -198,7 +207,7 @@ class Comparison(NamedTuple):
 
 
 def _with_the_argument_of(gold: Single, answer: Single) -> Single:
-    """`f(m) = 2m` is `f(n) = 2n`."""
+    """Renames the answer's argument to the gold's, since `f(m) = 2m` is `f(n) = 2n`."""
     found = _FUNCTIONS.fullmatch(gold.name + answer.name)
     if not found or found[2] in re.sub(r"\\[a-zA-Z]++", "", answer.text):
         return answer
@@ -207,7 +216,10 @@ def _with_the_argument_of(gold: Single, answer: Single) -> Single:
 
 
 def _names_differ(gold: Shape, answer: Shape) -> bool:
-    """Either side may leave its name out, and `y` is another name for `f(x)`."""
+    """Returns whether the two sides name different things.
+
+    Either side may leave its name out, and `y` is another name for `f(x)`.
+    """
     return len({gold.name.replace("f(x)", "y"), answer.name.replace("f(x)", "y")} - {""}) == 2
 
 

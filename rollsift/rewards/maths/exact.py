@@ -31,7 +31,7 @@ class _Undecided(Exception):
 
 
 def evaluate(text: str) -> Value | None:
-    """The value of normalised text, or None if it takes more than this module knows."""
+    """Returns the value of normalised text, or None if it takes more than this module knows."""
     parser = _Parser(text)
     try:
         value = parser.sum()
@@ -41,7 +41,7 @@ def evaluate(text: str) -> Value | None:
 
 
 def number(token: str) -> Fraction | None:
-    """The value of a match of NUMBER, or None if its exponent is too large to write out."""
+    """Returns the value of a match of NUMBER, or None if its exponent is too large to write out."""
     head, repeats, period = token.partition("\\")
     if repeats:
         digits = period[period.index("{") + 1 : -1]
@@ -55,6 +55,8 @@ def number(token: str) -> Fraction | None:
 
 
 class _Parser:
+    """A recursive descent parser that evaluates as it reads."""
+
     def __init__(self, text: str) -> None:
         self.tokens: list[str] = _TOKEN.findall(text)[::-1]
 
@@ -155,7 +157,7 @@ def _accumulate(total: Value, monomial: Monomial, coefficient: Fraction) -> None
 
 
 def _term(powers: dict[str, int], coefficient: Fraction) -> tuple[Monomial, Fraction]:
-    """Move whole powers of roots into the coefficient."""
+    """Moves whole powers of roots into the coefficient."""
     kept = []
     for atom, power in sorted(powers.items()):
         if atom[0] == "√":

@@ -1,4 +1,4 @@
-"""Find a response's final answer.
+"""Finds a response's final answer.
 
 The gold is not consulted for that, so a response cannot gain by naming several candidates.
 """
@@ -45,6 +45,8 @@ _NEAR = 120
 
 
 class _Mark(NamedTuple):
+    """A marker of an answer, and where it lies in the text."""
+
     start: int
     end: int
     kind: str
@@ -53,7 +55,7 @@ class _Mark(NamedTuple):
 
 
 def final_answer(response: str, question: str | None = None) -> str | None:
-    """The last answer stated outside the reasoning, with any alternatives offered beside it."""
+    """Returns the last answer outside the reasoning, with any alternatives offered beside it."""
     return answer_in(final_words(response, question), response, question)
 
 
@@ -67,7 +69,7 @@ def answer_in(text: str, response: str, question: str | None, marked: bool = Fal
 
 
 def restates(text: str, response: str, question: str | None, gold: str) -> bool:
-    """Whether the final words end with a marker and the gold as written, whatever that is."""
+    """Returns whether the final words end with a marker and the gold, just as it is written."""
     longest = len(gold := gold.strip()) + _NEAR // 4
     # A gold may be the question's words, and then they are no mere copy.
     if len(text) < longest and question and gold not in text and not opened_by(question):
@@ -93,7 +95,7 @@ def restates(text: str, response: str, question: str | None, gold: str) -> bool:
 
 
 def marked_answer(text: str) -> str | None:
-    """The answer at the last marker that gives one."""
+    """Returns the answer at the last marker that gives one."""
     for start in search_starts(text):
         answer, began = _last_answer(text, _marks(text, start))
         # Nothing earlier matters, unless it is listed with this or is a box that is still open.
@@ -157,7 +159,7 @@ def _marks(text: str, first: int) -> list[_Mark]:
 
 
 def _closing_braces(text: str, start: int) -> dict[int, int]:
-    """Pair all braces in one pass, so that many unclosed boxes cost no more than one."""
+    """Pairs all braces in one pass, so that many unclosed boxes cost no more than one."""
     closing, unclosed = {}, []
     for match in _BRACE.finditer(text, start):
         if match[0] == "{":

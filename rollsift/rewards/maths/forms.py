@@ -16,7 +16,7 @@ _TO_DO = re.compile(r"\\(?:sum|prod|int|lim|gcd|lcm|binom|max|min|lfloor|lceil)(
 
 
 def is_number(text: str) -> bool:
-    """A decimal, or a fraction in its lowest terms."""
+    """Returns whether a text is a decimal, or a fraction in its lowest terms."""
     if found := _FRACTION.fullmatch(text):
         over, under = (int(part[:100]) for part in found.groups() if part)
         return under > 1 and math.gcd(over, under) == 1
@@ -24,7 +24,7 @@ def is_number(text: str) -> bool:
 
 
 def values_of(shape: Shape) -> list[Single]:
-    """Of an equation that shows its working, the last side."""
+    """Returns a shape's values. Of an equation that shows its working, that is the last side."""
     if not isinstance(shape, Single):
         return [value for item in shape.items for value in values_of(item)]
     sides, relations = split(shape.text, "=")
@@ -45,7 +45,7 @@ def is_evaluated(answer: Shape, gold: Shape) -> bool:
 
 
 def is_plain(shape: Shape) -> bool:
-    """Numbers, with or without their units, or words."""
+    """Returns whether all the values are numbers, with or without their units, or words."""
     return all(
         value.words or is_number(re.sub(r" ?(?:\\text.*|[A-Za-z][A-Za-z/]*+)$", "", value.text))
         for value in values_of(shape)

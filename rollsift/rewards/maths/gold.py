@@ -1,4 +1,4 @@
-"""Read a gold answer in any of the forms in which data sets store one."""
+"""Reads a gold answer in any of the forms in which data sets store one."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _ALTERNATIVES = re.compile(r"(?<=\S) ?(?:\\# ?\\#|##(?!#)|\\approx|\u2248) ?(?=\
 
 
 def accepted_answers(ground_truth: object) -> list[str]:
-    """The text of each answer that the gold accepts. Raises ValueError if there is none."""
+    """Returns the text of each answer that the gold accepts. Raises ValueError if there is none."""
     match ground_truth:
         case str():
             return _from_text(ground_truth.strip())
@@ -70,7 +70,7 @@ def _unescape(item: str) -> str:
 
 
 def _from_float(value: float) -> list[str]:
-    """A float stands for its shortest decimal, and for a simple fraction that it cannot hold."""
+    """Returns a float's shortest decimal, and a simple fraction that it only approximates."""
     simple = Fraction(value).limit_denominator(10_000)
     if simple.denominator > 1 and float(simple) == value and simple != Fraction(repr(value)):
         return [repr(value), str(simple)]

@@ -1,4 +1,4 @@
-"""Grade a response against a gold answer."""
+"""Grades a response against a gold answer."""
 
 import re
 from typing import Any
@@ -52,7 +52,7 @@ def grade_with_answer(
 
 
 def is_right(answer: str, expected: str, comparison: Comparison, strict: bool = False) -> bool:
-    """False also if the answer cannot be worked out."""
+    """Returns whether an answer is the expected one, and False if it cannot be worked out."""
     with effort.attempt():
         return _is_right(answer, expected, comparison, strict)
     return False
@@ -74,7 +74,10 @@ def _is_right(answer: str, expected: str, comparison: Comparison, strict: bool) 
 
 
 def _is_from_the_question(answer: str, given: shapes.Shape, expected: str, question: str) -> bool:
-    """What was to be worked out is equal to the gold, and is no answer. A number may be both."""
+    """Returns whether an answer only repeats a part of the question.
+
+    What was to be worked out is equal to the gold, and is no answer. A number may be both.
+    """
     is_an_equation = isinstance(given, shapes.Single) and "=" in given.text
     if (
         not question

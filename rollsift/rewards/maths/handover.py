@@ -1,4 +1,4 @@
-"""Hand to Math-Verify what the exact path cannot decide. SymPy is imported on first use.
+"""Hands to Math-Verify what the exact path cannot decide. SymPy is imported on first use.
 
 Math-Verify's own `parse` is passed over for the parser beneath it, because `parse` hides errors,
 drops a trailing `m` or `t` as a unit, folds case, and reads `2(3)` as 5.
@@ -35,7 +35,7 @@ _DIGITS = 300
 
 @cache
 def load() -> None:
-    """Import Math-Verify, and make the first comparison, which builds the parser's tables."""
+    """Imports Math-Verify, and makes the first comparison, which builds the parser's tables."""
     for name in ("math_verify", "latex2sympy2_extended"):
         logger = logging.getLogger(name)
         logger.addHandler(logging.NullHandler())
@@ -47,7 +47,7 @@ def load() -> None:
 
 
 def as_number(text: str) -> Fraction | None:
-    """To thirty digits, if it is a real number."""
+    """Returns a text's value to thirty digits, if it is a real number."""
     load()
     with effort.attempt(), effort.little_memory():
         value = parsed.doit().evalf(30) if _is_scalar(parsed := _parse(text)) else None
@@ -57,7 +57,10 @@ def as_number(text: str) -> Fraction | None:
 
 
 def equal(gold: str, answer: str) -> bool:
-    """Text that is not mathematics, or that cannot be worked out, equals nothing."""
+    """Returns whether Math-Verify finds two texts equal.
+
+    Text that is not mathematics, or that cannot be worked out, equals nothing.
+    """
     load()
     with effort.attempt(), effort.little_memory():
         parsed = _parse(answer)
@@ -108,7 +111,7 @@ def _is_relation(parsed: Any) -> bool:
 
 
 def _is_multiple(gold: Any, answer: Any) -> bool:
-    """Whether one relation is the other with both sides scaled."""
+    """Returns whether one relation is the other with both sides scaled."""
     ratio = ((gold.lhs - gold.rhs) / (answer.lhs - answer.rhs)).doit().cancel()
     if not ratio.is_number or not (ratio.is_positive or ratio.is_negative):
         return False
@@ -116,7 +119,7 @@ def _is_multiple(gold: Any, answer: Any) -> bool:
 
 
 def _can_compare_solutions(gold: Any, answer: Any) -> bool:
-    """Math-Verify's last resort is to solve both relations, which is safe only for simple ones."""
+    """Returns whether both relations are simple enough to solve, as Math-Verify's last resort."""
     import sympy
 
     if gold.free_symbols != answer.free_symbols:
@@ -134,7 +137,10 @@ def _can_compare_solutions(gold: Any, answer: Any) -> bool:
 
 
 def _are_other_curves(*equations: Any) -> bool:
-    """Polynomials have the same roots only if they have the same factors. Solving is far slower."""
+    """Returns whether two polynomial equations have different factors.
+
+    Polynomials have the same roots only if they have the same factors. Solving is far slower.
+    """
     sides = [(equation.lhs - equation.rhs).doit() for equation in equations]
     symbols = sorted(sides[0].free_symbols, key=str)
     if not symbols or not all(side.is_polynomial(*symbols) for side in sides):
@@ -145,7 +151,7 @@ def _are_other_curves(*equations: Any) -> bool:
 
 
 def _differ(gold: Any, answer: Any) -> bool:
-    """Look for a difference of any size: Math-Verify rounds a small enough one to zero."""
+    """Looks for a difference of any size, since Math-Verify rounds a small one to zero."""
     import sympy
 
     difference = gold - answer
@@ -182,7 +188,10 @@ def _parse(text: str) -> Any:
 
 
 def _to_sympy(text: str) -> Any:
-    """As `latex2sympy`, in ANTLR's two stages: its quick mode gives the same tree, or an error."""
+    """Parses as `latex2sympy` does, but first in ANTLR's quick mode.
+
+    That gives the same tree, or an error.
+    """
     from antlr4 import PredictionMode
     from latex2sympy2_extended.latex2sympy2 import ConversionConfig, _Latex2Sympy
 
@@ -204,7 +213,7 @@ def _to_sympy(text: str) -> Any:
 
 
 def _rational(match: re.Match[str]) -> str:
-    """Spell a decimal as a fraction, because Math-Verify rounds floats to six places."""
+    """Spells a decimal as a fraction, because Math-Verify rounds floats to six places."""
     if match[0].isdigit():
         return match[0]
     mantissa, _, exponent = (
@@ -217,5 +226,5 @@ def _rational(match: re.Match[str]) -> str:
 
 
 def _plain_symbol(match: re.Match[str]) -> str:
-    """Name by its bytes what the parser would refuse (`E_{1}`) or misread (`y'`, `dy/dx`)."""
+    """Names by its bytes what the parser would refuse (`E_{1}`) or misread (`y'`, `dy/dx`)."""
     return f" q_{{{int.from_bytes(match[0].replace(' ', '').encode())}}}"

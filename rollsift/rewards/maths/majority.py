@@ -12,7 +12,7 @@ from rollsift.settings.score import ScoreSettings
 
 
 class Majority(CalledReward):
-    """1 if a response's answer equals its group's commonest. In a tie, everyone gets 0."""
+    """Scores 1 if a response's answer equals its group's commonest. In a tie, everyone gets 0."""
 
     is_pure, judges_answers = True, False
 

@@ -1,4 +1,4 @@
-"""Rewrite the many spellings of an answer as one plain dialect of LaTeX."""
+"""Rewrites the many spellings of an answer as one plain dialect of LaTeX."""
 
 import re
 
@@ -140,7 +140,7 @@ _SCALE = re.compile(rf"(?<=[\d)}}]) ?(?:\\text\{{ ?)?({'|'.join(SCALES)})\b")
 
 
 def normalise(answer: str) -> str:
-    """Drop what is only presentation. Degrees become `°`, `\\$` becomes `¤` and `or` `\\lor`."""
+    """Drops what is only presentation. Degrees become `°`, `\\$` becomes `¤` and `or` `\\lor`."""
     text = _TAG.sub(_untag, answer) if "<" in answer else answer
     if not text.isascii():
         text = _SUPERSCRIPT.sub(lambda found: f"^{{{found[0].translate(_SUPERSCRIPTS)}}}", text)
@@ -170,7 +170,7 @@ def normalise(answer: str) -> str:
 
 
 def spelling(text: str) -> str:
-    """The same for two ways to type one thing, whatever it means."""
+    """Returns a text that is the same for two ways to type one thing, whatever it means."""
     text = _COMMAND.sub(_respell, _TAG.sub(_untag, text).translate(_CHARACTERS)).replace(
         r"\text", ""
     )
@@ -184,7 +184,7 @@ def _untag(found: re.Match[str]) -> str:
 
 
 def _join_outside(found: re.Match[str]) -> str:
-    """`5 \\text{ cats and } 9` has a unit, and then a joiner."""
+    """Moves a joiner out of a unit's `\text`, as in `5 \text{ cats and } 9`."""
     return rf"\text{{{found[1]}}} {found[2]} " if found[1].strip(" ,") else found[0]
 
 
@@ -199,7 +199,7 @@ def _respell(match: re.Match[str]) -> str:
 
 
 def _unwrap(match: re.Match[str]) -> str:
-    """Take mathematics out of `\\text`, and leave words and units in it."""
+    """Takes mathematics out of `\text`, and leaves words and units in it."""
     content = match[1].strip()
     if content.lower().removeprefix("final ").rstrip(":") == "answer":
         return " "
@@ -211,7 +211,7 @@ def _unwrap(match: re.Match[str]) -> str:
 
 
 def split_unit(text: str) -> tuple[str, str]:
-    """Part one normalised value from its unit, which is empty if there is none."""
+    """Splits one normalised value from its unit, which is empty if there is none."""
     unit = ""
     if currency := _CURRENCY.match(text):
         text, unit = currency[1] + text[currency.end() :], currency[2].replace("¤", "dollar")

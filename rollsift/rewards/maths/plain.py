@@ -45,7 +45,7 @@ def grades(
 
 
 def answers(responses: pa.Array, prompts: pa.Array | None = None) -> pa.Array:
-    """Each one's number, in its one spelling. Null for the rows that are not plain."""
+    """Returns each response's number in its one spelling, or null if the row is not plain."""
     return _shortest(_as_written(responses, prompts))
 
 
@@ -77,7 +77,7 @@ def _as_written(responses: pa.Array, prompts: pa.Array | None) -> pa.Array:
 
 
 def _shortest(numbers: pa.Array) -> pa.Array:
-    """The one spelling of each value."""
+    """Returns the one spelling of each value."""
     numbers = pc.replace_substring(numbers.cast(pa.string()), ",", "")
     trimmed = pc.ascii_rtrim(pc.ascii_rtrim(numbers, "0"), ".")
     numbers = pc.if_else(pc.match_substring(numbers, "."), trimmed, numbers)

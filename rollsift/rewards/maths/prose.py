@@ -1,4 +1,4 @@
-"""Cut an answer out of the sentence that states it."""
+"""Cuts an answer out of the sentence that states it."""
 
 import re
 
@@ -54,7 +54,7 @@ _LONGEST_SENTENCE, _MOST_WORDS_IN_A_UNIT = 400, 3
 
 
 def statement(text: str, kind: str) -> tuple[str | None, bool]:
-    """The answer with which `text` opens, and whether it is firm enough to replace an earlier one.
+    """Returns the answer that opens `text`, and whether it is firm enough to replace another.
 
     `kind` is the marker before the text: `#`, `A`, `<`, `label` or `phrase`.
     """
@@ -83,7 +83,7 @@ def statement(text: str, kind: str) -> tuple[str | None, bool]:
 
 
 def conclusion(text: str, after_reasoning: bool) -> str | None:
-    """The answer of a response with no marker: a bare answer, or a closing sentence's one value."""
+    """Returns an unmarked response's answer: a bare one, or a closing sentence's one value."""
     text = text.strip()
     if _DISPLAY.fullmatch(text):
         return text
@@ -116,7 +116,10 @@ def _in_bold(sentence: str) -> str | None:
 
 
 def _bare(text: str) -> str | None:
-    """A value that only opens a sentence, as in `12 apples were left, so`, is no answer."""
+    """Reads a bare answer.
+
+    A value that only opens a sentence, as in `12 apples were left, so`, is no answer.
+    """
     words = _WORD.findall(re.split(r"\b(?:because|since)\b", text)[0])
     if _OPENING_WORD.match(text) and any(map(str.isdigit, text)):
         is_whole = text.rstrip("*").endswith((".", "!")) or len(words) <= _MOST_WORDS_IN_A_UNIT + 1
@@ -126,7 +129,7 @@ def _bare(text: str) -> str | None:
 
 
 def _result(sentence: str) -> str | None:
-    """Read `23 plus 10 is 33`, in which the values before the verb are the question's."""
+    """Reads `23 plus 10 is 33`, in which the values before the verb are the question's."""
     if len(sentence) > _LONGEST_SENTENCE or _UNSURE.search(sentence):
         return None
     _, *said = _IS.split(_EMPHASIS.sub("", sentence))
@@ -140,7 +143,7 @@ def _second_guesses(commentary: str) -> bool:
 
 
 def _worded(sentence: str, kind: str) -> tuple[str | None, bool]:
-    """Read `even`, or `Ann has 3 apples`; a heading or a remark may look like either."""
+    """Reads `even`, or `Ann has 3 apples`; a heading or a remark may look like either."""
     first = sentence.split()[0].lower()
     # These are all that is left of `the answer is in \boxed{}`.
     if first in REMARKS or sentence in ("in", "the"):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Math(BuiltIn):
-    """1 if a response's final answer equals the ground truth."""
+    """Scores 1 if a response's final answer equals the ground truth."""
 
     is_quick = True
     needs = Needs(("response", "ground_truth", "question"), required=("ground_truth",))

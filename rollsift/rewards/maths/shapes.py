@@ -1,4 +1,4 @@
-"""Read an answer's shape: one value, or a list, set, tuple, interval, union or matrix of values."""
+"""Reads an answer's shape: a value, or a list, set, tuple, interval, union or matrix of values."""
 
 import re
 from dataclasses import dataclass, replace
@@ -67,14 +67,17 @@ Shape = Single | Group
 
 
 def read(answer: str) -> Shape:
-    """Raises MalformedError for text that is empty, unbalanced, or absurdly long or deep."""
+    """Returns an answer's shape.
+
+    Raises MalformedError for text that is empty, unbalanced, or absurdly long or deep.
+    """
     if len(answer) > _LONGEST:
         raise MalformedError(f"it is longer than {_LONGEST:,} characters")
     return _shape(normalise(answer), 0)
 
 
 def split(text: str, *separators: str) -> tuple[list[str], list[str]]:
-    """The pieces between the separators that are outside all brackets, and those separators."""
+    """Returns the pieces between the separators outside all brackets, and those separators."""
     if not any(separator in text for separator in separators):
         return [text], []
     pieces, found, depth, start = [], [], 0, 0
@@ -88,7 +91,10 @@ def split(text: str, *separators: str) -> tuple[list[str], list[str]]:
 
 
 def _is_enclosed(text: str) -> bool:
-    """Whether one pair of brackets holds all the text. Raises if the brackets do not pair up."""
+    """Returns whether one pair of brackets holds all the text.
+
+    Raises if the brackets do not pair up.
+    """
     depth, groups, end = 0, 0, 0
     for match in _PART.finditer(text):
         depth += (match[0] in _OPENING) - (match[0] in _CLOSING)
@@ -180,7 +186,7 @@ def _matrix(text: str, body: str, depth: int) -> Group:
 
 
 def _inequality(text: str, depth: int) -> Group | None:
-    """Read `1 < x \\le 2` or `x > 1` as an interval."""
+    r"""Reads `1 < x \le 2` or `x > 1` as an interval."""
     sides, orders = split(text, *_ORDERS)
     if not orders:
         return None

@@ -42,13 +42,13 @@ class Quantity(NamedTuple):
 
 @lru_cache(maxsize=256)
 def variables_in(question: str) -> frozenset[str]:
-    """The letters that a question uses in its mathematics, which are then no units."""
+    """Returns the letters that a question uses in its mathematics, which are then no units."""
     spans = " ".join(_MATHEMATICS.findall(question))
     return frozenset(re.findall("[A-Za-z]", _NO_VARIABLES.sub(" ", spans)))
 
 
 def quantity_in(text: str, question: str) -> Quantity | None:
-    """Of one normalised value."""
+    """Returns the number and the unit of one normalised value, if it has a known unit."""
     if parts := _TWO_PARTS.fullmatch(text.replace("and ", "")):  # such as 1 hour 30 minutes
         large, small = (quantity_in(parts[at] + parts[at + 1], question) for at in (1, 3))
         if large and small and (ratio := converted(Fraction(1), large.unit, small.unit) or 0) > 1:
@@ -75,7 +75,7 @@ def quantity_in(text: str, question: str) -> Quantity | None:
 
 
 def converted(number: Fraction, unit: str, wanted: str) -> Fraction | None:
-    """Exactly. None if the two do not measure the same."""
+    """Converts a number exactly, or returns None if the two units do not measure the same."""
     units = _parsed(unit), _parsed(wanted)
     if any(each is None for each in units):
         return None

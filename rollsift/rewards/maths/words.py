@@ -71,7 +71,7 @@ _UNIT_PART = re.compile(r"[ap]\.m|[a-z]+|[/%¢]|-?\d")
 
 
 def is_word(letters: str) -> bool:
-    """Tell `apples` and `cm` from a product of variables such as `xy` or `abcd`."""
+    """Tells `apples` and `cm` from a product of variables such as `xy` or `abcd`."""
     lower = letters.lower()
     if len(lower) < 4:
         return len(lower) > 1 and (lower in _SHORT or lower in _SPELLINGS or lower in _SYMBOLS)
@@ -79,7 +79,7 @@ def is_word(letters: str) -> bool:
 
 
 def unit_of(phrase: str) -> str | None:
-    """One spelling for a unit, or None if the phrase does more than name what was counted."""
+    """Returns a unit's one spelling, or None if the phrase does more than name a unit."""
     parts = _UNIT_PART.findall(phrase.lower())
     if not parts or not _NOT_UNITS.isdisjoint(parts) or parts[0] in ("squared", "cubed"):
         return None
@@ -96,7 +96,10 @@ def unit_of(phrase: str) -> str | None:
 
 
 def same_unit(first: str, second: str) -> bool:
-    """Either side may leave its unit out, or say more: `5 apples` is `5 apples left`."""
+    """Returns whether two units agree.
+
+    Either side may leave its unit out, or say more: `5 apples` is `5 apples left`.
+    """
     if not first or not second or first == second:
         return True
     shorter, longer = sorted((first.split(), second.split()), key=len)

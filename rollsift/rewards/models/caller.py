@@ -39,7 +39,10 @@ def make_caller(reward: Reward, setup: Setup) -> Caller:
 
 
 def _is_dual(config: Any) -> bool:
-    """A model that writes text about images has both configurations too, and gives no score."""
+    """Returns whether a model is CLIP-style.
+
+    A model that writes text about images has both configurations too, and gives no score.
+    """
     return type(config) in transformers.MODEL_FOR_ZERO_SHOT_IMAGE_CLASSIFICATION_MAPPING
 
 
@@ -54,7 +57,10 @@ def load_weights(loader: Any, name: str, device: str) -> Any:
 
 
 def with_float32_head(model: Any) -> Any:
-    """All that follows the layers. bfloat16 has no number between 8 and 8.06, so scores tie."""
+    """Runs all that follows the model's layers in float32.
+
+    bfloat16 has no number between 8 and 8.06, so scores tie.
+    """
     parts = dict(model.named_children())
     trunks = parts.keys() & {model.base_model_prefix, "text_model", "vision_model"}
     if not trunks or model.dtype == torch.float32:

@@ -12,6 +12,8 @@ from rollsift.rewards.reward import Takes
 
 
 class _Frames(NamedTuple):
+    """A prompt and the frames of its picture or clip, ready for the model."""
+
     prompt: str
     text: dict[str, torch.Tensor]
     frames: dict[str, torch.Tensor]
@@ -38,7 +40,7 @@ class PictureScorer:
         )
 
     def prepare(self, row: dict[str, Any]) -> _Frames:
-        """Runs in threads, beside the model."""
+        """Makes the model's inputs for one rollout. It runs in threads, beside the model."""
         frames = read_frames(row["media"], self._frames)
         prompt, tokenizer = row["prompt_text"] or "", self._processor.tokenizer
         with self._lock:
@@ -55,7 +57,7 @@ class PictureScorer:
         return _Frames(prompt, dict(text), dict(pixels), truncated, len(frames))
 
     def score(self, items: list[_Frames]) -> list[dict[str, Any]]:
-        """The samples of a group share their prompt, which is encoded once."""
+        """Scores a batch, and encodes once the prompt that a group's samples share."""
         texts = {item.prompt: item.text for item in items}
         inputs = {
             name: torch.cat([part[name] for part in parts]).to(self.model.device)

@@ -10,6 +10,8 @@ from rollsift.rewards.reward import Takes
 
 
 class _Encoded(NamedTuple):
+    """A prompt and its response, as the classifier's tokens."""
+
     inputs: dict[str, list[int]]
     truncated: bool
     size: int

@@ -21,7 +21,10 @@ class CallQueue:
         values: Callable[[list[int]], dict[str, list[Any]]],
         observe: Callable[[list[int], list[CallResult]], None],
     ) -> None:
-        """A unit is a group, or else any rows. `observe` sees results early, and may raise."""
+        """Queues some units of rows.
+
+        A unit is a group, or else any rows. `observe` sees results early, and may raise.
+        """
         self.reward, self.takes, self.values, self._observe = reward, takes, values, observe
         self.results: dict[int, CallResult] = {}
         self.parted: set[int] = set()  # rows that a failure has taken from their groups
@@ -35,7 +38,7 @@ class CallQueue:
             self.done.set()
 
     def __bool__(self) -> bool:
-        """Whether any rows are still to be handed out."""
+        """Returns whether any rows are still to be handed out."""
         return bool(self._waiting or self._suspects)
 
     def take(self, most: int) -> list[int]:
@@ -54,7 +57,7 @@ class CallQueue:
         self._waiting.appendleft(rows)
 
     def divide(self, rows: list[int], by_accident: bool = True) -> None:
-        """After a call on several rows has failed: into groups and then rollouts, or in halves.
+        """Splits the rows of a call that failed: into groups and then rollouts, or in halves.
 
         It was not `by_accident` if the function returned, as one does that takes single rollouts.
         """

@@ -26,7 +26,7 @@ def renew() -> None:
 
 @contextlib.contextmanager
 def stopped() -> Iterator[None]:
-    """For loading what only some calls need, which must not count towards --timeout."""
+    """Stops the clock, so that loading what only some calls need is outside --timeout."""
     if _stamp is None or (call := _stamp[CALL]) < 0:
         yield
         return

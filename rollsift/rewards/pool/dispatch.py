@@ -32,7 +32,10 @@ class Pool:
     """Reward processes, and the calls that wait for one."""
 
     def __init__(self, setup: Setup, size: int, name: str) -> None:
-        """Pools of one name have `size` processes between them on one machine."""
+        """Starts a thread for each process.
+
+        Pools of one name have `size` processes between them on one machine.
+        """
         self.setup, self.size = setup, size
         self.closed = False
         self._waiting: deque[CallQueue] = deque()
@@ -51,7 +54,10 @@ class Pool:
     def wait(
         self, calls: CallQueue, check: Callable[[], None] = lambda: None
     ) -> dict[int, CallResult]:
-        """`check` raises if the wait is to be given up."""
+        """Returns a queue's results, once they are all in.
+
+        `check` raises if the wait is to be given up.
+        """
         while not calls.done.wait(_POLL):
             check()
             self.check()
@@ -102,6 +108,8 @@ class Pool:
 
 
 class _Tender(threading.Thread):
+    """The thread that feeds calls to one reward process, and replaces it if it dies."""
+
     def __init__(self, pool: Pool, slot: Slot) -> None:
         super().__init__(name="rollsift-reward", daemon=True)
         self._pool, self._slot = pool, slot
@@ -190,6 +198,9 @@ class _Tender(threading.Thread):
 
 
 def _is_to_blame(mishap: Mishap, call: int, process: RewardProcess) -> bool:
-    """If not, the rollout is tried again as the first call of a new process."""
+    """Returns whether a mishap is this call's own fault.
+
+    If not, the rollout is tried again as the first call of a new process.
+    """
     # Memory may have leaked from earlier calls, and a process may die between two calls.
     return (mishap.call == call and not mishap.out_of_memory) or not process.calls

@@ -29,7 +29,10 @@ _START = (
 
 
 class RewardProcess:
-    """Starts at once. `load` then gives it its rewards, and `run` its rollouts."""
+    """A handle on a reward process, which starts at once.
+
+    `load` then gives it its rewards, and `run` its rollouts.
+    """
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
@@ -54,7 +57,7 @@ class RewardProcess:
         self._tasks, self._replies = os.fdopen(tasks_out, "wb"), os.fdopen(replies_in, "rb")
 
     def load(self) -> list[Needs]:
-        """Waits for the imports."""
+        """Gives the process its rewards, and waits for their imports."""
         setup = self._setup
         # The supervisor gets none of the user's objects, which would import the user's code.
         bare = setup._replace(
@@ -74,7 +77,7 @@ class RewardProcess:
     def run(
         self, reward: int, fields: dict[str, list[Any]]
     ) -> tuple[list[CallResult], Mishap | None]:
-        """The results of the first so many rows, and what befell the next call, if anything."""
+        """Returns the results of the first rows, and what befell the next call, if anything."""
         mishap = self._ask((reward, fields))
         if isinstance(mishap, UserError):  # about the code, and not about a rollout
             raise RunError(self._as_at_home(str(mishap)))
@@ -101,7 +104,7 @@ class RewardProcess:
             return Mishap(IDLE, Failure(Reason.REWARD_CRASH, "killed", "its process was killed"))
 
     def kill(self) -> None:
-        """Any thread may call this."""
+        """Has the process killed. Any thread may call this."""
         assert self._process.stdin
         # A trainer's forked loader workers hold the pipe too, so closing it is not enough.
         with contextlib.suppress(BrokenPipeError, ValueError), self._process.stdin as pipe:

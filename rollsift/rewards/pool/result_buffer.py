@@ -38,7 +38,7 @@ class ResultBuffer:
         os.write(self.fd, marshal.dumps(record))
 
     def take_all(self) -> list[CallResult]:
-        """While the reward process is idle or dead."""
+        """Returns the results and empties the buffer. The process must be idle or dead."""
         values = self._slots[1 : 1 + 2 * int(self._slots[0])].tolist()
         rows = zip(values[::2], repeat(None), repeat(None), values[1::2], strict=False)
         results = list(map(tuple.__new__, repeat(CallResult), rows))

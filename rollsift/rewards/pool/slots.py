@@ -32,7 +32,7 @@ class Slot:
         return bool(self._held)
 
     def is_wanted(self) -> bool:
-        """Whether this slot is held while someone waits for one."""
+        """Returns whether this slot is held while someone waits for one."""
         if not self._held:
             return False
         with _ONE_LOOK_AT_A_TIME:  # or two who look would each take the other for one who waits

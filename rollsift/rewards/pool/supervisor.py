@@ -34,7 +34,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """A process that a reward detaches then stays a descendant, and can be found and reaped."""
+    """Makes a process that a reward detaches stay a descendant, so that it can be reaped."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 

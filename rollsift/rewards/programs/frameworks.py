@@ -69,7 +69,7 @@ def link(tree: ast.Module) -> Linked:
 
 
 def _starts_the_tests(node: ast.stmt) -> bool:
-    """As `unittest.main()` does at the end of a file. pytest runs them itself."""
+    """Returns whether a statement runs the tests, as `unittest.main()` does. pytest will."""
     called = (
         node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
     )

@@ -30,7 +30,7 @@ def grade(
     memory: int = limits.MEMORY_BYTES,
     sandbox: bool = True,
 ) -> float:
-    """The share of tests passed, or 0 if the program crashes.
+    """Returns the share of tests passed, or 0 if the program crashes.
 
     Raises `OutOfTime` if it takes over `code_timeout` for a pair of input and output, or
     for a whole suite in Python, and `UnreadableTests` or

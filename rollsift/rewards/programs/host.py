@@ -145,7 +145,7 @@ def _flush(*files: Any) -> None:
 
 
 def _nameless_file() -> int:
-    """A file and not a pipe: its size can be limited, and scripts ask `fstat` for it."""
+    """Opens a file without a name. Unlike a pipe's, its size can be limited and asked for."""
     # From libc, since conda builds Python without `os.memfd_create`.
     create = getattr(limits.LIBC, "memfd_create", None)
     if create and (fd := create(b"stream", 0)) >= 0:

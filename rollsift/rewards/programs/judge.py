@@ -113,7 +113,7 @@ def _same_result(got: Any, expected: Any, runner: Runner) -> bool:
 
 
 def _same_value(got: Any, expected: Any, tolerance: float) -> bool:
-    """Equality up to what JSON loses: tuples, the types of keys, and a float's last digits."""
+    """Compares values up to what JSON loses: tuples, keys' types, and a float's last digits."""
     if type(got).__module__ == "numpy":
         got = got.tolist()
     if isinstance(expected, list):

@@ -103,7 +103,10 @@ def _prctl(option: int, first: int, second: int = 0) -> None:
 
 
 def _system_call_filter(machine: str) -> bytes:
-    """A seccomp filter in classic BPF: rows of operation, skip if true, skip if false, operand."""
+    """Returns a seccomp filter in classic BPF.
+
+    Its rows are an operation, the skips if true and if false, and an operand.
+    """
     architecture, column = MACHINES[machine]
     load, if_equal, if_at_least, if_has_bit, answer = 0x20, 0x15, 0x35, 0x45, 0x06
     number_at, architecture_at, first_argument_at = 0, 4, 16

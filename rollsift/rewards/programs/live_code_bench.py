@@ -19,7 +19,10 @@ def is_a_list_of_cases(tests: Any) -> bool:
 
 
 def cases_in(stored: Any) -> list[Any]:
-    """The private ones are JSON in a pickle, from which the text is read without unpickling it."""
+    """Returns the test cases.
+
+    The private ones are JSON in a pickle, from which the text is read without unpickling it.
+    """
     if not isinstance(stored, str) or not stored.strip():
         return list(stored or ())
     if not stored.lstrip().startswith("["):
@@ -29,7 +32,7 @@ def cases_in(stored: Any) -> list[Any]:
 
 
 def function_in(metadata: Any, starter_code: Any) -> str | None:
-    """The name that a row gives the function to be called."""
+    """Returns the name that a row gives the function to be called."""
     if (
         isinstance(metadata, str)
         and metadata.lstrip().startswith("{")

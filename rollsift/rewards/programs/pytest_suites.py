@@ -78,7 +78,10 @@ def _pytest(*arguments: str, plugins: Any = ()) -> int:
 
 
 def run(program: Program, names: list[str], tests: Any) -> tuple[int, int]:
-    """How many tests passed, and of how many. `tests` has the source, and what it imports."""
+    """Returns how many tests passed, and of how many.
+
+    `tests` has the source, and what it imports.
+    """
     source, modules, imported = tests
     found = program.load(names)
     if not found or not found.keys() >= set(imported):

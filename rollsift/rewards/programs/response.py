@@ -23,7 +23,7 @@ _BRINGS_ITS_INPUT = re.compile(
 
 
 def stub_of(prompt: Any) -> str:
-    """The Python that a prompt (text or messages) asks to have completed; empty if it is prose."""
+    """Returns the Python that a prompt asks to have completed, or "" if it is prose."""
     turns = texts_of(prompt)[::-1]
     for text in (t for turn in turns for t in (turn, *reversed(_fenced_blocks(turn)))):
         text = text.rstrip() + "\n"
@@ -36,7 +36,7 @@ def stub_of(prompt: Any) -> str:
 
 
 def texts_of(prompt: Any) -> list[str]:
-    """One for each message, or each part of one: joined, prose would spoil the Python beside it."""
+    """Returns the text of each message or part. Joined, prose would spoil the Python."""
     if isinstance(prompt, Mapping):
         return texts_of(prompt.get("content") or prompt.get("text"))
     if isinstance(prompt, list):
@@ -45,7 +45,7 @@ def texts_of(prompt: Any) -> list[str]:
 
 
 def program_of(response: str, stub: str, wanted: Collection[str]) -> list[str]:
-    """The sources to run in order in one module; none if the response holds no program.
+    """Returns the sources to run in order in one module; none if the response holds no program.
 
     `wanted` are the names that the tests need. Without any, the program is a script.
     """
@@ -74,7 +74,7 @@ def program_of(response: str, stub: str, wanted: Collection[str]) -> list[str]:
 
 
 def _fenced_blocks(text: str) -> list[str]:
-    """The blocks that are labelled as Python or not at all. The last may be left open."""
+    """Returns the blocks that are labelled as Python or not at all. The last may be left open."""
     blocks = []
     lines = iter(text.split("\n"))
     for line in lines:
@@ -141,7 +141,7 @@ def _defines(tree: ast.Module, wanted: Collection[str]) -> bool:
 def _with_helpers(
     blocks: list[tuple[str, ast.Module]], chosen: int, wanted: Collection[str]
 ) -> list[str]:
-    """The chosen block, after the other blocks that define what it or the tests lack."""
+    """Returns the chosen block, after the other blocks that define what it or the tests lack."""
     text, tree = blocks[chosen]
     sources, lacking = [text], _lacks(tree) | (set(wanted) - syntax.names_bound(tree))
     for text, tree in reversed(blocks):
@@ -166,7 +166,7 @@ def _lacks(tree: ast.Module) -> set[str]:
 
 
 def _continue(stub: str, body: str) -> str | None:
-    """The stub with `body` as the rest of its last function."""
+    """Returns the stub with `body` as the rest of its last function."""
     body = body.lstrip("\n")
     if body.startswith((" ", "\t")):
         # A base model runs on past the function, and is often cut off in mid-line.

@@ -25,7 +25,7 @@ _UNTEMPLATED = tuple(f"{COLUMN}{at}untemplated_prompt" for at in ("", "extra_inf
 
 
 class Code(BuiltIn):
-    """The share of its tests that a response's program passes."""
+    """Scores the share of its tests that a response's program passes."""
 
     needs = Needs(
         (

@@ -131,7 +131,10 @@ class Fork:
             raise SandboxError(self._server.close() or "it exited") from None
 
     def receive(self, seconds: float, *peers: "Fork") -> Any:
-        """The time is what it and its peers take, without their waits for the machine."""
+        """Returns the fork's next report, within a time limit.
+
+        The time is what it and its peers take, without their waits for the machine.
+        """
         pids = [fork._server.process.pid for fork in (self, *peers)]
         return json.loads(_read_until(b"\n", self._report.fileno(), seconds, pids))
 
@@ -222,7 +225,10 @@ def _command(executable: str, can_size_tmpfs: bool) -> list[str]:
 
 @functools.cache
 def _can_size_tmpfs(executable: str) -> bool:
-    """Older versions cannot, and a writable /tmp would then be memory without a limit."""
+    """Returns whether bubblewrap can limit the size of a tmpfs.
+
+    Older versions cannot, and a writable /tmp would then be memory without a limit.
+    """
     try:
         usage = subprocess.run([executable, "--help"], capture_output=True, check=False)
     except OSError as error:
@@ -231,7 +237,7 @@ def _can_size_tmpfs(executable: str) -> bool:
 
 
 def _interpreter() -> str:
-    """The real interpreter behind a virtual environment, whose own folder may be the project."""
+    """Returns the interpreter behind a virtual environment, whose folder may be the project."""
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
@@ -259,7 +265,7 @@ def _visible_paths() -> list[str]:
 
 
 def _is_root() -> bool:
-    """Whether this is a root with other users to become, and not an ordinary user's alias."""
+    """Returns whether this is a root with other users to become, and no user's alias."""
     if sys.platform != "linux" or os.getuid() != 0:
         return False
     ranges = [line.split() for line in Path("/proc/self/uid_map").read_text().splitlines()]

@@ -34,7 +34,7 @@ def read_suite(
     prompt: Any = None,
     source: Any = None,
 ) -> Suite:
-    """The tests in `test`, or else those in the gold."""
+    """Returns the tests in `test`, or else those in the gold."""
     tests = ground_truth if _is_missing(test) else test
     if _is_missing(tests):
         raise UnreadableTests("there are no tests: the row needs `test`, or a gold with `inputs`")

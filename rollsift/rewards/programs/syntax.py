@@ -13,7 +13,7 @@ PROGRAM_MODULES = (
 
 
 def parse(source: str) -> ast.Module | None:
-    """The tree of `source`, or None if Python would refuse to run it."""
+    """Returns the tree of `source`, or None if Python would refuse to run it."""
     with warnings.catch_warnings(action="ignore"):
         try:
             # Parsing alone accepts a `return` outside a function.
@@ -35,7 +35,7 @@ def names_used(tree: ast.AST) -> set[str]:
 
 
 def names_bound(tree: ast.AST) -> set[str]:
-    """Every name that is given a value, in any scope."""
+    """Returns every name that is given a value, in any scope."""
     return set(_bindings(tree))
 
 

@@ -34,7 +34,10 @@ class Channel:
 
 
 def encode(value: Any, refer: Callable[[Any], int]) -> Any:
-    """`value` as JSON data. A subclass becomes its plain base; `refer` numbers other objects."""
+    """Returns `value` as JSON data.
+
+    A subclass becomes its plain base; `refer` numbers other objects.
+    """
     if value is None or isinstance(value, bool | str | float):
         return value
     if isinstance(value, int):
@@ -70,7 +73,7 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def decode(data: Any, resolve: Callable[[int], Any]) -> Any:
-    """The inverse of `encode`. Malformed data raises."""
+    """Undoes `encode`, and raises for malformed data."""
     if isinstance(data, list):
         return [decode(item, resolve) for item in data]
     if not isinstance(data, dict):
