@@ -96,15 +96,11 @@ class RunSite(Site):
         routes["responses"] = ResponsesPage(run, token, title).responses
         routes["group"] = GroupPage(run, token, title).group
         routes["grid"] = GridPage(run, token, title).grid
-        super().__init__([run], routes | {"report": self._report}, pages.fault)
+        super().__init__([run], routes | {"report": pages.report}, pages.fault)
         self.routes["media"] = self._media
         # A page asks for each picture of its group, and a grid for those of a few groups at once.
         self._rows_of = lru_cache(6)(self._look_up)
         self._one_lookup = threading.Lock()
-
-    def _report(self, asked: Asked) -> Html:
-        check(name := self._run.manifest.get("report"), "this run has no report")
-        return Html((self._run.folder / str(name)).read().decode())
 
     async def _media(self, request: web.Request) -> web.StreamResponse:
         try:

@@ -37,3 +37,10 @@ def test_an_alarm_leads_to_its_step_and_its_groups(viewer):
     home, (alarm,) = viewer.page(""), viewer.result.manifest["warnings"]
     assert "2 groups" in follow(viewer, home, "Open step 401")
     assert "<b>401</b>" in follow(viewer, home, alarm.split()[-1].rstrip("."))
+
+
+def test_the_report_leads_to_its_groups_and_back(viewer):
+    report = viewer.page("report")
+    assert "<a data-view" not in report
+    assert "Steps 1 to 601." in follow(viewer, report, "← Viewer")
+    assert "Group of 4" in follow(viewer, report, "Uniform group of 4")
