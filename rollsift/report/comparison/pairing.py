@@ -108,9 +108,6 @@ class Pairing:
         )
 
     def _columns(self) -> dict[str, str]:
-        def signature(parts: str) -> str:
-            return f"sum(hash({parts}) >> 24)::BIGINT"
-
         return {
             "size": "count(*)::INT",
             "judged": "count(passed)::INT",
@@ -118,7 +115,6 @@ class Pairing:
             "failed": "count(nullif(failed, false))::INT",
             "unanswered": "bool_or(unanswered)",
             "responses": f"CASE WHEN bool_and(has_response) THEN {signature('response, step')} END",
-            "gradings": signature("rollout_id, response, m0, passed, outcome"),
         } | {f"m{n}": f"avg(m{n})" for n in range(len(self.measures))}
 
     def _sum_up(self, side: Side, rollouts: str) -> None:
@@ -195,6 +191,11 @@ class Pairing:
 
 
 SAME_ROLLOUT = "prompt, step, response, copy"
+
+
+def signature(parts: str) -> str:
+    """Returns SQL for a number that stands for a set of rows, in whatever order."""
+    return f"sum(hash({parts}) >> 24)::BIGINT"
 
 
 def numbered_copies(rollouts: str) -> str:

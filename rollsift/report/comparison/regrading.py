@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rollsift.report.comparison.pairing import Pairing
+from rollsift.report.comparison.pairing import Pairing, signature
 
 _FIGURES = ("judged", "passed", "m0")
 OWN = [f"{figure}_{x}" for figure in _FIGURES for x in "ab"]  # a group's, as `paired` has them
@@ -13,16 +13,19 @@ OWN = [f"{figure}_{x}" for figure in _FIGURES for x in "ab"]  # a group's, as `p
 
 def follow_rollouts(pairing: Pairing) -> None:
     """Makes the table `changes`, of the groups whose prompt was not graded alike on both sides."""
+    graded = signature("rollout_id, response, m0, passed, outcome")
+    a, b = (f"(SELECT prompt, {graded} AS {x} FROM rollouts_{x} GROUP BY prompt)" for x in "ab")
+    pairing.rows(f"CREATE TABLE graded AS {a}")
     pairing.rows(
-        "CREATE TABLE regraded AS SELECT prompt FROM paired WHERE gradings_a <> gradings_b"
+        f"CREATE TABLE regraded AS SELECT prompt FROM {b} JOIN graded USING (prompt) WHERE a <> b"
     )
     own = ", ".join(f"own_{name} {'DOUBLE' if 'm0' in name else 'INT'}" for name in OWN)
     pairing.rows(
         "CREATE TABLE changes (prompt UBIGINT, step BIGINT, gained INT, lost INT, reordered BOOL, "
         f"outcome_changed BOOL, {own})"
     )
-    for a, b in _in_whole_prompts(pairing):
-        pairing.rows("INSERT INTO changes BY NAME FROM found", found=_by_group(a, b))
+    for sides in _in_whole_prompts(pairing):
+        pairing.rows("INSERT INTO changes BY NAME FROM found", found=_by_group(*sides))
 
 
 def _in_whole_prompts(pairing: Pairing) -> Iterator[tuple[pa.Table, pa.Table]]:
