@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from rollsift.cache import files, release_0_1
@@ -120,22 +120,14 @@ def remove_sorted_files(output: StoragePath, spared: set[str]) -> None:
         _remove_if_empty(table)
 
 
-def _unfinished_work(output: StoragePath) -> Iterator[StoragePath]:
-    folders = (*Source(output)._log_folders(), output / release_0_1.FOLDER)
-    return filter(StoragePath.exists, folders)
-
-
-def has_unfinished_work(output: StoragePath) -> bool:
-    return any(_unfinished_work(output))
-
-
 def is_being_replaced(output: StoragePath) -> bool:
     """Returns whether a run that was to replace the one there has saved work."""
     return Source(output, whole=False, finished=False).has_work()
 
 
 def remove_unfinished_work(output: StoragePath) -> None:
-    for folder in _unfinished_work(output):
+    folders = (*Source(output)._log_folders(), output / release_0_1.FOLDER)
+    for folder in filter(StoragePath.exists, folders):
         folder.remove()
     _remove_if_empty(output / CACHE)
 

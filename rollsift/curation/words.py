@@ -68,9 +68,6 @@ class Words:
         self.starts = self._starts.searchsorted(self._text_starts)
         self.ends = np.append(self.starts[1:], len(self.hashes))
 
-    def sequences(self, length: int) -> np.ndarray:
-        return sequences_of(self.hashes, length)
-
     @cached_property
     def are_numbers(self) -> np.ndarray:
         return _are_digits(self._bytes[self._starts])

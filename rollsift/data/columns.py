@@ -28,6 +28,9 @@ ADVANTAGE = "advantage"
 ADVANTAGES = "advantages"
 SPLIT = "split"
 SPLIT_BY = "split_by"  # beside it, by which our `split` is known in any file or frame
+PAST_PASS_RATE = "past_pass_rate"  # these three are of a prompt's latest visit in --history
+PAST_ROLLOUTS = "past_rollouts"
+PAST_STEP = "past_step"
 MEDIA_FOLDER = "media_folder"  # beside which a response that is a relative path was found
 MEDIA_OFFSET = "media_offset"  # of a response in its tar
 

@@ -9,6 +9,9 @@ from rollsift.data import columns
 UNKNOWN = -1  # it has no deciding score
 CUT_OFF = -2  # every rollout of its group was cut off, and none passed
 
+# Jeffreys' prior adds this to both passes and failures: most prompts are very easy or very hard.
+PRIOR_COUNT = 0.5
+
 
 def passed(batch: pa.RecordBatch) -> np.ndarray:
     """Returns 1 for each rollout that passed, 0 for one that failed, and else NaN."""

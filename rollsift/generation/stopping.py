@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.data import fields
+from rollsift.data.columns import PAST_PASS_RATE, PAST_ROLLOUTS
 from rollsift.data.numeric import as_floats
 from rollsift.data.statistics import Statistic, Statistics
+from rollsift.data.verdicts import PRIOR_COUNT
 from rollsift.groups.metrics import reaches
 from rollsift.settings.flags import check
 from rollsift.settings.groups import FilterSettings
 
-_JEFFREYS = 0.5  # of both passes and failures: most prompts are very easy or very hard
-_PAST_RATE, _PAST_ROLLOUTS = "past_pass_rate", "past_rollouts"
 _MOST_PAST = 8  # rollouts that the past may count for, since the policy has changed
 _FEWEST = 2  # the filter does not judge a group of one
 _MILLIONTHS = 10**6  # chances are added as integers, so that their order changes no bit
@@ -79,7 +79,7 @@ class StoppingRule:
 
     def first_wave(self, schema: pa.Schema) -> int:
         """Returns how many rollouts each of these prompts gets, whatever their scores."""
-        has_past = self.risk and fields.find(schema, _PAST_RATE)
+        has_past = self.risk and fields.find(schema, PAST_PASS_RATE)
         return _FEWEST if has_past else self.wave_after(Tally())
 
     def wave_after(self, tally: Tally) -> int:
@@ -151,15 +151,15 @@ def _doubt(rule: StoppingRule, tally: Tally) -> float | None:
 def _beta_binomial(count: int, passes: float, failures: float) -> np.ndarray:
     """Returns the chance of each number of passes among `count` more rollouts."""
     k = np.arange(count)
-    steps = (count - k) / (k + 1) * (_JEFFREYS + passes + k)
-    logs = np.append(0, np.log(steps / (_JEFFREYS + failures + count - k - 1)).cumsum())
+    steps = (count - k) / (k + 1) * (PRIOR_COUNT + passes + k)
+    logs = np.append(0, np.log(steps / (PRIOR_COUNT + failures + count - k - 1)).cumsum())
     weights = np.exp(logs - logs.max())
     return weights / weights.sum()
 
 
 def pasts_of(prompts: pa.RecordBatch) -> list[tuple[float, float]]:
     """Returns the passes and the failures that each prompt's history counts for."""
-    found = (fields.lookup(prompts, name) for name in (_PAST_RATE, _PAST_ROLLOUTS))
+    found = (fields.lookup(prompts, name) for name in (PAST_PASS_RATE, PAST_ROLLOUTS))
     rate, count = (np.full(len(prompts), np.nan) if v is None else as_floats(v) for v in found)
     is_known = (rate >= 0) & (rate <= 1) & (count > 0)
     rate, weight = np.where(is_known, rate, 0), np.where(is_known, count.clip(0, _MOST_PAST), 0)

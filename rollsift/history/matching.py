@@ -26,7 +26,7 @@ from rollsift.history.reading import ANSWERED, COUNTS, SCORE_IT, SOURCE, example
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import PromptSettings
 
-PASS_RATE, ROLLOUTS, LATEST_STEP = FIELDS = "past_pass_rate", "past_rollouts", "past_step"
+FIELDS = (columns.PAST_PASS_RATE, columns.PAST_ROLLOUTS, columns.PAST_STEP)
 OFFERS = pa.schema([*keying.KEYED, (UNIT, pa.uint64()), (columns.ITEM, pa.int32())])
 _HAVE_IDS, _TASK_CODE = "both have ids", "task code"
 _AMBIGUOUS = -1  # in place of a way
@@ -235,7 +235,8 @@ def apply_bounds(batch: pa.RecordBatch, bounds: Sequence[Bound], kind: Kind) -> 
     sieve = Sieve(batch, kind)
     for bound in bounds:
         values = as_floats(batch[name := bound.path[0]])
-        values = values if name == PASS_RATE else np.where(np.isnan(values), -np.inf, values)
+        if name != columns.PAST_PASS_RATE:
+            values = np.where(np.isnan(values), -np.inf, values)
         detail = f"{name} is {'below' if bound.is_least else 'above'} {bound.limit}"
         sieve.reject(bound.excludes(values), Reason.SCORE_OUT_OF_RANGE, detail)
     return sieve.outcome(Groups(batch) if columns.is_grouped(batch.schema) else None)

@@ -266,7 +266,8 @@ def _estimated_rates(ids: pa.Array, scores: Sequence[StoragePath]) -> np.ndarray
                 own = pa.record_batch({"group": group, PASSED: rows[PASSED]}).drop_null()
                 judged += np.bincount(own["group"], minlength=len(ids))
                 passed += np.bincount(own["group"], columns.to_mask(own[PASSED]), len(ids))
-    return np.where(judged > 0, (passed + 0.5) / (judged + 1), np.nan)
+    prior = verdicts.PRIOR_COUNT
+    return np.where(judged > 0, (passed + prior) / (judged + 2 * prior), np.nan)
 
 
 def _pooled(batch: pa.RecordBatch, counts: np.ndarray) -> tuple[pa.RecordBatch, np.ndarray]:
