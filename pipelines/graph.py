@@ -20,7 +20,7 @@ from rollsift.readers.frames import StagedFile
 from rollsift.settings.read import each_source
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import noting
+from rollsift.transforms.engine.rows import with_lineage
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.history import without_history_bounds
 
@@ -82,7 +82,7 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
             )
         else:
             rows = prompts | _generate(job, encode, work, saved) | where.all() | score
-    rows = noting(rows, job.filter)  # whose metric decides a pass
+    rows = with_lineage(rows, job.filter)  # whose metric decides a pass
     for stage in later:
         rows |= stage
 

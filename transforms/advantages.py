@@ -19,9 +19,9 @@ from rollsift.settings.groups import AdvantageSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.passes import with_passes
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import SCORED, Stage
-from rollsift.transforms.engine.step import MEASURES
+from rollsift.transforms.engine.step import STATISTICS_TAGS
 
 
 class ComputeAdvantages(Stage):
@@ -54,7 +54,9 @@ class ComputeAdvantages(Stage):
                 "--global_std and --estimator gdpo need the std of the whole run, which "
                 "--early_stop would bias",
             )
-            rows = map_batches(rows, "Measure", partial(measure, settings=settings), MEASURES)
+            rows = map_batches(
+                rows, "Measure", partial(measure, settings=settings), STATISTICS_TAGS
+            )
             rows = barrier(
                 rows,
                 "Estimate",
@@ -66,4 +68,4 @@ class ComputeAdvantages(Stage):
             )
         else:
             rows = map_batches(rows, "Estimate", estimate, ["kept"])
-        return noting(rows, settings)
+        return with_lineage(rows, settings)

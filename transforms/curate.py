@@ -19,11 +19,11 @@ from rollsift.readers.external_batches import kind_of
 from rollsift.settings.curation import CurateSettings
 from rollsift.settings.read import ReadSettings
 from rollsift.transforms.engine.cluster import Workers
-from rollsift.transforms.engine.comparing import Comparer, compare_rows, told_apart
+from rollsift.transforms.engine.comparing import Comparer, compare_rows, number_equal_rows
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import SIFTS, run_of
+from rollsift.transforms.engine.step import FILTER_TAGS, run_of
 
 
 class CuratePrompts(Stage):
@@ -63,10 +63,10 @@ class CuratePrompts(Stage):
         if settings.exclude:
             rows = self._excluded(rows, kind_in)
         if comparers and rows.lineage.met_users_code:
-            rows = told_apart(rows, self._temp_dir)
+            rows = number_equal_rows(rows, self._temp_dir)
         for label, comparer in comparers.items():
             rows = compare_rows(rows, label, self._temp_dir, comparer, kind_in)
-        return noting(rows, settings) if comparers or settings.exclude else rows
+        return with_lineage(rows, settings) if comparers or settings.exclude else rows
 
     def _excluded(self, rows: Rows, kind_in: Callable[[pa.RecordBatch], Kind]) -> Rows:
         """Drops the rows that hold a benchmark's item.
@@ -84,4 +84,4 @@ class CuratePrompts(Stage):
             found: Benchmarks = run.share(key, load)
             return drop_contaminated(batch, found, kind_in(batch))
 
-        return map_batches(rows, "Exclude", exclude, SIFTS)
+        return map_batches(rows, "Exclude", exclude, FILTER_TAGS)

@@ -19,7 +19,7 @@ from rollsift.errors import UserError
 from rollsift.readers.external_batches import kind_of
 from rollsift.settings.flags import check
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 
 Condition: TypeAlias = Callable[[dict[str, Any]], object] | pc.Expression
@@ -64,7 +64,7 @@ class DropRows(Stage):
         drop = partial(_drop, where=self._where, reason=self._reason, kind=rows.lineage.kind)
         dropped = map_batches(rows, "Drop", drop, ("kept", "rejected", "groups"))
         known = {"schema": rows.schema, "has_more_columns": rows.lineage.has_more_columns}
-        return noting(dropped, met_users_code=True, **known)
+        return with_lineage(dropped, met_users_code=True, **known)
 
 
 def _drop(batch: pa.RecordBatch, where: Condition, reason: str, kind: Kind | None) -> Outcome:

@@ -18,9 +18,9 @@ from rollsift.settings.groups import FilterSettings
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.passes import check_claims, needs_whole_run, static_rule
 from rollsift.transforms.engine.response_bounds import left_for_responses, within_bounds
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, with_lineage
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, run_of
+from rollsift.transforms.engine.step import FILTER_AND_ACCOUNT_TAGS, run_of
 from rollsift.transforms.filter_rows import FilterRows
 from rollsift.transforms.generate import GenerateRollouts
 from rollsift.transforms.sample import take_sample
@@ -72,7 +72,7 @@ class SampleUntilSettled(Stage):
 
     def expand(self, prompts: Rows | beam.PCollection) -> Rows:
         generate = self._generate
-        prompts = noting(generate.arranged(prompts, in_rounds=False), self.rule.filters)
+        prompts = with_lineage(generate.arranged(prompts, in_rounds=False), self.rule.filters)
         prompts = take_sample(prompts, generate.sample, generate.temp_dir)
         return self.scored(prompts, generate.dealt(prompts), "Generate")
 
@@ -85,7 +85,7 @@ class SampleUntilSettled(Stage):
         rows = generate.as_rollouts(prompts, cache := generate.cache_for(prompts))
         if conditions := self._keep.conditions:
             sieves.append(partial(apply_conditions, conditions=conditions, kind=Kind.ROLLOUT))
-            rows = noting(rows, self._keep.settings)
+            rows = with_lineage(rows, self._keep.settings)
         rows, scoring = self._score.planned(rows)
         check(
             not scoring.plan.takes_groups(),
@@ -109,8 +109,8 @@ class SampleUntilSettled(Stage):
             tasks,
             label,
             step,
-            COUNTS_AND_SIFTS,
+            FILTER_AND_ACCOUNT_TAGS,
             [*models, *scoring.models],
             one_process=True,
         )
-        return noting(advance(rows, outputs, schema), stopping=self.rule)
+        return with_lineage(advance(rows, outputs, schema), stopping=self.rule)

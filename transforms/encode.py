@@ -18,7 +18,7 @@ from rollsift.storage.key_ranges import KeyRange, buckets
 from rollsift.storage.partitions import Key, Loads, Partition, Task
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, with_lineage
 from rollsift.transforms.engine.stage import Stage
 from rollsift.transforms.engine.totals import Totals, gather
 
@@ -53,7 +53,7 @@ class EncodePrompts(Stage):
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings = self._settings
-        rows = noting(self._take(rows, Kind.PROMPT), settings)
+        rows = with_lineage(self._take(rows, Kind.PROMPT), settings)
         encode = partial(encode_prompts, settings=settings, as_chat=self._as_chat)
         if settings.dedupe or settings.shuffle:
             key = _untemplated_keys if settings.dedupe else None

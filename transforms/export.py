@@ -28,7 +28,7 @@ from rollsift.transforms.engine.passes import requiring_passes, with_passes
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, infer_schema
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import MEASURES, each, run_of, run_step
+from rollsift.transforms.engine.step import STATISTICS_TAGS, each, run_of, run_step
 from rollsift.transforms.split import SplitRows
 
 
@@ -90,7 +90,7 @@ class _Export(Stage):
 
         for name in names:
             infer_schema(rows, partial(export_batch, name=name, context=context))
-            chosen = run_step(rows.batches, name, each(partial(choose, name=name)), MEASURES)
+            chosen = run_step(rows.batches, name, each(partial(choose, name=name)), STATISTICS_TAGS)
             records = records.plus(chosen).plus(Records(exports=({name: chosen.kept},)))
         lineage = lineage.after(self._settings, exports=(*lineage.exports, *names))
         if lineage.settings_of(SplitSettings):

@@ -13,9 +13,9 @@ from rollsift.settings.groups import FilterSettings
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.passes import requiring_passes, with_passes
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import SIFTS
+from rollsift.transforms.engine.step import FILTER_TAGS
 
 
 class DropUniformGroups(Stage):
@@ -38,7 +38,7 @@ class DropUniformGroups(Stage):
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings = self._settings
-        rows = noting(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
+        rows = with_lineage(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
         check(
             not rows.lineage.stopping or rows.lineage.stopping.filters == settings,
             "these groups were stopped early by other FilterSettings. Give both stages the same",
@@ -46,7 +46,7 @@ class DropUniformGroups(Stage):
         rows = with_passes(rows, self._temp_dir, settings)
         if settings.bounds_pass_rate:
             rows = requiring_passes(rows, BOUND_NEEDS_PASSES)
-        rows = map_batches(rows, "Filter", partial(filter_groups, settings=settings), SIFTS)
+        rows = map_batches(rows, "Filter", partial(filter_groups, settings=settings), FILTER_TAGS)
         filtered = rows.accounts.statistics[-1:]
         if not settings.target_groups:
             return rows
@@ -57,5 +57,5 @@ class DropUniformGroups(Stage):
             filtered,
             lambda totals: totals.statistics[PASSED],
             drop_over_target,
-            SIFTS,
+            FILTER_TAGS,
         )

@@ -9,7 +9,7 @@ from rollsift.data.ledger import Outcome
 from rollsift.readers.external_batches import kind_of
 from rollsift.settings.curation import WhereSettings
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 
 
@@ -41,6 +41,6 @@ class FilterRows(Stage):
         def keep(batch: pa.RecordBatch) -> Outcome:
             return apply_conditions(batch, conditions, kind or kind_of(batch))
 
-        return noting(
+        return with_lineage(
             map_batches(rows, "Where", keep, ("kept", "rejected", "groups")), self.settings
         )

@@ -24,9 +24,9 @@ from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.response_bounds import bound_responses
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, with_lineage
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, run_of
+from rollsift.transforms.engine.step import FILTER_AND_ACCOUNT_TAGS, STATISTICS_TAGS, run_of
 from rollsift.transforms.engine.totals import Totals, gather
 from rollsift.transforms.mix import MixRows
 from rollsift.transforms.sample import take_sample
@@ -129,18 +129,20 @@ class GenerateRollouts(Stage):
         encode = EncodePrompts(how, as_chat=as_chat, temp_dir=self.temp_dir)
         if system_prompt and self._chooses and how.tokenizer:
             instruct = partial(with_system_prompt, text=system_prompt)
-            rows = map_batches(rows, "System prompt", instruct, MEASURES)
+            rows = map_batches(rows, "System prompt", instruct, STATISTICS_TAGS)
         if not self._chooses:
             rows = distinct(rows)
         elif in_rounds or how.num_prompts:  # a repeat must use up no place in the count
-            rows = noting(distinct(rows) | encode, self.prompts)
+            rows = with_lineage(distinct(rows) | encode, self.prompts)
         else:
             rows = distinct(rows | encode)
         if self._mix.mix:
             rows |= MixRows(self._mix, temp_dir=self.temp_dir)
         if sampling.may_have_copies(rows.lineage.exact_schema):
             rows = _numbering_copies(rows, self.temp_dir)
-        return noting(rows, GroupSettings(group_size=self._group_size), self.generator.settings)
+        return with_lineage(
+            rows, GroupSettings(group_size=self._group_size), self.generator.settings
+        )
 
     def cache_for(self, prompts: Rows) -> Cache | None:
         return prompts.lineage.cache_of(self._checkpoint, prompts.pipeline, self.temp_dir)
@@ -157,7 +159,7 @@ class GenerateRollouts(Stage):
         device, models = self.needs()
         step = partial(Generation, generator, run, cache)
         outputs = run_step_on(
-            device, tasks, label, step, COUNTS_AND_SIFTS, models, one_process=True
+            device, tasks, label, step, FILTER_AND_ACCOUNT_TAGS, models, one_process=True
         )
         return advance(self.as_rollouts(prompts, cache), outputs, schema)
 
@@ -169,7 +171,7 @@ class GenerateRollouts(Stage):
     def as_rollouts(self, prompts: Rows, cache: Cache | None) -> Rows:
         """Returns the prompts with the lineage that their rollouts will have."""
         caches = (*prompts.lineage.caches, *filter(None, [cache]))
-        return noting(prompts, kind=Kind.ROLLOUT, caches=caches)
+        return with_lineage(prompts, kind=Kind.ROLLOUT, caches=caches)
 
 
 def _numbering_copies(prompts: Rows, temp_dir: TempDir) -> Rows:

@@ -23,9 +23,15 @@ from rollsift.transforms.engine.cogroup import cogroup
 from rollsift.transforms.engine.fetch import deferring, digester_of
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.response_bounds import bound_responses
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, with_lineage
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import COUNTS_AND_SIFTS, MEASURES, SIFTS, each, run_step
+from rollsift.transforms.engine.step import (
+    FILTER_AND_ACCOUNT_TAGS,
+    FILTER_TAGS,
+    STATISTICS_TAGS,
+    each,
+    run_step,
+)
 
 
 class GroupRolloutsByPrompt(Stage):
@@ -53,7 +59,7 @@ class GroupRolloutsByPrompt(Stage):
             prompts, rollouts = map(self._take, rows, (Kind.PROMPT, Kind.ROLLOUT))
             rows, is_grouped = self._join(prompts, rollouts)
             if is_grouped:
-                return bound_responses(noting(rows, settings), "Bounds", self._temp_dir)
+                return bound_responses(with_lineage(rows, settings), "Bounds", self._temp_dir)
             rows.require(text_named(rows.schema, *settings.group_by) if rows.schema else TEXT)
             keyed = digester_of(rows, settings)
         else:
@@ -69,9 +75,9 @@ class GroupRolloutsByPrompt(Stage):
         schema = infer_schema(rows, partial(group_rollouts, settings=settings, run_size=0))
         sides = {Kind.ROLLOUT: rows}
         grouped = cogroup(
-            sides, "Group", self._temp_dir, partition_hashes, group, SIFTS, keyed=keyed
+            sides, "Group", self._temp_dir, partition_hashes, group, FILTER_TAGS, keyed=keyed
         )
-        rows = noting(advance(rows, grouped, schema), settings)
+        rows = with_lineage(advance(rows, grouped, schema), settings)
         return bound_responses(rows, "Bounds", self._temp_dir)
 
     def _join(self, prompts: Rows, rollouts: Rows) -> tuple[Rows, bool]:
@@ -114,7 +120,7 @@ class GroupRolloutsByPrompt(Stage):
             schema = process_partition(0, *empty).kept.schema
         sides = {Kind.ROLLOUT: rollouts, Kind.PROMPT: prompts}
         joined = cogroup(
-            sides, "Join", self._temp_dir, key, process_partition, COUNTS_AND_SIFTS, correct
+            sides, "Join", self._temp_dir, key, process_partition, FILTER_AND_ACCOUNT_TAGS, correct
         )
         both = Rows(
             rollouts.batches, rollouts.accounts.plus(prompts.accounts), ours.joined_to(theirs)
@@ -134,7 +140,9 @@ def _through_template(prompts: Rows, rollouts: Rows) -> tuple[Rows, Rows]:
         return prompts, rollouts
     return (
         map_batches(prompts, "Key chats", partial(templated.key_chats, tokenizer=name), ["kept"]),
-        map_batches(rollouts, "Key texts", partial(templated.key_texts, tokenizer=name), MEASURES),
+        map_batches(
+            rollouts, "Key texts", partial(templated.key_texts, tokenizer=name), STATISTICS_TAGS
+        ),
     )
 
 

@@ -28,9 +28,9 @@ from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.comparing import match_rows
 from rollsift.transforms.engine.ranking import find_ranks
 from rollsift.transforms.engine.repartition import TempDir, temp_folder
-from rollsift.transforms.engine.rows import Records, Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Records, Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import MEASURES, SIFTS, each, run_of, run_step
+from rollsift.transforms.engine.step import FILTER_TAGS, STATISTICS_TAGS, each, run_of, run_step
 from rollsift.transforms.engine.totals import spread
 
 
@@ -90,12 +90,12 @@ class AddHistory(Stage):
                 run.advance("reading", task.part.bytes)
 
         dealt = spread(rows.pipeline | beam.Impulse(), "Ranges", lambda _: tasks)
-        visits = run_step(dealt, "Read", each(read), MEASURES)
+        visits = run_step(dealt, "Read", each(read), STATISTICS_TAGS)
         matcher = HistoryMatcher(policy)
         rows = match_rows(
             rows, "Match", self._temp_dir, matcher, visits, lambda batch: kind or kind_of(batch)
         )
-        return self._bounded(noting(rows, consulted=(*rows.lineage.consulted, *files)), kind)
+        return self._bounded(with_lineage(rows, consulted=(*rows.lineage.consulted, *files)), kind)
 
     def _policy(self) -> PromptSettings | None:
         check_tokenizer(self._prompts)
@@ -118,7 +118,7 @@ class AddHistory(Stage):
             return matching.apply_bounds(batch, limits, kind or kind_of(batch))
 
         if not (wanted := bounds.percentiles(given)):
-            return map_batches(rows, "Bounds", lambda batch: apply(batch, {}), SIFTS)
+            return map_batches(rows, "Bounds", lambda batch: apply(batch, {}), FILTER_TAGS)
 
         def measure(batch: pa.RecordBatch) -> Outcome:
             numbers = {b.flag: as_floats(batch[b.path[0]]) for b in given if b.flag in wanted}
@@ -135,7 +135,7 @@ class AddHistory(Stage):
             [found],
             lambda totals: totals.statistics[ranks.FOUND],
             apply,
-            SIFTS,
+            FILTER_TAGS,
             verdicts.unit_keys,
         )
 

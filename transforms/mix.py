@@ -13,7 +13,7 @@ from rollsift.settings.prompts import SampleSettings
 from rollsift.transforms.engine.comparing import sort_rows
 from rollsift.transforms.engine.passes import with_pass_rates
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, noting, without_statistics
+from rollsift.transforms.engine.rows import Rows, with_lineage, without_statistics
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.split import SplitRows
 
@@ -54,4 +54,4 @@ class MixRows(Stage):
         if earlier := rows.lineage.mix_figures:
             rows = without_statistics(rows, earlier)
         rows = sort_rows(rows, "Mix", self._temp_dir, mixer)
-        return noting(rows, self._settings, mix_figures=rows.accounts.statistics[-2])
+        return with_lineage(rows, self._settings, mix_figures=rows.accounts.statistics[-2])

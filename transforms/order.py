@@ -12,7 +12,7 @@ from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.comparing import sort_rows
 from rollsift.transforms.engine.passes import with_pass_rates
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, noting
+from rollsift.transforms.engine.rows import Rows, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 
 
@@ -51,7 +51,7 @@ class OrderRows(Stage):
                 rows, "Types", work, (), lambda _: None, _as_is, ["kept"], verdicts.unit_keys
             )
         rows = with_pass_rates(rows, self._orderer.names, "--order_by", work)
-        return noting(sort_rows(rows, "Order", work, self._orderer), self._settings)
+        return with_lineage(sort_rows(rows, "Order", work, self._orderer), self._settings)
 
 
 def _as_is(batch: pa.RecordBatch, _: None) -> Outcome:

@@ -34,7 +34,7 @@ from rollsift.transforms.engine.ranking import find_ranks
 from rollsift.transforms.engine.repartition import TempDir, temp_folder
 from rollsift.transforms.engine.rows import Records, Rows, advance
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import READS, run_of, run_step
+from rollsift.transforms.engine.step import READER_TAGS, run_of, run_step
 from rollsift.transforms.engine.totals import Totals, gather, spread
 
 
@@ -167,7 +167,7 @@ class _Read(Stage):
             return [*parts, opening, Outcome(statistics=ready.statistics)]
 
         dealt = spread(ready, "Ranges", tasks)
-        outputs = run_step(dealt, "Read", partial(_Reading, read, functions, run), READS)
+        outputs = run_step(dealt, "Read", partial(_Reading, read, functions, run), READER_TAGS)
         return advance(Rows(dealt, Records(), lineage), outputs, plan.schema)
 
 

@@ -34,9 +34,9 @@ from rollsift.transforms.engine.cluster import are_threads
 from rollsift.transforms.engine.passes import check_claims, static_rule
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
 from rollsift.transforms.engine.response_bounds import bound_responses, left_for_responses
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, map_batches, with_lineage
 from rollsift.transforms.engine.stage import Stage
-from rollsift.transforms.engine.step import READS, run_of
+from rollsift.transforms.engine.step import READER_TAGS, run_of
 from rollsift.transforms.engine.totals import Totals, gather, spread
 from rollsift.transforms.filter_rows import FilterRows
 from rollsift.transforms.generate import GenerateRollouts
@@ -93,7 +93,7 @@ class SampleInRounds(Stage):
         """
         generate, passing = self._generate, self._settings
         folder = temp_folder(generate.temp_dir)
-        prompts = noting(generate.arranged(prompts, in_rounds=True), passing, in_rounds=True)
+        prompts = with_lineage(generate.arranged(prompts, in_rounds=True), passing, in_rounds=True)
         for flag in percentiles(left_for_responses(prompts.lineage)):
             raise UserError(
                 f"{flag} needs all the rollouts at once, and --target_groups has rounds"
@@ -102,7 +102,7 @@ class SampleInRounds(Stage):
         draws = _Draws(generate.generator, generate.prompts, passing, run_of(pipeline))
         if generate.sample.sample:
             sample = take_sample(prompts, generate.sample, folder, among=target)
-            sample = map_batches(sample, "Encode", draws.encode, READS)
+            sample = map_batches(sample, "Encode", draws.encode, READER_TAGS)
             return self._scored(sample, generate.dealt(sample), "Sample")[0]
         # Elsewhere, another process may be dealt the prompts that this one has ordered. A local
         # model's batches would depend on the timing.

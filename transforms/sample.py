@@ -21,7 +21,7 @@ from rollsift.storage.partitions import Key
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.comparing import sort_rows
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import GROUPED, Stage
 from rollsift.transforms.engine.step import run_of
 from rollsift.transforms.engine.totals import Totals
@@ -69,12 +69,12 @@ def take_sample(rows: Rows, settings: SampleSettings, temp_dir: TempDir, among: 
 
     if not among and kind == Kind.PROMPT and (mixed := rows.lineage.settings_of(MixSettings)):
         sampler = MixSampler(mixed, settings.sample, settings.seed)
-        return noting(sort_rows(rows, "Sample", temp_dir, sampler), settings)
+        return with_lineage(sort_rows(rows, "Sample", temp_dir, sampler), settings)
     if among:
         size = max(among, settings.sample)
         rows = _first(rows, "First round", temp_dir, size, sampling.draw_order, {trial.OFFERED})
     counted = {trial.CHOSEN} if among else {trial.OFFERED, trial.CHOSEN}
-    return noting(_first(rows, "Sample", temp_dir, settings.sample, rank, counted), settings)
+    return with_lineage(_first(rows, "Sample", temp_dir, settings.sample, rank, counted), settings)
 
 
 def _first(

@@ -25,9 +25,9 @@ from rollsift.settings.score import ScoreSettings
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, with_lineage
 from rollsift.transforms.engine.stage import GROUPED, Stage
-from rollsift.transforms.engine.step import MEASURES, SIFTS, run_of
+from rollsift.transforms.engine.step import FILTER_TAGS, STATISTICS_TAGS, run_of
 
 
 class Scoring(NamedTuple):
@@ -87,7 +87,7 @@ class ScoreRollouts(Stage):
         (source,) = rows.lineage.sources
         if not (rows.schema and source.deferrable() and self._plan.can_grade_first(rows.schema)):
             return rows
-        scoring = self._scoring(rows := noting(rows, self._settings), carries=True)
+        scoring = self._scoring(rows := with_lineage(rows, self._settings), carries=True)
         self._graded_with = (scoring.cache,)
         return _called(rows, scoring, carries=True)
 
@@ -97,7 +97,7 @@ class ScoreRollouts(Stage):
 
     def planned(self, rows: Rows) -> tuple[Rows, Scoring]:
         """Returns the rows with the lineage that they have once scored, and how to score them."""
-        rows = noting(rows, self._settings)
+        rows = with_lineage(rows, self._settings)
         is_new = rows.lineage.settings_of(GenerateSettings) and not rows.lineage.met_users_code
         if is_new and not self._plan.settings.reward:
             self._grade_by_data_source(rows.lineage.exact_schema)
@@ -143,6 +143,6 @@ class ScoreRollouts(Stage):
 def _called(rows: Rows, scoring: Scoring, carries: bool) -> Rows:
     """Returns the rows after the step."""
     schema = infer_schema(rows, lambda no_rows: next(scoring.step().add(no_rows)))
-    label, tags = ("Grade", MEASURES) if carries else ("Score", SIFTS)
+    label, tags = ("Grade", STATISTICS_TAGS) if carries else ("Score", FILTER_TAGS)
     outputs = run_step_on(scoring.device, rows.batches, label, scoring.step, tags, scoring.models)
     return advance(rows, outputs, schema)

@@ -19,9 +19,9 @@ from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.ranking import find_ranks
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, map_batches, noting
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
-from rollsift.transforms.engine.step import MEASURES, each, run_step
+from rollsift.transforms.engine.step import STATISTICS_TAGS, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather, spread
 
 _KEYS = "split keys"
@@ -55,7 +55,9 @@ class SplitRows(Stage):
         if not settings.test_size and not any(plan.is_split for plan in rows.lineage.sources):
             return rows
         if not settings.test_size and _is_one_split(rows.lineage):
-            return noting(map_batches(rows, "Count", splits.count_sides, MEASURES), settings)
+            return with_lineage(
+                map_batches(rows, "Count", splits.count_sides, STATISTICS_TAGS), settings
+            )
 
         def learn(totals: Totals) -> tuple[splits.Components, float]:
             last_draw = totals.statistics[ranks.FOUND].get(splits.DRAW, splits.NO_DRAW)
@@ -67,8 +69,8 @@ class SplitRows(Stage):
             last = {splits.DRAW: partial(splits.last_of_the_test, settings.test_size)}
             awaited.append(find_ranks(self._draws(rows, links), "Last draw", self._temp_dir, last))
         split, key = partial(splits.split, settings=settings), verdicts.unit_keys
-        marked = barrier(rows, "Split", self._temp_dir, awaited, learn, split, MEASURES, key)
-        return noting(marked, settings)
+        marked = barrier(rows, "Split", self._temp_dir, awaited, learn, split, STATISTICS_TAGS, key)
+        return with_lineage(marked, settings)
 
     def _links(self, rows: Rows) -> beam.PCollection:
         """Brings together the nodes that have one key, and returns statistics with their links."""

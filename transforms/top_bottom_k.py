@@ -7,7 +7,7 @@ from rollsift.groups.selection import Selector, Usage
 from rollsift.settings.groups import SelectSettings
 from rollsift.transforms.engine.accelerator import run_step_on
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, advance, infer_schema, noting
+from rollsift.transforms.engine.rows import Rows, advance, infer_schema, with_lineage
 from rollsift.transforms.engine.stage import ESTIMATED, Stage
 from rollsift.transforms.engine.step import run_of
 
@@ -29,7 +29,7 @@ class SelectTopBottomK(Stage):
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         settings = self._settings
-        rows = noting(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
+        rows = with_lineage(self._take(rows, Kind.ROLLOUT, ESTIMATED, self._temp_dir), settings)
         run = run_of(rows.pipeline)
 
         def selector() -> Selector:

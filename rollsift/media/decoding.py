@@ -80,7 +80,7 @@ def coding_of(content: bytes) -> tuple[str, str]:
         return coder.codec.canonical_name, coder.pix_fmt
 
 
-def ahead(function: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R | Exception]:
+def prefetch(function: Callable[[T], R], items: Iterable[T], most: int) -> Iterator[R | Exception]:
     """Yields the results in order. Threads make up to `most` before they are asked for."""
     begun: deque[Future[R | Exception]] = deque()
     with ThreadPoolExecutor(min(_MOST_THREADS, machine.cores())) as pool:

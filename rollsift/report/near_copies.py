@@ -79,7 +79,7 @@ def _compare_media(run: FinishedRun) -> frozenset[str]:
             found |= zip(ids, responses.media_of(batch, np.arange(len(batch))), strict=True)
     if not kinds:
         return kinds
-    from rollsift.media.decoding import ahead  # which a run of text does without
+    from rollsift.media.decoding import prefetch  # which a run of text does without
 
     def compare(ids: tuple[str, ...]) -> bool | None:
         both = [found[id] for id in ids]
@@ -87,7 +87,7 @@ def _compare_media(run: FinishedRun) -> frozenset[str]:
 
     pairs = pairs[: _MOST_CLIPS if responses.CLIP in kinds else None]
     # One that cannot be read gives an error in its place.
-    verdicts = zip(pairs, ahead(compare, (pair[2:] for pair in pairs), 8), strict=True)
+    verdicts = zip(pairs, prefetch(compare, (pair[2:] for pair in pairs), 8), strict=True)
     if rows := [(*pair[:2], alike) for pair, alike in verdicts if isinstance(alike, bool)]:
         given = pa.table(list(map(pa.array, zip(*rows, strict=True))), list("abc"))
         run.tables.rows("INSERT INTO compared FROM given", given=given)

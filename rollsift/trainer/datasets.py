@@ -20,7 +20,7 @@ from rollsift.readers.sources import list_files
 from rollsift.settings.flags import check
 from rollsift.settings.read import Paths, ReadSettings
 from rollsift.trainer import dealing, runs
-from rollsift.trainer.dealing import Seat, Units
+from rollsift.trainer.dealing import Units, WorkerInfo
 from rollsift.trainer.streaming import KEPT, StreamingDataset
 
 GROUP = "group"
@@ -88,8 +88,8 @@ class PromptDataset(StreamingDataset):
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
         return (Units(pa.table(batch), np.ones(batch.num_rows, np.int64)) for batch in batches)
 
-    def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
-        if reason == Reason.MALFORMED_ROW and not seat.rank and not seat.worker:
+    def _note(self, file: str, reason: str, detail: str | None, worker_info: WorkerInfo) -> None:
+        if reason == Reason.MALFORMED_ROW and not worker_info.rank and not worker_info.worker:
             message = f"Malformed rows are skipped. The first is in {file}: {(detail or '')[:200]}"
             warnings.warn(message, stacklevel=1)
 
@@ -166,7 +166,7 @@ class RolloutDataset(StreamingDataset):
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
         return dealing.in_groups(batches)
 
-    def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
+    def _note(self, file: str, reason: str, detail: str | None, worker_info: WorkerInfo) -> None:
         cause = f"{reason}: {detail[:200]}" if detail else reason
         raise UserError(f"{file} has a row that cannot be trained on ({cause})")
 

@@ -39,7 +39,7 @@ class Units:
         return Units(self.rows.take(self._edges[chosen][unit] + place), self.sizes[chosen])
 
 
-class Seat(NamedTuple):
+class WorkerInfo(NamedTuple):
     """One loader worker's place among the ranks and their workers."""
 
     rank: int
@@ -107,29 +107,31 @@ def units_per_step(size: int, ranks: int, repeats: int) -> int:
 
 
 class Dealer:
-    """Deals one seat's batches. In a step each rank takes one, and its workers take turns.
+    """Deals one worker's batches. In a step each rank takes one, and its workers take turns.
 
-    The seat's next batch is `steps` steps after the unit numbered `start`. A stream that begins at
+    Its next batch is `steps` steps after the unit numbered `start`. A stream that begins at
     that unit has the same steps, also at its end.
     """
 
-    def __init__(self, size: int, repeats: int, seat: Seat, name: str, steps: int) -> None:
-        self._repeats, self._seat, self._name = repeats, seat, name
-        self._per_step = units_per_step(size, seat.ranks, repeats)
+    def __init__(
+        self, size: int, repeats: int, worker_info: WorkerInfo, name: str, steps: int
+    ) -> None:
+        self._repeats, self._worker_info, self._name = repeats, worker_info, name
+        self._per_step = units_per_step(size, worker_info.ranks, repeats)
         self.start, self.steps = 0, steps
 
     def deal(self, stream: Iterable[Units]) -> Iterator[pa.Table]:
         for pool, cuts in self._steps(stream):
             while self.steps < len(cuts) - 1:
                 start, end = cuts[self.steps : self.steps + 2]
-                self.steps += self._seat.workers
+                self.steps += self._worker_info.workers
                 yield self._share(pool, start, end)
             self.start += cuts[-1]
             self.steps -= len(cuts) - 1
 
     def _share(self, pool: Units, start: int, end: int) -> pa.Table:
         """Returns this rank's part of a step, whose units are laid out `repeats` times over."""
-        count, (rank, ranks, *_) = end - start, self._seat
+        count, (rank, ranks, *_) = end - start, self._worker_info
         first, last = (-(-count * self._repeats * n // ranks) for n in (rank, rank + 1))
         if self._repeats == 1:
             return pool.rows_of(start + first, start + last)
@@ -138,7 +140,7 @@ class Dealer:
     def _steps(self, stream: Iterable[Units]) -> Iterator[tuple[Units, Sequence[int]]]:
         """Yields units, and the cuts that make steps of them, in which no batch is empty."""
         held: list[Units] = []
-        count, step, ranks = 0, self._per_step, self._seat.ranks
+        count, step, ranks = 0, self._per_step, self._worker_info.ranks
         least = -(-ranks // self._repeats)
         for units in stream:
             held.append(units)

@@ -16,7 +16,7 @@ import xxhash
 from rollsift.errors import UserError
 from rollsift.readers.plan import SourcePlan
 from rollsift.settings.flags import check
-from rollsift.trainer.dealing import Seat, Units
+from rollsift.trainer.dealing import Units, WorkerInfo
 
 _VERSION = 1
 _HEAD_BYTES, _MOST_HEADS = 1 << 16, 16
@@ -42,13 +42,15 @@ class Position(NamedTuple):
     worker: int = 0
     workers: int = 1
 
-    def of_worker(self, seat: Seat) -> "Position":
+    def of_worker(self, worker_info: WorkerInfo) -> "Position":
         """Returns a worker's own position, given that or its whole rank's."""
         if self.workers == 1:
-            steps = self.steps + seat.worker
-            return self._replace(steps=steps, worker=seat.worker, workers=seat.workers)
+            steps = self.steps + worker_info.worker
+            return self._replace(
+                steps=steps, worker=worker_info.worker, workers=worker_info.workers
+            )
         check(
-            (self.worker, self.workers) == (seat.worker, seat.workers),
+            (self.worker, self.workers) == (worker_info.worker, worker_info.workers),
             f"this state is of one of {self.workers} loader workers. Give the loader's whole "
             f"state to a StatefulDataLoader with num_workers={self.workers}",
         )
@@ -85,10 +87,10 @@ class Loaded:
         self._position = position
         self.taken = torch.zeros(_MOST_WORKERS, dtype=torch.bool, device="cpu").share_memory_()
 
-    def take(self, seat: Seat) -> Position | None:
-        if self.taken[seat.worker]:
+    def take(self, worker_info: WorkerInfo) -> Position | None:
+        if self.taken[worker_info.worker]:
             return None
-        self.taken[seat.worker :: seat.workers] = True
+        self.taken[worker_info.worker :: worker_info.workers] = True
         return self._position
 
 

@@ -99,7 +99,7 @@ class ScoringService:
         return as_scores(batch, outcome, order)
 
     def _dispatch(self) -> None:
-        """Tends the shared batches, and begins the next once no call waits for a process."""
+        """Polls the shared batches, and begins the next once no call waits for a process."""
         running: list[Iterator[bool]] = []
         while True:
             backlogs = {batch: next(batch, None) for batch in running}

@@ -21,7 +21,7 @@ from rollsift.readers.plan import SourcePlan
 from rollsift.readers.ranges import FileRange
 from rollsift.settings.flags import check
 from rollsift.trainer import dealing, resuming, runs
-from rollsift.trainer.dealing import Seat, Units
+from rollsift.trainer.dealing import Units, WorkerInfo
 from rollsift.trainer.reading import read_in_order
 from rollsift.trainer.resuming import Loaded, Offset, Offsets, Position
 
@@ -103,24 +103,29 @@ class StreamingDataset(IterableDataset[Any]):
         or settings is refused.
         """
         epoch, position = resuming.from_state(state, self._described())
-        self._position = position and position.of_worker(self._seat())
+        self._position = position and position.of_worker(self._worker_info())
         self._loaded = Loaded(self._position) if self._position else None
         # A StatefulDataLoader loads its state only after the loop's call of set_epoch.
         self._epoch[0] = max(epoch, int(self._epoch))
         self._in_workers[0] = get_worker_info() is not None
 
     def __iter__(self) -> Iterator[Any]:
-        seat, epoch = self._seat(), int(self._epoch)
+        worker_info, epoch = self._worker_info(), int(self._epoch)
         self._in_workers[0] = in_worker = get_worker_info() is not None
         # An object store's client does not survive a fork, and a copy opens its own.
         plan = pickle.loads(pickle.dumps(self._plan)) if in_worker else self._plan
-        loaded = self._loaded.take(seat) if self._loaded else None
-        self._position = start = (loaded or Position(Offset(epoch))).of_worker(seat)
-        dealer = dealing.Dealer(self._size, self._repeats, seat, self._unit, start.steps)
-        return self._batches(plan, seat, dealer, start, epoch)
+        loaded = self._loaded.take(worker_info) if self._loaded else None
+        self._position = start = (loaded or Position(Offset(epoch))).of_worker(worker_info)
+        dealer = dealing.Dealer(self._size, self._repeats, worker_info, self._unit, start.steps)
+        return self._batches(plan, worker_info, dealer, start, epoch)
 
     def _batches(
-        self, plan: SourcePlan, seat: Seat, dealer: dealing.Dealer, start: Position, epoch: int
+        self,
+        plan: SourcePlan,
+        worker_info: WorkerInfo,
+        dealer: dealing.Dealer,
+        start: Position,
+        epoch: int,
     ) -> Iterator[Any]:
         # Each list of epochs is dealt as one stream, whose last batches share what is left.
         streams: list[Iterable[Offset]] = [[start.offset]]
@@ -130,7 +135,9 @@ class StreamingDataset(IterableDataset[Any]):
             streams.append([Offset(epoch)])
         offsets = Offsets(start.units)
         for epochs in streams:
-            stream = chain.from_iterable(self._one_epoch(plan, first, seat) for first in epochs)
+            stream = chain.from_iterable(
+                self._one_epoch(plan, first, worker_info) for first in epochs
+            )
             for batch in dealer.deal(offsets.follow(stream)):
                 offset, units = offsets.before(dealer.start)
                 self._position = start._replace(offset=offset, units=units, steps=dealer.steps)
@@ -139,9 +146,9 @@ class StreamingDataset(IterableDataset[Any]):
     def _described(self) -> dict[str, str]:
         return self._settings | {"world_size": str(self._rank()[1])}
 
-    def _seat(self) -> Seat:
+    def _worker_info(self) -> WorkerInfo:
         worker = get_worker_info()
-        return Seat(*self._rank(), *((worker.id, worker.num_workers) if worker else (0, 1)))
+        return WorkerInfo(*self._rank(), *((worker.id, worker.num_workers) if worker else (0, 1)))
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles the rank too, since a spawned worker has no process group to ask."""
@@ -160,7 +167,7 @@ class StreamingDataset(IterableDataset[Any]):
         return self._given or self._inherited
 
     def _one_epoch(
-        self, plan: SourcePlan, start: Offset, seat: Seat
+        self, plan: SourcePlan, start: Offset, worker_info: WorkerInfo
     ) -> Iterator[tuple[Offset, Units]]:
         """Yields the epoch's units from `start` on, in their final order, with their offsets."""
         pieces, seed = self._pieces(plan.ranges), [self._seed % 2**64, start.epoch]
@@ -168,7 +175,9 @@ class StreamingDataset(IterableDataset[Any]):
             pieces = [pieces[n] for n in np.random.default_rng(seed).permutation(len(pieces))]
         parts = list(chain.from_iterable(pieces))[start.range :]
         begun: deque[Offset] = deque()
-        by_file = groupby(self._kept(plan, parts, start, seat, begun), lambda found: found[0])
+        by_file = groupby(
+            self._kept(plan, parts, start, worker_info, begun), lambda found: found[0]
+        )
         stream: Iterable[Units] = chain.from_iterable(
             self._units(batch for _, batch in batches) for _, batches in by_file
         )
@@ -186,7 +195,7 @@ class StreamingDataset(IterableDataset[Any]):
         plan: SourcePlan,
         parts: list[FileRange],
         start: Offset,
-        seat: Seat,
+        worker_info: WorkerInfo,
         begun: deque[Offset],
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Yields the kept rows with their file's rank, and notes in `begun` where ranges start."""
@@ -200,7 +209,7 @@ class StreamingDataset(IterableDataset[Any]):
                     reason = rejected[ledger.REASON][0].as_py()
                     if not counts[reason]:
                         detail = rejected[ledger.DETAIL][0].as_py()
-                        self._note(str(plan.files[part.rank]), reason, detail, seat)
+                        self._note(str(plan.files[part.rank]), reason, detail, worker_info)
                     counts[reason] += rejected.num_rows
                 kept = outcome.kept
                 if kept and not (is_wanted := self._side.has(kept, part.rank)).all():
@@ -209,7 +218,7 @@ class StreamingDataset(IterableDataset[Any]):
                 rows = kept.num_rows if kept is not None else 0
                 dealt = max(start.row - counts[KEPT], 0)
                 counts[KEPT] += rows
-                if not seat.worker:
+                if not worker_info.worker:
                     self._counts.numpy()[:] = list(counts.values())
                 if rows > dealt:
                     yield part.rank, as_written.shown(kept.slice(dealt))
@@ -231,6 +240,6 @@ class StreamingDataset(IterableDataset[Any]):
     def _units(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Units]:
         raise NotImplementedError
 
-    def _note(self, file: str, reason: str, detail: str | None, seat: Seat) -> None:
+    def _note(self, file: str, reason: str, detail: str | None, worker_info: WorkerInfo) -> None:
         """Sees the first row of an epoch that is rejected for each reason."""
         raise NotImplementedError

@@ -9,7 +9,7 @@ import transformers
 from rollsift.errors import UserError
 from rollsift.media.files import Media, UnreadableFile
 from rollsift.rewards.models.caller import _Batcher, with_float32_head
-from rollsift.rewards.pool.dispatch import _Tender
+from rollsift.rewards.pool.dispatch import _Feeder
 from rollsift.rewards.pool.worker import load
 from rollsift.rewards.results import NOTES
 from tests.media.drawing import drawing, write_video
@@ -181,8 +181,8 @@ def test_a_trained_classifier_is_loaded_once_and_agrees_with_a_direct_call(rolls
     ]
     loads = tmp_path / "loads"
     with pytest.MonkeyPatch.context() as patch:
-        start = _Tender._start_process
-        patch.setattr(_Tender, "_start_process", lambda tender: loads.mkdir() or start(tender))
+        start = _Feeder._start_process
+        patch.setattr(_Feeder, "_start_process", lambda feeder: loads.mkdir() or start(feeder))
         run = rollsift(
             "run",
             "--rollouts",

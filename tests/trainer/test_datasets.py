@@ -53,9 +53,9 @@ def test_every_unit_is_dealt_whole_and_once_and_ranks_get_as_many_batches(
         count += len(block)
 
     def dealt(rank):
-        seats = (dealing.Seat(rank, ranks, worker, workers) for worker in range(workers))
+        infos = (dealing.WorkerInfo(rank, ranks, worker, workers) for worker in range(workers))
         batches = chain(
-            *(dealing.Dealer(size, 1, s, "group", s.worker).deal(stream) for s in seats)
+            *(dealing.Dealer(size, 1, s, "group", s.worker).deal(stream) for s in infos)
         )
         return [Counter(batch["n"].to_pylist()) for batch in batches]
 

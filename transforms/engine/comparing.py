@@ -19,7 +19,7 @@ from rollsift.storage.partitions import Loads, Partition, Task
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
 from rollsift.transforms.engine.rows import Rows, advance, infer_schema
-from rollsift.transforms.engine.step import MEASURES, SIFTS, Outputs, each, run_step
+from rollsift.transforms.engine.step import FILTER_TAGS, STATISTICS_TAGS, Outputs, each, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
 _ROWS, _DESCRIBED, _OTHERS, _VERDICTS = "rows", "described", "others", "verdicts"
@@ -118,7 +118,7 @@ def match_rows(
     def match(_: None, loads: Loads) -> Iterator[Outcome]:
         return matcher.match(*(side.load_unsorted() for side in next(loads)))
 
-    rows = told_apart(rows, temp_dir) if rows.lineage.met_users_code else rows
+    rows = number_equal_rows(rows, temp_dir) if rows.lineage.met_users_code else rows
     sides = [_DESCRIBED, _OTHERS]
     spilled = [
         spill(batches, f"{label}/Spill {stream}", temp_dir, stream, verdicts.by_key, share=4)
@@ -127,7 +127,7 @@ def match_rows(
         )
     ]
     ready = gather((step.spill_index for step in spilled), f"{label}/Wait for keys")
-    decided = repartition(spilled, ready, f"{label}/Decide", plan, match, MEASURES)
+    decided = repartition(spilled, ready, f"{label}/Decide", plan, match, STATISTICS_TAGS)
     both = (others.statistics, decided.statistics) | f"{label}/Figures" >> beam.Flatten()
     decided = decided._replace(statistics=both)
     counted = Rows(rows.batches, rows.accounts.plus(decided), rows.lineage)
@@ -159,18 +159,18 @@ def sort_rows(rows: Rows, label: str, temp_dir: TempDir, sorter: Sorter) -> Rows
     def decide(_: None, loads: Loads) -> Iterator[Outcome]:
         return sorter.decide_all(next(loads)[0])
 
-    rows = told_apart(rows, temp_dir) if rows.lineage.met_users_code else rows
+    rows = number_equal_rows(rows, temp_dir) if rows.lineage.met_users_code else rows
     schema, described = infer_schema(rows, on_nothing), _described(rows, label, sorter)
     spilled = spill(
         described, f"{label}/Spill keys", temp_dir, _DESCRIBED, verdicts.by_unit, share=8
     )
     ready = gather([spilled.spill_index], f"{label}/Wait for keys")
-    decided = repartition([spilled], ready, f"{label}/Sort", plan, decide, MEASURES)
+    decided = repartition([spilled], ready, f"{label}/Sort", plan, decide, STATISTICS_TAGS)
     counted = Rows(rows.batches, rows.accounts.plus(decided), rows.lineage)
     return advance(counted, _applied(rows, label, temp_dir, sorter, decided, kind_of), schema)
 
 
-def told_apart(rows: Rows, temp_dir: TempDir) -> Rows:
+def number_equal_rows(rows: Rows, temp_dir: TempDir) -> Rows:
     """Numbers equal rows of a user's own, which have one place and would share a verdict."""
 
     def number(batch: pa.RecordBatch, _: None) -> Outcome:
@@ -214,7 +214,7 @@ def _applied(
     found = spill(decided.kept, f"{label}/Spill verdicts", temp_dir, _VERDICTS, verdicts.by_unit)
     awaited = (waiting.spill_index, found.spill_index, decided.statistics, *rows.accounts.accounts)
     return repartition(
-        [waiting, found], gather(awaited, f"{label}/Wait"), label, plan, apply, SIFTS
+        [waiting, found], gather(awaited, f"{label}/Wait"), label, plan, apply, FILTER_TAGS
     )
 
 
@@ -259,4 +259,4 @@ def _by_key(
 
     spilled = spill(batches, f"{label}/Spill", temp_dir, _DESCRIBED, verdicts.by_key)
     ready = gather([spilled.spill_index], f"{label}/Wait")
-    return repartition([spilled], ready, label, plan, process_partition, MEASURES)
+    return repartition([spilled], ready, label, plan, process_partition, STATISTICS_TAGS)

@@ -20,7 +20,7 @@ from rollsift.storage.key_ranges import KeyRange
 from rollsift.storage.partitions import Loads, Partition
 from rollsift.transforms.engine.lineage import Deferral
 from rollsift.transforms.engine.repartition import TempDir, repartition, spill
-from rollsift.transforms.engine.rows import Rows, advance, noting
+from rollsift.transforms.engine.rows import Rows, advance, with_lineage
 from rollsift.transforms.engine.step import run_of
 from rollsift.transforms.engine.totals import Totals, gather
 
@@ -44,7 +44,7 @@ def deferring(rows: Rows, offered: frozenset[str]) -> tuple[Rows, Narrow]:
             return batch
         return deferred.defer(batch, _unread(run, id, offered), run.quoted_share)
 
-    return noting(rows, deferral=Deferral(id, source, offered)), narrow
+    return with_lineage(rows, deferral=Deferral(id, source, offered)), narrow
 
 
 def _unread(run: RunState, step: str, offered: frozenset[str]) -> frozenset[str]:

@@ -17,7 +17,7 @@ from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.passes import with_passes
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, advance
-from rollsift.transforms.engine.step import READS, each, run_step
+from rollsift.transforms.engine.step import READER_TAGS, each, run_step
 
 
 def take_in(
@@ -34,7 +34,7 @@ def take_in(
     )
     intake = partial(external_batches.Intake, kind, given, find_fields)
     lineage = Lineage(is_unchecked=False, kind=kind, kind_is_guessed=find_fields)
-    taken = run_step(elements, f"Take in {kind or 'row'}s", intake, READS)
+    taken = run_step(elements, f"Take in {kind or 'row'}s", intake, READER_TAGS)
     rows = advance(Rows(elements, Records(), lineage), taken, None)
     if not given:
         return rows

@@ -20,8 +20,8 @@ from rollsift.storage.manifest_file import runs_that_wrote
 from rollsift.transforms.engine.barrier import barrier
 from rollsift.transforms.engine.lineage import Lineage, Marking
 from rollsift.transforms.engine.repartition import TempDir
-from rollsift.transforms.engine.rows import Rows, map_batches, noting, without_statistics
-from rollsift.transforms.engine.step import MEASURES, each, run_of, run_step
+from rollsift.transforms.engine.rows import Rows, map_batches, with_lineage, without_statistics
+from rollsift.transforms.engine.step import STATISTICS_TAGS, each, run_of, run_step
 from rollsift.transforms.engine.totals import Totals, gather
 
 
@@ -55,12 +55,12 @@ def with_passes(rows: Rows, temp_dir: TempDir, settings: FilterSettings | None =
         return replace(rule, seen=totals.statistics[passing.SCORES_OF_REWARDS])
 
     if needs_whole_run(rows.lineage, settings):
-        measured = map_batches(rows, "Compare rewards", passing.measure_rewards, MEASURES)
+        measured = map_batches(rows, "Compare rewards", passing.measure_rewards, STATISTICS_TAGS)
         awaited = measured.accounts.statistics[-1:]
-        rows = barrier(measured, "Pass", temp_dir, awaited, learn, mark, MEASURES)
+        rows = barrier(measured, "Pass", temp_dir, awaited, learn, mark, STATISTICS_TAGS)
     else:
-        rows = map_batches(rows, "Pass", mark, MEASURES)
-    return noting(rows, marking=Marking(id, rows.accounts.statistics[-1]))
+        rows = map_batches(rows, "Pass", mark, STATISTICS_TAGS)
+    return with_lineage(rows, marking=Marking(id, rows.accounts.statistics[-1]))
 
 
 def requiring_passes(rows: Rows, needed_for: str) -> Rows:

@@ -17,7 +17,7 @@ from rollsift.transforms.engine.lineage import Lineage
 from rollsift.transforms.engine.ranking import find_ranks
 from rollsift.transforms.engine.repartition import TempDir
 from rollsift.transforms.engine.rows import Records, Rows, map_batches
-from rollsift.transforms.engine.step import SIFTS, each, run_step
+from rollsift.transforms.engine.step import FILTER_TAGS, each, run_step
 
 
 def left_for_responses(lineage: Lineage) -> list[Bound]:
@@ -49,7 +49,7 @@ def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
         return Outcome(pa.record_batch(found))
 
     if not (wanted := bounds.percentiles(left)):
-        return map_batches(rows, label, partial(apply, found={}), SIFTS)
+        return map_batches(rows, label, partial(apply, found={}), FILTER_TAGS)
     numbers = run_step(rows.batches, f"{label}/Measure", each(measure), ["kept"]).kept
     found = find_ranks(numbers, f"{label}/Percentiles", temp_dir, wanted)
     rows = Rows(rows.batches, rows.accounts.plus(Records(statistics=(found,))), rows.lineage)
@@ -60,6 +60,6 @@ def bound_responses(rows: Rows, label: str, temp_dir: TempDir) -> Rows:
         [found],
         lambda t: t.statistics[ranks.FOUND],
         apply,
-        SIFTS,
+        FILTER_TAGS,
         group_hashes,
     )

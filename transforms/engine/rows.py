@@ -122,7 +122,7 @@ def advance(rows: Rows, outputs: Outputs, schema: pa.Schema | None) -> Rows:
     return Rows(outputs.kept, rows.accounts.plus(outputs), lineage)
 
 
-def noting(rows: Rows, *settings: Any, **changes: Any) -> Rows:
+def with_lineage(rows: Rows, *settings: Any, **changes: Any) -> Rows:
     """Returns the same rows, with more in their lineage."""
     return Rows(rows.batches, rows.accounts, rows.lineage.after(*settings, **changes))
 

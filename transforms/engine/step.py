@@ -50,10 +50,10 @@ class Outputs(NamedTuple):
 
 
 # Each output costs time when the graph is built, so a step names those that it has.
-READS = ("kept", "rejected", "accounts", "statistics")
-SIFTS = ("kept", "rejected", "groups", "statistics")
-COUNTS_AND_SIFTS = (*SIFTS, "accounts")
-MEASURES = ("kept", "statistics")
+READER_TAGS = ("kept", "rejected", "accounts", "statistics")
+FILTER_TAGS = ("kept", "rejected", "groups", "statistics")
+FILTER_AND_ACCOUNT_TAGS = (*FILTER_TAGS, "accounts")
+STATISTICS_TAGS = ("kept", "statistics")
 
 
 class _Each:

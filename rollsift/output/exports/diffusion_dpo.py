@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from rollsift.data import arrow_types, columns
 from rollsift.media import responses
-from rollsift.media.decoding import ahead, read_frames
+from rollsift.media.decoding import prefetch, read_frames
 from rollsift.media.files import Media
 from rollsift.output.exports import video_align
 from rollsift.output.exports.dpo import pairs_by_score
@@ -85,7 +85,7 @@ def _usable_ends(candidates: Candidates, of_clips: bool) -> dict[int, bytes]:
 
     contents: dict[int, bytes] = {}
     while rows := sorted(set(np.concatenate(candidates.extremes()).tolist()) - contents.keys()):
-        found = ahead(content, responses.media_of(candidates.batch, rows), _AHEAD)
+        found = prefetch(content, responses.media_of(candidates.batch, rows), _AHEAD)
         for row, each in zip(rows, found, strict=True):
             if isinstance(each, Exception):
                 candidates.score[row] = np.nan

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rollsift.media.arrays import as_video_file
-from rollsift.media.decoding import Decoded, ahead, decode, is_animation, read_frames
+from rollsift.media.decoding import Decoded, decode, is_animation, prefetch, read_frames
 from rollsift.media.files import CLIPS, Media, UnreadableFile, extension_of, is_video
 from rollsift.rewards.function.calling import UsersFunction
 from rollsift.rewards.media_options import MEAN, frames_wanted, wants_mean
@@ -145,13 +145,13 @@ def _samples(
 
     rows, clips = range(len(media)), []
     for row, found in enumerate(
-        ahead(partial(of_row, defers_clips=not by_frame), rows, _IN_A_CALL)
+        prefetch(partial(of_row, defers_clips=not by_frame), rows, _IN_A_CALL)
     ):
         if found == []:
             clips.append(row)
         else:
             yield row, found
-    yield from zip(clips, ahead(of_row, clips, _CLIPS_AHEAD), strict=True)
+    yield from zip(clips, prefetch(of_row, clips, _CLIPS_AHEAD), strict=True)
 
 
 def _decoded(content: bytes, source: Media, count: int | None) -> Decoded:
@@ -196,7 +196,7 @@ def _of_files(function: UsersFunction) -> Caller | None:
         with tempfile.TemporaryDirectory(prefix="rollsift-media-") as folder:
             found: list[Any] = []
             clips = zip(values["media"], values.get(_FPS) or repeat(None), strict=False)
-            paths = ahead(lambda clip: _as_file(*clip, folder), clips, 2 * _CLIPS_IN_A_CALL)
+            paths = prefetch(lambda clip: _as_file(*clip, folder), clips, 2 * _CLIPS_IN_A_CALL)
             while some := list(islice(paths, _CLIPS_IN_A_CALL)):
                 rows = [len(found) + at for at, path in enumerate(some) if isinstance(path, str)]
                 found += some

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from rollsift.errors import UserError
-from rollsift.media.decoding import ahead, result_or_error
+from rollsift.media.decoding import prefetch, result_or_error
 from rollsift.rewards.models.pictures import PictureScorer
 from rollsift.rewards.models.texts import TextScorer
 from rollsift.rewards.results import NOTES
@@ -98,7 +98,7 @@ class _Batcher:
         # Texts are all encoded first, to be sorted. Pictures are decoded while the model runs.
         is_media = scorer.TAKES == Takes.MEDIA
         prepared = (
-            ahead(scorer.prepare, rows, self._room)
+            prefetch(scorer.prepare, rows, self._room)
             if is_media
             else (result_or_error(scorer.prepare, row) for row in rows)
         )

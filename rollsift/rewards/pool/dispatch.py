@@ -1,4 +1,4 @@
-"""Runs reward calls in processes that can be killed. Each process is tended by one thread."""
+"""Runs reward calls in processes that can be killed. Each process is fed by one thread."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from rollsift.data.reasons import Reason
 from rollsift.errors import RunError, UserError
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.process import RewardProcess
-from rollsift.rewards.pool.protocol import Mishap
+from rollsift.rewards.pool.protocol import FailedCall
 from rollsift.rewards.pool.result_buffer import MOST_SINGLE_CALLS
 from rollsift.rewards.pool.slots import Slot
 from rollsift.rewards.results import CallResult
@@ -41,9 +41,9 @@ class Pool:
         self._waiting: deque[CallQueue] = deque()
         self._changed = threading.Condition()
         self._error: BaseException | None = None
-        self._tenders = [_Tender(self, Slot(name, size)) for _ in range(size)]
-        for tender in self._tenders:
-            tender.start()
+        self._feeders = [_Feeder(self, Slot(name, size)) for _ in range(size)]
+        for feeder in self._feeders:
+            feeder.start()
 
     def submit(self, calls: CallQueue) -> None:
         with self._changed:
@@ -71,16 +71,16 @@ class Pool:
     def close(self, error: BaseException | None = None) -> None:
         """Returns when no process is left. With an error, running calls are not waited for."""
         self.stop(error)
-        for tender in self._tenders:
-            tender.join()
+        for feeder in self._feeders:
+            feeder.join()
 
     def stop(self, error: BaseException | None) -> None:
         with self._changed:
             self.closed, self._error = True, self._error or error
             self._changed.notify_all()
         if error:
-            for tender in self._tenders:
-                tender.kill()
+            for feeder in self._feeders:
+                feeder.kill()
 
     def await_work(self) -> bool:
         with self._changed:
@@ -107,7 +107,7 @@ class Pool:
             self._changed.notify_all()
 
 
-class _Tender(threading.Thread):
+class _Feeder(threading.Thread):
     """The thread that feeds calls to one reward process, and replaces it if it dies."""
 
     def __init__(self, pool: Pool, slot: Slot) -> None:
@@ -138,30 +138,32 @@ class _Tender(threading.Thread):
         while rows:
             process = self._process or self._start_process()
             began = time.monotonic()
-            results, mishap = process.run(calls.reward, calls.values(rows))
+            results, failed_call = process.run(calls.reward, calls.values(rows))
             if self._pool.closed:
                 return
-            if not mishap:
+            if not failed_call:
                 self._resize(calls, len(results), time.monotonic() - began)
-            elif mishap.fatal:
+            elif failed_call.fatal:
                 self._end_process()
             calls.record(rows[: len(results)], results)
             rows = rows[len(results) :]
             if not rows:
                 return
-            if not mishap:
+            if not failed_call:
                 return self._pool.give_back(calls, rows, calls.put_back)
             if calls.takes != Takes.ONE_ROLLOUT and len(rows) > 1:
-                if mishap.out_of_memory and calls.takes != Takes.WHOLE_GROUPS:
+                if failed_call.out_of_memory and calls.takes != Takes.WHOLE_GROUPS:
                     self._portions[calls.reward] = self._fit_in_memory[calls.reward] = (
                         len(rows) // 2
                     )
-                by_accident = mishap.failure.reason != Reason.REWARD_INVALID
+                by_accident = failed_call.failure.reason != Reason.REWARD_INVALID
                 return self._pool.give_back(
                     calls, rows, partial(calls.divide, by_accident=by_accident)
                 )
-            if _is_to_blame(mishap, len(results), process):
-                calls.record(rows[:1], [CallResult(failure=mishap.failure, seconds=mishap.seconds)])
+            if _is_to_blame(failed_call, len(results), process):
+                calls.record(
+                    rows[:1], [CallResult(failure=failed_call.failure, seconds=failed_call.seconds)]
+                )
                 # More such calls may follow, and one process must not be left with them all.
                 if rows := rows[1:]:
                     self._portions[calls.reward] = 1
@@ -197,10 +199,10 @@ class _Tender(threading.Thread):
         self._slot.leave()
 
 
-def _is_to_blame(mishap: Mishap, call: int, process: RewardProcess) -> bool:
-    """Returns whether a mishap is this call's own fault.
+def _is_to_blame(failed_call: FailedCall, call: int, process: RewardProcess) -> bool:
+    """Returns whether a failure is this call's own fault.
 
     If not, the rollout is tried again as the first call of a new process.
     """
     # Memory may have leaked from earlier calls, and a process may die between two calls.
-    return (mishap.call == call and not mishap.out_of_memory) or not process.calls
+    return (failed_call.call == call and not failed_call.out_of_memory) or not process.calls

@@ -14,7 +14,7 @@ from rollsift.errors import RunError, UserError
 from rollsift.machine import gpus_in_turn
 from rollsift.rewards.function import pickling
 from rollsift.rewards.pool.clock import IDLE
-from rollsift.rewards.pool.protocol import Mishap, cannot_load, send
+from rollsift.rewards.pool.protocol import FailedCall, cannot_load, send
 from rollsift.rewards.pool.result_buffer import ResultBuffer
 from rollsift.rewards.results import CallResult, Failure
 from rollsift.rewards.reward import Needs, Setup
@@ -68,7 +68,7 @@ class RewardProcess:
         except Exception as error:
             raise UserError(f"--reward_kwargs cannot be sent to another process: {error}") from None
         reply = self._ask((bare, whole))
-        if isinstance(reply, Mishap):
+        if isinstance(reply, FailedCall):
             raise cannot_load(self._setup.rewards, reply.failure.detail)
         if isinstance(reply, UserError):
             raise UserError(self._as_at_home(str(reply)))
@@ -76,17 +76,17 @@ class RewardProcess:
 
     def run(
         self, reward: int, fields: dict[str, list[Any]]
-    ) -> tuple[list[CallResult], Mishap | None]:
+    ) -> tuple[list[CallResult], FailedCall | None]:
         """Returns the results of the first rows, and what befell the next call, if anything."""
-        mishap = self._ask((reward, fields))
-        if isinstance(mishap, UserError):  # about the code, and not about a rollout
-            raise RunError(self._as_at_home(str(mishap)))
+        failed_call = self._ask((reward, fields))
+        if isinstance(failed_call, UserError):  # about the code, and not about a rollout
+            raise RunError(self._as_at_home(str(failed_call)))
         results = self._results.take_all()
         self.calls += len(results)
         if self._setup.shipped:
             results = [self._renamed(result) if result.failure else result for result in results]
-            mishap = mishap and self._renamed(mishap)
-        return results, mishap
+            failed_call = failed_call and self._renamed(failed_call)
+        return results, failed_call
 
     def _renamed(self, failed: Any) -> Any:
         return failed._replace(failure=Failure(*map(self._as_at_home, failed.failure)))
@@ -101,7 +101,9 @@ class RewardProcess:
         try:
             return pickle.load(self._replies)
         except EOFError:
-            return Mishap(IDLE, Failure(Reason.REWARD_CRASH, "killed", "its process was killed"))
+            return FailedCall(
+                IDLE, Failure(Reason.REWARD_CRASH, "killed", "its process was killed")
+            )
 
     def kill(self) -> None:
         """Has the process killed. Any thread may call this."""

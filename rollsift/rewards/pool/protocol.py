@@ -9,7 +9,7 @@ from rollsift.rewards.results import Failure
 from rollsift.rewards.reward import CalledReward
 
 
-class Mishap(NamedTuple):
+class FailedCall(NamedTuple):
     """A call that gave no results."""
 
     call: int  # the one that was running, or IDLE, or LOADING

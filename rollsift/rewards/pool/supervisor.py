@@ -17,7 +17,7 @@ import psutil
 
 from rollsift.data.reasons import Reason
 from rollsift.rewards.pool.clock import CALL, IDLE, LOADING, RENEWED, STARTED
-from rollsift.rewards.pool.protocol import Mishap
+from rollsift.rewards.pool.protocol import FailedCall
 from rollsift.rewards.results import Failure
 from rollsift.rewards.reward import Setup
 from rollsift.rewards.stopwatch import TICK, Stopwatch
@@ -46,7 +46,7 @@ def tie_to_parent() -> None:
         score.write("1000")
 
 
-def watch(child: int, stamp: Any, setup: Setup) -> Mishap | None:
+def watch(child: int, stamp: Any, setup: Setup) -> FailedCall | None:
     """Returns once every descendant is gone; None if that was the pool's wish."""
     try:
         return _wait_for_mishap(child, stamp, setup)
@@ -54,7 +54,7 @@ def watch(child: int, stamp: Any, setup: Setup) -> Mishap | None:
         _kill_descendants(child)
 
 
-def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
+def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> FailedCall | None:
     family, scanned = [psutil.Process(child)], time.monotonic()
     stopwatch, timed = None, 0.0
     while not select.select([0], [], [], TICK)[0]:
@@ -63,7 +63,7 @@ def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
         now, call = time.monotonic(), int(stamp[CALL])
         running = now - (started := _limit_began(stamp))
         if status is not None:
-            return Mishap(call, _failure(Reason.REWARD_CRASH, _describe(status)), running)
+            return FailedCall(call, _failure(Reason.REWARD_CRASH, _describe(status)), running)
         if call == IDLE:
             continue
         limit = max(setup.settings.timeout, _TIME_TO_LOAD if call == LOADING else 0)
@@ -73,15 +73,17 @@ def _wait_for_mishap(child: int, stamp: Any, setup: Setup) -> Mishap | None:
         # Threads on many cores use more CPU time than passes.
         elif min(running, stopwatch.read()) > limit and _limit_began(stamp) == started:
             detail = f"no result after {limit:g} s"
-            return Mishap(call, _failure(Reason.REWARD_TIMEOUT, detail), running)
+            return FailedCall(call, _failure(Reason.REWARD_TIMEOUT, detail), running)
         elif running > _MOST_LOAD * max(limit, 1):
             detail = f"no result after {_MOST_LOAD} times --timeout, on a machine that is too busy"
-            return Mishap(call, _failure(Reason.REWARD_TIMEOUT, detail), running)
+            return FailedCall(call, _failure(Reason.REWARD_TIMEOUT, detail), running)
         if running > TICK and now - scanned > _SCAN:
             family, scanned = psutil.Process().children(recursive=True), now
         if _resident(family) > setup.memory and _resident(family, shared_once=True) > setup.memory:
             detail = f"used over {setup.memory / 2**20:,.0f} MB of memory (--reward_memory)"
-            return Mishap(call, _failure(Reason.REWARD_CRASH, detail), running, out_of_memory=True)
+            return FailedCall(
+                call, _failure(Reason.REWARD_CRASH, detail), running, out_of_memory=True
+            )
     return None
 
 

@@ -14,7 +14,7 @@ from rollsift.errors import UserError
 from rollsift.rewards.function.versions import ImportWatch
 from rollsift.rewards.pool import clock, supervisor
 from rollsift.rewards.pool.clock import CALL, IDLE, LOADING, STARTED
-from rollsift.rewards.pool.protocol import Mishap, cannot_load, send
+from rollsift.rewards.pool.protocol import FailedCall, cannot_load, send
 from rollsift.rewards.pool.result_buffer import ResultBuffer
 from rollsift.rewards.results import (
     LARGEST_SCORE,
@@ -45,8 +45,8 @@ def main() -> None:
         child = os.fork()
         if child:
             tasks.close()
-            if mishap := supervisor.watch(child, stamp, setup):
-                send(replies, mishap)
+            if failed_call := supervisor.watch(child, stamp, setup):
+                send(replies, failed_call)
             os._exit(0)
         supervisor.tie_to_parent()
         clock.attach(stamp)
@@ -88,14 +88,14 @@ def _serve(
             stamp[STARTED], stamp[CALL] = time.monotonic(), LOADING
             caller.prepare(fields)
         serve = _call_each if caller.needs.takes == Takes.ONE_ROLLOUT else _call_once
-        mishap = serve(caller, fields, results, stamp)
+        failed_call = serve(caller, fields, results, stamp)
         stamp[CALL] = IDLE
         try:
             imports.check()
         except UserError as error:
             send(replies, error)
             return
-        send(replies, mishap)
+        send(replies, failed_call)
 
 
 def load(reward: CalledReward, setup: Setup) -> Caller:
@@ -111,7 +111,7 @@ def load(reward: CalledReward, setup: Setup) -> Caller:
 
 def _call_each(
     caller: Caller, fields: dict[str, list[Any]], results: ResultBuffer, stamp: Any
-) -> Mishap | None:
+) -> FailedCall | None:
     end, call = time.monotonic() + _TURN, caller.call
     rows = map(dict, map(zip, repeat(list(fields)), zip(*fields.values(), strict=True)))
     for index, row in enumerate(rows):
@@ -120,7 +120,7 @@ def _call_each(
             results.put_score(index, value, seconds)
         elif failure and failure.spoils_the_process():
             # A device reports an error late, so an earlier call may have caused it.
-            return Mishap(IDLE, failure, seconds)
+            return FailedCall(IDLE, failure, seconds)
         else:
             results.put(
                 index, [CallResult(failure=failure) if failure else result_of(value)], seconds
@@ -132,13 +132,13 @@ def _call_each(
 
 def _call_once(
     caller: Caller, fields: dict[str, list[Any]], results: ResultBuffer, stamp: Any
-) -> Mishap | None:
+) -> FailedCall | None:
     rollouts = len(next(iter(fields.values())))
     values, failure, seconds = _guarded(
         lambda f: one_for_each(caller.call(f), rollouts), fields, stamp, 0
     )
     if failure:
-        return Mishap(0, failure, seconds, fatal=failure.spoils_the_process())
+        return FailedCall(0, failure, seconds, fatal=failure.spoils_the_process())
     results.put(0, list(map(result_of, values)), seconds / rollouts)
     return None
 
