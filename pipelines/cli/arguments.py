@@ -38,7 +38,9 @@ class _Parser(argparse.ArgumentParser):
 class _Help(argparse.Action):
     """Prints the parser's help, or with a topic the flags of that topic, and exits."""
 
-    def __call__(self, parser: Any, namespace: Any, topic: Any, option: Any = None) -> NoReturn:
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: Any, topic: Any, option: Any = None
+    ) -> NoReturn:
         command = parser.prog.rpartition(" ")[2]
         if topic:
             print(on_topic(command if command in _COMMANDS else RUN, topic))

@@ -78,7 +78,7 @@ def shown(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def only(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
-    """One column, and its masks."""
+    """Returns one column, and its masks."""
     names = (prefix + name for prefix in ("", *columns.MASKS))
     return batch.select([each for each in names if batch.schema.get_field_index(each) >= 0])
 

@@ -36,7 +36,10 @@ def is_repeated(file: StoragePath, among: Collection[str]) -> bool:
 
 
 def _is_of_flow_export(file: StoragePath) -> bool:
-    """Our export has all four files, and flow-GRPO's own data sets have two."""
+    """Returns whether a file is part of one of our flow_grpo exports.
+
+    Our export has all four files, and flow-GRPO's own data sets have two.
+    """
     named = export_and_side(file)
     names = [side + ending for side in SPLITS for ending in (_TEXT, _METADATA)]
     return bool(named and all((StoragePath(file.fs, named[0]) / n).exists() for n in names))

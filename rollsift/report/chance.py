@@ -29,7 +29,7 @@ def moved(changes: Mapping[Change, int]) -> dict[Change, int]:
 
 
 def can_move(before: int, after: int) -> bool:
-    """Whether a prompt with so many rollouts on each side could ever move beyond chance."""
+    """Returns whether a prompt with so many rollouts on each side could ever move beyond chance."""
     return math.comb(before + after, before) * _EACH_WAY >= 1 if min(before, after) < 4 else True
 
 

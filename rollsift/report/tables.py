@@ -193,7 +193,7 @@ class Tables:
 
     @functools.cached_property
     def histograms(self) -> dict[str, Histogram]:
-        """Those of the `scored` rollouts' reward, advantage and measures, by their columns."""
+        """The histograms of the `scored` rollouts' reward, advantage and measures, by column."""
         names = list(dict.fromkeys([columns.REWARD, columns.ADVANTAGE, *self.measures.values()]))
         return dict(zip(names, self.histograms_of("scored", *map(self.column, names)), strict=True))
 

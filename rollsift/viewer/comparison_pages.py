@@ -34,7 +34,10 @@ def serve(
     listening: socket.socket,
     owner: object,
 ) -> Viewer:
-    """The database of `changes` stays open as long as its `owner` lasts."""
+    """Serves the comparison, and each of its runs.
+
+    The database of `changes` stays open as long as its `owner` lasts.
+    """
 
     def sites(token: str) -> dict[str, Site]:
         pages = ComparisonPages(runs, token, findings, changes, owner)

@@ -101,7 +101,7 @@ class MediaFiles:
 
 
 def has_media(manifest: Manifest) -> bool:
-    """Whether a run recorded that its responses are pictures or clips."""
+    """Returns whether a run recorded that its responses are pictures or clips."""
     return "media" in manifest.get("versions", {})
 
 

@@ -177,7 +177,7 @@ class Run:
 
     @cached_property
     def _first_kept(self) -> list[Row]:
-        """A witness for the runs that recorded no versions."""
+        """The first kept row, by which the inputs of a run without versions are checked."""
         if "versions" in self.manifest or not self.has_groups:
             return []
         head = self.data.head(1, batch_readahead=0, fragment_readahead=1).to_batches()
