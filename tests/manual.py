@@ -27,7 +27,7 @@ from rollsift.pipelines.cli.arguments import parse_job
 from tests.generation.openai_server import serve
 from tests.support import ROOT, datasets_offline
 
-PAGES = sorted(ROOT.glob("docs/guides/*.md"))
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md"))]
 SERVER = "http://localhost:8000"
 _BLOCK = re.compile(
     r"^(?:<!-- tested in (\S+) -->\n)?```(\w+)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.S | re.M

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +18,6 @@ SHARED = ROOT.parent / "shared"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="there is no ../shared")
 needs_sandbox = pytest.mark.usefixtures("_sandbox")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
-
-
-def blocks(page, language):
-    """The examples on a page of the manual."""
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
 def write_jsonl(path, rows):

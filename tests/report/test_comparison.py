@@ -13,7 +13,6 @@ import rollsift
 from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
 from tests.generation.openai_server import serve
-from tests.manual import run_page
 from tests.pipelines.test_early_stop import say
 from tests.support import ROOT, write_jsonl, write_reward
 
@@ -289,11 +288,3 @@ def test_the_intervals_cover_the_truth_about_95_times_in_100(tmp_path, prompts, 
             covered = np.mean([low <= truth <= high for low, high in intervals])
             print(f"{prompts} prompts of {sizes} rollouts, {name}: {covered:.1%}")
             assert 0.925 <= covered <= 0.99
-
-
-@pytest.mark.slow
-def test_the_manuals_examples_print_what_it_shows(tmp_path, monkeypatch, capfd):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    for example, printed in run_page(ROOT / "docs/comparing.md", capfd.readouterr):
-        assert example.shown is None or example.matches(printed), printed
