@@ -77,7 +77,7 @@ def build(pipeline: beam.Pipeline, job: Job, write: t.WriteShards, saved: t.Chec
             rows = prompts | t.SampleInRounds(generate, score, job.filter, keep=where.all())
         elif job.generate.early_stop is not None:
             generate, whole = _generate(job, encode, work, saved), _needs_whole_groups(job)
-            rows = prompts | t.SampleUntilSettled(
+            rows = prompts | t.SampleWithEarlyStop(
                 generate, score, job.filter, keep=where.all(), complete=whole
             )
         else:

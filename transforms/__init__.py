@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rollsift.transforms.advantages import ComputeAdvantages
     from rollsift.transforms.curate import CuratePrompts
     from rollsift.transforms.drop_rows import DropRows
-    from rollsift.transforms.early_stop import SampleUntilSettled
+    from rollsift.transforms.early_stop import SampleWithEarlyStop
     from rollsift.transforms.encode import EncodePrompts
     from rollsift.transforms.engine.rows import Rows
     from rollsift.transforms.export import ExportPrompts, ExportRollouts
@@ -69,7 +69,7 @@ __all__ = [
     "Rows",
     "SampleInRounds",
     "SampleSettings",
-    "SampleUntilSettled",
+    "SampleWithEarlyStop",
     "ScoreRollouts",
     "ScoreSettings",
     "SelectSettings",
@@ -103,7 +103,7 @@ __getattr__ = on_first_use(
         "ReadRollouts": "transforms.read",
         "Rows": "transforms.engine.rows",
         "SampleInRounds": "transforms.rounds",
-        "SampleUntilSettled": "transforms.early_stop",
+        "SampleWithEarlyStop": "transforms.early_stop",
         "ScoreRollouts": "transforms.score",
         "SelectTopBottomK": "transforms.top_bottom_k",
         "SplitRows": "transforms.split",

@@ -27,7 +27,7 @@ from rollsift.transforms.sample import take_sample
 from rollsift.transforms.score import ScoreRollouts
 
 
-class SampleUntilSettled(Stage):
+class SampleWithEarlyStop(Stage):
     """Generates and scores a few rollouts at a time, until the verdict on each group is settled.
 
     It returns every scored group, with the column `stopped_early`. `DropUniformGroups`, with the
@@ -44,7 +44,7 @@ class SampleUntilSettled(Stage):
     Example:
         passing = FilterSettings(min_pass_rate=0.25, max_pass_rate=0.75)
         generate = GenerateRollouts(GenerateSettings(generator=address, early_stop=0.1))
-        scored = prompts | SampleUntilSettled(generate, score, passing)
+        scored = prompts | SampleWithEarlyStop(generate, score, passing)
         scored | ComputeAdvantages() | DropUniformGroups(passing)
     """
 
@@ -65,7 +65,7 @@ class SampleUntilSettled(Stage):
         )
         filters, how = self._checked(settings, FilterSettings), generate.generator.settings
         if how.early_stop is None:
-            raise UserError("SampleUntilSettled needs GenerateSettings(early_stop=RISK)")
+            raise UserError("SampleWithEarlyStop needs GenerateSettings(early_stop=RISK)")
         completes = bool(complete or filters.target_groups or generate.generator.group_size)
         self.rule = StoppingRule(filters, how.num_generations, how.early_stop, completes)
         self.rule.check_can_stop()

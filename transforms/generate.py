@@ -78,7 +78,7 @@ class GenerateRollouts(Stage):
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         check(
             self.generator.settings.early_stop is None,
-            "early_stop needs the scores: give this to SampleUntilSettled or SampleInRounds",
+            "early_stop needs the scores: give this to SampleWithEarlyStop or SampleInRounds",
         )
         rows = self.arranged(rows, in_rounds=False)
         rows = take_sample(rows, self.sample, self.temp_dir)

@@ -29,7 +29,7 @@ from rollsift.settings.groups import FilterSettings
 from rollsift.settings.prompts import PromptSettings
 from rollsift.storage.key_ranges import KeyRange, Keys, buckets
 from rollsift.storage.partitions import Loads, Partition, Task
-from rollsift.transforms.early_stop import SampleUntilSettled
+from rollsift.transforms.early_stop import SampleWithEarlyStop
 from rollsift.transforms.engine.cluster import are_threads
 from rollsift.transforms.engine.passes import check_claims, static_rule
 from rollsift.transforms.engine.repartition import repartition, spill, temp_folder
@@ -84,7 +84,7 @@ class SampleInRounds(Stage):
         check(self._settings.target_groups, "SampleInRounds needs FilterSettings(target_groups=N)")
         self._waves = None
         if generate.generator.settings.early_stop is not None:
-            self._waves = SampleUntilSettled(generate, score, settings, keep=keep)
+            self._waves = SampleWithEarlyStop(generate, score, settings, keep=keep)
 
     def expand(self, prompts: Rows | beam.PCollection) -> Rows:
         """Builds all the possible rounds as one graph, so that a cluster needs no launcher.

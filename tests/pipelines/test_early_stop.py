@@ -248,7 +248,7 @@ def test_a_users_pipeline_is_held_to_what_the_groups_were_stopped_by(server):
     prompts = beam.Pipeline("FnApiRunner") | beam.Create([{"prompt": "q 1", "answer": "1"}])
     with pytest.raises(UserError, match="needs the scores"):
         prompts | generate
-    rows = prompts | t.SampleUntilSettled(generate, score) | t.ComputeAdvantages()
+    rows = prompts | t.SampleWithEarlyStop(generate, score) | t.ComputeAdvantages()
     for stage, said in (
         (t.DropUniformGroups(t.FilterSettings(max_pass_rate=0.5)), "other FilterSettings"),
         (t.ExportRollouts(t.ExportSettings(export="sft")), "complete=True"),

@@ -90,7 +90,7 @@ class Lineage:
         """Raises if a group that will be kept may have been cut short."""
         check(
             not self.stopping or self.stopping.completes,
-            f"{needed_by} needs whole groups: give SampleUntilSettled complete=True",
+            f"{needed_by} needs whole groups: give SampleWithEarlyStop complete=True",
         )
 
     def rescored(self) -> "Lineage":
