@@ -180,6 +180,38 @@ def test_groups_stop_early_on_flink_where_they_do_here(job, tmp_path, rollsift):
     assert ours.manifest["early_stop"]["groups"] > 20
 
 
+def test_sources_are_mixed_and_ordered_by_their_history_on_flink_as_here(job, tmp_path, rollsift):
+    rows = [{"prompt": p, "solution": "So #### 1"} for p in PROMPTS]
+    dumps = [
+        {"input": f"Solve: {prompt}", "output": "", "score": int(m < n % 5), "step": 7}
+        for n, prompt in enumerate(PROMPTS[4:])
+        for m in range(4)
+    ]
+    for name, content in {"a": rows[:24], "b": rows[24:], "dumps": dumps}.items():
+        file = write_jsonl(tmp_path / f"{name}.jsonl", content)
+        job.store.fs.put(str(file), f"{job.store.bucket}/{file.name}")
+    shared = {"set": {"ground_truth": "solution[-1]"}, "prompt_template": "Solve: {prompt}"}
+    sources = {name: {"prompts": f"{job.store.bucket}/{name}.jsonl"} | shared for name in "ab"}
+    with openai_server.serve() as server:
+        server.say, server.counts_from_seed = say, True
+        job.words = ["run", "--sources", json.dumps(sources), "--order_by", "past_pass_rate desc"]
+        job.words += f"""--history {job.store.bucket}/dumps.jsonl --max past_pass_rate=0.9
+            --generator {server.address} --reward math --early_stop 0.2 --mix data_source
+            --num_generations 12 --test_size 8 --export verl --export sft --sft_per_prompt 2
+            --on_workers localhost""".split()
+        with job.launch("flink") as launcher:
+            assert launcher.wait() == 0, launcher.stderr.read()
+        ours = rollsift(*job.words[:-2])
+    job.store.fs.get(f"{job.output}/", f"{tmp_path}/theirs/", recursive=True)
+    theirs = Run(0, "", "", tmp_path / "theirs")
+    for part in ("data", "rejects", "groups", "export/verl/train", "export/sft/train"):
+        assert theirs.rows(part) == ours.rows(part) != []
+    for figures in ("mix", "history", "split", "early_stop"):
+        assert theirs.manifest[figures] == ours.manifest[figures]
+    assert theirs.scores == ours.scores
+    assert {"over_quota", "score_out_of_range"} <= {row["reason"] for row in ours.rejects}
+
+
 def test_flink_reuses_the_scores_of_a_sample_that_was_run_here(job, tmp_path, rollsift):
     trial = rollsift(*job.words, "--sample", 10)
     job.store.fs.put(f"{trial.folder}/", f"{job.store.bucket}/trial/", recursive=True)
