@@ -1,6 +1,7 @@
 """Decides whether a prompt holds a copy of a question, by what differs between their words.
 
-A copy may lack or reword a little. It may not have another number, sign or function.
+A copy may lack or reword a little. It may not have another number, sign or function, nor ask about
+the letters of another word.
 """
 
 import re
@@ -65,6 +66,14 @@ class _Edit(NamedTuple):
             return True
         one_sided = {*(lost - gained), *(gained - lost)} - _OFTEN_UNWRITTEN
         return prompt_has_signs and not words and bool(one_sided)
+
+    def swaps_an_operand(self, question: Text, prompt: Text) -> bool:
+        end = 1 if self.is_aside else None  # of what lies beyond the copy, only a word it quotes
+        return (
+            not question.operands.isdisjoint(self.lost[:end])
+            and not prompt.operands.isdisjoint(self.gained[:end])
+            and not self.is_spelling()
+        )
 
     def size(self) -> float:
         """Returns how many words differ. One that is only added counts for a third."""
@@ -136,6 +145,7 @@ class Question:
         has_signs = not SIGNS.isdisjoint(prompt.tokens[start:end])
         if (
             any(edit.changes_the_problem(has_signs) for edit in edits)
+            or any(edit.swaps_an_operand(self._text, prompt) for edit in edits)
             or prompt.formula_goes_on(start, -1)
             or prompt.formula_goes_on(end, 1)
         ):

@@ -1,6 +1,7 @@
 """Splits a text into words, numbers and signs, and says where its sentences begin and end."""
 
 import re
+from functools import cached_property
 
 ASKS = (b"compute", b"determine", b"calculate", b"evaluate", b"what is")  # the same as "find"
 NO_LETTERS = bytes(b for b in range(128) if not chr(b).isalnum())
@@ -23,6 +24,8 @@ FUNCTIONS = {
 }
 FUNCTIONS |= {"π".encode(), b"infty"}
 SIGNS = {*b"+ - = < > <= >= != ^ * /".split()}
+_NAMES_A_WORD = {b"word", b"string"}
+_OF_SPELLING = {*_NAMES_A_WORD, *b"words strings letter letters anagram anagrams".split()}
 # The first line is what is passed over: tags, emphasis, dashes and labels such as (a).
 _TOKEN = re.compile(
     rb"<[/|]*[a-z_]{3,}\|?>|\*\*|--+|(?<![\w)}])\((?:[a-h]|i{1,3}|iv)\)(?= [\w$])"
@@ -62,6 +65,20 @@ class Text:
             token = token.rstrip(b"0").rstrip(b".") or b"0" if b"." in token else token
         tokens.append(token)
         spans.append((start, end))
+
+    @cached_property
+    def operands(self) -> set[bytes]:
+        """The words whose letters a problem is about, as in "the letters of the word TOOT"."""
+        if _OF_SPELLING.isdisjoint(self.tokens):
+            return set()
+        has_case = not self._content.isupper()
+        return {
+            token
+            for at, token in enumerate(self.tokens)
+            if is_word(token)
+            if (has_case and self._written(at).isupper())
+            or (at and self.tokens[at - 1] in _NAMES_A_WORD and self.breaks_at(at + 1))
+        }
 
     def may_begin(self, at: int) -> bool:
         """Returns whether a sentence, line or quote begins here, or a label or tag ends."""

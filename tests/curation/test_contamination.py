@@ -178,6 +178,31 @@ def test_a_problem_with_another_number_stays():
     assert [text for text, at in zip(changed, found, strict=True) if at >= 0] == []
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Determine the number of ways to arrange the letters of the word {}.",
+        "In how many distinct ways can the letters of {} be arranged in a row on a shelf?",
+        r"How many different anagrams of $\text{{{}}}$ begin with a vowel and end with one, too?",
+    ],
+)
+def test_a_problem_about_the_letters_of_another_word_stays(form):
+    item = form.format("ELLIPSE")
+    assert not holds(form.format("TOOT"), item)
+    assert not holds(item, form.format("TOOT"))
+    edited = item.replace("ways", "orders").replace("different", "distinct")
+    for copy in (edited, edited.lower(), edited.upper(), form.format("ELIPSE")):
+        assert holds(copy, item), copy
+        assert holds(item, copy), copy
+
+
+def test_a_word_that_is_named_needs_no_capitals_and_the_name_of_a_figure_is_no_operand():
+    form = 'Determine the number of ways to arrange the letters of the word "{}".'
+    assert not holds(form.format("toot"), form.format("ellipse"))
+    figure = "Triangle {} has sides of 13, 14 and 15. Find the radius of its inscribed circle."
+    assert holds(figure.format("ABC"), figure.format("PQR"))
+
+
 def test_a_long_problem_is_found_though_its_answer_is_asked_for_otherwise():
     item = f"{LONG}Her chance is $m/n$, where $m$ and $n$ are relatively prime. Find $m+n$."
     assert holds(f"{LONG}What is the probability that she wins?", item)
