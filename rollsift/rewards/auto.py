@@ -37,6 +37,17 @@ _FAMILIES = {
         *("minerva*", "olympiad*", "deepscaler*"),
     ),
 }
+_FLAGS = (
+    "Choose one for all rows with --reward, or for this source with --source_reward SOURCE=BUILT_IN"
+)
+
+
+class UnknownSource(UserError):
+    """A data source whose name chooses no built-in reward."""
+
+    def advising(self, remedy: str) -> UserError:
+        """Returns the same error for a caller that has no flags."""
+        return UserError(str(self).replace(_FLAGS, remedy))
 
 
 class Auto(CalledReward):
@@ -87,10 +98,7 @@ class Auto(CalledReward):
 
         A row without a source is one failed rollout. A source without a reward stops the run.
         """
-        try:
-            names = {built_in_for(source, settings.source_reward) for source in data_sources}
-        except ValueError as unknown:
-            raise UserError(str(unknown)) from None
+        names = {built_in_for(source, settings.source_reward) for source in data_sources}
         return [built_in(name, self.kwargs) for name in sorted(names)]
 
     def _candidates(self, settings: ScoreSettings) -> list[BuiltIn]:
@@ -112,9 +120,8 @@ def built_in_for(source: object, chosen: Mapping[str, str]) -> str:
         if any(fnmatchcase(ending, pattern) for ending in endings for pattern in patterns):
             return name
     known = "; ".join(f"{', '.join(patterns)} ({name})" for name, patterns in _FAMILIES.items())
-    raise ValueError(
-        f"no built-in reward is known for the data source {source!r}. Choose one for all rows with "
-        f"--reward, or for this source with --source_reward SOURCE=BUILT_IN. Known: {known}"
+    raise UnknownSource(
+        f"no built-in reward is known for the data source {source!r}. {_FLAGS}. Known: {known}"
     )
 
 

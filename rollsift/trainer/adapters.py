@@ -57,7 +57,7 @@ class TrlReward(ScoringPool):
             if self._plan.asks_for("response_ids"):
                 lists["completion_ids"] = completion_ids
         lists |= {columns.PROMPT: prompts, columns.RESPONSE: _as_generated(completions)}
-        scores = self._service().score(lists)
+        scores = self._score(lists)
         if log_extra := given.get("log_extra"):
             log_extra(f"{self.__name__}_status", scores.statuses)
         if (log_metric := given.get("log_metric")) and scores.statuses:
@@ -94,6 +94,16 @@ def _as_generated(completions: Sequence[Any]) -> Sequence[Any]:
         head = f"{THINK.opening}{thought}{THINK.closing}" if thought else ""
         texts.append(head + messages.words_of(turn.get("content")))
     return texts
+
+
+class _VerlPool(ScoringPool):
+    """A pool whose settings come from verl's command."""
+
+    _HOW_TO_CHOOSE = (
+        "Choose one in verl's command: for all rows with "
+        "+reward.custom_reward_function.reward_kwargs.reward=math, or for this source with "
+        "+reward.custom_reward_function.reward_kwargs.source_reward={SOURCE:math}"
+    )
 
 
 def compute_score(
@@ -153,7 +163,7 @@ def _pool_for(arguments: dict[str, Any]) -> ScoringPool:
     with _STARTING:
         if key not in _POOLS:
             usual: dict[str, Any] = {"num_processes": min(machine.cores(), _PROCESSES_FOR_VERL)}
-            pool = ScoringPool(**usual | arguments)
+            pool = _VerlPool(**usual | arguments)
             check(
                 not any(isinstance(each, Majority) for each in pool._plan.known()),
                 "majority needs a whole group, and verl scores one rollout at a time",

@@ -4,6 +4,7 @@ import os
 from typing import Any, Self
 
 from rollsift.data import columns
+from rollsift.rewards.auto import UnknownSource
 from rollsift.rewards.plan import ScorePlan
 from rollsift.settings.flags import check, check_choice
 from rollsift.settings.groups import DEVICES
@@ -27,6 +28,11 @@ class ScoringPool:
         with ScoringPool("math", timeout=5) as pool:
             pool.score(["A: 4"], ground_truths=["4"]).rewards
     """
+
+    _HOW_TO_CHOOSE = (
+        'Name one for all rows in place of "auto", such as "math", or for this source add '
+        'source_reward={"SOURCE": "math"}'
+    )
 
     def __init__(self, reward: Rewards, *, device: str = "auto", **settings: Any) -> None:
         check_choice("device", device, DEVICES)
@@ -58,7 +64,7 @@ class ScoringPool:
         }
         given = {name: values for name, values in named.items() if values is not None}
         check(not given.keys() & more.keys(), f"{', '.join(given.keys() & more)} is given twice")
-        return self._service().score(given | more)
+        return self._score(given | more)
 
     def close(self) -> None:
         """Ends the processes, once no thread waits for them. A later call would start new ones."""
@@ -72,6 +78,12 @@ class ScoringPool:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_by_pid": {}}
+
+    def _score(self, lists: dict[str, Any]) -> Scores:
+        try:
+            return self._service().score(lists)
+        except UnknownSource as unknown:
+            raise unknown.advising(self._HOW_TO_CHOOSE) from None
 
     def _service(self) -> ScoringService:
         pid = os.getpid()

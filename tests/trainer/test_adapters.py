@@ -130,3 +130,12 @@ def test_verls_reward_kwargs_choose_the_rewards():
 def test_what_verl_cannot_score_is_refused(reward_kwargs, message):
     with pytest.raises(UserError, match=message):
         compute_score("x", "1", "1", **reward_kwargs)
+
+
+def test_an_unknown_source_is_met_with_what_the_trainer_can_be_given():
+    with pytest.raises(UserError, match=r"'nemo'.*reward_kwargs\.source_reward=") as in_verl:
+        compute_score("nemo", "A: 1", "1")
+    with trl_reward() as reward, pytest.raises(UserError, match=r' source_reward=\{"') as in_trl:
+        reward(["q"], ["A: 1"], data_source=["nemo"], ground_truth=["1"])
+    assert "--" not in f"{in_verl.value}{in_trl.value}"
+    assert compute_score("nemo", "A: 1", "1", source_reward={"nemo": "math"})["score"] == 1
