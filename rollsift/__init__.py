@@ -12,17 +12,19 @@ from rollsift.registry import on_first_use
 if TYPE_CHECKING:
     from rollsift.pipelines.api import load, prompts, run
     from rollsift.pipelines.audit import audit
-    from rollsift.pipelines.compare import compare
+    from rollsift.pipelines.compare import Comparison, compare
     from rollsift.pipelines.result import Result
+    from rollsift.rewards.audit.findings import Audit
 
 __version__ = installation.VERSION
-__all__ = ["Result", "audit", "compare", "errors", "load", "prompts", "run"]
+__all__ = ["Audit", "Comparison", "Result", "audit", "compare", "errors", "load", "prompts", "run"]
 __getattr__ = on_first_use(
     __name__,
     {
+        "Audit": "rewards.audit.findings",
         "Result": "pipelines.result",
         "audit": "pipelines.audit",
-        "compare": "pipelines.compare",
+        **dict.fromkeys(("Comparison", "compare"), "pipelines.compare"),
         **dict.fromkeys(("load", "prompts", "run"), "pipelines.api"),
     },
 )

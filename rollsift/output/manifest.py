@@ -21,7 +21,7 @@ from rollsift.output.folder import DATA, GROUPS, REJECTS, REPORT, SCORES, STATIS
 from rollsift.output.run_warnings import run_warnings
 from rollsift.output.shards import files_written
 from rollsift.readers.plan import SPLIT
-from rollsift.readers.shaping import FIELDS_TAKEN
+from rollsift.readers.shaping import FIELDS_BY_SOURCE, FIELDS_TAKEN
 from rollsift.report import means
 from rollsift.report.finished_run import FinishedRun
 from rollsift.rewards import figures
@@ -63,6 +63,7 @@ def build_manifest(
             for f in sorted(accounts.inputs)
         ],
         "fields": {f"{kind}s": _fields(statistics, kind) for kind in Kind},
+        "fields_by_source": {f"{kind}s": _fields_by_source(statistics, kind) for kind in Kind},
         "split_columns": sorted(statistics[SPLIT]),
         "percentiles": dict(sorted(statistics[ranks.FOUND].items())),
         "benchmarks": [
@@ -132,4 +133,12 @@ def _fields(statistics: Statistics, kind: Kind) -> dict[str, list[str]]:
         (field, column) for of, field, column in statistics[FIELDS_TAKEN] if of == kind
     ):
         taken.setdefault(field, []).append(column)
+    return taken
+
+
+def _fields_by_source(statistics: Statistics, kind: Kind) -> dict[str, dict[str, list[str]]]:
+    taken: dict[str, dict[str, list[str]]] = {}
+    for of, source, field, column in sorted(statistics[FIELDS_BY_SOURCE]):
+        if of == kind:
+            taken.setdefault(source, {}).setdefault(field, []).append(column)
     return taken

@@ -26,6 +26,7 @@ from rollsift.readers.parallel_lists import out_of_step
 from rollsift.settings.flags import check
 
 FIELDS_TAKEN = Statistic[set[tuple[Kind, str, str]]]("fields, and their columns", set)
+FIELDS_BY_SOURCE = Statistic[set[tuple[Kind, str, str, str]]]("each named source's fields", set)
 _FAULT, _PROMPT, _RESPONSE = (columns.WORKING + name for name in ("fault", PROMPT, RESPONSE))
 _MAIN = {PROMPT: _PROMPT, RESPONSE: _RESPONSE}
 
@@ -225,7 +226,10 @@ def _sift(batch: pa.RecordBatch, layout: Layout) -> Outcome:
         kept = token_ids.with_response_length(kept, layout.pad)
     outcome.kept = kept
     outcome.accounts.read[layout.kind] = batch.num_rows
-    outcome.statistics.add(FIELDS_TAKEN, {(layout.kind, name, ".".join(p)) for name, p in taken})
+    used = [(name, ".".join(path)) for name, path in taken]
+    outcome.statistics.add(FIELDS_TAKEN, {(layout.kind, *each) for each in used})
+    if source := derivation.source:
+        outcome.statistics.add(FIELDS_BY_SOURCE, {(layout.kind, source, *each) for each in used})
     return outcome
 
 

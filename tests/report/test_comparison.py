@@ -84,6 +84,15 @@ def test_only_the_prompts_that_moved_beyond_chance_are_listed():
     assert "  0/8 -> 8/8  What is 0?" in repr(found)
 
 
+def test_with_one_rollout_a_prompt_those_that_rose_and_fell_are_still_counted():
+    a, b = [[0], [1], [1], [1]], [[1], [0], [0], [1]]
+    found = rollsift.compare(rollouts("a", a), rollouts("b", b))
+    assert isinstance(found, rollsift.Comparison)
+    assert found.figures["by_prompt"] == {"higher": 1, "lower": 2}
+    assert found.flips == {"gained": 0, "lost": 0}
+    assert "--view" in repr(found).splitlines()[-1]
+
+
 def test_a_reward_without_passes_is_compared_by_its_means():
     random = np.random.default_rng(0)
     a, b = random.normal(20, 1, (2, 12, 8))

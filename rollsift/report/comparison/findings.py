@@ -64,6 +64,7 @@ class Findings:
             "metrics": plain(self.metrics),
             "length_unit": self._unit,
             "by_data_source": {source: plain(each) for source, each in self.by_source.items()},
+            "by_prompt": dict(self.ways),
             "flips": {kind: self.counts[kind] for kind in (GAINED, LOST)},
             "groups": {k: self.counts[k] for k in (REORDERED, OUTCOME_CHANGED) if k in self.counts},
             "listed": {kind: list(map(described, found)) for kind, found in self._lists.items()},
@@ -195,7 +196,7 @@ class Findings:
         if not self.same_responses:
             higher, lower = self.ways.values()
             lines.append(f"B is higher on {count(higher, 'prompt')} and lower on {lower:,}.")
-        lines += [] if self.can_move else [TOO_FEW]
+        lines += [] if self.can_move else [TOO_FEW, "--view lists the higher and the lower ones."]
         for kind, title in self.list_titles().items() if self.can_move else ():
             listed = self._lists[kind][:_MOST_PRINTED]
             lines.append(title + ":" * bool(listed))
