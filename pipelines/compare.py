@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import socket
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -90,12 +91,15 @@ def compare(a: Source, b: Source, **flags: Any) -> Comparison:
     Example:
         print(rollsift.compare("base.jsonl", "tuned.jsonl", reward="math"))
     """
+    from rollsift.output.run_warnings import ONE_ROLLOUT_EACH
 
     def run_dumps(dumps: Source, folder: str) -> "Result":
         given: dict[str, Any] = flags | {"rollouts": dumps}
         if output := (job := job_of(RUN, given)).files.output:
             given["output"] = os.path.join(output, folder)
-        return run(**given | keeping_everything(job))
+        with warnings.catch_warnings():  # a comparison has no use for advantages
+            warnings.filterwarnings("ignore", re.escape(ONE_ROLLOUT_EACH))
+            return run(**given | keeping_everything(job))
 
     return comparison_of(a, b, run_dumps, next(iter(flags), ""))
 

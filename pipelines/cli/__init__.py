@@ -83,8 +83,11 @@ def main(
 
     def run_quietly(job: Job) -> "Result":
         prepare(job)
+        from rollsift.output.run_warnings import ONE_ROLLOUT_EACH
+
         for warning in (result := execute(job, stderr)).manifest.get("warnings", ()):
-            say(f"warning: {warning}")
+            if warning != ONE_ROLLOUT_EACH:  # a comparison has no use for advantages
+                say(f"warning: {warning}")
         return result
 
     try:

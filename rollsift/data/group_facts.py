@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import arrow_types, columns, fields, messages
+from rollsift.data import arrow_types, chat, columns, fields, identity, messages
 from rollsift.data.conversion import as_text, text_of
 from rollsift.data.numeric import as_floats
 
@@ -14,7 +14,7 @@ FACTS = pa.schema(
     [
         (columns.PROMPT, pa.string()),
         (STEP, pa.int64()),
-        *((n, pa.string()) for n in (*_CARRIED, columns.SPLIT)),
+        *((n, pa.string()) for n in (*_CARRIED, columns.SPLIT, columns.UNTEMPLATED_PROMPT)),
     ]
 )
 
@@ -27,7 +27,22 @@ def facts_of(batch: pa.RecordBatch, rows: np.ndarray) -> list[pa.Array]:
         steps_of(batch, rows),
         *(as_text(values).cast(pa.string()) for values in carried),
         columns.ours(batch, columns.SPLIT).take(rows).cast(pa.string()),
+        _untemplated_questions(batch, rows),
     ]
+
+
+def _untemplated_questions(batch: pa.RecordBatch, rows: np.ndarray) -> pa.Array:
+    """Returns what the user asked before --prompt_template, with any options, or else null."""
+    if not any(fields.find(batch.schema, name) for name in identity.UNTEMPLATED):
+        return pa.nulls(len(rows), pa.string())
+    firsts = columns.without(batch, columns.PROMPT, columns.BARE_PROMPT, columns.RESPONSE)
+    firsts = firsts.take(rows).append_column(columns.PROMPT, pa.nulls(len(rows), pa.string()))
+    asked = prompts_as_text(identity.questions(firsts))
+    asked = pc.if_else(pc.equal(asked, ""), None, asked)
+    listed = identity.options_of(firsts).take(
+        pa.array(np.arange(len(rows)), mask=columns.to_mask(asked.is_null()))
+    )
+    return chat.all_with_options(asked, listed)
 
 
 def has_steps(schema: pa.Schema) -> bool:

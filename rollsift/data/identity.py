@@ -25,6 +25,7 @@ _PLAIN_TURNS = [pa.struct(dict.fromkeys(n, pa.string())) for n in permutations((
 _CAPTIONS = ("caption", "text")
 _ONE_FILE = ("image", "video", "audio")
 PART_NAMES = (*options.COLUMNS, *fields.TOOLS, *fields.MEDIA, *_ONE_FILE)
+UNTEMPLATED = (columns.UNTEMPLATED_PROMPT, f"extra_info.{columns.UNTEMPLATED_PROMPT}")
 _BLANKS = "".join(chr(code) for code in range(0x3001) if code <= 32 or chr(code).isspace())
 
 
@@ -55,8 +56,7 @@ def untemplated(batch: pa.RecordBatch) -> pa.RecordBatch:
 
     Duplicates, benchmarks and the test set are judged by these. A verl export has them too.
     """
-    names = (columns.UNTEMPLATED_PROMPT, f"extra_info.{columns.UNTEMPLATED_PROMPT}")
-    found = [values for name in names if (values := fields.lookup(batch, name)) is not None]
+    found = [values for name in UNTEMPLATED if (values := fields.lookup(batch, name)) is not None]
     if not found or columns.PROMPT not in batch.schema.names:
         return batch
     found = [retyped(values) for values in found]

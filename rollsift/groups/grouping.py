@@ -10,6 +10,7 @@ from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups, Stats
 from rollsift.data.sorting import order_by
 from rollsift.data.statistics import Statistic
+from rollsift.groups.policies import POOLED, pooled_policies
 from rollsift.settings.groups import GroupSettings
 
 _OWN_GOLD = columns.WORKING + "own_gold"  # of a prompt whose key has several golds
@@ -122,6 +123,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
         detail = pc.binary_join_element_wise("its size is", pa.array(sizes).cast(pa.string()), " ")
         sieve.reject(sizes != settings.group_size, Reason.WRONG_GROUP_SIZE, detail)
     outcome = sieve.outcome(groups)
+    outcome.statistics.add(POOLED, pooled_policies(batch, groups))
     if columns.PROMPT_ID in batch.schema.names and not settings.group_by:
         prompts = identity.prompt_digests(batch)
         outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(prompts, groups))

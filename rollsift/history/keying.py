@@ -22,11 +22,12 @@ from rollsift.settings.prompts import PromptSettings
 BY_QUESTION, BY_TEMPLATE, BY_ID = range(3)  # the later, the surer
 WAY, NAME, TASK, ID = "way", "name", "task", "id"
 WORDS, WHOLE, RENDERED, GOLD, OPTIONS = "words", "whole", "rendered", "gold", "options"
+AS_ASKED = "as asked"  # marks the second key of a visit, with its --prompt_template
 HINTS = (WHOLE, RENDERED, GOLD)  # which choose among prompts, but rule none out
 PARTS = (OPTIONS, "tools", *fields.MEDIA)
 KEYED = pa.schema(
     {verdicts.KEY: pa.uint64(), WAY: pa.int8(), NAME: keys.DIGEST}
-    | dict.fromkeys((TASK, ID, WORDS, *HINTS, *PARTS), pa.uint64())
+    | dict.fromkeys((TASK, ID, WORDS, AS_ASKED, *HINTS, *PARTS), pa.uint64())
 )
 _ROW = columns.WORKING + "row"
 
@@ -61,11 +62,18 @@ def key_visits(
     if tokenizer and _is_text(texts := visits[columns.PROMPT]):
         filled = pa.record_batch({columns.PROMPT: texts.fill_null("")})
         rendered = templated.key_texts(filled, tokenizer).kept[TEMPLATE_KEY]
-    visits = _as_chats(identity.untemplated(visits))
+    as_asked, visits = visits, _as_chats(identity.untemplated(visits))
     said = _questions(visits)
     task = keys.key_of(visits[columns.TASK] if columns.TASK in visits.schema.names else said)
     whole = identity.prompt_digests(visits) if digests is None else digests
-    yield from _keyed(visits, said, {TASK: _hashes(task), WHOLE: _hashes(whole)}, rendered)
+    known = {TASK: _hashes(task), WHOLE: _hashes(whole)}
+    yield from _keyed(visits, said, known, rendered)
+    if columns.optional(visits, columns.UNTEMPLATED_PROMPT).null_count < len(visits):
+        # For prompts that have the template in their text, as those of a flow_grpo export do.
+        known[AS_ASKED] = pa.array(np.ones(len(visits), np.uint64))
+        for keyed, rows in _keyed(as_asked, _questions(as_asked), known, None):
+            if keyed[WAY][0].as_py() == BY_QUESTION:
+                yield keyed, rows
 
 
 def _keyed(

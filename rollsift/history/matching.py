@@ -21,7 +21,7 @@ from rollsift.data.statistics import Statistic, Statistics
 from rollsift.errors import UserError
 from rollsift.groups import joining, passing
 from rollsift.history import figures, keying
-from rollsift.history.keying import BY_ID, GOLD, ID, NAME, TASK, WAY, WORDS
+from rollsift.history.keying import AS_ASKED, BY_ID, GOLD, ID, NAME, TASK, WAY, WORDS
 from rollsift.history.reading import ANSWERED, COUNTS, SCORE_IT, SOURCE, example_of
 from rollsift.settings.flags import check
 from rollsift.settings.prompts import PromptSettings
@@ -32,7 +32,7 @@ _HAVE_IDS, _TASK_CODE = "both have ids", "task code"
 _AMBIGUOUS = -1  # in place of a way
 _FOUND = pa.schema(
     {UNIT: pa.uint64(), columns.ITEM: pa.int32(), WAY: pa.int8(), _HAVE_IDS: pa.bool_()}
-    | {SOURCE: pa.int32()}
+    | {SOURCE: pa.int32(), AS_ASKED: pa.bool_()}
     | dict.fromkeys((STEP, *COUNTS), pa.float64())
 )
 _MET = Statistic[set[tuple[int, int, bool]]]("sources, ways and ids by which a visit matched", set)
@@ -82,7 +82,8 @@ class HistoryMatcher:
         rows = np.flatnonzero(_counts(statistics, source, way, have_ids))
         sources = np.unique(np.array([unit[rows], source[rows]]), axis=1)
         step = _steps(found)
-        rows = rows[_are_last(unit[rows], step[rows], source[rows], way[rows])]
+        order = step, source, way, columns.to_mask(found[AS_ASKED])
+        rows = rows[_are_last(unit[rows], *(each[rows] for each in order))]
         scored, passed, answered = (
             np.bincount(unit[rows], as_floats(found[n])[rows], len(unit) + 1)[own] for n in COUNTS
         )
@@ -144,11 +145,12 @@ def _match(offers: pa.RecordBatch, visits: pa.RecordBatch, way: int) -> Iterator
     statistics = Statistics().add(figures.ID_VOTES, Counter(dict(enumerate(by_source))))
 
     visits, code = visits.filter(~is_another), task[match[~is_another]]
-    has_id = visits[ID].is_valid()
-    cell = _codes(pa.array(code), visits[SOURCE], has_id)
+    has_id, as_asked = visits[ID].is_valid(), visits[AS_ASKED].is_valid()
+    cell = _codes(pa.array(code), visits[SOURCE], has_id, as_asked)
     is_latest = _are_last(cell, _steps(visits))
     firsts = np.flatnonzero(is_latest)[np.unique(cell[is_latest], return_index=True)[1]]
     latest = {_TASK_CODE: code[firsts], "has id": has_id.take(firsts)}
+    latest[AS_ASKED] = as_asked.take(firsts)
     latest |= {name: visits[name].take(firsts) for name in (SOURCE, STEP)}
     latest |= {n: np.bincount(cell, visits[n].to_numpy() * is_latest).astype(float) for n in COUNTS}
     units = pa.table(offers.select([UNIT, columns.ITEM, ID])).append_column(_TASK_CODE, [task])

@@ -19,8 +19,13 @@ from rollsift.readers.conversations import turn_warnings
 from rollsift.readers.ranges import FIRST_MALFORMED, WARNINGS
 from rollsift.report.alarms import alarms
 from rollsift.report.finished_run import FinishedRun
+from rollsift.report.pooling import pooling_warnings
 from rollsift.report.repeats import repeat_warnings
 from rollsift.rewards.budget import CALLS, FAILURES, commonest_failure
+
+ONE_ROLLOUT_EACH = (
+    "Every group has one rollout, so every advantage is 0. --group_by names another key."
+)
 
 
 def run_warnings(
@@ -53,11 +58,13 @@ def run_warnings(
         if accounts.group_sizes and not about["scored"] and not about["failures"]:
             yield f"The reward {name} gave no rollout a score."
     yield from _join_and_groups(accounts, statistics)
+    yield from pooling_warnings(run, config)
     kept_groups, target = accounts.groups_kept, statistics[filtering.PASSED].limit
     if kept_groups < target and not config.get("sample"):
         total = accounts.group_sizes.total()
         yield f"--target_groups is {target:,}, but only {kept_groups:,} of {total:,} groups passed."
     yield from sorted(statistics[mixing.WARNINGS])
+    yield from _unmixed_exports(statistics, funnels[Kind.ROLLOUT], exports)
     yield from splits.split_warnings(statistics, config.get("test_size"))
     if not funnels[main := accounts.kind_written()]["kept"]:
         yield _nothing_kept(funnels, main)
@@ -85,9 +92,28 @@ def _join_and_groups(accounts: Accounts, statistics: Statistics) -> Iterator[str
     if count := statistics[IDS_WITH_SEVERAL_TEXTS]:
         yield f"Groups in which one prompt id has several prompt texts: {count:,}."
     if set(accounts.group_sizes) == {1} and accounts.group_sizes[1] > 1:
-        yield "Every group has one rollout, so every advantage is 0. --group_by names another key."
+        yield ONE_ROLLOUT_EACH
     mostly_alone = 2 * accounts.group_sizes[1] > accounts.group_sizes.total()
     yield from turn_warnings(statistics, mostly_alone or statistics[IDS_WITH_SEVERAL_TEXTS] > 0)
+
+
+def _unmixed_exports(
+    statistics: Statistics, rollouts: dict[str, Any], exports: dict[str, Any]
+) -> Iterator[str]:
+    """Warns of the exports that saw more than --mix kept, since they come before it."""
+    groups = statistics[mixing.TAKEN].total()
+    if groups == statistics[mixing.OFFERED].total() == 0 or not rollouts["read"]:
+        return
+    mixed = {
+        "groups": groups,
+        "rollouts": rollouts["kept"] + rollouts["rejected"].get(Reason.NOT_SELECTED, 0),
+    }
+    if names := [name for name, about in exports.items() if about["seen"] > mixed[about["unit"]]]:
+        yield (
+            f"These exports do not have the shares of --mix: {', '.join(names)}. They also draw "
+            "on the groups that it or the filters dropped. For mixed ones, run with --k all, and "
+            "export from that output."
+        )
 
 
 def _nothing_kept(funnels: dict[Kind, dict[str, Any]], main: Kind) -> str:

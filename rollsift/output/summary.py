@@ -69,7 +69,7 @@ def _curation(manifest: Manifest) -> list[str]:
     lines = [f"Bound      {flag} is {value:.10g}" for flag, value in found]
     lines += history_lines(manifest["history"]) if manifest.get("history") else ()
     unit = "group" if manifest["groups"]["total"] else "prompt"
-    excluded = "prompt" if manifest["config"].get("prompts") else unit  # before any grouping
+    excluded = "prompt" if manifest["prompts"]["read"] else unit  # before any grouping
     for about in manifest.get("benchmarks", ()):
         items = f"{count(about['items'], 'item')} in {about['column']}"
         lines.append(

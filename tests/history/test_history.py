@@ -269,3 +269,23 @@ def test_a_group_that_was_stopped_early_gives_an_estimate_that_says_so(given):
     assert column(done.data, "past_pass_rate") == pytest.approx(rates)
     assert "2 stopped early and so estimated" in done.out + done.err
     assert "Give the folder" in given(prompts, [earlier.folder / "groups"], status=2).err
+
+
+@pytest.mark.parametrize("padding", ["", " and so on" * 60], ids=["carried", "deferred"])
+def test_a_run_with_a_template_is_history_for_its_prompts_in_any_wording(given, run, padding):
+    tasks = [
+        {"prompt": f"Which is true?{padding}", "choices": [f"{n}", "none"], "answer": "A"}
+        for n in range(3)
+    ]
+    rows = [
+        task | {"response": f"{at}", "score": int(at <= n)}
+        for n, task in enumerate(tasks[:2])
+        for at in range(4)
+    ]
+    earlier = run(rows, "--prompt_template", "Think. {prompt}")
+    expected = [(0.25, 4, None), (0.5, 4, None), NEVER]
+    for template in ("", "Think. {prompt}", "{prompt} Be brief."):
+        flags = ("--prompt_template", template) if template else ()
+        assert past(given(tasks, [earlier.folder], *flags).data) == expected
+    worded = sorted(column(earlier.groups, "prompt"))
+    assert past(given(worded, [earlier.folder]).data) == expected[:2]

@@ -1,5 +1,6 @@
 """--mix, alone and where it meets the other flags."""
 
+import json
 from collections import Counter
 
 import apache_beam as beam
@@ -237,3 +238,26 @@ def test_named_sources_are_mixed_by_their_names(tmp_path):
     }
     result = api.prompts(sources=files, mix="data_source=a:2,b:1", order_by="data_source desc")
     assert [prompt[0] for prompt in result.data.to_table()["prompt"].to_pylist()] == list("bbaaaa")
+
+
+def test_the_exports_that_come_before_the_mix_are_named_and_a_second_run_mixes_them(run, rollsift):
+    rows = [
+        {"prompt": f"q{n}", "response": f"r{score}", "score": score, "data_source": source}
+        for n, source in enumerate("aaaab")
+        for score in (0, 1)
+    ]
+    exports = ("--export", "verl", "--export", "sft", "--export", "dpo")
+    first = run(rows, "--mix", "data_source", "--k", "all", *exports)
+    assert "do not have the shares of --mix: sft, dpo." in first.err
+    second = rollsift("run", "--rollouts", first.folder, "--mix", "data_source", *exports)
+    assert [len(each.rows("export/sft")) for each in (first, second)] == [5, 2]
+    assert "--mix" not in second.err
+
+
+def test_a_benchmark_is_found_in_the_prompts_of_sources(rollsift, tmp_path):
+    asked = [{"prompt": f"How many legs do the {n} spiders in the shed have?"} for n in (2, 3)]
+    prompts, bench = (write_jsonl(tmp_path / f"{n}.jsonl", asked[:n]) for n in (2, 1))
+    rows = [asked[1] | {"response": f"{score}", "score": score} for score in (0, 1)]
+    sources = {"a": {"prompts": str(prompts)}}
+    flags = ("--rollouts", write_jsonl(tmp_path / "r.jsonl", rows), "--exclude", bench)
+    assert "found in 1 prompt" in rollsift("run", "--sources", json.dumps(sources), *flags).out

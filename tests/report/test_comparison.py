@@ -130,7 +130,7 @@ def test_checkpoints_are_never_pooled(steps):
         rollsift.compare(f"{several.path}@15", one)
     mixed = [*rollouts("x", [[0, 1]] * 5, model="x"), *rollouts("y", [[1, 1]] * 5, model="y")]
     for output_format in ("parquet", "jsonl"):
-        with pytest.raises(UserError, match="mix the responses of x and y, by its column model"):
+        with pytest.raises(UserError, match="mix the responses of x and y, by the column model"):
             rollsift.compare(run(mixed, k="all", output_format=output_format), one)
 
 
@@ -297,3 +297,42 @@ def test_the_intervals_cover_the_truth_about_95_times_in_100(tmp_path, prompts, 
             covered = np.mean([low <= truth <= high for low, high in intervals])
             print(f"{prompts} prompts of {sizes} rollouts, {name}: {covered:.1%}")
             assert 0.925 <= covered <= 0.99
+
+
+def test_runs_with_different_templates_are_paired_by_their_questions():
+    a = run(rollouts("a", [[0, 1]] * 5, level=1), prompt_template="Level {level}: {prompt}")
+    b = run(rollouts("b", [[1, 1]] * 6), prompt_template="{prompt} Think first.")
+    found = rollsift.compare(a, b)
+    assert found.metrics["pass@1"]["difference"] == 0.5
+    assert "Paired on 5 prompts" in repr(found)
+    rows = rollouts("c", [[0, 0]] * 5)
+    sources = {"x": {"rollouts": rows[:4], "prompt_template": "Go: {prompt}"}}
+    partly = rollsift.run(sources=sources | {"y": {"rollouts": rows[4:]}})
+    assert "Paired on 5 prompts" in repr(rollsift.compare(partly, rollouts("d", [[0, 1]] * 5)))
+
+
+def test_one_rollout_for_each_prompt_is_no_cause_for_a_warning(tmp_path, capfd, recwarn):
+    sides = [
+        str(write_jsonl(tmp_path / f"{by}.jsonl", rollouts(by, [[0], [1], [score]])))
+        for by, score in (("a", 0), ("b", 1))
+    ]
+    assert main(["compare", *sides]) == 0
+    assert "warning" not in capfd.readouterr().err
+    assert rollsift.compare(*sides).metrics["pass@1"]["difference"] == pytest.approx(1 / 3)
+    assert not [each for each in recwarn if "advantage" in str(each.message)]
+
+
+def test_a_run_says_when_its_groups_pool_two_checkpoints(tmp_path):
+    def said(rows, **flags):
+        return " ".join(t for t in run(rows, **flags).manifest["warnings"] if "neither" in t)
+
+    # No group is kept, so only the scores could show it.
+    rows = [row for by in (100, 200) for row in rollouts(by, [[1, 1]] * 3, Checkpoint=by)]
+    assert "mix the responses of 100 and 200, by the column checkpoint" in said(rows)
+    assert not said(rows, where="checkpoint = '100'")
+    assert not said(rows, group_by="prompt,checkpoint")
+    with pytest.raises(UserError, match="no one checkpoint"):
+        rollsift.compare(run(rows), rollouts("c", [[0, 1]]))
+    for by in (100, 200):
+        write_jsonl(tmp_path / f"ckpt_{by}.jsonl", rollouts(by, [[0, 1]]))
+    assert "of ckpt_100.jsonl and ckpt_200.jsonl" in said(tmp_path)

@@ -34,33 +34,62 @@ def match_prompts(a: Side, b: Side) -> str:
     if not all(rows(f"SELECT 1 FROM {side.groups} WHERE prompt <> '' LIMIT 1") for side in sides):
         if key_by("prompt_id"):
             return "The prompts were paired by their ids, since a side has no text for them."
-    elif key_by("prompt_digest"):
-        return ""
     else:
-        _key_without_templates(a, b)
-        if share_a_prompt():
+        are_alike, differ = key_by("prompt_digest"), _key_by_questions(a, b)
+        if not are_alike and not differ:
+            _key_without_templates(a, b)
+            differ = share_a_prompt()
+        if differ:
             return "The sides' prompts differ in a template, and were paired by what it holds."
+        if are_alike:
+            return ""
     raise UserError(
         f"{a.choice.title} and {b.choice.title} have no prompt in common, so there is nothing to "
         "pair. Compare two checkpoints on one set of prompts"
     )
 
 
+def _key_by_questions(a: Side, b: Side) -> bool:
+    """Pairs the prompts that differ only in a --prompt_template, and returns whether any do."""
+    rows, bare = a.tables.rows, columns.UNTEMPLATED_PROMPT
+    if not any(rows(f"SELECT 1 FROM {s.groups} WHERE {bare} NOTNULL LIMIT 1") for s in (a, b)):
+        return False
+    ours, theirs = (
+        f"""(SELECT hash(prompt_digest) AS key, trim(min(coalesce({bare}, prompt))) AS text,
+            trim(min(ground_truth)) AS gold, count({bare}) AS templated FROM {side.groups}
+            WHERE prompt <> '' AND hash(prompt_digest) NOT IN (SELECT prompt FROM keyed_{other})
+            GROUP BY key QUALIFY count(*) OVER (PARTITION BY text) = 1)"""
+        for side, other in ((a, b.letter), (b, a.letter))
+    )
+    ((paired,),) = rows(
+        f"""
+        UPDATE keyed_b SET prompt = ours FROM (
+            SELECT a.key AS ours, b.key AS theirs FROM {ours} a JOIN {theirs} b USING (text)
+            WHERE a.templated + b.templated > 0 AND coalesce(a.gold = b.gold, true)
+        ) WHERE prompt = theirs
+        """
+    )
+    return bool(paired)
+
+
 def _key_without_templates(a: Side, b: Side) -> None:
     """Gives B's prompts the keys of A's, where one is the other inside a template.
 
-    A template is a chat's, or the words with which all of a side's prompts begin and end.
+    A template is a chat's, --prompt_template, or the words with which all of a side's prompts
+    begin and end.
     """
     rows = a.tables.rows
     for side in (a, b):
         table = f"asked_{side.letter}"
         rows(f"CREATE TABLE {table} (prompt UBIGINT, text TEXT, gold TEXT, was_templated BOOL)")
         for batch in a.tables.batches(
-            "SELECT hash(prompt_digest) AS key, any_value(prompt) AS prompt, min(ground_truth) "
+            "SELECT hash(prompt_digest) AS key, any_value(prompt) AS prompt, min(ground_truth), "
+            f"any_value({columns.UNTEMPLATED_PROMPT}) AS {columns.UNTEMPLATED_PROMPT} "
             f"FROM {side.groups} WHERE prompt <> '' GROUP BY key"
         ):
-            asked = identity.questions(batch.select([columns.PROMPT]))
-            found = [batch[0], identity.single_spaced(asked), batch[2], chat.is_templated(batch[1])]
+            asked = identity.single_spaced(identity.questions(batch.select([1, 3])))
+            was_templated = chat.is_templated(batch[1]) | columns.to_mask(batch[3].is_valid())
+            found = [batch[0], asked, batch[2], was_templated]
             given = pa.table(found, ["prompt", "text", "gold", "was_templated"])
             rows(f"INSERT INTO {table} FROM given", given=given)
         (ends,) = rows(

@@ -1,30 +1,20 @@
 """One side of a comparison: a run, or one step of it, and whether it is fit to be compared."""
 
 import contextlib
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
-from posixpath import basename
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from rollsift.data.columns import GROUP_ID
-from rollsift.errors import UserError
 from rollsift.groups.trimmed import is_of_trimmed_groups
-from rollsift.readers.steps import names_a_step, steps_of_folders
-from rollsift.redaction import printable
 from rollsift.report.markup import count, name
+from rollsift.report.pooling import POOLING
 from rollsift.report.tables import Tables
 from rollsift.settings.flags import check
 from rollsift.storage.manifest_file import Manifest
 from rollsift.storage.paths import StoragePath
 
-_STEPS_NAMED, _HEAD = 8, 2000
-_OF_A_CHECKPOINT = ("checkpoint", "ckpt", "model", "model_name", "model_id", "model_path", "policy")
+_STEPS_NAMED = 8
 
 
 class Choice(NamedTuple):
@@ -107,55 +97,8 @@ class Side:
             f"{given} holds only the rollouts that an earlier run chose by their scores, so its "
             "means are biased. Give that run's own folder",
         )
-        if found := self._mixed_checkpoints():
-            column, values = found
-            raise UserError(
-                f"{given} has groups that mix the responses of {' and '.join(values)}, by its "
-                f"column {column}, so their pass@k is that of neither. Run each alone, as with "
-                f"--where \"{column} = '{values[0]}'\", and compare those runs"
-            )
-        if files := self._mixed_files():
-            raise UserError(
-                f"{given} has groups that mix the responses of {' and '.join(files)}, which are "
-                "named for two checkpoints, so their pass@k is that of neither. Give each as a side"
-            )
-
-    def _mixed_files(self) -> tuple[str, str] | None:
-        """Returns two checkpoints' files that share a group, such as ckpt_100 and ckpt_200."""
-        paths = [each["path"] for each in self.choice.manifest["inputs"]]
-        steps = steps_of_folders([path for path in paths if names_a_step(basename(path))])
-        if len(set(steps.values())) < 2 or self.choice.manifest["config"].get("group_by"):
-            return None
-        found = self.tables.rows(
-            f"SELECT arg_min(source_file, named), arg_max(source_file, named) FROM {self.scores} "
-            "JOIN files USING (source_file) GROUP BY hash(group_id) "
-            "HAVING min(named) < max(named) LIMIT 1",
-            files=pa.table(
-                {"source_file": list(map(printable, steps)), "named": [*steps.values()]}
-            ),
-        )
-        return (basename(found[0][0]), basename(found[0][1])) if found else None
-
-    def _mixed_checkpoints(self) -> tuple[str, list[str]] | None:
-        """Looks among the first kept rows for a group that holds two checkpoints."""
-        shards = [each["path"] for each in self.choice.manifest["shards"] if each["rows"]]
-        if not shards:
-            return None
-        with (self.choice.folder / shards[0]).open() as file:
-            if shards[0].endswith(".parquet"):
-                stored = pq.ParquetFile(file)
-                names = [n for n in stored.schema_arrow.names if n.lower() in _OF_A_CHECKPOINT]
-                rows = next(stored.iter_batches(_HEAD, columns=[GROUP_ID, *names])).to_pylist()
-            else:
-                rows = list(map(json.loads, islice(file, _HEAD)))
-        first: dict[tuple[str, str], Any] = {}
-        for row in rows:
-            for column, value in row.items():
-                if column.lower() not in _OF_A_CHECKPOINT or value is None:
-                    continue
-                if value != (other := first.setdefault((row[GROUP_ID], column), value)):
-                    return column, sorted(name(str(each)) for each in (value, other))
-        return None
+        for text in self.choice.manifest["warnings"]:
+            check(not text.startswith(POOLING), f"{given} is no one checkpoint. {text[:-1]}")
 
     def describe_rewards(self) -> str:
         rewards = self.choice.manifest["rewards"].values()
