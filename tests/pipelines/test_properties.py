@@ -213,6 +213,7 @@ def check_groups(run, expected, group_id):
             "kept": group.reason is None,
             "reason": group.reason,
             "stopped_early": False,
+            "untemplated_prompt": None,
             **{
                 f"reward_{key}": close(figure(group.rewards)) if group.rewards else None
                 for key, figure in figures.items()

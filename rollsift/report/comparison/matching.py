@@ -54,17 +54,20 @@ def _key_by_questions(a: Side, b: Side) -> bool:
     rows, bare = a.tables.rows, columns.UNTEMPLATED_PROMPT
     if not any(rows(f"SELECT 1 FROM {s.groups} WHERE {bare} NOTNULL LIMIT 1") for s in (a, b)):
         return False
-    ours, theirs = (
-        f"""(SELECT hash(prompt_digest) AS key, trim(min(coalesce({bare}, prompt))) AS text,
-            trim(min(ground_truth)) AS gold, count({bare}) AS templated FROM {side.groups}
-            WHERE prompt <> '' AND hash(prompt_digest) NOT IN (SELECT prompt FROM keyed_{other})
-            GROUP BY key QUALIFY count(*) OVER (PARTITION BY text) = 1)"""
-        for side, other in ((a, b.letter), (b, a.letter))
-    )
+    for side, other in ((a, b), (b, a)):  # DuckDB 2.0.1 joins these wrongly as subqueries
+        rows(
+            f"""
+            CREATE TABLE unpaired_{side.letter} AS
+            SELECT hash(prompt_digest) AS key, trim(min(coalesce({bare}, prompt))) AS text,
+                trim(min(ground_truth)) AS gold, count({bare}) AS templated FROM {side.groups}
+            WHERE prompt <> '' AND key NOT IN (SELECT prompt FROM keyed_{other.letter})
+            GROUP BY key QUALIFY count(*) OVER (PARTITION BY text) = 1
+            """
+        )
     ((paired,),) = rows(
-        f"""
+        """
         UPDATE keyed_b SET prompt = ours FROM (
-            SELECT a.key AS ours, b.key AS theirs FROM {ours} a JOIN {theirs} b USING (text)
+            SELECT a.key AS ours, b.key AS theirs FROM unpaired_a a JOIN unpaired_b b USING (text)
             WHERE a.templated + b.templated > 0 AND coalesce(a.gold = b.gold, true)
         ) WHERE prompt = theirs
         """
