@@ -27,7 +27,8 @@ class Comparison:
     Attributes:
         figures: all that `--json` prints.
         metrics: by name, each with `a`, `b`, `difference`, `low`, `high` and `beyond_chance`.
-        flips: how many were `gained` and `lost`: prompts, or for the same responses rollouts.
+        flips: how many were `gained` and `lost`: prompts that moved beyond chance, or for the same
+            responses rollouts. `figures["by_prompt"]` counts every prompt that is higher or lower.
 
     Example:
         found = rollsift.compare("out/run@100", "out/run@200")

@@ -49,9 +49,7 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
         origin = f"from the {files[0]['path'][1:].partition(' ')[0]}"
     origin = "generated" if generated else origin
     yield f"{kind.capitalize()}s, {origin}"
-    taken = manifest["fields"][f"{kind}s"].items()
-    if taken:
-        yield "  columns: " + ", ".join(f"{field} = {' or '.join(names)}" for field, names in taken)
+    yield from _columns(manifest, kind)
     if kind == "rollout" and manifest["split_columns"]:
         yield "  split with the responses: " + ", ".join(manifest["split_columns"])
     yield f"{account['read']:>{width},}  read"
@@ -61,6 +59,18 @@ def _funnel(manifest: Manifest, kind: str) -> Iterator[str]:
         yield f"{-lost:>{width},}  {stage:6}  {name:{longest}}  {meaning}"
     yield f"{account['kept']:>{width},}  kept"
     yield ""
+
+
+def _columns(manifest: Manifest, kind: str) -> Iterator[str]:
+    """Yields which column was taken for what: in one line, or in one for each named source."""
+    sources = manifest.get("fields_by_source", {}).get(f"{kind}s", {})
+    lines = {f"columns of {source}": taken for source, taken in sources.items()}
+    lines = lines or {"columns": manifest["fields"][f"{kind}s"]}
+    for title, taken in list(lines.items())[:_MOST_SOURCES]:
+        if said := ", ".join(f"{field} = {' or '.join(names)}" for field, names in taken.items()):
+            yield f"  {title}: {said}"
+    if (more := len(lines) - _MOST_SOURCES) > 0:
+        yield f"  columns of {count(more, 'more source')}: in the manifest"
 
 
 def _curation(manifest: Manifest) -> list[str]:

@@ -358,6 +358,14 @@ def test_a_template_does_not_make_prompts_alike_or_contaminated(prompts, tmp_pat
     )
 
 
+def test_the_summary_says_which_source_used_which_column(sources):
+    lines = repr(package.prompts(sources=sources)).splitlines()
+    said = dict(line.strip().split(": ") for line in lines if line.startswith("  columns"))
+    assert list(said) == ["columns of gsm8k", "columns of mbpp", "columns of mmlu"]
+    assert said["columns of mbpp"].endswith("ground_truth = checks, prompt = text")
+    assert said["columns of mmlu"].endswith("ground_truth = answer, prompt = question")
+
+
 def test_sources_come_out_as_one_set_with_each_gold_also_in_the_next_run(
     rollsift, tmp_path, sources
 ):
