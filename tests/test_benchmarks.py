@@ -12,7 +12,7 @@ from tests.support import ROOT
 @pytest.mark.parametrize(
     ("command", "lines"),
     [
-        ("jobs --scale 0.001 --repeats 1", 3 * 6 + 5),
+        ("jobs --scale 0.001 --repeats 1", 4 * 7 + 2 * 5),
         ("scoring --scale 0.003", 8),
         ("callers --rollouts 20 --repeats 1", 4),
         ("shapes --scale 0.003", 7),

@@ -81,14 +81,14 @@ def test_a_missing_threshold_costs_no_reward_call_twice(rollsift, tmp_path):
     source = f"""
         def f(solution_str):
             print(solution_str, file=open({str(tmp_path / "calls")!r}, "a"), flush=True)
-            return int(solution_str[1]) / 2
+            return int(solution_str[1]) / 2 + 2
     """
     rollouts = write_jsonl(tmp_path / "r.jsonl", scored(a=[0, 0, 0], b=[0, 0]))
     job = ("run", "--rollouts", rollouts, f"--reward={write_reward(tmp_path, source)}:f")
     job += ("--k", "all", "--export", "sft")
     first = rollsift(*job, status=2)
     assert "needs --sft_min_reward X" in first.err
-    second = rollsift(*job, "--sft_min_reward", 1, "--resume", output=first.folder)
+    second = rollsift(*job, "--sft_min_reward", 3, "--resume", output=first.folder)
     assert second.rows("export/sft") == [{"messages": [user("a"), assistant("a2")]}]
     assert sorted((tmp_path / "calls").read_text().split()) == ["a0", "a1", "a2", "b0", "b1"]
 

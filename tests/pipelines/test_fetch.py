@@ -40,6 +40,7 @@ def both_ways(rollsift, fetched, monkeypatch):
     def everything(run):
         figures = {k: v for k, v in run.manifest.items() if not k.endswith(("shards", "_files"))}
         figures["config"].pop("output")
+        figures["versions"].get("media", {}).pop("time", None)
         page = (run.folder / "report.html").read_text().replace(str(run.folder), "")
         for timed in figures["rewards"].values():
             page = "" if timed.pop("seconds") else page

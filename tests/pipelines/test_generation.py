@@ -151,7 +151,7 @@ def test_a_trainer_gets_the_new_rollout_whatever_came_with_its_prompt(
     (rows,) = RolloutDataset(tmp_path / "out", groups_per_batch=1)
     batch = RolloutCollator(tokenizer)(rows)
     assert batch["prompt_ids"].tolist() == [[7, 3, 2, 1, 8]] * 2  # user one <unk> <eos> assistant
-    assert batch["response_mask"].tolist() == [[1, 1]] * 2
+    assert batch["response_mask"].tolist() == [[1, 1, 1]] * 2  # two words and the end token
     assert batch["scores"].tolist() == [0, 1]
     assert "one large group" not in (tmp_path / "out/report.html").read_text()
 

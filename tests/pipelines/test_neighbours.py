@@ -79,7 +79,7 @@ def test_a_reward_and_json_output_get_each_value_as_written(rollsift, tmp_path, 
         write_jsonl(tmp_path / f"in{start}.jsonl", rows[start : start + 16])
     run = rollsift(
         *("run", "--rollouts", tmp_path / "in*", "--k", "all", "--output_format", "jsonl"),
-        *("--reward", f"{write_reward(tmp_path, ECHO)}:echo"),
+        *("--reward", f"{write_reward(tmp_path, ECHO)}:echo", "--group_by", "prompt"),
     )
     assert by_response(run.data, "seen") == {row["response"]: as_seen(row) for row in rows}
     assert exactly(inputs_of(run.data, rows)) == exactly(rows)

@@ -81,4 +81,7 @@ def test_real_sets_come_through_as_they_were(rollsift):
     assert [*map(json.loads, lines(run, "train_metadata.jsonl"))] == [*map(json.loads, given)]
     file = SHARED / "data/verl/test.parquet"
     run = rollsift("prompts", "--prompts", file, "--export", "verl")
-    assert run.rows("export/verl") == pq.read_table(file).to_pylist()
+    exported = run.rows("export/verl")
+    for row in exported:
+        assert row["extra_info"].pop("prompt_messages") == row["prompt"]
+    assert exported == pq.read_table(file).to_pylist()
