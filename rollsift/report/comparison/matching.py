@@ -54,7 +54,8 @@ def _key_by_questions(a: Side, b: Side) -> bool:
     rows, bare = a.tables.rows, columns.UNTEMPLATED_PROMPT
     if not any(rows(f"SELECT 1 FROM {s.groups} WHERE {bare} NOTNULL LIMIT 1") for s in (a, b)):
         return False
-    for side, other in ((a, b), (b, a)):  # DuckDB 2.0.1 joins these wrongly as subqueries
+    # In tables, since a joined subquery would take `key` and `text` from the one before it.
+    for side, other in ((a, b), (b, a)):
         rows(
             f"""
             CREATE TABLE unpaired_{side.letter} AS
