@@ -123,7 +123,7 @@ def test_the_page_stays_small_even_with_noise(run, tmp_path):
     Image.fromarray(noise).save(tmp_path / "noise.png")
     rows = [{"prompt": f"p{n % 40}", "image": "noise.png", "score": n} for n in range(2000)]
     done = run(rows)
-    assert len(thumbnails_in(done)) == 6 * 16
+    assert len(thumbnails_in(done)) == 7 * 16  # six samples, and the alarm's group of copies
     assert (done.folder / "report.html").stat().st_size < 2_000_000
 
 

@@ -181,6 +181,7 @@ def test_the_report_lists_groups_that_all_fail_and_agree(run):
     done = run(rows, "--reward", "math")
     figures = json.loads((done.folder / "statistics.json").read_text())["prompts"]["suspect_golds"]
     first = {"at": "r.jsonl, row 1", "gold": "7", "answer": "0.5", "agreeing": 4, "size": 4}
+    first["group_id"] = next(g["group_id"] for g in done.groups if g["prompt"] == "suspect")
     assert figures == {"groups": 1, "is_sample": False, "first": [first]}
     assert "Suspect golds" in (done.folder / "report.html").read_text()
 
