@@ -104,6 +104,7 @@ class WriteShards(Stage):
         ):
             check_loses_no_work(folder.root)
         self.versions = lineage.versions()
+        split_exports = lineage.split_exports  # the lineage holds the user's code, and stays here
 
         def plan(totals: Totals) -> list[Partition]:
             accounts, statistics, index = totals
@@ -116,9 +117,7 @@ class WriteShards(Stage):
                 tests = (
                     KeyRange.of(index, part.stream) for part in parts[name] if part.split == TEST
                 )
-                is_split = name in lineage.split_exports or any(
-                    key_range.bytes for key_range in tests
-                )
+                is_split = name in split_exports or any(key_range.bytes for key_range in tests)
                 exports += parts_of(name, is_split)
             planned = shards.plan_shards(index, Publisher(accounts, statistics), settings, exports)
             run.expect("writing", sum(len(part.keys) for part in planned))

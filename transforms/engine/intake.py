@@ -69,9 +69,10 @@ def take_back(rows: Rows, kind: Kind | None) -> Rows:
     lineage, records, kept = rows.lineage, rows.accounts, rows.batches
     label = f"Take back {kind or 'row'}s"
     if lineage.is_unchecked:
+        schema = lineage.schema  # the lineage holds the user's code, and stays in the launcher
 
         def checked(element: object) -> Outcome:
-            batch = external_batches.take_back(element, lineage.schema)
+            batch = external_batches.take_back(element, schema)
             return Outcome(regrouping.made_adjacent(batch))
 
         kept = run_step(kept, label, each(checked), ["kept"]).kept
