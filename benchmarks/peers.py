@@ -78,7 +78,8 @@ def with_duckdb(job: str, source: str, out: str, clarity: float, aesthetic: floa
 def with_duckdb_in_1_gb(job: str, source: str, out: str, *bounds: float) -> None:
     import duckdb
 
-    duckdb.sql("SET memory_limit = '1GB'")
+    # Without the second limit, its Parquet job spills until the disk is full.
+    duckdb.sql("SET memory_limit = '1GB'; SET max_temp_directory_size = '10GB'")
     try:
         with_duckdb(job, source, out, *bounds)
     except duckdb.OutOfMemoryException:
