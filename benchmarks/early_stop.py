@@ -25,6 +25,8 @@ class Replay(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers OpenAI-style requests with the rollouts that its `Replay` holds."""
+
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
     server: Replay
 

@@ -33,6 +33,8 @@ Work = Callable[[], Any]
 
 
 class Timed(NamedTuple):
+    """The best CPU and clock seconds of some work, and what it returned."""
+
     cpu: float = np.inf
     clock: float = np.inf
     result: Any = None

@@ -98,3 +98,12 @@ def _sandbox():
         if os.environ.get("CI") == "true":
             raise
         pytest.skip(str(error))
+
+
+@pytest.fixture
+def prompts(rollsift, tmp_path):
+    def on(rows, *flags, **expected):
+        file = write_jsonl(tmp_path / "p.jsonl", rows)
+        return rollsift("prompts", "--prompts", file, *flags, **expected)
+
+    return on

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollsift.data.claims import Claim
 
@@ -200,6 +201,11 @@ def to_numpy(array: pa.Array) -> np.ndarray:
 
 def to_mask(array: pa.Array) -> np.ndarray:
     return to_numpy(array.fill_null(False))
+
+
+def run_starts(values: pa.Array) -> np.ndarray:
+    """Marks each value that is not equal to the one before it."""
+    return np.append(True, ~to_mask(pc.equal(values[1:], values[:-1])))
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:

@@ -161,7 +161,7 @@ def word_keys(prompts: pa.Array) -> pa.Array:
 
 def _text_keys(texts: pa.Array) -> pa.Array:
     """Spaces a run of equal texts once, since a prompt's rollouts mostly lie together."""
-    is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
+    is_new = columns.run_starts(texts)
     if 2 * is_new.sum() > len(texts):
         return _spaced_keys(texts)
     return _spaced_keys(texts.filter(is_new)).take(is_new.cumsum() - 1)

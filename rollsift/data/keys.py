@@ -107,7 +107,7 @@ def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
 
 def hashes_of(keys: pa.Array) -> np.ndarray:
     if keys.type == DIGEST:
-        return np.frombuffer(_bytes_of(keys), np.uint64)[::2].copy()
+        return words_of(keys)[:, 0].copy()
     return np.fromiter(map(xxhash.xxh3_64_intdigest, _each(keys)), np.uint64, len(keys))
 
 

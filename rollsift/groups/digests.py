@@ -4,7 +4,6 @@ import threading
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, deferred, fields, identity, keys
 from rollsift.groups.grouping import group_keys, key_beside_prompt
@@ -72,7 +71,7 @@ class Digester:
 
 def _digests_of_runs(texts: pa.Array) -> np.ndarray:
     """Hashes a run of equal texts once, since a prompt's rollouts mostly lie together."""
-    is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
+    is_new = columns.run_starts(texts)
     if 2 * is_new.sum() > len(texts):
         return keys.words_of(keys.digests_of(texts)).copy()
     return keys.words_of(keys.digests_of(texts.filter(is_new)))[is_new.cumsum() - 1]

@@ -106,7 +106,7 @@ def _encoded(indexes: Any, values: pa.Array) -> pa.Array:
 
 def _in_runs(texts: pa.Array) -> pa.Array:
     """Makes a dictionary of texts whose copies are adjacent, without hashing them."""
-    is_new = np.append(True, ~columns.to_mask(pc.equal(texts[1:], texts[:-1])))
+    is_new = columns.run_starts(texts)
     return _encoded(is_new.cumsum(dtype=np.int32) - 1, texts.filter(is_new))
 
 

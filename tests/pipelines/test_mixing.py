@@ -36,15 +36,6 @@ def shares(rows, field="data_source"):
     return dict(Counter(column(rows, field)))
 
 
-@pytest.fixture
-def prompts(rollsift, tmp_path):
-    def on(rows, *flags, **expected):
-        file = write_jsonl(tmp_path / "p.jsonl", rows)
-        return rollsift("prompts", "--prompts", file, *flags, **expected)
-
-    return on
-
-
 @pytest.mark.parametrize(
     ("flags", "kept"),
     [

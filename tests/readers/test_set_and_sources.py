@@ -62,15 +62,6 @@ FUNCTIONS = """
 
 
 @pytest.fixture
-def prompts(rollsift, tmp_path):
-    def on(rows, *flags, **expected):
-        file = write_jsonl(tmp_path / "p.jsonl", rows)
-        return rollsift("prompts", "--prompts", file, *flags, **expected)
-
-    return on
-
-
-@pytest.fixture
 def sources(tmp_path):
     return {
         "gsm8k": {
