@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation import measures, sampling, splits, trial, verdicts
-from rollsift.curation.units import as_table, in_batches, units_of
+from rollsift.curation.units import as_table, in_batches, in_tables, units_of
 from rollsift.data import arrow_types, columns, fields, identity, keys, sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.conversion import as_text
@@ -32,8 +33,8 @@ OFFERED = Statistic[Counter[Value]]("prompts or groups that reached the mix, by 
 TAKEN = Statistic[Counter[Value]]("those of them that it kept", Counter)
 WARNINGS = Statistic[set[str]]("where the mix falls short", set)
 _SHOWN = 200  # characters of a value
-_IN_TURN = f"""SELECT unit, "{columns.ITEM}" FROM units WHERE listed
-    ORDER BY is_test, value, rank, draw, "{columns.POSITION}", "{columns.ITEM}" """
+_IN_TURN = f"""SELECT unit, "{columns.ITEM}" FROM units
+    ORDER BY cell, rank, draw, "{columns.POSITION}", "{columns.ITEM}" """
 
 
 class Mixer:
@@ -60,12 +61,14 @@ class Mixer:
         return described
 
     def decide_all(self, described: KeyRange) -> Iterator[Outcome]:
-        with as_table(described) as database:
-            counts = self._counts(database)
-            quotas = self.quotas(counts)
-            yield Outcome(statistics=self.figures(counts, quotas))
-            ends = np.cumsum([*counts.values()], dtype=np.int64)
-            cuts, done = ends - [counts[cell] - quotas[cell] for cell in counts], 0
+        counts = self._counts(described)
+        quotas = self.quotas(counts)
+        yield Outcome(statistics=self.figures(counts, quotas))
+        # Only the cells that lose rows are sorted, and by their numbers, which is much the quicker.
+        over = [cell for cell in counts if quotas[cell] < counts[cell]]
+        ends = np.cumsum([counts[cell] for cell in over], dtype=np.int64)
+        cuts, done = ends - [counts[cell] - quotas[cell] for cell in over], 0
+        with as_table(described, partial(_in_cells, cells=over)) as database:
             for some in in_batches(database, _IN_TURN):
                 places = np.arange(done, done := done + len(some))
                 yield Outcome(some.filter(places >= cuts[ends.searchsorted(places, "right")]))
@@ -157,12 +160,18 @@ class Mixer:
             weights[value], own[value] = self.weights.get(value, Fraction(1)), count
         return sides
 
-    def _counts(self, database: Any) -> dict[Cell, int]:
-        """Returns the count of each cell, in the order in which the cells are sorted."""
-        query = "SELECT is_test, value, count(*) FROM units WHERE listed GROUP BY ALL ORDER BY ALL"
-        cells = database.execute(f"{query} LIMIT {2 * sizes.MOST_VALUES + 1}").fetchall()
-        self._check_count(len({value for _, value, _ in cells}))
-        counts = {(side, value): count for side, value, count in cells}
+    def _counts(self, described: KeyRange) -> dict[Cell, int]:
+        """Returns the count of each cell, in the order of the sides and then of the values."""
+        found = Counter[Cell]()
+        for some in in_tables(described):
+            listed = some.select(["is_test", "value"]).filter(some["listed"])
+            cells = listed.group_by(listed.schema.names, False).aggregate([([], "count_all")])
+            found.update(
+                {(side, value): n for side, value, n in map(dict.values, cells.to_pylist())}
+            )
+            self._check_count(len({value for _, value in found}))
+        order = sorted(found, key=lambda cell: (cell[0], cell[1] is None, cell[1]))
+        counts = {cell: found[cell] for cell in order}
         if self._is_trial:
             return counts
         side = bool(counts) and all(is_test for is_test, _ in counts)
@@ -170,7 +179,8 @@ class Mixer:
             if (True, value) in counts:
                 raise UserError(f"in --mix, {spelled(value)} has rows only in the test set")
             query = "SELECT value FROM units GROUP BY ALL ORDER BY count(*) DESC, value LIMIT 10"
-            others = (spelled(other)[:_SHOWN] for (other,) in database.execute(query).fetchall())
+            with as_table(described) as database:
+                others = [spelled(other)[:_SHOWN] for (other,) in database.sql(query).fetchall()]
             raise UserError(
                 f"--mix gives {spelled(value)} a share, but no row with that {self.field} is left "
                 f"after the filters. The commonest values there: {', '.join(others) or 'none'}"
@@ -203,6 +213,18 @@ class MixSampler(Mixer):
     def figures(self, counts: Mapping[Cell, int], quotas: Mapping[Cell, int]) -> Statistics:
         sampled = {trial.OFFERED: sum(counts.values()), trial.CHOSEN: sum(quotas.values())}
         return Statistics().add(trial.SAMPLED, Counter(sampled))
+
+
+def _in_cells(units: pa.Table, cells: Sequence[Cell]) -> pa.Table:
+    """Keeps the units of these cells, each with its cell's number in place of its value."""
+    numbers = []
+    for side in (True, False):
+        own = [(number, value) for number, (is_test, value) in enumerate(cells) if is_test == side]
+        places = pc.index_in(units["value"], pa.array([value for _, value in own], pa.string()))
+        numbers.append(pa.array([number for number, _ in own], pa.int16()).take(places))
+    cell = pc.if_else(units["is_test"], *numbers)
+    narrow = units.drop_columns(["value", "listed", "is_test"]).append_column("cell", cell)
+    return narrow.filter(pc.and_(units["listed"], cell.is_valid()))
 
 
 def largest(weights: Mapping[K, Fraction], counts: Mapping[K, int]) -> int:

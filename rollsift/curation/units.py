@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -44,7 +44,9 @@ def units_of(batch: pa.RecordBatch, names: Collection[str], flag: str) -> pa.Rec
 
 
 @contextlib.contextmanager
-def as_table(described: KeyRange) -> Iterator[Any]:
+def as_table(
+    described: KeyRange, narrow: Callable[[pa.Table], pa.Table] = lambda table: table
+) -> Iterator[Any]:
     """Yields a DuckDB connection with these rows as `units`. It spills to the local disk."""
     import duckdb  # which most runs do without
 
@@ -53,9 +55,9 @@ def as_table(described: KeyRange) -> Iterator[Any]:
         config: Any = {"threads": 1, "memory_limit": f"{sizes.SORT}B", "temp_directory": folder}
         with duckdb.connect(config=config) as database:
             database.execute("SET enable_progress_bar = false")
-            database.from_arrow(described.schema.empty_table()).create("units")
-            for some in _gathered(described):
-                database.from_arrow(some).insert_into("units")
+            database.from_arrow(narrow(described.schema.empty_table())).create("units")
+            for some in in_tables(described):
+                database.from_arrow(narrow(some)).insert_into("units")
             yield database
 
 
@@ -63,7 +65,7 @@ def in_batches(database: Any, query: str) -> Iterator[pa.RecordBatch]:
     yield from database.sql(query).to_arrow_reader(_SORTED_AT_ONCE)
 
 
-def _gathered(described: KeyRange) -> Iterator[pa.Table]:
+def in_tables(described: KeyRange) -> Iterator[pa.Table]:
     """Yields the rows some MB at a time, since each insertion has a fixed cost."""
     held, size = [], 0
     for batch in described.batches():

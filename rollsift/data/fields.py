@@ -142,7 +142,8 @@ def _original_name(field: pa.Field) -> str | None:
 
 
 def find_any(schema: pa.Schema, names: Iterable[str], taken: Collection[Path] = ()) -> Path | None:
-    found = (find(schema, name) for name in names)
+    serialized = schema.serialize().to_pybytes()
+    found = (_find_in_schema(serialized, name) for name in names)
     return next((path for path in found if path and path not in taken), None)
 
 

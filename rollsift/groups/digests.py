@@ -4,12 +4,14 @@ import threading
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, deferred, fields, identity, keys
-from rollsift.groups.grouping import group_keys, key_beside_prompt
+from rollsift.groups.grouping import group_keys, parts_beside_prompt
 from rollsift.settings.groups import GroupSettings
 
 _SLOTS = 1 << 20  # for groups; one that has been forgotten is only keyed again
+_PROBES = 8  # slots in a row, in which a group may lie
 
 
 class Digester:
@@ -41,7 +43,7 @@ class Digester:
     def _is_plain(self, batch: pa.RecordBatch) -> bool:
         """Returns whether the text of a row's prompt is all of its identity."""
         is_text = arrow_types.is_text(columns.optional(batch, columns.PROMPT).type)
-        has_parts = any(fields.find(batch.schema, name) for name in identity.PART_NAMES)
+        has_parts = fields.find_any(batch.schema, identity.PART_NAMES)
         return is_text and bool(batch.num_rows) and not has_parts and not self._settings.group_by
 
     def _computed(self, batch: pa.RecordBatch) -> np.ndarray:
@@ -51,13 +53,12 @@ class Digester:
         return np.hstack([keys.words_of(keys.digests_of(each)) for each in made])
 
     def _recalled(self, batch: pa.RecordBatch) -> np.ndarray:
-        codes, distinct = keys.codes_of(key_beside_prompt(batch))
         written = _digests_of_runs(batch[columns.PROMPT])
-        written ^= keys.mix(keys.words_of(keys.digests_of(distinct)))[codes]
-        slots = (written[:, 0] % np.uint64(_SLOTS)).astype(np.int64)
+        for name, values in parts_beside_prompt(batch):
+            if values.null_count < len(values):
+                written ^= _digests_of_few(name, values)
         with self._lock:
-            found = self._table.take(slots, axis=0)
-        unknown = np.flatnonzero((found[:, 0] != written[:, 0]) | (found[:, 1] != written[:, 1]))
+            found, slots, unknown = self._look_up(written)
         if len(unknown):
             codes = keys.codes_of(keys.from_words(written[unknown]))[0]
             firsts = unknown[np.unique(codes, return_index=True)[1]]
@@ -67,6 +68,36 @@ class Digester:
             with self._lock:
                 self._table[slots[firsts]] = new
         return found[:, 2:]
+
+    def _look_up(self, written: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns each row's entry, the slot where that belongs, and the rows that have none."""
+        slots = (written[:, 0] % np.uint64(_SLOTS - _PROBES)).astype(np.int64)
+        found = self._table.take(slots, axis=0)
+        sought = unknown = np.flatnonzero(_differ(found, written))
+        for _ in range(_PROBES):
+            sought = sought[found[sought, 0] != 0]  # an empty slot ends the search
+            slots[sought] += 1
+            found[sought] = there = self._table.take(slots[sought], axis=0)
+            sought = sought[_differ(there, written.take(sought, axis=0))]
+            if not len(sought):
+                break
+        is_new = _differ(found.take(unknown, axis=0), written.take(unknown, axis=0))
+        return found, slots, unknown[is_new]
+
+
+def _differ(entries: np.ndarray, written: np.ndarray) -> np.ndarray:
+    return (entries[:, 0] != written[:, 0]) | (entries[:, 1] != written[:, 1])
+
+
+def _digests_of_few(name: str, values: pa.Array) -> np.ndarray:
+    """Hashes each distinct value of a named column once, since a batch has few steps or ids."""
+    encoded = pc.dictionary_encode(
+        values if pa.types.is_integer(values.type) else keys.key_of(values).view(pa.large_string()),
+        null_encoding="encode",
+    )
+    distinct = keys.composite(len(encoded.dictionary), [(name, encoded.dictionary)])
+    words = keys.mix(keys.words_of(keys.digests_of(distinct)))
+    return words.take(encoded.indices.to_numpy(), axis=0)
 
 
 def _digests_of_runs(texts: pa.Array) -> np.ndarray:

@@ -38,10 +38,9 @@ def group_keys(
     return keys.extend(key, _beside_prompt(batch))
 
 
-def key_beside_prompt(batch: pa.RecordBatch) -> pa.Array:
-    """Returns a key of all that goes into `group_keys` by default, except the prompt."""
-    ids = ("id", columns.optional(batch, columns.PROMPT_ID))
-    return keys.composite(batch.num_rows, [ids, *_beside_prompt(batch)])
+def parts_beside_prompt(batch: pa.RecordBatch) -> identity.Parts:
+    """Returns all that goes into `group_keys` by default, except the prompt."""
+    return [("id", columns.optional(batch, columns.PROMPT_ID)), *_beside_prompt(batch)]
 
 
 def _beside_prompt(batch: pa.RecordBatch) -> identity.Parts:
@@ -61,13 +60,13 @@ def _group_by(batch: pa.RecordBatch, name: str) -> pa.Array:
     return keys.ids_of(identity.word_keys(values)) if is_prompt else values
 
 
-def _golds_that_part(batch: pa.RecordBatch, key: pa.Array) -> pa.Array:
-    """Returns a digest of the gold where the row's key has several, and null elsewhere.
+def _golds_that_part(batch: pa.RecordBatch, codes: np.ndarray) -> pa.Array:
+    """Returns a digest of the gold where the rows with one code have several, and null elsewhere.
 
     A missing gold alone parts no group.
     """
-    if columns.GROUND_TRUTH in batch.schema.names:
-        golds, codes = identity.gold_keys(batch), keys.codes_of(key)[0]
+    if columns.GROUND_TRUTH in batch.schema.names and not _have_one_gold_each(batch, codes):
+        golds = identity.gold_keys(batch)
         gold = np.where(columns.to_mask(golds.is_valid()), keys.codes_of(golds)[0], np.nan)
         stats = Stats(gold, codes, len(codes))
         if (differ := (stats.min < stats.max)[codes]).any():
@@ -75,17 +74,25 @@ def _golds_that_part(batch: pa.RecordBatch, key: pa.Array) -> pa.Array:
     return pa.nulls(batch.num_rows, pa.string())
 
 
-def _parted_by_gold(batch: pa.RecordBatch, key: pa.Array) -> pa.Array:
-    """Adds the gold to each key that has several."""
-    if (golds := _golds_that_part(batch, key)).null_count == len(golds):
-        return key
-    parted = keys.extend(keys.key_of(key), [("gold", golds)])
-    return pc.if_else(golds.is_valid(), keys.digests_of(parted), keys.digests_of(key))
+def _have_one_gold_each(batch: pa.RecordBatch, codes: np.ndarray) -> bool:
+    """Tells quickly whether all the rows of each code spell their gold alike, as is usual."""
+    golds, any_row = keys.key_of(batch[columns.GROUND_TRUTH]), np.zeros(len(codes), np.int64)
+    any_row[codes] = np.arange(len(codes))
+    return golds.equals(golds.take(any_row[codes]))
+
+
+def _parted_by_gold(batch: pa.RecordBatch, key: pa.Array) -> tuple[np.ndarray, pa.Array]:
+    """Returns the `codes_of` the keys, after adding the gold to each key that has several."""
+    codes, distinct = keys.codes_of(key)
+    if (golds := _golds_that_part(batch, codes)).null_count == len(golds):
+        return codes, distinct
+    parted = keys.digests_of(keys.extend(keys.key_of(key), [("gold", golds)]))
+    return keys.codes_of(pc.if_else(golds.is_valid(), parted, keys.digests_of(key)))
 
 
 def with_golds_apart(prompts: pa.RecordBatch) -> pa.RecordBatch:
     """Gives prompts that differ only in their gold a key each. The batch holds all of a key."""
-    golds = _golds_that_part(prompts, group_keys(prompts, GroupSettings()))
+    golds = _golds_that_part(prompts, keys.codes_of(group_keys(prompts, GroupSettings()))[0])
     return columns.put(prompts, _OWN_GOLD, golds)
 
 
@@ -96,7 +103,7 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     """
     is_keyed = columns.GROUP_DIGEST in batch.schema.names
     key = batch[columns.GROUP_DIGEST] if is_keyed else group_keys(batch, settings)
-    codes, distinct = keys.codes_of(key if settings.group_by else _parted_by_gold(batch, key))
+    codes, distinct = keys.codes_of(key) if settings.group_by else _parted_by_gold(batch, key)
     group_ids = keys.ids_of(distinct)
     # In the order of the output, so that no later wait has to move a row.
     rank = np.empty(len(distinct), np.int64)

@@ -18,7 +18,7 @@ from rollsift.data.reasons import Kind
 from rollsift.data.statistics import Earliest, Statistics
 from rollsift.errors import UserError
 from rollsift.groups import passing
-from rollsift.groups.grouping import has_ids_of_requests, key_beside_prompt
+from rollsift.groups.grouping import has_ids_of_requests, parts_beside_prompt
 from rollsift.groups.pass_scores import ACCURACIES, PassRule
 from rollsift.history import keying
 from rollsift.history.figures import READ, UNSCORED, Reading
@@ -274,7 +274,9 @@ def _pooled(batch: pa.RecordBatch, counts: np.ndarray) -> tuple[pa.RecordBatch, 
     """Adds up the rollouts of a visit, so that only one of them has to be keyed."""
     written = keys.codes_of(keys.key_of(columns.optional(batch, columns.PROMPT)))[0]
     parts = [("prompt", pa.array(written)), ("gold", identity.gold_keys(batch))]
-    key = keys.extend(key_beside_prompt(batch), [*parts, *identity.parts_of(batch)])
+    key = keys.composite(
+        len(batch), [*parts_beside_prompt(batch), *parts, *identity.parts_of(batch)]
+    )
     codes = keys.codes_of(key)[0]
     firsts = np.unique(codes, return_index=True)[1]
     return batch.take(firsts), np.array([np.bincount(codes, each) for each in counts])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rollsift.curation import measures
 from rollsift.data import arrow_types, columns, fields, gold_forms, keys, sizes
@@ -35,9 +36,10 @@ from rollsift.readers.trajectories import Outline, are_trajectories, outlines_of
 from rollsift.redaction import redact
 from rollsift.settings.read import ReadSettings
 
-_FULL_SAMPLES = 32  # with more files than this, each gives a smaller sample
+_FULL_SAMPLES = 8  # with more files than this, each gives a smaller sample
 _SMALLEST_SAMPLE = 1 << 16
 _ROWS_TO_TELL_PROSE = 100
+_LONGEST_NUMBER = 100  # characters of a text, which show whether it is one
 
 
 class Head(NamedTuple):
@@ -157,7 +159,10 @@ def _look_at(
     first = sample.take(np.arange(min(1, sample.num_rows)))
     has_numbers = {}
     for name, values in zip(sample.schema.names, sample.columns, strict=True):
-        numbers = as_floats(values[:_ROWS_TO_TELL_PROSE])
+        values = values[:_ROWS_TO_TELL_PROSE]
+        if arrow_types.is_text(values.type):
+            values = pc.utf8_slice_codeunits(values, 0, _LONGEST_NUMBER)
+        numbers = as_floats(values)
         if not np.isnan(numbers).all():
             has_numbers[name] = not arrow_types.is_text(values.type) or np.isfinite(numbers).any()
     text = sum(fields.follow(sample, path).nbytes for path in set(main))

@@ -116,13 +116,13 @@ class KeyRange:
         assert self.folder
         begin, end = extent(chunks)
         content = (self.folder / file_name(chunks["file"][0])).view(begin, end)
-        for start, stored in chunks[["start", "stored"]].tolist():
-            chunk = pa.ipc.read_record_batch(content[start - begin :][:stored], schema)
-            keys = chunk[columns.SORT_KEY].to_numpy()
+        for start, stored in dict.fromkeys(chunks[["start", "stored"]].tolist()):
+            rows = pa.ipc.read_record_batch(content[start - begin :][:stored], schema)
+            keys = rows[columns.SORT_KEY].to_numpy()
             low = keys.searchsorted(np.uint64(self.low))
             high = keys.searchsorted(np.uint64(self.high), "right")
             if low < high:
-                yield chunk[low:high]
+                yield rows[low:high]
 
     def load_unsorted(self) -> pa.RecordBatch:
         table = pa.Table.from_batches(self.batches(), self.schema)

@@ -1,6 +1,8 @@
 """Spills rows: sorts what has gathered by a uint64 key, and cuts it into files of chunks.
 
 The index of the chunks is all that is needed to plan who reads which keys. See key_ranges.py.
+A file holds Arrow messages. A reader that maps it touches only the rows that it wants, so there
+neighbouring chunks share a message. One that is sent away or compressed holds a single chunk.
 """
 
 import secrets
@@ -23,7 +25,7 @@ CHUNK = np.dtype(
         *((name, "u8") for name in ("file", "schema")),  # a random number, and a hash
         *((name, "u8") for name in ("first", "last")),  # keys
         ("position", "u8"),  # of its first row, for messages
-        *((name, "u4") for name in ("start", "stored")),  # in the file
+        *((name, "u4") for name in ("start", "stored")),  # of its message, in the file
         *((name, "u4") for name in ("bytes", "rows")),  # once it is loaded
         ("readers", "u2"),  # after how many its file is removed; 0 for never
     ]
@@ -115,6 +117,7 @@ class Spiller:
         chunk_bytes = max(1, least, total // sizes.CHUNKS)
         rows = -(-sum(map(len, batches)) * chunk_bytes // total)
         full = sizes.SPILL // FILES
+        is_mapped = bool(self._folder and self._folder.is_local)
         chunks: list[tuple[int, ...]] = []
         content: list[pa.Buffer] = []
         start = held = 0
@@ -125,50 +128,41 @@ class Spiller:
             index["file"], index["schema"] = secrets.randbits(64), schema
             return SpillFile(self._stream, index, content)
 
-        for part in _sorted(batches, rows * max(1, sizes.CHUNKS // FILES // 2)):
-            for about, stored in _chunks(part, rows, chunk_bytes):
+        for part in _sorted(batches, rows * max(1, full // 2 // chunk_bytes)):
+            compresses = _is_mostly_prompts(part)
+            largest = full if is_mapped and not compresses else 0
+            for message, entries in _messages(part, rows, 2 * chunk_bytes, largest):
                 if chunks and held >= full:
                     yield file()
                     chunks, content, start, held = [], [], 0, 0
-                chunks.append((0, 0, *about[:3], start, len(stored), *about[3:], 0))
-                content.append(stored)
-                start, held = start + len(stored), held + about[3]
+                content.append(
+                    stored := _compressed(message) if compresses else message.serialize()
+                )
+                chunks += [(0, 0, *each[:3], start, len(stored), *each[3:], 0) for each in entries]
+                start, held = start + len(stored), held + sum(each[3] for each in entries)
         yield file()
 
 
 def _sorted(batches: list[pa.RecordBatch], step: int) -> Iterator[pa.RecordBatch]:
-    """Yields the rows sorted, about `step` at a time to stay in the cache.
-
-    Empties the list, to hold no row twice.
-    """
+    """Yields the rows sorted, about `step` at a time to stay in the cache. Empties the list."""
     if in_order := end_to_end(batches):
         for batch in in_order:
             cuts = _cuts(batch[columns.SORT_KEY].to_numpy(), step)
             yield from (batch[start:end] for start, end in cuts)
         return
-    # A merge of runs: sorting all the rows at once would hold them twice.
-    runs = [(run, run[columns.SORT_KEY].to_numpy()) for run in _sorted_runs(batches)]
-    keys = np.sort(np.concatenate([own for _, own in runs]))
-    for start, end in _cuts(keys, step):
-        low, high = keys[start], keys[end - 1]
-        yield _in_order(
-            [run[own.searchsorted(low) : own.searchsorted(high, "right")] for run, own in runs]
-        )
+    rows = _joined(batches)
+    order = order_by(keys := rows[columns.SORT_KEY].to_numpy())
+    yield from (rows.take(order[start:end]) for start, end in _cuts(keys[order], step))
 
 
-def _sorted_runs(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Yields sorted runs, joining small batches, since each run adds a cost to the merge."""
-    while batches:
-        some, size = [], 0
-        while batches and 2 * size < sizes.BLOCK:
-            some.append(batches.pop(0))
-            size += pa.ipc.get_record_batch_size(some[-1])
-        yield _in_order(some)
-
-
-def _in_order(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    rows = columns.one_batch(pa.Table.from_batches(batches))
-    return rows.take(order_by(rows[columns.SORT_KEY].to_numpy()))
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Empties the list into one batch, and holds only one column twice at a time."""
+    if len(batches) == 1:
+        return batches.pop()
+    schema, pieces = batches[0].schema, list(zip(*(each.columns for each in batches), strict=True))
+    batches.clear()
+    arrays = [pa.concat_arrays(pieces.pop(0)) for _ in schema]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
 def _cuts(keys: np.ndarray, step: int) -> Iterable[tuple[int, int]]:
@@ -177,21 +171,24 @@ def _cuts(keys: np.ndarray, step: int) -> Iterable[tuple[int, int]]:
     return pairwise(sorted({0, *ends, len(keys)}))
 
 
-def _chunks(
-    rows: pa.RecordBatch, step: int, usual: int
-) -> Iterator[tuple[tuple[int, ...], pa.Buffer]]:
+def _messages(
+    rows: pa.RecordBatch, step: int, largest_chunk: int, largest: int
+) -> Iterator[tuple[pa.RecordBatch, list[tuple[int, ...]]]]:
+    """Yields slices of up to `largest` bytes or of one chunk, each with what the index notes."""
     keys = rows[columns.SORT_KEY].to_numpy()
     has_places = columns.POSITION in rows.schema.names
     places = rows[columns.POSITION].to_numpy() if has_places else keys
-    serialize = _compressed if _is_mostly_prompts(rows) else pa.RecordBatch.serialize
-    at = 0
+    entries: list[tuple[int, ...]] = []
+    begin = at = held = 0
     while at < len(rows):
         # The index knows only a chunk's ends, so large rows must not hide among many small ones.
-        for chunk, size in in_parts(rows[at : at + step], 2 * usual):
-            end = at + len(chunk)
-            about = (keys[at], keys[end - 1], places[at], size, len(chunk))
-            yield about, serialize(chunk)
-            at = end
+        for chunk, size in in_parts(rows[at : at + step], largest_chunk):
+            if entries and held + size > largest:
+                yield rows[begin:at], entries
+                entries, begin, held = [], at, 0
+            entries.append((keys[at], keys[at + len(chunk) - 1], places[at], size, len(chunk)))
+            at, held = at + len(chunk), held + size
+    yield rows[begin:], entries
 
 
 def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
@@ -204,7 +201,7 @@ def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
 
 
 def _compressed(chunk: pa.RecordBatch) -> pa.Buffer:
-    """Serialises a chunk compressed, to be read as that of `serialize` is.
+    """Serialises rows compressed, to be read as that of `serialize` is.
 
     Only a stream's writer can compress.
     """
