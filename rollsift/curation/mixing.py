@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import measures, sampling, splits, trial, verdicts
+from rollsift.curation import measures, splits, trial, verdicts
 from rollsift.curation.units import as_table, in_batches, in_tables, units_of
-from rollsift.data import arrow_types, columns, fields, identity, keys, sizes
+from rollsift.data import arrow_types, columns, fields, identity, keys, sizes, texts
 from rollsift.data.accounts import Accounts
 from rollsift.data.conversion import as_text
 from rollsift.data.ledger import Outcome
@@ -101,8 +101,8 @@ class Mixer:
             path and columns.marked(units.schema.field(path[0]), columns.SEEMS)
         )
         is_short = values.type == pa.float32()  # whose digits say 0.1, and not 0.10000000149
-        texts = (values if is_short else as_text(values)).cast(pa.string()).fill_null("")
-        encoded = pc.dictionary_encode(texts)
+        spelt = (values if is_short else as_text(values)).cast(pa.string()).fill_null("")
+        encoded = pc.dictionary_encode(spelt)
         seen: list[Value] = [text or None for text in encoded.dictionary.to_pylist()]
         if not self.weights:
             self._check_count(len(seen))
@@ -166,9 +166,8 @@ class Mixer:
         for some in in_tables(described):
             listed = some.select(["is_test", "value"]).filter(some["listed"])
             cells = listed.group_by(listed.schema.names, False).aggregate([([], "count_all")])
-            found.update(
-                {(side, value): n for side, value, n in map(dict.values, cells.to_pylist())}
-            )
+            for side, value, count in map(dict.values, cells.to_pylist()):
+                found[side, value] += count
             self._check_count(len({value for _, value in found}))
         order = sorted(found, key=lambda cell: (cell[0], cell[1] is None, cell[1]))
         counts = {cell: found[cell] for cell in order}
@@ -255,13 +254,22 @@ def _draws(units: pa.RecordBatch, seed: int) -> np.ndarray:
     if columns.is_grouped(units.schema):
         hashes = group_hashes(units)
     else:
-        # Not by a prompt's identity, whose even spacing would cost more than all the rest.
         own = [(n, columns.optional(units, n)) for n in (columns.PROMPT_ID, columns.GROUND_TRUTH)]
         others = keys.composite(len(units), [*own, *identity.parts_of(units)])
-        hashes = keys.mix(sampling.text_hashes(identity.untemplated(units))) + keys.hashes_of(
-            others
-        )
+        hashes = keys.mix(_text_hashes(units)) + keys.hashes_of(others)
     return keys.mix(hashes + ~keys.of_seed(seed))
+
+
+def _text_hashes(prompts: pa.RecordBatch) -> np.ndarray:
+    """Hashes a text as it is written, or only a few of its bytes if an id tells it from others.
+
+    A prompt's identity would cost more than all the rest of the mix.
+    """
+    written = identity.prompts_of(identity.untemplated(prompts))
+    hashes = texts.fingerprints(written)
+    has_no_id = columns.to_mask(columns.optional(prompts, columns.PROMPT_ID).is_null())
+    hashes[has_no_id] = keys.hashes_of(keys.key_of(written.filter(has_no_id)))
+    return hashes
 
 
 def _meaning(value: Value) -> object:

@@ -1,7 +1,5 @@
 """Arithmetic over many groups at once."""
 
-from functools import cached_property
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -72,13 +70,7 @@ class Stats:
         mean = np.bincount(cell, values, count) / np.maximum(self.size, 1)
         # Rounding must not move the mean of equal values off them: they then differ by exactly 0.
         self.mean = np.clip(mean, self.min, self.max)
-        self._values, self._cell = values, cell
-
-    @cached_property
-    def spread(self) -> np.ndarray:
-        """The sum of each cell's squared differences from its mean."""
-        squares = (self._values - self.mean[self._cell]) ** 2
-        return np.bincount(self._cell, squares, len(self.size)).astype(np.float64)
+        self.spread = np.bincount(cell, (values - self.mean[cell]) ** 2, count).astype(np.float64)
 
     def std(self, ddof: int = 0) -> np.ndarray:
         variance = self.spread / np.maximum(self.size - ddof, 1)

@@ -23,7 +23,7 @@ class Digester:
     def __init__(self, settings: GroupSettings) -> None:
         self._settings, self._lock = settings, threading.Lock()
         # Two words each of a hash of the row as it was written, of its prompt and of its group.
-        self._table = np.zeros((_SLOTS, 6), np.uint64)
+        self._table = np.zeros((_SLOTS + _PROBES, 6), np.uint64)
 
     def close(self) -> None:
         pass
@@ -71,7 +71,7 @@ class Digester:
 
     def _look_up(self, written: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns each row's entry, the slot where that belongs, and the rows that have none."""
-        slots = (written[:, 0] % np.uint64(_SLOTS - _PROBES)).astype(np.int64)
+        slots = (written[:, 0] % np.uint64(_SLOTS)).astype(np.int64)
         found = self._table.take(slots, axis=0)
         sought = unknown = np.flatnonzero(_differ(found, written))
         for _ in range(_PROBES):

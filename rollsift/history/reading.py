@@ -274,9 +274,7 @@ def _pooled(batch: pa.RecordBatch, counts: np.ndarray) -> tuple[pa.RecordBatch, 
     """Adds up the rollouts of a visit, so that only one of them has to be keyed."""
     written = keys.codes_of(keys.key_of(columns.optional(batch, columns.PROMPT)))[0]
     parts = [("prompt", pa.array(written)), ("gold", identity.gold_keys(batch))]
-    key = keys.composite(
-        len(batch), [*parts_beside_prompt(batch), *parts, *identity.parts_of(batch)]
-    )
-    codes = keys.codes_of(key)[0]
+    parts += [*parts_beside_prompt(batch), *identity.parts_of(batch)]
+    codes = keys.codes_of(keys.composite(len(batch), parts))[0]
     firsts = np.unique(codes, return_index=True)[1]
     return batch.take(firsts), np.array([np.bincount(codes, each) for each in counts])

@@ -78,9 +78,9 @@ def heads_of(
                 return error
             raise
 
-    # On small local files, threads would only take turns with the interpreter.
-    waits = any(not file.location.is_local or file.size > size for file in files)
-    with ThreadPoolExecutor(8 if waits else 1) as pool:
+    # On local files, more threads would only take turns with the interpreter.
+    is_remote = any(not file.location.is_local for file in files)
+    with ThreadPoolExecutor(8 if is_remote else 1 + any(f.size > size for f in files)) as pool:
         found = list(pool.map(look, files))
     heads = [each for each in found if isinstance(each, Head)]
     errors = {f: each for f, each in zip(files, found, strict=True) if isinstance(each, UserError)}

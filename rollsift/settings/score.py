@@ -118,7 +118,8 @@ class ScoreSettings:
     http_concurrency: int = flag(
         8,
         "N",
-        "concurrent requests to a server, or calls of an async reward, per machine",
+        "concurrent requests to a server, or calls of an async reward: per machine for a reward, "
+        "and per process for a generator",
         parse=integer,
     )
     timeout: float = flag(300, "SECONDS", "time limit for one reward call", parse=number)

@@ -135,9 +135,8 @@ class Spiller:
                 if chunks and held >= full:
                     yield file()
                     chunks, content, start, held = [], [], 0, 0
-                content.append(
-                    stored := _compressed(message) if compresses else message.serialize()
-                )
+                stored = _compressed(message) if compresses else message.serialize()
+                content.append(stored)
                 chunks += [(0, 0, *each[:3], start, len(stored), *each[3:], 0) for each in entries]
                 start, held = start + len(stored), held + sum(each[3] for each in entries)
         yield file()
