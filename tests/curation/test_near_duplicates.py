@@ -89,6 +89,7 @@ def test_many_edited_copies_of_one_prompt_are_no_template():
     assert sorted(dropped(copies)) == list(range(2, len(copies) + 1))
 
 
+@pytest.mark.slow
 def test_text_that_many_rows_share_counts_for_nothing(monkeypatch):
     chance = random.Random(0)
 

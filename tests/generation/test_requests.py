@@ -134,6 +134,7 @@ def test_an_unexplained_refusal_costs_the_extras_before_the_sampling(server):
     assert ON_POLICY.items() <= ran.items()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["unknown", "unnamed"])
 def test_a_run_says_which_sampling_settings_the_server_refused(server, rollsift, tmp_path, how):
     setattr(server, how, {"top_k"})

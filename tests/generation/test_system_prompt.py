@@ -34,6 +34,7 @@ def test_the_server_the_ids_the_exports_and_the_trainer_all_get_it(
     assert RolloutCollator(tokenizer)(rows)["prompt_ids"].tolist() == [ids] * 2
 
 
+@pytest.mark.slow
 def test_a_chats_own_system_message_stands_and_is_counted(rollsift, tmp_path, server):
     own = [{"role": "system", "content": "mine"}, ASKED]
     file = write_jsonl(tmp_path / "p.jsonl", [{"prompt": p, "answer": "1"} for p in ([ASKED], own)])

@@ -164,6 +164,7 @@ def test_one_score_decides_a_pass_everywhere(run, right, other, values, flags):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["1,1", "1,0.1", "1,0"])
 def test_a_grader_decides_whatever_its_place_and_weight(run, weights):
     rows = [
@@ -183,6 +184,7 @@ def test_a_stored_accuracy_decides_beside_a_shaped_score(run):
     assert rates_of(done) == {"a": 0.5, "b": 0.5}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["is_correct", "accuracy"])
 def test_a_verdict_of_another_name_decides_beside_a_lone_shaped_score(run, tmp_path, name):
     rows = [row | {name: row["score"] > 0.5} for row in scored(a=[0.8, 0, 0.1, 0] * 3)]
@@ -194,6 +196,7 @@ def test_a_verdict_of_another_name_decides_beside_a_lone_shaped_score(run, tmp_p
     assert (done.manifest["pass_metric"], rates_of(done)) == (name, {"a": 0.25})
 
 
+@pytest.mark.slow
 def test_a_pass_stays_the_same_through_a_chain_of_runs(tmp_path):
     rows = [
         {"prompt": "q", "response": f"<think>so</think><answer>{n}</answer>", "ground_truth": "1"}
@@ -214,6 +217,7 @@ def test_an_accuracy_that_came_with_the_prompts_decides_nothing(run, tmp_path):
     assert rates_of(run(scored(a=[1, 0]), "--prompts", prompts)) == {"a": 0.5}
 
 
+@pytest.mark.slow
 def test_rewards_with_the_same_claim_give_no_pass_rate_to_bound(run):
     rows, rewards = two_scores("a", "b", (1, 0)), ("--reward", "column:a", "--reward", "column:b")
     refused = run(rows, *rewards, "--max_pass_rate", 0.5, status=2)

@@ -92,6 +92,7 @@ def training_row(index, turns):
     }
 
 
+@pytest.mark.slow
 def test_the_export_is_the_training_set_without_what_is_solved_or_unseen(run, tmp_path):
     tokenizer = policy(tmp_path / "policy", "qwen2_5")
     questions = ["mixed", "solved", "unseen", "<image>Find x.", "<image>Find x."]

@@ -40,6 +40,7 @@ def test_shards_are_read_without_a_manifest_that_this_version_understands(tmp_pa
     assert warned(folder / "data") == []
 
 
+@pytest.mark.slow
 def test_the_summary_warns_and_so_does_that_of_a_run_on_its_output(run, rollsift):
     first = run(scored(a=[0, 1, 2, 3], b=[0, 0, 1]), "--k", 1, "--output_format", "jsonl")
     said = f"{first.folder} were trimmed by the run that wrote them, to 4 of their 7 rollouts."

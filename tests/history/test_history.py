@@ -55,6 +55,7 @@ def given(rollsift, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_a_prompt_and_its_copies_get_the_latest_visit_and_the_summary_counts_them(given):
     done = given([*QUESTIONS, "hard "], [EPOCHS])
     assert past(done.data) == [*LATEST, LATEST[3]]
@@ -123,6 +124,7 @@ def test_a_history_that_says_nothing_of_the_prompts_is_refused(given, rows, said
     assert re.search(said, given("a", [rows], status=2).err)
 
 
+@pytest.mark.slow
 def test_true_ids_join_whatever_the_text_and_places_in_a_batch_never_do(given):
     prompts = [{"prompt_id": n, "prompt": text} for n, text in enumerate("abc")]
     true = [*visit("A?", [0], 1, prompt_id=0), *visit("A?", [1], 2, prompt_id=0)]
@@ -162,6 +164,7 @@ def test_the_tokenizer_joins_each_chat_through_its_template(given, tmp_path, nam
     assert column(done.data, "past_step") == [None, *range(len(CHATS) - 1)]
 
 
+@pytest.mark.slow
 def test_an_earlier_run_gives_all_its_groups_and_not_only_the_rows_that_it_kept(given, run):
     rows = [row | {"input": chat(row["input"], "Be brief.")} for row in EPOCHS]
     earlier = run(rows, "--k", 1).folder
@@ -177,6 +180,7 @@ def test_the_folders_of_earlier_releases(given):
     assert "no groups" in given("a", [old / "0.2.0/finished/questions"], status=2).err
 
 
+@pytest.mark.slow
 def test_a_generator_is_spared_what_is_solved_and_its_run_is_the_next_history(given):
     prompts = [{"prompt": question, "answer": "1"} for question in QUESTIONS]
     with openai_server.serve() as server:
@@ -188,6 +192,7 @@ def test_a_generator_is_spared_what_is_solved_and_its_run_is_the_next_history(gi
     assert past(given(prompts, [done.folder]).data) == [NEVER, *[(1, 3, None)] * 3]
 
 
+@pytest.mark.slow
 def test_rollouts_get_the_fields_with_or_without_prompts(given, run, tmp_path):
     rows = [r | {"output": "r" * 500} for q in QUESTIONS for r in visit(q, [0, 1])]
     flags = ("--where", "past_pass_rate < 0.9", "--order_by", "past_step desc")
@@ -207,6 +212,7 @@ def test_a_finished_run_is_not_resumed_after_its_history_has_grown(rollsift, tmp
     assert "2.jsonl may have changed" in rollsift(*job, output=done.folder, status=2).err
 
 
+@pytest.mark.slow
 def test_the_python_call_takes_frames_rows_and_results():
     prompts, earlier = pa.table({"prompt": QUESTIONS}), package.run(rollouts=EPOCHS)
     log = pa.Table.from_pylist(EPOCHS).drop_columns("output").to_pandas()
@@ -255,6 +261,7 @@ def test_a_real_dump_of_a_run_with_tools_needs_no_tokenizer(given):
     assert past(done.data) == [(each.count(1) / 16, 16, 2) for each in scores.values()]
 
 
+@pytest.mark.slow
 def test_a_group_that_was_stopped_early_gives_an_estimate_that_says_so(given):
     prompts = [{"prompt": "solved", "answer": "1"}, {"prompt": "hard", "answer": "2"}]
     with openai_server.serve() as server:
@@ -271,6 +278,7 @@ def test_a_group_that_was_stopped_early_gives_an_estimate_that_says_so(given):
     assert "Give the folder" in given(prompts, [earlier.folder / "groups"], status=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", ["", " and so on" * 60], ids=["carried", "deferred"])
 def test_a_run_with_a_template_is_history_for_its_prompts_in_any_wording(given, run, padding):
     tasks = [

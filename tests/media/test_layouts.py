@@ -79,6 +79,7 @@ RARER_LAYOUTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "save",
     [

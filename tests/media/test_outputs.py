@@ -68,6 +68,7 @@ def test_pairs_of_clips_are_as_videoalign_reads_them_and_the_report_strips_of_fr
     assert levels == pytest.approx([9, 59, 109, 159], abs=4)
 
 
+@pytest.mark.slow
 def test_one_score_decides_every_aspect_and_the_next_run_removes_the_clips(rollsift, tmp_path):
     clips = [write_video(tmp_path / f"{n}.mp4", [grey(n)] * 2).read_bytes() for n in (0, 9)]
     rows = [{"prompt": p, "video": clips[n], "score": n} for p in ('a,"\n', "b") for n in (0, 1)]

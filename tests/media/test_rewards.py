@@ -179,6 +179,7 @@ def test_a_clip_in_memory_reaches_a_file_whole_and_a_nan_costs_only_its_row():
     assert (found.rewards, "not all finite" in found.details[1]) == ([6, None], True)
 
 
+@pytest.mark.slow
 def test_weights_by_name_take_rewards_and_the_entries_of_any():
     def graded(response):
         return {"score": 1, "style": len(response), "note": "x"}
@@ -205,6 +206,7 @@ def test_media_root_serves_a_function_the_report_and_the_export(run, tmp_path):
     assert (done.folder / "report.html").read_text().count("data:image/jpeg") == 2
 
 
+@pytest.mark.slow
 def test_clips_reach_a_function_of_tensors_whole_with_their_rate(tmp_path):
     def motion(images, prompts, metadata):
         if images.ndim == 4:

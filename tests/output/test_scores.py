@@ -43,6 +43,7 @@ def test_every_scored_rollout_has_a_row_whatever_became_of_it(run, tmp_path, rej
     assert library.load(done.folder).scores.count_rows() == 6
 
 
+@pytest.mark.slow
 def test_digests_owe_nothing_to_the_format_of_the_file(rollsift, tmp_path):
     rows = [row | {"response": "é" * 400 + "xxy"[n % 3]} for n, row in enumerate(ROWS)]
     plain = write_jsonl(tmp_path / "r.jsonl", rows)
@@ -92,6 +93,7 @@ def test_all_files_have_the_columns_that_only_some_rollouts_got(run, tmp_path, m
     assert column(done.scores, "acc_f") == [1] + [None] * 15
 
 
+@pytest.mark.slow
 def test_a_small_run_has_one_file_in_the_order_of_the_input(run):
     done = run(scored(**dict.fromkeys("abcdef", (0, 1, 0.5))), "--k", 1)
     assert done.manifest["score_files"] == [{"path": "scores/rollsift-00000.parquet", "rows": 18}]
@@ -106,6 +108,7 @@ def test_a_finished_run_gives_the_manifests_figures_again_wherever_it_lies(run, 
     assert done.manifest["reward"]["mean"] == 0.7
 
 
+@pytest.mark.slow
 def test_an_output_as_a_source_gives_only_its_data(run, rollsift):
     first = run(ROWS, "--k", 1)
     assert rollsift("run", "--rollouts", first.folder).manifest["rollouts"]["read"] == 2

@@ -141,6 +141,7 @@ def test_the_built_ins_pass(rows, rewards):
     assert {probe.reward for probe in found.probes} == set(rewards)
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_where_the_gold_is_tests_the_best_response_stands_for_it():
     found = rollsift.audit(rollouts=ROOT / "examples/programs.jsonl", reward="code")

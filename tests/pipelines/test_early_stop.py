@@ -76,6 +76,7 @@ def responses(run):
     return {row["rollout_id"]: row["response"] for row in [*run.data, *run.rejects]}
 
 
+@pytest.mark.slow
 def test_without_risk_the_same_prompts_are_kept_and_reuse_completes_the_groups(job, server):
     early = job("--early_stop", 0, "--export", "verl")
     made, about = server.given.total(), early.manifest["early_stop"]
@@ -101,6 +102,7 @@ def test_without_risk_the_same_prompts_are_kept_and_reuse_completes_the_groups(j
         assert (info["pass_rate"] is None) == (info["rollouts"] < 12)
 
 
+@pytest.mark.slow
 def test_the_runs_figures_are_of_the_rollouts_that_no_score_chose(job, rollsift, capfd):
     run = job("--early_stop", 0, "--k", "all")
     fair = [row["reward"] for row in run.scores if row["rollout_id"].endswith(("-0", "-1"))]
@@ -123,6 +125,7 @@ def test_the_runs_figures_are_of_the_rollouts_that_no_score_chose(job, rollsift,
     assert all(group["pass_rate"] is None for group in later.groups if group["size"] < 12)
 
 
+@pytest.mark.slow
 def test_neither_the_workers_nor_the_order_of_replies_changes_the_result(job, server):
     one = job("--early_stop", 0.1, *MIDDLE, "--direct_num_workers", 1, "--http_concurrency", 1)
     chance = random.Random(0)
@@ -134,6 +137,7 @@ def test_neither_the_workers_nor_the_order_of_replies_changes_the_result(job, se
     assert 0 < about["expected_to_differ"] < 0.1 * about["groups"]
 
 
+@pytest.mark.slow
 def test_one_slow_reply_holds_up_no_other_prompts_waves(job, server):
     holding(server, PROMPTS[0], until="never")
     is_held = server.hold
@@ -143,6 +147,7 @@ def test_one_slow_reply_holds_up_no_other_prompts_waves(job, server):
     assert asked[: asked.index(PROMPTS[0], asked.index(PROMPTS[0]) + 1)].count(PROMPTS[5]) == 11
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -181,6 +186,7 @@ def test_without_risk_no_other_flag_changes_a_verdict(job, reward, flags):
     assert any(verdicts(early).values())
 
 
+@pytest.mark.slow
 def test_failed_and_cut_off_rollouts_settle_nothing(job, server):
     def mangle(asked, reply):
         ending = {"q0 0": "length", "q1 0.1": "abort"}.get(asked, "stop")
@@ -193,6 +199,7 @@ def test_failed_and_cut_off_rollouts_settle_nothing(job, server):
     assert found["q6 0"] == (2, None)
 
 
+@pytest.mark.slow
 def test_failures_that_a_full_run_would_bear_do_not_fail_the_run(job, server):
     """A sixth of the prompts always fail, and so have over half of the rollouts that are made."""
     rollouts = job("--early_stop", 0, reward="picky").manifest["rollouts"]

@@ -102,6 +102,7 @@ def test_verl_gets_the_joined_prompt_and_not_the_rollouts_templated_copy(run, tm
     assert not result.err
 
 
+@pytest.mark.slow
 def test_pairs_and_the_best_follow_the_estimators_order(run):
     rewards = zip([6, 5, 5.5, 5.4], [0.20, 0.35, 0.27, 0.28], strict=True)
     rows = [{"prompt": "p", "response": f"r{a}", "a": a, "b": b, "c": b} for a, b in rewards]
@@ -111,6 +112,7 @@ def test_pairs_and_the_best_follow_the_estimators_order(run):
     assert column(done.rows("export/sft"), "completion") == ["r5.5"]  # r5 is below the least
 
 
+@pytest.mark.slow
 def test_one_plain_prompt_makes_messages_of_every_shard(run, monkeypatch):
     for name, size in {"SMALL_BUCKET": 1, "RANGE": 2000, "SPILL": 1000, "SHARD": 3000}.items():
         monkeypatch.setattr(sizes, name, size)

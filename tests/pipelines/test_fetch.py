@@ -92,6 +92,7 @@ def test_lists_of_responses_to_chats_keep_their_order(both_ways, tmp_path, monke
     assert column(run.data, "input_rollout_id") == [n for n, _ in places]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remembered", [2, 1024])
 def test_each_scattered_group_has_its_prompt(both_ways, tmp_path, monkeypatch, remembered):
     monkeypatch.setattr(digests, "_SLOTS", remembered)
@@ -101,6 +102,7 @@ def test_each_scattered_group_has_its_prompt(both_ways, tmp_path, monkeypatch, r
     assert column(run.groups, "prompt") == [f"q{n}" for n in range(9)]
 
 
+@pytest.mark.slow
 def test_lines_that_are_no_rows_shift_no_text(both_ways, tmp_path, monkeypatch):
     monkeypatch.setattr(sizes, "BLOCK", 2000)
     monkeypatch.setattr(sizes, "RANGE", 5000)
@@ -114,6 +116,7 @@ def test_lines_that_are_no_rows_shift_no_text(both_ways, tmp_path, monkeypatch):
     assert all(row["response"].startswith(row["prompt"]) for row in run.data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [("--export", "verl"), ("--test_size", 1), ("--prompts", None)])
 def test_a_job_that_reads_only_prompts_defers_the_responses(both_ways, tmp_path, flags):
     prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": p, "level": 1} for p in "ab"])
@@ -134,6 +137,7 @@ def test_a_users_pipeline_defers_text_unless_it_looks_at_the_rows(fetched, tmp_p
     assert rollsift.load(tmp_path / "out").data.to_table()["response"].null_count == 0
 
 
+@pytest.mark.slow
 def test_a_grader_is_called_before_the_text_is_left_behind(both_ways, tmp_path):
     rows = [
         {"prompt": prompt, "response": f"{PADDING} \\boxed{{{answer}}}", "ground_truth": gold}

@@ -59,6 +59,7 @@ def test_prompts_that_would_share_a_group_count_as_one(rollsift, tmp_path, serve
     assert server.given == {"a": 2, "b": 2}
 
 
+@pytest.mark.slow
 def test_rounds_refill_to_exactly_the_target_with_fresh_prompts(rollsift, tmp_path, server):
     prompts = every_third_mixed(100)
     flags = ["--target_groups", 6, "--max_rounds", 4, "--keep_order"]

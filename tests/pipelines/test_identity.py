@@ -102,6 +102,7 @@ def test_the_rollouts_of_one_prompt_are_one_group_though_only_some_name_its_pict
     assert column(done.groups, "size") == [2]
 
 
+@pytest.mark.slow
 def test_each_gold_gets_generated_rollouts_of_its_own(rollsift, tmp_path):
     sets = [("mixed a", "it is 1"), ("mixed a", "it is 0"), ("mixed  a", "it is 1")]
     rows = [{"prompt": text, "answer": gold} for text, gold in sets]

@@ -76,6 +76,7 @@ def test_the_shares_hold_after_every_other_loss(prompts, tokenizer, tmp_path):
     assert shares(done.data) == {"a": 8, "b": 8}
 
 
+@pytest.mark.slow
 def test_only_the_seed_changes_the_choice(prompts, rollsift, tmp_path, monkeypatch):
     rows, flags = problems(a=300, b=40, c=90), ("--mix", SHARES)
     chosen = column(prompts(rows, *flags).data, "prompt")
@@ -138,6 +139,7 @@ def test_more_than_the_shares_allow_is_an_error(prompts):
     assert "has 4: b has 2 of 3" in done.err
 
 
+@pytest.mark.slow
 def test_each_side_of_an_earlier_split_gets_the_shares(prompts, rollsift, tmp_path):
     split = prompts(problems(a=40), "--test_size", 10)
     more = write_jsonl(tmp_path / "more.jsonl", problems(a=40, b=90))
@@ -158,6 +160,7 @@ def test_a_run_mixes_the_whole_groups_that_pass(run):
     assert shares(done.scores, "outcome")["over_quota"] == 36
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", ["--num_prompts", "--target_groups"])
 def test_a_run_mixes_so_many_groups_by_their_figures(run, size):
     rows, flags = rollouts(a=20, b=20), (size, 4, "--mix")
@@ -182,6 +185,7 @@ def test_text_that_waited_in_its_file_comes_back(rollsift, tmp_path):
     assert all(row["response"].startswith(row["prompt"]) for row in done.data)
 
 
+@pytest.mark.slow
 def test_the_call_a_config_file_and_a_pipeline_agree(prompts, tmp_path):
     rows, mix = problems(a=20, b=4), {"data_source": {"a": 3, "b": 1}}
     (config := tmp_path / "job.yaml").write_text("mix: {data_source: {a: 3, b: 1}}")
@@ -194,6 +198,7 @@ def test_the_call_a_config_file_and_a_pipeline_agree(prompts, tmp_path):
     assert len(wanted) == 16
 
 
+@pytest.mark.slow
 def test_a_generator_is_given_only_so_many_prompts_in_the_shares(rollsift, tmp_path):
     rows = [
         {"prompt": f"{word} {source} {n}", "answer": "it is 1", "data_source": source}
@@ -231,6 +236,7 @@ def test_named_sources_are_mixed_by_their_names(tmp_path):
     assert [prompt[0] for prompt in result.data.to_table()["prompt"].to_pylist()] == list("bbaaaa")
 
 
+@pytest.mark.slow
 def test_the_exports_that_come_before_the_mix_are_named_and_a_second_run_mixes_them(run, rollsift):
     rows = [
         {"prompt": f"q{n}", "response": f"r{score}", "score": score, "data_source": source}

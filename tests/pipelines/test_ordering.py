@@ -89,6 +89,7 @@ def test_groups_go_whole_from_easy_to_hard(rollsift, tmp_path, width):
     assert [row["quality"] for batch in batches for row in batch] == wanted
 
 
+@pytest.mark.slow
 def test_the_seed_orders_groups_that_tie(run):
     flags = (rollouts(a=40), "--order_by", "pass_rate", "--export", "verl")
     one, other = (run(*flags, "--seed", seed) for seed in (1, 2))
@@ -126,10 +127,12 @@ def test_scores_without_a_pass_rate_cannot_be_ordered_by_one(run):
     assert "reward_mean" in run(rows, "--order_by", "pass_rate", status=2).err
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_nothing_has_an_empty_order(run):
     assert not run(rollouts(a=1), "--order_by", "pass_rate", "--mix", "data_source").data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_flink", [False, True])
 def test_a_cluster_mixes_and_orders_alike(run, monkeypatch, is_flink):
     job = (rollouts(a=40, b=10), "--mix", "data_source", "--order_by", "pass_rate, prompt desc")

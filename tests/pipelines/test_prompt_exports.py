@@ -31,6 +31,7 @@ def test_flow_grpo_has_one_line_for_each_prompt_and_its_own_keys_beside_it(expor
     assert lines(run, "test.txt") == lines(run, "test_metadata.jsonl") == []
 
 
+@pytest.mark.slow
 def test_both_exports_follow_the_split_and_go_when_the_run_is_replaced(export, tmp_path):
     rows = [{"prompt": f"p{n}", "answer": n, "data_source": "gsm8k"} for n in range(9)]
     run = export(rows, "flow_grpo,verl", "--test_size", 2, output=tmp_path / "out")

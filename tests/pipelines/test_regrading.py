@@ -95,6 +95,7 @@ def test_exported_rows_score_as_they_did(rollsift, tmp_path, request, problem, c
     assert column(second.data, "reward") == column(second.data, "claimed")
 
 
+@pytest.mark.slow
 def test_a_generator_is_asked_the_options(rollsift, tmp_path):
     rows = [{"question": "Which?", "choices": [x, "z"], "answer": 0} for x in "xy"]
     with serve() as server:
@@ -106,6 +107,7 @@ def test_a_generator_is_asked_the_options(rollsift, tmp_path):
     assert set(server.given) == set(column(done.groups, "prompt")) == asked
 
 
+@pytest.mark.slow
 def test_options_in_the_text_and_in_a_column_are_one_prompt(rollsift, tmp_path):
     sets = [{"prompt": "Which?", "choices": [x, "z"], "answer": a} for x, a in ("xA", "yB")]
     texts = [{"prompt": p} for p in ("Which?\nA. x\nB. z", "Which?\n\n(A) y\n(B) z\n")]

@@ -34,6 +34,7 @@ def test_one_question_about_different_media_is_no_repeat(run, media):
     assert "Repeated prompts" not in done.err
 
 
+@pytest.mark.slow
 def test_a_dump_of_many_steps_is_told_how_to_export_each_prompt_once(run):
     rows = [
         {"input": f"q{n}", "output": "r", "score": int(k < step), "step": step}

@@ -121,6 +121,7 @@ def test_failures_that_broke_the_budget_are_tried_again_and_scores_are_not(rolls
     assert sum(n in repeated for n in scored) < len(scored) / 2
 
 
+@pytest.mark.slow
 def test_a_changed_flag_resumes_and_changed_code_is_never_mixed_in(rollsift, job):
     job.fail(rollsift)
     write_reward(job.folder, "SCALE = 100", "scale.py")
@@ -129,6 +130,7 @@ def test_a_changed_flag_resumes_and_changed_code_is_never_mixed_in(rollsift, job
     assert all(row["reward"] % 100 == 0 for row in run.data)
 
 
+@pytest.mark.slow
 def test_a_stopped_runs_scores_are_neither_taken_nor_lost_unless_a_flag_says_so(
     rollsift, job, tmp_path
 ):
@@ -148,6 +150,7 @@ def test_a_stopped_runs_scores_are_neither_taken_nor_lost_unless_a_flag_says_so(
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replaces", [False, True])
 def test_overwrite_starts_afresh_and_what_it_discarded_is_never_resumed(
     rollsift, job, monkeypatch, replaces
@@ -166,6 +169,7 @@ def test_overwrite_starts_afresh_and_what_it_discarded_is_never_resumed(
     assert min(row["reward"] for row in run.data) == 0
 
 
+@pytest.mark.slow
 def test_overwrite_mixes_in_no_rollouts_of_other_weights_under_the_same_name(rollsift, tmp_path):
     prompts = write_jsonl(tmp_path / "p.jsonl", [{"prompt": f"p{n}"} for n in range(4)])
     reward = write_reward(tmp_path, "def f(response): return ['new'].index(response)")
@@ -180,6 +184,7 @@ def test_overwrite_mixes_in_no_rollouts_of_other_weights_under_the_same_name(rol
     assert [row["response"] for row in run.data] == ["new"] * 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grader", ["exact_match", "auto"])
 def test_a_built_in_graders_scores_need_no_flag(rollsift, tmp_path, grader):
     rows = [
@@ -197,6 +202,7 @@ def test_a_built_in_graders_scores_need_no_flag(rollsift, tmp_path, grader):
     assert rollsift(*flags, output=tmp_path / "out").manifest["reused"]["scores"] == {grader: 2}
 
 
+@pytest.mark.slow
 def test_resume_leaves_its_finished_job_as_it_is_and_takes_no_other_for_it(rollsift, job):
     def resume(*flags, status=0):
         return rollsift(*job.flags, "--resume", *flags, output=job.out, status=status).err

@@ -104,6 +104,7 @@ def test_a_prompt_is_one_question_with_its_samples_and_with_its_options_written_
     assert len(on_side(made, "test")) == len(on_side(made, "train")) == 10
 
 
+@pytest.mark.slow
 def test_a_generator_and_a_later_run_follow_the_split(rollsift, curated):
     test = on_side(curated, "test")
     with serve() as server:
@@ -182,6 +183,7 @@ def test_a_cluster_chooses_the_same_test_set(rollsift, file, curated, monkeypatc
     assert on_side(rollsift(*job), "test") == local > on_side(curated, "test")
 
 
+@pytest.mark.slow
 def test_test_wins_in_a_join_and_in_a_group(rollsift, run, file, curated):
     rollouts = run(answered(ASKED), "--test_size", 5, "--seed", 1)
     test = on_side(curated, "test") | on_side(rollouts, "test")
@@ -193,6 +195,7 @@ def test_test_wins_in_a_join_and_in_a_group(rollsift, run, file, curated):
     assert set(column(one.data, "split")) == {"test"}
 
 
+@pytest.mark.slow
 def test_a_new_size_adds_to_the_test_set_and_never_takes_from_it(rollsift, curated):
     for size, count in ((2, 5), (9, 9)):
         made = rollsift("prompts", "--prompts", curated.folder, "--test_size", size, "--seed", 3)

@@ -10,6 +10,7 @@ from tests.support import column, exactly, write_jsonl, write_reward
 TARGETS = [24, 2.5, 3.0, None, -7] * 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("targets", [TARGETS, [[1, 2.5], None, [], [3.0, 4]] * 25])
 def test_integers_among_floats_stay_integers_through_parquet(
     rollsift, tmp_path, monkeypatch, targets

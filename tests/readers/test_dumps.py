@@ -177,6 +177,7 @@ def test_swe_agents(tmp_path, ending, saved):
     assert read(tmp_path, response_turns="last")["response"] == ["done"] * 2
 
 
+@pytest.mark.slow
 def test_tau_bench_is_grouped_by_task_whatever_the_simulated_user_says(rollsift, tmp_path):
     rows = [
         {"task_id": 0, "reward": trial, "info": {"task": {"instruction": domain}}}

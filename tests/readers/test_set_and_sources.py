@@ -164,6 +164,7 @@ def test_set_sees_each_response_of_a_list(run):
     ]
 
 
+@pytest.mark.slow
 def test_each_side_of_a_join_gets_the_sets_whose_columns_it_has(run, tmp_path):
     file = write_jsonl(tmp_path / "p.jsonl", SUMS[:1])
     rollouts = [{"prompt": "WHAT IS 2 + 3?", "response": f"#### {n}"} for n in (5, 66)]
@@ -178,6 +179,7 @@ def test_each_side_of_a_join_gets_the_sets_whose_columns_it_has(run, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_text_that_is_fetched_or_shown_again_is_what_was_set(rollsift, tmp_path, capfd):
     rows = [{"q": f"p{n // 3}", "output": f"r{n} " + "x" * 2000, "score": n % 3} for n in range(6)]
     sources = {"dump": {"rollouts": str(write_parquet(tmp_path / "r.parquet", rows))}}
@@ -196,6 +198,7 @@ def test_text_that_is_fetched_or_shown_again_is_what_was_set(rollsift, tmp_path,
     assert "not shown" not in shown
 
 
+@pytest.mark.slow
 def test_a_function_is_called_once_and_a_later_run_reuses_its_values(prompts, tmp_path):
     rows = [{"question": text} for text in ("Was ist das?", "What is it?", "What is it?", " ")]
     flags = [
@@ -217,6 +220,7 @@ def test_a_function_is_called_once_and_a_later_run_reuses_its_values(prompts, tm
     assert "holds a finished run from before" in stale.err
 
 
+@pytest.mark.slow
 def test_a_function_that_fails_or_hangs_costs_only_its_row(prompts, tmp_path):
     rows = [{"question": f"p{n}", "n": n} for n in range(5)]
     function = f"x={write_reward(tmp_path, FUNCTIONS)}:fragile"
@@ -233,6 +237,7 @@ def test_a_function_that_never_works_fails_the_run(prompts, tmp_path, count):
     assert "in set_x: KeyError" in run.err
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_without_calling_again(prompts, tmp_path):
     rows = [{"prompt": f"p{n}"} for n in range(10, 40)]
     flags = ("--set", f"lang={write_reward(tmp_path, FUNCTIONS)}:gated")
@@ -243,6 +248,7 @@ def test_a_stopped_run_resumes_without_calling_again(prompts, tmp_path):
     assert len((tmp_path / "calls").read_text()) == 30
 
 
+@pytest.mark.slow
 def test_the_python_call_takes_functions_and_frames():
     sources = {"sums": {"prompts": [{"a": 1}, {"a": 2}], "set": {"prompt": lambda a: f"{a}?"}}}
     made = package.prompts(
@@ -260,6 +266,7 @@ def test_a_function_may_not_change_the_form_of_the_prompts():
         )
 
 
+@pytest.mark.slow
 def test_rollouts_get_a_functions_column_and_its_run_can_be_shown(run, tmp_path, capfd):
     rows = [{"prompt": "Was ist das?", "response": f"r{n}", "score": n} for n in range(3)]
     made = run(rows, "--set", f"lang={write_reward(tmp_path, FUNCTIONS)}:language", "--k", 1)
@@ -302,6 +309,7 @@ def test_a_template_rewrites_only_the_words_of_the_users_last_turn(prompts):
         assert row == {"prompt": form("Q: {why}?"), "untemplated_prompt": form("{why}?")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["data", "export/verl"])
 def test_later_runs_judge_duplicates_benchmarks_and_the_test_set_without_the_template(
     prompts, rollsift, tmp_path, part
@@ -326,6 +334,7 @@ def test_later_runs_judge_duplicates_benchmarks_and_the_test_set_without_the_tem
     assert clean.manifest["prompts"]["rejected"] == {"contaminated": 4}
 
 
+@pytest.mark.slow
 def test_a_prompt_that_is_set_later_is_what_is_compared(prompts, rollsift):
     rows = [{"prompt": "q", "answer": gold} for gold in "12"]
     first = prompts(rows, "--prompt_template", BOX, "--export", "verl")
@@ -368,6 +377,7 @@ def test_sources_come_out_as_one_set_with_each_gold_also_in_the_next_run(
     assert exported(rollsift("prompts", "--prompts", run.folder, "--export", "verl")) == wanted
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_generator_is_asked_the_templated_prompts_and_auto_grades_each_source(
     rollsift, tmp_path, sources
@@ -393,6 +403,7 @@ def test_a_generator_is_asked_the_templated_prompts_and_auto_grades_each_source(
     assert {"Put your answer" in text for text in seen if "What is" in text} == {True}
 
 
+@pytest.mark.slow
 @needs_sandbox
 def test_a_template_does_not_hide_the_code_that_is_to_be_completed(run):
     stub = 'def two():\n    return 2\n\ndef double(x):\n    """Doubles."""\n'
@@ -425,6 +436,7 @@ def test_one_file_may_be_two_sources(rollsift, tmp_path, sources):
     assert column(run.rejects, "source_row") == [2, 1]
 
 
+@pytest.mark.slow
 def test_sources_of_prompts_join_rollouts_that_saw_their_templates(run, tmp_path, sources):
     asked = BOX.replace("{prompt}", SUMS[0]["question"])
     rollouts = [{"prompt": asked, "response": f"\\boxed{{{n}}}"} for n in (5, 6)]
@@ -484,6 +496,7 @@ def test_sources_that_would_be_lost_are_refused(rollsift, tmp_path, sources):
     assert "has a twice" in rollsift("prompts", *flags, status=2).err
 
 
+@pytest.mark.slow
 def test_a_pipeline_of_ones_own_reads_sources(tmp_path, sources):
     settings = t.ReadSettings(set={"size": lambda prompt: len(prompt)})
     with beam.Pipeline() as pipeline:

@@ -162,6 +162,7 @@ def test_results_and_their_error_file_join_their_requests(rollsift, tmp_path):
     assert run.manifest["rollouts"] == {"read": 4, "kept": 3, "rejected": {"no_response": 1}}
 
 
+@pytest.mark.slow
 def test_turns_tool_calls_image_bytes_and_large_values_come_through(rollsift, tmp_path):
     call = {"role": "assistant", "content": None, "tool_calls": [{"function": {"name": "look"}}]}
     asked = {"role": "user", "content": [{"type": "image"}], "tool_calls": None}

@@ -100,6 +100,7 @@ def test_a_finished_folder_is_a_source_and_can_be_trained_on(rollsift, here, nam
     assert column(rows, "rollout_id") == column(old.data, "rollout_id")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["scored", "generated"])
 def test_reuse_pays_only_for_what_had_failed(job, here, server, name):
     old = finished(here, name)
@@ -109,6 +110,7 @@ def test_reuse_pays_only_for_what_had_failed(job, here, server, name):
     assert not server.given
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "folder", "flags"),
     [

@@ -59,6 +59,7 @@ def holds(new, old):
     return all(key in new and (key in varies or holds(new[key], old[key])) for key in old)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_a_job_writes_the_same_rows_columns_and_manifest(job, here, name):
     new, old = job(name, "new/out"), Run(0, "", "", here / "finished" / name)
@@ -91,6 +92,7 @@ def test_a_finished_folder_is_replaced_only_on_request(job):
     assert not (job("captions", "finished/joined", "--overwrite").folder / "export").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["scored", "generated"])
 def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, name):
     saved = here / "unfinished" / name / "_tmp/rollsift-saved"
@@ -109,6 +111,7 @@ def test_an_unfinished_run_is_resumed_without_paying_again(job, here, server, na
     assert server.given.total() == (read - len(made) if made else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "is_used"),
     [(["--timeout", 7, "--k", 1], True), (["--response_field", "videoID"], False)],
@@ -120,6 +123,7 @@ def test_saved_scores_are_used_unless_a_flag_changes_what_they_were_for(job, fla
     assert bool(manifest["reused"]["scores"]["last_digit"]) == is_used
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_can_be_reused_from_another_folder(job, here, server):
     first = job("generated", "new/first", "--reuse", here / "unfinished/generated")
     assert first.manifest["reused"]["rollouts"]
@@ -129,6 +133,7 @@ def test_an_unfinished_run_can_be_reused_from_another_folder(job, here, server):
     assert not server.given
 
 
+@pytest.mark.slow
 def test_a_saved_score_is_dropped_with_the_rollout_that_it_was_for(job, here):
     for file in here.glob("unfinished/generated/_tmp/*/*.rollouts.parquet"):
         os.truncate(file, 10)
@@ -136,6 +141,7 @@ def test_a_saved_score_is_dropped_with_the_rollout_that_it_was_for(job, here):
     assert reused == {"rollouts": 0, "scores": {"last_digit": 0}}
 
 
+@pytest.mark.slow
 def test_overwrite_takes_nothing_that_an_unfinished_run_saved(job):
     reused = job("generated", "unfinished/generated", "--overwrite").manifest["reused"]
     assert reused == {"rollouts": 0, "scores": {"last_digit": 0}}

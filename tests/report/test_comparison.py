@@ -74,6 +74,7 @@ def test_two_checkpoints_get_paired_figures_overall_and_by_source(tmp_path, capf
     assert found["verdict"].startswith("B is better than A, beyond chance")
 
 
+@pytest.mark.slow
 def test_only_the_prompts_that_moved_beyond_chance_are_listed():
     a = [[0] * 8, [1] * 8, *[[1, 0, 0, 0] * 2] * 6, *[[1, 1, 0, 0] * 2] * 6]
     b = [[1] * 8, [0] * 8, *a[:1:-1]]
@@ -122,6 +123,7 @@ def test_two_steps_that_give_the_same_short_answers_are_still_two_checkpoints(st
     assert (found.figures["same_responses"], found.flips["gained"]) == (False, 0)
 
 
+@pytest.mark.slow
 def test_checkpoints_are_never_pooled(steps):
     several, one = run(steps), run(rollouts("c", [[0, 1]] * 5))
     with pytest.raises(UserError, match=r"2 steps \(10, 20\).*@20"):
@@ -134,6 +136,7 @@ def test_checkpoints_are_never_pooled(steps):
             rollsift.compare(run(mixed, k="all", output_format=output_format), one)
 
 
+@pytest.mark.slow
 def test_files_that_are_named_for_checkpoints_are_sides_and_no_side_together(tmp_path):
     a, b = (
         write_jsonl(tmp_path / f"eval_ckpt_{step}.jsonl", rollouts(step, [[0, step // 200]]))
@@ -147,6 +150,7 @@ def test_files_that_are_named_for_checkpoints_are_sides_and_no_side_together(tmp
     assert "too few rollouts" in repr(found)
 
 
+@pytest.mark.slow
 def test_of_a_run_that_stopped_early_only_the_first_wave_counts():
     prompts = [{"prompt": f"q{n} {n % 5 / 4}", "answer": "1"} for n in range(30)]
     job = {"prompts": prompts, "num_generations": 12, "reward": "math", "min_pass_rate": 0.25}
@@ -164,6 +168,7 @@ def test_of_a_run_that_stopped_early_only_the_first_wave_counts():
     assert f"Only the first {first} rollouts count" in repr(found)
 
 
+@pytest.mark.slow
 def test_the_same_responses_under_two_rewards_give_the_flips_and_the_changed_groups(steps):
     new = [dict(row) for row in steps]
     new[0]["score"] = new[1]["score"] = new[3]["score"] = 1  # a group that is now uniform
@@ -180,6 +185,7 @@ def test_the_same_responses_under_two_rewards_give_the_flips_and_the_changed_gro
     assert (lost["reward_a"], lost["reward_b"]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_a_reward_on_another_scale_changes_no_order_and_no_outcome():
     rows = rollouts("a", [[0.1, 0.3, 0.2, 0.2]] * 3)
     found = rollsift.compare(run(rows), run([row | {"score": 7 * row["score"]} for row in rows]))
@@ -187,6 +193,7 @@ def test_a_reward_on_another_scale_changes_no_order_and_no_outcome():
     assert found.metrics["reward"]["difference"] == pytest.approx(1.2)
 
 
+@pytest.mark.slow
 def test_an_output_that_was_trimmed_is_compared_only_with_its_own_responses():
     whole = run(rollouts("a", [[0, 0, 0, 1]] * 5))
     trimmed = run(whole)
@@ -213,6 +220,7 @@ def test_a_prompt_in_a_template_is_paired_with_the_plain_one(template):
     assert "template" in found.figures["notes"][0]
 
 
+@pytest.mark.slow
 def test_sides_with_no_prompt_in_common_are_status_2_though_their_ids_agree(capfd):
     a, b = (
         run([row | {"prompt_id": row["response"][2]} for row in rollouts("a", [[0, 1]] * 3, text)])
@@ -224,6 +232,7 @@ def test_sides_with_no_prompt_in_common_are_status_2_though_their_ids_agree(capf
     assert "take no --reward" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_failed_reward_is_no_score_and_a_response_that_runs_on_is_no_pass(tmp_path):
     source = "def score(response, **_):\n    assert 'try 0' not in response\n    return 1.0"
     reward = f"{write_reward(tmp_path, source)}".removesuffix(":score") + ":score"
@@ -299,6 +308,7 @@ def test_the_intervals_cover_the_truth_about_95_times_in_100(tmp_path, prompts, 
             assert 0.925 <= covered <= 0.99
 
 
+@pytest.mark.slow
 def test_runs_with_different_templates_are_paired_by_their_questions():
     a = run(rollouts("a", [[0, 1]] * 5, level=1), prompt_template="Level {level}: {prompt}")
     b = run(rollouts("b", [[1, 1]] * 6), prompt_template="{prompt} Think first.")
@@ -311,6 +321,7 @@ def test_runs_with_different_templates_are_paired_by_their_questions():
     assert "Paired on 5 prompts" in repr(rollsift.compare(partly, rollouts("d", [[0, 1]] * 5)))
 
 
+@pytest.mark.slow
 def test_one_rollout_for_each_prompt_is_no_cause_for_a_warning(tmp_path, capfd, recwarn):
     sides = [
         str(write_jsonl(tmp_path / f"{by}.jsonl", rollouts(by, [[0], [1], [score]])))
@@ -322,6 +333,7 @@ def test_one_rollout_for_each_prompt_is_no_cause_for_a_warning(tmp_path, capfd, 
     assert not [each for each in recwarn if "advantage" in str(each.message)]
 
 
+@pytest.mark.slow
 def test_a_run_says_when_its_groups_pool_two_checkpoints(tmp_path):
     def said(rows, **flags):
         return " ".join(t for t in run(rows, **flags).manifest["warnings"] if "neither" in t)

@@ -138,6 +138,7 @@ def test_a_histogram_of_any_values_draws_or_counts_them_all(some, spread, count,
     assert all(-0.01 <= float(x) <= 100.01 for x in re.findall(r' x="([^"]*)%"', chart))
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.lists(st.none() | st.floats(), min_size=1, max_size=4), min_size=1, max_size=3))
 def test_any_scores_give_a_whole_page(groups):

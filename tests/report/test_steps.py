@@ -115,6 +115,7 @@ def test_only_prompts_that_moved_beyond_chance_are_solved_or_regressed(run):
     assert "8 of 8 at step 0" in (done.folder / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_among_many_steps_one_that_fails_is_seen(run):
     done = run(training(lambda step: step != 401, steps=601, prompts=2), "--keep_uniform")
     assert figures(done)["step"] == list(range(1, 602))
@@ -140,6 +141,7 @@ def test_responses_that_become_the_same_are_told_with_their_step(run):
     assert warning.startswith("The responses collapse at step 7: 75.0% are the same")
 
 
+@pytest.mark.slow
 def test_length_that_grows_is_told_only_if_the_reward_does_not(run):
     def length_at(step):
         return 50 + 30 * max(0, step - 6)

@@ -218,6 +218,7 @@ def test_auto_is_the_default_and_its_means_are_given_by_source(rollsift, tmp_pat
     assert "math_dapo: mean -0.5 of 4" in run.out
 
 
+@pytest.mark.slow
 def test_the_overlong_penalty_hits_stored_scores_and_is_ignored_by_the_filter(rollsift, tmp_path):
     lengths = {
         "a0": (1, 90),

@@ -46,6 +46,7 @@ def rows_of(source, questions):
 ROWS = [row for source, questions in COLUMNS.items() for row in rows_of(source, questions)]
 
 
+@pytest.mark.slow
 def test_the_reward_and_the_export_read_a_gold_as_its_column_writes_them(run):
     done = run(ROWS, "--reward=choice", "--k=all", "--export=verl")
     assert [row["reward"] for row in done.data] == [row["right"] for row in done.data]
@@ -62,6 +63,7 @@ def test_without_files_the_batch_is_the_column():
     assert rewards_of(ROWS, reward="choice") == [row["right"] for row in ROWS]
 
 
+@pytest.mark.slow
 def test_a_column_of_prompts_decides_for_groups_that_are_scored_apart(run, tmp_path):
     rows = rows_of("mmlu", COLUMNS["indices as text"])
     asked = [{key: row[key] for key in ("prompt", "answerKey", "choices")} for row in rows[::4]]

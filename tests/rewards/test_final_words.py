@@ -136,6 +136,7 @@ def test_a_unit_may_be_compound_smaller_or_left_out(answer, gold, wrong):
     assert [grade(f"\\boxed{{{answer}}}", each) for each in (gold, wrong)] == [1, 0]
 
 
+@pytest.mark.slow
 def test_the_answer_is_written_for_plain_called_and_saved_rows(run):
     said = {
         ("gsm8k", "7"): {"<think>8</think>\\boxed{7.0}": "7.0", "So \\boxed{14/2}": "14/2"},
@@ -159,6 +160,7 @@ def test_the_answer_is_written_for_plain_called_and_saved_rows(run):
         assert by_response(done.data, "pred") == dict(list(preds.items())[:4])
 
 
+@pytest.mark.slow
 def test_a_pool_keeps_the_reasoning_for_a_reward_that_reads_it():
     responses = ["<think>8</think>7", "[THINK]7", None]
     with ScoringPool("math") as pool:

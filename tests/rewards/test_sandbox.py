@@ -180,6 +180,7 @@ def crossed(value):
 ATOMS = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.binary()
 
 
+@pytest.mark.slow
 @given(
     st.recursive(
         ATOMS,

@@ -51,6 +51,7 @@ def as_trl_calls(reward, rows, completions, **hooks):
     return reward(prompts=prompts, completions=completions, completion_ids=ids, **given)
 
 
+@pytest.mark.slow
 def test_verl_and_trl_give_an_export_the_scores_of_the_run(result, tmp_path):
     with datasets_offline(tmp_path) as datasets:
         data = list(datasets.load_dataset(str(result.folder / "data"), split="train"))

@@ -207,6 +207,7 @@ def test_a_spent_iterator_cannot_be_endless():
         list(endless(iter([1, 2])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["parquet", "jsonl"])
 def test_an_output_comes_in_whole_groups_wherever_it_is_cut(rollsift, tmp_path, form, request):
     groups = {f"g{n}_": list(range(2 + n * 7 % 11)) for n in range(21)}

@@ -76,6 +76,7 @@ def test_any_ranks_state_after_any_batch_resumes_with_the_same_batches(source, s
         assert resumed.counts == whole.counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "how"),
     [

@@ -25,6 +25,7 @@ def pool():
         yield made
 
 
+@pytest.mark.slow
 def test_a_failure_is_not_a_zero_and_costs_no_other_rollout(pool):
     responses = ["-1", "hang", "0", "words", "die", "nan", None, "2"]
     scores = pool.score(responses, prompts=list("abababab"))
@@ -94,6 +95,7 @@ def test_token_ids_are_decoded_and_a_failure_can_be_given_a_score(tokenizer):
     assert (scores.rewards, scores.statuses) == ([1, 0, -1], ["ok", "ok", "reward_error"])
 
 
+@pytest.mark.slow
 def test_a_lambda_or_a_closure_is_a_reward_that_can_still_be_killed():
     bonus = 10
 
@@ -144,6 +146,7 @@ def test_callers_are_served_at_once(tmp_path):
         assert [scores.rewards for scores in calls] == [[3]] * 3
 
 
+@pytest.mark.slow
 def test_each_of_many_callers_gets_what_it_would_alone():
     rows = [(f"A: {n % 3}", n % 2, "gsm8k") for n in range(40)]
     rows += [("B", "B", "mmlu"), ("B", "no option", "mmlu"), ("1", "1", "what"), (None, "", "math")]

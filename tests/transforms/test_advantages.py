@@ -35,6 +35,7 @@ def test_a_tiny_difference_is_damped_by_verls_epsilon():
     assert found == pytest.approx({"a0": -0.62, "a1": 0.62}, abs=0.005)
 
 
+@pytest.mark.slow
 def test_a_global_std_spans_the_batches_and_the_mean_stays_the_groups():
     found = advantages(
         groups_of("reward", a=[1, 3]), groups_of("reward", b=[5, 7]), global_std=True

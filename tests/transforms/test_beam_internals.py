@@ -14,6 +14,7 @@ def test_a_beam_that_renamed_a_private_attribute_is_refused(monkeypatch):
         check_beam()
 
 
+@pytest.mark.slow
 def test_the_command_says_so_before_it_patches_beam(tmp_path):
     script = """if True:
         import sys

@@ -12,6 +12,7 @@ ROWS = [{"prompt": "a cat", "url": "a", "n": 1}] * 3 + [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "kept"),
     [

@@ -68,6 +68,7 @@ def test_equal_rows_stay_apart(tmp_path):
     assert len(set(column(out.data, "rollout_id"))) == 4
 
 
+@pytest.mark.slow
 def test_a_step_of_ones_own_adds_columns_on_both_sides_of_a_join(tmp_path):
     prompts = write_jsonl(
         tmp_path / "p.jsonl", [{"id": "A", "prompt": "one"}, {"id": "B", "prompt": "three"}]
@@ -328,6 +329,7 @@ def test_a_score_that_ones_own_step_gives_to_generated_rollouts_is_the_default_r
         assert column(run(build).kept, "reward") == [7, 7]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_takes_a_stopped_pipelines_scores_only_on_request(tmp_path, monkeypatch):
     out = tmp_path / "out"
 

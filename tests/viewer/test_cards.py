@@ -28,6 +28,7 @@ def shown(result, query, capfd):
     return capfd.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rejects", ["rows", "full"])
 @pytest.mark.parametrize(
     ("reward", "right", "wrong"),
@@ -118,6 +119,7 @@ def test_a_trajectory_in_one_text_is_cut_into_turns_and_a_long_one_is_folded():
     assert html.escape(said) in page
 
 
+@pytest.mark.slow
 def test_a_system_prompt_is_shown_once_where_the_questions_differ():
     rows = [
         {"prompt": [ASKED[0], ASKED[1] | {"content": q}], "response": "r", "score": n, "task": 1}

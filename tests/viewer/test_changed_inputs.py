@@ -48,6 +48,7 @@ def as_of_0_2_0(folder):
     (folder / "manifest.json").write_text(json.dumps(manifest))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("media_root", "is_old"), [("", False), ("in", False), ("", True)])
 def test_relative_paths_lead_to_the_runs_own_pictures_from_any_folder(
     tmp_path, monkeypatch, media_root, is_old
@@ -80,6 +81,7 @@ def test_an_old_run_whose_working_folder_is_unknown_says_so(tmp_path, monkeypatc
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rejects", ["rows", "full", "counts"])
 def test_a_picture_that_was_written_again_is_hidden_and_no_other(tmp_path, capfd, rejects):
     write_files(tmp_path, PICTURES)
@@ -124,6 +126,7 @@ def write_samples(folder, files):
     write_files(folder, files | {f"{n}.json": json.dumps(a).encode() for n, a in enumerate(about)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rejects", ["rows", "full"])
 def test_renaming_a_sample_hides_that_sample_alone(tmp_path, rejects):
     write_samples(folder := tmp_path / "samples", PICTURES)
@@ -136,6 +139,7 @@ def test_renaming_a_sample_hides_that_sample_alone(tmp_path, rejects):
     assert "seed 2" in cards(result, "cat")["0-3-0"]
 
 
+@pytest.mark.slow
 def test_an_edited_sidecar_hides_its_own_columns(tmp_path):
     write_samples(folder := tmp_path / "samples", PICTURES)
     result = rollsift.run(rollouts=folder, k=1)
@@ -147,6 +151,7 @@ def test_an_edited_sidecar_hides_its_own_columns(tmp_path):
     assert pictures(result) == list(PICTURES.values())
 
 
+@pytest.mark.slow
 def test_a_tar_that_was_packed_again_shows_none_of_its_pictures(tmp_path):
     def pack(files):
         write_samples(tmp_path / "samples", files)
@@ -160,6 +165,7 @@ def test_a_tar_that_was_packed_again_shows_none_of_its_pictures(tmp_path):
     assert ["s.tar has changed" in said for said in pictures(result)] == [True] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_old", [False, True])
 @pytest.mark.parametrize("change", ["copy the output", "move an older file there"])
 def test_a_reordered_input_lends_no_row_to_another(tmp_path, capfd, change, is_old):
@@ -198,6 +204,7 @@ def test_a_digest_finds_an_edit_that_left_the_size_and_the_time(tmp_path):
     assert "bee says 1" in cards(result, "bee")["0-5-0"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("write", "ending"), [(write_jsonl, "jsonl"), (write_parquet, "parquet")])
 def test_of_a_changed_file_only_the_responses_that_were_scored_are_shown(tmp_path, write, ending):
     files = [

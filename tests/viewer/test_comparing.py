@@ -34,6 +34,7 @@ def pictures(address):
     return [fetch(urljoin(address, html.unescape(source))) for source in sources]
 
 
+@pytest.mark.slow
 def test_one_click_leads_from_the_answer_to_both_sides_rollouts():
     address = rollsift.compare(rollouts("old", BEFORE), rollouts("new", AFTER)).view()
     prompt = follow(address, "What is 0?")
@@ -66,6 +67,7 @@ def checkpoints(tmp_path):
     return write_files(tmp_path / "samples", files)
 
 
+@pytest.mark.slow
 def test_pictures_are_a_grid_of_prompts_by_checkpoints(checkpoints):
     sides = (checkpoints / f"checkpoint-{step}" for step in (0, 100))
     found = rollsift.compare(*sides, reward=BRIGHTNESS)

@@ -178,6 +178,7 @@ def test_the_longest_search_is_answered_and_a_longer_one_is_refused(worded, path
     assert "a search takes at most" in worded[0].page(path, 400, q="x" * 100_000)
 
 
+@pytest.mark.slow
 def test_only_the_filters_that_a_run_can_meet_are_offered():
     def offered(**more):
         rows = [{"prompt": "p", "response": "r", "score": score, **more} for score in scores]

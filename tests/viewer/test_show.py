@@ -93,6 +93,7 @@ def test_without_the_inputs_it_says_what_would_have_kept_the_text(run, show, tmp
     assert "reply 1 to p2" in show(whole, "pears")
 
 
+@pytest.mark.slow
 def test_dropped_rollouts_are_shown_even_if_the_rejects_were_only_counted(run, show):
     flags = "--k", 1, "--reward", "a=column:score", "--reward", "b=column:score"
     listed = show(run(ROWS, *flags), "how many")
@@ -131,6 +132,7 @@ def test_a_models_text_cannot_steer_the_terminal_or_pass_for_ours(run, show):
     assert not re.search(r"(?m)^\s*Rollout 0-9-0", printed)
 
 
+@pytest.mark.slow
 def test_turns_calls_and_reasoning_are_told_apart(run, show):
     call = {"type": "function", "function": {"name": "add", "arguments": '{"a": 1}'}}
     chat = [

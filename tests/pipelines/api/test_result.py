@@ -64,6 +64,7 @@ def test_a_failed_run_leaves_no_temporary_folder(temporary):
     assert list(temporary.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_dataset_of_a_remote_result_refuses_the_files_that_replaced_its_own(tmp_path):
     output = f"memory://{tmp_path}"
     taken = rollsift.run(rollouts=ROWS, k=1, output=output).data

@@ -19,6 +19,7 @@ def reward(tmp_path):
     return flag
 
 
+@pytest.mark.slow
 def test_the_example_goes_through_every_stage(rollsift, monkeypatch):
     monkeypatch.chdir(ROOT)
     result = rollsift("run", "--config", "examples/job.yaml", "--timeout", 0.5)

@@ -111,6 +111,7 @@ def test_a_number_or_a_box_is_a_verdict_only_under_a_template_that_asks_for_it()
     assert verdict_in("Good.\n\\boxed{1}", template="Put 0 or 1 in \\boxed{}. {response}") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refused", [set(), {"response_format"}])
 def test_a_reasoning_model_that_rambles_is_asked_for_its_verdict(judged, server, refused):
     server.kind, server.unknown = "openai", refused
@@ -131,6 +132,7 @@ def test_a_templates_own_delimiters_are_broken_up_and_other_braces_stay():
     assert filled.endswith('{"a": 1} \\boxed{x} [1]')
 
 
+@pytest.mark.slow
 def test_the_judge_compares_with_the_gold_and_is_not_paid_twice(judged, server):
     first = judged(ROWS)
     assert column(first.data, "reward") == [1, 0, 0]
