@@ -1,6 +1,7 @@
 """Turns a decoded picture or frame into the 8-bit RGB that a viewer shows."""
 
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -32,13 +33,17 @@ def shown_picture(image: Image.Image) -> Image.Image:
 
 def shown_frames(frames: list[Any], width: int, height: int) -> list[Image.Image]:
     """Returns PyAV's frames at this size, and then turned and mirrored as their clip says."""
+    from av.video.reformatter import VideoReformatter
+
+    # PyAV's own would outlive this call with its threads, on which a forked process then hangs.
+    scale = partial(VideoReformatter().reformat, width=width, height=height)
     steps = _orientation(frames[0])
-    return [reduce(Image.Image.transpose, steps, _as_rgb(f, width, height)) for f in frames]
+    return [reduce(Image.Image.transpose, steps, _as_rgb(frame, scale)) for frame in frames]
 
 
-def _as_rgb(frame: Any, width: int, height: int) -> Image.Image:
+def _as_rgb(frame: Any, scale: Callable[..., Any]) -> Image.Image:
     has_alpha = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
-    pixels = frame.to_ndarray(width=width, height=height, format="rgba" if has_alpha else "rgb24")
+    pixels = scale(frame, format="rgba" if has_alpha else "rgb24").to_ndarray()
     return shown_picture(Image.fromarray(pixels)) if has_alpha else Image.fromarray(pixels)
 
 

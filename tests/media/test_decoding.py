@@ -1,6 +1,8 @@
 import io
+import multiprocessing
 import os
 import struct
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -28,6 +30,17 @@ def test_frames_are_spread_evenly_over_a_video(tmp_path, name):
         write_video(tmp_path / name, frames)
     chosen = read_frames(Media(path=str(tmp_path / name)), 3)
     assert [round(brightness(frame) / 20) for frame in chosen] == [2, 6, 10]
+
+
+def test_a_process_can_fork_after_one_of_its_threads_has_decoded_a_clip(tmp_path):
+    clip = Media(path=str(write_video(tmp_path / "v.mp4", MOVING[:2])))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(decode, clip).result()
+        (child := multiprocessing.get_context("fork").Process(target=int)).start()
+        child.join(20)
+        status = child.exitcode
+        child.kill()
+    assert status == 0
 
 
 @pytest.mark.parametrize(
