@@ -33,6 +33,7 @@ CHUNK = np.dtype(
 FILES = 24  # in a full spill, so that the low keys can go while the high ones wait
 _LEAST_CHUNK = 1 << 12  # bytes, of which Arrow's header takes a tenth
 _LONG_PROMPT = 1000  # bytes
+_COPIES = 64  # rows, in a chunk that is compressed
 _ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
@@ -129,9 +130,12 @@ class Spiller:
             return SpillFile(self._stream, index, content)
 
         for part in _sorted(batches, rows * max(1, full // 2 // chunk_bytes)):
-            compresses = _is_mostly_prompts(part)
-            largest = full if is_mapped and not compresses else 0
-            for message, entries in _messages(part, rows, 2 * chunk_bytes, largest):
+            if compresses := _is_mostly_prompts(part):
+                # Copies of a prompt shrink only within a chunk, so it must hold many.
+                limits = max(rows, _COPIES), max(2 * chunk_bytes, sizes.BUCKET // 8), 0
+            else:
+                limits = rows, 2 * chunk_bytes, full if is_mapped else 0
+            for message, entries in _messages(part, *limits):
                 if chunks and held >= full:
                     yield file()
                     chunks, content, start, held = [], [], 0, 0

@@ -125,6 +125,16 @@ def test_the_prompts_of_groups_are_compressed_since_they_wait_twice(tmp_path):
     assert sum(file.stat().st_size for file in tmp_path.iterdir()) < sum(map(len, set(prompts))) / 2
 
 
+def test_a_prompt_that_would_fill_a_chunk_is_not_stored_for_each_rollout(tmp_path):
+    distinct = [np.random.default_rng(n).bytes(25_000).hex() for n in range(8)]
+    rows = pa.record_batch({"prompt": [p for p in distinct for _ in range(32)]})
+    rows = rows.append_column("response", pa.repeat("yes", 256))
+    spiller = Spiller("s", StoragePath.of(tmp_path), 1)
+    spiller.add(rows, np.arange(256, dtype="u8"))
+    assert KeyRange.of(spiller.index, "s").load_sorted() == rows
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 1.5 * sum(map(len, distinct))
+
+
 def test_zeros_keep_their_signs(tmp_path):
     values = [[0.0] * 20, [-0.0] * 20] * 10
     whole, _ = spilled(tmp_path, [1] * 20, x=values)
