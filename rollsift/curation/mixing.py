@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import measures, splits, trial, verdicts
+from rollsift.curation import measures, sampling, splits, trial, verdicts
 from rollsift.curation.units import as_table, in_batches, in_tables, units_of
 from rollsift.data import arrow_types, columns, fields, identity, keys, sizes, texts
 from rollsift.data.accounts import Accounts
@@ -265,10 +265,11 @@ def _text_hashes(prompts: pa.RecordBatch) -> np.ndarray:
 
     A prompt's identity would cost more than all the rest of the mix.
     """
-    written = identity.prompts_of(identity.untemplated(prompts))
-    hashes = texts.fingerprints(written)
+    written = identity.untemplated(prompts)
+    hashes = texts.fingerprints(identity.prompts_of(written))
     has_no_id = columns.to_mask(columns.optional(prompts, columns.PROMPT_ID).is_null())
-    hashes[has_no_id] = keys.hashes_of(keys.key_of(written.filter(has_no_id)))
+    if has_no_id.any():
+        hashes[has_no_id] = sampling.text_hashes(written.filter(has_no_id))
     return hashes
 
 

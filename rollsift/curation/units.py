@@ -66,7 +66,7 @@ def in_batches(database: Any, query: str) -> Iterator[pa.RecordBatch]:
 
 
 def in_tables(described: KeyRange) -> Iterator[pa.Table]:
-    """Yields the rows some MB at a time, since each insertion has a fixed cost."""
+    """Yields the rows some MB at a time, since each step over a table has a fixed cost."""
     held, size = [], 0
     for batch in described.batches():
         held.append(batch)

@@ -167,3 +167,14 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         inner = list(map(cast, array.flatten(), (field.type for field in kind)))
         return pa.StructArray.from_arrays(inner, fields=list(kind), mask=array.is_null())
     return (array.storage if is_json(array.type) else array).cast(kind)
+
+
+def sum_lists(items: np.ndarray, lists: pa.Array) -> np.ndarray:
+    """Returns each list's total, given a number for each of the lists' items."""
+    return np.diff(np.append(0, items.cumsum())[lengths_of(lists).cumsum()], prepend=0)
+
+
+def bytes_in(texts: pa.Array) -> np.ndarray:
+    """Returns the length of each text, and 0 for a null."""
+    sizes = pc.binary_length(texts)
+    return (sizes.fill_null(0) if sizes.null_count else sizes).to_numpy()

@@ -1,6 +1,8 @@
-"""A stable sort of integers, several times as fast as NumPy's."""
+"""Sorts rows by integers: stably, and several times as fast as NumPy or Arrow would."""
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 
 def order_by(*keys: np.ndarray) -> np.ndarray:
@@ -27,3 +29,22 @@ def _order(key: np.ndarray) -> np.ndarray:
     order = (packed & ((1 << bits) - 1)).view(np.int64)
     # What the lost bits leave out of order is little, and a merge sort then takes one pass.
     return order[key[order].argsort(kind="stable")] if lost else order
+
+
+def reordered(batches: list[pa.RecordBatch], order: np.ndarray) -> pa.RecordBatch:
+    """Empties the list into one batch, which has the rows at these places among them all.
+
+    It goes a column at a time, so that only one is held twice, and that one stays in the cache.
+    """
+    schema, places = batches[0].schema, pa.array(order)
+    pieces = list(zip(*(batch.columns for batch in batches), strict=True))
+    batches.clear()
+    arrays = [_taken(pieces.pop(0), places) for _ in schema]
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def _taken(pieces: tuple[pa.Array, ...], places: pa.Array) -> pa.Array:
+    if all(piece.null_count == len(piece) for piece in pieces):  # as a deferred column is
+        return pa.nulls(len(places), pieces[0].type)
+    whole = pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
+    return pc.take(whole, places, boundscheck=False)

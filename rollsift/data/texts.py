@@ -7,15 +7,34 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, identity, keys
-from rollsift.data.conversion import to_python
+from rollsift.data.conversion import as_text, to_python
 from rollsift.data.messages import words_of
+
+# By its first byte, whether a text may be blank: ASCII that is no letter or digit, which includes
+# what ends a CSV cell, and the bytes that begin the other white space in UTF-8.
+MAY_BE_BLANK = np.array(
+    [not chr(code).isalnum() if code < 128 else code in b"\xc2\xe1\xe2\xe3" for code in range(256)]
+)
+
+
+def is_blank(prompts: pa.Array) -> np.ndarray:
+    """Marks the prompts that are missing, empty or only white space."""
+    if arrow_types.is_list(prompts.type):
+        return arrow_types.lengths_of(prompts) == 0
+    texts = as_text(prompts)
+    blank = arrow_types.bytes_in(texts) == 0
+    if len(rows := np.flatnonzero(~blank)):
+        firsts = np.frombuffer(texts.buffers()[2], np.uint8)[_starts_of(texts)[rows]]
+        unsure = rows[MAY_BE_BLANK[firsts]]
+        blank[unsure] = columns.to_mask(pc.utf8_is_space(texts.take(unsure)))
+    return blank
 
 
 def lengths(values: pa.Array) -> np.ndarray:
     """Returns the bytes of each text, or of all a chat's contents, or the number of token ids."""
     if arrow_types.is_token_ids(values.type):
         return arrow_types.lengths_of(values)
-    return _sum_over_texts(values, _bytes_in)
+    return _sum_over_texts(values, arrow_types.bytes_in)
 
 
 def unit_of(kind: pa.DataType) -> str:
@@ -29,7 +48,7 @@ def fingerprints(values: pa.Array, any_spacing: bool = False) -> np.ndarray:
     """
     if arrow_types.is_token_ids(values.type):
         ids = columns.to_numpy(values.flatten().fill_null(0)).astype(np.int64)
-        return keys.mix(_sum_lists(ids, values).view(np.uint64))
+        return keys.mix(arrow_types.sum_lists(ids, values).view(np.uint64))
     probe = (lambda texts: _probe(identity.single_spaced(texts))) if any_spacing else _probe
     return keys.mix(_sum_over_texts(values, probe).view(np.uint64))
 
@@ -38,7 +57,7 @@ def _sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray])
     if arrow_types.is_text(values.type):
         return measure(values)
     if arrow_types.is_list(values.type):
-        return _sum_lists(_sum_over_texts(values.flatten(), measure), values)
+        return arrow_types.sum_lists(_sum_over_texts(values.flatten(), measure), values)
     if arrow_types.is_json(values.type):  # messages, their contents, or parts of those
         said = (v.get("content", v) if isinstance(v, dict) else v for v in to_python(values))
         return measure(pa.array(map(words_of, said), pa.string()))
@@ -49,25 +68,18 @@ def _sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray])
     return total
 
 
-def _sum_lists(items: np.ndarray, lists: pa.Array) -> np.ndarray:
-    return np.diff(np.append(0, items.cumsum())[arrow_types.lengths_of(lists).cumsum()], prepend=0)
-
-
-def _bytes_in(texts: pa.Array) -> np.ndarray:
-    sizes = pc.binary_length(texts)
-    return (sizes.fill_null(0) if sizes.null_count else sizes).to_numpy()
-
-
 def _probe(texts: pa.Array) -> np.ndarray:
-    sizes = _bytes_in(texts).astype(np.int64)
+    sizes = arrow_types.bytes_in(texts).astype(np.int64)
     rows = np.flatnonzero(sizes >= 8)
     if len(rows):
-        _, offsets, data = texts.buffers()
-        width: type = np.int64 if pa.types.is_large_string(texts.type) else np.int32
-        starts: np.ndarray = np.frombuffer(offsets, width, len(texts) + texts.offset)[
-            texts.offset :
-        ]
+        starts, data = _starts_of(texts), texts.buffers()[2]
         # A word starts at every byte.
         words: np.ndarray = np.ndarray(data.size - 7, np.int64, data, strides=(1,))
         sizes[rows] += words[starts[rows] + (sizes[rows] - 8) // 2]
     return sizes
+
+
+def _starts_of(texts: pa.Array) -> np.ndarray:
+    """Returns where each text begins in the array's buffer."""
+    width: type = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    return np.frombuffer(texts.buffers()[1], width, len(texts) + texts.offset)[texts.offset :]

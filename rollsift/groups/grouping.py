@@ -8,7 +8,7 @@ from rollsift.data import columns, deferred, fields, identity, keys, positions
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups, Stats
-from rollsift.data.sorting import order_by
+from rollsift.data.sorting import order_by, reordered
 from rollsift.data.statistics import Statistic
 from rollsift.groups.policies import POOLED, pooled_policies
 from rollsift.settings.groups import GroupSettings
@@ -110,7 +110,8 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     rank[order_by(keys.hashes_of(group_ids))] = np.arange(len(distinct))
     position, item = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
     order = order_by(rank[codes], position, item)
-    batch = positions.with_copies_numbered(columns.without(batch, columns.GROUP_DIGEST).take(order))
+    batch = reordered([columns.without(batch, columns.GROUP_DIGEST)], order)
+    batch = positions.with_copies_numbered(batch)
     # Where no stage reads the text, none reads these ids either, and the writer makes them anew.
     unread = len(deferred.deferred_in(batch.schema)) == len(deferred.TEXT)
     ids = pa.nulls(batch.num_rows) if unread else positions.rollout_ids(batch)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rollsift.data import columns, deferred, group_facts, ledger, schemas
+from rollsift.data import columns, deferred, group_facts, ledger, schemas, sizes
 from rollsift.data.ledger import Outcome
 from rollsift.data.positions import Numbering, placed
 from rollsift.data.sketches import SKETCH
+from rollsift.data.slicing import joined
 from rollsift.readers.ranges import FileRange
 from rollsift.readers.reader import Records
 from rollsift.readers.shaping import shape
@@ -50,13 +51,16 @@ class Rereader:
         The positions must rise, also from one call to the next. Records with lists of responses
         come in pieces, which together may not fit in memory.
         """
+        for records in joined(self._records(positions), sizes.BLOCK):
+            yield from shape(records, self._layout) if records.num_rows else ()
+
+    def _records(self, positions: np.ndarray) -> Iterator[pa.RecordBatch]:
         while len(positions) and (block := self._block or next(self._blocks, None)):
             self._block, last = block, self._before + block.size
             due, positions = np.split(positions, [positions.searchsorted(np.uint64(last), "right")])
             if len(due):
                 found = block.take((due - np.uint64(self._before + 1)).astype(np.int64))
-                records = placed(found.batch, due[found.good_indexes()])
-                yield from shape(records, self._layout) if records.num_rows else ()
+                yield placed(found.batch, due[found.good_indexes()])
             if len(positions):
                 self._block, self._before, self.count = None, last, self.count + block.size
 

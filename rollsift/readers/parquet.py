@@ -15,7 +15,7 @@ from rollsift.data import arrow_types, as_written, sizes
 from rollsift.data.arrow_types import is_json
 from rollsift.data.columns import empty_batch
 from rollsift.data.conversion import dumps
-from rollsift.data.slicing import in_parts
+from rollsift.data.slicing import in_parts, joined
 from rollsift.errors import UserError
 from rollsift.readers import parquet_integers
 from rollsift.readers.parquet_growth import safe_rows
@@ -23,8 +23,8 @@ from rollsift.readers.reader import Block, Reader, Records, SourceFile
 from rollsift.settings.read import ReadSettings
 
 _AT_ONCE = 512  # rows that are decoded before their size is known
+_SMALL_GROUP = 4  # blocks; all the rows of such a row group would do no harm at once
 _COPY_A_ROW = 256  # bytes, which cost little beside the decoding
-_MOST_ROWS = 1 << 16  # in a block
 _GLANCE = 1 << 16  # bytes
 
 
@@ -96,7 +96,7 @@ class ParquetReader(Reader):
         def is_beyond_limit(index: int) -> bool:
             return _stored_row(parquet.metadata.row_group(index)) > sizes.LONGEST_LINE
 
-        def pieces(indexes: Iterable[int]) -> Iterator[tuple[pa.RecordBatch, int]]:
+        def pieces(indexes: Iterable[int]) -> Iterator[pa.RecordBatch]:
             # Across several row groups, Arrow fails on large or encoded nested columns.
             for index in indexes:
                 with self._naming_faults(f", in row group {index}"):
@@ -108,23 +108,24 @@ class ParquetReader(Reader):
                 fault = f"its row group has rows of over {sizes.LONGEST_LINE // sizes.MB} MB"
                 yield Block(empty_batch(self.schema), dict.fromkeys(range(rows), fault))
                 continue
-            for batch in _gathered(pieces(indexes), block_bytes):
+            for batch in joined(pieces(indexes), block_bytes):
                 yield Block(self._as_planned(batch), {})
 
     def _pieces(
         self, raw: Any, parquet: pq.ParquetFile, index: int, most: int
-    ) -> Iterator[tuple[pa.RecordBatch, int]]:
+    ) -> Iterator[pa.RecordBatch]:
         """Yields a row group a few rows at a time, since only decoding shows their size."""
-        stored, safe = _stored_row(parquet.metadata.row_group(index)), 0
+        group, safe = parquet.metadata.row_group(index), 0
+        stored, is_large = _stored_row(group), group.total_byte_size > _SMALL_GROUP * sizes.BLOCK
         for decoded in parquet.iter_batches(1, [index], use_threads=False):
             rows = decoded if decoded.schema.equals(self.schema) else self._as_planned(decoded)
             pieces = list(in_parts(rows, most))
-            yield from pieces
+            yield from (piece for piece, _ in pieces)
             fit = most // 2 // max(1, stored, sum(size for _, size in pieces) // len(rows))
             safe = safe or safe_rows(raw, parquet.metadata, index)
             # Arrow copies the whole dictionary of a categorical column into each batch.
             copied = decoded.select(self._categorical).get_total_buffer_size()
-            worthwhile = max(_AT_ONCE, copied // _COPY_A_ROW)
+            worthwhile = max(_AT_ONCE if is_large else _AT_ONCE * 8, copied // _COPY_A_ROW)
             parquet.reader.set_batch_size(max(1, min(fit, safe, worthwhile)))
 
     def _as_planned(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -169,19 +170,6 @@ def _even_cuts(weights: list[int]) -> list[int]:
 
 def _stored_row(group: pq.RowGroupMetaData) -> int:
     return group.total_byte_size // max(1, group.num_rows)
-
-
-def _gathered(pieces: Iterable[tuple[pa.RecordBatch, int]], most: int) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
-    rows = filled = 0
-    for piece, size in pieces:
-        if held and (filled + size > most or rows >= _MOST_ROWS):
-            batch, held, rows, filled = pa.concat_batches(held), [], 0, 0
-            yield batch
-        held.append(piece)
-        rows, filled = rows + len(piece), filled + size
-    if held:
-        yield pa.concat_batches(held)
 
 
 def _checked(block: Block) -> Block:

@@ -17,6 +17,7 @@ from rollsift.data.group_facts import STEP
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.statistics import Statistic, Statistics
+from rollsift.data.texts import is_blank
 from rollsift.errors import UserError
 from rollsift.media import responses as media
 from rollsift.readers import batch_results, conversations, sides, stored_lists
@@ -273,10 +274,3 @@ def _checked(values: pa.Array, name: str, layout: Layout) -> pa.Array:
 
 def _are_scalars(values: pa.Array) -> bool:
     return not pc.any(pc.match_substring_regex(values.storage, r"^\s*[\[{]")).as_py()
-
-
-def is_blank(prompts: pa.Array) -> np.ndarray:
-    if arrow_types.is_list(prompts.type):
-        return arrow_types.lengths_of(prompts) == 0
-    text = as_text(prompts)
-    return columns.to_numpy(pc.or_(pc.utf8_is_space(text), pc.equal(text, "")).fill_null(True))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rollsift.data import columns, rare_entries, sizes
 from rollsift.data.keys import survive_widening
-from rollsift.data.sorting import order_by
+from rollsift.data.sorting import order_by, reordered
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import CHUNK, SpillIndex, end_to_end, file_name, read_schema, unify
 
@@ -135,11 +135,12 @@ class KeyRange:
         """
         batches = list(self.batches())
         table = pa.Table.from_batches(end_to_end(batches) or batches, self.schema)
-        batch = columns.one_batch(table)
-        names = [name for name in (columns.SORT_KEY, *then_by) if name in batch.schema.names]
-        order = order_by(*(batch[name].to_numpy() for name in names))
-        batch = columns.without(batch, columns.SORT_KEY)
-        return batch if (order[:-1] < order[1:]).all() else batch.take(order)
+        names = [name for name in (columns.SORT_KEY, *then_by) if name in table.schema.names]
+        order = order_by(*(table[name].to_numpy() for name in names))
+        table = table.drop_columns(columns.SORT_KEY)
+        if (order[:-1] < order[1:]).all():
+            return columns.one_batch(table)
+        return reordered(table.to_batches(), order)
 
 
 def stretches(chunks: np.ndarray) -> list[np.ndarray]:

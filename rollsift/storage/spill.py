@@ -16,8 +16,8 @@ import pyarrow as pa
 import xxhash
 
 from rollsift.data import columns, rare_entries, sizes
-from rollsift.data.slicing import in_parts
-from rollsift.data.sorting import order_by
+from rollsift.data.slicing import cuts_by_bytes, row_bytes
+from rollsift.data.sorting import order_by, reordered
 from rollsift.storage.paths import StoragePath
 
 CHUNK = np.dtype(
@@ -47,6 +47,13 @@ class SpillFile(NamedTuple):
     def store_in(self, folder: StoragePath) -> None:
         with (folder / file_name(self.chunks["file"][0])).create() as file:
             file.writelines(self.content)
+
+
+class _Message(NamedTuple):
+    """Neighbouring chunks, and their rows serialised together."""
+
+    chunks: np.ndarray
+    content: pa.Buffer
 
 
 def file_name(number: int) -> str:
@@ -115,83 +122,59 @@ class Spiller:
     def _files(self, batches: list[pa.RecordBatch], schema: int) -> Iterator[SpillFile]:
         total = sum(map(pa.ipc.get_record_batch_size, batches))
         least = min(_LEAST_CHUNK, sizes.BUCKET // 8, sizes.SMALL_BUCKET // 8)
-        chunk_bytes = max(1, least, total // sizes.CHUNKS)
-        rows = -(-sum(map(len, batches)) * chunk_bytes // total)
-        full = sizes.SPILL // FILES
-        is_mapped = bool(self._folder and self._folder.is_local)
-        chunks: list[tuple[int, ...]] = []
-        content: list[pa.Buffer] = []
-        start = held = 0
+        chunk_bytes, full = max(1, least, total // sizes.CHUNKS), sizes.SPILL // FILES
+        message_bytes = max(1, full) if self._folder and self._folder.is_local else 1
+        held: list[_Message] = []
+        filled = 0
+        for rows in _sorted(batches):
+            for message in _messages(rows, chunk_bytes, message_bytes):
+                held.append(message)
+                if (filled := filled + int(message.chunks["bytes"].sum())) >= full - chunk_bytes:
+                    yield self._file(held, schema)
+                    held, filled = [], 0
+        if held:
+            yield self._file(held, schema)
 
-        def file() -> SpillFile:
-            index = np.array(chunks, CHUNK)
-            # A retried bundle makes new files, and the index names only those of one try.
-            index["file"], index["schema"] = secrets.randbits(64), schema
-            return SpillFile(self._stream, index, content)
-
-        for part in _sorted(batches, rows * max(1, full // 2 // chunk_bytes)):
-            if compresses := _is_mostly_prompts(part):
-                # Copies of a prompt shrink only within a chunk, so it must hold many.
-                limits = max(rows, _COPIES), max(2 * chunk_bytes, sizes.BUCKET // 8), 0
-            else:
-                limits = rows, 2 * chunk_bytes, full if is_mapped else 0
-            for message, entries in _messages(part, *limits):
-                if chunks and held >= full:
-                    yield file()
-                    chunks, content, start, held = [], [], 0, 0
-                stored = _compressed(message) if compresses else message.serialize()
-                content.append(stored)
-                chunks += [(0, 0, *each[:3], start, len(stored), *each[3:], 0) for each in entries]
-                start, held = start + len(stored), held + sum(each[3] for each in entries)
-        yield file()
+    def _file(self, messages: list[_Message], schema: int) -> SpillFile:
+        start = 0
+        for chunks, content in messages:
+            chunks["start"], chunks["stored"] = start, len(content)
+            start += len(content)
+        index = np.concatenate([message.chunks for message in messages], dtype=CHUNK)
+        # A retried bundle makes new files, and the index names only those of one try.
+        index["file"], index["schema"] = secrets.randbits(64), schema
+        return SpillFile(self._stream, index, [message.content for message in messages])
 
 
-def _sorted(batches: list[pa.RecordBatch], step: int) -> Iterator[pa.RecordBatch]:
-    """Yields the rows sorted, about `step` at a time to stay in the cache. Empties the list."""
+def _sorted(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """Returns the rows sorted. It may empty the list."""
     if in_order := end_to_end(batches):
-        for batch in in_order:
-            cuts = _cuts(batch[columns.SORT_KEY].to_numpy(), step)
-            yield from (batch[start:end] for start, end in cuts)
-        return
-    rows = _joined(batches)
-    order = order_by(keys := rows[columns.SORT_KEY].to_numpy())
-    yield from (rows.take(order[start:end]) for start, end in _cuts(keys[order], step))
+        return in_order
+    keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
+    return [reordered(batches, order_by(keys))]
 
 
-def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
-    """Empties the list into one batch, and holds only one column twice at a time."""
-    if len(batches) == 1:
-        return batches.pop()
-    schema, pieces = batches[0].schema, list(zip(*(each.columns for each in batches), strict=True))
-    batches.clear()
-    arrays = [pa.concat_arrays(pieces.pop(0)) for _ in schema]
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
-
-
-def _cuts(keys: np.ndarray, step: int) -> Iterable[tuple[int, int]]:
-    """Returns stretches of about `step` rows, which part no equal keys."""
-    ends = keys.searchsorted(keys[step - 1 :: step], "right").tolist()
-    return pairwise(sorted({0, *ends, len(keys)}))
-
-
-def _messages(
-    rows: pa.RecordBatch, step: int, largest_chunk: int, largest: int
-) -> Iterator[tuple[pa.RecordBatch, list[tuple[int, ...]]]]:
-    """Yields slices of up to `largest` bytes or of one chunk, each with what the index notes."""
+def _messages(rows: pa.RecordBatch, chunk_bytes: int, message_bytes: int) -> Iterator[_Message]:
+    """Serialises sorted rows, with as many chunks in a message as make about `message_bytes`."""
+    weights, serialise = row_bytes(rows), pa.RecordBatch.serialize
+    if _is_mostly_prompts(rows):
+        # Copies of a prompt shrink only within a chunk, so it must hold many.
+        many = min(int(weights.mean()) * _COPIES, sizes.BUCKET // 8)
+        chunk_bytes, message_bytes, serialise = max(chunk_bytes, many), 1, _compressed
+    starts = cuts_by_bytes(weights, chunk_bytes)
+    ends = np.append(starts[1:], len(rows))
     keys = rows[columns.SORT_KEY].to_numpy()
-    has_places = columns.POSITION in rows.schema.names
-    places = rows[columns.POSITION].to_numpy() if has_places else keys
-    entries: list[tuple[int, ...]] = []
-    begin = at = held = 0
-    while at < len(rows):
-        # The index knows only a chunk's ends, so large rows must not hide among many small ones.
-        for chunk, size in in_parts(rows[at : at + step], largest_chunk):
-            if entries and held + size > largest:
-                yield rows[begin:at], entries
-                entries, begin, held = [], at, 0
-            entries.append((keys[at], keys[at + len(chunk) - 1], places[at], size, len(chunk)))
-            at, held = at + len(chunk), held + size
-    yield rows[begin:], entries
+    places = rows[columns.POSITION].to_numpy() if columns.POSITION in rows.schema.names else keys
+    chunks = np.zeros(len(starts), CHUNK)
+    chunks["first"], chunks["last"], chunks["position"] = (
+        keys[starts],
+        keys[ends - 1],
+        places[starts],
+    )
+    chunks["bytes"], chunks["rows"] = np.add.reduceat(weights, starts), ends - starts
+    cuts = cuts_by_bytes(chunks["bytes"], message_bytes).tolist()
+    for first, end in pairwise([*cuts, len(chunks)]):
+        yield _Message(chunks[first:end], serialise(rows[starts[first] : ends[end - 1]]))
 
 
 def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:

@@ -9,15 +9,10 @@ import pyarrow as pa
 from rollsift.curation.bounds import Bound
 from rollsift.data.fields import Path
 from rollsift.data.numeric import as_floats
+from rollsift.data.texts import MAY_BE_BLANK, is_blank
 from rollsift.readers.csv.cutting import Cells
 from rollsift.readers.reader import Block, Outside
-from rollsift.readers.shaping import is_blank
 
-# By its first byte, whether a cell may be blank: ASCII that is no letter or digit, which includes
-# what ends a cell, and the bytes that begin the other white space in UTF-8.
-_MAY_BE_BLANK = np.array(
-    [not chr(code).isalnum() if code < 128 else code in b"\xc2\xe1\xe2\xe3" for code in range(256)]
-)
 _MOST_JOINED = 4  # blocks, whose rejected rows take room too
 
 
@@ -54,7 +49,7 @@ class Screen(NamedTuple):
         # A bad score, an empty prompt and a repeated header are each told as what they are.
         sound = np.all([np.isfinite(scores[bound.path[0]]) for bound in self.bounds], axis=0)
         rows = np.flatnonzero(sound & out)
-        unsure = np.flatnonzero(_MAY_BE_BLANK[cells.first_bytes(self.prompt, rows)])
+        unsure = np.flatnonzero(MAY_BE_BLANK[cells.first_bytes(self.prompt, rows)])
         if len(unsure):
             rows = np.delete(rows, unsure[is_blank(cells.text(self.prompt, rows[unsure]))])
         if not (sound & ~out).any():
