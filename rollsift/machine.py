@@ -29,6 +29,14 @@ def memory() -> int:
     return total
 
 
+def release_memory_beyond(size: int) -> None:
+    """Gives Arrow's unused memory back if the process is larger. Getting it again costs time."""
+    import pyarrow as pa
+
+    if psutil.Process().memory_info().rss > size:
+        pa.default_memory_pool().release_unused()
+
+
 def choose_device(wanted: str) -> str:
     if wanted == "cpu":
         return wanted

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation import measures, sampling, splits, trial, verdicts
-from rollsift.curation.units import as_table, in_batches, in_tables, units_of
+from rollsift.curation.units import as_table, in_order, in_tables, units_of
 from rollsift.data import arrow_types, columns, fields, identity, keys, sizes, texts
 from rollsift.data.accounts import Accounts
 from rollsift.data.conversion import as_text
@@ -33,8 +33,7 @@ OFFERED = Statistic[Counter[Value]]("prompts or groups that reached the mix, by 
 TAKEN = Statistic[Counter[Value]]("those of them that it kept", Counter)
 WARNINGS = Statistic[set[str]]("where the mix falls short", set)
 _SHOWN = 200  # characters of a value
-_IN_TURN = f"""SELECT unit, "{columns.ITEM}" FROM units
-    ORDER BY cell, rank, draw, "{columns.POSITION}", "{columns.ITEM}" """
+_IN_TURN = ("cell", verdicts.RANK, "draw", *verdicts.PLACE)
 
 
 class Mixer:
@@ -68,10 +67,10 @@ class Mixer:
         over = [cell for cell in counts if quotas[cell] < counts[cell]]
         ends = np.cumsum([counts[cell] for cell in over], dtype=np.int64)
         cuts, done = ends - [counts[cell] - quotas[cell] for cell in over], 0
-        with as_table(described, partial(_in_cells, cells=over)) as database:
-            for some in in_batches(database, _IN_TURN):
-                places = np.arange(done, done := done + len(some))
-                yield Outcome(some.filter(places >= cuts[ends.searchsorted(places, "right")]))
+        for some in in_order(described, partial(_in_cells, cells=over), _IN_TURN):
+            places = np.arange(done, done := done + len(some))
+            goes = places >= cuts[ends.searchsorted(places, "right")]
+            yield Outcome(some.select(verdicts.NONE.names).filter(goes))
 
     def apply(
         self, batch: pa.RecordBatch, found: pa.RecordBatch, kind: Kind, _: Accounts, __: Statistics
@@ -216,13 +215,12 @@ class MixSampler(Mixer):
 
 def _in_cells(units: pa.Table, cells: Sequence[Cell]) -> pa.Table:
     """Keeps the units of these cells, each with its cell's number in place of its value."""
-    numbers = []
-    for side in (True, False):
-        own = [(number, value) for number, (is_test, value) in enumerate(cells) if is_test == side]
-        places = pc.index_in(units["value"], pa.array([value for _, value in own], pa.string()))
-        numbers.append(pa.array([number for number, _ in own], pa.int16()).take(places))
-    cell = pc.if_else(units["is_test"], *numbers)
-    narrow = units.drop_columns(["value", "listed", "is_test"]).append_column("cell", cell)
+    values = list(dict.fromkeys(value for _, value in cells))
+    numbers = {cell: number for number, cell in enumerate(cells)}
+    places = pc.index_in(units["value"], pa.array(values, pa.string()))
+    sides = ([numbers.get((side, value)) for value in values] for side in (True, False))
+    cell = pc.if_else(units["is_test"], *(pa.array(own, pa.int16()).take(places) for own in sides))
+    narrow = units.select([verdicts.UNIT, *_IN_TURN[1:]]).append_column("cell", cell)
     return narrow.filter(pc.and_(units["listed"], cell.is_valid()))
 
 

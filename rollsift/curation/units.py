@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from rollsift.curation import verdicts
 from rollsift.data import columns, fields, ledger, sizes
 from rollsift.data.segments import Groups
+from rollsift.data.sorting import order_by
 from rollsift.errors import UserError
 from rollsift.storage.key_ranges import KeyRange
 
@@ -59,6 +60,19 @@ def as_table(
             for some in in_tables(described):
                 database.from_arrow(narrow(some)).insert_into("units")
             yield database
+
+
+def in_order(
+    described: KeyRange, narrow: Callable[[pa.Table], pa.Table], by: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
+    """Yields what `narrow` makes of the rows, sorted by these columns of integers."""
+    if described.bytes <= sizes.SORT // 2:  # DuckDB takes longer to start than these to sort
+        table = pa.concat_tables(map(narrow, in_tables(described)))
+        yield columns.one_batch(table).take(order_by(*(table[name].to_numpy() for name in by)))
+        return
+    with as_table(described, narrow) as database:
+        names = ", ".join(f'"{name}"' for name in by)
+        yield from in_batches(database, f"FROM units ORDER BY {names}")
 
 
 def in_batches(database: Any, query: str) -> Iterator[pa.RecordBatch]:

@@ -11,6 +11,7 @@ SHUFFLE_BLOCK = 2 * MB  # in a cluster's shuffle, where Flink fails on elements 
 BUCKET = 24 * MB  # loaded from the spill files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
 SORT = 192 * MB  # that DuckDB may hold of the keys of --mix and --order_by
+IDLE = 640 * MB  # that a process may hold on to between stages
 CACHE_FILE = 8 * MB  # of saved scores or rollouts, once unpacked
 QUOTABLE = 128 * MB  # of the input, from which the report takes its samples
 SHARD = 128 * MB  # of Arrow data in one output file

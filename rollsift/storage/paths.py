@@ -125,6 +125,14 @@ class StoragePath:
             self._make_parent()
             return cast(IO[bytes], _NewFile(self))
 
+    @contextlib.contextmanager
+    def sink(self) -> Iterator[Any]:
+        """Opens a temporary file for Arrow, which writes a local one in place, without the GIL."""
+        with _writing(self) if self.is_local else contextlib.nullcontext():
+            self._make_parent()
+            with pa.OSFile(self.path, "wb") if self.is_local else self.create() as file:
+                yield file
+
     def _make_parent(self) -> None:
         if self._has_folders:
             self.fs.makedirs(posixpath.dirname(self.path), exist_ok=True)

@@ -47,7 +47,7 @@ def routes_to(partitions: Sequence[Partition]) -> Routes:
 
 def pieces_of(file: SpillFile) -> Iterator[tuple[str, Piece]]:
     """Yields the file in elements that a runner can sort, each keyed by its name."""
-    content, name = b"".join(file.content), int(file.chunks["file"][0])
+    content, name = file.content.to_pybytes(), int(file.chunks["file"][0])
     for start in range(0, len(content), sizes.SHUFFLE_BLOCK):
         block = ShuffleBlock(name, start, content[start : start + sizes.SHUFFLE_BLOCK])
         yield file_name(name), Piece(file.stream, file.chunks, block)

@@ -1,7 +1,7 @@
 """Spills rows: sorts what has gathered by a uint64 key, and cuts it into files of chunks.
 
 The index of the chunks is all that is needed to plan who reads which keys. See key_ranges.py.
-A file holds Arrow messages. A reader that maps it touches only the rows that it wants, so there
+A file is an Arrow stream. A reader that maps it touches only the rows that it wants, so there
 neighbouring chunks share a message. One that is sent away or compressed holds a single chunk.
 """
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from rollsift.data import columns, rare_entries, sizes
-from rollsift.data.slicing import cuts_by_bytes, row_bytes
+from rollsift.data.slicing import cuts_by_bytes, joined, row_bytes
 from rollsift.data.sorting import order_by, reordered
 from rollsift.storage.paths import StoragePath
 
@@ -38,20 +38,9 @@ _ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
 
 class SpillFile(NamedTuple):
-    """Some sorted chunks, end to end."""
+    """Some sorted chunks, for a cluster to send on."""
 
     stream: str  # the files of one stream hold the same sort of rows
-    chunks: np.ndarray
-    content: list[pa.Buffer]
-
-    def store_in(self, folder: StoragePath) -> None:
-        with (folder / file_name(self.chunks["file"][0])).create() as file:
-            file.writelines(self.content)
-
-
-class _Message(NamedTuple):
-    """Neighbouring chunks, and their rows serialised together."""
-
     chunks: np.ndarray
     content: pa.Buffer
 
@@ -88,6 +77,7 @@ class Spiller:
 
     def __init__(self, stream: str, folder: StoragePath | None, gathered: int) -> None:
         self._stream, self._folder, self._most = stream, folder, gathered
+        self._is_mapped = bool(folder and folder.is_local)
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
         self.index = SpillIndex(folders={stream: folder} if folder else {})
@@ -103,13 +93,11 @@ class Spiller:
         schema = unify({self._noted(batch.schema)[1] for batch in self._batches})
         batches = [rare_entries.conform(batch, schema) for batch in self._batches if batch.num_rows]
         self._batches, self._bytes = [], 0
-        given, chunks = [], []
-        for file in self._files(batches, self._noted(schema)[0]) if batches else ():
-            chunks.append(file.chunks)
-            if self._folder:
-                file.store_in(self._folder)
-            else:
-                given.append(file)
+        given, chunks, number = [], [], self._noted(schema)[0]
+        for rows, own in self._files(batches) if batches else ():
+            own["schema"] = number
+            given += self._write(rows, own)
+            chunks.append(own)
         if chunks:
             self.index.chunks.setdefault(self._stream, []).append(np.concatenate(chunks))
         return given
@@ -119,62 +107,64 @@ class Spiller:
         number = xxhash.xxh3_64_intdigest(stored)
         return number, self.index.schemas.setdefault(self._stream, {}).setdefault(number, stored)
 
-    def _files(self, batches: list[pa.RecordBatch], schema: int) -> Iterator[SpillFile]:
-        total = sum(map(pa.ipc.get_record_batch_size, batches))
+    def _files(self, batches: list[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+        """Yields the sorted rows of each file, and their chunks. It may empty the list."""
         least = min(_LEAST_CHUNK, sizes.BUCKET // 8, sizes.SMALL_BUCKET // 8)
-        chunk_bytes, full = max(1, least, total // sizes.CHUNKS), sizes.SPILL // FILES
-        message_bytes = max(1, full) if self._folder and self._folder.is_local else 1
-        held: list[_Message] = []
-        filled = 0
-        for rows in _sorted(batches):
-            for message in _messages(rows, chunk_bytes, message_bytes):
-                held.append(message)
-                if (filled := filled + int(message.chunks["bytes"].sum())) >= full - chunk_bytes:
-                    yield self._file(held, schema)
-                    held, filled = [], 0
-        if held:
-            yield self._file(held, schema)
+        chunk_bytes = max(1, least, sum(map(pa.ipc.get_record_batch_size, batches)) // sizes.CHUNKS)
+        file_bytes = max(1, sizes.SPILL // FILES)
+        if in_order := end_to_end(batches):
+            parts = list(joined(in_order, file_bytes))
+            if self._is_mapped and not any(map(_is_mostly_prompts, parts)):
+                # Such a file has few readers, who then need not copy it.
+                file_bytes = max(file_bytes, sizes.BUCKET)
+        else:
+            keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
+            parts = [reordered(batches, order_by(keys))]
+        for rows in parts:
+            chunks = _chunks_of(rows, chunk_bytes)
+            yield from _cut(rows, chunks, cuts_by_bytes(chunks["bytes"], file_bytes))
 
-    def _file(self, messages: list[_Message], schema: int) -> SpillFile:
-        start = 0
-        for chunks, content in messages:
-            chunks["start"], chunks["stored"] = start, len(content)
-            start += len(content)
-        index = np.concatenate([message.chunks for message in messages], dtype=CHUNK)
+    def _write(self, rows: pa.RecordBatch, chunks: np.ndarray) -> list[SpillFile]:
+        """Writes one file, and notes in its chunks where they lie."""
         # A retried bundle makes new files, and the index names only those of one try.
-        index["file"], index["schema"] = secrets.randbits(64), schema
-        return SpillFile(self._stream, index, [message.content for message in messages])
+        chunks["file"] = number = secrets.randbits(64)
+        options = _ZSTD if _is_mostly_prompts(rows) else None
+        starts = np.arange(1 if self._is_mapped and not options else len(chunks))
+        buffer = pa.BufferOutputStream()
+        opened = (self._folder / file_name(number)).sink() if self._folder else buffer
+        with opened as sink, pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
+            writer.write_batch(rows[:0])  # so that the schema is no part of a chunk's message
+            for message, own in _cut(rows, chunks, starts):
+                own["start"] = start = sink.tell()
+                writer.write_batch(message)
+                own["stored"] = sink.tell() - start
+        return [] if self._folder else [SpillFile(self._stream, chunks, buffer.getvalue())]
 
 
-def _sorted(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
-    """Returns the rows sorted. It may empty the list."""
-    if in_order := end_to_end(batches):
-        return in_order
-    keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
-    return [reordered(batches, order_by(keys))]
+def _chunks_of(rows: pa.RecordBatch, chunk_bytes: int) -> np.ndarray:
+    """Cuts sorted rows into chunks.
 
-
-def _messages(rows: pa.RecordBatch, chunk_bytes: int, message_bytes: int) -> Iterator[_Message]:
-    """Serialises sorted rows, with as many chunks in a message as make about `message_bytes`."""
-    weights, serialise = row_bytes(rows), pa.RecordBatch.serialize
-    if _is_mostly_prompts(rows):
-        # Copies of a prompt shrink only within a chunk, so it must hold many.
-        many = min(int(weights.mean()) * _COPIES, sizes.BUCKET // 8)
-        chunk_bytes, message_bytes, serialise = max(chunk_bytes, many), 1, _compressed
-    starts = cuts_by_bytes(weights, chunk_bytes)
-    ends = np.append(starts[1:], len(rows))
-    keys = rows[columns.SORT_KEY].to_numpy()
+    The index knows only a chunk's first row, so a large row must not hide among small ones.
+    """
+    weights, keys = row_bytes(rows), rows[columns.SORT_KEY].to_numpy()
+    if _is_mostly_prompts(rows):  # whose copies shrink only within a chunk
+        chunk_bytes = max(chunk_bytes, min(int(weights.mean()) * _COPIES, sizes.BUCKET // 8))
     places = rows[columns.POSITION].to_numpy() if columns.POSITION in rows.schema.names else keys
-    chunks = np.zeros(len(starts), CHUNK)
-    chunks["first"], chunks["last"], chunks["position"] = (
-        keys[starts],
-        keys[ends - 1],
-        places[starts],
-    )
+    starts = cuts_by_bytes(weights, chunk_bytes)
+    ends, chunks = np.append(starts[1:], len(rows)), np.zeros(len(starts), CHUNK)
+    chunks["first"], chunks["last"] = keys[starts], keys[ends - 1]
     chunks["bytes"], chunks["rows"] = np.add.reduceat(weights, starts), ends - starts
-    cuts = cuts_by_bytes(chunks["bytes"], message_bytes).tolist()
-    for first, end in pairwise([*cuts, len(chunks)]):
-        yield _Message(chunks[first:end], serialise(rows[starts[first] : ends[end - 1]]))
+    chunks["position"] = places[starts]
+    return chunks
+
+
+def _cut(
+    rows: pa.RecordBatch, chunks: np.ndarray, starts: np.ndarray
+) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+    """Yields the rows and the chunks from each of these chunks up to the next."""
+    at = 0
+    for own in np.split(chunks, starts[1:]):
+        yield rows[at : (at := at + int(own["rows"].sum()))], own
 
 
 def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
@@ -184,18 +174,6 @@ def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
         return False
     size = pa.ipc.get_record_batch_size
     return size(rows.select([columns.PROMPT])) > max(size(rows) // 2, _LONG_PROMPT * len(rows))
-
-
-def _compressed(chunk: pa.RecordBatch) -> pa.Buffer:
-    """Serialises rows compressed, to be read as that of `serialize` is.
-
-    Only a stream's writer can compress.
-    """
-    stream = pa.BufferOutputStream()
-    with pa.ipc.new_stream(stream, chunk.schema, options=_ZSTD) as writer:
-        writer.write_batch(chunk)
-    _schema, message = pa.ipc.MessageReader.open_stream(stream.getvalue())
-    return message.serialize()
 
 
 def end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:

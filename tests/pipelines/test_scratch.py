@@ -1,16 +1,18 @@
+import os
+
 import pytest
 
 from rollsift.output.folder import OutputFolder
 from rollsift.pipelines.launch import scratch
-from rollsift.storage.spill import SpillFile
+from rollsift.storage.paths import StoragePath
 from tests.support import scored
 
 
 @pytest.fixture
 def folders(monkeypatch):
     """Those in which rows have waited."""
-    seen, store = set(), SpillFile.store_in
-    monkeypatch.setattr(SpillFile, "store_in", lambda f, to: seen.add(to.path) or store(f, to))
+    seen, sink = set(), StoragePath.sink
+    monkeypatch.setattr(StoragePath, "sink", lambda f: seen.add(os.path.dirname(f.path)) or sink(f))
     return seen
 
 

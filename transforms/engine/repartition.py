@@ -16,6 +16,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
+from rollsift import machine
 from rollsift.data import sizes
 from rollsift.data.ledger import Outcome
 from rollsift.errors import RunError
@@ -97,7 +98,7 @@ class _Spill:
 
     def flush(self) -> Iterator[SpillFile | SpillIndex]:
         yield from self._spiller.flush()
-        pa.default_memory_pool().release_unused()  # the next stage has other threads
+        machine.release_memory_beyond(sizes.IDLE)  # the next stage has other threads
         if self._spiller.index:
             yield self._spiller.index
 
