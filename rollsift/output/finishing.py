@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rollsift import machine
 from rollsift.cache.folder import Cache
 from rollsift.data.accounts import Accounts
 from rollsift.data.reasons import Kind
@@ -48,6 +49,7 @@ class Finisher:
         files = [folder.find(*each) for each in names.items()], list(map(folder.find, groups))
         writable = list(filter(folder.may_write, (REPORT, STATISTICS)))
         stopping = describe_stopping(statistics)
+        machine.release_memory_beyond(0)  # DuckDB has an allocator of its own
         with Tables(*files, describe_each(statistics), self.scratch, stopping) as tables:
             run = FinishedRun(accounts, statistics, tables, self._texts(accounts, statistics))
             run.manifest = build_manifest(run, self.config, writable, time.time() - self.began)

@@ -51,7 +51,7 @@ class Rereader:
         The positions must rise, also from one call to the next. Records with lists of responses
         come in pieces, which together may not fit in memory.
         """
-        for records in joined(self._records(positions), sizes.BLOCK):
+        for records in joined(self._records(positions), sizes.BLOCK // 2):
             yield from shape(records, self._layout) if records.num_rows else ()
 
     def _records(self, positions: np.ndarray) -> Iterator[pa.RecordBatch]:

@@ -16,7 +16,6 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
-from rollsift import machine
 from rollsift.data import sizes
 from rollsift.data.ledger import Outcome
 from rollsift.errors import RunError
@@ -98,7 +97,6 @@ class _Spill:
 
     def flush(self) -> Iterator[SpillFile | SpillIndex]:
         yield from self._spiller.flush()
-        machine.release_memory_beyond(sizes.IDLE)  # the next stage has other threads
         if self._spiller.index:
             yield self._spiller.index
 

@@ -9,7 +9,8 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from rollsift import installation
+from rollsift import installation, machine
+from rollsift.data import sizes
 from rollsift.data.accounts import Accounts
 from rollsift.data.ledger import Outcome
 from rollsift.data.statistics import Statistics
@@ -102,6 +103,7 @@ class _StepFn(UnexaminedDoFn):
     def finish_bundle(self) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.flush()):
             yield self._tagged(tag, GlobalWindows.windowed_value(value))
+        machine.release_memory_beyond(sizes.IDLE)  # the next stage has other threads
         # One of each for the bundle, because the local runner holds them all in memory.
         for tag, total in (("accounts", self._accounts), ("statistics", self._statistics)):
             if total:
