@@ -37,14 +37,15 @@ def reordered(batches: list[pa.RecordBatch], order: np.ndarray) -> pa.RecordBatc
     It goes a column at a time, so that only one is held twice, and that one stays in the cache.
     """
     schema, places = batches[0].schema, pa.array(order)
-    pieces = list(zip(*(batch.columns for batch in batches), strict=True))
+    pieces = list(map(list, zip(*(batch.columns for batch in batches), strict=True)))
     batches.clear()
-    arrays = [_taken(pieces.pop(0), places) for _ in schema]
-    return pa.RecordBatch.from_arrays(arrays, schema=schema)
+    return pa.RecordBatch.from_arrays([_taken(own, places) for own in pieces], schema=schema)
 
 
-def _taken(pieces: tuple[pa.Array, ...], places: pa.Array) -> pa.Array:
-    if all(piece.null_count == len(piece) for piece in pieces):  # as a deferred column is
-        return pa.nulls(len(places), pieces[0].type)
+def _taken(pieces: list[pa.Array], places: pa.Array) -> pa.Array:
+    """Empties the list into the values at these places."""
     whole = pa.concat_arrays(pieces) if len(pieces) > 1 else pieces[0]
+    pieces.clear()
+    if whole.null_count == len(whole):  # as in a deferred column
+        return pa.nulls(len(places), whole.type)
     return pc.take(whole, places, boundscheck=False)

@@ -138,7 +138,9 @@ class _Drafts:
     def __init__(self, work: StoragePath, noted: Statistic[set[Draft]], into: Statistics) -> None:
         self._work, self._noted, self._into = work, noted, into
         self._open = _parquet_writer if noted is _SCORES else _stream_writer
+        self._most = _FILE if noted is _SCORES else _FILE // 8
         self._writer: Any = None
+        self._sink: Any = None
         self._schema = pa.schema([])
         self.bytes = 0
 
@@ -152,13 +154,14 @@ class _Drafts:
             self._writer, self._first, self._rows = self._open(self._sink, batch), first, 0
         self._writer.write_batch(batch)
         self._rows += batch.num_rows
-        if self._sink.tell() >= _FILE:
+        if self._sink.tell() >= self._most:
             self.finish()
 
     def finish(self) -> None:
         if self._writer:
             self._writer.close()
-            self._writer, content, name = None, self._sink.getvalue(), f"drafts/{uuid.uuid4().hex}"
+            content, name = self._sink.getvalue(), f"drafts/{uuid.uuid4().hex}"
+            self._writer = self._sink = None
             with (self._work / name).create() as file:
                 file.write(memoryview(content))
             draft = Draft(self._first, name, self._rows, content.size, tuple(self._schema.names))

@@ -34,6 +34,7 @@ from rollsift.rewards.shortening import without_reasoning
 from rollsift.run_state import RunState
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
+_UNIT_BYTES = 2 * sizes.MB  # of text for single calls, which is copied several times on its way
 _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_field)"
 
 
@@ -172,9 +173,9 @@ class Scorer:
             every = list(range(batch.num_rows))
             units, values = [[row] for row in every], partial(_of_rows, make_values(every))
 
-        def observe(rows: list[int], results: list[CallResult]) -> None:
+        def observe(rows: list[int], results: list[CallResult], are_parted: bool) -> None:
             run.advance("scoring", len(rows) / called)
-            if saved and queue.parted.isdisjoint(rows):
+            if saved and not are_parted:
                 saved.add(keys[rows], results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
             session.budget.observe(reward.name, calls, run_size * called)
@@ -261,7 +262,9 @@ def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.n
     """
     rng, shuffled = np.random.default_rng(1), _shuffled(batch)
     if takes == Takes.ONE_ROLLOUT:
-        return _cut(shuffled, takes), _one_of_each_group(batch, shuffled)
+        row_bytes = 1 + int(_lengths(batch).mean())
+        size = max(1, min(_UNITS[takes], _UNIT_BYTES // row_bytes))
+        return _cut(shuffled, size), _one_of_each_group(batch, shuffled)
     if takes == Takes.WHOLE_GROUPS:
         groups = np.split(np.arange(batch.num_rows), Groups(batch).starts[1:])
         units, is_sample = [rows.tolist() for rows in groups], _one_of_each_group(batch, shuffled)
@@ -270,7 +273,7 @@ def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.n
         order = (
             np.arange(batch.num_rows) if is_media else np.argsort(_lengths(batch), kind="stable")
         )
-        units = _cut(order, takes)
+        units = _cut(order, _UNITS[takes])
         is_sample = np.isin(np.arange(batch.num_rows), [rng.choice(unit) for unit in units])
     return [units[index] for index in rng.permutation(len(units))], is_sample
 
@@ -285,8 +288,7 @@ def _shuffled(batch: pa.RecordBatch) -> np.ndarray:
     return np.random.default_rng(0).permutation(batch.num_rows)
 
 
-def _cut(order: np.ndarray, takes: Takes) -> list[list[int]]:
-    size = _UNITS[takes]
+def _cut(order: np.ndarray, size: int) -> list[list[int]]:
     return [order[start : start + size].tolist() for start in range(0, len(order), size)]
 
 

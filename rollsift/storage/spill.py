@@ -32,7 +32,7 @@ CHUNK = np.dtype(
 )
 FILES = 24  # in a full spill, so that the low keys can go while the high ones wait
 _LEAST_CHUNK = 1 << 12  # bytes, of which Arrow's header takes a tenth
-_LONG_PROMPT = 1000  # bytes
+_WIDE, _LONG_PROMPT = 400, 1000  # bytes of a row
 _COPIES = 64  # rows, in a chunk that is compressed
 _ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
 
@@ -109,17 +109,17 @@ class Spiller:
 
     def _files(self, batches: list[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Yields the sorted rows of each file, and their chunks. It may empty the list."""
+        total = sum(map(pa.ipc.get_record_batch_size, batches))
         least = min(_LEAST_CHUNK, sizes.BUCKET // 8, sizes.SMALL_BUCKET // 8)
-        chunk_bytes = max(1, least, sum(map(pa.ipc.get_record_batch_size, batches)) // sizes.CHUNKS)
+        chunk_bytes = max(1, least, total // sizes.CHUNKS)
         file_bytes = max(1, sizes.SPILL // FILES)
         if in_order := end_to_end(batches):
-            parts = list(joined(in_order, file_bytes))
-            if self._is_mapped and not any(map(_is_mostly_prompts, parts)):
+            parts = joined(in_order, file_bytes)
+            if self._is_mapped and not any(map(_is_mostly_prompts, in_order)):
                 # Such a file has few readers, who then need not copy it.
                 file_bytes = max(file_bytes, sizes.BUCKET)
         else:
-            keys = np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches])
-            parts = [reordered(batches, order_by(keys))]
+            parts = _sorted(batches, total, 4 * file_bytes)
         for rows in parts:
             chunks = _chunks_of(rows, chunk_bytes)
             yield from _cut(rows, chunks, cuts_by_bytes(chunks["bytes"], file_bytes))
@@ -139,6 +139,18 @@ class Spiller:
                 writer.write_batch(message)
                 own["stored"] = sink.tell() - start
         return [] if self._folder else [SpillFile(self._stream, chunks, buffer.getvalue())]
+
+
+def _sorted(batches: list[pa.RecordBatch], total: int, step: int) -> Iterator[pa.RecordBatch]:
+    """Empties the list of so many bytes, and yields its rows sorted."""
+    order = order_by(np.concatenate([batch[columns.SORT_KEY].to_numpy() for batch in batches]))
+    if total < _WIDE * len(order):
+        yield reordered(batches, order)
+        return
+    # Text is most of such rows, so all of it at once would be one more copy of them.
+    rows = pa.concat_batches(batches)
+    batches.clear()
+    yield from map(rows.take, np.array_split(order, min(len(order), -(-total // step))))
 
 
 def _chunks_of(rows: pa.RecordBatch, chunk_bytes: int) -> np.ndarray:

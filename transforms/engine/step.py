@@ -103,6 +103,7 @@ class _StepFn(UnexaminedDoFn):
     def finish_bundle(self) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.flush()):
             yield self._tagged(tag, GlobalWindows.windowed_value(value))
+        self.teardown()
         machine.release_memory_beyond(sizes.IDLE)  # the next stage has other threads
         # One of each for the bundle, because the local runner holds them all in memory.
         for tag, total in (("accounts", self._accounts), ("statistics", self._statistics)):
@@ -110,8 +111,10 @@ class _StepFn(UnexaminedDoFn):
                 yield self._tagged(tag, GlobalWindows.windowed_value(total))
 
     def teardown(self) -> None:
-        if self._step:
-            self._step.close()
+        """Lets go of the step, since the runner keeps this object after the stage has ended."""
+        step, self._step = self._step, None
+        if step:
+            step.close()
 
     def _tagged(self, tag: str, value: Any) -> Any:
         assert tag in self._tags, f"the step has no output for its {tag}"
@@ -140,7 +143,7 @@ class _StepFn(UnexaminedDoFn):
                         beam.metrics.Metrics.counter("rollsift", "rows_out").inc(len(outcome.kept))
                         yield "kept", outcome.kept
         except BaseException:
-            self._step.close()
+            self.teardown()
             raise
 
 

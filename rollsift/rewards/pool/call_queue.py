@@ -19,15 +19,16 @@ class CallQueue:
         takes: Takes,
         units: list[list[int]],
         values: Callable[[list[int]], dict[str, list[Any]]],
-        observe: Callable[[list[int], list[CallResult]], None],
+        observe: Callable[[list[int], list[CallResult], bool], None],
     ) -> None:
         """Queues some units of rows.
 
-        A unit is a group, or else any rows. `observe` sees results early, and may raise.
+        A unit is a group, or else any rows. `observe` sees results early, with whether a failure
+        has taken any of their rows from its group, and may raise.
         """
         self.reward, self.takes, self.values, self._observe = reward, takes, values, observe
         self.results: dict[int, CallResult] = {}
-        self.parted: set[int] = set()  # rows that a failure has taken from their groups
+        self._parted: set[int] = set()
         self.done = threading.Event()
         self._size = sum(map(len, units))
         self._waiting = deque(unit for unit in units if unit)
@@ -65,13 +66,13 @@ class CallQueue:
             parts = [list(group) for _, group in groupby(rows, self._group_of.get)]
             if len(parts) == 1:
                 parts = [[row] for row in rows]
-                self.parted.update(rows if by_accident else ())
+                self._parted.update(rows if by_accident else ())
         else:
             parts = [rows[: len(rows) // 2], rows[len(rows) // 2 :]]
         self._suspects.extendleft(reversed(parts))
 
     def record(self, rows: list[int], results: list[CallResult]) -> None:
-        self._observe(rows, results)
+        self._observe(rows, results, not self._parted.isdisjoint(rows))
         self.results.update(zip(rows, results, strict=True))
         if len(self.results) == self._size:
             self.done.set()
