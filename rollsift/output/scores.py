@@ -7,6 +7,7 @@ reach the commit, so a retry adds no row.
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -189,11 +190,14 @@ def settle_scores(folder: OutputFolder, statistics: Statistics) -> dict[str, Dra
         files = (pq.ParquetFile(pa.BufferReader(place.read())) for place in places)
         found = (batch for file in files for batch in file.iter_batches(use_threads=False))
         found = (columns.without(batch, PASSED) if forgets_passes else batch for batch in found)
-        table = pa.Table.from_batches([schemas.conform(batch, schema) for batch in found], schema)
-        batch = columns.one_batch(table)
-        batch = _in_input_order(batch) if name == _ONLY_DRAFT else batch
-        with (folder.work / name).create() as file, _parquet_writer(file, batch) as writer:
-            writer.write_batch(batch, row_group_size=1 << 17)
+        found = (schemas.conform(batch, schema) for batch in found)
+        if name == _ONLY_DRAFT:
+            first = _in_input_order(columns.one_batch(pa.Table.from_batches(found, schema)))
+        else:  # a batch at a time, since a draft is several times as large in memory
+            first = next(found)
+        with (folder.work / name).create() as file, _parquet_writer(file, first) as writer:
+            for batch in chain([first], found):
+                writer.write_batch(batch, row_group_size=1 << 17)
 
     if (size := sum(draft.bytes for draft in drafts)) <= _SMALL:
         rewrite(_ONLY_DRAFT, drafts)
