@@ -66,7 +66,7 @@ def in_order(
     described: KeyRange, narrow: Callable[[pa.Table], pa.Table], by: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     """Yields what `narrow` makes of the rows, sorted by these columns of integers."""
-    if described.bytes <= sizes.SORT // 2:  # DuckDB takes longer to start than these to sort
+    if described.bytes <= 4 * sizes.BUCKET:  # DuckDB takes longer to start than these to sort
         table = pa.concat_tables(map(narrow, in_tables(described)))
         yield columns.one_batch(table).take(order_by(*(table[name].to_numpy() for name in by)))
         return
