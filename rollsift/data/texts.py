@@ -10,11 +10,8 @@ from rollsift.data import arrow_types, columns, identity, keys
 from rollsift.data.conversion import as_text, to_python
 from rollsift.data.messages import words_of
 
-# By its first byte, whether a text may be blank: ASCII that is no letter or digit, which includes
-# what ends a CSV cell, and the bytes that begin the other white space in UTF-8.
-MAY_BE_BLANK = np.array(
-    [not chr(code).isalnum() if code < 128 else code in b"\xc2\xe1\xe2\xe3" for code in range(256)]
-)
+# By its first byte in UTF-8, whether a character may be white space.
+MAY_BE_SPACE = np.isin(np.arange(256), [*range(33), *b"\xc2\xe1\xe2\xe3"])
 
 
 def is_blank(prompts: pa.Array) -> np.ndarray:
@@ -25,7 +22,7 @@ def is_blank(prompts: pa.Array) -> np.ndarray:
     blank = arrow_types.bytes_in(texts) == 0
     if len(rows := np.flatnonzero(~blank)):
         firsts = np.frombuffer(texts.buffers()[2], np.uint8)[_starts_of(texts)[rows]]
-        unsure = rows[MAY_BE_BLANK[firsts]]
+        unsure = rows[MAY_BE_SPACE[firsts]]
         blank[unsure] = columns.to_mask(pc.utf8_is_space(texts.take(unsure)))
     return blank
 

@@ -128,9 +128,13 @@ class StoragePath:
     @contextlib.contextmanager
     def sink(self) -> Iterator[Any]:
         """Opens a temporary file for Arrow, which writes a local one in place, without the GIL."""
-        with _writing(self) if self.is_local else contextlib.nullcontext():
+        if not self.is_local:
+            with self.create() as file:
+                yield file
+            return
+        with _writing(self):
             self._make_parent()
-            with pa.OSFile(self.path, "wb") if self.is_local else self.create() as file:
+            with pa.OSFile(self.path, "wb") as file:
                 yield file
 
     def _make_parent(self) -> None:

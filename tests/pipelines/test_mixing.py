@@ -82,7 +82,7 @@ def test_only_the_seed_changes_the_choice(prompts, rollsift, tmp_path, monkeypat
     chosen = column(prompts(rows, *flags).data, "prompt")
     assert chosen == [row["prompt"] for row in rows if row["prompt"] in chosen]
     assert column(prompts(rows, *flags, "--seed", 1).data, "prompt") != chosen
-    monkeypatch.setattr(sizes, "BUCKET", 20_000)
+    monkeypatch.setattr(sizes, "BUCKET", 2000)  # so that the sort does not fit in memory
     for n in range(3):
         write_jsonl(tmp_path / f"part{n}.jsonl", rows[::-1][n::3])
     apart = rollsift("prompts", "--prompts", tmp_path / "part*", *flags, "--direct_num_workers", 3)

@@ -1,3 +1,5 @@
+import errno
+import os
 import random
 
 import numpy as np
@@ -158,3 +160,22 @@ def test_rows_that_tie_keep_their_order_when_whole_batches_could_change_places(t
     spiller.add(pa.record_batch({"row": [1, 2]}), np.array([3, 5], "u8"))
     spiller.flush()
     assert KeyRange.of(spiller.index, "stream").load_sorted()["row"].to_pylist() == [1, 0, 2]
+
+
+def test_rows_can_wait_in_a_store_that_is_not_local(tmp_path):
+    keys = np.random.default_rng(0).permutation(2000).tolist()
+    whole, _ = spilled(f"memory://{tmp_path.name}", keys, key=keys)
+    (some,) = whole.split([(500, 599)])
+    assert some.load_sorted()["key"].to_pylist() == list(range(500, 600))
+    whole.folder.remove()
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_told_with_the_temporary_files_name(tmp_path):
+    (tmp_path / "waiting").symlink_to("/dev/full")
+    with (
+        pytest.raises(OSError, match=r"cannot write .*No space left") as failure,
+        (StoragePath.of(tmp_path) / "waiting").sink() as sink,
+    ):
+        sink.write(b"rows")
+    assert failure.value.errno == errno.ENOSPC

@@ -123,12 +123,13 @@ class _StepFn(UnexaminedDoFn):
     def _parts(
         self, work: Callable[[Step], Iterable[Outcome | SpillFile | SpillIndex]]
     ) -> Iterator[tuple[str, Any]]:
-        assert self._step
+        step = self._step
+        assert step
         share = self._run.quoted_share  # which is 0 without a writer
         describe = partial(score_rows.describe, quoted_share=share) if share else None
         try:
             with self._run.working():
-                for outcome in work(self._step):
+                for outcome in work(step):
                     self._run.check()
                     if not isinstance(outcome, Outcome):
                         is_index = isinstance(outcome, SpillIndex)
@@ -143,7 +144,7 @@ class _StepFn(UnexaminedDoFn):
                         beam.metrics.Metrics.counter("rollsift", "rows_out").inc(len(outcome.kept))
                         yield "kept", outcome.kept
         except BaseException:
-            self.teardown()
+            step.close()
             raise
 
 

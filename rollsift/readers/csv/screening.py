@@ -1,5 +1,6 @@
 """Applies the bounds before the rows are copied out of their text, so that most never are."""
 
+import string
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ import pyarrow as pa
 from rollsift.curation.bounds import Bound
 from rollsift.data.fields import Path
 from rollsift.data.numeric import as_floats
-from rollsift.data.texts import MAY_BE_BLANK, is_blank
+from rollsift.data.texts import MAY_BE_SPACE, is_blank
 from rollsift.readers.csv.cutting import Cells
 from rollsift.readers.reader import Block, Outside
 
+# By its first byte, whether a cell may be blank. An empty one shows the mark that ends it.
+_MAY_BE_BLANK = MAY_BE_SPACE | np.isin(np.arange(256), list(string.punctuation.encode()))
 _MOST_JOINED = 4  # blocks, whose rejected rows take room too
 
 
@@ -49,7 +52,7 @@ class Screen(NamedTuple):
         # A bad score, an empty prompt and a repeated header are each told as what they are.
         sound = np.all([np.isfinite(scores[bound.path[0]]) for bound in self.bounds], axis=0)
         rows = np.flatnonzero(sound & out)
-        unsure = np.flatnonzero(MAY_BE_BLANK[cells.first_bytes(self.prompt, rows)])
+        unsure = np.flatnonzero(_MAY_BE_BLANK[cells.first_bytes(self.prompt, rows)])
         if len(unsure):
             rows = np.delete(rows, unsure[is_blank(cells.text(self.prompt, rows[unsure]))])
         if not (sound & ~out).any():
