@@ -52,8 +52,12 @@ class Mixer:
 
     def describe(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         units = units_of(batch, self.names, "--mix")
-        values, listed = self.values_of(units)
-        added = {"value": values, "listed": listed, "is_test": splits.is_held_out(units)}
+        values, codes = self._values_of(units)
+        added = {
+            "value": pa.array(values, pa.string()).take(codes),
+            "listed": self._have_shares(values)[codes],
+            "is_test": splits.is_held_out(units),
+        }
         described = verdicts.described(units, self.settings.best_by)
         for name, array in (added | {"draw": _draws(units, self.settings.seed)}).items():
             described = described.append_column(name, pa.array(array))
@@ -76,19 +80,26 @@ class Mixer:
         self, batch: pa.RecordBatch, found: pa.RecordBatch, kind: Kind, _: Accounts, __: Statistics
     ) -> Outcome:
         def details(firsts: pa.RecordBatch) -> pa.Array:
-            values, listed = self.values_of(units_of(batch, [self.field], "--mix"))
-            goes = ~listed | (verdicts.verdicts_on(firsts, found) >= 0)
-            shown = pc.utf8_slice_codeunits(values.filter(goes), 0, _SHOWN).fill_null(spelled(None))
-            why = pc.if_else(
-                listed[goes], "beyond its share of --mix", "which has no share of --mix"
-            )
-            said = pc.binary_join_element_wise(f"{self.field} is ", shown, ", ", why, "")
-            return said.take(pa.array(goes.cumsum() - 1, mask=~goes))
+            values, codes = self._values_of(units_of(batch, [self.field], "--mix"))
+            goes = ~self._have_shares(values)[codes] | (verdicts.verdicts_on(firsts, found) >= 0)
+            going, which = np.unique(codes[goes], return_inverse=True)
+            said = pa.array([self._why(values[code]) for code in going.tolist()], pa.string())
+            return said.take(which).take(pa.array(goes.cumsum() - 1, mask=~goes))
 
         return verdicts.rejecting(batch, kind, self.reason, details)
 
-    def values_of(self, units: pa.RecordBatch) -> tuple[pa.Array, np.ndarray]:
-        """Returns each unit's value, spelled as --mix lists it, and whether it has a share."""
+    def has_share(self, value: Value) -> bool:
+        return value in self.weights if self.weights else value is not None
+
+    def _have_shares(self, values: Sequence[Value]) -> np.ndarray:
+        return np.array(list(map(self.has_share, values)), bool)
+
+    def _why(self, value: Value) -> str:
+        why = "beyond its share of" if self.has_share(value) else "which has no share of"
+        return f"{self.field} is {value[:_SHOWN] if value else spelled(None)}, {why} --mix"
+
+    def _values_of(self, units: pa.RecordBatch) -> tuple[list[Value], np.ndarray]:
+        """Returns the values, spelled as --mix lists them, and which of them each unit has."""
         values = measures.require(units, self.field, "--mix")
         check(
             not pa.types.is_nested(values.type),
@@ -108,9 +119,7 @@ class Mixer:
         elif is_typed:
             alike = {_meaning(value): value for value in self.weights}
             seen = [v if v in self.weights else alike.get(_meaning(v), v) for v in seen]
-        listed = [v in self.weights if self.weights else v is not None for v in seen]
-        codes = encoded.indices
-        return pa.array(seen, pa.string()).take(codes), np.array(listed, bool)[codes.to_numpy()]
+        return seen, encoded.indices.to_numpy()
 
     def quotas(self, counts: Mapping[Cell, int]) -> dict[Cell, int]:
         """Returns how many to keep of each value, on each side of a split."""
@@ -163,10 +172,12 @@ class Mixer:
         """Returns the count of each cell, in the order of the sides and then of the values."""
         found = Counter[Cell]()
         for some in in_tables(described):
-            listed = some.select(["is_test", "value"]).filter(some["listed"])
-            cells = listed.group_by(listed.schema.names, False).aggregate([([], "count_all")])
-            for side, value, count in map(dict.values, cells.to_pylist()):
-                found[side, value] += count
+            for side in (False, True):
+                values = some["value"].filter(
+                    pc.and_(some["listed"], pc.equal(some["is_test"], side))
+                )
+                for value, count in map(dict.values, pc.value_counts(values).to_pylist()):
+                    found[side, value] += count
             self._check_count(len({value for _, value in found}))
         order = sorted(found, key=lambda cell: (cell[0], cell[1] is None, cell[1]))
         counts = {cell: found[cell] for cell in order}
@@ -202,8 +213,8 @@ class MixSampler(Mixer):
         super().__init__(MixSettings(mix=mixed.mix, seed=seed))
         self._size, self.weights = size, {}
 
-    def values_of(self, units: pa.RecordBatch) -> tuple[pa.Array, np.ndarray]:
-        return super().values_of(units)[0], np.ones(len(units), bool)
+    def has_share(self, value: Value) -> bool:
+        return True
 
     def quotas(self, counts: Mapping[Cell, int]) -> dict[Cell, int]:
         return apportion(counts, min(self._size, sum(counts.values())))
