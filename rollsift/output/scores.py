@@ -26,7 +26,7 @@ from rollsift.groups.score_rows import OUTCOME, PASSED
 from rollsift.output.folder import SCORES, OutputFolder, shard_path
 from rollsift.storage.paths import StoragePath
 
-_FILE = 16 * sizes.MB  # held in memory until it is written
+_FILE, _TEXT_FILE = 16 * sizes.MB, 2 * sizes.MB  # held in memory until it is written
 _SMALL, _ONLY_DRAFT = 2 * sizes.MB, "drafts/whole"
 # Each column gets the encoding that is the quickest to write, unless that takes much more room.
 _PACKED = (ledger.SOURCE_ROW, columns.RESPONSE_LENGTH, score_rows.RESPONSE_BYTES)
@@ -139,7 +139,7 @@ class _Drafts:
     def __init__(self, work: StoragePath, noted: Statistic[set[Draft]], into: Statistics) -> None:
         self._work, self._noted, self._into = work, noted, into
         self._open = _parquet_writer if noted is _SCORES else _stream_writer
-        self._most = _FILE if noted is _SCORES else _FILE // 8
+        self._most = _FILE if noted is _SCORES else _TEXT_FILE
         self._writer: Any = None
         self._sink: Any = None
         self._schema = pa.schema([])

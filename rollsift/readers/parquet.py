@@ -23,7 +23,8 @@ from rollsift.readers.reader import Block, Reader, Records, SourceFile
 from rollsift.settings.read import ReadSettings
 
 _AT_ONCE = 512  # rows that are decoded before their size is known
-_SMALL_GROUP = 4  # blocks; all the rows of such a row group would do no harm at once
+_SMALL_GROUP = 4  # blocks. Even all of such a row group at once would do no harm
+_OF_A_SMALL_GROUP = 4096  # rows at once
 _COPY_A_ROW = 256  # bytes, which cost little beside the decoding
 _GLANCE = 1 << 16  # bytes
 
@@ -120,12 +121,13 @@ class ParquetReader(Reader):
         for decoded in parquet.iter_batches(1, [index], use_threads=False):
             rows = decoded if decoded.schema.equals(self.schema) else self._as_planned(decoded)
             pieces = list(in_parts(rows, most))
-            yield from (piece for piece, _ in pieces)
+            # A slice would still hold the others' nested values, and so have their faults.
+            yield from (pa.concat_batches([p]) for p, _ in pieces) if len(pieces) > 1 else [rows]
             fit = most // 2 // max(1, stored, sum(size for _, size in pieces) // len(rows))
             safe = safe or safe_rows(raw, parquet.metadata, index)
             # Arrow copies the whole dictionary of a categorical column into each batch.
             copied = decoded.select(self._categorical).get_total_buffer_size()
-            worthwhile = max(_AT_ONCE if is_large else _AT_ONCE * 8, copied // _COPY_A_ROW)
+            worthwhile = max(_AT_ONCE if is_large else _OF_A_SMALL_GROUP, copied // _COPY_A_ROW)
             parquet.reader.set_batch_size(max(1, min(fit, safe, worthwhile)))
 
     def _as_planned(self, batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -34,7 +34,7 @@ from rollsift.rewards.shortening import without_reasoning
 from rollsift.run_state import RunState
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
-_UNIT_BYTES = 2 * sizes.MB  # of text for single calls, which is copied several times on its way
+_UNIT_BYTES = 2 * sizes.MB  # of rows for single calls, which are copied several times on their way
 _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_field)"
 
 
@@ -262,8 +262,8 @@ def _arrange(batch: pa.RecordBatch, takes: Takes) -> tuple[list[list[int]], np.n
     """
     rng, shuffled = np.random.default_rng(1), _shuffled(batch)
     if takes == Takes.ONE_ROLLOUT:
-        row_bytes = 1 + int(_lengths(batch).mean())
-        size = max(1, min(_UNITS[takes], _UNIT_BYTES // row_bytes))
+        fitting = len(batch) * _UNIT_BYTES // pa.ipc.get_record_batch_size(batch)
+        size = max(1, min(_UNITS[takes], fitting))
         return _cut(shuffled, size), _one_of_each_group(batch, shuffled)
     if takes == Takes.WHOLE_GROUPS:
         groups = np.split(np.arange(batch.num_rows), Groups(batch).starts[1:])

@@ -133,7 +133,8 @@ class Spiller:
         buffer = pa.BufferOutputStream()
         opened = (self._folder / file_name(number)).sink() if self._folder else buffer
         with opened as sink, pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
-            writer.write_batch(rows[:0])  # so that the schema is no part of a chunk's message
+            # This sends the schema ahead. An empty slice would bring all its parent's offsets.
+            writer.write_batch(columns.empty_batch(rows.schema))
             for message, own in _cut(rows, chunks, starts):
                 own["start"] = start = sink.tell()
                 writer.write_batch(message)

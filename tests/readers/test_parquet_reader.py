@@ -106,6 +106,15 @@ def test_text_that_is_not_utf8_costs_its_row_alone(tmp_path):
         assert (found["response"], found.reasons) == (["a", "c"], [(2, "malformed_row")])
 
 
+def test_a_long_row_is_not_blamed_for_a_fault_in_the_one_beside_it(tmp_path, monkeypatch):
+    set_sizes(monkeypatch, BLOCK=4000)
+    text = pa.array([b"a"] * 200 + [b"\xff" * 5000, b"c" * 5000]).view(pa.string())
+    values = pa.ListArray.from_arrays(range(203), text)
+    rows = pa.table({"prompt": ["p"] * 202, "response": ["r"] * 202, "x": values})
+    pq.write_table(rows, tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet").reasons == [(201, "malformed_row")]
+
+
 def test_nesting_beyond_the_limit_is_refused_from_the_footer(tmp_path):
     def nested(depth):
         return [nested(depth - 1)] if depth else 1

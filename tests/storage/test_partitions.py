@@ -179,3 +179,13 @@ def test_a_full_disk_is_told_with_the_temporary_files_name(tmp_path):
     ):
         sink.write(b"rows")
     assert failure.value.errno == errno.ENOSPC
+
+
+def test_files_take_little_more_room_than_their_rows(tmp_path, monkeypatch):
+    set_sizes(monkeypatch, SPILL=1 << 21)
+    rows = pa.record_batch({name: ["7"] * 100_000 for name in "abc"})
+    spiller = Spiller("s", StoragePath.of(tmp_path), 1)
+    spiller.add(rows, np.random.default_rng(0).permutation(len(rows)).astype("u8"))
+    stored = [file.stat().st_size for file in tmp_path.iterdir()]
+    assert len(stored) > 10
+    assert sum(stored) < 1.1 * (rows.nbytes + 8 * len(rows))
