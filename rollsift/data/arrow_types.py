@@ -72,6 +72,11 @@ def lengths_of(lists: pa.Array) -> np.ndarray:
     return to_numpy(pc.list_value_length(lists).fill_null(0)).astype(np.int64)
 
 
+def items_of(lists: pa.Array) -> pa.Array:
+    """Returns the lists' items. Arrow alone fails on objects with JSON, if every list is null."""
+    return (lists if lists.null_count < len(lists) else lists[:0]).flatten()
+
+
 def starts_of(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
 
@@ -117,7 +122,7 @@ def map_leaves(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) 
 def change_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """Returns the same lists and objects around changed values."""
     if is_list(array.type):
-        items = change_leaves(array.flatten(), change)
+        items = change_leaves(items_of(array), change)
         same = items.type == array.type.value_type
         return with_items(array, items, array.type if same else pa.list_(items.type))
     if pa.types.is_struct(array.type) and array.type.num_fields:
@@ -129,7 +134,7 @@ def change_leaves(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa
 def leaves(array: pa.Array, path: Path = ()) -> Iterator[tuple[Path, pa.Array]]:
     """Yields the plain values inside an array, and the names that lead to them."""
     if is_list(array.type):
-        yield from leaves(array.flatten(), path)
+        yield from leaves(items_of(array), path)
     elif pa.types.is_struct(array.type):
         for name, values in zip(array.type.names, array.flatten(), strict=True):
             yield from leaves(values, (*path, name))
@@ -162,7 +167,7 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == kind:
         return array
     if is_list(kind):
-        return with_items(array, cast(array.flatten(), kind.value_type), kind)
+        return with_items(array, cast(items_of(array), kind.value_type), kind)
     if pa.types.is_struct(kind):
         inner = list(map(cast, array.flatten(), (field.type for field in kind)))
         return pa.StructArray.from_arrays(inner, fields=list(kind), mask=array.is_null())

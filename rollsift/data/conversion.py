@@ -40,7 +40,7 @@ def to_python(array: pa.Array) -> list[Any]:
     if is_json(kind):
         return json.loads(f"[{','.join(to_python(array.storage.fill_null('null')))}]")
     if is_list(kind):
-        items = iter(to_python(array.flatten()))
+        items = iter(to_python(arrow_types.items_of(array)))
         made: list[Any] = [list(islice(items, n)) for n in arrow_types.lengths_of(array).tolist()]
     elif pa.types.is_struct(kind):
         names, rows = kind.names, zip(*map(to_python, array.flatten()), strict=True)

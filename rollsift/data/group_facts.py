@@ -72,7 +72,7 @@ def prompts_as_text(prompts: pa.Array) -> pa.Array:
     if not arrow_types.is_list(prompts.type) or arrow_types.is_token_ids(prompts.type):
         return as_text(prompts).cast(pa.string())
     if pa.types.is_struct(prompts.type.value_type):
-        said = fields.reach(prompts.flatten(), ("content",))
+        said = fields.reach(arrow_types.items_of(prompts), ("content",))
         if arrow_types.is_text(said.type):
             lengths = arrow_types.lengths_of(prompts)
             each = arrow_types.make_lists(said.cast(pa.string()).fill_null(""), lengths)

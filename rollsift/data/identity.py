@@ -141,7 +141,7 @@ def word_keys(prompts: pa.Array) -> pa.Array:
         return _text_keys(prompts)
     if not arrow_types.is_messages(prompts.type):
         return keys.key_of(prompts)
-    roles, said, others = _turns(prompts.flatten())
+    roles, said, others = _turns(arrow_types.items_of(prompts))
     said = _text_keys(said)
     lengths = arrow_types.lengths_of(prompts)
     last = pa.array(lengths.cumsum() - 1, mask=lengths == 0)

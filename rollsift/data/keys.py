@@ -31,7 +31,9 @@ def key_of(array: pa.Array) -> pa.Array:
     if pa.types.is_map(array.type):
         array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
     if arrow_types.is_list(array.type):
-        return key_of_lists(key_of(array.flatten()), arrow_types.lengths_of(array), array.is_null())
+        return key_of_lists(
+            key_of(arrow_types.items_of(array)), arrow_types.lengths_of(array), array.is_null()
+        )
     if pa.types.is_struct(array.type):
         parts = zip((field.name for field in array.type), array.flatten(), strict=True)
         opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))

@@ -155,7 +155,9 @@ def widen(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_text(kind) or (is_bytes(kind) and not is_bytes(array.type)):
         return as_text(array).cast(kind)
     if is_list(kind):
-        return arrow_types.with_items(array, widen(array.flatten(), kind.value_type), kind)
+        return arrow_types.with_items(
+            array, widen(arrow_types.items_of(array), kind.value_type), kind
+        )
     if pa.types.is_struct(kind):
         have = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
         inner = [widen(have.get(f.name, pa.nulls(len(array))), f.type) for f in kind]

@@ -28,7 +28,7 @@ def _bytes_of_all(arrays: Iterable[pa.Array], rows: int) -> np.ndarray:
         elif arrow_types.is_list(kind) and arrow_types.is_number(kind.value_type):
             varying += _OFFSET + arrow_types.lengths_of(values) * kind.value_type.bit_width // 8
         elif arrow_types.is_list(kind):
-            items = _bytes_of_all([flat := values.flatten()], len(flat))
+            items = _bytes_of_all([flat := arrow_types.items_of(values)], len(flat))
             varying += _OFFSET + arrow_types.sum_lists(items, values)
         elif kind in _TEXTS and values.null_count < rows:
             varying += _OFFSET + arrow_types.bytes_in(values)

@@ -59,7 +59,7 @@ def is_beyond_json(column: pa.Array) -> bool:
         return any(map(is_beyond_json, column.flatten()))
     if not arrow_types.is_list(column.type):
         return False
-    items = column.flatten()
+    items = arrow_types.items_of(column)
     if items.type == pa.float64():
         return bool(np.isnan(items.to_numpy()).any())
     return items.type not in (pa.int64(), pa.bool_())
@@ -84,7 +84,7 @@ def stacked(values: pa.Array) -> np.ndarray | None:
         lengths = arrow_types.lengths_of(values)
         if len(lengths) and (lengths != lengths[0]).any():
             return None
-        values = values.flatten()
+        values = arrow_types.items_of(values)
         shape.append(int(lengths.max(initial=0)))
     if (
         values.null_count

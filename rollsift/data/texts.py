@@ -54,7 +54,7 @@ def _sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray])
     if arrow_types.is_text(values.type):
         return measure(values)
     if arrow_types.is_list(values.type):
-        return arrow_types.sum_lists(_sum_over_texts(values.flatten(), measure), values)
+        return arrow_types.sum_lists(_sum_over_texts(arrow_types.items_of(values), measure), values)
     if arrow_types.is_json(values.type):  # messages, their contents, or parts of those
         said = (v.get("content", v) if isinstance(v, dict) else v for v in to_python(values))
         return measure(pa.array(map(words_of, said), pa.string()))

@@ -44,7 +44,7 @@ def content_of(values: pa.Array) -> pa.Array:
 
 def kinds_in(values: pa.Array, are_paths: bool = False) -> frozenset[str]:
     """Returns which of `PICTURE` and `CLIP` occur, if most of the first responses are either."""
-    values = values.flatten() if arrow_types.is_list(values.type) else values
+    values = arrow_types.items_of(values) if arrow_types.is_list(values.type) else values
     values = values[:_ROWS_TO_TELL].drop_null()
     if is_inline(values.type):
         return frozenset(kind_of(_media(value)) for value in to_python(values))

@@ -69,7 +69,7 @@ def cut(stored: dict[str, pa.Array], system: pa.Array, layout: Layout) -> Cut:
 
 def _is_plain(chats: pa.Array) -> bool:
     """Returns whether the chats have only the usual roles, and text."""
-    turns = chats.flatten()
+    turns = arrow_types.items_of(chats)
     if not pa.types.is_struct(turns.type) or set(turns.type.names) != {"role", "content"}:
         return False
     role, content = (fields.reach(turns, (name,)) for name in ("role", "content"))
@@ -80,7 +80,7 @@ def _is_plain(chats: pa.Array) -> bool:
 
 def _cut_plain(chats: pa.Array) -> Cut:
     """Cuts plain chats as `_cut_one` does, without leaving Arrow."""
-    lengths, turns = arrow_types.lengths_of(chats), chats.flatten()
+    lengths, turns = arrow_types.lengths_of(chats), arrow_types.items_of(chats)
     row, place = arrow_types.places_of(lengths)
     own = columns.to_mask(pc.equal(fields.reach(turns, ("role",)), ASSISTANT))
     is_last = own & (place == lengths[row] - 1)

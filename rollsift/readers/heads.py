@@ -217,7 +217,7 @@ def _check_bounded_columns(sample: pa.RecordBatch, layout: Layout) -> None:
     for path in bounded_columns(layout):
         values = fields.follow(sample, path)
         while arrow_types.is_list(values.type) and layout.kind == Kind.ROLLOUT:
-            values = values.flatten()  # perhaps a score for each response
+            values = arrow_types.items_of(values)  # perhaps a score for each response
         numbers = as_floats(values)
         if np.isinf(numbers).any() and not np.isfinite(numbers).any():
             example = as_text(values.take([np.isinf(numbers).argmax()]))[0].as_py()

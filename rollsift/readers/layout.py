@@ -295,7 +295,7 @@ def _holds_chats(values: pa.Array) -> bool:
     if not arrow_types.is_list(values.type):
         return False
     while arrow_types.is_list(values.type.value_type):
-        values = values.flatten()
+        values = arrow_types.items_of(values)
     if not arrow_types.is_messages(values.type):
         return False
     items = [item for chat in chats_of(values) for item in chat]
@@ -311,7 +311,9 @@ def _are_alternatives(responses: pa.Array, layout: Layout) -> bool:
     plural = fields.normalise(layout.paths[RESPONSE][-1]) in SEVERAL_RESPONSES
     if not plural or not arrow_types.is_messages(responses.type):
         return False
-    return as_text(fields.reach(responses.flatten(), ("role",))).unique().to_pylist() == [ASSISTANT]
+    return as_text(
+        fields.reach(arrow_types.items_of(responses), ("role",))
+    ).unique().to_pylist() == [ASSISTANT]
 
 
 def _end_with(prompt: pa.Array, response: pa.Array) -> bool:

@@ -25,7 +25,7 @@ def with_media_files(layout: Layout, sample: pa.RecordBatch, reader: Reader) -> 
     if not layout.media:
         return layout
     values = fields.follow(sample, layout.paths[columns.RESPONSE])
-    values = values.flatten() if arrow_types.is_list(values.type) else values
+    values = arrow_types.items_of(values) if arrow_types.is_list(values.type) else values
     values = fields.reach(values, ("path",)) if pa.types.is_struct(values.type) else values
     texts = to_python(values.drop_null()) if arrow_types.is_text(values.type) else []
     paths = [text.strip() for text in texts if "\0" not in text and len(text) < _LONGEST_PATH]

@@ -90,7 +90,7 @@ def _one_list(responses: pa.Array, layout: Layout) -> pa.Array:
     """Returns one list for each row with an item for each response, however the file nests them."""
     if not arrow_types.is_list(responses.type):
         return responses
-    lengths, items = arrow_types.lengths_of(responses), responses.flatten()
+    lengths, items = arrow_types.lengths_of(responses), arrow_types.items_of(responses)
     if layout.several_messages:
         items = arrow_types.make_lists(items, np.ones(len(items), np.int64))
         return arrow_types.make_lists(items, lengths)
@@ -103,7 +103,7 @@ def _one_list(responses: pa.Array, layout: Layout) -> pa.Array:
     )
     counts = np.zeros_like(lengths)
     counts[lengths > 0] = arrow_types.lengths_of(items)
-    return arrow_types.make_lists(items.flatten(), counts)
+    return arrow_types.make_lists(arrow_types.items_of(items), counts)
 
 
 def _name_main_fields(batch: pa.RecordBatch, layout: Layout) -> pa.RecordBatch:
@@ -151,7 +151,7 @@ def _one_row_for_each_response(
             continue
         lengths = arrow_types.lengths_of(values)
         index = pa.array(arrow_types.starts_of(lengths)[row] + item, mask=item >= lengths[row])
-        arrays.append(values.flatten().take(index))
+        arrays.append(arrow_types.items_of(values).take(index))
     schema = pa.schema(f.with_type(a.type) for f, a in zip(batch.schema, arrays, strict=True))
     batch = columns.put(
         pa.RecordBatch.from_arrays(arrays, schema=schema), columns.ITEM, item.astype(np.int32)

@@ -34,7 +34,7 @@ def outlines_of(sample: pa.RecordBatch, layout: Layout) -> Iterator[Outline]:
 def _may_have_earlier_answers(chats: pa.Array) -> bool:
     if not arrow_types.is_list(chats.type) or not pa.types.is_struct(chats.type.value_type):
         return arrow_types.is_list(chats.type)
-    roles = as_text(fields.reach(chats.flatten(), ("role",))).to_pylist()
+    roles = as_text(fields.reach(arrow_types.items_of(chats), ("role",))).to_pylist()
     lasts = set(np.cumsum(arrow_types.lengths_of(chats)).tolist())
     asks = (*messages.INSTRUCTS, messages.USER)
     return any(role not in asks and place not in lasts for place, role in enumerate(roles, 1))

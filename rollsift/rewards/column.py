@@ -78,7 +78,7 @@ def from_column(batch: pa.RecordBatch, reward: Reward) -> RewardScores:
         )
     vectors = None
     if is_list:
-        lengths, items = arrow_types.lengths_of(stored), as_floats(stored.flatten())
+        lengths, items = arrow_types.lengths_of(stored), as_floats(arrow_types.items_of(stored))
         row, place = arrow_types.places_of(lengths)
         values = np.full(len(lengths), np.nan)
         if is_vector:

@@ -107,7 +107,9 @@ def keys_of_items(lists: pa.Array) -> list[str]:
     """Returns the keys of the first objects in these lists."""
     if pa.types.is_struct(lists.type.value_type):
         return lists.type.value_type.names
-    items = (item for item in to_python(lists.flatten()[:100]) if isinstance(item, dict))
+    items = (
+        item for item in to_python(arrow_types.items_of(lists)[:100]) if isinstance(item, dict)
+    )
     return list(dict.fromkeys(key for item in items for key in item))
 
 

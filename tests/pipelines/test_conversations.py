@@ -217,3 +217,16 @@ def test_sft_takes_the_joined_chat_for_a_templated_prompt(run, tmp_path):
     done = run(rows, "--prompts", prompts, "--export", "sft")
     (row,) = pq.read_table(done.folder / "export/sft").to_pylist()
     assert row["messages"] == [*chat, {"role": "assistant", "content": "a"}]
+
+
+@pytest.mark.parametrize("form", ["parquet", "jsonl"])
+def test_a_list_of_mixed_objects_may_be_null_in_every_kept_row(run, form):
+    calls = [{"argument": 1}, {"argument": "one"}]
+    rows = [
+        {"prompt": "dropped", "response": "a", "score": 0, "calls": calls},
+        {"prompt": "dropped", "response": "b", "score": 0, "calls": calls},
+        {"prompt": "kept", "response": "c", "score": 0, "calls": None},
+        {"prompt": "kept", "response": "d", "score": 1, "calls": None},
+    ]
+    done = run(rows, "--output_format", form)
+    assert [(row["response"], row["calls"]) for row in done.data] == [("c", None), ("d", None)]

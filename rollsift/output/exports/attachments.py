@@ -39,7 +39,7 @@ def images_of(batch: pa.RecordBatch, rows: np.ndarray | None = None) -> pa.Array
     if arrow_types.holds(stored.type, arrow_types.is_json):
         stored = from_python(list(map(_as_images, to_python(stored))))
     if arrow_types.is_list(stored.type):
-        items, lengths = stored.flatten(), arrow_types.lengths_of(stored)
+        items, lengths = arrow_types.items_of(stored), arrow_types.lengths_of(stored)
     else:
         items, lengths = stored.drop_null(), columns.to_mask(stored.is_valid()).astype(np.int64)
     if arrow_types.is_text(items.type) or arrow_types.is_bytes(items.type):
