@@ -23,7 +23,7 @@ from tests.support import ROOT
         ("slots --slots 8 --latency 0.05", 5),
         ("early_stop --prompts 40", 6),
         ("near_duplicates --rows 2000", 4),
-        ("conditions --gb 0.005 --repeats 1", 11),
+        ("conditions --gb 0.005 --repeats 1", 10),
         ("history --rollouts 4000 --repeats 1", 4),
         ("compare --rollouts 4000", 5),
         ("media --pictures 4 --clips 2", 4),

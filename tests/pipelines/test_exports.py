@@ -145,7 +145,7 @@ def test_the_rows_and_their_order_do_not_depend_on_workers_or_shards(run, monkey
         "SMALL_BUCKET": 1,
         "RANGE": 5000,
         "SPILL": 3000,
-        "SHARD": 20_000,
+        "SHARD": 5000,
     }.items():
         monkeypatch.setattr(sizes, name, size)
     many = run(rows, *ALL, "--k", "all", "--direct_num_workers", 3)
