@@ -5,12 +5,16 @@ import os
 import re
 import shutil
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
 
 import rollsift
+from rollsift.data.reasons import Kind
 from rollsift.readers.jsonl.reader import JsonLinesReader
+from rollsift.storage.paths import StoragePath
+from rollsift.viewer.inputs import InputFiles
 from tests.media.drawing import png, write_files
 from tests.support import write_jsonl, write_parquet
 from tests.viewer.client import Client
@@ -250,3 +254,12 @@ def test_a_row_far_into_a_file_costs_one_range(tmp_path, monkeypatch, is_old):
         starts.clear()
     assert client.first_group(q="n33.").count("of 33") == 3
     assert len(starts) == 1
+
+
+def test_what_is_known_of_a_file_serves_every_thread(tmp_path):
+    path = str(write_jsonl(tmp_path / "r.jsonl", ROWS))
+    manifest = rollsift.run(rollouts=path, output=tmp_path / "out").manifest
+    files = InputFiles(StoragePath.of(tmp_path / "out"), manifest)
+    with ThreadPoolExecutor(1) as other:
+        opened = other.submit(files.open, Kind.ROLLOUT, path).result()
+        assert files.open(Kind.ROLLOUT, path) is opened
