@@ -161,9 +161,11 @@ def _chunks_of(rows: pa.RecordBatch, chunk_bytes: int) -> np.ndarray:
     """
     weights, keys = row_bytes(rows), rows[columns.SORT_KEY].to_numpy()
     if _is_mostly_prompts(rows):  # whose copies shrink only within a chunk
-        chunk_bytes = max(chunk_bytes, min(int(weights.mean()) * _COPIES, sizes.BUCKET // 8))
+        many = max(chunk_bytes, min(int(weights.mean()) * _COPIES, sizes.BUCKET // 8))
+        starts = np.unique(keys.searchsorted(keys[cuts_by_bytes(weights, many)]))
+    else:
+        starts = cuts_by_bytes(weights, chunk_bytes)
     places = rows[columns.POSITION].to_numpy() if columns.POSITION in rows.schema.names else keys
-    starts = cuts_by_bytes(weights, chunk_bytes)
     ends, chunks = np.append(starts[1:], len(rows)), np.zeros(len(starts), CHUNK)
     chunks["first"], chunks["last"] = keys[starts], keys[ends - 1]
     chunks["bytes"], chunks["rows"] = np.add.reduceat(weights, starts), ends - starts
