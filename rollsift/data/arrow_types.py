@@ -77,6 +77,13 @@ def items_of(lists: pa.Array) -> pa.Array:
     return (lists if lists.null_count < len(lists) else lists[:0]).flatten()
 
 
+def map_as_list(array: pa.Array) -> pa.Array:
+    """Returns a map as a list of its entries, and any other array as it is."""
+    if not pa.types.is_map(array.type):
+        return array
+    return array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+
+
 def starts_of(lengths: np.ndarray) -> np.ndarray:
     return np.cumsum(lengths) - lengths
 

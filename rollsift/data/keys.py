@@ -28,12 +28,10 @@ def key_of(array: pa.Array) -> pa.Array:
     """
     if arrow_types.is_json(array.type):
         return pa.array([v if v is None else _key_of(v) for v in to_python(array)], _KEY)
-    if pa.types.is_map(array.type):
-        array = array.cast(pa.list_(pa.struct([array.type.key_field, array.type.item_field])))
+    array = arrow_types.map_as_list(array)
     if arrow_types.is_list(array.type):
-        return key_of_lists(
-            key_of(arrow_types.items_of(array)), arrow_types.lengths_of(array), array.is_null()
-        )
+        items = key_of(arrow_types.items_of(array))
+        return key_of_lists(items, arrow_types.lengths_of(array), array.is_null())
     if pa.types.is_struct(array.type):
         parts = zip((field.name for field in array.type), array.flatten(), strict=True)
         opened = extend(pa.repeat(pa.scalar(_OPEN, _KEY), len(array)), sorted(parts))

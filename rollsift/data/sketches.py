@@ -5,9 +5,9 @@ A sketch costs far more than a hash, so only a sample of a large run's groups ge
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns, keys
+from rollsift.data.slicing import cuts_by_bytes
 
 SKETCH = columns.WORKING + "response_sketch"  # of a response that is deferred
 HASHES, BITS = 16, 4  # two texts agree in about the share of the hashes that their shingles do
@@ -30,12 +30,12 @@ def sketches_of(batch: pa.RecordBatch, rows: np.ndarray | None, quoted_share: fl
     texts = columns.optional(batch, columns.RESPONSE)
     if not (len(rows) and quoted_share and arrow_types.is_text(texts.type)):
         return pa.nulls(len(rows), pa.uint64())
-    lengths = pc.binary_length(texts).fill_null(0).to_numpy()[rows]
+    lengths = arrow_types.bytes_in(texts)[rows]
     is_taken = lengths >= _SHORTEST
     if (share := max(quoted_share * _OF_THE_QUOTABLE, _LEAST_SHARE)) < 1:
         is_taken &= keys.mix(_group_hashes(batch)[rows]) < np.uint64(share * 2**64)
     taken, found = np.flatnonzero(is_taken), np.zeros(len(rows), np.uint64)
-    cuts = np.flatnonzero(np.diff(lengths[taken].cumsum(dtype=np.int64) // _AT_ONCE)) + 1
+    cuts = cuts_by_bytes(lengths[taken], _AT_ONCE)[1:]
     for some in filter(len, np.split(taken, cuts)):
         found[some] = _sketch(texts.take(rows[some]), lengths[some])
     return pa.array(found, mask=~is_taken)

@@ -21,8 +21,8 @@ def _bytes_of_all(arrays: Iterable[pa.Array], rows: int) -> np.ndarray:
     varying, fixed = np.zeros(rows, np.int64), 0
     for values in arrays:
         values = values.storage if isinstance(values, pa.ExtensionArray) else values
-        if pa.types.is_map(kind := values.type):
-            values = values.cast(kind := pa.list_(pa.struct([kind.key_field, kind.item_field])))
+        values = arrow_types.map_as_list(values)
+        kind = values.type
         if pa.types.is_struct(kind):
             varying += _bytes_of_all(values.flatten(), rows)
         elif arrow_types.is_list(kind) and arrow_types.is_number(kind.value_type):

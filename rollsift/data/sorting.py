@@ -1,4 +1,4 @@
-"""Sorts rows by integers: stably, and several times as fast as NumPy or Arrow would."""
+"""A stable sort of integers, several times as fast as NumPy's, and rows put in such an order."""
 
 import numpy as np
 import pyarrow as pa

@@ -311,9 +311,8 @@ def _are_alternatives(responses: pa.Array, layout: Layout) -> bool:
     plural = fields.normalise(layout.paths[RESPONSE][-1]) in SEVERAL_RESPONSES
     if not plural or not arrow_types.is_messages(responses.type):
         return False
-    return as_text(
-        fields.reach(arrow_types.items_of(responses), ("role",))
-    ).unique().to_pylist() == [ASSISTANT]
+    roles = as_text(fields.reach(arrow_types.items_of(responses), ("role",)))
+    return roles.unique().to_pylist() == [ASSISTANT]
 
 
 def _end_with(prompt: pa.Array, response: pa.Array) -> bool:

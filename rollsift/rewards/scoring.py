@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollsift.cache.costs import SCORING_COSTS, Cost, Costs
 from rollsift.cache.folder import Cache
@@ -304,7 +303,7 @@ def _lengths(batch: pa.RecordBatch) -> np.ndarray:
     total = np.zeros(batch.num_rows, np.int64)
     for values in (columns.optional(batch, name) for name in (columns.PROMPT, columns.RESPONSE)):
         if arrow_types.is_text(values.type):
-            total += pc.binary_length(values).fill_null(0).to_numpy()
+            total += arrow_types.bytes_in(values)
         elif arrow_types.is_token_ids(values.type):
             total += arrow_types.lengths_of(values)
     return total

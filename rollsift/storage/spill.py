@@ -116,7 +116,7 @@ class Spiller:
         if in_order := end_to_end(batches):
             parts = joined(in_order, file_bytes)
             if self._is_mapped and not any(map(_is_mostly_prompts, in_order)):
-                # Such a file has few readers, who then need not copy it.
+                # Rows in order have few readers, so a large file can still go early.
                 file_bytes = max(file_bytes, sizes.BUCKET)
         else:
             parts = _sorted(batches, total, 4 * file_bytes)
