@@ -114,8 +114,9 @@ def _here(pipeline: beam.Pipeline, meanwhile: Callable[[], None], stderr: TextIO
         if submitted and not ended.is_set():
             with contextlib.suppress(Exception):  # its job server may be gone already
                 submitted.cancel()
-        if not _end_workers(run):  # or the runner may wait for them for ever
-            run.wait_until_idle(_TIME_TO_STOP)
+        had_processes = _end_workers(run)
+        run.wait_until_idle(_TIME_TO_STOP)
+        if not had_processes:  # for which the runner may wait for ever
             ended.wait(_TIME_TO_STOP)
         raise
 

@@ -25,8 +25,8 @@ ALONE, THREADS, PROCESSES = "in_memory", "multi_threading", "multi_processing"
 _PACKED = 3  # how many times as large a compressed file is taken to be
 _FEW = 3  # so many workers cost little, whatever the input
 _TASKS_FOR_A_WORKER = 64  # a worker's own cost, in the smallest tasks
-# The GIL lets threads use about eight cores, and a process takes over a second to start.
-_LARGE_INPUT, _MANY_PROCESSES = 2048 * sizes.MB, 12
+# Threads wait for the GIL. Processes take a second to start, and two would pass 1 GB together.
+_LARGE_INPUT, _MANY_PROCESSES = 2048 * sizes.MB, 4
 _MEMORY_FOR_A_PROCESS = 1024 * sizes.MB  # and as much again for a tokenizer's imports
 # Another process finds the same files there. It would not in memory://, or in a user's own.
 _SHARED_STORES = {"file", "s3", "gs", "abfs", "hf", "http"}

@@ -15,15 +15,14 @@ _LOCAL = "runners.portability.fn_api_runner"
 # Each object, and the names of the attributes that it must set or use if it is a function.
 _PARTS = {
     f"{_LOCAL}.worker_handlers:DATA_BUFFER_TIME_LIMIT_MS": (),
+    f"{_LOCAL}.worker_handlers:EmbeddedGrpcWorkerHandler": (),
+    f"{_LOCAL}.worker_handlers:SubprocessSdkWorkerHandler.stop_worker": ("worker_thread",),
     f"{_LOCAL}.fn_runner:FnApiRunner.__init__": ("_provision_info",),
     f"{_LOCAL}.fn_runner:FnApiRunner._get_bundle_manager": (),
     f"{_LOCAL}.fn_runner:ParallelBundleManager.process_bundle": ("_num_workers", "partition"),
     "runners.portability.job_server:StopOnExitJobServer.__init__": ("_job_server",),
     "runners.portability.job_server:SubprocessJobServer.__init__": ("_server",),
-    "runners.portability.local_job_service:SubprocessSdkWorker.run": (
-        "_provision_info",
-        "_worker_command_line",
-    ),
+    "runners.portability.local_job_service:SubprocessSdkWorker.run": (),
     "runners.worker.opcounters:random": (),
     "options.pipeline_options:PipelineOptions.view_as": ("_all_options",),
     "pipeline:alter_label_if_ipython": (),

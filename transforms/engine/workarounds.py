@@ -6,14 +6,17 @@ import importlib
 import random
 import shutil
 import sys
+import threading
 import weakref
 from collections.abc import Iterator, Mapping
+from itertools import chain, repeat
 from types import SimpleNamespace
 from typing import Any
 
 import apache_beam as beam
 import psutil
 from apache_beam.options.pipeline_options import DebugOptions, DirectOptions, PipelineOptions
+from apache_beam.portability import python_urns
 from apache_beam.runners.portability.fn_api_runner import fn_runner, worker_handlers
 from apache_beam.runners.portability.job_server import StopOnExitJobServer
 from apache_beam.runners.worker import opcounters, sdk_worker
@@ -26,8 +29,8 @@ from rollsift.run_state import Cancelled, RunState
 # DirectRunner first tries to download Prism. This is the same engine without that.
 LOCAL_RUNNER = "FnApiRunner"
 _JOB_NAME = "beam:option:job_name:v1"
-# Each run with worker processes, and the command that starts one.
-_WATCHED: weakref.WeakKeyDictionary[RunState, str] = weakref.WeakKeyDictionary()
+# Each run with worker processes, and the command that starts each. None stands for a thread.
+_WATCHED: weakref.WeakKeyDictionary[RunState, Iterator[str | None]] = weakref.WeakKeyDictionary()
 
 # With threads, the local runner flushes each output once a second without locking out the thread
 # that writes to it, and loses what is written meanwhile. A batch job needs no such flush.
@@ -176,36 +179,49 @@ def watch_workers(pipeline: beam.Pipeline, run: RunState, command: str) -> None:
     """Has the local runner start its worker processes by `command`, and watches them.
 
     The local runner cannot stop its worker processes, and may wait for ever on a dead one. This
-    starts them with the command, puts the run's id into their PIPELINE_OPTIONS variable, by which
-    they can be found, and fails the run when one of them dies.
+    puts the run's id into their PIPELINE_OPTIONS variable, by which they can be found, and fails
+    the run when one of them dies. The first of several workers is a thread of this process, which
+    would otherwise hold its imports in memory and only wait.
     """
     if about := getattr(pipeline.runner, "_provision_info", None):
         about.provision_info.pipeline_options[_JOB_NAME] = run.id
-        if pipeline.options.view_as(DirectOptions).direct_running_mode == "multi_processing":
-            _WATCHED[run] = command
-            _wrap_workers()
+        direct = pipeline.options.view_as(DirectOptions)
+        if direct.direct_running_mode == "multi_processing":
+            _WATCHED[run] = chain([None] * (direct.direct_num_workers > 1), repeat(command))
 
 
-@functools.cache
-def _wrap_workers() -> None:
-    from apache_beam.runners.portability.local_job_service import SubprocessSdkWorker
+@worker_handlers.WorkerHandler.register_environment(python_urns.SUBPROCESS_SDK, bytes)
+def _next_worker(usual: bytes, state: Any, about: Any, server: Any) -> Any:
+    name = dict(about.provision_info.pipeline_options).get(_JOB_NAME)
+    if not (run := next((run for run in list(_WATCHED) if run.id == name), None)):
+        return worker_handlers.SubprocessSdkWorkerHandler(usual, state, about, server)
+    if not (command := next(_WATCHED[run])):
+        return worker_handlers.EmbeddedGrpcWorkerHandler(b"{}", state, about, server)
+    return _WatchedProcess(run, command.encode(), state, about, server)
 
-    usual = SubprocessSdkWorker.run
 
-    def run_worker(worker: Any) -> None:
-        name = dict(worker._provision_info.provision_info.pipeline_options).get(_JOB_NAME)
-        if not (run := next((run for run in list(_WATCHED) if run.id == name), None)):
-            return usual(worker)
-        worker._worker_command_line = _WATCHED[run]
+class _WatchedProcess(worker_handlers.SubprocessSdkWorkerHandler):
+    """A worker process whose death fails its run."""
+
+    def __init__(self, run: RunState, command: bytes, *others: Any) -> None:
+        super().__init__(command, *others)
+        self._run, self._command = run, command
+
+    def start_worker(self) -> None:
+        self.worker_thread = threading.Thread(name="run_worker", target=self._run_to_its_end)
+        self.worker_thread.start()
+
+    def _run_to_its_end(self) -> None:
+        from apache_beam.runners.portability.local_job_service import SubprocessSdkWorker
+
+        about = self.control_address, self.provision_info, self.worker_id
         try:
-            run.check()  # one that started now would outlive the run
-            usual(worker)
+            self._run.check()  # one that started now would outlive the run
+            SubprocessSdkWorker(self._command, *about).run()
         except Cancelled:
             pass
         except RuntimeError as error:
-            run.fail(worker_died(str(error).rpartition(" ")[2]))
-
-    SubprocessSdkWorker.run = run_worker
+            self._run.fail(worker_died(str(error).rpartition(" ")[2]))
 
 
 def worker_died(status: str = "") -> RunError:

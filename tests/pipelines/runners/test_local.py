@@ -72,8 +72,10 @@ def test_what_the_user_names_is_the_mode_and_the_most(choose):
 def test_processes_need_cores_and_memory(choose, monkeypatch):
     assert choose(100 * GB, memory=64 * GB) == (32, PROCESSES)
     assert choose(100 * GB, memory=64 * GB, tokenizer="name") == (16, PROCESSES)
-    assert choose(100 * GB, memory=16 * GB).mode == THREADS
-    monkeypatch.setattr(machine, "cores", lambda: 8)
+    assert choose(100 * GB, memory=6 * GB).mode == THREADS
+    monkeypatch.setattr(machine, "cores", lambda: 4)
+    assert choose(100 * GB, most=64) == (4, PROCESSES)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
     assert choose(100 * GB, most=64).mode == THREADS
 
 
@@ -155,7 +157,8 @@ def test_processes_take_over_give_the_same_rows_and_show_progress(
     for part in ("data", "rejects", "groups"):
         assert getattr(processes, part).to_table() == getattr(threads, part).to_table()
     workers, done, expected = zip(*seen, strict=True)
-    assert (max(workers), done[-1]["scoring"], expected[-1]["scoring"]) == (3, 400, 400)
+    assert max(workers) == 2  # the third is this process
+    assert (done[-1]["scoring"], expected[-1]["scoring"]) == (400, 400)
     assert (psutil.Process().children(), capfd.readouterr().err) == ([], "")
 
 
