@@ -32,11 +32,10 @@ from rollsift.storage.shuffle_blocks import (
 from rollsift.storage.spill import Spiller, SpillFile, SpillIndex
 from rollsift.transforms.engine.cluster import Workers
 from rollsift.transforms.engine.step import Outputs, each, run_of, run_step
-from rollsift.transforms.engine.totals import Totals, spread
+from rollsift.transforms.engine.totals import NUMBERED, Totals, spread
 
 TempDir = str | os.PathLike[str] | StoragePath | None
 ProcessPartition = Callable[[Any, Loads], Outcome | Iterable[Outcome]]
-_NUMBERED = beam.typehints.KV[int, beam.typehints.Any]
 _NAMED = beam.typehints.KV[str, beam.typehints.Any]
 _UNUSED = beam.DoFn.StateParam(ReadModifyWriteStateSpec("unused", beam.coders.BooleanCoder()))
 
@@ -154,7 +153,7 @@ def repartition(
     else:
         route = beam.FlatMap(blocks_of, routes)
     blocks = pieces | f"{label}/Files" >> beam.Flatten() | f"{label}/Route" >> route
-    planned.parts.element_type = blocks.element_type = _NUMBERED
+    planned.parts.element_type = blocks.element_type = NUMBERED
     sent = (planned.parts, blocks) | f"{label}/Send" >> beam.Flatten()
     if workers.hold_a_keys_values:
         arrived = sent | f"{label}/Meet" >> beam.ParDo(_ByKey())

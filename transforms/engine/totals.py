@@ -10,6 +10,8 @@ from rollsift.data.statistics import Statistics
 from rollsift.storage.spill import SpillIndex
 from rollsift.transforms.engine.step import run_of
 
+NUMBERED = beam.typehints.KV[int, beam.typehints.Any]
+
 
 class Totals(NamedTuple):
     """The sums of whatever was waited for."""
@@ -23,29 +25,42 @@ class Totals(NamedTuple):
         return cls(Accounts(), Statistics(), SpillIndex())
 
 
-class _AddUp(beam.CombineFn):
-    """Merges accounts, statistics and spill indexes into one `Totals`."""
+def gather(parts: Iterable[beam.PCollection], label: str) -> beam.PCollection:
+    """Adds up accounts, statistics and indexes into one `Totals`, once their steps finish."""
+    # CombineGlobally would gain nothing, as a bundle gives one of each, and has thrice the steps.
+    first, *others = parts
+    return (
+        (first, *others, _nothing(first.pipeline, label))
+        | f"{label}/Flatten" >> beam.Flatten()
+        | f"{label}/Key" >> beam.Map(_under_one_key).with_output_types(NUMBERED)
+        | f"{label}/Meet" >> beam.GroupByKey()
+        | label >> beam.Map(_add_up)
+    )
 
-    def create_accumulator(self) -> Totals:
-        return Totals.of_nothing()
 
-    def add_input(self, totals: Totals, more: Any) -> Totals:
+def _nothing(pipeline: beam.Pipeline, label: str) -> beam.PCollection:
+    """Returns the pipeline's one empty `Totals`, so that a sum of no parts is still made."""
+    if not hasattr(pipeline, "_rollsift_nothing"):
+        start = pipeline | f"{label}/Start" >> beam.Impulse()
+        pipeline._rollsift_nothing = start | f"{label}/Nothing" >> beam.Map(_no_totals)
+    return pipeline._rollsift_nothing
+
+
+def _no_totals(_: bytes) -> Any:
+    return Totals.of_nothing()
+
+
+def _under_one_key(part: Any) -> Any:
+    return 0, part
+
+
+def _add_up(keyed: Any) -> Any:
+    totals = Totals.of_nothing()
+    for more in keyed[1]:
         for part in more if isinstance(more, Totals) else [more]:
             total: Any = next(total for total in totals if type(total) is type(part))
             total.merge(part)
-        return totals
-
-    def merge_accumulators(self, each: Iterable[Totals]) -> Totals:
-        return self.add_inputs(Totals.of_nothing(), each)
-
-    def extract_output(self, totals: Totals) -> Totals:
-        return totals
-
-
-def gather(parts: Iterable[beam.PCollection], label: str) -> beam.PCollection:
-    """Adds up accounts, statistics and indexes into one `Totals`, once their steps finish."""
-    flat = tuple(parts) | f"{label}/Flatten" >> beam.Flatten()
-    return flat | label >> beam.CombineGlobally(_AddUp())
+    return totals
 
 
 def spread(
