@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from rollsift import machine
 from rollsift.data import columns, rare_entries, sizes
 from rollsift.data.keys import survive_widening
 from rollsift.data.sorting import order_by, reordered
@@ -14,7 +15,7 @@ from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import CHUNK, SpillIndex, end_to_end, file_name, read_schema, unify
 
 Keys = tuple[int, int]  # the least and the greatest; it may be empty
-_ENOUGH_BUCKETS = 32
+_BUCKETS_FOR_A_CLUSTER, _BUCKETS_FOR_A_CORE = 32, 2  # at least, unless they would be tiny
 _LEAST_ROW = 400  # bytes; about what the stages take to work on a row, however narrow it is
 _LAST_KEY = 2**64 - 1
 _KEY_FIELD = pa.field(columns.SORT_KEY, pa.uint64())
@@ -209,6 +210,9 @@ def _weights(sides: Sequence[KeyRange], least_row: int) -> np.ndarray:
 def buckets(sides: Sequence[KeyRange]) -> list[Keys]:
     """Cuts the keys into buckets for many workers, each of whose rows fit in memory."""
     stored, needed = (int(_weights(sides, row).sum()) for row in (0, _LEAST_ROW))
-    to_share = min(_ENOUGH_BUCKETS, -(-stored // sizes.SMALL_BUCKET))
+    enough = _BUCKETS_FOR_A_CLUSTER
+    if any(side.folder and side.folder.is_local for side in sides):
+        enough = min(enough, _BUCKETS_FOR_A_CORE * machine.cores())
+    to_share = min(enough, -(-stored // sizes.SMALL_BUCKET))
     keys = cut(sides, max(1, to_share, -(-needed // sizes.BUCKET)), _LEAST_ROW)
     return [(low, high) for low, high in keys if low <= high]
