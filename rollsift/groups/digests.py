@@ -10,7 +10,7 @@ from rollsift.data import arrow_types, columns, deferred, fields, identity, keys
 from rollsift.groups.grouping import group_keys, parts_beside_prompt
 from rollsift.settings.groups import GroupSettings
 
-_SLOTS = 1 << 20  # for groups; one that has been forgotten is only keyed again
+_LEAST_SLOTS, _MOST_SLOTS = 1 << 11, 1 << 20  # a group that has been forgotten is only keyed again
 _PROBES = 8  # slots in a row, in which a group may lie
 
 
@@ -23,7 +23,8 @@ class Digester:
     def __init__(self, settings: GroupSettings) -> None:
         self._settings, self._lock = settings, threading.Lock()
         # Two words each of a hash of the row as it was written, of its prompt and of its group.
-        self._table = np.zeros((_SLOTS + _PROBES, 6), np.uint64)
+        self._table = np.zeros((_LEAST_SLOTS + _PROBES, 6), np.uint64)
+        self._slots, self._entries = _LEAST_SLOTS, 0
 
     def close(self) -> None:
         pass
@@ -58,7 +59,7 @@ class Digester:
             if values.null_count < len(values):
                 written ^= _digests_of_few(name, values)
         with self._lock:
-            found, slots, unknown = self._look_up(written)
+            found, _, unknown = self._look_up(written)
         if len(unknown):
             codes = keys.codes_of(keys.from_words(written[unknown]))[0]
             firsts = unknown[np.unique(codes, return_index=True)[1]]
@@ -66,12 +67,20 @@ class Digester:
             new = np.hstack([written[firsts], self._computed(needed)])
             found[unknown] = new[codes]
             with self._lock:
-                self._table[slots[firsts]] = new
+                self._remember(new)
         return found[:, 2:]
+
+    def _remember(self, entries: np.ndarray) -> None:
+        self._entries += len(entries)
+        if self._slots < min(_MOST_SLOTS, 2 * self._entries):
+            entries = np.vstack([self._table[self._table[:, 0] != 0], entries])
+            self._slots = min(_MOST_SLOTS, 4 << self._entries.bit_length())
+            self._table = np.zeros((self._slots + _PROBES, 6), np.uint64)
+        self._table[self._look_up(entries)[1]] = entries
 
     def _look_up(self, written: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Returns each row's entry, the slot where that belongs, and the rows that have none."""
-        slots = (written[:, 0] % np.uint64(_SLOTS)).astype(np.int64)
+        slots = (written[:, 0] & np.uint64(self._slots - 1)).astype(np.int64)
         found = self._table.take(slots, axis=0)
         sought = unknown = np.flatnonzero(_differ(found, written))
         for _ in range(_PROBES):

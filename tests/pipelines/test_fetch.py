@@ -95,7 +95,8 @@ def test_lists_of_responses_to_chats_keep_their_order(both_ways, tmp_path, monke
 @pytest.mark.slow
 @pytest.mark.parametrize("remembered", [2, 1024])
 def test_each_scattered_group_has_its_prompt(both_ways, tmp_path, monkeypatch, remembered):
-    monkeypatch.setattr(digests, "_SLOTS", remembered)
+    monkeypatch.setattr(digests, "_LEAST_SLOTS", 2)
+    monkeypatch.setattr(digests, "_MOST_SLOTS", remembered)
     monkeypatch.setattr(sizes, "BLOCK", 2000)
     rows = [{"prompt": f"q{n % 9}", "response": f"{n}", "score": n % 9 % 2 * n} for n in range(45)]
     run = both_ways(write_parquet(tmp_path / "r.parquet", long(rows)))
