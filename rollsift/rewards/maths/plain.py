@@ -58,7 +58,10 @@ def _as_written(responses: pa.Array, prompts: pa.Array | None) -> pa.Array:
         texts = pc.if_else(
             is_closed, pc.utf8_replace_slice(texts, 0, len(THINK.closing), ""), texts
         )
-    is_plain = _matches(texts, _ENDING) & ~has_tags(texts)
+    is_plain = _matches(texts, _ENDING)
+    if not is_plain.all():  # the other patterns read the whole text, but pass over a null
+        texts = pc.if_else(is_plain, texts, None)
+    is_plain &= ~has_tags(texts)
     for doubt in _DOUBTS:
         is_plain &= ~_matches(texts, doubt)
     if prompts is not None and arrow_types.is_text(prompts.type):
