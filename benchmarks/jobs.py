@@ -110,11 +110,21 @@ def run_job(name: str, texts: Texts, scale: float, repeats: int) -> None:
         print(f"| {tool} | {time} | {peak:.2f} |", flush=True)
 
 
+def run_alone(name: str, texts: Texts, scale: float) -> None:
+    with scratch() as folder:
+        JOBS[name].write(folder / "in", int(JOBS[name].size * scale), texts=texts)
+        size = sum(file.stat().st_size for file in (folder / "in").iterdir())
+        used = measure(commands(name, folder / "in", folder / "out")["rollsift"])
+    took = f"{used.seconds:.1f} s, {used.peak_bytes / 1e9:.2f} GB at the peak"
+    print(f"{name}, {size / 1e9:.2f} GB in: {took}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--scale", type=float, default=1.0, help="of each job's full size")
     parser.add_argument("--repeats", type=int, default=2, help="the best time of each is shown")
+    parser.add_argument("--alone", action="store_true", help="for sizes that the peers cannot hold")
     parser.add_argument(
         "--real",
         type=Path,
@@ -124,7 +134,10 @@ def main() -> None:
     arguments = parser.parse_args()
     texts = Real(arguments.real) if arguments.real else MadeUp()
     for name in arguments.jobs:
-        run_job(name, texts, arguments.scale, arguments.repeats)
+        if arguments.alone:
+            run_alone(name, texts, arguments.scale)
+        else:
+            run_job(name, texts, arguments.scale, arguments.repeats)
 
 
 if __name__ == "__main__":
