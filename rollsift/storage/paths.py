@@ -15,6 +15,7 @@ import fsspec
 import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.spec import AbstractBufferedFile
+from fsspec.utils import tokenize
 
 from rollsift.errors import UserError
 from rollsift.redaction import redact
@@ -31,7 +32,7 @@ _MARKS = (
 _REQUESTS_AT_ONCE = 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StoragePath:
     """A file or a folder, and the file system that it is on."""
 
@@ -49,6 +50,19 @@ class StoragePath:
             return cls(*fsspec.url_to_fs(url))
         except (ImportError, ValueError, OSError) as error:
             raise UserError(redact(f"cannot open {url}: {error}")) from None
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StoragePath):
+            return NotImplemented
+        return self.path == other.path and (self.fs is other.fs or self._store == other._store)
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    @property
+    def _store(self) -> str:
+        """Tells one host or archive from another. fsspec's own token differs in each thread."""
+        return tokenize(type(self.fs), *self.fs.storage_args, **self.fs.storage_options)
 
     def __truediv__(self, name: str) -> "StoragePath":
         return StoragePath(self.fs, posixpath.join(self.path, name))
@@ -77,8 +91,7 @@ class StoragePath:
         """The same for two ways of naming one file."""
         if self.is_local:
             return os.path.realpath(self.path)
-        # A path leaves out the host or the archive, which the file system's hash covers.
-        return f"{hash(self.fs)}:{self.path.rstrip('/')}"
+        return f"{self._store}:{self.path.rstrip('/')}"
 
     def exists(self) -> bool:
         self.fs.invalidate_cache(self.path)  # another machine may have written or removed it

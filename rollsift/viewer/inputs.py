@@ -105,8 +105,7 @@ class InputFiles:
         self._config = manifest["config"]
         lost = (manifest.get("prompts") or {}).get("rejected", ())
         self._counts_comments = Reason.COMMENT_OR_HASHTAG in lost
-        # Not by its `SourceFile`, since fsspec gives each thread a file system of its own.
-        self._planned = lru_cache(64)(lambda kind, path, version: list[InputFile]())
+        self._planned = lru_cache(64)(self._plan)
 
     def open(self, kind: Kind, path: str) -> InputFile:
         """Returns the file. Raises if it is gone, or can no longer be read as the run read it."""
@@ -116,12 +115,9 @@ class InputFiles:
         except UserError:
             raise UserError(f"{path} is no longer there") from None
         check(not others, f"{path} has changed")
-        # What is known of a file holds only as long as its version does.
-        known = self._planned(kind, path, version) if (version := file.version()) else []
         try:
-            if not known:
-                known.append(self._plan(kind, path, file))
-            return known[0]
+            # What is known of a file holds only as long as its version does.
+            return (self._planned if file.version() else self._plan)(kind, path, file)
         except UserError:
             check(self._is_same(kind, path, file), f"{path} has changed")
             raise

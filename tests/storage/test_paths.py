@@ -1,3 +1,6 @@
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from rollsift.storage.paths import StoragePath
@@ -43,3 +46,21 @@ def test_a_name_that_looks_like_a_glob_means_itself(tmp_path, kind, name):
     assert [folder.name for folder in root.children()] == ["run1"]
     assert (root / "run1/work/a[0]").read() == b"run1"
     root.remove()
+
+
+@pytest.mark.parametrize("url", ["a.jsonl", "memory://a.jsonl"])
+def test_a_path_is_the_same_in_another_thread(url):
+    with ThreadPoolExecutor(1) as thread:
+        theirs = thread.submit(StoragePath.of, url).result()
+    ours = StoragePath.of(url)
+    assert len({ours, theirs, ours / "b"}) == 2
+    assert ours.identity == theirs.identity
+
+
+def test_one_name_in_two_archives_is_two_files(tmp_path):
+    for name in "ab":
+        with zipfile.ZipFile(tmp_path / f"{name}.zip", "w") as archive:
+            archive.writestr("r.jsonl", "{}")
+    one, other = (StoragePath.of(f"zip://r.jsonl::{tmp_path}/{name}.zip") for name in "ab")
+    assert one != other
+    assert one.identity != other.identity
