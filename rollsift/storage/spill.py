@@ -94,9 +94,10 @@ class Spiller:
         batches = [rare_entries.conform(batch, schema) for batch in self._batches if batch.num_rows]
         self._batches, self._bytes = [], 0
         given, chunks, number = [], [], self._noted(schema)[0]
-        for rows, own in self._files(batches) if batches else ():
+        compresses = _are_mostly_prompts(batches)
+        for rows, own in self._files(batches, compresses) if batches else ():
             own["schema"] = number
-            given += self._write(rows, own)
+            given += self._write(rows, own, compresses)
             chunks.append(own)
         if chunks:
             self.index.chunks.setdefault(self._stream, []).append(np.concatenate(chunks))
@@ -107,29 +108,31 @@ class Spiller:
         number = xxhash.xxh3_64_intdigest(stored)
         return number, self.index.schemas.setdefault(self._stream, {}).setdefault(number, stored)
 
-    def _files(self, batches: list[pa.RecordBatch]) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
+    def _files(
+        self, batches: list[pa.RecordBatch], compresses: bool
+    ) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Yields the sorted rows of each file, and their chunks. It may empty the list."""
-        total = sum(map(pa.ipc.get_record_batch_size, batches))
+        total = _size(batches)
         least = min(_LEAST_CHUNK, sizes.BUCKET // 8, sizes.SMALL_BUCKET // 8)
         chunk_bytes = max(1, least, total // sizes.CHUNKS)
         file_bytes = max(1, sizes.SPILL // FILES)
         if in_order := end_to_end(batches):
             parts = joined(in_order, file_bytes)
-            if self._is_mapped and not any(map(_is_mostly_prompts, in_order)):
+            if self._is_mapped and not compresses:
                 # Rows in order have few readers, so a large file can still go early.
                 file_bytes = max(file_bytes, sizes.BUCKET)
         else:
             parts = _sorted(batches, total, 4 * file_bytes)
         for rows in parts:
-            chunks = _chunks_of(rows, chunk_bytes)
+            chunks = _chunks_of(rows, chunk_bytes, compresses)
             yield from _cut(rows, chunks, cuts_by_bytes(chunks["bytes"], file_bytes))
 
-    def _write(self, rows: pa.RecordBatch, chunks: np.ndarray) -> list[SpillFile]:
+    def _write(self, rows: pa.RecordBatch, chunks: np.ndarray, compresses: bool) -> list[SpillFile]:
         """Writes one file, and notes in its chunks where they lie."""
         # A retried bundle makes new files, and the index names only those of one try.
         chunks["file"] = number = secrets.randbits(64)
-        options = _ZSTD if _is_mostly_prompts(rows) else None
-        starts = np.arange(1 if self._is_mapped and not options else len(chunks))
+        options = _ZSTD if compresses else None
+        starts = np.arange(1 if self._is_mapped and not compresses else len(chunks))
         buffer = pa.BufferOutputStream()
         opened = (self._folder / file_name(number)).sink() if self._folder else buffer
         with opened as sink, pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
@@ -154,13 +157,13 @@ def _sorted(batches: list[pa.RecordBatch], total: int, step: int) -> Iterator[pa
     yield from map(rows.take, np.array_split(order, min(len(order), -(-total // step))))
 
 
-def _chunks_of(rows: pa.RecordBatch, chunk_bytes: int) -> np.ndarray:
+def _chunks_of(rows: pa.RecordBatch, chunk_bytes: int, compresses: bool) -> np.ndarray:
     """Cuts sorted rows into chunks.
 
     The index knows only a chunk's first row, so a large row must not hide among small ones.
     """
     weights, keys = row_bytes(rows), rows[columns.SORT_KEY].to_numpy()
-    if _is_mostly_prompts(rows):  # whose copies shrink only within a chunk
+    if compresses:  # a prompt's copies shrink only within a chunk
         many = max(chunk_bytes, min(int(weights.mean()) * _COPIES, sizes.BUCKET // 8))
         starts = np.unique(keys.searchsorted(keys[cuts_by_bytes(weights, many)]))
     else:
@@ -182,13 +185,17 @@ def _cut(
         yield rows[at : (at := at + int(own["rows"].sum()))], own
 
 
-def _is_mostly_prompts(rows: pa.RecordBatch) -> bool:
+def _are_mostly_prompts(batches: list[pa.RecordBatch]) -> bool:
     """Returns whether these are rollouts or groups that each repeat a long prompt."""
-    names = set(rows.schema.names)
+    names = set(batches[0].schema.names if batches else ())
     if columns.PROMPT not in names or names.isdisjoint([columns.GROUP_ID, columns.RESPONSE]):
         return False
-    size = pa.ipc.get_record_batch_size
-    return size(rows.select([columns.PROMPT])) > max(size(rows) // 2, _LONG_PROMPT * len(rows))
+    prompts = _size(batch.select([columns.PROMPT]) for batch in batches)
+    return prompts > max(_size(batches) // 2, _LONG_PROMPT * sum(map(len, batches)))
+
+
+def _size(batches: Iterable[pa.RecordBatch]) -> int:
+    return sum(map(pa.ipc.get_record_batch_size, batches))
 
 
 def end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
