@@ -10,6 +10,7 @@ import pyarrow as pa
 from rollsift.curation import verdicts
 from rollsift.data import columns, fields, ledger, sizes
 from rollsift.data.segments import Groups
+from rollsift.data.slicing import joined
 from rollsift.data.sorting import order_by
 from rollsift.errors import UserError
 from rollsift.storage.key_ranges import KeyRange
@@ -81,10 +82,7 @@ def in_batches(database: Any, query: str) -> Iterator[pa.RecordBatch]:
 
 def in_tables(described: KeyRange) -> Iterator[pa.Table]:
     """Yields the rows some MB at a time, since each step over a table has a fixed cost."""
-    held, size = [], 0
-    for batch in described.batches():
-        held.append(batch)
-        if (size := size + batch.nbytes) >= sizes.BUCKET // 4:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    yield pa.Table.from_batches(held, described.schema)
+    if not len(described.chunks):
+        yield described.schema.empty_table()
+    for batch in joined(described.batches(), sizes.BUCKET // 4):
+        yield pa.Table.from_batches([batch])

@@ -43,16 +43,6 @@ def cuts_by_bytes(sizes: np.ndarray, step: int) -> np.ndarray:
     return np.flatnonzero(np.diff(stretch, prepend=-1))
 
 
-def in_parts(batch: pa.RecordBatch, most: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Yields slices and their bytes: at most so many, or one row, however unequal the rows are."""
-    # `nbytes` takes thirty times as long.
-    if (size := pa.ipc.get_record_batch_size(batch)) <= most or len(batch) <= 1:
-        yield batch, size
-        return
-    for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-        yield from in_parts(half, most)
-
-
 def joined(batches: Iterable[pa.RecordBatch], most: int) -> Iterator[pa.RecordBatch]:
     """Joins neighbours with the same columns, up to so many bytes. Stages pay by the batch."""
     held: list[pa.RecordBatch] = []

@@ -15,7 +15,7 @@ from rollsift.data import arrow_types, as_written, sizes
 from rollsift.data.arrow_types import is_json
 from rollsift.data.columns import empty_batch
 from rollsift.data.conversion import dumps
-from rollsift.data.slicing import in_parts, joined
+from rollsift.data.slicing import cuts_by_bytes, joined, row_bytes
 from rollsift.errors import UserError
 from rollsift.readers import parquet_integers
 from rollsift.readers.parquet_growth import safe_rows
@@ -49,9 +49,9 @@ class ParquetReader(Reader):
             self._categorical = [i for i, t in enumerate(stored.types) if "dictionary<" in str(t)]
             # The footer's sizes are of encoded data, in which a repeated prompt takes no room.
             first = next(self._blocks(raw, parquet, range(parquet.num_row_groups), _GLANCE), None)
-            row_bytes = 1 + first.batch.nbytes // first.records if first else 1
+            each = 1 + first.batch.nbytes // first.records if first else 1
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            weights = [max(g.total_byte_size, g.num_rows * row_bytes) for g in groups]
+            weights = [max(g.total_byte_size, g.num_rows * each) for g in groups]
             self._cuts = _even_cuts(weights) if weights else self._cuts
 
     def ranges(self) -> list[tuple[int, int]]:
@@ -120,10 +120,9 @@ class ParquetReader(Reader):
         stored, is_large = _stored_row(group), group.total_byte_size > _SMALL_GROUP * sizes.BLOCK
         for decoded in parquet.iter_batches(1, [index], use_threads=False):
             rows = decoded if decoded.schema.equals(self.schema) else self._as_planned(decoded)
-            pieces = list(in_parts(rows, most))
-            # A slice would still hold the others' nested values, and so have their faults.
-            yield from (pa.concat_batches([p]) for p, _ in pieces) if len(pieces) > 1 else [rows]
-            fit = most // 2 // max(1, stored, sum(size for _, size in pieces) // len(rows))
+            size = pa.ipc.get_record_batch_size(rows)  # `nbytes` takes thirty times as long
+            yield from [rows] if size <= most else _in_pieces(rows, most // 2)
+            fit = most // 2 // max(1, stored, size // len(rows))
             safe = safe or safe_rows(raw, parquet.metadata, index)
             # Arrow copies the whole dictionary of a categorical column into each batch.
             copied = decoded.select(self._categorical).get_total_buffer_size()
@@ -152,6 +151,12 @@ class ParquetReader(Reader):
             if getattr(error, "errno", None):
                 raise
             raise UserError(f"{self.file} cannot be read as Parquet{where}: {error}") from None
+
+
+def _in_pieces(rows: pa.RecordBatch, size: int) -> Iterator[pa.RecordBatch]:
+    """Yields copies, as a slice would still hold the others' nested values, and their faults."""
+    for start, end in pairwise([*cuts_by_bytes(row_bytes(rows), max(1, size)), len(rows)]):
+        yield pa.concat_batches([rows[start:end]])
 
 
 def _rows_in(parquet: pq.ParquetFile, start: int, end: int) -> int:
