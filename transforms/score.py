@@ -79,7 +79,7 @@ class ScoreRollouts(Stage):
         )
 
     def grade_first(self, rows: Rows) -> Rows:
-        """Calls the graders where the text lies, so that it need not cross the shuffle.
+        """Calls the rewards where the text lies, so that it need not cross the shuffle.
 
         It is for rollouts that will be grouped and then given to this stage, with none dropped on
         the way. They come back as they are if that would not spare the shuffle their text.
@@ -87,9 +87,11 @@ class ScoreRollouts(Stage):
         (source,) = rows.lineage.sources
         if not (rows.schema and source.deferrable() and self._plan.can_grade_first(rows.schema)):
             return rows
-        scoring = self._scoring(rows := with_lineage(rows, self._settings), carries=True)
+        scoring = self._scoring(graded := with_lineage(rows, self._settings), carries=True)
+        if scoring.cache and scoring.cache.released:  # whose scores go by the rows' final places
+            return rows
         self._graded_with = (scoring.cache,)
-        return _called(rows, scoring, carries=True)
+        return _called(graded, scoring, carries=True)
 
     def expand(self, rows: Rows | beam.PCollection) -> Rows:
         rows, scoring = self.planned(self._take(rows, Kind.ROLLOUT, GROUPED, self._temp_dir))
@@ -125,7 +127,8 @@ class ScoreRollouts(Stage):
         device = plan.device if plan.has_model() else "cpu"
         named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
         models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
-        return Scoring(plan, partial(Scorer, plan, run, cache, carries), cache, device, models)
+        step = partial(Scorer, plan, run, cache, carries, may_give_up=carries)
+        return Scoring(plan, step, cache, device, models)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:
         """Lets each prompt's data source choose its reward.

@@ -1,7 +1,8 @@
 """Deferred columns: text that stays in its file until the rows that need it are known.
 
-A deferred column keeps its name, its type and its place in a batch, and holds only nulls. The row
-has digests in its stead, against which the text is checked when it is fetched.
+A deferred column keeps its name, its type and its place in a batch, and holds nulls, except in
+rows that a reward has yet to see. The row has digests in its stead, against which the text is
+checked when it is fetched.
 """
 
 from collections.abc import Collection
@@ -16,6 +17,7 @@ from rollsift.data.sketches import SKETCH, sketches_of
 TEXT = frozenset((columns.PROMPT, columns.RESPONSE))  # the columns that can be deferred
 PROMPT_ONLY, NO_TEXT = frozenset([columns.PROMPT]), frozenset[str]()
 _DEFERRED = b"rollsift:deferred"
+_KEEPS_TEXT = columns.WORKING + "keeps_text"
 
 
 def defer(batch: pa.RecordBatch, names: Collection[str], quoted_share: float = 0) -> pa.RecordBatch:
@@ -24,9 +26,29 @@ def defer(batch: pa.RecordBatch, names: Collection[str], quoted_share: float = 0
         batch = columns.put(batch, columns.RESPONSE_BYTES, response_bytes(batch))
         batch = columns.put(batch, columns.RESPONSE_HASH, response_hashes(batch))
         batch = columns.put(batch, SKETCH, sketches_of(batch, None, quoted_share))
+    keeps = _keeps_text(batch)
     for name in sorted(set(names).intersection(batch.schema.names)):
-        batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
-        batch = columns.mark(batch, name, {_DEFERRED: b""})
+        left = pa.nulls(batch.num_rows, batch[name].type)
+        if keeps.any():
+            left = batch[name].take(pa.array(np.arange(len(keeps)), mask=~keeps))
+        batch = columns.mark(columns.replace(batch, name, left), name, {_DEFERRED: b""})
+    return columns.without(batch, _KEEPS_TEXT)
+
+
+def keeping_text(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
+    """Marks rows whose text `defer` is to leave, beside those that are marked already."""
+    return columns.put(batch, _KEEPS_TEXT, rows | _keeps_text(batch)) if rows.any() else batch
+
+
+def _keeps_text(batch: pa.RecordBatch) -> np.ndarray:
+    return columns.to_mask(columns.optional(batch, _KEEPS_TEXT).cast(pa.bool_()))
+
+
+def without_text(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Empties the deferred columns of the rows that were `keeping_text`."""
+    for name in deferred_in(batch.schema):
+        if batch[name].null_count < batch.num_rows:
+            batch = columns.replace(batch, name, pa.nulls(batch.num_rows, batch[name].type))
     return batch
 
 

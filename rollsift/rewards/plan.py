@@ -19,6 +19,7 @@ from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data import columns, deferred, gold_forms
 from rollsift.data.claims import Claim
 from rollsift.data.conversion import as_text
+from rollsift.media.responses import kinds_marked
 from rollsift.rewards.auto import Auto
 from rollsift.rewards.choice import Choice
 from rollsift.rewards.column import Column, default_spec
@@ -45,6 +46,9 @@ from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
 _ONE_CHECK_AT_A_TIME = threading.Lock()
+
+# The fields that the grouping leaves as they are.
+_AS_READ = frozenset(("prompt", "response", "ground_truth", "data_source", "extra_info"))
 
 
 class ScorePlan:
@@ -113,13 +117,19 @@ class ScorePlan:
         return deferred.text_named(schema, *stored) if len(stored) == len(left) else deferred.TEXT
 
     def can_grade_first(self, schema: pa.Schema) -> bool:
-        """Returns whether its calls can be made before the grouping, in the order of the input.
-
-        Only the built-in graders' can. To stop a broken function early takes a random order.
-        """
+        """Returns whether its calls can be made before the grouping, in the order of the input."""
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))
         called = [reward for reward in rewards if isinstance(reward, CalledReward)]
-        return bool(called) and all(isinstance(reward, BuiltIn | Auto) for reward in called)
+
+        def takes_a_row_as_read(reward: CalledReward) -> bool:
+            needs = self._needs[reward]
+            is_plain = needs.takes == Takes.ONE_ROLLOUT and _AS_READ.issuperset(needs.fields)
+            is_light = not (needs.awaits or needs.on_device or kinds_marked(schema))
+            return isinstance(reward, BuiltIn | Auto) or (
+                reward.is_users_code and is_plain and is_light
+            )
+
+        return bool(called) and all(map(takes_a_row_as_read, called))
 
     def check_this_machine(self) -> None:
         with _ONE_CHECK_AT_A_TIME:  # another thread may add a part, or be trying the sandbox

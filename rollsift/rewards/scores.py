@@ -1,7 +1,7 @@
 """One reward's scores for a batch."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ class RewardScores:
 
 
 class Known(NamedTuple):
-    """Some rows whose results take no call: they were saved, or are plain to see."""
+    """Some rows whose results take no call: they were saved or carried, or are plain to see."""
 
     rows: np.ndarray
     scores: np.ndarray
@@ -38,6 +38,7 @@ class Known(NamedTuple):
     entries: list[dict[str, Any] | None] | None = None
     is_reused: np.ndarray | None = None  # None if no call was ever made for them
     preds: pa.Array | None = None  # the answers, where they were found a column at a time
+    failures: Mapping[int, Failure] = {}  # by the row of the batch
 
 
 def from_calls(
@@ -70,6 +71,7 @@ def from_calls(
         scores.entries = {key: values.take(index) for key, values in made.items()}
         scores.parts = {key: weight for key, weight in parts.items() if key in scores.entries}
     for some in known:
+        scores.failures.update(some.failures)
         if some.preds:
             others = scores.entries.get(PRED, pa.nulls(size)).cast(pa.string())
             scores.entries[PRED] = pc.replace_with_mask(

@@ -21,6 +21,7 @@ from rollsift.rewards import carrying, media_options
 from rollsift.rewards.combining import combine
 from rollsift.rewards.figures import record_hosts, record_notes
 from rollsift.rewards.inputs import Inputs, takes_media
+from rollsift.rewards.patience import Patience
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.pool.call_queue import CallQueue
 from rollsift.rewards.pool.dispatch import Pool
@@ -34,6 +35,7 @@ from rollsift.run_state import RunState
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
 _UNIT_BYTES = 2 * sizes.MB  # of rows for single calls, which are copied several times on their way
+_NOT_CALLED = CallResult(seconds=np.nan)
 _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_field)"
 
 
@@ -53,8 +55,9 @@ class Scorer:
     """Scores batches, and takes more while the last calls run, so that a hang idles no core.
 
     One that `carries` takes rollouts before their grouping, and leaves its calls' results in them
-    for a later `Scorer`. One that works `singly` sends a process one rollout at a time, so that
-    none waits behind another that hangs.
+    for a later `Scorer`. One that `may_give_up` leaves that one the calls for which it has no
+    `Patience`. One that works `singly` sends a process one rollout at a time, so that none waits
+    behind another that hangs.
     """
 
     def __init__(
@@ -64,9 +67,11 @@ class Scorer:
         cache: Cache | None = None,
         carries: bool = False,
         singly: bool = False,
+        may_give_up: bool = False,
     ) -> None:
         self._plan, self._run, self._cache, self._carries = plan, run, cache, carries
         self._singly = singly
+        self._patience = Patience(plan.settings.max_failure_rate) if may_give_up else None
         self._saved: dict[Reward, SavedScores] = {}
         self._joined: tuple[SharedSession, Session] | None = None
         self._pending: deque[tuple[pa.RecordBatch, dict[Reward, _Calls | RewardScores]]] = deque()
@@ -109,8 +114,7 @@ class Scorer:
                 known = [row for some in work.known for row in some.rows]
                 called, results = np.delete(np.arange(len(batch)), known), work.queue.results.copy()
                 is_final[np.delete(called, list(results))] = False
-                results = dict.fromkeys(range(len(called)), CallResult()) | results
-                work = from_calls(results, work.known, len(settings.specs()) == 1)
+                work = self._scores_of(batch, results, work.known, CallResult())
             scored.append((reward, work))
         return combine(batch, scored, settings), is_final
 
@@ -134,8 +138,9 @@ class Scorer:
         if isinstance(reward, StoredReward):
             return reward.scores(batch, plan.settings)
         assert isinstance(reward, CalledReward)
-        if scores := carrying.carried(batch, reward.name):
-            return scores
+        carried = carrying.carried(batch, reward.name)
+        if carried and not np.isnan(carried.seconds).any():
+            return carried
         if not batch.num_rows:
             return from_calls({})
         if not self._joined:
@@ -144,7 +149,8 @@ class Scorer:
         session, needs = self._joined[1], plan.needs(reward)
         if reward.skips_reasoning(plan.settings):
             batch = without_reasoning(batch)
-        known, left = _plain_scores(batch, reward)
+        known, left = _without_calls(batch, reward, carried)
+        earlier = len(known[0].rows) if carried else 0
         if saved := self._saved_scores(reward) if len(left) else None:
             rest = _only(batch, left)
             keys = saved.keys_of(rest)
@@ -156,7 +162,7 @@ class Scorer:
             samples = _one_of_each_group(batch, _shuffled(batch))
             is_sample = samples[left]
             session.budget.observe_known(count, int(samples.sum() - is_sample.sum()))
-            run.advance("scoring", count / called)
+            run.advance("scoring", (count - earlier) / called)
             batch = batch.take(left)
             units = _arrange(batch, needs.takes)[0] if len(left) else []
         else:
@@ -178,15 +184,33 @@ class Scorer:
                 saved.add(keys[rows], results)
             calls = zip(results, is_sample[rows].tolist(), strict=True)
             session.budget.observe(reward.name, calls, run_size * called)
+            if self._patience:
+                self._patience.observe(results)
 
-        queue = CallQueue(pool.setup.rewards.index(reward), needs.takes, units, values, observe)
+        number, is_wanted = pool.setup.rewards.index(reward), self._is_patient
+        queue = CallQueue(number, needs.takes, units, values, observe, is_wanted)
         pool.submit(queue)
         return _Calls(pool, queue, known)
+
+    def _is_patient(self) -> bool:
+        return not self._patience or self._patience.lasts()
 
     def _saved_scores(self, reward: CalledReward) -> SavedScores | None:
         if self._cache and reward not in self._saved:
             self._saved[reward] = SavedScores(self._plan, reward, self._run, self._cache)
         return self._saved.get(reward)
+
+    def _scores_of(
+        self,
+        batch: pa.RecordBatch,
+        results: dict[int, CallResult],
+        known: list[Known],
+        lacking: CallResult = _NOT_CALLED,
+    ) -> RewardScores:
+        called = batch.num_rows - sum(len(some.rows) for some in known)
+        if len(results) < called:
+            results = dict.fromkeys(range(called), lacking) | results
+        return from_calls(results, known, len(self._plan.settings.specs()) == 1)
 
     def _finish_oldest(self) -> Outcome:
         batch, begun = self._pending[0]
@@ -196,12 +220,11 @@ class Scorer:
                 results = work.pool.wait(work.queue, self._run.check)
                 statistics.add(DEVICES_USED, {work.pool.setup.device})
                 statistics.add(SCORING_COSTS, {reward.name: _costs(work)})
-                work = from_calls(results, work.known, len(self._plan.settings.specs()) == 1)
-                if isinstance(reward, CalledReward) and self._plan.needs(reward).names_gold:
+                work = self._scores_of(batch, results, work.known)
+            if isinstance(reward, CalledReward) and len(batch) and not self._carries:
+                if (needs := self._plan.needs(reward)).names_gold:
                     work.notes[_NO_GOLD] = columns.optional(batch, columns.GROUND_TRUTH).null_count
-                if isinstance(reward, CalledReward) and takes_media(
-                    self._plan.needs(reward), batch
-                ):
+                if takes_media(needs, batch):
                     record_hosts(statistics, batch)
             scored.append((reward, work))
         self._pending.popleft()
@@ -217,8 +240,12 @@ class Scorer:
         return outcome
 
 
-def _plain_scores(batch: pa.RecordBatch, reward: CalledReward) -> tuple[list[Known], np.ndarray]:
+def _without_calls(
+    batch: pa.RecordBatch, reward: CalledReward, carried: RewardScores | None
+) -> tuple[list[Known], np.ndarray]:
     """Returns the scores that need no call, and the rows that are left."""
+    if carried:  # as are the plain ones
+        return [carrying.as_known(carried)], np.flatnonzero(np.isnan(carried.seconds))
     began = time.monotonic()
     if not (plain := reward.plain_scores(batch)):
         return [], np.arange(batch.num_rows)

@@ -216,7 +216,7 @@ def test_generated_images_do_not_tell_prompts_apart(both_ways, tmp_path):
 )
 def test_a_job_that_reads_the_text_gets_it(rollsift, tmp_path, flags):
     rows = [{"prompt": PADDING, "response": str(n), "score": n} for n in range(2)]
-    reward = write_reward(tmp_path, "def f(solution_str):\n    return float(solution_str)")
+    reward = write_reward(tmp_path, "def f(completions):\n    return list(map(float, completions))")
     flags = [f"{reward}:f" if flag == "REWARD" else flag for flag in flags]
     run = rollsift("run", "--rollouts", write_parquet(tmp_path / "r.parquet", rows), *flags)
     assert column(run.data, "reward") == [0, 1]

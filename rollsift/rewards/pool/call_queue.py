@@ -20,12 +20,15 @@ class CallQueue:
         units: list[list[int]],
         values: Callable[[list[int]], dict[str, list[Any]]],
         observe: Callable[[list[int], list[CallResult], bool], None],
+        is_wanted: Callable[[], bool] = lambda: True,
     ) -> None:
         """Queues some units of rows.
 
         A unit is a group, or else any rows. `observe` sees results early, with whether a failure
-        has taken any of their rows from its group, and may raise.
+        has taken any of their rows from its group, and may raise. Once the calls are no longer
+        wanted, the rows that still wait get no result.
         """
+        self._is_wanted = is_wanted
         self.reward, self.takes, self.values, self._observe = reward, takes, values, observe
         self.results: dict[int, CallResult] = {}
         self._parted: set[int] = set()
@@ -45,6 +48,11 @@ class CallQueue:
     def take(self, most: int) -> list[int]:
         if self._suspects:
             return self._suspects.popleft()
+        if not self._is_wanted():
+            self._size -= sum(map(len, self._waiting))
+            self._waiting.clear()
+            self._note_if_done()
+            return []
         rows = self._waiting.popleft()
         if self.takes == Takes.WHOLE_GROUPS:
             while self._waiting and len(rows) + len(self._waiting[0]) <= most:
@@ -74,5 +82,8 @@ class CallQueue:
     def record(self, rows: list[int], results: list[CallResult]) -> None:
         self._observe(rows, results, not self._parted.isdisjoint(rows))
         self.results.update(zip(rows, results, strict=True))
+        self._note_if_done()
+
+    def _note_if_done(self) -> None:
         if len(self.results) == self._size:
             self.done.set()
