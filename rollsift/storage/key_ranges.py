@@ -10,6 +10,7 @@ import pyarrow as pa
 from rollsift import machine
 from rollsift.data import columns, rare_entries, sizes
 from rollsift.data.keys import survive_widening
+from rollsift.data.slicing import joined
 from rollsift.data.sorting import order_by, reordered
 from rollsift.storage.paths import StoragePath
 from rollsift.storage.spill import CHUNK, SpillIndex, end_to_end, file_name, read_schema, unify
@@ -125,8 +126,12 @@ class KeyRange:
             if low < high:
                 yield rows[low:high]
 
+    def _pieces(self) -> list[pa.RecordBatch]:
+        """Returns the `batches`, with the small ones copied, as each keeps a whole file mapped."""
+        return list(joined(self.batches(), sizes.BUCKET // 16))
+
     def load_unsorted(self) -> pa.RecordBatch:
-        table = pa.Table.from_batches(self.batches(), self.schema)
+        table = pa.Table.from_batches(self._pieces(), self.schema)
         return columns.without(columns.one_batch(table), columns.SORT_KEY)
 
     def load_sorted(self, then_by: Sequence[str] = ()) -> pa.RecordBatch:
@@ -134,7 +139,7 @@ class KeyRange:
 
         Rows that tie and were spilled together stay in their order.
         """
-        batches = list(self.batches())
+        batches = self._pieces()
         table = pa.Table.from_batches(end_to_end(batches) or batches, self.schema)
         names = [name for name in (columns.SORT_KEY, *then_by) if name in table.schema.names]
         order = order_by(*(table[name].to_numpy() for name in names))
