@@ -11,20 +11,25 @@ from rollsift.groups.grouping import group_keys, parts_beside_prompt
 from rollsift.settings.groups import GroupSettings
 
 _LEAST_SLOTS, _MOST_SLOTS = 1 << 11, 1 << 20  # a group that has been forgotten is only keyed again
+_ROWS_FOR_AN_ENTRY = 3  # with fewer, to look up costs more than it saves
 _PROBES = 8  # slots in a row, in which a group may lie
 
 
 class Digester:
     """Remembers the digests that it has made, since keying a prompt costs far more than hashing it.
 
-    A run's threads share one.
+    A run's threads share one. It gives up if a group's rows lie too far apart to be remembered.
     """
 
     def __init__(self, settings: GroupSettings) -> None:
         self._settings, self._lock = settings, threading.Lock()
+        self._entries = self._looked_up = 0
+        self._is_worthwhile = True
+        self._clear(_LEAST_SLOTS)
+
+    def _clear(self, slots: int) -> None:
         # Two words each of a hash of the row as it was written, of its prompt and of its group.
-        self._table = np.zeros((_LEAST_SLOTS + _PROBES, 6), np.uint64)
-        self._slots, self._entries = _LEAST_SLOTS, 0
+        self._slots, self._table = slots, np.zeros((slots + _PROBES, 6), np.uint64)
 
     def close(self) -> None:
         pass
@@ -33,7 +38,8 @@ class Digester:
         """Adds the two digests, in place of any earlier ones, unless the prompt is deferred."""
         if columns.PROMPT in deferred.deferred_in(batch.schema):
             return batch
-        made = self._recalled(batch) if self._is_plain(batch) else self._computed(batch)
+        recalls = self._is_worthwhile and self._is_plain(batch)
+        made = self._recalled(batch) if recalls else self._computed(batch)
         for name, words in (
             (columns.PROMPT_DIGEST, made[:, :2]),
             (columns.GROUP_DIGEST, made[:, 2:]),
@@ -60,6 +66,7 @@ class Digester:
                 written ^= _digests_of_few(name, values)
         with self._lock:
             found, _, unknown = self._look_up(written)
+            self._looked_up += len(written)
         if len(unknown):
             codes = keys.codes_of(keys.from_words(written[unknown]))[0]
             firsts = unknown[np.unique(codes, return_index=True)[1]]
@@ -72,10 +79,13 @@ class Digester:
 
     def _remember(self, entries: np.ndarray) -> None:
         self._entries += len(entries)
+        if self._entries > _MOST_SLOTS:  # in a full table, each miss would try all the probes
+            self._is_worthwhile &= self._looked_up > _ROWS_FOR_AN_ENTRY * self._entries
+            self._entries, self._looked_up = len(entries), 0
+            self._clear(_LEAST_SLOTS)
         if self._slots < min(_MOST_SLOTS, 2 * self._entries):
             entries = np.vstack([self._table[self._table[:, 0] != 0], entries])
-            self._slots = min(_MOST_SLOTS, 4 << self._entries.bit_length())
-            self._table = np.zeros((self._slots + _PROBES, 6), np.uint64)
+            self._clear(min(_MOST_SLOTS, 4 << self._entries.bit_length()))
         self._table[self._look_up(entries)[1]] = entries
 
     def _look_up(self, written: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -5,12 +5,13 @@ import os
 import random
 
 import apache_beam as beam
+import pyarrow as pa
 import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 import rollsift
 from rollsift import transforms as t
-from rollsift.data import sizes
+from rollsift.data import columns, identity, sizes
 from rollsift.groups import digests
 from rollsift.readers import fetching, plan
 from tests.pipelines import test_properties as jobs
@@ -247,3 +248,17 @@ def test_a_file_that_changes_between_the_reads_fails_the_run(
     run = rollsift("run", "--rollouts", source, status=1)
     assert f"{source} changed while it was being read" in run.err
     assert not (run.folder / "manifest.json").exists()
+
+
+@pytest.mark.parametrize(("copies", "remembers"), [(1, False), (8, True)])
+def test_digests_are_the_same_when_there_are_too_many_to_remember(monkeypatch, copies, remembers):
+    monkeypatch.setattr(digests, "_LEAST_SLOTS", 4)
+    monkeypatch.setattr(digests, "_MOST_SLOTS", 64)
+    batch = pa.record_batch({"prompt": [f"q  {n // copies % 300}" for n in range(4000)]})
+    digester = digests.Digester(t.GroupSettings())
+    found = pa.concat_batches(
+        [digester.with_digests(batch[n : n + 40]) for n in range(0, 4000, 40)]
+    )
+    assert found[columns.PROMPT_DIGEST] == identity.prompt_digests(batch)
+    assert len(found[columns.GROUP_DIGEST].unique()) == 300
+    assert digester._is_worthwhile == remembers
