@@ -30,11 +30,12 @@ def memory() -> int:
 
 
 def release_memory_beyond(size: int) -> None:
-    """Gives Arrow's unused memory back if the process is larger. Getting it again costs time."""
+    """Gives unused memory back if the process is larger. Getting it again costs time."""
     import pyarrow as pa
 
     if psutil.Process().memory_info().rss > size:
         pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()  # which is also that of Python and NumPy
 
 
 def choose_device(wanted: str) -> str:

@@ -21,10 +21,11 @@ def safe_rows(raw: Any, metadata: pq.FileMetaData, index: int) -> int:
     """
     group, room = metadata.row_group(index), _BLOCKS * sizes.BLOCK
     chunks = [group.column(leaf) for leaf in range(group.num_columns)]
+    schema = pq.ParquetSchema(metadata)  # `metadata.schema` would tie the footer into a cycle
     widths = []  # of the largest value that a column may repeat
     for leaf, chunk in enumerate(chunks):
         if chunk.physical_type != "BYTE_ARRAY":
-            widths.append(max(8, metadata.schema.column(leaf).length))
+            widths.append(max(8, schema.column(leaf).length))
         elif _DELTA in chunk.encodings:
             widths.append(min(chunk.total_uncompressed_size, room // _DELTA_ROWS))
         else:

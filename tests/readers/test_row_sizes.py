@@ -1,5 +1,6 @@
 """However unequal the rows are, they are read and spilled a bounded number of bytes at a time."""
 
+import gc
 import random
 
 import numpy as np
@@ -68,6 +69,21 @@ def test_parquet_takes_memory_by_the_block_and_not_by_the_row(
         pa.set_memory_pool(usual)
     assert row == len(values)
     assert BLOCK < pool.max_memory() < 40 * BLOCK
+
+
+def test_no_footer_stays_in_memory_once_its_range_is_read(tmp_path):
+    def footers():
+        return sum(type(each) is pq.FileMetaData for each in gc.get_objects())
+
+    pq.write_table(pa.table({"x": ["a", "b"], "n": [1, 2]}), tmp_path / "a.parquet")
+    gc.disable()  # the command collects seldom, and a large file's footer takes many MB
+    try:
+        before = footers()
+        reader = ParquetReader(*list_files(tmp_path, Kind.PROMPT), ReadSettings())
+        assert sum(block.records for block in reader.read(0, 1, BLOCK)) == 2
+        assert footers() == before
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("seed", range(3))
