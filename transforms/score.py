@@ -85,7 +85,9 @@ class ScoreRollouts(Stage):
         the way. They come back as they are if that would not spare the shuffle their text.
         """
         (source,) = rows.lineage.sources
-        if not (rows.schema and source.deferrable() and self._plan.can_grade_first(rows.schema)):
+        size = sum(file.size * file.expansion for file in source.files)
+        schema = rows.schema
+        if not (schema and source.deferrable() and self._plan.can_grade_first(schema, size)):
             return rows
         scoring = self._scoring(graded := with_lineage(rows, self._settings), carries=True)
         if scoring.cache and scoring.cache.released:  # whose scores go by the rows' final places
@@ -127,7 +129,8 @@ class ScoreRollouts(Stage):
         device = plan.device if plan.has_model() else "cpu"
         named = (spec for _, spec in self._settings.specs() if isinstance(spec, str))
         models = [Model.parse(spec)[0] for spec in named if spec.startswith(Model.prefix())]
-        step = partial(Scorer, plan, run, cache, carries, may_give_up=carries)
+        may_give_up = carries and plan.has_function()
+        step = partial(Scorer, plan, run, cache, carries, may_give_up=may_give_up)
         return Scoring(plan, step, cache, device, models)
 
     def _grade_by_data_source(self, schema: pa.Schema | None) -> None:

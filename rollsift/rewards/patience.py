@@ -1,4 +1,4 @@
-"""Tells for how long a reward is worth calling in the order of the input.
+"""Tells for how long a user's function is worth calling in the order of the input.
 
 That spares the shuffle the text, which gains only if the calls are quick. Slow or failing calls are
 better made after the grouping: there they come in a random order, which shows early whether the

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from rollsift import machine
 from rollsift.cache.fingerprints import table_name, without_credentials
 from rollsift.curation.tokenizer import load_tokenizer
-from rollsift.data import columns, deferred, gold_forms
+from rollsift.data import columns, deferred, gold_forms, sizes
 from rollsift.data.claims import Claim
 from rollsift.data.conversion import as_text
 from rollsift.media.responses import kinds_marked
@@ -116,20 +116,23 @@ class ScorePlan:
         stored = [reward.target for reward in left if isinstance(reward, Column)]
         return deferred.text_named(schema, *stored) if len(stored) == len(left) else deferred.TEXT
 
-    def can_grade_first(self, schema: pa.Schema) -> bool:
-        """Returns whether its calls can be made before the grouping, in the order of the input."""
+    def can_grade_first(self, schema: pa.Schema, input_bytes: int) -> bool:
+        """Returns whether its calls are best made before the grouping, in the input's order."""
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))
         called = [reward for reward in rewards if isinstance(reward, CalledReward)]
+        is_long_text = input_bytes >= sizes.CALLED_IN_THE_READ and not kinds_marked(schema)
 
-        def takes_a_row_as_read(reward: CalledReward) -> bool:
+        def suits(reward: CalledReward) -> bool:
+            if not reward.is_users_code:
+                return isinstance(reward, BuiltIn | Auto)
             needs = self._needs[reward]
             is_plain = needs.takes == Takes.ONE_ROLLOUT and _AS_READ.issuperset(needs.fields)
-            is_light = not (needs.awaits or needs.on_device or kinds_marked(schema))
-            return isinstance(reward, BuiltIn | Auto) or (
-                reward.is_users_code and is_plain and is_light
-            )
+            return is_long_text and is_plain and not (needs.awaits or needs.on_device)
 
-        return bool(called) and all(map(takes_a_row_as_read, called))
+        return bool(called) and all(map(suits, called))
+
+    def has_function(self) -> bool:
+        return any(reward.is_users_code for reward in self._needs)
 
     def check_this_machine(self) -> None:
         with _ONE_CHECK_AT_A_TIME:  # another thread may add a part, or be trying the sandbox

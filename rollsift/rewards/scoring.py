@@ -244,7 +244,7 @@ def _without_calls(
     batch: pa.RecordBatch, reward: CalledReward, carried: RewardScores | None
 ) -> tuple[list[Known], np.ndarray]:
     """Returns the scores that need no call, and the rows that are left."""
-    if carried:  # as are the plain ones
+    if carried:  # which has the plain scores too
         return [carrying.as_known(carried)], np.flatnonzero(np.isnan(carried.seconds))
     began = time.monotonic()
     if not (plain := reward.plain_scores(batch)):

@@ -9,13 +9,17 @@ from rollsift.storage import spill
 from tests.pipelines.test_fetch import PADDING
 from tests.support import by_response, write_jsonl, write_reward
 
-ROWS = [{"prompt": f"q{n % 50}", "response": f"{n}{PADDING}"} for n in range(400)]
+ROWS = [
+    {"prompt": f"q{n % 50}", "response": f"{n}{PADDING} \\boxed{{x+{n % 3}}}", "answer": "1+x"}
+    for n in range(400)
+]
 
 
 @pytest.fixture
 def job(rollsift, tmp_path, monkeypatch):
     """Runs a function of the row's number `n`, and gives the run the numbers that were called."""
     monkeypatch.setattr(sizes, "BLOCK", 20_000)
+    monkeypatch.setattr(sizes, "CALLED_IN_THE_READ", 100_000)
 
     def run(body, *flags, **expected):
         (log := tmp_path / "calls").write_text("")
@@ -55,6 +59,12 @@ def test_no_text_is_shuffled_for_a_quick_function(job, shuffled):
     assert by_response(run.data, "reward") == {r["response"]: n % 7 for n, r in enumerate(ROWS)}
 
 
+@pytest.mark.slow
+def test_a_small_input_is_grouped_first(job, shuffled, monkeypatch):
+    monkeypatch.setattr(sizes, "CALLED_IN_THE_READ", 1_000_000)
+    assert sorted(job("return n % 7")[1]) == sorted(shuffled) == list(range(400))
+
+
 def test_failures_at_the_head_of_the_input_do_not_stop_the_run(job, shuffled):
     run, calls = job("return n % 7 / (n >= 80)")
     assert run.manifest["rollouts"]["rejected"]["reward_error"] == 80
@@ -72,18 +82,19 @@ def test_a_broken_function_is_stopped_early(job):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "returned",
+    ("returned", "beside"),
     [
-        "{'score': n % 7, 'note': [n, 'text', None][n % 3], 'half': n / 2 if n > 200 else n}",
-        "{'overall': n % 7, 'style': n % 2, 'depth': n % 3}",
-        "{'score': n % 7, f'key{n}': n, 'acc': n % 7 > 3}",
-        "None if n % 9 == 0 else n % 7 / (n % 11)",
+        ("{'score': n % 7, 'note': [n, 'text', None][n % 3], 'half': n / 2 if n > 200 else n}", []),
+        ("{'overall': n % 7, 'style': n % 2, 'depth': n % 3}", []),
+        ("{'score': n % 7, f'key{n}': n, 'acc': n % 7 > 3}", []),
+        ("None if n % 9 == 0 else n % 7 / (n % 11)", []),
+        ("n % 7", ["--reward", "math"]),
     ],
 )
-def test_giving_up_half_way_changes_no_result(job, shuffled, monkeypatch, returned):
+def test_giving_up_half_way_changes_no_result(job, shuffled, monkeypatch, returned, beside):
     def results(*flags):
         shuffled.clear()
-        run, calls = job(f"return {returned}", *flags)
+        run, calls = job(f"return {returned}", *beside, *flags)
         assert sorted(calls) == list(range(400))
         rewards = {name: about["mean"] for name, about in run.manifest["rewards"].items()}
         return run.data, run.groups, run.scores, run.rejects, rewards, run.manifest["warnings"]
