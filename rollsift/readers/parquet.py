@@ -49,9 +49,9 @@ class ParquetReader(Reader):
             self._categorical = [i for i, t in enumerate(stored.types) if "dictionary<" in str(t)]
             # The footer's sizes are of encoded data, in which a repeated prompt takes no room.
             first = next(self._blocks(raw, parquet, range(parquet.num_row_groups), _GLANCE), None)
-            each = 1 + first.batch.nbytes // first.records if first else 1
+            row_size = 1 + first.batch.nbytes // first.records if first else 1
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
-            weights = [max(g.total_byte_size, g.num_rows * each) for g in groups]
+            weights = [max(g.total_byte_size, g.num_rows * row_size) for g in groups]
             self._cuts = _even_cuts(weights) if weights else self._cuts
 
     def ranges(self) -> list[tuple[int, int]]:

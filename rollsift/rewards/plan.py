@@ -120,7 +120,7 @@ class ScorePlan:
         """Returns whether its calls are best made before the grouping, in the input's order."""
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))
         called = [reward for reward in rewards if isinstance(reward, CalledReward)]
-        is_long_text = input_bytes >= sizes.CALLED_IN_THE_READ and not kinds_marked(schema)
+        is_long_text = input_bytes >= sizes.LARGE_INPUT and not kinds_marked(schema)
 
         def suits(reward: CalledReward) -> bool:
             if not reward.is_users_code:
