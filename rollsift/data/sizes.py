@@ -14,7 +14,7 @@ SORT = 192 * MB  # that DuckDB may hold of the keys of --mix and --order_by
 IDLE = 640 * MB  # that a process may hold on to between stages
 CACHE_FILE = 8 * MB  # of saved scores or rollouts, once unpacked
 QUOTABLE = 128 * MB  # of the input, from which the report takes its samples
-LARGE_INPUT = 512 * MB  # from which a function is called in the read, and so may be loaded twice
+GRADED_FIRST = 512 * MB  # of input, from which a function is called in the read
 SHARD = 128 * MB  # of Arrow data in one output file
 
 # Limits, which docs/reference/limits.md states.

@@ -1,6 +1,6 @@
 """Holds a reward's scores in working columns, from the read of the text until the grouping.
 
-A row whose call was not made has NaN for its seconds, and keeps its text.
+A row whose call was not made keeps its text.
 """
 
 import json
@@ -36,7 +36,7 @@ def carry(batch: pa.RecordBatch, reward: str, scores: RewardScores) -> pa.Record
     batch = columns.put(batch, _VALUE + reward, pa.array(scores.values), weights)
     batch = columns.put(batch, _SECONDS + reward, pa.array(scores.seconds))
     batch = columns.put(batch, _FAILURE + reward, pa.array(failures, pa.binary()))
-    return with_entries(deferred.keeping_text(batch, np.isnan(scores.seconds)), reward, scores)
+    return with_entries(deferred.keeping_text(batch, scores.not_called), reward, scores)
 
 
 def carried(batch: pa.RecordBatch, reward: str) -> RewardScores | None:
@@ -60,7 +60,7 @@ def carried(batch: pa.RecordBatch, reward: str) -> RewardScores | None:
 
 def as_known(scores: RewardScores) -> Known:
     """Returns the carried results of the calls that were made, to be joined by those of others."""
-    rows = np.flatnonzero(~np.isnan(scores.seconds))
+    rows = np.flatnonzero(~scores.not_called)
     found: list[dict[str, Any] | None] = [None] * len(rows)
     for key, values in scores.entries.items():
         for at, value in enumerate(to_python(values.take(rows))):

@@ -120,14 +120,16 @@ class ScorePlan:
         """Returns whether its calls are best made before the grouping, in the input's order."""
         rewards = self._rewards or self.rewards(columns.empty_batch(schema))
         called = [reward for reward in rewards if isinstance(reward, CalledReward)]
-        is_long_text = input_bytes >= sizes.LARGE_INPUT and not kinds_marked(schema)
+        # A function that has to give up is loaded a second time, which a small input would feel.
+        is_large = input_bytes >= sizes.GRADED_FIRST
 
         def suits(reward: CalledReward) -> bool:
             if not reward.is_users_code:
                 return isinstance(reward, BuiltIn | Auto)
             needs = self._needs[reward]
             is_plain = needs.takes == Takes.ONE_ROLLOUT and _AS_READ.issuperset(needs.fields)
-            return is_long_text and is_plain and not (needs.awaits or needs.on_device)
+            is_heavy = needs.awaits or needs.on_device or kinds_marked(schema)
+            return is_large and is_plain and not is_heavy
 
         return bool(called) and all(map(suits, called))
 

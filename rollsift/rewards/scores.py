@@ -28,6 +28,11 @@ class RewardScores:
     vectors: pa.Array | None = None
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def not_called(self) -> np.ndarray:
+        """Marks the rows whose calls are still to be made. They have NaN for their seconds."""
+        return np.isnan(self.seconds)
+
 
 class Known(NamedTuple):
     """Some rows whose results take no call: they were saved or carried, or are plain to see."""

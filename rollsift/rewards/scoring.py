@@ -139,7 +139,7 @@ class Scorer:
             return reward.scores(batch, plan.settings)
         assert isinstance(reward, CalledReward)
         carried = carrying.carried(batch, reward.name)
-        if carried and not np.isnan(carried.seconds).any():
+        if carried and not carried.not_called.any():
             return carried
         if not batch.num_rows:
             return from_calls({})
@@ -245,7 +245,7 @@ def _without_calls(
 ) -> tuple[list[Known], np.ndarray]:
     """Returns the scores that need no call, and the rows that are left."""
     if carried:  # which has the plain scores too
-        return [carrying.as_known(carried)], np.flatnonzero(np.isnan(carried.seconds))
+        return [carrying.as_known(carried)], np.flatnonzero(carried.not_called)
     began = time.monotonic()
     if not (plain := reward.plain_scores(batch)):
         return [], np.arange(batch.num_rows)

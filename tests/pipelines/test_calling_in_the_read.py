@@ -19,7 +19,7 @@ ROWS = [
 def job(rollsift, tmp_path, monkeypatch):
     """Runs a function of the row's number `n`, and gives the run the numbers that were called."""
     monkeypatch.setattr(sizes, "BLOCK", 20_000)
-    monkeypatch.setattr(sizes, "LARGE_INPUT", 100_000)
+    monkeypatch.setattr(sizes, "GRADED_FIRST", 100_000)
 
     def run(body, *flags, **expected):
         (log := tmp_path / "calls").write_text("")
@@ -61,7 +61,7 @@ def test_no_text_is_shuffled_for_a_quick_function(job, shuffled):
 
 @pytest.mark.slow
 def test_a_small_input_is_grouped_first(job, shuffled, monkeypatch):
-    monkeypatch.setattr(sizes, "LARGE_INPUT", 1_000_000)
+    monkeypatch.setattr(sizes, "GRADED_FIRST", 1_000_000)
     assert sorted(job("return n % 7")[1]) == sorted(shuffled) == list(range(400))
 
 
