@@ -22,8 +22,8 @@ from rollsift.readers.ranges import (
     with_percentiles,
 )
 from rollsift.readers.sources import list_files
+from rollsift.readers.spot_check import SpotCheck
 from rollsift.rewards.column_functions import FunctionCaller, FunctionPlan, Functions
-from rollsift.run_state import RunState
 from rollsift.settings.flags import check
 from rollsift.settings.read import Formula, ReadSettings, Source, is_function, is_paths
 from rollsift.settings.score import ScoreSettings
@@ -42,9 +42,9 @@ class _Reading:
     """Reads the ranges of one bundle, and calls the functions of --set for their rows."""
 
     def __init__(
-        self, read: Callable[[Any], Iterable[Outcome]], functions: Functions, run: RunState
+        self, read: Callable[[Any], Iterable[Outcome]], caller: Callable[[], FunctionCaller] | None
     ) -> None:
-        self._read, self._caller = read, FunctionCaller(functions, run) if functions else None
+        self._read, self._caller = read, caller() if caller else None
 
     def add(self, task: FileRange | Outcome) -> Iterator[Outcome]:
         if isinstance(task, Outcome):
@@ -145,6 +145,10 @@ class _Read(Stage):
             rewards=tuple(name for each, _ in functions.values() for name in each.fingerprints()),
         )
 
+        caller = None
+        if functions:
+            caller = partial(FunctionCaller, functions, run, SpotCheck(plan.ranges))
+
         def read(task: FileRange) -> Iterator[Outcome]:
             yield from read_range(task, run.keeps_rejected_rows)
             run.advance("reading", task.bytes)
@@ -154,7 +158,7 @@ class _Read(Stage):
         ready = begin | beam.Impulse()
         if plan.percentiles:  # reading twice costs less than having every row wait
             first = spread(ready, "Ranges to measure", lambda _: ranges)
-            measure = partial(_Reading, measure_range, functions if plan.measures_set else {}, run)
+            measure = partial(_Reading, measure_range, caller if plan.measures_set else None)
             numbers = run_step(first, "Measure", measure, ["kept", "statistics"]).kept
             found = find_ranks(numbers, "Percentiles", self._temp_dir, plan.percentiles)
             ready = gather([found], "Wait")
@@ -167,7 +171,7 @@ class _Read(Stage):
             return [*parts, opening, Outcome(statistics=ready.statistics)]
 
         dealt = spread(ready, "Ranges", tasks)
-        outputs = run_step(dealt, "Read", partial(_Reading, read, functions, run), READER_TAGS)
+        outputs = run_step(dealt, "Read", partial(_Reading, read, caller), READER_TAGS)
         return advance(Rows(dealt, Records(), lineage), outputs, plan.schema)
 
 

@@ -29,54 +29,86 @@ class Tally(NamedTuple):
 
 
 OF_REWARDS = Tally(CALLS, FAILURES, FIRST_FAILURES)
+# Of rows, since how many share a call depends on the batches.
 OF_FUNCTIONS = Tally(
-    Statistic("calls for --set", Counter),
-    Statistic("failed calls for --set", Counter),
+    Statistic("rows for --set", Counter),
+    Statistic("failed rows for --set", Counter),
     Statistic("first failure of each sort for --set", dict),
 )
 LEAST_FAILURES = 20
 _EVIDENCE = math.log(1e9)  # the odds against stopping a run that would have passed, at each look
 
 
+def is_over_budget(failed: int, calls: int, rate: float) -> bool:
+    return failed >= LEAST_FAILURES and failed > rate * calls
+
+
+def _is_plain(share: float, samples: int, rate: float) -> bool:
+    """Returns whether by Chernoff's bound so many failing samples rule out the budget's rate."""
+    if share <= rate or rate == 0:
+        return share > rate
+    surprise = share * math.log(share / rate)
+    surprise += (1 - share) * math.log((1 - share) / (1 - rate)) if share < 1 else 0
+    return samples * surprise > _EVIDENCE
+
+
 def check_budget(statistics: Statistics) -> None:
     """Raises at the end of the run if too many calls failed."""
-    for tally in (OF_FUNCTIONS, OF_REWARDS):
-        _check(statistics, tally)
-
-
-def _check(statistics: Statistics, tally: Tally) -> None:
-    calls, failed = statistics[tally.calls].total(), statistics[tally.failures].total()
-    if not failed:
-        return
-    rate = min(statistics[BUDGET])
-    by_reward: Counter[str] = Counter()
-    for (reward, _, _), count in statistics[tally.failures].items():
-        by_reward[reward] += count
+    rate = min(statistics[BUDGET], default=1)
+    for name, failed, rows in _failing(statistics, OF_FUNCTIONS):
+        if is_over_budget(failed, rows, rate) or (failed == rows and rate < 1):
+            raise _of_a_function(statistics, name, f"{failed:,} of {rows:,}")
+    calls, failed = statistics[CALLS].total(), statistics[FAILURES].total()
     # A reward that never works takes every rollout with it, however many others do work.
-    broken = rate < 1 and any(
-        by_reward[name] == statistics[tally.calls][name] for name in by_reward
-    )
-    spared = statistics[SPARED] * len(statistics[CALLS]) * (tally is OF_REWARDS)
-    if broken or (failed > rate * (calls + spared) and failed >= LEAST_FAILURES):
-        raise _over_budget(f"{failed:,} of {calls:,}", rate, *commonest_failure(statistics, tally))
+    is_broken = rate < 1 and any(own == of for _, own, of in _failing(statistics, OF_REWARDS))
+    spared = statistics[SPARED] * len(statistics[CALLS])
+    if is_broken or is_over_budget(failed, calls + spared, rate):
+        said = f"{failed:,} of {calls:,} reward calls failed"
+        raise _over_budget(said, rate, *commonest_failure(statistics))
+
+
+def check_sample(statistics: Statistics, samples: int) -> bool:
+    """Raises if so many random samples show that a function of --set will fail the run.
+
+    Returns whether more of them still could.
+    """
+    rate, failing = min(statistics[BUDGET], default=1), _failing(statistics, OF_FUNCTIONS)
+    for name, failed, rows in failing:
+        if failed >= LEAST_FAILURES and _is_plain(failed / rows, min(samples, rows), rate):
+            raise _of_a_function(statistics, name, f"{failed:,} of {rows:,} random")
+    return any(failed > rate * rows for _, failed, rows in failing)
+
+
+def _failing(statistics: Statistics, tally: Tally) -> list[tuple[str, int, int]]:
+    """Returns the name of each that has failed, how often, and of how many times."""
+    failed: Counter[str] = Counter()
+    for (name, _, _), count in statistics[tally.failures].items():
+        failed[name] += count
+    return [(name, failed[name], statistics[tally.calls][name]) for name in sorted(failed)]
+
+
+def _of_a_function(statistics: Statistics, name: str, share: str) -> RunError:
+    commonest = commonest_failure(statistics, OF_FUNCTIONS, name)
+    return _over_budget(f"--set failed on {share} rows", min(statistics[BUDGET]), *commonest)
 
 
 def commonest_failure(
-    statistics: Statistics, tally: Tally = OF_REWARDS
+    statistics: Statistics, tally: Tally = OF_REWARDS, only: str | None = None
 ) -> tuple[str, Failure, int]:
     """Returns the commonest failure's reward, its first occurrence, and its count."""
-    key, count = min(statistics[tally.failures].items(), key=lambda item: (-item[1], item[0]))
+    counts = (each for each in statistics[tally.failures].items() if only in (None, each[0][0]))
+    key, count = min(counts, key=lambda item: (-item[1], item[0]))
     return key[0], statistics[tally.first][key].items[0][-1], count
 
 
-def _over_budget(share: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:
+def _over_budget(said: str, rate: float, reward: str, failure: Failure, count: int) -> RunError:
     advice = (
         " If the calls are only slow, raise --timeout."
         if failure.reason == Reason.REWARD_TIMEOUT
         else ""
     )
     return RunError(
-        f"{share} reward calls failed, and --max_failure_rate is {rate:g}.{advice}\n"
+        f"{said}, and --max_failure_rate is {rate:g}.{advice}\n"
         f"The commonest failure ({count:,}) is {failure.reason} in {reward}: {failure.detail}\n"
         f"{failure.trace}".rstrip()
     )
@@ -120,17 +152,11 @@ class EarlyBudget:
                     self._failures[reward, result.failure.sort] += 1
                     self._examples.setdefault((reward, result.failure.sort), result.failure)
             failed = self._failures.total()
-            if failed < LEAST_FAILURES or failed <= self._rate * (self._calls + self._in_flight):
+            if not is_over_budget(failed, self._calls + self._in_flight, self._rate):
                 return
-            if (calls_in_run and failed > self._rate * calls_in_run) or self._is_plain():
+            is_sure = not self._rate or (calls_in_run and failed > self._rate * calls_in_run)
+            share = self._failed_samples / self._samples
+            if is_sure or _is_plain(share, self._samples, self._rate):
                 key, count = self._failures.most_common(1)[0]
-                share = f"{failed:,} of the first {self._calls:,}"
-                raise _over_budget(share, self._rate, key[0], self._examples[key], count)
-
-    def _is_plain(self) -> bool:
-        """Returns whether by Chernoff's bound so many failures rule out the budget's rate."""
-        seen, rate = self._failed_samples / self._samples, self._rate
-        if seen <= rate or rate == 0:
-            return rate == 0
-        surprise = seen * math.log(seen / rate) + (1 - seen) * math.log((1 - seen) / (1 - rate))
-        return self._samples * surprise > _EVIDENCE
+                said = f"{failed:,} of the first {self._calls:,} reward calls failed"
+                raise _over_budget(said, self._rate, key[0], self._examples[key], count)

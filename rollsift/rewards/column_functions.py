@@ -1,15 +1,18 @@
 """Runs the functions of --set in reward processes, under their limits and with their cache."""
 
+import contextlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.cache.folder import Cache
 from rollsift.curation import measures
+from rollsift.curation.derivation import Call
 from rollsift.data import as_written, columns, keys
 from rollsift.data.conversion import from_python, to_python
 from rollsift.data.statistics import Earliest, Statistics
@@ -52,10 +55,16 @@ class FunctionPlan(ScorePlan):
 
 
 Functions = Mapping[str, tuple[FunctionPlan, Cache | None]]  # by their plans' ids
+SpotCheck = Callable[[Call], Iterator[int]]  # see readers/spot_check.py
 
 
 class _Caller(Scorer):
-    """A scorer that waits for each batch."""
+    """A scorer that waits for each batch. Unless it `insists`, it gives up if too many fail."""
+
+    insists = False
+
+    def _is_patient(self) -> bool:
+        return self.insists or not (self._patience and self._patience.is_failing())
 
     def called(self, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Statistics]:
         """Waits for the calls, since the next --set and the bounds need their results."""
@@ -64,40 +73,60 @@ class _Caller(Scorer):
 
 
 class FunctionCaller:
-    """Calls the functions for one bundle of a reader, and counts the calls."""
+    """Calls the functions for one bundle of a reader, and counts the rows.
 
-    def __init__(self, plans: Functions, run: RunState) -> None:
-        self._plans, self._statistics = {id: plan for id, (plan, _) in plans.items()}, Statistics()
-        self._callers = {id: _Caller(p, run, cache, True) for id, (p, cache) in plans.items()}
+    If one keeps failing, a `spot_check` of the whole input tells whether the run must end.
+    """
+
+    def __init__(self, plans: Functions, run: RunState, spot_check: SpotCheck | None) -> None:
+        self._plans, self._run, self._spot_check = plans, run, spot_check
+        self._statistics = Statistics()
+        self._callers = {
+            id: _Caller(plan, run, cache, carries=True, may_give_up=bool(spot_check))
+            for id, (plan, cache) in plans.items()
+        }
 
     def __call__(self, call: FunctionCall, batch: pa.RecordBatch) -> tuple[pa.Array, pa.Array]:
         """Returns each row's value, and why it has none if its call failed."""
         if not batch.num_rows:
             return pa.nulls(0), pa.nulls(0, pa.string())
-        plan, given = self._plans[call.id], dict(_arguments(batch, self._plans[call.id].wants))
+        plan, caller = self._plans[call.id][0], self._callers[call.id]
+        given = dict(_arguments(batch, plan.wants))
         # A prompt's rollouts make one call for a function of the prompt.
         codes = keys.codes_of(keys.composite(len(batch), list(_exactly(given))))[0]
         firsts = np.unique(codes, return_index=True)[1]
         rows = pa.record_batch(given).take(firsts) if given else batch.select([]).take(firsts)
         for name in (columns.POSITION, columns.ITEM):
             rows = columns.put(rows, name, batch[name].take(firsts))
-        # Each is a group, and so a sample by which a broken function is stopped early.
-        rows = columns.put(rows, columns.GROUP_ID, pa.array(range(len(rows))).cast(pa.string()))
-        rows, statistics = self._callers[call.id].called(rows)
-        scores = carrying.carried(rows, plan.name)
+        rows, statistics = caller.called(rows)
+        while (scores := carrying.carried(rows, plan.name)) and scores.not_called.any():
+            assert self._spot_check
+            self._run.share((FunctionCaller, call.id), partial(self._tried, self._spot_check))
+            caller.insists = True
+            rows, more = caller.called(rows)
+            statistics.merge(more)
         assert scores
         texts = to_python(scores.entries.get(VALUE, pa.nulls(len(rows))))
         made = json.loads(f"[{','.join(text or 'null' for text in texts)}]")
         failures: list[str | None] = [None] * len(rows)
         tally, places = budget.OF_FUNCTIONS, rows[columns.POSITION].to_numpy()
+        copies = np.bincount(codes)
         for row, failure in scores.failures.items():
             failures[row] = f"{call.label}: {failure.detail}"
             key = (plan.name, str(failure.reason), failure.sort)
-            statistics.add(tally.failures, Counter([key]))
+            statistics.add(tally.failures, Counter({key: int(copies[row])}))
             statistics.add(tally.first, {key: Earliest(1, [(int(places[row]), failure)])})
-        statistics.add(tally.calls, Counter({plan.name: len(rows)}))
+        statistics.add(tally.calls, Counter({plan.name: len(batch)}))
         self._statistics.merge(statistics.add(budget.BUDGET, {plan.settings.max_failure_rate}))
         return from_python(made, floats=True).take(codes), pa.array(failures, "str").take(codes)
+
+    def _tried(self, spot_check: SpotCheck) -> "FunctionCaller":
+        """Returns the caller that made the spot check. Raises if that shows the run to be lost."""
+        with contextlib.closing(FunctionCaller(self._plans, self._run, None)) as caller:
+            for samples in spot_check(caller):
+                if not budget.check_sample(caller._statistics, samples):
+                    break
+        return caller
 
     def statistics(self) -> Statistics:
         """Returns those of the calls since it was last asked."""

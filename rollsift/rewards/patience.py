@@ -8,7 +8,7 @@ run will fail, and each later stage can check the first scores before the rest a
 import threading
 from collections.abc import Sequence
 
-from rollsift.rewards.budget import LEAST_FAILURES
+from rollsift.rewards.budget import is_over_budget
 from rollsift.rewards.results import CallResult
 
 _QUICK, _TO_WARM_UP = 0.002, 3.0  # seconds: for a call on average, and beyond that for all
@@ -29,6 +29,8 @@ class Patience:
             self._failed += sum(bool(result.failure) for result in results)
             self._seconds += sum(min(result.seconds, _LONGEST) for result in results)
 
+    def is_failing(self) -> bool:
+        return is_over_budget(self._failed, self._calls, self._rate)
+
     def lasts(self) -> bool:
-        is_failing = self._failed >= LEAST_FAILURES and self._failed > self._rate * self._calls
-        return not is_failing and self._seconds <= _TO_WARM_UP + _QUICK * self._calls
+        return not self.is_failing() and self._seconds <= _TO_WARM_UP + _QUICK * self._calls

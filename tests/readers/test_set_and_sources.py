@@ -237,6 +237,65 @@ def test_a_function_that_never_works_fails_the_run(prompts, tmp_path, count):
     assert "in set_x: KeyError" in run.err
 
 
+SOMETIMES = """
+from pathlib import Path
+
+def unless_bad(prompt):
+    with Path(__file__).with_name("calls").open("a") as calls:
+        calls.write("x")
+    assert not prompt.startswith("bad")
+    return len(prompt)
+"""
+
+
+def files_of(folder, **counts):
+    """Writes a file of so many prompts for each name. Bad ones are long, and so are read first."""
+    for name, count in counts.items():
+        rows = [{"prompt": f"{name} {n}" + " ..." * 99 * ("bad" in name)} for n in range(count)]
+        write_jsonl(folder / f"{name}.jsonl", rows)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"bad": 300, "good": 5000},
+        pytest.param({"bad": 300} | {f"good{n}": 125 for n in range(40)}, marks=pytest.mark.slow),
+    ],
+)
+def test_failures_that_are_read_first_do_not_end_a_run_within_its_budget(
+    rollsift, tmp_path, counts
+):
+    (tmp_path / "in").mkdir()
+    function = f"x={write_reward(tmp_path, SOMETIMES)}:unless_bad"
+    flags = ("--set", function, "--direct_num_workers", 1)
+    run = rollsift("prompts", "--prompts", files_of(tmp_path / "in", **counts), *flags)
+    assert run.manifest["prompts"]["rejected"] == {"set_failed": 300}
+    assert [row["x"] for row in run.data] == [len(row["prompt"]) for row in run.data]
+    assert len(run.data) == 5000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "counts", [{"bad": 20_000}, {"bad": 12_000, "good": 8000}, {f"bad{n}": 500 for n in range(40)}]
+)
+def test_a_function_that_fails_all_over_the_input_is_stopped_early(rollsift, tmp_path, counts):
+    (tmp_path / "in").mkdir()
+    flags = ("--set", f"x={write_reward(tmp_path, SOMETIMES)}:unless_bad")
+    source = files_of(tmp_path / "in", **counts)
+    run = rollsift("prompts", "--prompts", source, *flags, "--direct_num_workers", 1, status=1)
+    assert "random rows, and --max_failure_rate is 0.25" in run.err
+    assert len((tmp_path / "calls").read_text()) < 2000
+
+
+@pytest.mark.slow
+def test_a_functions_failures_are_counted_by_rows_and_not_by_its_calls(run, tmp_path):
+    rows = [{"prompt": f"bad {n}", "response": "r", "score": 0} for n in range(30)]
+    rows += [{"prompt": "good", "response": f"r{n}", "score": n % 2} for n in range(200)]
+    found = run(rows, "--set", f"x={write_reward(tmp_path, SOMETIMES)}:unless_bad", "--k", "all")
+    assert found.manifest["rollouts"]["rejected"] == {"set_failed": 30}
+
+
 @pytest.mark.slow
 def test_a_stopped_run_resumes_without_calling_again(prompts, tmp_path):
     rows = [{"prompt": f"p{n}"} for n in range(10, 40)]
