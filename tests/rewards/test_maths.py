@@ -342,3 +342,16 @@ def test_every_verl_gold_is_readable_and_equals_itself():
     golds = [entry["ground_truth"] for entry in column]
     assert len(golds) == 842
     assert [gold for gold in golds if grade(box(gold), gold) != 1.0] == []
+
+
+def test_a_text_that_the_parser_refuses_is_given_to_it_only_once(monkeypatch):
+    given = []
+
+    def refuse(text):
+        given.append(text)
+        raise ValueError("not LaTeX")
+
+    handover.load()
+    monkeypatch.setattr(handover, "_to_sympy", refuse)
+    assert [handover.equal("x", r"\ln 77 +") for _ in range(3)] == [False] * 3
+    assert len(given) == 1

@@ -43,7 +43,7 @@ def load() -> None:
     # GMP cannot be interrupted, and aborts the process on a number that is too large.
     os.environ.update(MPMATH_NOGMPY="1", SYMPY_GROUND_TYPES="python")
     with effort.loading():
-        _equal(_parse(r"\frac{\sin(2x)}{2}"), _parse(r"\sin(x)\cos(x)"))
+        _equal(_expression(r"\frac{\sin(2x)}{2}"), _expression(r"\sin(x)\cos(x)"))
 
 
 def as_number(text: str) -> Fraction | None:
@@ -172,6 +172,13 @@ def _differ(gold: Any, answer: Any) -> bool:
 
 @lru_cache(maxsize=1024)
 def _parse(text: str) -> Any:
+    """Returns None for a text that the parser refuses, which takes it the longest of all."""
+    with effort.attempt():
+        return _expression(text)
+    return None
+
+
+def _expression(text: str) -> Any:
     import sympy
 
     text = _DEGREES.sub(r"(\1\\cdot\\pi/180)", text)
