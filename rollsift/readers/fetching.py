@@ -112,7 +112,8 @@ def _fetched(task: FetchTask, loads: Loads, digest: Digest) -> Iterator[Outcome]
         for found in rereader.rollouts(wanted):
             if columns.PROMPT in deferred.deferred_in(rows.batch.schema):
                 found = digest(found)
-            (due, theirs), (described, firsts) = rows.take_due(found), groups.take_due(found)
+            due, theirs = rows.take_due(found)
+            described, firsts = groups.take_due(columns.without(found, columns.RESPONSE))
             if not (_are_same(due, theirs) and _have_same_prompts(described, firsts)):
                 raise file.changed()
             prompts = group_facts.prompts_as_text(columns.optional(firsts, columns.PROMPT))

@@ -30,13 +30,15 @@ def line_ends(data: bytes) -> np.ndarray:
     return np.fromiter(map(len, io.BytesIO(data)), np.int64).cumsum() - 1
 
 
-def lines_of(data: bytes, ends: np.ndarray) -> pa.Array:
+def lines_of(data: bytes | pa.Buffer, ends: np.ndarray) -> pa.Array:
     """Returns the lines that end at `ends`, each with its line feed, without copying them."""
     offsets = pa.py_buffer(np.append(0, ends + 1).astype(np.int64))
     return pa.Array.from_buffers(pa.large_binary(), len(ends), [None, offsets, pa.py_buffer(data)])
 
 
-def with_masks(batch: pa.RecordBatch, data: bytes, ends: np.ndarray) -> pa.RecordBatch | None:
+def with_masks(
+    batch: pa.RecordBatch, data: bytes | pa.Buffer, ends: np.ndarray
+) -> pa.RecordBatch | None:
     """Adds masks for absent keys and for integers, or returns None if it cannot tell them.
 
     `batch` is what Arrow made of the lines of `data`, which end at `ends`.
@@ -85,7 +87,7 @@ def _keys_in(objects: pa.StructArray) -> int:
     return (len(objects) - objects.null_count) * sum(1 + n.count(":") for n in objects.type.names)
 
 
-def _keys_written(data: bytes, rows: pa.StructArray) -> int:
+def _keys_written(data: bytes | pa.Buffer, rows: pa.StructArray) -> int:
     """Counts the colons that are not in a text."""
     texts = (leaf for _, leaf in arrow_types.leaves(rows) if leaf.type == pa.string())
     return _colons(data) - sum(_colons(text.buffers()[2] or b"") for text in texts)

@@ -72,12 +72,15 @@ class JsonLinesReader(TextReader):
                 yield Records(block.records, block.take)
 
     def _parse(self, data: bytes) -> Block:
-        block = None if self._is_nemo_rl else self._parse_as_planned(data)
+        ends = _ends_of_objects(data)
+        block = None if ends is None else self._parse_as_planned(data, ends)
         return block or self._parse_line_by_line(data)
 
     def _parse_some(self, data: bytes, ends: np.ndarray, indexes: np.ndarray) -> Block:
         lines = omissions.lines_of(data, ends).take(indexes)
-        return self._parse(lines.buffers()[2][: lines.total_values_length].to_pybytes())
+        ends = arrow_types.bytes_in(lines).cumsum() - 1
+        some = lines.buffers()[2][: ends[-1] + 1]
+        return self._parse_as_planned(some, ends) or self._parse_line_by_line(some.to_pybytes())
 
     def hold_shapes(self, paths: Collection[Path], size: int) -> int:
         seen: dict[Path, Counter[Shape]] = {path: Counter() for path in paths}
@@ -104,11 +107,10 @@ class JsonLinesReader(TextReader):
     def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
         self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
 
-    def _parse_as_planned(self, data: bytes) -> Block | None:
+    def _parse_as_planned(self, data: bytes | pa.Buffer, ends: np.ndarray) -> Block | None:
         planned = pa.schema(f for f in self.schema if not f.name.startswith(columns.MASKS))
-        if not planned or arrow_types.holds(pa.struct(planned), arrow_types.is_json):
-            return None
-        if (ends := _ends_of_objects(data)) is None:
+        has_json = arrow_types.holds(pa.struct(planned), arrow_types.is_json)
+        if not planned or has_json or self._is_nemo_rl:
             return None
         try:
             table = pyarrow.json.read_json(
