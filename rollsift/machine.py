@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import os
+import platform
 import re
 from pathlib import Path
 
@@ -29,13 +30,37 @@ def memory() -> int:
     return total
 
 
-def release_memory_beyond(size: int) -> None:
-    """Gives unused memory back if the process is larger. Getting it again costs time."""
+def release_memory_beyond(size: int) -> bool:
+    """Gives unused memory back if the process is larger, and says so. Regaining it costs time."""
     import pyarrow as pa
 
-    if psutil.Process().memory_info().rss > size:
+    if is_larger := _resident() > size:
         pa.default_memory_pool().release_unused()
-        pa.system_memory_pool().release_unused()  # which is also that of Python and NumPy
+        # Python's and NumPy's. Arrow's system pool has a method for that, which does nothing.
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
+    return is_larger
+
+
+class MemoryWatch:
+    """Gives unused memory back during a long stage, in which holes in the heap add up.
+
+    A process may be large for good reasons, so it must have grown by `slack` since the last time.
+    """
+
+    def __init__(self, size: int, slack: int) -> None:
+        self._least, self._most, self._slack = size, size, slack
+
+    def look(self) -> None:
+        if release_memory_beyond(self._most):
+            self._most = max(self._least, _resident() + self._slack)
+
+    def close(self) -> None:
+        pass
+
+
+def _resident() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def choose_device(wanted: str) -> str:

@@ -22,6 +22,7 @@ from rollsift.transforms.engine import coder  # noqa: F401 (registers itself)
 from rollsift.transforms.engine.workarounds import UnexaminedDoFn
 
 _RUNS: weakref.WeakKeyDictionary[beam.Pipeline, RunState] = weakref.WeakKeyDictionary()
+_WATCH = partial(machine.MemoryWatch, sizes.BUSY, sizes.SLACK)
 
 
 def run_of(pipeline: beam.Pipeline) -> RunState:
@@ -99,6 +100,8 @@ class _StepFn(UnexaminedDoFn):
     def process(self, element: Any) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.add(element)):
             yield self._tagged(tag, value)
+        if not isinstance(element, pa.RecordBatch):  # but a task, of which there are far fewer
+            self._run.share(machine.MemoryWatch, _WATCH).look()
 
     def finish_bundle(self) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.flush()):
