@@ -120,7 +120,7 @@ def _decoded(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
-    rows = frames.rows_in_a_block(table)
+    rows = frames.rows_in_a_block(table.num_rows, table.nbytes)
     return [columns.one_batch(table[at : at + rows]) for at in range(0, max(1, len(table)), rows)]
 
 

@@ -3,8 +3,9 @@
 import contextlib
 import json
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import IO, Any
 
 import pyarrow as pa
@@ -41,12 +42,14 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
     label = f"<{type(frame).__name__} of {kind}s>"
     try:
         rows = _table_or_rows(frame)
-        lines = None if isinstance(rows, pa.Table) else _json_lines(rows)
+        lines = _json_lines(rows) if isinstance(rows, list) else None
         extension = ".parquet" if lines is None else ".jsonl"
         location = folder / f"frame-{uuid.uuid4().hex}{extension}"
         with location.create() as file:
             if lines is None:
-                _write_parquet(file, rows if isinstance(rows, pa.Table) else _table_of(rows))
+                blocks = _blocks_of(_table_of(rows) if isinstance(rows, list) else rows)
+                # Packing would take five times as long as the rest of the copy.
+                _write_parquet(file, blocks, "none" if folder.is_local else "lz4")
             else:
                 file.writelines(lines)
             size = file.tell()
@@ -55,8 +58,8 @@ def stage(frame: Any, kind: Kind, folder: StoragePath) -> StagedFile:
     return StagedFile(location, size, extension, None, label)
 
 
-def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
-    """Returns a frame as a table or as dicts.
+def _table_or_rows(frame: Any) -> Any:
+    """Returns a frame as a list of dicts, or as a table of Arrow's or of polars'.
 
     Its kind is told by its methods, so that none of the libraries has to be imported.
     """
@@ -84,7 +87,9 @@ def _table_or_rows(frame: Any) -> pa.Table | list[dict[str, Any]]:
     frame = frame.collect() if hasattr(type(frame), "collect") else frame  # polars' lazy frames
     if "Object" in map(str, getattr(frame, "dtypes", ())):  # Arrow would get their addresses
         return _rows(frame.to_dicts())
-    for method in ("to_arrow", "to_table"):  # polars, and Arrow's datasets
+    if hasattr(type(frame), "iter_slices"):
+        return frame
+    for method in ("to_arrow", "to_table"):  # as Arrow's datasets have
         frame = getattr(frame, method)() if hasattr(type(frame), method) else frame
     if hasattr(frame, "__arrow_c_stream__"):
         return pa.table(frame)
@@ -205,8 +210,8 @@ def _table_of(rows: Sequence[dict[str, Any]]) -> pa.Table:
     return pa.table({name: as_written.exact(batch, name) for name in columns.visible(batch.schema)})
 
 
-def rows_in_a_block(table: pa.Table) -> int:
-    return max(1, table.num_rows * sizes.BLOCK // max(1, table.nbytes))
+def rows_in_a_block(rows: int, size: int) -> int:
+    return max(1, rows * sizes.BLOCK // max(1, size))
 
 
 def _json_lines(rows: list[dict[str, Any]]) -> list[bytes] | None:
@@ -217,8 +222,18 @@ def _json_lines(rows: list[dict[str, Any]]) -> list[bytes] | None:
         return None
 
 
-def _write_parquet(file: IO[bytes], table: pa.Table) -> None:
-    for field in table.schema:
+def _blocks_of(table: Any) -> Iterator[pa.Table]:
+    """Yields at least one block. A polars frame is copied for Arrow only a block at a time."""
+    is_arrow = isinstance(table, pa.Table)
+    rows = rows_in_a_block(len(table), table.nbytes if is_arrow else table.estimated_size())
+    for start in range(0, max(1, len(table)), rows):
+        block = table.slice(start, rows)
+        yield block if is_arrow else block.to_arrow()
+
+
+def _write_parquet(file: IO[bytes], blocks: Iterator[pa.Table], compression: str) -> None:
+    first = next(blocks)
+    for field in first.schema:
         try:
             pq.write_table(
                 pa.table([schemas.storable(pa.nulls(0, field.type))], [field.name]),
@@ -229,15 +244,16 @@ def _write_parquet(file: IO[bytes], table: pa.Table) -> None:
             raise UserError(
                 f"{field.name!r} is of the type {field.type}. Drop it, or make it text"
             ) from None
-    rows = rows_in_a_block(table)
     schema = pa.schema(
-        f.with_type(schemas.storable(pa.nulls(0, f.type)).type) for f in table.schema
+        f.with_type(schemas.storable(pa.nulls(0, f.type)).type) for f in first.schema
     )
-    with pq.ParquetWriter(file, schema, compression="lz4", write_statistics=False) as writer:
-        for start in range(0, table.num_rows, rows):
-            batches = table[start : start + rows].to_batches()
+    encoded = [field.name for field in schema if pa.types.is_dictionary(field.type)]
+    with pq.ParquetWriter(
+        file, schema, compression=compression, use_dictionary=encoded, write_statistics=False
+    ) as writer:
+        for block in filter(len, chain([first], blocks)):
             stored = [
                 pa.record_batch(list(map(schemas.storable, b.columns)), schema=schema)
-                for b in batches
+                for b in block.to_batches()
             ]
-            writer.write_table(pa.Table.from_batches(stored), row_group_size=rows)
+            writer.write_table(pa.Table.from_batches(stored), row_group_size=len(block))

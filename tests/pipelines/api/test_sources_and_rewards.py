@@ -7,11 +7,16 @@ import pickle
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import rollsift
+from rollsift.data import sizes
+from rollsift.data.reasons import Kind
 from rollsift.errors import RunError, UserError
+from rollsift.readers import frames
 from rollsift.rewards.plan import ScorePlan
+from rollsift.storage.paths import StoragePath
 from rollsift.transforms import ScoreSettings
 from tests.support import by_response, column, scored, write_jsonl
 
@@ -44,6 +49,22 @@ def test_rows_in_memory_give_what_their_file_does(form, from_a_file):
     assert rows_of(result) == from_a_file
     assert sorted(column(from_a_file, "response")) == ["a1", "a2", "c0", "c1"]
     assert f"Rollouts, from the {type(form(ROWS)).__name__}" in str(result)
+
+
+@pytest.mark.parametrize("count", [0, 50])
+def test_a_polars_frame_is_copied_block_by_block_with_its_types(monkeypatch, tmp_path, count):
+    monkeypatch.setattr(sizes, "BLOCK", 400)
+    frame = pl.DataFrame(
+        {
+            "prompt": [f"prompt number {n}" for n in range(50)],
+            "kind": pl.Series([f"k{n // 7}" for n in range(50)], dtype=pl.Categorical),
+            "turns": [[{"said": f"s{n}"}] * (n % 3) or None for n in range(50)],
+        }
+    )[:count]
+    copy = pq.ParquetFile(frames.stage(frame, Kind.PROMPT, StoragePath.of(tmp_path)).location.path)
+    assert copy.read().to_pylist() == frame.to_dicts()
+    assert copy.schema_arrow.names == frame.columns
+    assert (copy.num_row_groups > 2) == bool(count)
 
 
 def test_a_named_index_is_a_column_and_a_missing_value_is_counted():
