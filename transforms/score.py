@@ -85,8 +85,7 @@ class ScoreRollouts(Stage):
         the way. They come back as they are if that would not spare the shuffle their text.
         """
         (source,) = rows.lineage.sources
-        size = sum(file.size * file.expansion for file in source.files)
-        schema = rows.schema
+        schema, size = rows.schema, source.unpacked_size
         if not (schema and source.deferrable() and self._plan.can_grade_first(schema, size)):
             return rows
         scoring = self._scoring(graded := with_lineage(rows, self._settings), carries=True)

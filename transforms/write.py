@@ -149,7 +149,7 @@ class WriteShards(Stage):
             return rows
         sources, run = rows.lineage.sources, run_of(rows.pipeline)
         files = [file for plan in sources if plan.kind == Kind.ROLLOUT for file in plan.files]
-        size = sum(file.size * file.expansion for file in files)
+        size = sum(plan.unpacked_size for plan in sources if plan.kind == Kind.ROLLOUT)
         run.quoted_share = share = sizes.QUOTABLE / max(1, size)  # over 1 if there is room to spare
         # Generated rollouts have the places of their prompts.
         paths = [str(file) for file in files or [f for plan in sources for f in plan.files]]

@@ -22,7 +22,6 @@ from rollsift.transforms import AddHistory, ReadKoalaPrompts, ReadRollouts
 
 ALONE, THREADS, PROCESSES = "in_memory", "multi_threading", "multi_processing"
 
-_PACKED = 3  # how many times as large a compressed file is taken to be
 _FEW = 3  # so many workers cost little, whatever the input
 _TASKS_FOR_A_WORKER = 64  # a worker's own cost, in the smallest tasks
 # Threads wait for the GIL. Processes take a second to start, and two would pass 1 GB together.
@@ -58,7 +57,7 @@ def choose(
 
     `most` and `mode` are what the user asked for, if anything.
     """
-    most, size = most or machine.cores(), sum(map(_unpacked_size, sources))
+    most, size = most or machine.cores(), sum(source.unpacked_size for source in sources)
     threads = min(most, _for_input(size, sources))
     room = machine.memory() // 2 // (_MEMORY_FOR_A_PROCESS * (2 if job.encode.tokenizer else 1))
     processes = min(most, machine.cores(), size // sizes.RANGE, room)
@@ -67,18 +66,6 @@ def choose(
     if size >= _LARGE_INPUT and processes >= _MANY_PROCESSES and _suits_processes(job, sources):
         return LocalWorkers(processes, PROCESSES)
     return LocalWorkers(threads, THREADS if threads > 1 else ALONE)
-
-
-def _unpacked_size(source: SourcePlan) -> int:
-    """Estimates the input's size after decompression.
-
-    Parquet is cut into ranges by what its rows take in memory.
-    """
-    by_files = sum(
-        file.size * (_PACKED if file.compression or file.format == ".parquet" else 1)
-        for file in source.files
-    )
-    return max(by_files, (len(source.ranges) - len(source.files)) * sizes.RANGE)
 
 
 def _for_input(size: int, sources: Sequence[SourcePlan]) -> int:

@@ -53,6 +53,7 @@ class ParquetReader(Reader):
             groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
             weights = [max(g.total_byte_size, g.num_rows * row_size) for g in groups]
             self._cuts = _even_cuts(weights) if weights else self._cuts
+            self.expansion = sum(weights) / file.size
 
     def ranges(self) -> list[tuple[int, int]]:
         return list(pairwise(self._cuts))

@@ -108,6 +108,11 @@ class SourcePlan:
                 share = size * (end - start) // whole
                 self.ranges.append(FileRange(len(self.ranges), *of_the_file, start, end, share))
 
+    @property
+    def unpacked_size(self) -> int:
+        """About how many bytes the source's rows take."""
+        return sum(part.unpacked_size for part in self.ranges)
+
     def deferrable(self) -> frozenset[str]:
         """Returns the columns that are worth leaving in the files, and fetching in the end."""
         can_reread = all(part.reader.can_reread() for part in self.ranges)

@@ -35,6 +35,10 @@ class FileRange(NamedTuple):
     end: int
     bytes: int  # roughly, to deal the ranges out evenly and to show progress
 
+    @property
+    def unpacked_size(self) -> int:
+        return int(self.bytes * self.reader.expansion)
+
 
 def placed_in(batch: pa.RecordBatch, range_number: int, rows: np.ndarray) -> pa.RecordBatch:
     return positions.placed(batch, positions.provisional(range_number, rows))

@@ -19,6 +19,7 @@ from rollsift.settings.read import ReadSettings
 from rollsift.storage.paths import StoragePath
 
 _LONGEST_QUOTE = 10_000
+_PACKED = 4  # a guess
 _HOPELESS = 1000  # rows at the head of a file, all malformed
 
 
@@ -36,11 +37,6 @@ class SourceFile:
 
     def __str__(self) -> str:
         return str(self.location)
-
-    @property
-    def expansion(self) -> int:
-        """A guess at how many times larger the file's rows are than the file."""
-        return 4 if self.compression or self.format == ".parquet" else 1
 
     def version(self) -> str | None:
         """Returns a mark that changes with the file's content, or None if its store cannot tell."""
@@ -139,6 +135,7 @@ class Reader(ABC):
     def __init__(self, file: SourceFile, settings: ReadSettings) -> None:
         self.file = file
         self.schema = pa.schema([])
+        self.expansion: float = _PACKED if file.compression else 1  # its rows' size, over its own
         self.warnings: list[str] = []  # about how the whole file is read
 
     def ranges(self) -> list[tuple[int, int]]:

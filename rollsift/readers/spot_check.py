@@ -38,7 +38,7 @@ class SpotCheck:
         self._is_whole = len(ranges) <= _RANGES
         self._weighted = [(part, 1.0) for part in ranges]
         if not self._is_whole:
-            sizes = np.array([max(1, part.bytes * part.reader.file.expansion) for part in ranges])
+            sizes = np.array([max(1, part.unpacked_size) for part in ranges])
             step = sizes.sum() / _RANGES
             met = np.unique(sizes.cumsum().searchsorted((np.arange(_RANGES) + 0.5) * step))
             self._weighted = [(ranges[at], max(1.0, step / sizes[at])) for at in met]

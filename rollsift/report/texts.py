@@ -74,7 +74,7 @@ class InFiles(Texts):
 
     def __init__(self, ranges: Sequence[FileRange], numbering: Numbering) -> None:
         self._windows = [(part, *numbering.ends_of(part.number)) for part in ranges]
-        weights = [part.bytes * part.reader.file.expansion for part in ranges]
+        weights = [part.unpacked_size for part in ranges]
         self.is_sample = sum(weights) > sizes.QUOTABLE
         if self.is_sample:
             most = sizes.QUOTABLE / _WINDOWS

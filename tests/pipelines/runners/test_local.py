@@ -38,7 +38,7 @@ def choose(monkeypatch, tmp_path):
             kind=Kind.ROLLOUT,
             schema=ReadRollouts(write_jsonl(tmp_path / "r.jsonl", [row])).plan.schema,
             files=[SourceFile(StoragePath.of(n), size, n[n.rfind(".") :], None) for n in files],
-            ranges=files,
+            unpacked_size=size * len(files),
         )
         return local.choose(job_of("run", {"output": "out", **flags}), [source], most, mode)
 
@@ -79,8 +79,14 @@ def test_processes_need_cores_and_memory(choose, monkeypatch):
     assert choose(100 * GB, most=64).mode == THREADS
 
 
-def test_parquet_counts_as_unpacked_and_each_remote_file_is_waited_for(choose):
-    assert choose(GB, files=["r.parquet"]) == (51, PROCESSES)
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_parquet_counts_as_what_its_rows_take(tmp_path, compression):
+    rows = [{"prompt": "p" * 900, "response": f"{n:100}", "score": 1} for n in range(1000)]
+    file = write_parquet(tmp_path / "r.parquet", rows, compression=compression)
+    assert ReadRollouts(file).plan.unpacked_size == pytest.approx(10**6, rel=0.05)
+
+
+def test_each_remote_file_is_waited_for(choose):
     assert choose(KB, files=[f"{n}.jsonl" for n in range(20)]) == (1, ALONE)
     assert choose(KB, files=[f"memory://{n}.jsonl" for n in range(20)]) == (20, THREADS)
 
