@@ -51,6 +51,7 @@ class RunState:
         self.quoted_share = 0.0  # likewise: of the groups, whose text the report may quote
         self.pass_demands: dict[str, PassDemand] = {}  # likewise, for each step that marks passes
         self.required: dict[str, frozenset[str]] = {}  # and the columns that a step may not defer
+        self.worker_processes = 1  # of a local run, which are chosen once it is built
         self._stopping, self._busy = False, 0
         self._lock, self._starting = threading.Condition(), threading.RLock()
         self._resources: dict[Hashable, Any] = {}
@@ -120,7 +121,7 @@ class RunState:
 
     def __reduce__(self) -> tuple[Callable[..., "RunState"], tuple[Any, ...]]:
         told = self.keeps_rejected_rows, self.quoted_share, self.pass_demands, self.required
-        return _find, (self.id, *told, storage_options())
+        return _find, (self.id, *told, self.worker_processes, storage_options())
 
 
 _LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
@@ -135,6 +136,7 @@ def _find(
     quoted_share: float,
     pass_demands: dict[str, PassDemand],
     required: dict[str, frozenset[str]],
+    worker_processes: int,
     options: Mapping[str, Any],
 ) -> RunState:
     with _FINDING:
@@ -143,6 +145,7 @@ def _find(
             adopt_storage_options(options)
         state.keeps_rejected_rows |= keeps_rejected_rows
         state.quoted_share = max(state.quoted_share, quoted_share)
+        state.worker_processes = max(state.worker_processes, worker_processes)
         for step, names in list(required.items()):
             state.require(step, names)
         for step, demand in pass_demands.items():

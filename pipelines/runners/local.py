@@ -16,9 +16,9 @@ from rollsift.pipelines.runners.options import named_in
 from rollsift.readers.plan import SourcePlan
 from rollsift.rewards.column import default_spec
 from rollsift.rewards.parsing import parse_reward
-from rollsift.rewards.reward import StoredReward
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms import AddHistory, ReadKoalaPrompts, ReadRollouts
+from rollsift.transforms.engine.step import run_of
 
 ALONE, THREADS, PROCESSES = "in_memory", "multi_threading", "multi_processing"
 
@@ -47,7 +47,9 @@ def configure_workers(pipeline: beam.Pipeline, job: Job) -> None:
     given = named_in(job.beam_flags, job.beam_values)
     most = direct.direct_num_workers if "--direct_num_workers" in given else None
     mode = direct.direct_running_mode if "--direct_running_mode" in given else None
-    direct.direct_num_workers, direct.direct_running_mode = choose(job, sources, most, mode)
+    workers = choose(job, sources, most, mode)
+    direct.direct_num_workers, direct.direct_running_mode = workers
+    run_of(pipeline).worker_processes = workers.size if workers.mode == PROCESSES else 1
 
 
 def choose(
@@ -83,14 +85,14 @@ def _for_input(size: int, sources: Sequence[SourcePlan]) -> int:
 def _suits_processes(job: Job, sources: Sequence[SourcePlan]) -> bool:
     """Returns whether the job can run in worker processes, and would gain by that.
 
-    Threads share a generator, a GPU and the rewards' processes, which do the work then.
+    Threads share a generator, a GPU and a slow reward's processes, which do the work then.
     """
     places = [file.location for source in sources for file in source.files]
     return (
         all(map(_is_shared, [*places, StoragePath.of(job.files.output)]))
         and not job.generate.generator
         and job.select.device != "cuda"
-        and (job.command == PROMPTS or _are_scores_stored(job, sources))
+        and (job.command == PROMPTS or _are_scores_quick(job, sources))
     )
 
 
@@ -99,11 +101,11 @@ def _is_shared(place: StoragePath) -> bool:
     return not _SHARED_STORES.isdisjoint([names] if isinstance(names, str) else names)
 
 
-def _are_scores_stored(job: Job, sources: Sequence[SourcePlan]) -> bool:
+def _are_scores_quick(job: Job, sources: Sequence[SourcePlan]) -> bool:
     rollouts = next(source for source in sources if source.kind == Kind.ROLLOUT)
     specs = [spec for _, spec in job.score.specs()]
     try:
         specs = specs or [default_spec(columns.empty_batch(rollouts.schema))]
     except UserError:  # the prompts then say how to grade
         return False
-    return all(isinstance(s, str) and isinstance(parse_reward(s), StoredReward) for s in specs)
+    return all(isinstance(spec, str) and parse_reward(spec).is_quick for spec in specs)

@@ -41,7 +41,7 @@ from rollsift.rewards.reward import (
     Takes,
 )
 from rollsift.rewards.session import Session
-from rollsift.run_state import storage_options
+from rollsift.run_state import RunState, storage_options
 from rollsift.settings.flags import check
 from rollsift.settings.score import ScoreSettings
 
@@ -247,7 +247,7 @@ class ScorePlan:
         shared = tuple(reward for reward in rewards if reward not in apart)
         return [pool for pool in (shared, *((reward,) for reward in apart)) if pool]
 
-    def start(self, run: str) -> Session:
+    def start(self, run: RunState) -> Session:
         """Starts the pools, sized for the machine that this is called on."""
         settings, pools, storage = self.settings, {}, tuple(storage_options().items())
         for number, sharing in enumerate(self._by_pool(list(self._needs))):
@@ -261,7 +261,9 @@ class ScorePlan:
             code = tuple(pair for reward in sharing for pair in self._needs[reward].code)
             setup = Setup(sharing, settings, self._path, memory, device, code=code)
             setup = self._for_this_machine(setup._replace(storage=storage))
-            pools.update(dict.fromkeys(sharing, Pool(setup, size, f"{run}-{self.id}-{number}")))
+            among = run.worker_processes if all(each.is_quick for each in sharing) else 1
+            pool = Pool(setup, size, f"{run.id}-{self.id}-{number}", among)
+            pools.update(dict.fromkeys(sharing, pool))
         return Session(pools, settings.max_failure_rate)
 
     def _for_this_machine(self, setup: Setup) -> Setup:

@@ -47,6 +47,7 @@ class Reward(ABC):
 
     is_penalty: ClassVar[bool] = False  # it judges no answer, so the filters leave it out
     is_vector: ClassVar[bool] = False  # it gives a score for each timestep
+    is_quick: ClassVar[bool] = False  # about as reading is, so a response that stalls it scores 0
 
     @classmethod
     def prefix(cls) -> str:
@@ -88,6 +89,8 @@ class Reward(ABC):
 
 class StoredReward(Reward):
     """A reward that is worked out from a batch's columns, in the pipeline's own process."""
+
+    is_quick = True
 
     @abstractmethod
     def scores(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "RewardScores": ...
@@ -228,7 +231,6 @@ class BuiltIn(CalledReward):
     needs: ClassVar[Needs]
     uses: ClassVar[tuple[str, ...]] = ()  # the settings that change its scores
     options: ClassVar[tuple[str, ...]] = ()  # the entries of --reward_kwargs that it takes
-    is_quick: ClassVar[bool] = False  # so a response that keeps it busy scores 0
 
     def claim_of_kind(self) -> Claim:
         return Claim.GRADER if self.judges_answers else Claim.FORM

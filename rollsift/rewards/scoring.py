@@ -48,7 +48,7 @@ class _Calls(NamedTuple):
 
 
 def session_of(plan: ScorePlan, run: RunState) -> SharedSession:
-    return run.share(plan.id, partial(SharedSession, partial(plan.start, run.id)))
+    return run.share(plan.id, partial(SharedSession, partial(plan.start, run)))
 
 
 class Scorer:

@@ -31,17 +31,18 @@ _POLL, _IDLE = 0.2, 1.0  # a thread that wakes takes a core from a reward
 class Pool:
     """Reward processes, and the calls that wait for one."""
 
-    def __init__(self, setup: Setup, size: int, name: str) -> None:
+    def __init__(self, setup: Setup, size: int, name: str, pools: int = 1) -> None:
         """Starts a thread for each process.
 
-        Pools of one name have `size` processes between them on one machine.
+        Pools of one name have `size` processes between them on one machine. If it is known that so
+        many `pools` will all have work, this one takes only its share, lest the others wait.
         """
         self.setup, self.size = setup, size
         self.closed = False
         self._waiting: deque[CallQueue] = deque()
         self._changed = threading.Condition()
         self._error: BaseException | None = None
-        self._feeders = [_Feeder(self, Slot(name, size)) for _ in range(size)]
+        self._feeders = [_Feeder(self, Slot(name, size)) for _ in range(max(1, size // pools))]
         for feeder in self._feeders:
             feeder.start()
 

@@ -16,6 +16,7 @@ from rollsift.pipelines.progress import Progress
 from rollsift.pipelines.runners import local
 from rollsift.pipelines.runners.local import ALONE, PROCESSES, THREADS
 from rollsift.readers.reader import SourceFile
+from rollsift.rewards.pool import dispatch
 from rollsift.storage.paths import StoragePath
 from rollsift.transforms import ReadRollouts
 from rollsift.transforms.engine import step
@@ -96,7 +97,7 @@ def test_each_remote_file_is_waited_for(choose):
     [
         {"files": ["memory://r.jsonl"]},
         {"output": "memory://out"},
-        {"reward": "math"},
+        {"reward": "code"},
         {"reward": ["column:score", lambda response: 1]},
         {"row": {"prompt": "p", "response": "r", columns.DATA_SOURCE: "gsm8k"}},
         {"row": {"prompt": "p", "response": "r"}},
@@ -106,6 +107,7 @@ def test_each_remote_file_is_waited_for(choose):
 )
 def test_threads_stay_where_the_workers_share_something(choose, job):
     assert choose(100 * GB, reward="column:score") == (64, PROCESSES)
+    assert choose(100 * GB, reward=["math", "format"]) == (64, PROCESSES)
     assert choose(100 * GB, **job) == (64, THREADS)
 
 
@@ -130,7 +132,7 @@ def test_a_worker_that_is_dealt_nothing_sets_up_nothing(run, monkeypatch):
     monkeypatch.setattr(step._StepFn, "start_bundle", lambda self: begun.append(1) or usual(self))
     run(ROWS)
     alone = len(begun)
-    monkeypatch.setattr(local, "choose", lambda *_: (12, THREADS))
+    monkeypatch.setattr(local, "choose", lambda *_: local.LocalWorkers(12, THREADS))
     assert len(run(ROWS).data) == 400
     assert alone < len(begun) - alone < 4 * alone
 
@@ -166,6 +168,22 @@ def test_processes_take_over_give_the_same_rows_and_show_progress(
     assert max(workers) == 2  # the third is this process
     assert (done[-1]["scoring"], expected[-1]["scoring"]) == (400, 400)
     assert (psutil.Process().children(), capfd.readouterr().err) == ([], "")
+
+
+@pytest.mark.slow
+def test_worker_processes_share_out_a_quick_graders_processes(large, chosen, monkeypatch):
+    rows = [
+        {"prompt": f"p{n // 4}", "response": rf"\boxed{{\frac{{{n % 3}}}{{2}}}}", "answer": "1/2"}
+        for n in range(400)
+    ]
+    feeders, usual = [], dispatch._Feeder.run
+    monkeypatch.setattr(dispatch._Feeder, "run", lambda self: feeders.append(1) or usual(self))
+    how = {"rollouts": rows, "k": "all", "reward": "math", "num_processes": 3}
+    processes = package.run(**how).data.to_table()
+    assert (chosen, len(feeders)) == ([(3, PROCESSES)], 1)  # of the worker in this process
+    threads = package.run(**how, pipeline_options={"direct_running_mode": THREADS})
+    assert processes == threads.data.to_table()
+    assert sum(processes["reward"].to_pylist()) == 133
 
 
 @pytest.mark.slow
