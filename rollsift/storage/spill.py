@@ -84,7 +84,7 @@ class Spiller:
 
     def add(self, batch: pa.RecordBatch, keys: np.ndarray) -> list[SpillFile]:
         self._batches.append(columns.put(batch, columns.SORT_KEY, keys))
-        self._bytes += batch.nbytes
+        self._bytes += pa.ipc.get_record_batch_size(self._batches[-1]) if batch.num_rows else 0
         return self.flush() if self._bytes >= self._most else []
 
     def flush(self) -> list[SpillFile]:
@@ -92,15 +92,16 @@ class Spiller:
             return []
         schema = unify({self._noted(batch.schema)[1] for batch in self._batches})
         batches = [rare_entries.conform(batch, schema) for batch in self._batches if batch.num_rows]
-        self._batches, self._bytes = [], 0
+        total, self._batches, self._bytes = self._bytes, [], 0
         given, chunks, number = [], [], self._noted(schema)[0]
-        compresses = _are_mostly_prompts(batches)
-        for rows, own in self._files(batches, compresses) if batches else ():
+        if not batches:
+            return []
+        compresses = _are_mostly_prompts(batches, total)
+        for rows, own in self._files(batches, total, compresses):
             own["schema"] = number
             given += self._write(rows, own, compresses)
             chunks.append(own)
-        if chunks:
-            self.index.chunks.setdefault(self._stream, []).append(np.concatenate(chunks))
+        self.index.chunks.setdefault(self._stream, []).append(np.concatenate(chunks))
         return given
 
     def _noted(self, schema: pa.Schema) -> tuple[int, bytes]:
@@ -109,10 +110,9 @@ class Spiller:
         return number, self.index.schemas.setdefault(self._stream, {}).setdefault(number, stored)
 
     def _files(
-        self, batches: list[pa.RecordBatch], compresses: bool
+        self, batches: list[pa.RecordBatch], total: int, compresses: bool
     ) -> Iterator[tuple[pa.RecordBatch, np.ndarray]]:
         """Yields the sorted rows of each file, and their chunks. It may empty the list."""
-        total = _size(batches)
         least = min(_LEAST_CHUNK, sizes.BUCKET // 8, sizes.SMALL_BUCKET // 8)
         chunk_bytes = max(1, least, total // sizes.CHUNKS)
         file_bytes = max(1, sizes.SPILL // FILES)
@@ -185,17 +185,13 @@ def _cut(
         yield rows[at : (at := at + int(own["rows"].sum()))], own
 
 
-def _are_mostly_prompts(batches: list[pa.RecordBatch]) -> bool:
+def _are_mostly_prompts(batches: list[pa.RecordBatch], total: int) -> bool:
     """Returns whether these are rollouts or groups that each repeat a long prompt."""
-    names = set(batches[0].schema.names if batches else ())
+    names = set(batches[0].schema.names)
     if columns.PROMPT not in names or names.isdisjoint([columns.GROUP_ID, columns.RESPONSE]):
         return False
-    prompts = _size(batch.select([columns.PROMPT]) for batch in batches)
-    return prompts > max(_size(batches) // 2, _LONG_PROMPT * sum(map(len, batches)))
-
-
-def _size(batches: Iterable[pa.RecordBatch]) -> int:
-    return sum(map(pa.ipc.get_record_batch_size, batches))
+    prompts = sum(pa.ipc.get_record_batch_size(b.select([columns.PROMPT])) for b in batches)
+    return prompts > max(total // 2, _LONG_PROMPT * sum(map(len, batches)))
 
 
 def end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:
