@@ -1,19 +1,20 @@
 """The SQL expressions of --where, --set and --order_by, evaluated on a batch's fields."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures, sql
-from rollsift.curation.operands import Use, operand, passed_on, use_of
-from rollsift.data import arrow_types, columns
+from rollsift.curation.operands import Use, in_like_rows, operand, passed_on, use_of
+from rollsift.data import arrow_types, as_written, columns, schemas
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
 from rollsift.errors import UserError
 
+VALUE = "value"
 _ROW, _TABLE = columns.WORKING + "row", "rows"
 # A condition sees one batch at a time, and a cluster may evaluate it twice.
 _BEYOND_A_ROW = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE")
@@ -70,21 +71,36 @@ class Expression:
     def fits(self, schema: pa.Schema) -> bool:
         return all(measures.find(schema, name) for name in self.names)
 
-    def values_of(self, batch: pa.RecordBatch) -> pa.Array:
-        """Returns its value for each row."""
-        rows, values = self._select(batch, f'"{_ROW}", {self._sql} FROM {_TABLE}').columns
-        if not np.array_equal(rows, np.arange(batch.num_rows)):
-            raise self._refusal("it does not give one value for each row")
-        values = arrow_types.cast(values, arrow_types.plain_type(values.type))
-        return arrow_types.change_leaves(values, _without_decimals)
+    def values_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns its value for each row as the column `VALUE`, with the mask of any integers."""
+        order, parts = [], []
+        for rows, found in self._select(batch, f'"{_ROW}", {self._sql} FROM {_TABLE}'):
+            if not np.array_equal(found[0], rows):
+                raise self._refusal("it does not give one value for each row")
+            values = arrow_types.cast(found[1], arrow_types.plain_type(found[1].type))
+            values = arrow_types.change_leaves(values, _without_decimals)
+            order.append(rows)
+            parts.append(as_written.noting_large_integers(pa.record_batch({VALUE: values})))
+        if len(parts) == 1:
+            return parts[0]
+        schema = schemas.unify(part.schema for part in parts)
+        whole = pa.concat_batches([schemas.conform(part, schema) for part in parts])
+        return whole.take(np.concatenate(order).argsort())
 
-    def _select(self, batch: pa.RecordBatch, query: str) -> pa.RecordBatch:
+    def _select(
+        self, batch: pa.RecordBatch, query: str
+    ) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """Yields the rows that have the same types, and the query's result on them."""
+        typed = {key: operand(batch, *each, self.label) for key, each in self._operands.items()}
+        for rows, given in in_like_rows(typed, batch.num_rows):
+            yield rows, self._result(query, rows, given)
+
+    def _result(self, query: str, rows: np.ndarray, given: dict[str, pa.Array]) -> pa.RecordBatch:
         import duckdb
 
-        given = {key: operand(batch, *each, self.label) for key, each in self._operands.items()}
         try:
             with sql.database().cursor() as cursor:
-                cursor.register(_TABLE, pa.table(given | {_ROW: np.arange(batch.num_rows)}))
+                cursor.register(_TABLE, pa.table(given | {_ROW: rows}))
                 return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
         except duckdb.Error as error:
             said = str(error).partition("\n")[0]
@@ -108,7 +124,8 @@ class Condition(Expression):
 
     def holds_for(self, batch: pa.RecordBatch) -> np.ndarray:
         holds = np.zeros(batch.num_rows, bool)
-        holds[self._select(batch, f'"{_ROW}" FROM {_TABLE} WHERE {self._sql}')[0].to_numpy()] = True
+        for _, found in self._select(batch, f'"{_ROW}" FROM {_TABLE} WHERE {self._sql}'):
+            holds[found[0].to_numpy()] = True
         return holds
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation import measures, prompt_template
-from rollsift.curation.conditions import Condition, Expression, reject_where_untrue
+from rollsift.curation.conditions import VALUE, Condition, Expression, reject_where_untrue
 from rollsift.curation.prompt_template import PromptTemplate
 from rollsift.data import arrow_types, as_written, chat, columns, fields
 from rollsift.data.columns import PROMPT, RESPONSE
@@ -99,6 +99,9 @@ class Derivation:
     def calls_functions(self) -> bool:
         return any(isinstance(each.formula, FunctionCall) for each in self.assignments)
 
+    def calls(self, function: FunctionCall) -> bool:
+        return any(each.formula == function for each in self.assignments)
+
     def sets(self, path: fields.Path) -> bool:
         return fields.normalise(path[0]) in map(fields.normalise, self.names)
 
@@ -146,13 +149,15 @@ class Derivation:
             batch = _assigned(batch, view, DATA_SOURCE, named.cast(pa.string()), {})
         for name, formula, _ in self.assignments:
             marks: Mapping[bytes, bytes] = {}
+            whole = None
             is_call, text = isinstance(formula, FunctionCall), _text_named(view(batch), name)
             if (is_call and not self.call) or unknown.intersection(map(_head, formula.names)):
                 unknown.add(_head(name))
                 values = pa.nulls(len(batch)) if text is None else text  # the best that there is
             elif isinstance(formula, Expression):
                 with naming(self.source):
-                    values, marks = _evaluated(formula, self._seen(batch, view, formula.names))
+                    rows = self._seen(batch, view, formula.names)
+                    values, whole, marks = _evaluated(formula, rows)
             else:
                 assert self.call
                 due = wanted & columns.to_mask(failures.is_null())
@@ -164,7 +169,7 @@ class Derivation:
                     given, planned = (arrow_types.describe(each.type) for each in (values, text))
                     with naming(self.source):
                         check(given == planned, f"{formula.label} gave {given}, and not {planned}")
-            batch = _assigned(batch, view, name, values, marks)
+            batch = _assigned(batch, view, name, values, marks, whole)
         return batch, failures
 
     def reject_unwanted(self, sieve: Sieve, batch: pa.RecordBatch, view: View) -> None:
@@ -211,6 +216,8 @@ class Derivation:
             values = fields.follow(batch, path)
             marks = marked.schema.field(path[0]).metadata if is_column else None
             seen = seen.append_column(pa.field(name, values.type, metadata=marks), values)
+            if is_column and (mask := columns.WHOLE + path[0]) in batch.schema.names:
+                seen = _with_mask(seen, name, batch[mask])
         return seen
 
 
@@ -226,16 +233,23 @@ def _text_named(rows: pa.RecordBatch, name: str) -> pa.Array | None:
     return rows[column].cast(pa.string()) if rows[column].type == pa.null() else rows[column]
 
 
-def _evaluated(formula: Expression, rows: pa.RecordBatch) -> tuple[pa.Array, dict[bytes, bytes]]:
-    """Returns the values, and their marks. A CSV's text that is only passed on stays untyped."""
+def _evaluated(
+    formula: Expression, rows: pa.RecordBatch
+) -> tuple[pa.Array, pa.Array | None, dict[bytes, bytes]]:
+    """Returns the values, the mask of any integers among floats, and their marks.
+
+    A CSV's text that is only passed on stays untyped.
+    """
+    whole = None
     paths = [path for name in formula.passes_on if (path := fields.find(rows.schema, name))]
     if formula.is_a_field and paths:
         (top, *inner), *_ = paths
         values = fields.reach(as_written.exact(rows, top), tuple(inner))
     else:
-        values = formula.values_of(rows)
+        found = formula.values_of(rows)
+        values, whole = found[VALUE], found[1] if found.num_columns > 1 else None
     is_text = arrow_types.is_text(values.type)
-    return values, dict(_marks_of_csv(rows.schema, paths) if is_text else ())
+    return values, whole, dict(_marks_of_csv(rows.schema, paths) if is_text else ())
 
 
 def _marks_of_csv(schema: pa.Schema, paths: list[fields.Path]) -> Iterator[tuple[bytes, bytes]]:
@@ -245,14 +259,20 @@ def _marks_of_csv(schema: pa.Schema, paths: list[fields.Path]) -> Iterator[tuple
 
 
 def _assigned(
-    batch: pa.RecordBatch, view: View, name: str, values: pa.Array, marks: Mapping[bytes, bytes]
+    batch: pa.RecordBatch,
+    view: View,
+    name: str,
+    values: pa.Array,
+    marks: Mapping[bytes, bytes],
+    whole: pa.Array | None = None,
 ) -> pa.RecordBatch:
     """Adds a column, or replaces the one that has this name in any spelling."""
     schema, marks = view(batch).schema, {**marks, columns.SET: b""}
     if arrow_types.is_json(values.type):
         marks[fields.ANY_KEY] = b""
     if not (path := fields.find(schema, name)):
-        return batch.append_column(pa.field(name, values.type, metadata=marks), values)
+        batch = batch.append_column(pa.field(name, values.type, metadata=marks), values)
+        return _with_mask(batch, name, whole)
     old = batch.schema.field(index := schema.get_field_index(path[0]))
     if path[0] in (PROMPT, RESPONSE):
         marks = {**(old.metadata or {}), columns.SET: b""}
@@ -262,4 +282,9 @@ def _assigned(
         if is_first and "." not in own and own not in schema.names and _head(own) != _head(name):
             batch = batch.append_column(own, batch[old.name])
     batch = batch.set_column(index, pa.field(old.name, values.type, metadata=marks), values)
-    return columns.without(batch, *(mask + old.name for mask in columns.MASKS))
+    batch = columns.without(batch, *(mask + old.name for mask in columns.MASKS))
+    return _with_mask(batch, old.name, whole)
+
+
+def _with_mask(batch: pa.RecordBatch, name: str, whole: pa.Array | None) -> pa.RecordBatch:
+    return as_written.with_masks(batch, {} if whole is None else {columns.WHOLE + name: whole})

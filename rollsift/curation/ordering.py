@@ -7,12 +7,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.curation import measures, sampling, trial, verdicts
-from rollsift.curation.conditions import SortKey, sort_keys
+from rollsift.curation.conditions import VALUE, SortKey, sort_keys
 from rollsift.curation.units import as_table, in_batches, units_of
 from rollsift.data import arrow_types, columns, keys
 from rollsift.data.accounts import Accounts
 from rollsift.data.conversion import as_text
 from rollsift.data.ledger import Outcome
+from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
@@ -81,7 +82,7 @@ def _comparable(units: pa.RecordBatch, key: SortKey) -> dict[str, pa.Array]:
 
     The remainder is what a float loses of a long integer.
     """
-    values = key.values_of(units)
+    values = key.values_of(units)[VALUE]
     kind, parts = values.type, {}
     if arrow_types.is_text(kind) or arrow_types.is_bytes(kind):
         return {"text": values}
@@ -93,6 +94,10 @@ def _comparable(units: pa.RecordBatch, key: SortKey) -> dict[str, pa.Array]:
     if key.is_a_field:  # in JSON that mixes types, the text comes apart from the numbers
         stored = measures.require(units, key.names[0], key.label)
         parts = {"text": as_text(stored)} if arrow_types.is_json(stored.type) else {}
+    if arrow_types.is_json(kind):
+        parts, floats = {"text": as_text(values)}, as_floats(values)
+        values = pa.array(floats, mask=~np.isfinite(floats))
+        kind = values.type
     if pa.types.is_temporal(kind):
         values = values.view(pa.int32() if kind.bit_width == 32 else pa.int64())
     numbers = values.cast(pa.float64(), safe=False)

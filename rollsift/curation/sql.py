@@ -82,12 +82,20 @@ def reads_the_clock(node: Node) -> bool:
     return bool(_BY_THE_CLOCK.fullmatch(name)) or (name == "age" and len([*children(node)]) == 1)
 
 
-@cache
 def takes_text(function: str) -> bool:
     """Returns whether its first argument can be text, and cannot be a number."""
-    query = "SELECT parameter_types[1] FROM duckdb_functions() WHERE function_name = lower(?)"
-    kinds = set(_ask(query, function))
+    kinds = _first_arguments(function)
     return "VARCHAR" in kinds and not kinds & {"DOUBLE", "ANY"}
+
+
+def takes_numbers(function: str) -> bool:
+    return "DOUBLE" in _first_arguments(function)
+
+
+@cache
+def _first_arguments(function: str) -> set[str]:
+    query = "SELECT parameter_types[1] FROM duckdb_functions() WHERE function_name = lower(?)"
+    return set(_ask(query, function))
 
 
 def _ask(query: str, argument: str) -> list[Any]:

@@ -1,3 +1,4 @@
+import json
 from decimal import Decimal
 
 import numpy as np
@@ -5,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rollsift.curation.conditions import Condition
+from rollsift.curation.conditions import VALUE, Condition, Expression
 from rollsift.data import as_written
 from rollsift.data.fields import noting_keys
 from rollsift.errors import UserError
@@ -116,3 +117,37 @@ def test_a_score_that_is_written_as_the_limit_is_within_bounds_and_conditions(tm
         assert read_prompts(path, min=limit, max=limit)["prompt"] == [text]
         holds = Condition(f"a between {text} and {text}").holds_for(batch)
         assert batch["prompt"].filter(holds).to_pylist() == [text]
+
+
+MIXED = [2, 2.5, 2.0, 5, None, -7, 0.25]
+NESTED = [{"s": "hi there", "a": 1}, {"s": "", "a": 2.0}, {"s": "x y", "a": 3, "b": [1]}]
+
+
+def evaluated(text, rows):
+    found = Expression(text, text).values_of(noting_keys(as_written.from_rows(rows)))
+    return as_written.values_of(found, VALUE)
+
+
+@pytest.mark.parametrize(
+    ("text", "given", "expected"),
+    [
+        ("'L' || x", MIXED, ["L2", "L2.5", "L2", "L5", None, "L-7", "L0.25"]),
+        ("'L' || (x * 2)", MIXED[:5], ["L4", "L5.0", "L4.0", "L10", None]),
+        ("x // 2", MIXED[:5], [1, 1.25, 1.0, 2, None]),
+        ("'L' || coalesce(x, 1)", [2.5, None, 3], ["L2.5", "L1", "L3"]),
+        ("'L' || (x + 1)", [1, "n/a", 2.0, "3", 0.5], ["L2", None, "L3.0", "L4", "L1.5"]),
+        ("'L' || (x + 1)", [2**60 + 1, 0.5], [f"L{2**60 + 2}", "L1.5"]),
+        ("'L' || (x.a * 2)", NESTED, ["L2", "L4.0", "L6"]),
+        ("case when x.a > 1 then x.s end", NESTED, [None, "", "x y"]),
+        ("nullif(x.s, '')", NESTED, ["hi there", None, "x y"]),
+        ("split_part(x.s, ' ', 1)", NESTED, ["hi", "", "x"]),
+        ("list_value(x.s)", NESTED, [["hi there"], [""], ["x y"]]),
+        ("x['s']", NESTED, ["hi there", "", "x y"]),
+        ("'' || to_json(x)", NESTED, [json.dumps(n, separators=(",", ":")) for n in NESTED]),
+    ],
+)
+def test_a_rows_value_owes_nothing_to_the_rest_of_its_batch(text, given, expected):
+    rows = [{"x": value} for value in given]
+    assert repr(evaluated(text, rows)) == repr(expected)
+    if text != "'L' || (x + 1)":  # a text among numbers is no number, and alone it is refused
+        assert repr([evaluated(text, [row])[0] for row in rows]) == repr(expected)
