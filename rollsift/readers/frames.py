@@ -88,6 +88,11 @@ def _table_or_rows(frame: Any) -> Any:
     if "Object" in map(str, getattr(frame, "dtypes", ())):  # Arrow would get their addresses
         return _rows(frame.to_dicts())
     if hasattr(type(frame), "iter_slices"):
+        for column in frame[:0].get_columns():
+            try:
+                column.to_arrow()
+            except _NOT_ARROW:
+                raise _of_a_foreign_type(column.name, column.dtype) from None
         return frame
     for method in ("to_arrow", "to_table"):  # as Arrow's datasets have
         frame = getattr(frame, method)() if hasattr(type(frame), method) else frame
@@ -97,6 +102,10 @@ def _table_or_rows(frame: Any) -> Any:
         "a source is a path, a pandas or polars frame, an Arrow table, a datasets.Dataset or a "
         "list of dicts"
     )
+
+
+def _of_a_foreign_type(name: str, kind: object) -> UserError:
+    return UserError(f"{name!r} is of the type {kind}. Drop it, or make it text")
 
 
 def naming_json_columns(schema: pa.Schema) -> pa.Schema:
@@ -241,9 +250,7 @@ def _write_parquet(file: IO[bytes], blocks: Iterator[pa.Table], compression: str
             )
             arrow_types.cast(pa.nulls(0, field.type), arrow_types.plain_type(field.type))
         except (*_NOT_ARROW, OSError):
-            raise UserError(
-                f"{field.name!r} is of the type {field.type}. Drop it, or make it text"
-            ) from None
+            raise _of_a_foreign_type(field.name, field.type) from None
     schema = pa.schema(
         f.with_type(schemas.storable(pa.nulls(0, f.type)).type) for f in first.schema
     )

@@ -67,6 +67,12 @@ def test_a_polars_frame_is_copied_block_by_block_with_its_types(monkeypatch, tmp
     assert (copy.num_row_groups > 2) == bool(count)
 
 
+def test_a_polars_column_that_arrow_lacks_is_named():
+    frame = pl.DataFrame({"prompt": ["p"], "id": pl.Series([1], dtype=pl.Int128)})
+    with pytest.raises(UserError, match="'id' is of the type Int128"):
+        rollsift.prompts(prompts=frame)
+
+
 def test_a_named_index_is_a_column_and_a_missing_value_is_counted():
     prompts = pd.DataFrame({"caption": ["a cat", None]}, pd.Index(["v1", "v2"], name="videoID"))
     rollouts = [
