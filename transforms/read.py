@@ -147,7 +147,8 @@ class _Read(Stage):
 
         caller = None
         if functions:
-            caller = partial(FunctionCaller, functions, run, SpotCheck(plan.ranges))
+            checks = {id: SpotCheck(plan.ranges, each.call) for id, (each, _) in functions.items()}
+            caller = partial(FunctionCaller, functions, run, checks)
 
         def read(task: FileRange) -> Iterator[Outcome]:
             yield from read_range(task, run.keeps_rejected_rows)

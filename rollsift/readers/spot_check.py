@@ -14,6 +14,7 @@ import pyarrow as pa
 from rollsift.curation.derivation import Call
 from rollsift.readers.ranges import FileRange, placed_in, with_functions
 from rollsift.readers.shaping import shape
+from rollsift.settings.read import FunctionCall
 
 _RANGES = 32  # that are read, at most
 _ROUNDS = (32, 64, 128, 256)  # records, counted from the first
@@ -32,19 +33,22 @@ class _Drawn(NamedTuple):
 
 
 class SpotCheck:
-    """Holds a few ranges that lie evenly through a source, and how many others each stands for."""
+    """Holds a few of a function's ranges, from all over them, and how many each stands for."""
 
-    def __init__(self, ranges: Sequence[FileRange]) -> None:
+    def __init__(self, ranges: Sequence[FileRange], function: FunctionCall) -> None:
+        ranges = [part for part in ranges if part.layout.derivation.calls(function)]
         self._is_whole = len(ranges) <= _RANGES
         self._weighted = [(part, 1.0) for part in ranges]
         if not self._is_whole:
             sizes = np.array([max(1, part.unpacked_size) for part in ranges])
             step = sizes.sum() / _RANGES
-            met = np.unique(sizes.cumsum().searchsorted((np.arange(_RANGES) + 0.5) * step))
+            # Even steps could meet the same one of each checkpoint's files every time.
+            places = (np.arange(_RANGES) + np.random.default_rng(0).random(_RANGES)) * step
+            met = np.unique(sizes.cumsum().searchsorted(places))
             self._weighted = [(ranges[at], max(1.0, step / sizes[at])) for at in met]
 
     def __call__(self, call: Call) -> Iterator[int]:
-        """Calls on ever more records, and yields how many independent samples they are so far."""
+        """Calls on ever more records, and yields how many independent samples they are at most."""
         drawn, least = self._draw()
         counts = sorted({min(count, len(least)) for count in _ROUNDS if len(least)})
         bounds = pairwise([-1.0, *(least[count - 1] for count in counts)])

@@ -67,16 +67,18 @@ def check_budget(statistics: Statistics) -> None:
         raise _over_budget(said, rate, *commonest_failure(statistics))
 
 
-def check_sample(statistics: Statistics, samples: int) -> bool:
+def check_sample(statistics: Statistics, function: str, samples: int) -> bool:
     """Raises if so many random samples show that a function of --set will fail the run.
 
     Returns whether more of them still could.
     """
-    rate, failing = min(statistics[BUDGET], default=1), _failing(statistics, OF_FUNCTIONS)
-    for name, failed, rows in failing:
-        if failed >= LEAST_FAILURES and _is_plain(failed / rows, min(samples, rows), rate):
-            raise _of_a_function(statistics, name, f"{failed:,} of {rows:,} random")
-    return any(failed > rate * rows for _, failed, rows in failing)
+    for name, failed, rows in _failing(statistics, OF_FUNCTIONS):
+        if name == function:
+            rate = min(statistics[BUDGET])
+            if failed >= LEAST_FAILURES and _is_plain(failed / rows, samples, rate):
+                raise _of_a_function(statistics, name, f"{failed:,} of {rows:,} random")
+            return failed > rate * rows
+    return False
 
 
 def _failing(statistics: Statistics, tally: Tally) -> list[tuple[str, int, int]]:

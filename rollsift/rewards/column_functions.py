@@ -75,14 +75,14 @@ class _Caller(Scorer):
 class FunctionCaller:
     """Calls the functions for one bundle of a reader, and counts the rows.
 
-    If one keeps failing, a `spot_check` of the whole input tells whether the run must end.
+    If one keeps failing, its spot check of the whole input tells whether the run must end.
     """
 
-    def __init__(self, plans: Functions, run: RunState, spot_check: SpotCheck | None) -> None:
-        self._plans, self._run, self._spot_check = plans, run, spot_check
-        self._statistics = Statistics()
+    def __init__(self, plans: Functions, run: RunState, checks: Mapping[str, SpotCheck]) -> None:
+        self._plans, self._run, self._checks = plans, run, checks
+        self._statistics, self._records = Statistics(), Counter[str]()
         self._callers = {
-            id: _Caller(plan, run, cache, carries=True, may_give_up=bool(spot_check))
+            id: _Caller(plan, run, cache, carries=True, may_give_up=id in checks)
             for id, (plan, cache) in plans.items()
         }
 
@@ -100,8 +100,7 @@ class FunctionCaller:
             rows = columns.put(rows, name, batch[name].take(firsts))
         rows, statistics = caller.called(rows)
         while (scores := carrying.carried(rows, plan.name)) and scores.not_called.any():
-            assert self._spot_check
-            self._run.share((FunctionCaller, call.id), partial(self._tried, self._spot_check))
+            self._run.share((FunctionCaller, call.id), partial(self._tried, call.id))
             caller.insists = True
             rows, more = caller.called(rows)
             statistics.merge(more)
@@ -116,15 +115,17 @@ class FunctionCaller:
             key = (plan.name, str(failure.reason), failure.sort)
             statistics.add(tally.failures, Counter({key: int(copies[row])}))
             statistics.add(tally.first, {key: Earliest(1, [(int(places[row]), failure)])})
+        self._records[call.id] += len(batch[columns.POSITION].unique())
         statistics.add(tally.calls, Counter({plan.name: len(batch)}))
         self._statistics.merge(statistics.add(budget.BUDGET, {plan.settings.max_failure_rate}))
         return from_python(made, floats=True).take(codes), pa.array(failures, "str").take(codes)
 
-    def _tried(self, spot_check: SpotCheck) -> "FunctionCaller":
+    def _tried(self, id: str) -> "FunctionCaller":
         """Returns the caller that made the spot check. Raises if that shows the run to be lost."""
-        with contextlib.closing(FunctionCaller(self._plans, self._run, None)) as caller:
-            for samples in spot_check(caller):
-                if not budget.check_sample(caller._statistics, samples):
+        with contextlib.closing(FunctionCaller(self._plans, self._run, {})) as caller:
+            for most in self._checks[id](caller):
+                samples = min(most, caller._records[id])  # a record's rollouts fail together
+                if not budget.check_sample(caller._statistics, self._plans[id][0].name, samples):
                     break
         return caller
 

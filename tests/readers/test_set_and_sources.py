@@ -9,6 +9,7 @@ import yaml
 
 import rollsift as package
 from rollsift import transforms as t
+from rollsift.data import sizes
 from rollsift.errors import UserError
 from rollsift.pipelines.cli import main
 from tests.generation import openai_server
@@ -286,6 +287,51 @@ def test_a_function_that_fails_all_over_the_input_is_stopped_early(rollsift, tmp
     run = rollsift("prompts", "--prompts", source, *flags, "--direct_num_workers", 1, status=1)
     assert "random rows, and --max_failure_rate is 0.25" in run.err
     assert len((tmp_path / "calls").read_text()) < 2000
+
+
+@pytest.mark.slow
+def test_failing_files_that_recur_evenly_are_not_taken_for_the_whole_input(rollsift, tmp_path):
+    (tmp_path / "in").mkdir()
+    for number in range(32 * 5):
+        rows = [
+            {"prompt": f"{'bad' if number % 5 == 2 else 'fit'} {number:3} {n:2}"} for n in range(40)
+        ]
+        write_jsonl(tmp_path / "in" / f"{number:03}.jsonl", rows)
+    flags = (
+        "--set",
+        f"x={write_reward(tmp_path, SOMETIMES)}:unless_bad",
+        "--direct_num_workers",
+        1,
+    )
+    run = rollsift("prompts", "--prompts", tmp_path / "in", *flags)
+    assert run.manifest["prompts"]["rejected"] == {"set_failed": 32 * 40}
+
+
+@pytest.mark.slow
+def test_one_records_responses_are_one_sample_of_a_functions_failures(tmp_path):
+    source = write_reward(tmp_path, SOMETIMES.replace("(prompt):", "(prompt, response):"))
+    lists = {"responses": [f"r{n}" for n in range(32)], "score": [n % 2 for n in range(32)]}
+    small = [{"prompt": f"{'bad' if n < 10 else 'fit'} {n}", **lists} for n in range(100)]
+    large = [{"prompt": f"q{n // 2}", "response": f"r{n}", "score": n % 2} for n in range(2020)]
+    sources = {
+        "large": {"rollouts": large},
+        "small": {"rollouts": small, "set": {"x": f"{source}:unless_bad"}},
+    }
+    result = package.run(sources=sources, k="all", pipeline_options={"direct_num_workers": 1})
+    assert result.manifest["rollouts"]["rejected"] == {"set_failed": 320}
+
+
+def test_a_column_that_is_set_from_numbers_is_the_same_in_any_block(run, monkeypatch):
+    monkeypatch.setattr(sizes, "BLOCK", 4000)
+    monkeypatch.setattr(sizes, "SAMPLE", 4000)
+    rows = [
+        {"prompt": f"q{n % 10}", "response": f"{n:400}", "score": n // 10 % 2, "level": 2}
+        for n in range(40)
+    ]
+    rows += [{"prompt": "last", "response": f"r{n}", "score": n, "level": 2.5} for n in (0, 1)]
+    found = run(rows, "--set", "twice=level * 2", "--set", "prompt=prompt || ':' || (twice + 1)")
+    expected = [*((f"q{n}:5", 4) for n in range(10)), ("last:6.0", 2)]
+    assert [(group["prompt"], group["size"]) for group in found.groups] == expected
 
 
 @pytest.mark.slow
