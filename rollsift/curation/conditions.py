@@ -1,5 +1,6 @@
 """The SQL expressions of --where, --set and --order_by, evaluated on a batch's fields."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 from rollsift.curation import measures, sql
 from rollsift.curation.operands import Use, in_like_rows, operand, passed_on, use_of
 from rollsift.data import arrow_types, as_written, columns, schemas
+from rollsift.data.conversion import from_python
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
@@ -98,11 +100,18 @@ class Expression:
     def _result(self, query: str, rows: np.ndarray, given: dict[str, pa.Array]) -> pa.RecordBatch:
         import duckdb
 
-        try:
+        def select(operands: dict[str, pa.Array]) -> pa.RecordBatch:
             with sql.database().cursor() as cursor:
-                cursor.register(_TABLE, pa.table(given | {_ROW: rows}))
+                cursor.register(_TABLE, pa.table(operands | {_ROW: rows}))
                 return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
+
+        try:
+            return select(given)
         except duckdb.Error as error:
+            # Many files have 2 for 2.0, and printf('%.2f') takes no integer.
+            with contextlib.suppress(duckdb.Error, pa.ArrowInvalid):
+                if floats := {k: v.cast("double") for k, v in given.items() if v.type == "int64"}:
+                    return select(given | floats)
             said = str(error).partition("\n")[0]
             for key, (name, _) in self._operands.items():
                 said = (
@@ -182,5 +191,11 @@ def reject_where_untrue(
 
 def _without_decimals(values: pa.Array) -> pa.Array:
     """Makes floats of DuckDB's decimals, such as the literal 0.5. Long integers stay exact."""
-    is_fraction = pa.types.is_decimal(values.type) and values.type.scale
-    return values.cast(pa.string()).cast(pa.float64()) if is_fraction else values
+    if not pa.types.is_decimal(values.type):
+        return values
+    if values.type.scale:
+        return values.cast(pa.string()).cast(pa.float64())
+    try:
+        return values.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return from_python([v if v is None else int(v) for v in values.to_pylist()])

@@ -24,6 +24,8 @@ class Use(Enum):
     """How a condition uses a field."""
 
     TEXT = "as text"  # code = '007', code like '0%'
+    SPELLED = "spelled out"  # tags::varchar
+    TRIED = "if it fits"  # try_cast(a as int)
     NUMBER = "beside a number"  # score > 3
     VALUE = "as it is"  # a = b, a is null, day > '2025'
     STORED = "as it is stored"  # coalesce(a, b), where that is the whole value
@@ -32,7 +34,9 @@ class Use(Enum):
     ANY = "whatever it is"  # to_json(a), nullif(a, b)
 
 
-_AS_WRITTEN = (Use.TEXT, Use.STORED)
+_AS_TEXT = (Use.TEXT, Use.SPELLED)
+_AS_WRITTEN = (*_AS_TEXT, Use.TRIED, Use.STORED)
+_COMPARED = (Use.NUMBER, Use.VALUE)  # for which 2 and 2.0 are the same
 
 
 def use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
@@ -51,9 +55,9 @@ def use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
     if operation.startswith("ARRAY_"):
         return Use.PARTS
     if operation == "OPERATOR_CAST":
-        if parent["try_cast"] or parent["type_expr"]["type_name"] == "VARCHAR":
-            return Use.TEXT
-        return Use.VALUE
+        if parent["type_expr"]["type_name"] == "VARCHAR":
+            return Use.SPELLED
+        return Use.TRIED if parent["try_cast"] else Use.VALUE
     if "STRING" in literals:
         return Use.TEXT if operation in _EQUALITIES else Use.VALUE
     if has_number and parent["type"].startswith("COMPARE_"):
@@ -83,31 +87,47 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
     the other rows of the batch, which differ with the workers and from one read to the next.
     """
     values, path = measures.require(batch, name, flag), measures.find(batch.schema, name)
-    if not path or measures.is_measure(path) or pa.types.is_nested(values.type):
+    if not path or measures.is_measure(path):
         return Operand([values])
-    field, is_float = batch.schema.field(path[0]), pa.types.is_floating(values.type)
-    if is_float:
+    field, mask = batch.schema.field(path[0]), columns.WHOLE + path[0]
+    has_integers = len(path) == 1 and mask in batch.schema.names
+    if pa.types.is_nested(values.type):
+        if use == Use.SPELLED:
+            return Operand([as_text(values)])
+        if has_integers:
+            return _by_own_types(as_written.values_of(batch, path[0]), use)
+        is_mixed = arrow_types.holds(values.type, arrow_types.is_json)
+        return _by_own_types(to_python(values), use) if is_mixed else Operand([values])
+    if pa.types.is_floating(values.type):
         if values.type == pa.float16():  # which DuckDB lacks. Its digits say 0.95, and not 0.9502
             values = pa.array(columns.to_numpy(values).astype(str).astype(np.float32))
         values = pc.if_else(pc.is_nan(values), None, values)  # DuckDB's NaN is above every number
-    if use == Use.TEXT and (pa.types.is_integer(values.type) or values.type == pa.float64()):
-        return Operand([as_text(values)])  # as in the batches in which some row has text there
-    if _is_within_json(field.type, path[1:]):
-        if use in (Use.ANY, Use.PARTS):
-            return _by_own_types(values, use)
-        return _numbers(values) if use in (Use.NUMBER, Use.SUM) else Operand([as_text(values)])
     if values.type == pa.float64():
-        mask = columns.optional(batch, columns.WHOLE + path[0])
-        is_marked = len(path) == 1 and columns.to_mask(mask.cast(pa.bool_()))
-        return _with_integers(values, is_marked)
-    if not (arrow_types.is_text(values.type) and columns.marked(field, columns.UNTYPED)):
+        is_integer = np.full(len(values), False)
+        if has_integers:
+            is_integer = columns.to_mask(
+                pc.or_kleene(batch[mask].cast(pa.bool_()), values.is_null())
+            )
+        if use in _AS_TEXT:
+            return Operand([_spelled(values, is_integer)])
+        if use not in _COMPARED and has_integers:
+            return _with_integers(values, is_integer)
+    if pa.types.is_integer(values.type) and use in _AS_TEXT:
+        return Operand([as_text(values)])  # as in the batches in which some row has text there
+    if arrow_types.is_json(values.type):
+        return _of_mixed_json(values, use)
+    if not arrow_types.is_text(values.type):
+        return Operand([values])
+    if _is_within_json(field.type, path[1:]):
+        return _numbers(values, use) if use in (Use.NUMBER, Use.SUM) else Operand([values])
+    if not columns.marked(field, columns.UNTYPED):
         return Operand([values])
     seems = (field.metadata or {}).get(columns.SEEMS) if use not in _AS_WRITTEN else None
     if seems == b"boolean":
         floats = as_floats(values)
         return Operand([pa.array(floats != 0, mask=~np.isfinite(floats))])
     if seems or (use == Use.NUMBER and not columns.marked(field, columns.PROSE)):
-        return _numbers(values)
+        return _numbers(values, use)
     return Operand([pc.if_else(pc.equal(values, ""), None, values)])
 
 
@@ -117,50 +137,80 @@ def _is_within_json(kind: pa.DataType, path: Sequence[str]) -> bool:
     return arrow_types.is_json(kind)
 
 
-def _by_own_types(values: pa.Array, use: Use) -> Operand:
-    """Parts mixed JSON into its integers, floats, texts, lists and objects."""
-    if not arrow_types.is_json(values.type):
-        return _with_integers(values, False) if values.type == pa.float64() else Operand([values])
+def _spelled(floats: pa.Array, is_integer: np.ndarray) -> pa.Array:
+    """Returns the text of numbers, with 2 for an integer and 2.0 for a float."""
+    text = as_text(floats)
+    lacks_point = ~is_integer & columns.to_mask(pc.match_substring_regex(text, r"^-?\d+$"))
+    return pc.if_else(lacks_point, pc.binary_join_element_wise(text, ".0", ""), text)
+
+
+def _of_mixed_json(values: pa.Array, use: Use) -> Operand:
+    if use in (Use.NUMBER, Use.SUM):
+        return _numbers(values, use)
     given = to_python(values)
-    kinds = list(dict.fromkeys(map(type, given)))
+    if use in (Use.ANY, Use.PARTS, Use.TRIED):
+        return _by_own_types(given, use)
+    # These meet texts, such as 'n/a', which DuckDB would try to read as a number.
+    text = as_text(values)
+    if use in _AS_TEXT:
+        is_float = np.array([type(value) is float for value in given], bool)
+        text = _spelled(text, ~is_float)
+    pairs = zip(given, to_python(text), strict=True)
+    keeps_lists = use == Use.TEXT  # for len and its like
+    return _by_own_types([v if keeps_lists and type(v) is list else t for v, t in pairs], use)
+
+
+def _by_own_types(given: list[Any], use: Use) -> Operand:
+    """Parts values by their types, so that each has the one that it would have alone."""
+
+    def type_of(value: Any) -> object:
+        if type(value) is list:
+            return frozenset(map(type_of, value))
+        if type(value) is dict and use == Use.PARTS:
+            return tuple((name, type_of(value[name])) for name in sorted(value))
+        return type(value)
+
+    numbers: dict[object, int] = {}
+    own = [numbers.setdefault(type_of(value), len(numbers)) for value in given]
+    names = list(dict.fromkeys(n for v in given if type(v) is dict and use == Use.PARTS for n in v))
+    as_written.check_width(names)
     arrays = []
-    for kind in kinds:
-        alike: list[Any] = [value if type(value) is kind else None for value in given]
-        if kind is dict and use == Use.PARTS:
-            names = dict.fromkeys(name for value in alike if value for name in value)
-            as_written.check_width(list(names))
-            arrays.append(from_objects(alike, list(names)))
-        else:
-            arrays.append(from_python(alike, floats=True))
-    return Operand(arrays or [pa.nulls(0)], np.array([kinds.index(type(v)) for v in given], int))
+    for kind, number in numbers.items():
+        alike = [value if of == number else None for value, of in zip(given, own, strict=True)]
+        is_object = isinstance(kind, tuple)  # which gets every key, so that any can be asked for
+        arrays.append(from_objects(alike, names) if is_object else from_python(alike, floats=True))
+    return Operand(arrays or [pa.nulls(0)], np.array(own, int))
 
 
-def _numbers(values: pa.Array) -> Operand:
-    """Returns the values as numbers, and null where there is none.
+def _numbers(values: pa.Array, use: Use) -> Operand:
+    """Returns text or JSON as numbers, and null where there is none.
 
-    Whole ones stay exact, since they may be ids. Only JSON can say that a whole one is a float.
+    Long integers stay exact, since they may be ids.
     """
     floats = as_floats(values)
-    is_number, may_be_whole = np.isfinite(floats), np.full(len(floats), values.type != pa.float64())
-    if arrow_types.is_json(values.type):
-        may_be_whole = ~columns.to_mask(pc.match_substring_regex(values.storage, r"^-?\d+[.eE]"))
-    found = _with_integers(pa.array(floats, mask=~is_number), may_be_whole)
-    if not (is_long := is_number & may_be_whole & (abs(floats) >= EXACT_IN_A_FLOAT)).any():
+    is_number = np.isfinite(floats)
+    found, is_long = Operand([pa.array(floats, mask=~is_number)]), abs(floats) >= EXACT_IN_A_FLOAT
+    is_integer = is_number & (is_long if use in _COMPARED else floats == np.floor(floats))
+    written = getattr(values, "storage", values)
+    is_integer[is_integer] = ~columns.to_mask(
+        pc.match_substring_regex(written.filter(is_integer), r"\d[.eE]|\d{39}")
+    )
+    if use not in _COMPARED:
+        found = _with_integers(found.arrays[0], is_integer | ~is_number)
+    if not (is_long := is_long & is_integer).any():
         return found
-    digits = pc.utf8_trim_whitespace(as_text(values))
-    is_long &= columns.to_mask(pc.match_substring_regex(digits, r"^-?\d{1,38}$"))
-    exact = pc.if_else(is_long, digits, None).cast(pa.decimal128(38, 0))
+    digits = pc.if_else(is_long, pc.utf8_trim_whitespace(as_text(values)), None)
     own = np.where(is_long, len(found.arrays), 0 if found.own is None else found.own)
-    return Operand([*found.arrays, exact], own)
+    return Operand([*found.arrays, digits.cast(pa.decimal128(38, 0))], own)
 
 
-def _with_integers(floats: pa.Array, may_be_whole: np.ndarray | bool) -> Operand:
-    """Takes the whole ones of these floats for integers, and the nulls, as among integers."""
+def _with_integers(floats: pa.Array, is_integer: np.ndarray) -> Operand:
+    """Gives the marked ones of these floats, where they are null or exact, the type of integers."""
     numbers = columns.to_numpy(floats)
-    is_whole = may_be_whole & (numbers == np.floor(numbers)) & (abs(numbers) < EXACT_IN_A_FLOAT)
-    if not (own := is_whole | np.isnan(numbers)).any():
+    is_exact = (numbers == np.floor(numbers)) & (abs(numbers) <= EXACT_IN_A_FLOAT)
+    if not (own := is_integer & (is_exact | np.isnan(numbers))).any():
         return Operand([floats])
-    integers = pa.array(np.where(is_whole, numbers, 0).astype(np.int64), mask=~is_whole)
+    integers = pa.array(np.where(is_exact, numbers, 0).astype(np.int64), mask=~is_exact)
     return Operand([floats, integers], own.astype(int))
 
 

@@ -1,6 +1,7 @@
 import json
 from decimal import Decimal
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -131,12 +132,22 @@ def evaluated(text, rows):
 @pytest.mark.parametrize(
     ("text", "given", "expected"),
     [
-        ("'L' || x", MIXED, ["L2", "L2.5", "L2", "L5", None, "L-7", "L0.25"]),
+        ("'L' || x", MIXED, ["L2", "L2.5", "L2.0", "L5", None, "L-7", "L0.25"]),
         ("'L' || (x * 2)", MIXED[:5], ["L4", "L5.0", "L4.0", "L10", None]),
         ("x // 2", MIXED[:5], [1, 1.25, 1.0, 2, None]),
         ("'L' || coalesce(x, 1)", [2.5, None, 3], ["L2.5", "L1", "L3"]),
         ("'L' || (x + 1)", [1, "n/a", 2.0, "3", 0.5], ["L2", None, "L3.0", "L4", "L1.5"]),
         ("'L' || (x + 1)", [2**60 + 1, 0.5], [f"L{2**60 + 2}", "L1.5"]),
+        ("'L' || x", [2, "n/a", 2.0, 0.5], ["L2", "Ln/a", "L2.0", "L0.5"]),
+        ("x + 0", [2**60 + 1, 7, 1.5, None, 2**70], [2**60 + 1, 7, 1.5, None, 2**70]),
+        ("printf('%.2f', x)", [2, 2.5], ["2.00", "2.50"]),
+        ("x = '2.0' or x = 'n/a'", [2.0, 2.5, "n/a"], [True, False, True]),
+        ("try_cast(x as boolean)", [3, 1.5, 0, "n/a"], [True, True, False, None]),
+        ("len(x)", [["a", "b"], "abc", [1]], [2, 3, 1]),
+        ("x::varchar", [["a", "b"], "a", {"b": 1}], ['["a","b"]', "a", '{"b":1}']),
+        ("array_to_string(x, ',')", [[1, 2], [1.5], [1, 2.5]], ["1,2", "1.5", "1.0,2.5"]),
+        ("x['a'] + 1", [{"a": 9}, {"a": 1.5}], [10, 2.5]),
+        ("x[1]", [[9], ["a"], [10]], [9, "a", 10]),
         ("'L' || (x.a * 2)", NESTED, ["L2", "L4.0", "L6"]),
         ("case when x.a > 1 then x.s end", NESTED, [None, "", "x y"]),
         ("nullif(x.s, '')", NESTED, ["hi there", None, "x y"]),
@@ -151,3 +162,12 @@ def test_a_rows_value_owes_nothing_to_the_rest_of_its_batch(text, given, expecte
     assert repr(evaluated(text, rows)) == repr(expected)
     if text != "'L' || (x + 1)":  # a text among numbers is no number, and alone it is refused
         assert repr([evaluated(text, [row])[0] for row in rows]) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    "text", ["coalesce(x, 7) // 2", "coalesce(x, '0.5')", "'L' || x", "x > '1.6'", "x * 4 // 3"]
+)
+def test_a_column_of_floats_is_what_it_is_to_duckdb(text):
+    batch = pa.record_batch({"x": [1.5, None, 2.0, 0.0]})
+    theirs = duckdb.from_arrow(pa.table(batch)).select(text).to_arrow_table()[0]
+    assert Expression(text, text).values_of(batch)[VALUE].equals(theirs.combine_chunks())
