@@ -145,8 +145,8 @@ def comparison_of(
     is_one_source = all(isinstance(each, str) for each in sources) and sources[0] == sources[1]
     results = [first, runs[1] or (first if is_one_source else run_dumps(sources[1], "b"))]
     choices = [
-        Choice(_title(source), result._folder(), result.manifest, step)
-        for source, result, step in zip(sources, results, steps, strict=True)
+        Choice(_title(source), result._folder(), result.manifest, step, is_dump=not given)
+        for source, result, step, given in zip(sources, results, steps, runs, strict=True)
     ]
     return Comparison(results, choices, stays_open)
 

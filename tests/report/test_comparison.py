@@ -194,6 +194,14 @@ def test_a_reward_on_another_scale_changes_no_order_and_no_outcome():
 
 
 @pytest.mark.slow
+def test_a_dump_does_not_differ_from_its_own_run_by_what_that_dropped():
+    rows = rollouts("a", [[0, 0, 0, 1], [1, 1, 1, 1]])
+    found = rollsift.compare(rows, rollsift.run(rollouts=rows, k=1))
+    assert found.figures["groups"] == {"reordered": 0}
+    assert "kept" not in repr(found)
+
+
+@pytest.mark.slow
 def test_an_output_that_was_trimmed_is_compared_only_with_its_own_responses():
     whole = run(rollouts("a", [[0, 0, 0, 1]] * 5))
     trimmed = run(whole)

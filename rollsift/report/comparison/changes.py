@@ -52,7 +52,8 @@ class Changes:
             follow_rollouts(pairing)
         else:
             self._test_prompts()
-        kinds = [GAINED, LOST, *[REORDERED, OUTCOME_CHANGED] * pairing.same_responses]
+        of_groups = [REORDERED, *[OUTCOME_CHANGED] * pairing.has_outcomes]
+        kinds = [GAINED, LOST, *of_groups * pairing.same_responses]
         (sums,) = rows(f"SELECT {', '.join(f'sum({kind}::INT)' for kind in kinds)} FROM changes")
         self.counts = {kind: total or 0 for kind, total in zip(kinds, sums, strict=True)}
         # A group of one step has figures of its own, and any other has those of its prompt.

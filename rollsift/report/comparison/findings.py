@@ -131,7 +131,8 @@ class Findings:
             OUTCOME_CHANGED: "with other rollouts kept or dropped",
         }
         flips = {k: f"{count(self.counts[k], 'rollout')} {ways[k]}" for k in ways}
-        return flips | {k: f"{count(self.counts[k], 'group')} {said[k]}" for k in said}
+        counted = (kind for kind in said if kind in self.counts)
+        return flips | {k: f"{count(self.counts[k], 'group')} {said[k]}" for k in counted}
 
     def shown(self) -> dict[str, Metric]:
         """Returns the metrics without those that repeat another, such as the only reward."""
@@ -221,7 +222,8 @@ def has_changed(twin: dict[str, Any]) -> bool:
 def _describe_twin(twin: dict[str, Any]) -> str:
     outcomes = dict.fromkeys([twin["outcome_a"], twin["outcome_b"]])
     rewards = f"{number(twin['reward_a'])} -> {number(twin['reward_b'])}"
-    return f"      rollout {twin['rollout_id_a']}: reward {rewards}, {' -> '.join(outcomes)}"
+    said = ", ".join(filter(None, [rewards, " -> ".join(outcomes)]))
+    return f"      rollout {twin['rollout_id_a']}: reward {said}"
 
 
 def _more(has_more: int, flag: str) -> list[str]:

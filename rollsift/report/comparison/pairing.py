@@ -34,6 +34,7 @@ class Pairing:
         self.has_passes = bool(a.pass_metric and b.pass_metric)
         self.same_rewards = a.describe_rewards() == b.describe_rewards()
         self.has_steps = a.has_several_steps and b.has_several_steps
+        self.has_outcomes = a.choice.is_dump == b.choice.is_dump  # a dump has had no selection
         self.measures, self._unshared = self._measures(), 0
         for side in self.sides:
             self._sum_up(side, self._rollouts(side))
@@ -98,7 +99,8 @@ class Pairing:
         unanswered = "(passed ISNULL AND cut_off AND reward NOTNULL AND failed IS NOT TRUE) IS TRUE"
         # A picture's digest is that of its path, which two checkpoints' folders may share.
         return (
-            "SELECT prompt, source, id, rollout_id, outcome, "
+            "SELECT prompt, source, id, rollout_id, "
+            f"if({self.has_outcomes}, outcome, '') AS outcome, "
             "response_digest NOTNULL AS has_response, "
             "hash(response_digest, media_version) AS response, "
             f"{'step' if self.has_steps else '0::BIGINT'} AS step, failed IS TRUE AS failed, "

@@ -24,6 +24,7 @@ class Choice(NamedTuple):
     folder: StoragePath
     manifest: Manifest
     step: int | None = None
+    is_dump: bool = False  # of which the comparison made the run, and kept every rollout
 
     @property
     def title(self) -> str:
@@ -72,7 +73,7 @@ class Side:
         return f"{count(len(steps), 'step')} ({', '.join(listed)})"
 
     def check_has_rollouts(self) -> None:
-        given, _, manifest, step = self.choice
+        given, _, manifest, step, _ = self.choice
         check(manifest["groups"]["total"], f"{given} has no scored rollouts to compare")
         check(
             manifest.get("score_files"),
