@@ -1,6 +1,5 @@
 """The SQL expressions of --where, --set and --order_by, evaluated on a batch's fields."""
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
@@ -8,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures, sql
-from rollsift.curation.operands import Use, in_like_rows, operand, passed_on, use_of
+from rollsift.curation.operands import Use, in_floats, in_like_rows, operand, passed_on, use_of
 from rollsift.data import arrow_types, as_written, columns, schemas
 from rollsift.data.conversion import from_python
 from rollsift.data.ledger import Outcome, Sieve
@@ -95,23 +94,24 @@ class Expression:
         """Yields the rows that have the same types, and the query's result on them."""
         typed = {key: operand(batch, *each, self.label) for key, each in self._operands.items()}
         for rows, given in in_like_rows(typed, batch.num_rows):
-            yield rows, self._result(query, rows, given)
+            try:
+                found = self._result(query, rows, given)
+            except UserError as refusal:
+                # Many files have 2 for 2.0, or "n/a" for no score, and printf takes neither.
+                try:
+                    found = self._result(query, rows, given | in_floats(typed, rows))
+                except UserError:
+                    raise refusal from None
+            yield rows, found
 
     def _result(self, query: str, rows: np.ndarray, given: dict[str, pa.Array]) -> pa.RecordBatch:
         import duckdb
 
-        def select(operands: dict[str, pa.Array]) -> pa.RecordBatch:
-            with sql.database().cursor() as cursor:
-                cursor.register(_TABLE, pa.table(operands | {_ROW: rows}))
-                return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
-
         try:
-            return select(given)
+            with sql.database().cursor() as cursor:
+                cursor.register(_TABLE, pa.table(given | {_ROW: rows}))
+                return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
         except duckdb.Error as error:
-            # Many files have 2 for 2.0, and printf('%.2f') takes no integer.
-            with contextlib.suppress(duckdb.Error, pa.ArrowInvalid):
-                if floats := {k: v.cast("double") for k, v in given.items() if v.type == "int64"}:
-                    return select(given | floats)
             said = str(error).partition("\n")[0]
             for key, (name, _) in self._operands.items():
                 said = (

@@ -17,6 +17,9 @@ from rollsift.data.numeric import as_floats
 _EQUALITIES = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
 _JOIN_TEXTS = ("||", "concat", "concat_ws")
 _CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR")  # whose value is one of their operands
+_FLOAT, _NUMBERS = r"^-?\d+[.eE]", [pa.float64(), pa.int64()]
+# Each set of types takes a query. Beyond so many fields that mix both, all are integers or none.
+_MOST_MIXED = 3
 _CHOOSE = ("nullif", "if", "greatest", "least")  # and the functions of that kind
 
 
@@ -78,6 +81,7 @@ class Operand(NamedTuple):
 
     arrays: Sequence[pa.Array]  # each as long as the batch
     own: np.ndarray | None = None
+    may_be_floats: pa.Array | None = None  # the values, if a function may have them as numbers
 
 
 def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
@@ -92,12 +96,7 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
     field, mask = batch.schema.field(path[0]), columns.WHOLE + path[0]
     has_integers = len(path) == 1 and mask in batch.schema.names
     if pa.types.is_nested(values.type):
-        if use == Use.SPELLED:
-            return Operand([as_text(values)])
-        if has_integers:
-            return _by_own_types(as_written.values_of(batch, path[0]), use)
-        is_mixed = arrow_types.holds(values.type, arrow_types.is_json)
-        return _by_own_types(to_python(values), use) if is_mixed else Operand([values])
+        return Operand([as_text(values) if use == Use.SPELLED else values])
     if pa.types.is_floating(values.type):
         if values.type == pa.float16():  # which DuckDB lacks. Its digits say 0.95, and not 0.9502
             values = pa.array(columns.to_numpy(values).astype(str).astype(np.float32))
@@ -114,12 +113,16 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
             return _with_integers(values, is_integer)
     if pa.types.is_integer(values.type) and use in _AS_TEXT:
         return Operand([as_text(values)])  # as in the batches in which some row has text there
+    if values.type == pa.int64() and arrow_types.largest(values) <= EXACT_IN_A_FLOAT:
+        return Operand([values], may_be_floats=values)
     if arrow_types.is_json(values.type):
         return _of_mixed_json(values, use)
     if not arrow_types.is_text(values.type):
         return Operand([values])
     if _is_within_json(field.type, path[1:]):
-        return _numbers(values, use) if use in (Use.NUMBER, Use.SUM) else Operand([values])
+        if use in (Use.NUMBER, Use.SUM):
+            return _numbers(values, use)
+        return Operand([values], may_be_floats=values if use == Use.ANY else None)
     if not columns.marked(field, columns.UNTYPED):
         return Operand([values])
     seems = (field.metadata or {}).get(columns.SEEMS) if use not in _AS_WRITTEN else None
@@ -147,39 +150,37 @@ def _spelled(floats: pa.Array, is_integer: np.ndarray) -> pa.Array:
 def _of_mixed_json(values: pa.Array, use: Use) -> Operand:
     if use in (Use.NUMBER, Use.SUM):
         return _numbers(values, use)
-    given = to_python(values)
     if use in (Use.ANY, Use.PARTS, Use.TRIED):
-        return _by_own_types(given, use)
+        return _by_own_types(values, use)
     # These meet texts, such as 'n/a', which DuckDB would try to read as a number.
     text = as_text(values)
     if use in _AS_TEXT:
-        is_float = np.array([type(value) is float for value in given], bool)
-        text = _spelled(text, ~is_float)
-    pairs = zip(given, to_python(text), strict=True)
-    keeps_lists = use == Use.TEXT  # for len and its like
-    return _by_own_types([v if keeps_lists and type(v) is list else t for v, t in pairs], use)
+        text = _spelled(text, ~columns.to_mask(pc.match_substring_regex(values.storage, _FLOAT)))
+    is_list = columns.to_mask(pc.starts_with(values.storage, "["))
+    if use != Use.TEXT or not is_list.any():
+        return Operand([text])
+    lists = values.take(pa.array(np.arange(len(values)), mask=~is_list))  # for len and its like
+    return Operand([text, from_python(to_python(lists), floats=True)], is_list.astype(int))
 
 
-def _by_own_types(given: list[Any], use: Use) -> Operand:
-    """Parts values by their types, so that each has the one that it would have alone."""
-
-    def type_of(value: Any) -> object:
-        if type(value) is list:
-            return frozenset(map(type_of, value))
-        if type(value) is dict and use == Use.PARTS:
-            return tuple((name, type_of(value[name])) for name in sorted(value))
-        return type(value)
-
-    numbers: dict[object, int] = {}
-    own = [numbers.setdefault(type_of(value), len(numbers)) for value in given]
-    names = list(dict.fromkeys(n for v in given if type(v) is dict and use == Use.PARTS for n in v))
-    as_written.check_width(names)
+def _by_own_types(values: pa.Array, use: Use) -> Operand:
+    """Parts mixed JSON into its integers, floats, texts, lists and objects."""
+    given = to_python(values)
+    kinds = list(dict.fromkeys(map(type, given)))
     arrays = []
-    for kind, number in numbers.items():
-        alike = [value if of == number else None for value, of in zip(given, own, strict=True)]
-        is_object = isinstance(kind, tuple)  # which gets every key, so that any can be asked for
-        arrays.append(from_objects(alike, names) if is_object else from_python(alike, floats=True))
-    return Operand(arrays or [pa.nulls(0)], np.array(own, int))
+    for kind in kinds:
+        alike: list[Any] = [value if type(value) is kind else None for value in given]
+        if kind is not dict:
+            arrays.append(from_python(alike, floats=True))
+        elif use == Use.PARTS:
+            names = list(dict.fromkeys(name for value in alike if value for name in value))
+            as_written.check_width(names)
+            arrays.append(from_objects(alike, names))
+        else:
+            arrays.append(values)
+    own = np.array([kinds.index(type(value)) for value in given], int)
+    are_scalars = not {list, dict}.intersection(kinds)
+    return Operand(arrays or [pa.nulls(0)], own, values if are_scalars else None)
 
 
 def _numbers(values: pa.Array, use: Use) -> Operand:
@@ -211,23 +212,41 @@ def _with_integers(floats: pa.Array, is_integer: np.ndarray) -> Operand:
     if not (own := is_integer & (is_exact | np.isnan(numbers))).any():
         return Operand([floats])
     integers = pa.array(np.where(is_exact, numbers, 0).astype(np.int64), mask=~is_exact)
-    return Operand([floats, integers], own.astype(int))
+    return Operand([floats, integers], own.astype(int), floats)
 
 
 def in_like_rows(
     operands: Mapping[str, Operand], count: int
 ) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
     """Yields each set of rows that have the same types, with their operands: at least one."""
+    owns = {key: each.own for key, each in operands.items() if each.own is not None and count}
+    mixed = [
+        key
+        for key, own in owns.items()
+        if [array.type for array in operands[key].arrays] == _NUMBERS and not own.all()
+    ]
+    if len(mixed) > _MOST_MIXED:
+        owns |= dict.fromkeys(mixed, np.min([owns[key] for key in mixed], axis=0))
     sets = np.zeros(count, int)
-    for each in operands.values():
-        if each.own is not None:
-            sets = np.unique(sets * len(each.arrays) + each.own, return_inverse=True)[1]
+    for own in owns.values():
+        if own.min() < own.max():
+            sets = np.unique(sets * (own.max() + 1) + own, return_inverse=True)[1]
     for number in range(1 + sets.max(initial=0)):
         rows, given = np.flatnonzero(sets == number), {}
-        for key, (arrays, own) in operands.items():
-            values = arrays[own[rows[0]] if own is not None and count else 0]
+        for key, each in operands.items():
+            values = each.arrays[owns[key][rows[0]] if key in owns else 0]
             given[key] = values if len(rows) == count else values.take(rows)
         yield rows, given
+
+
+def in_floats(operands: Mapping[str, Operand], rows: np.ndarray) -> dict[str, pa.Array]:
+    """Returns those operands of some rows that may be floats as such, with null for other text."""
+    found = {}
+    for key, each in operands.items():
+        if each.may_be_floats is not None:
+            floats = as_floats(each.may_be_floats.take(rows))
+            found[key] = pa.array(floats, mask=~np.isfinite(floats))
+    return found
 
 
 def passed_on(node: Node) -> list[Node]:

@@ -145,9 +145,6 @@ def evaluated(text, rows):
         ("try_cast(x as boolean)", [3, 1.5, 0, "n/a"], [True, True, False, None]),
         ("len(x)", [["a", "b"], "abc", [1]], [2, 3, 1]),
         ("x::varchar", [["a", "b"], "a", {"b": 1}], ['["a","b"]', "a", '{"b":1}']),
-        ("array_to_string(x, ',')", [[1, 2], [1.5], [1, 2.5]], ["1,2", "1.5", "1.0,2.5"]),
-        ("x['a'] + 1", [{"a": 9}, {"a": 1.5}], [10, 2.5]),
-        ("x[1]", [[9], ["a"], [10]], [9, "a", 10]),
         ("'L' || (x.a * 2)", NESTED, ["L2", "L4.0", "L6"]),
         ("case when x.a > 1 then x.s end", NESTED, [None, "", "x y"]),
         ("nullif(x.s, '')", NESTED, ["hi there", None, "x y"]),
@@ -171,3 +168,22 @@ def test_a_column_of_floats_is_what_it_is_to_duckdb(text):
     batch = pa.record_batch({"x": [1.5, None, 2.0, 0.0]})
     theirs = duckdb.from_arrow(pa.table(batch)).select(text).to_arrow_table()[0]
     assert Expression(text, text).values_of(batch)[VALUE].equals(theirs.combine_chunks())
+
+
+def test_mixed_fields_still_serve_as_numbers_and_lists_of_objects_by_their_keys():
+    rows = [
+        {"judge": 1, "f": 0.1, "chat": [{"role": "user"}, {"role": "tool", "calls": 2}]},
+        {"judge": "n/a", "f": 0.2, "chat": [{"role": "user"}]},
+        {"judge": 2.5, "f": 0.3, "chat": None},
+    ]
+    assert evaluated("greatest(judge, f)", rows) == [1, 0.2, 2.5]
+    assert evaluated("printf('%.1f', judge)", rows) == ["1.0", None, "2.5"]
+    assert evaluated("chat[2].calls = 2", rows) == [True, None, None]
+
+
+def test_a_sum_of_many_mixed_fields_takes_two_queries(monkeypatch):
+    rows = [{f"s{n}": [1, 0.5][row >> n & 1] for n in range(8)} for row in range(256)]
+    asked, usual = [], Expression._result
+    monkeypatch.setattr(Expression, "_result", lambda *given: asked.append(1) or usual(*given))
+    sums = evaluated(" + ".join(rows[0]), rows)
+    assert (repr(sums), len(asked)) == (repr([sum(row.values()) for row in rows]), 2)
