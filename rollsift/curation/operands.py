@@ -28,7 +28,7 @@ class Use(Enum):
 
     TEXT = "as text"  # code = '007', code like '0%'
     SPELLED = "spelled out"  # tags::varchar
-    TRIED = "if it fits"  # try_cast(a as int)
+    TRIED = "if it fits"  # try_cast(a as int), format('{}', a)
     NUMBER = "beside a number"  # score > 3
     VALUE = "as it is"  # a = b, a is null, day > '2025'
     STORED = "as it is stored"  # coalesce(a, b), where that is the whole value
@@ -54,6 +54,8 @@ def use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
         name = parent["function_name"].lower()
         if name in _JOIN_TEXTS or (field is operands[0] and sql.takes_text(name)):
             return Use.TEXT
+        if name == "format":
+            return Use.TRIED
         return Use.SUM if sql.takes_numbers(name) or (name in _CHOOSE and has_number) else Use.ANY
     if operation.startswith("ARRAY_"):
         return Use.PARTS
@@ -131,7 +133,8 @@ def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
         return Operand([pa.array(floats != 0, mask=~np.isfinite(floats))])
     if seems or (use == Use.NUMBER and not columns.marked(field, columns.PROSE)):
         return _numbers(values, use)
-    return Operand([pc.if_else(pc.equal(values, ""), None, values)])
+    numbers = values if use == Use.TRIED and columns.marked(field, columns.SEEMS) else None
+    return Operand([pc.if_else(pc.equal(values, ""), None, values)], may_be_floats=numbers)
 
 
 def _is_within_json(kind: pa.DataType, path: Sequence[str]) -> bool:

@@ -321,6 +321,14 @@ def test_one_records_responses_are_one_sample_of_a_functions_failures(tmp_path):
     assert result.manifest["rollouts"]["rejected"] == {"set_failed": 320}
 
 
+def test_format_spells_a_csvs_cell_as_it_is_written_or_as_a_number(rollsift, tmp_path):
+    (file := tmp_path / "p.csv").write_text("prompt,gold\na,12\nb,3.5\nc,1/2\n")
+    flags = ("--set", "said=format('is {}', gold)", "--set", "round=format('{:.2f}', gold)")
+    data = rollsift("prompts", "--prompts", file, *flags).data
+    assert column(data, "said") == ["is 12", "is 3.5", "is 1/2"]
+    assert column(data, "round") == ["12.00", "3.50", None]
+
+
 def test_a_column_that_is_set_from_numbers_is_the_same_in_any_block(run, monkeypatch):
     monkeypatch.setattr(sizes, "BLOCK", 4000)
     monkeypatch.setattr(sizes, "SAMPLE", 4000)
