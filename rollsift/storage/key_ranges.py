@@ -13,7 +13,15 @@ from rollsift.data.keys import survive_widening
 from rollsift.data.slicing import joined
 from rollsift.data.sorting import order_by, reordered
 from rollsift.storage.paths import StoragePath
-from rollsift.storage.spill import CHUNK, SpillIndex, end_to_end, file_name, read_schema, unify
+from rollsift.storage.spill import (
+    CHUNK,
+    SpillIndex,
+    end_to_end,
+    file_name,
+    messages_in,
+    read_schema,
+    unify,
+)
 
 Keys = tuple[int, int]  # the least and the greatest; it may be empty
 _BUCKETS_FOR_A_CLUSTER, _BUCKETS_FOR_A_CORE = 32, 2  # at least, unless they would be tiny
@@ -116,10 +124,8 @@ class KeyRange:
 
     def _read(self, chunks: np.ndarray, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         assert self.folder
-        begin, end = extent(chunks)
-        content = (self.folder / file_name(chunks["file"][0])).view(begin, end)
-        for start, stored in dict.fromkeys(chunks[["start", "stored"]].tolist()):
-            rows = pa.ipc.read_record_batch(content[start - begin :][:stored], schema)
+        content = (self.folder / file_name(chunks["file"][0])).view(*extent(chunks))
+        for rows in messages_in(content, schema, chunks):
             keys = rows[columns.SORT_KEY].to_numpy()
             low = keys.searchsorted(np.uint64(self.low))
             high = keys.searchsorted(np.uint64(self.high), "right")

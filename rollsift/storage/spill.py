@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from rollsift.data import columns, rare_entries, sizes
@@ -34,7 +35,7 @@ FILES = 24  # in a full spill, so that the low keys can go while the high ones w
 _LEAST_CHUNK = 1 << 12  # bytes, of which Arrow's header takes a tenth
 _WIDE, _LONG_PROMPT = 400, 1000  # bytes of a row
 _COPIES = 64  # rows, in a chunk that is compressed
-_ZSTD = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+_LZ4_REACH = 1 << 15  # bytes of a prompt whose next copy LZ4 still finds. zstd is far slower
 
 
 class SpillFile(NamedTuple):
@@ -96,10 +97,10 @@ class Spiller:
         given, chunks, number = [], [], self._noted(schema)[0]
         if not batches:
             return []
-        compresses = _are_mostly_prompts(batches, total)
-        for rows, own in self._files(batches, total, compresses):
+        codec = _codec_for(batches, total)
+        for rows, own in self._files(batches, total, bool(codec)):
             own["schema"] = number
-            given += self._write(rows, own, compresses)
+            given += self._write(rows, own, codec)
             chunks.append(own)
         self.index.chunks.setdefault(self._stream, []).append(np.concatenate(chunks))
         return given
@@ -127,12 +128,14 @@ class Spiller:
             chunks = _chunks_of(rows, chunk_bytes, compresses)
             yield from _cut(rows, chunks, cuts_by_bytes(chunks["bytes"], file_bytes))
 
-    def _write(self, rows: pa.RecordBatch, chunks: np.ndarray, compresses: bool) -> list[SpillFile]:
+    def _write(
+        self, rows: pa.RecordBatch, chunks: np.ndarray, codec: str | None
+    ) -> list[SpillFile]:
         """Writes one file, and notes in its chunks where they lie."""
         # A retried bundle makes new files, and the index names only those of one try.
         chunks["file"] = number = secrets.randbits(64)
-        options = _ZSTD if compresses else None
-        starts = np.arange(1 if self._is_mapped and not compresses else len(chunks))
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+        starts = np.arange(1 if self._is_mapped and not codec else len(chunks))
         buffer = pa.BufferOutputStream()
         opened = (self._folder / file_name(number)).sink() if self._folder else buffer
         with opened as sink, pa.ipc.new_stream(sink, rows.schema, options=options) as writer:
@@ -185,13 +188,30 @@ def _cut(
         yield rows[at : (at := at + int(own["rows"].sum()))], own
 
 
-def _are_mostly_prompts(batches: list[pa.RecordBatch], total: int) -> bool:
-    """Returns whether these are rollouts or groups that each repeat a long prompt."""
-    names = set(batches[0].schema.names)
+def _codec_for(batches: list[pa.RecordBatch], total: int) -> str | None:
+    """Returns a codec if these are rollouts or groups that mostly repeat a long prompt."""
+    names, rows = set(batches[0].schema.names), sum(map(len, batches))
     if columns.PROMPT not in names or names.isdisjoint([columns.GROUP_ID, columns.RESPONSE]):
-        return False
+        return None
     prompts = sum(pa.ipc.get_record_batch_size(b.select([columns.PROMPT])) for b in batches)
-    return prompts > max(total // 2, _LONG_PROMPT * sum(map(len, batches)))
+    if columns.RESPONSE_BYTES in names:  # deferred responses are a part of the input too
+        total += sum(pc.sum(b[columns.RESPONSE_BYTES], min_count=0).as_py() for b in batches)
+    if prompts <= max(total // 2, _LONG_PROMPT * rows):
+        return None
+    return "lz4" if prompts < _LZ4_REACH * rows else "zstd"
+
+
+def messages_in(
+    content: pa.Buffer, schema: pa.Schema, chunks: np.ndarray
+) -> Iterator[pa.RecordBatch]:
+    """Yields the rows of a file's neighbouring chunks, given the bytes in which they lie."""
+    if content.size < chunks["bytes"].sum():
+        # They are compressed, and a single message would be unpacked by a thread for each column.
+        stream = b"".join([schema.serialize(), content])
+        yield from pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
+        return
+    for start in dict.fromkeys((chunks["start"] - chunks["start"][0]).tolist()):
+        yield pa.ipc.read_record_batch(content[start:], schema)
 
 
 def end_to_end(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch] | None:

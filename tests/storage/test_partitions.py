@@ -189,3 +189,14 @@ def test_files_take_little_more_room_than_their_rows(tmp_path, monkeypatch):
     stored = [file.stat().st_size for file in tmp_path.iterdir()]
     assert len(stored) > 10
     assert sum(stored) < 1.1 * (rows.nbytes + 8 * len(rows))
+
+
+@pytest.mark.parametrize("length", [2000, 100_000])
+def test_a_prompts_copies_take_no_room_however_long_it_is(tmp_path, length):
+    distinct = [np.random.default_rng(n).bytes(length // 2).hex() for n in range(4)]
+    prompts = [prompt for prompt in distinct for _ in range(16)]
+    rows = pa.record_batch({"prompt": prompts, "response": ["yes"] * 64})
+    spiller = Spiller("s", StoragePath.of(tmp_path), 1)
+    spiller.add(rows, np.arange(64, dtype="u8") // 16)
+    assert KeyRange.of(spiller.index, "s").load_sorted() == rows
+    assert sum(file.stat().st_size for file in tmp_path.iterdir()) < 2 * 4 * length
