@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.data import columns, deferred, fields, identity, keys, positions
+from rollsift.data import arrow_types, columns, deferred, fields, identity, keys, positions
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Reason
 from rollsift.data.segments import Groups, Stats
@@ -133,13 +133,19 @@ def group_rollouts(batch: pa.RecordBatch, settings: GroupSettings, run_size: int
     outcome = sieve.outcome(groups)
     outcome.statistics.add(POOLED, pooled_policies(batch, groups))
     if columns.PROMPT_ID in batch.schema.names and not settings.group_by:
-        prompts = identity.prompt_digests(batch)
-        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(prompts, groups))
+        outcome.statistics.add(IDS_WITH_SEVERAL_TEXTS, _count_varied(batch, groups))
     return outcome
 
 
-def _count_varied(key: pa.Array, groups: Groups) -> int:
-    """Counts the groups that hold more than one key."""
+def _count_varied(batch: pa.RecordBatch, groups: Groups) -> int:
+    """Counts the groups that hold more than one prompt."""
+    prompts = columns.optional(batch, columns.PROMPT)
+    is_text = arrow_types.is_text(prompts.type) and prompts.null_count < len(prompts)
+    # Mostly a group's texts are equal as they are written, which is far quicker to tell.
+    is_plain = is_text and not identity.parts_of(batch)
+    if is_plain and np.isin(np.flatnonzero(columns.run_starts(prompts)), groups.starts).all():
+        return 0
+    key = identity.prompt_digests(batch)
     differs = columns.to_mask(pc.not_equal(key[1:], key[:-1]))
     same_group = groups.of_row[1:] == groups.of_row[:-1]
     return len(np.unique(groups.of_row[1:][differs & same_group]))

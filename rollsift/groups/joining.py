@@ -89,7 +89,8 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     prompts = prompts.take(np.argsort(prompts[columns.POSITION].to_numpy(), kind="stable"))
     offered, wanted = (join_keys(side, by_id) for side in (prompts, rollouts))
     by_path = not all(map(identity.holds_media_bytes, (prompts, rollouts)))
-    theirs, ours = (_particulars(side, by_id, by_path) for side in (prompts, rollouts))
+    by_words = by_id and all(columns.PROMPT in side.schema.names for side in (prompts, rollouts))
+    theirs, ours = (_particulars(side, by_id, by_path, by_words) for side in (prompts, rollouts))
     apart = [(name, theirs[name]) for name in (_OPTIONS, _GOLD) if name in theirs]
     task = keys.composite(len(prompts), [*identity.parts_of(prompts), *apart])
     has_id = columns.to_mask(columns.optional(rollouts, columns.PROMPT_ID).is_valid()) & by_id
@@ -118,10 +119,12 @@ def join(prompts: pa.RecordBatch, rollouts: pa.RecordBatch, by_id: bool) -> Outc
     return outcome
 
 
-def _particulars(batch: pa.RecordBatch, by_id: bool, by_path: bool) -> dict[str, pa.Array]:
+def _particulars(
+    batch: pa.RecordBatch, by_id: bool, by_path: bool, by_words: bool
+) -> dict[str, pa.Array]:
     """Returns digests of what tells apart the prompts of one key, null where a row does not say."""
     found: dict[str, pa.Array] = {}
-    if by_id and columns.PROMPT in batch.schema.names:
+    if by_words:
         found[_WORDS] = identity.word_keys(identity.prompts_of(batch))
     found |= {name: keys.key_of(values) for name, values in identity.parts_of(batch, by_path)}
     if not by_id and TEMPLATE_KEY not in batch.schema.names:
