@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures, sql
-from rollsift.curation.operands import Use, in_floats, in_like_rows, operand, passed_on, use_of
+from rollsift.curation.operands import in_floats, in_like_rows, operand
+from rollsift.curation.uses import Use, passed_on, use_of
 from rollsift.data import arrow_types, as_written, columns, schemas
 from rollsift.data.conversion import from_python
 from rollsift.data.ledger import Outcome, Sieve

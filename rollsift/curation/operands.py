@@ -1,81 +1,24 @@
 """Gives each field of a SQL expression the type that its use there asks for."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import measures, sql
-from rollsift.curation.sql import Node
+from rollsift.curation import measures
+from rollsift.curation.uses import Use
 from rollsift.data import arrow_types, as_written, columns
 from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_text, from_objects, from_python, to_python
 from rollsift.data.numeric import as_floats
 
-_EQUALITIES = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
-_JOIN_TEXTS = ("||", "concat", "concat_ws")
-_CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR")  # whose value is one of their operands
 _FLOAT, _NUMBERS = r"^-?\d+[.eE]", [pa.float64(), pa.int64()]
 # Each set of types takes a query. Beyond so many fields that mix both, all are integers or none.
 _MOST_MIXED = 3
-_CHOOSE = ("nullif", "if", "greatest", "least")  # and the functions of that kind
-
-
-class Use(Enum):
-    """How a condition uses a field."""
-
-    TEXT = "as text"  # code = '007', code like '0%'
-    SPELLED = "spelled out"  # tags::varchar
-    TRIED = "if it fits"  # try_cast(a as int), format('{}', a)
-    NUMBER = "beside a number"  # score > 3
-    VALUE = "as it is"  # a = b, a is null, day > '2025'
-    STORED = "as it is stored"  # coalesce(a, b), where that is the whole value
-    SUM = "in a sum"  # a > b, a + b > 1
-    PARTS = "by its parts"  # a[1], a['key']
-    ANY = "whatever it is"  # to_json(a), nullif(a, b)
-
-
 _AS_TEXT = (Use.TEXT, Use.SPELLED)
 _AS_WRITTEN = (*_AS_TEXT, Use.TRIED, Use.STORED)
 _COMPARED = (Use.NUMBER, Use.VALUE)  # for which 2 and 2.0 are the same
-
-
-def use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
-    """Returns how an expression uses a field.
-
-    `operands` are the parent's, of which the field is one.
-    """
-    operation = parent["type"].removeprefix("COMPARE_")
-    literals = _literals(operands)
-    has_number = bool(literals - {"STRING", "BOOLEAN"})
-    if operation == "FUNCTION":
-        name = parent["function_name"].lower()
-        if name in _JOIN_TEXTS or (field is operands[0] and sql.takes_text(name)):
-            return Use.TEXT
-        if name == "format":
-            return Use.TRIED
-        return Use.SUM if sql.takes_numbers(name) or (name in _CHOOSE and has_number) else Use.ANY
-    if operation.startswith("ARRAY_"):
-        return Use.PARTS
-    if operation == "OPERATOR_CAST":
-        if parent["type_expr"]["type_name"] == "VARCHAR":
-            return Use.SPELLED
-        return Use.TRIED if parent["try_cast"] else Use.VALUE
-    if "STRING" in literals:
-        return Use.TEXT if operation in _EQUALITIES else Use.VALUE
-    if has_number and parent["type"].startswith("COMPARE_"):
-        return Use.NUMBER
-    if operation in _CHOICES and not has_number:
-        return Use.ANY
-    return Use.VALUE if operation in _EQUALITIES or operation.endswith("_NULL") else Use.SUM
-
-
-def _literals(nodes: Sequence[Node]) -> set[str]:
-    """Returns the kinds of the constants among these nodes, other than NULL."""
-    kinds = {node["literal"]["kind"] for node in nodes if node["class"] == "CONSTANT"}
-    return kinds - {"NULL_LITERAL"}
 
 
 class Operand(NamedTuple):
@@ -89,44 +32,49 @@ class Operand(NamedTuple):
 def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
     """Returns a field in the types that an expression asks for.
 
-    CSV has no types, and JSON may mix them. The field's use and a row's own value decide, and never
-    the other rows of the batch, which differ with the workers and from one read to the next.
+    CSV has no types, and JSON may mix them. The field's use and a row's own value decide, since the
+    other rows of a batch differ from one read to the next. Nested values keep the batch's type.
     """
     values, path = measures.require(batch, name, flag), measures.find(batch.schema, name)
     if not path or measures.is_measure(path):
         return Operand([values])
-    field, mask = batch.schema.field(path[0]), columns.WHOLE + path[0]
-    has_integers = len(path) == 1 and mask in batch.schema.names
-    if pa.types.is_nested(values.type):
+    field, kind = batch.schema.field(path[0]), values.type
+    if pa.types.is_nested(kind):
         return Operand([as_text(values) if use == Use.SPELLED else values])
-    if pa.types.is_floating(values.type):
-        if values.type == pa.float16():  # which DuckDB lacks. Its digits say 0.95, and not 0.9502
-            values = pa.array(columns.to_numpy(values).astype(str).astype(np.float32))
-        values = pc.if_else(pc.is_nan(values), None, values)  # DuckDB's NaN is above every number
-    if values.type == pa.float64():
-        is_integer = np.full(len(values), False)
-        if has_integers:
-            is_integer = columns.to_mask(
-                pc.or_kleene(batch[mask].cast(pa.bool_()), values.is_null())
-            )
+    if pa.types.is_floating(kind):
+        return _of_floats(values, columns.optional(batch, columns.WHOLE + ".".join(path)), use)
+    if pa.types.is_integer(kind):
         if use in _AS_TEXT:
-            return Operand([_spelled(values, is_integer)])
-        if use not in _COMPARED and has_integers:
-            return _with_integers(values, is_integer)
-    if pa.types.is_integer(values.type) and use in _AS_TEXT:
-        return Operand([as_text(values)])  # as in the batches in which some row has text there
-    if values.type == pa.int64() and arrow_types.largest(values) <= EXACT_IN_A_FLOAT:
-        return Operand([values], may_be_floats=values)
-    if arrow_types.is_json(values.type):
+            return Operand([as_text(values)])  # as in the batches in which some row has text there
+        is_exact = kind == pa.int64() and arrow_types.largest(values) <= EXACT_IN_A_FLOAT
+        return Operand([values], may_be_floats=values if is_exact else None)
+    if arrow_types.is_json(kind):
         return _of_mixed_json(values, use)
-    if not arrow_types.is_text(values.type):
-        return Operand([values])
-    if _is_within_json(field.type, path[1:]):
+    if arrow_types.is_text(kind) and _is_within_json(field.type, path[1:]):
         if use in (Use.NUMBER, Use.SUM):
             return _numbers(values, use)
         return Operand([values], may_be_floats=values if use == Use.ANY else None)
-    if not columns.marked(field, columns.UNTYPED):
+    if arrow_types.is_text(kind) and columns.marked(field, columns.UNTYPED):
+        return _of_csv(values, field, use)
+    return Operand([values])
+
+
+def _of_floats(values: pa.Array, whole: pa.Array, use: Use) -> Operand:
+    """Takes floats, with the mask of those that were written as integers, if they have one."""
+    if values.type == pa.float16():  # which DuckDB lacks. Its digits say 0.95, and not 0.9502
+        values = pa.array(columns.to_numpy(values).astype(str).astype(np.float32))
+    values = pc.if_else(pc.is_nan(values), None, values)  # DuckDB's NaN is above every number
+    if values.type != pa.float64() or use in _COMPARED:
         return Operand([values])
+    is_integer = np.full(len(values), False)
+    if whole.type == pa.bool_():
+        is_integer = columns.to_mask(pc.or_kleene(whole, values.is_null()))
+    if use in _AS_TEXT:
+        return Operand([_spelled(values, is_integer)])
+    return _with_integers(values, is_integer)
+
+
+def _of_csv(values: pa.Array, field: pa.Field, use: Use) -> Operand:
     seems = (field.metadata or {}).get(columns.SEEMS) if use not in _AS_WRITTEN else None
     if seems == b"boolean":
         floats = as_floats(values)
@@ -250,17 +198,3 @@ def in_floats(operands: Mapping[str, Operand], rows: np.ndarray) -> dict[str, pa
             floats = as_floats(each.may_be_floats.take(rows))
             found[key] = pa.array(floats, mask=~np.isfinite(floats))
     return found
-
-
-def passed_on(node: Node) -> list[Node]:
-    """Returns the fields among which an expression only chooses, unless a number is among them."""
-    ends, left = [], [node]
-    while left:
-        if (each := left.pop())["type"] not in _CHOICES:
-            ends.append(each)
-        elif "case_checks" in each:
-            left += [*(check["then_expr"] for check in each["case_checks"]), each["else_expr"]]
-        else:
-            left += each["children"]
-    is_sum = any(end.get("function_name") in ("+", "-", "*", "/") for end in ends)
-    return [] if is_sum or _literals(ends) - {"STRING"} else ends
