@@ -176,6 +176,8 @@ def test_worker_processes_share_out_a_quick_graders_processes(large, chosen, mon
         {"prompt": f"p{n // 4}", "response": rf"\boxed{{\frac{{{n % 3}}}{{2}}}}", "answer": "1/2"}
         for n in range(400)
     ]
+    for row in rows:  # so long that each worker grades the ranges that it reads
+        row["response"] = "Let me think. " * 30 + row["response"]
     feeders, usual = [], dispatch._Feeder.run
     monkeypatch.setattr(dispatch._Feeder, "run", lambda self: feeders.append(1) or usual(self))
     how = {"rollouts": rows, "k": "all", "reward": "math", "num_processes": 3}
