@@ -12,6 +12,7 @@ from rollsift.curation.uses import Use
 from rollsift.data import arrow_types, as_written, columns
 from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_text, from_objects, from_python, to_python
 from rollsift.data.numeric import as_floats
+from rollsift.groups.score_rows import finite
 
 _FLOAT, _NUMBERS = r"^-?\d+[.eE]", [pa.float64(), pa.int64()]
 # Each set of types takes a query. Beyond so many fields that mix both, all are integers or none.
@@ -192,9 +193,5 @@ def in_like_rows(
 
 def in_floats(operands: Mapping[str, Operand], rows: np.ndarray) -> dict[str, pa.Array]:
     """Returns those operands of some rows that may be floats as such, with null for other text."""
-    found = {}
-    for key, each in operands.items():
-        if each.may_be_floats is not None:
-            floats = as_floats(each.may_be_floats.take(rows))
-            found[key] = pa.array(floats, mask=~np.isfinite(floats))
-    return found
+    given = {key: each.may_be_floats for key, each in operands.items()}
+    return {key: finite(values.take(rows)) for key, values in given.items() if values is not None}

@@ -13,11 +13,11 @@ from rollsift.data import arrow_types, columns, keys
 from rollsift.data.accounts import Accounts
 from rollsift.data.conversion import as_text
 from rollsift.data.ledger import Outcome
-from rollsift.data.numeric import as_floats
 from rollsift.data.reasons import Kind
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
 from rollsift.errors import UserError
+from rollsift.groups.score_rows import finite
 from rollsift.settings.output import OrderSettings
 from rollsift.storage.key_ranges import KeyRange
 
@@ -95,8 +95,7 @@ def _comparable(units: pa.RecordBatch, key: SortKey) -> dict[str, pa.Array]:
         stored = measures.require(units, key.names[0], key.label)
         parts = {"text": as_text(stored)} if arrow_types.is_json(stored.type) else {}
     if arrow_types.is_json(kind):
-        parts, floats = {"text": as_text(values)}, as_floats(values)
-        values = pa.array(floats, mask=~np.isfinite(floats))
+        parts, values = {"text": as_text(values)}, finite(values)
         kind = values.type
     if pa.types.is_temporal(kind):
         values = values.view(pa.int32() if kind.bit_width == 32 else pa.int64())

@@ -115,7 +115,8 @@ class FunctionCaller:
             key = (plan.name, str(failure.reason), failure.sort)
             statistics.add(tally.failures, Counter({key: int(copies[row])}))
             statistics.add(tally.first, {key: Earliest(1, [(int(places[row]), failure)])})
-        self._records[call.id] += len(batch[columns.POSITION].unique())
+        if not self._checks:  # this caller makes a spot check, which alone needs the count
+            self._records[call.id] += len(batch[columns.POSITION].unique())
         statistics.add(tally.calls, Counter({plan.name: len(batch)}))
         self._statistics.merge(statistics.add(budget.BUDGET, {plan.settings.max_failure_rate}))
         return from_python(made, floats=True).take(codes), pa.array(failures, "str").take(codes)
