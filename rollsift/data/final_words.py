@@ -50,12 +50,13 @@ _SEARCHES = [
     (set(tags[0]).intersection(*tags), re.compile("|".join(map(re.escape, tags))))
     for tags in _ALIKE
 ]
+# These patterns are RE2's, whose \s is narrower than Python's.
+MAY_BE_BARE = rf"^[\pZ\pC]*(?:<\|start\|>)?(?:{'|'.join(_BARE_STARTS)})"
 # One of these matches every text in which there is reasoning or a tool.
-TAG_PATTERNS = (
-    *(pattern.pattern for _, pattern in _SEARCHES),
-    *(_OUTPUT, rf"^\s*(?:{'|'.join(_BARE_STARTS)})"),
-)
+TAG_PATTERNS = (*(pattern.pattern for _, pattern in _SEARCHES), _OUTPUT, MAY_BE_BARE)
 _END_OF_A_TOOL = re.compile(f"</(?:{_TOOL_NAMES})>")
+# Where one of these follows a thought, a tool's block may have begun before it.
+TOOL_ENDINGS = (_END_OF_A_TOOL.pattern, "`")
 _SPACE = re.compile(r"\s*+(?:<\|start\|>assistant)?")
 _HEADER = re.compile(
     r"(?: ?<\|constrain\|>\w*+)?<\|message\|>"

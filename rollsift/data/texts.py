@@ -76,6 +76,27 @@ def _probe(texts: pa.Array) -> np.ndarray:
     return sizes
 
 
+def tails_of(texts: pa.Array, starts: np.ndarray) -> pa.Array:
+    """Returns each text from the byte at its start on, or null where that is negative."""
+    begins = _starts_of(texts)
+    cuts = np.stack([begins + starts.clip(0), begins + arrow_types.bytes_in(texts)], 1)
+    buffers = [None, pa.py_buffer(cuts.ravel().astype(begins.dtype)), texts.buffers()[2]]
+    with_heads = pa.Array.from_buffers(texts.type, cuts.size - 1, buffers)
+    return with_heads.take(pa.array(np.arange(0, cuts.size, 2), mask=starts < 0))
+
+
+def matches(texts: pa.Array, *patterns: str) -> np.ndarray:
+    """Marks the texts in which RE2 finds any of the patterns.
+
+    Several that each open with a literal take less time than one with branches.
+    """
+    found = np.zeros(len(texts), bool)
+    for pattern in patterns:
+        if not found.all():
+            found |= columns.to_mask(pc.match_substring_regex(texts, pattern))
+    return found
+
+
 def _starts_of(texts: pa.Array) -> np.ndarray:
     """Returns where each text begins in the array's buffer."""
     width: type = np.int64 if pa.types.is_large_string(texts.type) else np.int32

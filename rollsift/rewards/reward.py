@@ -189,6 +189,10 @@ class CalledReward(Reward):
         """
         return None
 
+    def cut_down(self, batch: "pa.RecordBatch") -> "pa.RecordBatch":
+        """Returns rows that are left for calls, less whatever cannot change their results."""
+        return batch
+
     def resources(self, settings: ScoreSettings) -> Resources:
         return Resources()
 

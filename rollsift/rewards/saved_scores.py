@@ -1,62 +1,42 @@
-"""One reward's results in the cache, each under a digest of the values that its call was given."""
+"""One reward's results in the cache, each under the key of its call."""
 
 import json
-import os
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import xxhash
 
-from rollsift.cache import fingerprints, release_0_1
+from rollsift.cache import release_0_1
 from rollsift.cache.folder import Cache
 from rollsift.cache.table import CacheTable
-from rollsift.data import columns, keys
+from rollsift.data import columns
 from rollsift.data.conversion import to_python
 from rollsift.data.segments import Groups
-from rollsift.media.files import CLIPS, PICTURES, Media
-from rollsift.rewards import media_options
-from rollsift.rewards.inputs import Inputs, stored_text
 from rollsift.rewards.plan import ScorePlan
 from rollsift.rewards.results import CallResult
-from rollsift.rewards.reward import EVERY_COLUMN, CalledReward, Takes
+from rollsift.rewards.reward import CalledReward, Takes
 from rollsift.rewards.scores import Known
 from rollsift.run_state import RunState
-from rollsift.storage.paths import StoragePath
 
 _SCHEMA = pa.schema({"score": pa.float64(), "seconds": pa.float32(), "entries": pa.large_string()})
-_AT_ONCE = 4096  # rows whose values are made as Python objects
-_MEDIA = rf"(?i)\.({'|'.join((*PICTURES, *CLIPS))})\s*$"
-_DECODING = 2  # raised whenever a reward would be given other pixels for the same file
-_LONGEST_ENDING, _REQUESTS_AT_ONCE = 8, 16
 
 
 class SavedScores:
     """One reward's table in the cache. A failure is not saved, and so is tried again."""
 
     def __init__(self, plan: ScorePlan, reward: CalledReward, run: RunState, cache: Cache) -> None:
-        self._needs, self._tokenizer = plan.needs(reward), plan.settings.tokenizer
-        self._plan, self._reward = plan, reward
+        self._plan, self._reward, self._needs = plan, reward, plan.needs(reward)
         released = chain.from_iterable(work.scores(reward.name) for work in cache.released)
         name = plan.fingerprint(reward)
         is_usable = cache.released and "media" not in self._needs.fields  # 0.1.0 decoded otherwise
         self.table = CacheTable.shared(run, cache, name, _SCHEMA, released if is_usable else None)
-
-    def keys_of(self, batch: pa.RecordBatch) -> np.ndarray:
-        parts = (batch[start : start + _AT_ONCE] for start in range(0, batch.num_rows, _AT_ONCE))
-        own = np.concatenate([fingerprints.combined(len(p), self._digests(p)) for p in parts])
-        return _within_groups(own, Groups(batch)) if self._sees_groups else own
 
     def recall(self, batch: pa.RecordBatch, wanted: np.ndarray) -> Known:
         """Returns the saved scores of a batch's rows. `wanted` are the batch's keys."""
         self.table.is_pure = self._plan.is_pure(self._reward)
         places = (batch[name].to_numpy() for name in (columns.POSITION, columns.ITEM))
         rows, saved, is_reused = self.table.find(wanted, release_0_1.place_keys(*places))
-        if self._sees_groups and len(rows) < batch.num_rows:
+        if self._needs.takes == Takes.WHOLE_GROUPS and len(rows) < batch.num_rows:
             # The call for a row that failed must be given the others of its group too.
             groups = Groups(batch)
             is_whole = np.bincount(groups.of_row[rows], minlength=len(groups)) == groups.sizes
@@ -75,87 +55,3 @@ class SavedScores:
             for score, entries, _, seconds in map(results.__getitem__, good)
         ]
         self.table.add(wanted[good], rows, sum(len(row[-1] or "") for row in rows))
-
-    @property
-    def _sees_groups(self) -> bool:
-        return self._needs.takes == Takes.WHOLE_GROUPS
-
-    def _digests(self, batch: pa.RecordBatch) -> Iterator[tuple[str, np.ndarray]]:
-        inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer, self._reward)
-        for field in self._needs.fields:
-            if field in ("media", "pictures"):
-                yield (
-                    field,
-                    fingerprints.digests([v and [_DECODING, v] for v in _versions(inputs[field])]),
-                )
-                continue
-            texts = stored_text(batch, field)
-            for name, values in ({field: texts} if texts else inputs.all_of([field])).items():
-                found = fingerprints.digests(values)
-                if field == EVERY_COLUMN:  # one that only other rows have is nothing to this one
-                    found = found * (found != fingerprints.digests([None]))
-                yield name, found
-        if (
-            "media" not in self._needs.fields
-            and (responses := stored_text(batch, "response")) is not None
-        ):
-            yield "media", self._media_versions(responses)
-
-    def _media_versions(self, responses: pa.Array) -> np.ndarray:
-        """Returns a digest of the version of each file that a response names.
-
-        A response may be the path of a picture, which the next run saves over.
-        """
-        versions = np.zeros((len(responses), 2), np.uint64)
-        endings = pc.binary_slice(responses.cast(pa.large_binary()), -_LONGEST_ENDING)
-        rows = np.flatnonzero(columns.to_mask(pc.match_substring_regex(endings, _MEDIA)))
-        paths = to_python(responses.take(rows))
-        versions[rows] = fingerprints.digests(list(map(self._stamp, paths)))
-        return versions
-
-    def _stamp(self, response: str) -> Any:
-        """Returns the size and the time of a local file.
-
-        A model's text must not make this process call an address.
-        """
-        try:
-            about = os.stat(
-                os.path.join(media_options.root_of(self._reward.kwargs), response.strip())
-            )
-        except (OSError, ValueError):
-            return None
-        return [about.st_size, about.st_mtime_ns]
-
-
-def _versions(media: list[Media | None]) -> list[Any]:
-    """Returns the digest of each picture's bytes, or its file's place, size and time or mark."""
-
-    def stamp(file: str) -> Any:
-        try:
-            return StoragePath.of(file).stamp(afresh=True)
-        except Exception:  # the call will say why, and a failure is not saved
-            return None
-
-    files = list({each.file() for each in media if each and not each.content})
-    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
-        each_of = pool.map if any("://" in file for file in files) else map
-        stamps = dict(zip(files, each_of(stamp, files), strict=True))
-    return [
-        m
-        and (
-            xxhash.xxh3_128_hexdigest(m.content)
-            if m.content
-            else [m.location(), stamps.get(m.file())]
-        )
-        for m in media
-    ]
-
-
-def _within_groups(own: np.ndarray, groups: Groups) -> np.ndarray:
-    """Returns keys that depend on the whole group, in whatever order its rows come.
-
-    Equal rows are told apart by which comes first.
-    """
-    copy = keys.earlier_equals(own[:, 0] + groups.of_row.astype(np.uint64))
-    whole = np.add.reduceat(own, groups.starts)[groups.of_row]
-    return keys.mix(keys.mix(own + copy[:, None]) + whole)

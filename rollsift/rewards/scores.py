@@ -38,12 +38,13 @@ class Known(NamedTuple):
     """Some rows whose results take no call: they were saved or carried, or are plain to see."""
 
     rows: np.ndarray
-    scores: np.ndarray
+    scores: np.ndarray | float
     seconds: np.ndarray | float
     entries: list[dict[str, Any] | None] | None = None
     is_reused: np.ndarray | None = None  # None if no call was ever made for them
     preds: pa.Array | None = None  # the answers, where they were found a column at a time
     failures: Mapping[int, Failure] = {}  # by the row of the batch
+    originals: np.ndarray | None = None  # rows with equal calls, whose results these will get
 
 
 def from_calls(
@@ -82,7 +83,20 @@ def from_calls(
             scores.entries[PRED] = pc.replace_with_mask(
                 others, _marked(some.rows, size), some.preds
             )
+    for some in known:
+        if some.originals is not None:
+            _copy(scores, some.originals, some.rows)
     return scores
+
+
+def _copy(scores: RewardScores, originals: np.ndarray, copies: np.ndarray) -> None:
+    source = np.arange(len(scores.values))
+    source[copies] = originals
+    scores.values = scores.values[source]
+    scores.seconds[copies] = np.where(scores.not_called[originals], np.nan, 0)
+    scores.entries = {key: values.take(source) for key, values in scores.entries.items()}
+    for row in copies[np.isin(originals, list(scores.failures))].tolist():
+        scores.failures[row] = scores.failures[source[row]]
 
 
 def _marked(rows: list[int] | np.ndarray, size: int) -> np.ndarray:

@@ -12,12 +12,14 @@ import pyarrow as pa
 from rollsift.cache.costs import SCORING_COSTS, Cost, Costs
 from rollsift.cache.folder import Cache
 from rollsift.data import arrow_types, columns, sizes
+from rollsift.data.keys import codes_of, from_words
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
 from rollsift.groups.selection import DEVICES_USED
 from rollsift.media.responses import with_versions
 from rollsift.rewards import carrying, media_options
+from rollsift.rewards.call_keys import CallKeys
 from rollsift.rewards.combining import combine
 from rollsift.rewards.figures import record_hosts, record_notes
 from rollsift.rewards.inputs import Inputs, takes_media
@@ -151,24 +153,29 @@ class Scorer:
             batch = without_reasoning(batch)
         known, left = _without_calls(batch, reward, carried)
         earlier = len(known[0].rows) if carried else 0
-        if saved := self._saved_scores(reward) if len(left) else None:
-            rest = _only(batch, left)
-            keys = saved.keys_of(rest)
-            found = saved.recall(rest, keys)
+        # The samples are drawn from all the rows, because failures gather in those left.
+        samples, run_size = _one_of_each_group(batch, _shuffled(batch)), _run_size(batch)
+        batch, keys = _only(batch, left), np.zeros((0, 2), np.uint64)
+        saved = self._saved_scores(reward) if len(left) else None
+        shares_calls = needs.takes == Takes.ONE_ROLLOUT and plan.is_pure(reward)
+        shares_calls &= not self._singly
+        if len(left) and (saved or shares_calls):
+            batch = reward.cut_down(batch)
+            keys = CallKeys(plan, reward).of(batch)
+        if len(left) and shares_calls:
+            copies, originals = _equal_calls(keys, samples[left])
+            known.append(Known(left[copies], np.nan, 0.0, originals=left[originals]))
+            batch, left, keys = _less(batch, left, keys, copies)
+        if saved:
+            found = saved.recall(batch, keys)
             known.append(found._replace(rows=left[found.rows]))
-            left, keys = np.delete(left, found.rows), np.delete(keys, found.rows, axis=0)
-        if count := batch.num_rows - len(left):
-            # The samples are drawn from all the rows, because failures gather in those left.
-            samples = _one_of_each_group(batch, _shuffled(batch))
+            batch, left, keys = _less(batch, left, keys, found.rows)
+        units, is_sample = _arrange(batch, needs.takes) if len(left) else ([], samples[left])
+        if count := len(samples) - len(left):
             is_sample = samples[left]
             session.budget.observe_known(count, int(samples.sum() - is_sample.sum()))
             run.advance("scoring", (count - earlier) / called)
-            batch = batch.take(left)
-            units = _arrange(batch, needs.takes)[0] if len(left) else []
-        else:
-            units, is_sample = _arrange(batch, needs.takes)
         pool = session.pools[reward]
-        run_size = _run_size(batch)
 
         def make_values(rows: list[int]) -> dict[str, list[Any]]:
             return Inputs(batch, rows, plan.settings.tokenizer, reward).all_of(needs.fields)
@@ -253,6 +260,25 @@ def _without_calls(
     rows, seconds = np.flatnonzero(~np.isnan(scores)), (time.monotonic() - began) / len(scores)
     known = Known(rows, scores[rows], seconds, preds=preds and preds.take(rows))
     return [known], np.flatnonzero(np.isnan(scores))
+
+
+def _equal_calls(keys: np.ndarray, is_sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the rows whose call another row makes, and for each that row.
+
+    It is a sample where one can be, so that the failure budget still sees it.
+    """
+    codes, order = codes_of(from_words(keys))[0], np.argsort(~is_sample, kind="stable")
+    originals = order[np.unique(codes[order], return_index=True)[1]][codes]
+    copies = np.flatnonzero(originals != np.arange(len(keys)))
+    return copies, originals[copies]
+
+
+def _less(
+    batch: pa.RecordBatch, places: np.ndarray, keys: np.ndarray, settled: np.ndarray
+) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray]:
+    """Returns the rows that are left for calls, their places and their keys, less some of them."""
+    rows = np.delete(np.arange(len(places)), settled)
+    return _only(batch, rows), places[rows], keys[rows]
 
 
 def _of_rows(values: dict[str, list[Any]], rows: list[int]) -> dict[str, list[Any]]:

@@ -2,10 +2,11 @@
 
 import random
 
+import pyarrow as pa
 import pytest
 
 from rollsift.data.final_words import THOUGHTS, final_words, reasoning_end, without_reasoning
-from rollsift.rewards import exact_match
+from rollsift.rewards import exact_match, shortening
 from rollsift.rewards.choice import chosen
 from rollsift.rewards.maths import votes
 from rollsift.rewards.maths.grader import grade
@@ -45,15 +46,19 @@ def test_only_the_words_after_a_thought_count(reward):
     assert [row["response"] for row in rows] == right + cut_off
 
 
-def test_cutting_the_reasoning_out_changes_no_final_words():
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+def test_cutting_the_reasoning_out_changes_no_final_words(kind):
     pieces = [*(tag for thought in THOUGHTS[:5] for tag in thought), "</think>", "7", " ", "\n"]
     pieces += ["<tool_call>", "</tool_call>", "```output\n", "```", "analysisWe", "assistantfinal"]
     rng = random.Random(0)
-    for _ in range(10_000):
-        response = "".join(rng.choices(pieces, k=rng.randrange(7)))
+    responses = ["".join(rng.choices([*pieces, "é"], k=rng.randrange(7))) for _ in range(10_000)]
+    sliced = pa.record_batch({"response": pa.array(["x", None, *responses], kind)})[1:]
+    missing, *shorts = shortening.without_reasoning(sliced)["response"].to_pylist()
+    assert missing is None
+    for response, in_a_column in zip(responses, shorts, strict=True):
         question = rng.choice([None, "Add.<think>"])
-        short = without_reasoning(response)
-        assert final_words(short, question) == final_words(response, question), response
+        for short in (without_reasoning(response), in_a_column):
+            assert final_words(short, question) == final_words(response, question), response
 
 
 @pytest.mark.parametrize(

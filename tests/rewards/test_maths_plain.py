@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from rollsift.rewards.maths.grader import grade_with_answer
-from rollsift.rewards.maths.plain import grades
+from rollsift.rewards.maths.plain import cut_to_boxes, grades
 from rollsift.rewards.shortening import without_reasoning
 
 PIECES = [
@@ -14,6 +14,7 @@ PIECES = [
     *("\\boxed", "\\fbox", "\\framebox", "\\boxed{", "\\boxed{8}", "<think>", "</think>"),
     *("<answer>", "Final Answer", "8 or ", "[THINK]", "[/THINK]", "analysisWe", "assistantfinal"),
     *("<tool_call>", "</tool_call>", "```output\n", "```", "<|im_end|>", ". Good luck"),
+    *("</answer>", "\nor\n", "<|start|>assistant"),
 ]
 NUMBERS = [
     *("7", "-7", "0", "07", "-0", "70", "7.0", "0.70", ".7", "0.7", "-0.00", "7.", "7,000", "7000"),
@@ -43,6 +44,9 @@ def plainly(responses, golds):
         ("So.\nA: 7", 7.0, np.nan),
         ("So.\nA: 7", None, np.nan),
         (None, "7", np.nan),
+        ("<answer>8</answer>\nor\n\\boxed{7}", "7", np.nan),
+        ("<|start|>assistantanalysisIt is \\boxed{7}", "7", np.nan),
+        ("\u00a0analysisIt is \\boxed{7}", "7", np.nan),
     ],
 )
 def test_only_a_number_against_a_number_is_plain(response, gold, score):
@@ -65,3 +69,52 @@ def test_a_plain_grade_is_the_graders(golds):
     for n in plain:
         expected = {"score": found[n], "pred": preds[n].as_py()}
         assert grade_with_answer(responses[n], truths[n]) == expected, responses[n]
+
+
+CONTENTS = [
+    *("7", "x", "\\frac{1}{2}", "0.5", "\\frac{\\sqrt{2^{2}}}{4}", "\\text{Eve}", "(1, 2)", "B"),
+    *("", "\\text{ }", "your answer", "7 or 8", "\\{7\\}", "**7**", "7 is also possible", "{7"),
+    *("A: 7", "$x$", "x. Good luck", "é", "7\n8", "x = 7", "7" * 150),
+]
+PROMPTS = [
+    *("Add them up, and then put it in \\boxed{}.", "Is it so that we have \\boxed{x} here?"),
+    *("Add.<think>", "So x", "So x and So x and So x", None),
+]
+
+
+@pytest.mark.parametrize(
+    ("response", "short"),
+    [
+        ("So it is $\\boxed{\\frac{1}{2}}$.\n", "</think>\\boxed{\\frac{1}{2}}"),
+        ("</think>So \\[\n\\boxed{x}\n\\]", "</think>\\boxed{x}"),
+        ("\\boxed{x} and \\boxed{y}", None),
+        ("y or \\boxed{x}", None),
+        ("\\boxed{x}, I think.", None),
+    ],
+)
+def test_a_response_is_cut_to_a_box_that_plainly_ends_it(response, short):
+    cut = cut_to_boxes(pa.array([response]), pa.array(["x"]), None)
+    assert cut.to_pylist() == [short or response]
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+def test_a_box_that_is_cut_out_gets_the_grade_of_its_response(kind):
+    rng, size = random.Random(0), 12_000
+    prompts = rng.choices(PROMPTS, k=size)
+    contents = rng.choices(CONTENTS, k=size)
+    golds = [
+        rng.choice([content or "7", "7", "\\frac{1}{2}", "\\boxed{7}"]) for content in contents
+    ]
+    responses = [
+        "".join(rng.choices([*PIECES, prompt or ""], k=rng.randrange(5)))
+        + f"\\boxed{{{content}}}"
+        + "".join(rng.choices(PIECES[:9], k=rng.randrange(3)))
+        for prompt, content in zip(prompts, contents, strict=True)
+    ]
+    batch = without_reasoning(pa.record_batch({"response": pa.array(responses, kind)}))
+    cut = cut_to_boxes(batch["response"], pa.array(golds), pa.array(prompts))
+    rows = np.flatnonzero(np.array(cut) != np.array(batch["response"]))
+    assert len(rows) > 1000
+    for n in rows:
+        whole = grade_with_answer(responses[n], golds[n], prompts[n])
+        assert grade_with_answer(cut[n].as_py(), golds[n], prompts[n]) == whole, responses[n]

@@ -1,10 +1,12 @@
-"""Grades whole columns at once, where a response ends on a decimal number and the gold is one.
+"""Reads whole columns at once, where a response plainly ends on its answer.
 
-That is most of a GSM8K or AIME run. Each grade is the one that `grader.grade` gives, and whatever
-might be read another way is left to it. Reasoning is such, unless `shortening` has cut it out.
+A decimal number is graded here, if the gold is one. That is most of a GSM8K or AIME run. Any other
+box is cut out for the grader. Each grade is the one that `grader.grade` gives, and whatever might
+be read another way is left to it. Reasoning is such, unless `shortening` has cut it out.
 """
 
 import re
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns
 from rollsift.data.final_words import OPENINGS, THINK
+from rollsift.data.texts import matches, tails_of
 from rollsift.rewards.shortening import has_tags
 
 _NUMBER = r"-?(?:0|[1-9][0-9]{0,14}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4})(?:\.[0-9]{1,30})?"
@@ -20,15 +23,34 @@ _AFTER_BOX = r"\}(?:[ \n$.]|\\[\])])*"
 # A pattern with one `$` for all its branches is matched backwards, and reads only a text's end.
 _ENDING = (
     # After \boxed or \fbox, which end in d and x, the marker would be the box's content.
-    rf"(?:(?:^|[!-ce-wy-~] *\n)\n*(?:A:|####) ?{_NUMBER}\.?[ \n]*"
+    rf"(?:(?:^(?:{THINK.closing})?|[!-ce-wy-~] *\n)\n*(?:A:|####) ?{_NUMBER}\.?[ \n]*"
     rf"|{_BOX}{_NUMBER}{_AFTER_BOX})$"
 )
-_DOUBTS = (
-    rf"\\(?:boxed|fbox|framebox)(?s:.*){_BOX}",
-    rf" or[^\n]*{_BOX}{_NUMBER}{_AFTER_BOX}$",
-)
 _OPENING = "|".join(map(re.escape, OPENINGS))
-_ANSWER_TO_COPY = r"(?:A:|####|\\boxed\{) ?-?[0-9]|(?:A:|####|\\boxed\{?| or)\s*$"
+
+_CONTENT = ""  # of a box, with braces up to three deep
+for _ in range(4):
+    _CONTENT = rf"(?:[^\\{{}}\n]|\\.|\{{{_CONTENT}\}})*"
+_LAST_BOX = rf"^{_BOX}(?P<content>{_CONTENT}){_AFTER_BOX}$"
+_LONGEST_ENDING = 120  # bytes, all of which the grader sees when it looks for a second guess
+# It may be a placeholder, or hold a marker, a hedge or a courtesy of its own.
+_ODD_CONTENT = r"(?i)^(?:\\text)?[^a-z0-9]*$|answer|box|\bor\b|[a-z] [a-z]{2}|[^ -~]"
+
+
+class _Doubts(NamedTuple):
+    """Patterns that show that the grader may read an ending in another way."""
+
+    of_words: tuple[str, ...]
+    of_prompts: str  # whose copy in a response is not the policy's own answer
+
+
+_HEDGES = (rf" or[^\n]*{_BOX}", "</answer>")
+_LEADS_TO_AN_ANSWER = r"(?:A:|####|\\boxed\{?| or)\s*$"
+_OF_A_NUMBER = _Doubts(
+    (rf"\\(?:boxed|fbox|framebox)(?s:.*){_BOX}", *_HEDGES),
+    rf"(?:A:|####|{_BOX}) ?-?[0-9]|{_LEADS_TO_AN_ANSWER}",
+)
+_OF_A_BOX = _Doubts((rf"\}}[ ,;$]*{_BOX}", *_HEDGES), rf"{_BOX}[^}}]|{_LEADS_TO_AN_ANSWER}")
 
 
 def grades(
@@ -39,7 +61,7 @@ def grades(
     if not arrow_types.is_text(golds.type):
         return np.full(len(responses), np.nan), None
     said = _as_written(responses, prompts)
-    is_plain = columns.to_mask(said.is_valid()) & _matches(golds, f"^{_NUMBER}$")
+    is_plain = columns.to_mask(said.is_valid()) & matches(golds, f"^{_NUMBER}$")
     is_right = columns.to_mask(pc.equal(_shortest(said), _shortest(golds)))
     return np.where(is_plain, is_right, np.nan), said
 
@@ -49,34 +71,58 @@ def answers(responses: pa.Array, prompts: pa.Array | None = None) -> pa.Array:
     return _shortest(_as_written(responses, prompts))
 
 
+def cut_to_boxes(responses: pa.Array, golds: pa.Array, prompts: pa.Array | None) -> pa.Array:
+    """Cuts each response that plainly ends on its only box down to that, which grades the same.
+
+    A group's rollouts give few answers between them, so most of their calls become equal.
+    """
+    golds = golds.cast(pa.string()) if pa.types.is_integer(golds.type) else golds
+    if not (arrow_types.is_text(responses.type) and arrow_types.is_text(golds.type)):
+        return responses
+    starts = pc.find_substring_regex(responses, "box").fill_null(0).to_numpy() - 1
+    is_near = arrow_types.bytes_in(responses) - starts <= _LONGEST_ENDING
+    endings = tails_of(responses, np.where(is_near, starts, -1))
+    (contents,) = pc.extract_regex(endings, _LAST_BOX).flatten()
+    is_plain = columns.to_mask(contents.is_valid()) & ~matches(contents, _ODD_CONTENT)
+    is_plain &= ~matches(golds, "box")
+    is_plain = _beyond_doubt(responses, prompts, is_plain, _OF_A_BOX)[0]
+    parts = (pa.scalar(part, contents.type) for part in (THINK.closing + r"\boxed{", "}", ""))
+    boxes = pc.binary_join_element_wise(next(parts), contents, *parts)
+    return pc.if_else(is_plain, boxes, responses)
+
+
 def _as_written(responses: pa.Array, prompts: pa.Array | None) -> pa.Array:
     if not arrow_types.is_text(responses.type):
         return pa.nulls(len(responses), pa.string())
+    is_plain, texts = _beyond_doubt(responses, prompts, matches(responses, _ENDING), _OF_A_NUMBER)
+    (numbers,) = pc.extract_regex(texts, "(?P<last>-?[0-9](?:[,.]?[0-9])*)[^0-9]*$").flatten()
+    return pc.if_else(is_plain, numbers.cast(pa.string()), None)
+
+
+def _beyond_doubt(
+    responses: pa.Array, prompts: pa.Array | None, ends_plainly: np.ndarray, doubts: _Doubts
+) -> tuple[np.ndarray, pa.Array]:
+    """Marks the responses that end plainly, and in which nothing earlier bears on that ending.
+
+    It also returns the final words of all that end plainly, and null for the others.
+    """
     is_closed = columns.to_mask(pc.starts_with(responses, THINK.closing))
     texts = responses
-    if is_closed.any():
-        texts = pc.if_else(
-            is_closed, pc.utf8_replace_slice(texts, 0, len(THINK.closing), ""), texts
-        )
-    is_plain = _matches(texts, _ENDING)
-    if not is_plain.all():  # the other patterns read the whole text, but pass over a null
-        texts = pc.if_else(is_plain, texts, None)
-    is_plain &= ~has_tags(texts)
-    for doubt in _DOUBTS:
-        is_plain &= ~_matches(texts, doubt)
+    if is_closed.any() or not ends_plainly.all():  # the patterns pass over a null
+        texts = tails_of(responses, np.where(ends_plainly, is_closed * len(THINK.closing), -1))
+    is_plain = ends_plainly & ~has_tags(texts) & ~matches(texts, *doubts.of_words)
     if prompts is not None and arrow_types.is_text(prompts.type):
         runs = pc.run_end_encode(prompts)  # a group's rows are adjacent, and share their prompt
         lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
-        is_plain &= ~_matches(runs.values, _ANSWER_TO_COPY).repeat(lengths)
-        if (is_open := _matches(runs.values, rf"(?:{_OPENING})\s*$")).any():
+        is_plain &= ~matches(runs.values, doubts.of_prompts).repeat(lengths)
+        if (is_open := matches(runs.values, rf"(?:{_OPENING})\s*$")).any():
             is_plain &= ~is_open.repeat(lengths) | is_closed
     elif prompts is not None:  # for chats, one doubt leaves them all to the grader
         for _, leaf in arrow_types.leaves(prompts):
             leaf = leaf.storage if arrow_types.is_json(leaf.type) else leaf
             if arrow_types.is_text(leaf.type):
-                is_plain &= not _matches(leaf, f"{_OPENING}|{_ANSWER_TO_COPY}").any()
-    (numbers,) = pc.extract_regex(texts, "(?P<last>-?[0-9](?:[,.]?[0-9])*)[^0-9]*$").flatten()
-    return pc.if_else(is_plain, numbers.cast(pa.string()), None)
+                is_plain &= not matches(leaf, f"{_OPENING}|{doubts.of_prompts}").any()
+    return is_plain, texts
 
 
 def _shortest(numbers: pa.Array) -> pa.Array:
@@ -85,7 +131,3 @@ def _shortest(numbers: pa.Array) -> pa.Array:
     trimmed = pc.ascii_rtrim(pc.ascii_rtrim(numbers, "0"), ".")
     numbers = pc.if_else(pc.match_substring(numbers, "."), trimmed, numbers)
     return pc.if_else(pc.equal(numbers, "-0"), "0", numbers)
-
-
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
-    return columns.to_mask(pc.match_substring_regex(texts, pattern))

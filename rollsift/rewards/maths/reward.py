@@ -20,15 +20,18 @@ class Math(BuiltIn):
     options = ("tolerance", "strict")
 
     def plain_scores(self, batch: "pa.RecordBatch") -> "PlainScores | None":
+        from rollsift.rewards.maths import plain
+
+        given = _as_stored(batch)
+        return plain.grades(*given) if given and self.kwargs.get("tolerance") is None else None
+
+    def cut_down(self, batch: "pa.RecordBatch") -> "pa.RecordBatch":
         from rollsift.data import columns
         from rollsift.rewards.maths import plain
 
-        names = (columns.RESPONSE, columns.GROUND_TRUTH)
-        if any(columns.is_ours(batch.schema, columns.GIVEN + name) for name in names):
-            return None
-        if self.kwargs.get("tolerance") is not None:
-            return None
-        return plain.grades(*(columns.optional(batch, name) for name in (*names, columns.PROMPT)))
+        if not (given := _as_stored(batch)):
+            return batch
+        return columns.replace(batch, columns.RESPONSE, plain.cut_to_boxes(*given))
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         from rollsift.rewards.maths.grader import grade_with_answer
@@ -45,3 +48,13 @@ class Math(BuiltIn):
             tolerance=tolerance,
             strict=strict,
         )
+
+
+def _as_stored(batch: "pa.RecordBatch") -> "list[pa.Array] | None":
+    """Returns the responses, the golds and the prompts, unless a call would be given others."""
+    from rollsift.data import columns
+
+    names = (columns.RESPONSE, columns.GROUND_TRUTH)
+    if any(columns.is_ours(batch.schema, columns.GIVEN + name) for name in names):
+        return None
+    return [columns.optional(batch, name) for name in (*names, columns.PROMPT)]
