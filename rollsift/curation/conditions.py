@@ -1,26 +1,27 @@
 """The SQL expressions of --where, --set and --order_by, evaluated on a batch's fields."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures, sql
-from rollsift.curation.operands import in_floats, in_like_rows, operand
-from rollsift.curation.uses import Use, passed_on, use_of
+from rollsift.curation.operands import fallbacks, in_like_rows, operand
+from rollsift.curation.uses import Reference, Use, passed_on, references
 from rollsift.data import arrow_types, as_written, columns, schemas
-from rollsift.data.conversion import from_python
+from rollsift.data.conversion import from_python, retyped
 from rollsift.data.ledger import Outcome, Sieve
 from rollsift.data.reasons import Kind, Reason
 from rollsift.data.segments import Groups
 from rollsift.errors import UserError
 
 VALUE = "value"
-_ROW, _TABLE = columns.WORKING + "row", "rows"
+_ROW = columns.WORKING + "row"
 # A condition sees one batch at a time, and a cluster may evaluate it twice.
 _BEYOND_A_ROW = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE")
 _BY_CHANCE = ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid")
+Given = dict[str, pa.Array]  # the operands of some rows, by their names in the query
 
 
 class Expression:
@@ -54,21 +55,27 @@ class Expression:
             raise self._refusal(f"write {method['function_name']}({method['schema']})")
         lambdas = (node["lhs"] for node in nodes if node["class"] == "LAMBDA")
         own = {name for lhs in lambdas for n in sql.walk(lhs) for name in n.get("column_names", ())}
-        self._operands: dict[str, tuple[str, Use]] = {}  # by their names in the query
-        passed = list(map(id, passed_on(expression))) if self._gives_values else []
-        for parent in [{"type": "WHERE", "of": expression}, *nodes]:
-            operands = list(sql.children(parent))
-            for node in operands:
-                if node["class"] == "COLUMN_REF" and node["column_names"][0] not in own:
-                    name = ".".join(node["column_names"])
-                    use = use_of(node, parent, operands)
-                    use = Use.STORED if id(node) in passed else use
-                    node["column_names"] = [f"{name.lower()} {use.value}"]
-                    self._operands[node["column_names"][0]] = name, use
-        self.names = list(dict.fromkeys(name for name, _ in self._operands.values()))
-        self.passes_on = [name for name, use in self._operands.values() if use == Use.STORED]
+        self._operands: dict[str, Reference] = {}  # by their names in the query
         self.is_a_field = expression["class"] == "COLUMN_REF"
-        self._sql = sql.to_text(tree, expression)
+        ends = passed_on(expression) if self._gives_values else []
+        for node, each in list(references({"type": "WHERE", "of": expression})):
+            if each.name.partition(".")[0] not in own:
+                each = each._replace(use=Use.STORED) if any(node is end for end in ends) else each
+                key = f"operand {len(self._operands)} "
+                key = next((k for k, known in self._operands.items() if known == each), key)
+                self._operands[key] = each
+                sql.replace(
+                    node, {"class": "COLUMN_REF", "type": "COLUMN_REF", "column_names": [key]}
+                )
+        self.names = list(dict.fromkeys(each.name for each in self._operands.values()))
+        self._stored = {key: each for key, each in self._operands.items() if each.use == Use.STORED}
+        self.passes_on = [each.name for each in self._stored.values() if not each.keys]
+        self._sql, self._as_json = sql.to_text(tree, expression), ""
+        if self._stored:
+            for end in ends:
+                call = sql.parse(f"WHERE to_json({sql.to_text(tree, end)})", label)
+                sql.replace(end, call["where_clause"])
+            self._as_json = sql.to_text(tree, expression)
 
     def fits(self, schema: pa.Schema) -> bool:
         return all(measures.find(schema, name) for name in self.names)
@@ -76,45 +83,63 @@ class Expression:
     def values_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Returns its value for each row as the column `VALUE`, with the mask of any integers."""
         order, parts = [], []
-        for rows, found in self._select(batch, f'"{_ROW}", {self._sql} FROM {_TABLE}'):
-            if not np.array_equal(found[0], rows):
-                raise self._refusal("it does not give one value for each row")
-            values = arrow_types.cast(found[1], arrow_types.plain_type(found[1].type))
-            values = arrow_types.change_leaves(values, _without_decimals)
+        for rows, values in self._in_parts(batch, self._values):
             order.append(rows)
             parts.append(as_written.noting_large_integers(pa.record_batch({VALUE: values})))
         if len(parts) == 1:
             return parts[0]
-        schema = schemas.unify(part.schema for part in parts)
+        filled = [part for part in parts if part[VALUE].null_count < len(part)]
+        schema = schemas.unify(part.schema for part in filled or parts[:1])
         whole = pa.concat_batches([schemas.conform(part, schema) for part in parts])
         return whole.take(np.concatenate(order).argsort())
 
-    def _select(
-        self, batch: pa.RecordBatch, query: str
-    ) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
-        """Yields the rows that have the same types, and the query's result on them."""
-        typed = {key: operand(batch, *each, self.label) for key, each in self._operands.items()}
+    def _in_parts(
+        self, batch: pa.RecordBatch, evaluate: Callable[[np.ndarray, Given], pa.Array]
+    ) -> Iterator[tuple[np.ndarray, pa.Array]]:
+        """Yields the rows that have the same types, and what `evaluate` gives for them."""
+        typed = {key: operand(batch, each, self.label) for key, each in self._operands.items()}
         for rows, given in in_like_rows(typed, batch.num_rows):
             try:
-                found = self._result(query, rows, given)
+                found = evaluate(rows, given)
             except UserError as refusal:
                 # Many files have 2 for 2.0, or "n/a" for no score, and printf takes neither.
+                if not (others := fallbacks(typed, rows, given)):
+                    raise
                 try:
-                    found = self._result(query, rows, given | in_floats(typed, rows))
+                    found = evaluate(rows, given | others)
                 except UserError:
                     raise refusal from None
             yield rows, found
 
-    def _result(self, query: str, rows: np.ndarray, given: dict[str, pa.Array]) -> pa.RecordBatch:
+    def _values(self, rows: np.ndarray, given: Given) -> pa.Array:
+        """Returns the rows' values. A choice among types that SQL cannot mix is made in JSON."""
+        kinds = [given[key].type for key in self._stored]
+        fits_json = kinds and not any(arrow_types.holds(k, _is_foreign_to_json) for k in kinds)
+        if not (fits_json and any(arrow_types.holds(k, arrow_types.is_json) for k in kinds)):
+            try:
+                return self._column(self._sql, rows, given)
+            except UserError:
+                if not fits_json:
+                    raise
+        texts = self._column(self._as_json, rows, given).cast(pa.string())
+        return retyped(pa.ExtensionArray.from_storage(arrow_types.JSON, texts))
+
+    def _column(self, text: str, rows: np.ndarray, given: Given) -> pa.Array:
+        found = self._result(f'"{_ROW}", {text} FROM rows', rows, given)
+        if not np.array_equal(found[0], rows):
+            raise self._refusal("it does not give one value for each row")
+        values = arrow_types.cast(found[1], arrow_types.plain_type(found[1].type))
+        return arrow_types.change_leaves(values, _without_decimals)
+
+    def _result(self, query: str, rows: np.ndarray, given: Given) -> pa.RecordBatch:
         import duckdb
 
         try:
-            with sql.database().cursor() as cursor:
-                cursor.register(_TABLE, pa.table(given | {_ROW: rows}))
-                return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
+            return sql.select(query, given | {_ROW: pa.array(rows)})
         except duckdb.Error as error:
             said = str(error).partition("\n")[0]
-            for key, (name, _) in self._operands.items():
+            for key, each in self._operands.items():
+                name = each.name + sql.subscripts(each.keys)
                 said = (
                     f"{said.replace(key, name)}; {name} is {arrow_types.describe(given[key].type)}"
                 )
@@ -134,9 +159,12 @@ class Condition(Expression):
 
     def holds_for(self, batch: pa.RecordBatch) -> np.ndarray:
         holds = np.zeros(batch.num_rows, bool)
-        for _, found in self._select(batch, f'"{_ROW}" FROM {_TABLE} WHERE {self._sql}'):
-            holds[found[0].to_numpy()] = True
+        for _, kept in self._in_parts(batch, self._kept):
+            holds[kept.to_numpy()] = True
         return holds
+
+    def _kept(self, rows: np.ndarray, given: Given) -> pa.Array:
+        return self._result(f'"{_ROW}" FROM rows WHERE {self._sql}', rows, given)[0]
 
 
 class SortKey(Expression):
@@ -188,6 +216,10 @@ def reject_where_untrue(
         # An earlier condition may guard a later one's cast.
         fails[alive] = ~condition.holds_for(batch if alive.all() else batch.filter(alive))
         sieve.reject(fails, Reason.FILTERED_OUT, condition.text)
+
+
+def _is_foreign_to_json(kind: pa.DataType) -> bool:
+    return arrow_types.is_bytes(kind) or pa.types.is_temporal(kind) or pa.types.is_map(kind)
 
 
 def _without_decimals(values: pa.Array) -> pa.Array:

@@ -1,16 +1,17 @@
 """Gives each field of a SQL expression the type that its use there asks for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rollsift.curation import measures
-from rollsift.curation.uses import Use
+from rollsift.curation import measures, sql
+from rollsift.curation.uses import Reference, Use
 from rollsift.data import arrow_types, as_written, columns
-from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_text, from_objects, from_python, to_python
+from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_json, as_text, from_python, to_python
 from rollsift.data.numeric import as_floats
 from rollsift.groups.score_rows import finite
 
@@ -19,7 +20,7 @@ _FLOAT, _NUMBERS = r"^-?\d+[.eE]", [pa.float64(), pa.int64()]
 _MOST_MIXED = 3
 _AS_TEXT = (Use.TEXT, Use.SPELLED)
 _AS_WRITTEN = (*_AS_TEXT, Use.TRIED, Use.STORED)
-_COMPARED = (Use.NUMBER, Use.VALUE)  # for which 2 and 2.0 are the same
+_COMPARED = (Use.NUMBER, Use.QUOTED, Use.VALUE)  # for which 2 and 2.0 are the same
 
 
 class Operand(NamedTuple):
@@ -27,36 +28,114 @@ class Operand(NamedTuple):
 
     arrays: Sequence[pa.Array]  # each as long as the batch
     own: np.ndarray | None = None
-    may_be_floats: pa.Array | None = None  # the values, if a function may have them as numbers
+    fallback: Callable[[np.ndarray], pa.Array] | None = None  # for rows whose types DuckDB refuses
 
 
-def operand(batch: pa.RecordBatch, name: str, use: Use, flag: str) -> Operand:
+def _lazily(
+    convert: Callable[[pa.Array], pa.Array], values: pa.Array
+) -> Callable[[np.ndarray], pa.Array]:
+    return lambda rows: convert(values.take(rows))
+
+
+def operand(batch: pa.RecordBatch, reference: Reference, flag: str) -> Operand:
     """Returns a field in the types that an expression asks for.
 
     CSV has no types, and JSON may mix them. The field's use and a row's own value decide, since the
-    other rows of a batch differ from one read to the next. Nested values keep the batch's type.
+    other rows of a batch differ from one read to the next. Objects keep the batch's type.
     """
+    name, keys, use = reference
     values, path = measures.require(batch, name, flag), measures.find(batch.schema, name)
-    if not path or measures.is_measure(path):
-        return Operand([values])
+    if path and len(path) == 1 and arrow_types.is_list(values.type):
+        values = as_written.exact(batch, path[0])
+    if keys:
+        if path and len(path) == 1 and columns.marked(batch.schema.field(path[0]), columns.UNTYPED):
+            values = _cells(values)
+        values = _subscripted(values, reference, flag)
+        found = _of_a_part(values, use)
+    elif not path or measures.is_measure(path):
+        found = Operand([values])
+    else:
+        found = _of_a_field(values, batch, path, use)
+    if use == Use.TRUTH and (found.fallback or pa.types.is_floating(found.arrays[0].type)):
+        return found._replace(fallback=_lazily(_as_integers, values))  # which booleans mix with
+    return found._replace(fallback=None) if use == Use.STORED else found
+
+
+def _of_a_field(values: pa.Array, batch: pa.RecordBatch, path: Sequence[str], use: Use) -> Operand:
     field, kind = batch.schema.field(path[0]), values.type
     if pa.types.is_nested(kind):
-        return Operand([as_text(values) if use == Use.SPELLED else values])
+        return Operand([as_text(values)]) if use == Use.SPELLED else _of_nested(values)
     if pa.types.is_floating(kind):
         return _of_floats(values, columns.optional(batch, columns.WHOLE + ".".join(path)), use)
     if pa.types.is_integer(kind):
         if use in _AS_TEXT:
             return Operand([as_text(values)])  # as in the batches in which some row has text there
+        if use == Use.QUOTED:
+            return _numbers(as_text(values), use)  # or DuckDB would round the '1.6' beside them
         is_exact = kind == pa.int64() and arrow_types.largest(values) <= EXACT_IN_A_FLOAT
-        return Operand([values], may_be_floats=values if is_exact else None)
+        return Operand([values], fallback=_lazily(finite, values) if is_exact else None)
     if arrow_types.is_json(kind):
         return _of_mixed_json(values, use)
     if arrow_types.is_text(kind) and _is_within_json(field.type, path[1:]):
         if use in (Use.NUMBER, Use.SUM):
             return _numbers(values, use)
-        return Operand([values], may_be_floats=values if use == Use.ANY else None)
+        may_be_numbers = use in (Use.ANY, Use.TRUTH)
+        return Operand([values], fallback=_lazily(finite, values) if may_be_numbers else None)
     if arrow_types.is_text(kind) and columns.marked(field, columns.UNTYPED):
         return _of_csv(values, field, use)
+    return Operand([values])
+
+
+def _subscripted(values: pa.Array, reference: Reference, flag: str) -> pa.Array:
+    """Returns a[1]['key']. Out of JSON, DuckDB would give JSON, and count from 0."""
+    import duckdb
+
+    kind = values.type
+    if arrow_types.holds(kind, arrow_types.is_json) or arrow_types.innermost(kind) == pa.null():
+        found = to_python(values)
+        for key in reference.keys:
+            found = [_item(value, key) for value in found]
+        is_spelled = reference.use in _AS_TEXT and dict in map(type, found)
+        return as_json(found) if is_spelled else from_python(found)
+    name = sql.quoted(reference.name)
+    try:
+        query = f"{name}{sql.subscripts(reference.keys)} FROM rows"
+        return sql.select(query, {reference.name: values})[0]
+    except duckdb.Error as error:
+        said = str(error).partition("\n")[0]
+        raise sql.refusal(
+            flag, f"{said}; {reference.name} is {arrow_types.describe(kind)}"
+        ) from None
+
+
+def _item(value: Any, key: str | int) -> Any:
+    """Subscripts as SQL does: from 1, and with keys in any case."""
+    if isinstance(value, dict) and isinstance(key, str):
+        if key in value:
+            return value[key]
+        return next((item for name, item in value.items() if name.lower() == key.lower()), None)
+    if isinstance(value, list | str) and isinstance(key, int):
+        if 0 < abs(key) <= len(value):
+            return value[key - (key > 0)]
+        return "" if isinstance(value, str) else None
+    return None
+
+
+def _of_a_part(values: pa.Array, use: Use) -> Operand:
+    """Takes what a subscript gave, which DuckDB gets as it is unless it mixes types."""
+    if not arrow_types.is_json(values.type):
+        return _of_nested(values)
+    if use in (*_AS_TEXT, Use.QUOTED):
+        return _by_own_types(values)._replace(fallback=_lazily(as_text, values))
+    return _of_mixed_json(values, use)
+
+
+def _of_nested(values: pa.Array) -> Operand:
+    """Parts lists whose items mix types. Lists of objects, such as chats, stay as they are."""
+    if arrow_types.is_json(arrow_types.innermost(values.type)):
+        ((_, items),) = arrow_types.leaves(values)
+        if not pc.starts_with(items.storage, "{").true_count:
+            return _by_own_types(values)
     return Operand([values])
 
 
@@ -82,8 +161,14 @@ def _of_csv(values: pa.Array, field: pa.Field, use: Use) -> Operand:
         return Operand([pa.array(floats != 0, mask=~np.isfinite(floats))])
     if seems or (use == Use.NUMBER and not columns.marked(field, columns.PROSE)):
         return _numbers(values, use)
-    numbers = values if use == Use.TRIED and columns.marked(field, columns.SEEMS) else None
-    return Operand([pc.if_else(pc.equal(values, ""), None, values)], may_be_floats=numbers)
+    may_be_numbers = use == Use.TRIED and columns.marked(field, columns.SEEMS)
+    return Operand([_cells(values)], fallback=_lazily(finite, values) if may_be_numbers else None)
+
+
+def _cells(values: pa.Array) -> pa.Array:
+    """Makes nulls of a CSV's empty cells."""
+    is_text = arrow_types.is_text(values.type)
+    return pc.if_else(pc.equal(values, ""), None, values) if is_text else values
 
 
 def _is_within_json(kind: pa.DataType, path: Sequence[str]) -> bool:
@@ -102,37 +187,65 @@ def _spelled(floats: pa.Array, is_integer: np.ndarray) -> pa.Array:
 def _of_mixed_json(values: pa.Array, use: Use) -> Operand:
     if use in (Use.NUMBER, Use.SUM):
         return _numbers(values, use)
-    if use in (Use.ANY, Use.PARTS, Use.TRIED):
-        return _by_own_types(values, use)
+    if use in (Use.ANY, Use.TRUTH, Use.TRIED, Use.STORED):
+        return _by_own_types(values)
     # These meet texts, such as 'n/a', which DuckDB would try to read as a number.
-    text = as_text(values)
+    text, begins = as_text(values), partial(pc.match_substring_regex, values.storage)
     if use in _AS_TEXT:
-        text = _spelled(text, ~columns.to_mask(pc.match_substring_regex(values.storage, _FLOAT)))
-    is_list = columns.to_mask(pc.starts_with(values.storage, "["))
-    if use != Use.TEXT or not is_list.any():
-        return Operand([text])
-    lists = values.take(pa.array(np.arange(len(values)), mask=~is_list))  # for len and its like
-    return Operand([text, from_python(to_python(lists), floats=True)], is_list.astype(int))
+        text = _spelled(text, ~columns.to_mask(begins(_FLOAT)))
+    if use == Use.QUOTED:
+        return _either(columns.to_mask(begins(r"^[-\dNI]")), _numbers(values, use), Operand([text]))
+    if use == Use.TEXT and (is_list := columns.to_mask(begins(r"^\["))).any():
+        return _either(is_list, _by_own_types(values), Operand([text]))  # for len and its like
+    return Operand([text])
 
 
-def _by_own_types(values: pa.Array, use: Use) -> Operand:
-    """Parts mixed JSON into its integers, floats, texts, lists and objects."""
+def _either(is_first: np.ndarray, first: Operand, second: Operand) -> Operand:
+    """Returns the first operand in the marked rows, and the second in the others."""
+    firsts, seconds = (0 if each.own is None else each.own for each in (first, second))
+    own = np.where(is_first, len(second.arrays) + firsts, seconds)
+    return Operand([*second.arrays, *first.arrays], own)
+
+
+def _by_own_types(values: pa.Array) -> Operand:
+    """Parts mixed values by the type that each would have alone. Objects stay JSON."""
     given = to_python(values)
-    kinds = list(dict.fromkeys(map(type, given)))
-    arrays = []
-    for kind in kinds:
-        alike: list[Any] = [value if type(value) is kind else None for value in given]
-        if kind is not dict:
-            arrays.append(from_python(alike, floats=True))
-        elif use == Use.PARTS:
-            names = list(dict.fromkeys(name for value in alike if value for name in value))
-            as_written.check_width(names)
-            arrays.append(from_objects(alike, names))
-        else:
-            arrays.append(values)
-    own = np.array([kinds.index(type(value)) for value in given], int)
-    are_scalars = not {list, dict}.intersection(kinds)
-    return Operand(arrays or [pa.nulls(0)], own, values if are_scalars else None)
+    kinds = list(map(_kind_of, given))
+    # Floats come last, or `in_like_rows` would take them to hold the integers too.
+    order = sorted(dict.fromkeys(kinds), key=lambda kind: kind is float)
+    numbers = {kind: number for number, kind in enumerate(order)}
+    if numbers.keys() - {type(None)} == {int, float}:
+        floats = from_python(given, floats=True)
+        if floats.type == pa.float64():
+            return _with_integers(floats, np.array([kind is not float for kind in kinds]))
+    own = np.array([numbers[kind] for kind in kinds], int)
+    arrays = [
+        values
+        if kind is dict
+        else from_python(
+            [v if k == kind else None for v, k in zip(given, kinds, strict=True)], True
+        )
+        for kind in numbers
+    ]
+    are_scalars = not {list, dict}.intersection(map(type, given))
+    return Operand(arrays or [pa.nulls(0)], own, _lazily(finite, values) if are_scalars else None)
+
+
+def _kind_of(value: Any) -> Hashable:
+    """Returns a value's type, which for a list is the set of its items' types."""
+    if type(value) is not list:
+        return type(value)
+    kinds = frozenset(map(type, value))
+    return (frozenset(map(_kind_of, value)) if list in kinds else kinds) - {type(None)}
+
+
+def _as_integers(values: pa.Array) -> pa.Array:
+    """Returns the numbers, as integers if they all are."""
+    floats = finite(values)
+    try:
+        return floats.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return floats
 
 
 def _numbers(values: pa.Array, use: Use) -> Operand:
@@ -153,8 +266,7 @@ def _numbers(values: pa.Array, use: Use) -> Operand:
     if not (is_long := is_long & is_integer).any():
         return found
     digits = pc.if_else(is_long, pc.utf8_trim_whitespace(as_text(values)), None)
-    own = np.where(is_long, len(found.arrays), 0 if found.own is None else found.own)
-    return Operand([*found.arrays, digits.cast(pa.decimal128(38, 0))], own)
+    return _either(is_long, Operand([digits.cast(pa.decimal128(38, 0))]), found)
 
 
 def _with_integers(floats: pa.Array, is_integer: np.ndarray) -> Operand:
@@ -164,7 +276,7 @@ def _with_integers(floats: pa.Array, is_integer: np.ndarray) -> Operand:
     if not (own := is_integer & (is_exact | np.isnan(numbers))).any():
         return Operand([floats])
     integers = pa.array(np.where(is_exact, numbers, 0).astype(np.int64), mask=~is_exact)
-    return Operand([floats, integers], own.astype(int), floats)
+    return Operand([floats, integers], own.astype(int), _lazily(finite, floats))
 
 
 def in_like_rows(
@@ -191,7 +303,9 @@ def in_like_rows(
         yield rows, given
 
 
-def in_floats(operands: Mapping[str, Operand], rows: np.ndarray) -> dict[str, pa.Array]:
-    """Returns those operands of some rows that may be floats as such, with null for other text."""
-    given = {key: each.may_be_floats for key, each in operands.items()}
-    return {key: finite(values.take(rows)) for key, values in given.items() if values is not None}
+def fallbacks(
+    operands: Mapping[str, Operand], rows: np.ndarray, given: Mapping[str, pa.Array]
+) -> dict[str, pa.Array]:
+    """Returns the fallbacks for some rows, where they differ from the operands that were given."""
+    found = {key: each.fallback(rows) for key, each in operands.items() if each.fallback}
+    return {key: values for key, values in found.items() if not values.equals(given[key])}

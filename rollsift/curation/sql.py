@@ -2,10 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import pyarrow as pa
+
+from rollsift.data import columns
 from rollsift.errors import UserError
 
 _SHUT_IN = {
@@ -42,6 +45,28 @@ def to_text(bare: Node, expression: Node) -> str:
     whole = {"statements": [{"node": bare | {"where_clause": expression}}], "error": False}
     (sql,) = _ask("SELECT json_deserialize_sql(?::JSON)", json.dumps(whole))
     return sql.removeprefix("SELECT 1 WHERE ")
+
+
+def replace(node: Node, other: Node) -> None:
+    """Makes a node another expression, in place."""
+    alias = node["alias"]
+    node.clear()
+    node.update(other, alias=alias)
+
+
+def quoted(text: str, mark: str = '"') -> str:
+    return mark + text.replace(mark, mark * 2) + mark
+
+
+def subscripts(keys: Sequence[str | int]) -> str:
+    return "".join("[" + (quoted(k, "'") if isinstance(k, str) else str(k)) + "]" for k in keys)
+
+
+def select(query: str, given: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """Returns the result of what follows SELECT, where the table `rows` has these columns."""
+    with database().cursor() as cursor:
+        cursor.register("rows", pa.table(given))
+        return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
 
 
 def refusal(label: str, cause: str) -> UserError:

@@ -1,7 +1,9 @@
 """Tells from a SQL expression's tree how it uses each field."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from enum import Enum
+from typing import NamedTuple
 
 from rollsift.curation import sql
 from rollsift.curation.sql import Node
@@ -10,6 +12,8 @@ _EQUALITIES = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTIN
 _JOIN_TEXTS = ("||", "concat", "concat_ws")
 _CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR")  # whose value is one of their operands
 _CHOOSE = ("nullif", "if", "greatest", "least")  # and the functions of that kind
+_SUBSCRIPTS = ("ARRAY_EXTRACT", "STRUCT_EXTRACT")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 class Use(Enum):
@@ -19,14 +23,44 @@ class Use(Enum):
     SPELLED = "spelled out"  # tags::varchar
     TRIED = "if it fits"  # try_cast(a as int), format('{}', a)
     NUMBER = "beside a number"  # score > 3
+    QUOTED = "beside a quoted number"  # score > '3'
+    TRUTH = "beside a boolean"  # coalesce(a, false)
     VALUE = "as it is"  # a = b, a is null, day > '2025'
     STORED = "as it is stored"  # coalesce(a, b), where that is the whole value
     SUM = "in a sum"  # a > b, a + b > 1
-    PARTS = "by its parts"  # a[1], a['key']
     ANY = "whatever it is"  # to_json(a), nullif(a, b)
 
 
-def use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
+class Reference(NamedTuple):
+    """A field in an expression, the constant subscripts that follow it, and the use of the two."""
+
+    name: str
+    keys: tuple[str | int, ...]
+    use: Use
+
+
+def references(parent: Node) -> Iterator[tuple[Node, Reference]]:
+    """Yields each field beneath a node, as the node that includes its subscripts."""
+    operands = list(sql.children(parent))
+    for node in operands:
+        field, keys = node, tuple[str | int, ...]()
+        while field["type"] in _SUBSCRIPTS and (key := _key(field["children"][1])) is not None:
+            field, keys = field["children"][0], (key, *keys)
+        if field["class"] == "COLUMN_REF":
+            name = ".".join(field["column_names"])
+            yield node, Reference(name, keys, _use_of(node, parent, operands))
+        else:
+            yield from references(node)
+
+
+def _key(node: Node) -> str | int | None:
+    kind = _literals([node])
+    if kind == {"INTEGER"} and _NUMBER.fullmatch(node["literal"]["text"]):
+        return int(node["literal"]["text"])
+    return node["literal"]["text"] if kind == {"STRING"} else None
+
+
+def _use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
     """Returns how an expression uses a field.
 
     `operands` are the parent's, of which the field is one.
@@ -42,17 +76,21 @@ def use_of(field: Node, parent: Node, operands: Sequence[Node]) -> Use:
             return Use.TRIED
         return Use.SUM if sql.takes_numbers(name) or (name in _CHOOSE and has_number) else Use.ANY
     if operation.startswith("ARRAY_"):
-        return Use.PARTS
+        return Use.ANY
     if operation == "OPERATOR_CAST":
         if parent["type_expr"]["type_name"] == "VARCHAR":
             return Use.SPELLED
         return Use.TRIED if parent["try_cast"] else Use.VALUE
     if "STRING" in literals:
-        return Use.TEXT if operation in _EQUALITIES else Use.VALUE
+        if operation in _EQUALITIES:
+            return Use.TEXT
+        texts = (key for key in map(_key, operands) if isinstance(key, str))
+        is_quoted = parent["type"].startswith("COMPARE_") and all(map(_NUMBER.fullmatch, texts))
+        return Use.QUOTED if is_quoted else Use.VALUE
     if has_number and parent["type"].startswith("COMPARE_"):
         return Use.NUMBER
     if operation in _CHOICES and not has_number:
-        return Use.ANY
+        return Use.TRUTH if literals else Use.ANY
     return Use.VALUE if operation in _EQUALITIES or operation.endswith("_NULL") else Use.SUM
 
 
@@ -63,7 +101,7 @@ def _literals(nodes: Sequence[Node]) -> set[str]:
 
 
 def passed_on(node: Node) -> list[Node]:
-    """Returns the fields among which an expression only chooses, unless a number is among them."""
+    """Returns the values among which an expression only chooses, unless a number is among them."""
     ends, left = [], [node]
     while left:
         if (each := left.pop())["type"] not in _CHOICES:

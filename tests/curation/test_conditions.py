@@ -122,6 +122,8 @@ def test_a_score_that_is_written_as_the_limit_is_within_bounds_and_conditions(tm
 
 MIXED = [2, 2.5, 2.0, 5, None, -7, 0.25]
 NESTED = [{"s": "hi there", "a": 1}, {"s": "", "a": 2.0}, {"s": "x y", "a": 3, "b": [1]}]
+LISTS = [[1, 2], [1.5, 2], [2.0]]
+ANYTHING = [3, "3", 2.0, True, None, [1, 2], [0.5], [1, "a"], {"a": 1}, NESTED]
 
 
 def evaluated(text, rows):
@@ -150,6 +152,21 @@ def evaluated(text, rows):
         ("nullif(x.s, '')", NESTED, ["hi there", None, "x y"]),
         ("split_part(x.s, ' ', 1)", NESTED, ["hi", "", "x"]),
         ("list_value(x.s)", NESTED, [["hi there"], [""], ["x y"]]),
+        ("x > '10'", [9, 11, 2.5, "9", "1", None], [False, True, False, True, False, None]),
+        ("x > '1.6'", [2, 1.5, 2**60 + 1], [True, False, True]),
+        ("case when true then x end", ANYTHING, ANYTHING),
+        ("coalesce(null, x)", ANYTHING, ANYTHING),
+        ("coalesce(x, 'none')", [3, None, "3", 2.0], [3, "none", "3", 2.0]),
+        ("coalesce(x, 'none')", [3, None], [3, "none"]),
+        ("coalesce(x, false)", [True, 0.0, 1.0], [True, 0, 1]),
+        ("x::varchar", LISTS, ["[1,2]", "[1.5,2]", "[2]"]),
+        ("array_to_string(x, ' ')", LISTS, ["1 2", "1.5 2.0", "2.0"]),
+        ("array_to_string(x, ' ')", [[1, 2], ["a"], [0.5]], ["1 2", "a", "0.5"]),
+        ("'L' || x[-1]", LISTS, ["L2", "L2", "L2.0"]),
+        ("x[1]", [[1], ["a"], "bc", [], None], [1, "a", "b", None, None]),
+        ("x['a']", [{"a": value} for value in ANYTHING], ANYTHING),
+        ("x['A'] > '10'", [{"a": 9}, {"a": "9", "b": 1}], [False, True]),
+        ("x[-1].s = 'x y'", [NESTED, NESTED[:1]], [True, False]),
         ("x['s']", NESTED, ["hi there", "", "x y"]),
         ("'' || to_json(x)", NESTED, [json.dumps(n, separators=(",", ":")) for n in NESTED]),
     ],
@@ -179,6 +196,43 @@ def test_mixed_fields_still_serve_as_numbers_and_lists_of_objects_by_their_keys(
     assert evaluated("greatest(judge, f)", rows) == [1, 0.2, 2.5]
     assert evaluated("printf('%.1f', judge)", rows) == ["1.0", None, "2.5"]
     assert evaluated("chat[2].calls = 2", rows) == [True, None, None]
+
+
+def test_a_choice_between_fields_keeps_each_rows_value():
+    pairs = [(3, None), (None, "a"), (4, "b"), ("c", 1), (None, 2.5), (None, None)]
+    rows = [{"x": x, "y": y} for x, y in pairs]
+    for count in range(1, len(rows) + 1):
+        found = evaluated("coalesce(x, y)", rows[:count])
+        assert repr(found) == repr([3, "a", 4, "c", 2.5, None][:count])
+
+
+def test_a_choice_makes_no_text_of_bytes():
+    batch = pa.record_batch({"x": [b"\xff", None], "y": [1, 2]})
+    with pytest.raises(UserError, match="x is binary"):
+        Expression("coalesce(x, y)", "--set").values_of(batch)
+
+
+def test_a_subscript_reads_typed_columns_as_duckdb_does():
+    counts = pa.array([[("it's", 2)], None], pa.map_(pa.string(), pa.int64()))
+    batch = pa.record_batch({"m": counts, "s": [{"a": [1, 2]}, None]})
+    assert Condition("m['it''s'] = s['a'][-1]").holds_for(batch).tolist() == [True, False]
+    with pytest.raises(UserError, match="s is objects"):
+        Condition("s['b'] = 1").holds_for(batch)
+
+
+def test_long_integers_survive_among_many_mixed_fields():
+    rows = [{"x": dict.fromkeys("abcd", value)} for value in (0.5, 2**60)]
+    rows[1]["x"]["a"] = 0.5
+    rows.append({"x": dict.fromkeys("abcd", 2**60)})
+    assert evaluated("[x.a, x.b, x.c, x.d][2]", rows) == [0.5, 2**60, 2**60]
+
+
+def test_a_refused_query_is_not_repeated_with_the_same_operands(monkeypatch):
+    asked, usual = [], Expression._result
+    monkeypatch.setattr(Expression, "_result", lambda *given: asked.append(1) or usual(*given))
+    with pytest.raises(UserError, match="Could not convert"):
+        Condition("prompt::int > 0").holds_for(ROWS)
+    assert len(asked) == 1
 
 
 def test_a_sum_of_many_mixed_fields_takes_two_queries(monkeypatch):
