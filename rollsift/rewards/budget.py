@@ -160,5 +160,6 @@ class EarlyBudget:
             share = self._failed_samples / self._samples
             if is_sure or _is_plain(share, self._samples, self._rate):
                 key, count = self._failures.most_common(1)[0]
-                said = f"{failed:,} of the first {self._calls:,} reward calls failed"
+                # They may be the calls of a function of --set, which is no reward.
+                said = f"{failed:,} of the first {self._calls:,} calls failed"
                 raise _over_budget(said, self._rate, key[0], self._examples[key], count)

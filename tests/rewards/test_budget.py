@@ -40,3 +40,8 @@ def test_a_run_is_stopped_once_no_later_success_could_save_it():
 
 def test_quick_errors_do_not_stop_a_run_whose_good_calls_are_still_running():
     assert calls_until_stopped([(BAD, True)] * 25, in_flight=128) is None
+
+
+def test_a_function_of_set_that_may_never_fail_is_not_called_a_reward():
+    with pytest.raises(RunError, match=r"^20 of the first 20 calls failed(?s:.*) in set_x"):
+        EarlyBudget(0, 2).observe("set_x", [(BAD, False)] * 20, None)
