@@ -1,6 +1,6 @@
 """Gives each field of a SQL expression the type that its use there asks for."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rollsift.curation import measures, sql
 from rollsift.curation.uses import Reference, Use
-from rollsift.data import arrow_types, as_written, columns
+from rollsift.data import arrow_types, columns
 from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_json, as_text, from_python, to_python
 from rollsift.data.numeric import as_floats
 from rollsift.groups.score_rows import finite
@@ -45,28 +45,30 @@ def operand(batch: pa.RecordBatch, reference: Reference, flag: str) -> Operand:
     """
     name, keys, use = reference
     values, path = measures.require(batch, name, flag), measures.find(batch.schema, name)
-    if path and len(path) == 1 and arrow_types.is_list(values.type):
-        values = as_written.exact(batch, path[0])
+    if not path or measures.is_measure(path):
+        return Operand([_subscripted(values, reference, flag) if keys else values])
+    field = batch.schema.field(path[0])
+    whole = columns.optional(batch, columns.WHOLE + ".".join(path))
     if keys:
-        if path and len(path) == 1 and columns.marked(batch.schema.field(path[0]), columns.UNTYPED):
-            values = _cells(values)
-        values = _subscripted(values, reference, flag)
-        found = _of_a_part(values, use)
-    elif not path or measures.is_measure(path):
-        found = Operand([values])
+        values = _cells(values) if columns.marked(field, columns.UNTYPED) else values
+        values, whole = (_subscripted(each, reference, flag) for each in (values, whole))
+        found = _of_a_part(values, whole, use)
     else:
-        found = _of_a_field(values, batch, path, use)
-    if use == Use.TRUTH and (found.fallback or pa.types.is_floating(found.arrays[0].type)):
+        found = _of_a_field(values, whole, field, path[1:], use)
+    may_be_numbers = found.fallback or pa.types.is_floating(found.arrays[0].type)
+    if use == Use.TRUTH and may_be_numbers and not pa.types.is_nested(values.type):
         return found._replace(fallback=_lazily(_as_integers, values))  # which booleans mix with
     return found._replace(fallback=None) if use == Use.STORED else found
 
 
-def _of_a_field(values: pa.Array, batch: pa.RecordBatch, path: Sequence[str], use: Use) -> Operand:
-    field, kind = batch.schema.field(path[0]), values.type
-    if pa.types.is_nested(kind):
-        return Operand([as_text(values)]) if use == Use.SPELLED else _of_nested(values)
+def _of_a_field(
+    values: pa.Array, whole: pa.Array, field: pa.Field, inner: Sequence[str], use: Use
+) -> Operand:
+    """Takes a column, or what lies at the path `inner` in it, with the mask of its integers."""
+    if pa.types.is_nested(kind := values.type):
+        return Operand([as_text(values)]) if use == Use.SPELLED else _as_alone(values, whole)
     if pa.types.is_floating(kind):
-        return _of_floats(values, columns.optional(batch, columns.WHOLE + ".".join(path)), use)
+        return _of_floats(values, whole, use)
     if pa.types.is_integer(kind):
         if use in _AS_TEXT:
             return Operand([as_text(values)])  # as in the batches in which some row has text there
@@ -76,7 +78,7 @@ def _of_a_field(values: pa.Array, batch: pa.RecordBatch, path: Sequence[str], us
         return Operand([values], fallback=_lazily(finite, values) if is_exact else None)
     if arrow_types.is_json(kind):
         return _of_mixed_json(values, use)
-    if arrow_types.is_text(kind) and _is_within_json(field.type, path[1:]):
+    if arrow_types.is_text(kind) and _is_within_json(field.type, inner):
         if use in (Use.NUMBER, Use.SUM):
             return _numbers(values, use)
         may_be_numbers = use in (Use.ANY, Use.TRUTH)
@@ -91,6 +93,8 @@ def _subscripted(values: pa.Array, reference: Reference, flag: str) -> pa.Array:
     import duckdb
 
     kind = values.type
+    if kind == pa.null():
+        return values
     if arrow_types.holds(kind, arrow_types.is_json) or arrow_types.innermost(kind) == pa.null():
         found = to_python(values)
         for key in reference.keys:
@@ -121,22 +125,39 @@ def _item(value: Any, key: str | int) -> Any:
     return None
 
 
-def _of_a_part(values: pa.Array, use: Use) -> Operand:
+def _of_a_part(values: pa.Array, whole: pa.Array, use: Use) -> Operand:
     """Takes what a subscript gave, which DuckDB gets as it is unless it mixes types."""
     if not arrow_types.is_json(values.type):
-        return _of_nested(values)
+        return _as_alone(values, whole)
     if use in (*_AS_TEXT, Use.QUOTED):
         return _by_own_types(values)._replace(fallback=_lazily(as_text, values))
     return _of_mixed_json(values, use)
 
 
-def _of_nested(values: pa.Array) -> Operand:
-    """Parts lists whose items mix types. Lists of objects, such as chats, stay as they are."""
-    if arrow_types.is_json(arrow_types.innermost(values.type)):
+def _as_alone(values: pa.Array, whole: pa.Array) -> Operand:
+    """Gives lists and their items the types that they would have in a batch of their own.
+
+    Lists of objects, such as chats, stay as they are.
+    """
+    inner = arrow_types.innermost(values.type)
+    if arrow_types.is_json(inner):
         ((_, items),) = arrow_types.leaves(values)
         if not pc.starts_with(items.storage, "{").true_count:
             return _by_own_types(values)
-    return Operand([values])
+    if inner != pa.float64() or arrow_types.innermost(whole.type) != pa.bool_():
+        return Operand([values])
+    is_integer = _count(values, pa.Array.is_valid) == _count(whole, lambda marks: marks)
+    if values.type == inner:
+        return _with_integers(values, is_integer)
+    integers = arrow_types.change_leaves(values, lambda items: items.cast(pa.int64(), safe=False))
+    return Operand([values, integers], is_integer.astype(int), values.take)
+
+
+def _count(values: pa.Array, test: Callable[[pa.Array], pa.Array]) -> np.ndarray:
+    """Returns how many of each row's items pass the test, at any depth of lists."""
+    if not arrow_types.is_list(values.type):
+        return columns.to_mask(test(values))
+    return arrow_types.sum_lists(_count(arrow_types.items_of(values), test), values)
 
 
 def _of_floats(values: pa.Array, whole: pa.Array, use: Use) -> Operand:
@@ -231,7 +252,7 @@ def _by_own_types(values: pa.Array) -> Operand:
     return Operand(arrays or [pa.nulls(0)], own, _lazily(finite, values) if are_scalars else None)
 
 
-def _kind_of(value: Any) -> Hashable:
+def _kind_of(value: Any) -> object:
     """Returns a value's type, which for a list is the set of its items' types."""
     if type(value) is not list:
         return type(value)

@@ -162,6 +162,7 @@ def evaluated(text, rows):
         ("x::varchar", LISTS, ["[1,2]", "[1.5,2]", "[2]"]),
         ("array_to_string(x, ' ')", LISTS, ["1 2", "1.5 2.0", "2.0"]),
         ("array_to_string(x, ' ')", [[1, 2], ["a"], [0.5]], ["1 2", "a", "0.5"]),
+        ("'' || to_json(x)", [[[1], [None]], [[0.5], [2]]], ["[[1],[null]]", "[[0.5],[2.0]]"]),
         ("'L' || x[-1]", LISTS, ["L2", "L2", "L2.0"]),
         ("x[1]", [[1], ["a"], "bc", [], None], [1, "a", "b", None, None]),
         ("x['a']", [{"a": value} for value in ANYTHING], ANYTHING),
@@ -195,6 +196,8 @@ def test_mixed_fields_still_serve_as_numbers_and_lists_of_objects_by_their_keys(
     ]
     assert evaluated("greatest(judge, f)", rows) == [1, 0.2, 2.5]
     assert evaluated("printf('%.1f', judge)", rows) == ["1.0", None, "2.5"]
+    lists = [{"x": each} for each in LISTS]
+    assert evaluated("printf('%.1f', list_sum(x))", lists) == ["3.0", "3.5", "2.0"]
     assert evaluated("chat[2].calls = 2", rows) == [True, None, None]
 
 
