@@ -50,8 +50,8 @@ _SEARCHES = [
     (set(tags[0]).intersection(*tags), re.compile("|".join(map(re.escape, tags))))
     for tags in _ALIKE
 ]
-# These patterns are RE2's, whose \s is narrower than Python's.
-MAY_BE_BARE = rf"^[\pZ\pC]*(?:<\|start\|>)?(?:{'|'.join(_BARE_STARTS)})"
+# For RE2, whose \s is narrower than Python's.
+MAY_BE_BARE = rf"^[^!-~]*(?:<\|start\|>)?(?:{'|'.join(_BARE_STARTS)})"
 # One of these matches every text in which there is reasoning or a tool.
 TAG_PATTERNS = (*(pattern.pattern for _, pattern in _SEARCHES), _OUTPUT, MAY_BE_BARE)
 _END_OF_A_TOOL = re.compile(f"</(?:{_TOOL_NAMES})>")

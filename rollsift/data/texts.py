@@ -31,7 +31,7 @@ def lengths(values: pa.Array) -> np.ndarray:
     """Returns the bytes of each text, or of all a chat's contents, or the number of token ids."""
     if arrow_types.is_token_ids(values.type):
         return arrow_types.lengths_of(values)
-    return _sum_over_texts(values, arrow_types.bytes_in)
+    return sum_over_texts(values, arrow_types.bytes_in)
 
 
 def unit_of(kind: pa.DataType) -> str:
@@ -47,21 +47,22 @@ def fingerprints(values: pa.Array, any_spacing: bool = False) -> np.ndarray:
         ids = columns.to_numpy(values.flatten().fill_null(0)).astype(np.int64)
         return keys.mix(arrow_types.sum_lists(ids, values).view(np.uint64))
     probe = (lambda texts: _probe(identity.single_spaced(texts))) if any_spacing else _probe
-    return keys.mix(_sum_over_texts(values, probe).view(np.uint64))
+    return keys.mix(sum_over_texts(values, probe).view(np.uint64))
 
 
-def _sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+def sum_over_texts(values: pa.Array, measure: Callable[[pa.Array], np.ndarray]) -> np.ndarray:
+    """Returns the measure of each text, or its sum over the contents of each chat."""
     if arrow_types.is_text(values.type):
         return measure(values)
     if arrow_types.is_list(values.type):
-        return arrow_types.sum_lists(_sum_over_texts(arrow_types.items_of(values), measure), values)
+        return arrow_types.sum_lists(sum_over_texts(arrow_types.items_of(values), measure), values)
     if arrow_types.is_json(values.type):  # messages, their contents, or parts of those
         said = (v.get("content", v) if isinstance(v, dict) else v for v in to_python(values))
         return measure(pa.array(map(words_of, said), pa.string()))
     total = np.zeros(len(values), np.int64)
     if pa.types.is_struct(values.type):
         for name in {"content", "text"} & set(values.type.names):
-            total += _sum_over_texts(pc.struct_field(values, name), measure)
+            total += sum_over_texts(pc.struct_field(values, name), measure)
     return total
 
 

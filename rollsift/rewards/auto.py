@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollsift.data.claims import Claim
 from rollsift.errors import UserError
@@ -20,6 +20,9 @@ from rollsift.rewards.reward import (
     source_of,
 )
 from rollsift.settings.score import ScoreSettings
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 # A pattern may begin at any word of the name, so aime* also matches math-ai/aime25.
 _FAMILIES = {
@@ -88,6 +91,12 @@ class Auto(CalledReward):
 
     def skips_reasoning(self, settings: ScoreSettings) -> bool:
         return all(each.skips_reasoning(settings) for each in self._candidates(settings))
+
+    def cut_down(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "pa.RecordBatch":
+        from rollsift.rewards.inputs import data_sources
+
+        parts = self.parts(settings, data_sources(batch))
+        return parts[0].cut_down(batch, settings) if len(parts) == 1 else batch
 
     def resources(self, settings: ScoreSettings) -> Resources:
         each = (reward.resources(settings).least_memory for reward in self._candidates(settings))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from rollsift.cache import fingerprints
-from rollsift.data import columns, keys
+from rollsift.data import arrow_types, columns, keys
 from rollsift.data.conversion import to_python
 from rollsift.data.segments import Groups
 from rollsift.media.files import CLIPS, PICTURES, Media
@@ -24,6 +24,7 @@ from rollsift.storage.paths import StoragePath
 _AT_ONCE = 4096  # rows whose values are made as Python objects
 _MEDIA = rf"(?i)\.({'|'.join((*PICTURES, *CLIPS))})\s*$"
 _DECODING = 2  # raised whenever a reward would be given other pixels for the same file
+_OF_THE_PROMPT_ALONE = ("prompt", "question")
 _LONGEST_ENDING, _REQUESTS_AT_ONCE = 8, 16
 
 
@@ -44,12 +45,16 @@ class CallKeys:
 
     def _digests(self, batch: pa.RecordBatch) -> Iterator[tuple[str, np.ndarray]]:
         inputs = Inputs(batch, np.arange(batch.num_rows), self._tokenizer, self._reward)
+        has_chats = arrow_types.is_messages(columns.optional(batch, columns.PROMPT).type)
         for field in self._needs.fields:
             if field in ("media", "pictures"):
                 yield (
                     field,
                     fingerprints.digests([v and [_DECODING, v] for v in _versions(inputs[field])]),
                 )
+                continue
+            if has_chats and field in _OF_THE_PROMPT_ALONE:
+                yield field, self._of_each_prompt_once(batch, field)
                 continue
             texts = stored_text(batch, field)
             for name, values in ({field: texts} if texts else inputs.all_of([field])).items():
@@ -62,6 +67,13 @@ class CallKeys:
             and (responses := stored_text(batch, "response")) is not None
         ):
             yield "media", self._media_versions(responses)
+
+    def _of_each_prompt_once(self, batch: pa.RecordBatch, field: str) -> np.ndarray:
+        """Returns a field's digests, which are the same for all the rollouts of a chat."""
+        codes = keys.codes_of(keys.key_of(batch[columns.PROMPT]))[0]
+        firsts = np.unique(codes, return_index=True)[1]
+        inputs = Inputs(batch, firsts, self._tokenizer, self._reward)
+        return fingerprints.digests(inputs[field])[codes]
 
     def _media_versions(self, responses: pa.Array) -> np.ndarray:
         """Returns a digest of the version of each file that a response names.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from rollsift.curation import tokenizer
 from rollsift.curation.encoding import as_turns, templated
 from rollsift.data import arrow_types, as_written, columns, fields, gold_forms, messages, tensors
-from rollsift.data.conversion import to_python
+from rollsift.data.conversion import as_text, to_python
 from rollsift.data.messages import Chat, Dialogue, chats_of
 from rollsift.data.numeric import as_floats
 from rollsift.data.segments import Groups
@@ -92,6 +92,12 @@ def check_needs(batch: pa.RecordBatch, reward: Reward, needs: Needs, has_tokeniz
                 f"the {name}s are token ids, and the reward {reward.name} needs text. "
                 "Give --tokenizer NAME to decode them"
             )
+
+
+def data_sources(batch: pa.RecordBatch) -> list[str]:
+    """Returns the data sources of the batch, and those in the heads of the files."""
+    found = as_text(batch[columns.DATA_SOURCE]).unique().drop_null().to_pylist()
+    return [*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found]
 
 
 def holds_media(batch: pa.RecordBatch) -> bool:

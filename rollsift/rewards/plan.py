@@ -11,14 +11,12 @@ from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rollsift import machine
 from rollsift.cache.fingerprints import table_name, without_credentials
 from rollsift.curation.tokenizer import load_tokenizer
 from rollsift.data import columns, deferred, gold_forms, sizes
 from rollsift.data.claims import Claim
-from rollsift.data.conversion import as_text
 from rollsift.media.responses import kinds_marked
 from rollsift.rewards.auto import Auto
 from rollsift.rewards.choice import Choice
@@ -26,7 +24,7 @@ from rollsift.rewards.column import Column, default_spec
 from rollsift.rewards.function import pickling
 from rollsift.rewards.function.importing import check_neighbours_differ, is_library
 from rollsift.rewards.function.shipping import Shipment, pack
-from rollsift.rewards.inputs import check_needs
+from rollsift.rewards.inputs import check_needs, data_sources
 from rollsift.rewards.parsing import parse_rewards
 from rollsift.rewards.pool.dispatch import Pool
 from rollsift.rewards.pool.process import check_loadable, is_reward_process
@@ -94,7 +92,7 @@ class ScorePlan:
                 parts = reward.parts(self.settings, [source])
                 check(not any(isinstance(part, Choice) for part in parts), complaint)
             if "data_source" in needs.required and columns.DATA_SOURCE in batch.schema.names:
-                for part in self._note_parts(reward, _data_sources(batch)):
+                for part in self._note_parts(reward, data_sources(batch)):
                     if isinstance(part, BuiltIn):
                         check_needs(batch, part, part.needs, bool(self.settings.tokenizer))
         if batch.num_rows or not self._is_sent:  # the launcher infers schemas on no rows
@@ -288,9 +286,3 @@ def reach_of(settings: ScoreSettings) -> tuple[Named, Named]:
     models = [("--tokenizer", settings.tokenizer)] if settings.tokenizer else []
     models += [model for reward in rewards for model in reward.models()]
     return models, [server for reward in rewards for server in reward.servers()]
-
-
-def _data_sources(batch: pa.RecordBatch) -> list[str]:
-    """Returns the data sources of the batch, and those in the heads of the files."""
-    found = pc.unique(as_text(batch[columns.DATA_SOURCE])).drop_null().to_pylist()
-    return [*columns.sampled_values(batch.schema.field(columns.DATA_SOURCE)), *found]

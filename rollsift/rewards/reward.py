@@ -189,7 +189,7 @@ class CalledReward(Reward):
         """
         return None
 
-    def cut_down(self, batch: "pa.RecordBatch") -> "pa.RecordBatch":
+    def cut_down(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "pa.RecordBatch":
         """Returns rows that are left for calls, less whatever cannot change their results."""
         return batch
 

@@ -37,6 +37,7 @@ from rollsift.run_state import RunState
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
 _UNIT_BYTES = 2 * sizes.MB  # of rows for single calls, which are copied several times on their way
+_WORTH_SHARING = 32  # rows. Fewer are graded in the time that it takes to find the equal ones
 _NOT_CALLED = CallResult(seconds=np.nan)
 _NO_GOLD = "no ground truth, so the function was given None (--ground_truth_field)"
 
@@ -158,9 +159,9 @@ class Scorer:
         batch, keys = _only(batch, left), np.zeros((0, 2), np.uint64)
         saved = self._saved_scores(reward) if len(left) else None
         shares_calls = needs.takes == Takes.ONE_ROLLOUT and plan.is_pure(reward)
-        shares_calls &= not self._singly
+        shares_calls &= len(left) >= _WORTH_SHARING and not self._singly
         if len(left) and (saved or shares_calls):
-            batch = reward.cut_down(batch)
+            batch = reward.cut_down(batch, plan.settings)
             keys = CallKeys(plan, reward).of(batch)
         if len(left) and shares_calls:
             copies, originals = _equal_calls(keys, samples[left])

@@ -10,6 +10,7 @@ from rollsift.data.texts import matches, tails_of
 from rollsift.rewards.inputs import stored_text
 
 _AT_ONCE = 256  # responses that are held as Python's strings
+_FEW = 32  # responses, which take less time one by one than the patterns take to compile
 
 
 def has_tags(responses: pa.Array) -> np.ndarray:
@@ -18,22 +19,29 @@ def has_tags(responses: pa.Array) -> np.ndarray:
 
 
 def without_reasoning(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Returns the rows with shorter responses, which have the same final words.
-
-    Most reasoning ends at </think>, and is cut a column at a time. The rest is read row by row.
-    """
+    """Returns the rows with shorter responses, which have the same final words."""
     responses = stored_text(batch, "response")
     if responses is None or not (has_tags(responses[:1]).any() or has_tags(responses).any()):
         return batch
+    cut = _one_by_one if len(responses) < _FEW else _at_the_usual_closing
+    return columns.replace(batch, columns.RESPONSE, cut(responses))
+
+
+def _at_the_usual_closing(responses: pa.Array) -> pa.Array:
+    """Cuts a whole column at </think>, and reads the responses for which that will not do."""
     ends = pc.find_substring_regex(responses, final_words.THINK.closing).fill_null(-1).to_numpy()
     short = tails_of(responses, ends)
     is_left = (ends < 0) | matches(responses, final_words.MAY_BE_BARE)
     is_left |= matches(short, *final_words.TOOL_ENDINGS)
-    if len(rows := np.flatnonzero(is_left)):
-        others = [
-            text and final_words.without_reasoning(text)
-            for start in range(0, len(rows), _AT_ONCE)
-            for text in to_python(responses.take(rows[start : start + _AT_ONCE]))
-        ]
-        short = pc.replace_with_mask(short, is_left, pa.array(others, responses.type))
-    return columns.replace(batch, columns.RESPONSE, short)
+    if not is_left.any():
+        return short
+    return pc.replace_with_mask(short, is_left, _one_by_one(responses.filter(is_left)))
+
+
+def _one_by_one(responses: pa.Array) -> pa.Array:
+    short = [
+        text and final_words.without_reasoning(text)
+        for start in range(0, len(responses), _AT_ONCE)
+        for text in to_python(responses[start : start + _AT_ONCE])
+    ]
+    return pa.array(short, responses.type)

@@ -10,21 +10,33 @@ def test_rollouts_that_end_on_the_same_box_share_a_call():
     responses = [f"<think>{n}</think>Try {n}: $\\boxed{{{each}}}$." for n, each in enumerate(said)]
     rows = [{"response": response, "answer": "\\frac{1}{2}"} for response in responses]
     rows.append({"response": responses[1], "answer": "x"})
-    scored, statistics = score_rows(rows, reward="math")
-    assert [row["reward"] for row in scored] == [1, 0, 1, 0, 0, 1, 1]
-    assert [row["pred"] for row in scored] == [*said, "x"]
-    assert [row["response"] for row in scored[:-1]] == responses
+    scored, statistics = score_rows(rows * 8, reward="math")
+    assert [row["reward"] for row in scored] == [1, 0, 1, 0, 0, 1, 1] * 8
+    assert [row["pred"] for row in scored] == [*said, "x"] * 8
+    assert [row["response"] for row in scored[:6]] == responses
     assert statistics[SCORING_COSTS]["math"].paid.count == 4
 
 
 def test_a_shared_call_that_fails_is_a_failure_of_each_rollout():
-    rows = [{"response": "Lima", "answer": gold} for gold in ("", "Lima", "", "Lima", "")]
-    scored, _ = score_rows(rows, reward="exact_match")
-    assert [row["reward_status"] == "ok" for row in scored] == [False, True, False, True, False]
+    rows = [{"response": "Lima", "answer": gold} for gold in ("", "Lima") * 20]
+    scored, _ = score_rows(rows, reward="exact_match", max_failure_rate=1)
+    assert [row["reward_status"] == "ok" for row in scored] == [False, True] * 20
 
 
 def test_a_users_function_is_called_for_each_rollout(tmp_path):
     source = "import itertools\ncalls = itertools.count()\ndef score(response): return next(calls)"
     reward = f"{write_reward(tmp_path, source)}:score"
-    scored, _ = score_rows([{"response": "a"}] * 3, reward=reward, num_processes=1)
-    assert sorted(row["reward"] for row in scored) == [0, 1, 2]
+    scored, _ = score_rows([{"response": "a"}] * 40, reward=reward, num_processes=1)
+    assert sorted(row["reward"] for row in scored) == list(range(40))
+
+
+def test_auto_shares_calls_within_a_source_and_a_chat():
+    def row(source, question, number):
+        prompt = [{"role": "user", "content": question}]
+        said = f"Try {number}: \\boxed{{8}}"
+        return {"prompt": prompt, "response": said, "answer": "7", "data_source": source}
+
+    rows = [row(s, q, n) for n in range(9) for s in ("gsm8k", "math_dapo") for q in ("A?", "B?")]
+    scored, statistics = score_rows(rows, reward="auto")
+    assert [row["reward"] for row in scored] == [0, 0, -1, -1] * 9
+    assert statistics[SCORING_COSTS]["auto"].paid.count == 4

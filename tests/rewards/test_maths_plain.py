@@ -4,8 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from rollsift.data import columns
 from rollsift.rewards.maths.grader import grade_with_answer
-from rollsift.rewards.maths.plain import cut_to_boxes, grades
+from rollsift.rewards.maths.plain import grades, with_boxes_alone
+from rollsift.rewards.maths.votes import vote_of
 from rollsift.rewards.shortening import without_reasoning
 
 PIECES = [
@@ -82,6 +84,11 @@ PROMPTS = [
 ]
 
 
+def cut_to_boxes(responses, golds, prompts):
+    named = {"response": responses, columns.GROUND_TRUTH: golds, "prompt": prompts}
+    return with_boxes_alone(pa.record_batch(named))["response"]
+
+
 @pytest.mark.parametrize(
     ("response", "short"),
     [
@@ -93,7 +100,7 @@ PROMPTS = [
     ],
 )
 def test_a_response_is_cut_to_a_box_that_plainly_ends_it(response, short):
-    cut = cut_to_boxes(pa.array([response]), pa.array(["x"]), None)
+    cut = cut_to_boxes(pa.array([response]), ["x"], [None])
     assert cut.to_pylist() == [short or response]
 
 
@@ -118,3 +125,12 @@ def test_a_box_that_is_cut_out_gets_the_grade_of_its_response(kind):
     for n in rows:
         whole = grade_with_answer(responses[n], golds[n], prompts[n])
         assert grade_with_answer(cut[n].as_py(), golds[n], prompts[n]) == whole, responses[n]
+        assert vote_of(cut[n].as_py(), prompts[n]) == vote_of(responses[n], prompts[n])
+
+
+def test_a_prompt_leaves_only_its_own_rollouts_to_the_grader():
+    contents = ["Add.", "Add.<think>\n", "Reason in <think> tags.", "As in A: 7"]
+    chats = pa.array([[{"role": "user", "content": content}] for content in contents])
+    responses, golds = pa.array(["So \\boxed{7}"] * 4), pa.array(["7"] * 4)
+    np.testing.assert_array_equal(grades(responses, golds, chats)[0], [1, np.nan, 1, np.nan])
+    assert np.isnan(grades(responses, golds, pa.array([[1, 2]] * 4))[0]).all()

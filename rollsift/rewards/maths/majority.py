@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rollsift.rewards.answers import graded
 from rollsift.rewards.pool import effort
 from rollsift.rewards.results import OF_THE_REWARD
 from rollsift.rewards.reward import CalledReward, Caller, Needs, Setup, Takes, source_of
 from rollsift.settings.score import ScoreSettings
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
 class Majority(CalledReward):
@@ -21,6 +24,11 @@ class Majority(CalledReward):
 
     def skips_reasoning(self, settings: ScoreSettings) -> bool:
         return True
+
+    def cut_down(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "pa.RecordBatch":
+        from rollsift.rewards.maths import plain
+
+        return plain.with_boxes_alone(batch)
 
     def fingerprint(self, settings: ScoreSettings, code: Mapping[str, str]) -> Any:
         return source_of(self)

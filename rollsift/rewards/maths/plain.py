@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rollsift.data import arrow_types, columns
+from rollsift.data.conversion import as_text
 from rollsift.data.final_words import OPENINGS, THINK
-from rollsift.data.texts import matches, tails_of
+from rollsift.data.texts import matches, sum_over_texts, tails_of
 from rollsift.rewards.shortening import has_tags
 
 _NUMBER = r"-?(?:0|[1-9][0-9]{0,14}|[1-9][0-9]{0,2}(?:,[0-9]{3}){1,4})(?:\.[0-9]{1,30})?"
@@ -53,6 +54,14 @@ _OF_A_NUMBER = _Doubts(
 _OF_A_BOX = _Doubts((rf"\}}[ ,;$]*{_BOX}", *_HEDGES), rf"{_BOX}[^}}]|{_LEADS_TO_AN_ANSWER}")
 
 
+def as_stored(batch: pa.RecordBatch) -> list[pa.Array] | None:
+    """Returns the responses, the golds and the prompts, unless a call would be given others."""
+    names = (columns.RESPONSE, columns.GROUND_TRUTH)
+    if any(columns.is_ours(batch.schema, columns.GIVEN + name) for name in names):
+        return None
+    return [columns.optional(batch, name) for name in (*names, columns.PROMPT)]
+
+
 def grades(
     responses: pa.Array, golds: pa.Array, prompts: pa.Array | None = None
 ) -> tuple[np.ndarray, pa.Array | None]:
@@ -71,24 +80,24 @@ def answers(responses: pa.Array, prompts: pa.Array | None = None) -> pa.Array:
     return _shortest(_as_written(responses, prompts))
 
 
-def cut_to_boxes(responses: pa.Array, golds: pa.Array, prompts: pa.Array | None) -> pa.Array:
+def with_boxes_alone(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Cuts each response that plainly ends on its only box down to that, which grades the same.
 
     A group's rollouts give few answers between them, so most of their calls become equal.
     """
-    golds = golds.cast(pa.string()) if pa.types.is_integer(golds.type) else golds
-    if not (arrow_types.is_text(responses.type) and arrow_types.is_text(golds.type)):
-        return responses
+    if not (given := as_stored(batch)) or not arrow_types.is_text(given[0].type):
+        return batch
+    responses, golds, prompts = given
     starts = pc.find_substring_regex(responses, "box").fill_null(0).to_numpy() - 1
     is_near = arrow_types.bytes_in(responses) - starts <= _LONGEST_ENDING
     endings = tails_of(responses, np.where(is_near, starts, -1))
     (contents,) = pc.extract_regex(endings, _LAST_BOX).flatten()
     is_plain = columns.to_mask(contents.is_valid()) & ~matches(contents, _ODD_CONTENT)
-    is_plain &= ~matches(golds, "box")
+    is_plain &= ~matches(as_text(golds), "box")  # it may restate the whole ending
     is_plain = _beyond_doubt(responses, prompts, is_plain, _OF_A_BOX)[0]
     parts = (pa.scalar(part, contents.type) for part in (THINK.closing + r"\boxed{", "}", ""))
     boxes = pc.binary_join_element_wise(next(parts), contents, *parts)
-    return pc.if_else(is_plain, boxes, responses)
+    return columns.replace(batch, columns.RESPONSE, pc.if_else(is_plain, boxes, responses))
 
 
 def _as_written(responses: pa.Array, prompts: pa.Array | None) -> pa.Array:
@@ -111,18 +120,20 @@ def _beyond_doubt(
     if is_closed.any() or not ends_plainly.all():  # the patterns pass over a null
         texts = tails_of(responses, np.where(ends_plainly, is_closed * len(THINK.closing), -1))
     is_plain = ends_plainly & ~has_tags(texts) & ~matches(texts, *doubts.of_words)
-    if prompts is not None and arrow_types.is_text(prompts.type):
-        runs = pc.run_end_encode(prompts)  # a group's rows are adjacent, and share their prompt
-        lengths = np.diff(runs.run_ends.to_numpy(), prepend=0)
-        is_plain &= ~matches(runs.values, doubts.of_prompts).repeat(lengths)
-        if (is_open := matches(runs.values, rf"(?:{_OPENING})\s*$")).any():
-            is_plain &= ~is_open.repeat(lengths) | is_closed
-    elif prompts is not None:  # for chats, one doubt leaves them all to the grader
-        for _, leaf in arrow_types.leaves(prompts):
-            leaf = leaf.storage if arrow_types.is_json(leaf.type) else leaf
-            if arrow_types.is_text(leaf.type):
-                is_plain &= not matches(leaf, f"{_OPENING}|{doubts.of_prompts}").any()
+    if prompts is not None:
+        is_plain &= ~_may_say(prompts, doubts.of_prompts)
+        is_plain &= is_closed | ~_may_say(prompts, rf"(?:{_OPENING})\s*$")
     return is_plain, texts
+
+
+def _may_say(prompts: pa.Array, pattern: str) -> np.ndarray:
+    """Marks the prompts that match in any turn, and those that only a tokenizer can read."""
+    if arrow_types.is_token_ids(prompts.type):
+        return np.ones(len(prompts), bool)
+    if not arrow_types.is_text(prompts.type):
+        return sum_over_texts(prompts, lambda texts: matches(texts, pattern).astype(np.int64)) > 0
+    runs = pc.run_end_encode(prompts)  # a group's rows are adjacent, and share their prompt
+    return matches(runs.values, pattern).repeat(np.diff(runs.run_ends.to_numpy(), prepend=0))
 
 
 def _shortest(numbers: pa.Array) -> pa.Array:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from rollsift.rewards.reward import BuiltIn, Needs, Setup
 from rollsift.settings.flags import check
+from rollsift.settings.score import ScoreSettings
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,16 +23,13 @@ class Math(BuiltIn):
     def plain_scores(self, batch: "pa.RecordBatch") -> "PlainScores | None":
         from rollsift.rewards.maths import plain
 
-        given = _as_stored(batch)
+        given = plain.as_stored(batch)
         return plain.grades(*given) if given and self.kwargs.get("tolerance") is None else None
 
-    def cut_down(self, batch: "pa.RecordBatch") -> "pa.RecordBatch":
-        from rollsift.data import columns
+    def cut_down(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "pa.RecordBatch":
         from rollsift.rewards.maths import plain
 
-        if not (given := _as_stored(batch)):
-            return batch
-        return columns.replace(batch, columns.RESPONSE, plain.cut_to_boxes(*given))
+        return plain.with_boxes_alone(batch)
 
     def grader(self, setup: Setup) -> Callable[[dict[str, Any]], Any]:
         from rollsift.rewards.maths.grader import grade_with_answer
@@ -48,13 +46,3 @@ class Math(BuiltIn):
             tolerance=tolerance,
             strict=strict,
         )
-
-
-def _as_stored(batch: "pa.RecordBatch") -> "list[pa.Array] | None":
-    """Returns the responses, the golds and the prompts, unless a call would be given others."""
-    from rollsift.data import columns
-
-    names = (columns.RESPONSE, columns.GROUND_TRUTH)
-    if any(columns.is_ours(batch.schema, columns.GIVEN + name) for name in names):
-        return None
-    return [columns.optional(batch, name) for name in (*names, columns.PROMPT)]
