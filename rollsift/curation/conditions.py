@@ -1,13 +1,17 @@
 """The SQL expressions of --where, --set and --order_by, evaluated on a batch's fields."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
 from rollsift.curation import measures, sql
-from rollsift.curation.operands import fallbacks, in_like_rows, operand
+from rollsift.curation.operands import operand
+from rollsift.curation.row_types import fallbacks, in_like_rows
+from rollsift.curation.subscripts import unquoting
 from rollsift.curation.uses import Reference, Use, passed_on, references
 from rollsift.data import arrow_types, as_written, columns, schemas
 from rollsift.data.conversion import from_python, retyped
@@ -21,6 +25,7 @@ _ROW = columns.WORKING + "row"
 # A condition sees one batch at a time, and a cluster may evaluate it twice.
 _BEYOND_A_ROW = ("SUBQUERY", "WINDOW", "STAR", "POSITIONAL_REFERENCE")
 _BY_CHANCE = ("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid")
+_ASKS_FOR_JSON = re.compile(r"json|->(?!>)", re.IGNORECASE)  # and so for its text, as to_json does
 Given = dict[str, pa.Array]  # the operands of some rows, by their names in the query
 
 
@@ -121,21 +126,25 @@ class Expression:
             except UserError:
                 if not fits_json:
                     raise
-        texts = self._column(self._as_json, rows, given).cast(pa.string())
-        return retyped(pa.ExtensionArray.from_storage(arrow_types.JSON, texts))
+        return retyped(sql.as_json(self._column(self._as_json, rows, given)))
 
     def _column(self, text: str, rows: np.ndarray, given: Given) -> pa.Array:
-        found = self._result(f'"{_ROW}", {text} FROM rows', rows, given)
+        found = self._result(f'"{_ROW}", {{}} FROM rows', text, rows, given)
         if not np.array_equal(found[0], rows):
             raise self._refusal("it does not give one value for each row")
         values = arrow_types.cast(found[1], arrow_types.plain_type(found[1].type))
-        return arrow_types.change_leaves(values, _without_decimals)
+        return retyped(arrow_types.change_leaves(values, _without_decimals))
 
-    def _result(self, query: str, rows: np.ndarray, given: Given) -> pa.RecordBatch:
+    def _result(self, query: str, text: str, rows: np.ndarray, given: Given) -> pa.RecordBatch:
+        """Runs a query, with the expression `text` in its braces."""
         import duckdb
 
+        table, keeps_json = given | {_ROW: pa.array(rows)}, not _ASKS_FOR_JSON.search(text)
         try:
-            return sql.select(query, given | {_ROW: pa.array(rows)})
+            if (unquoted := unquoting(text, given)) != text:
+                with suppress(duckdb.BinderException):  # JSON compares with numbers, unlike text
+                    return sql.select(query.format(unquoted), table, keeps_json)
+            return sql.select(query.format(text), table, keeps_json)
         except duckdb.Error as error:
             said = str(error).partition("\n")[0]
             for key, each in self._operands.items():
@@ -164,7 +173,7 @@ class Condition(Expression):
         return holds
 
     def _kept(self, rows: np.ndarray, given: Given) -> pa.Array:
-        return self._result(f'"{_ROW}" FROM rows WHERE {self._sql}', rows, given)[0]
+        return self._result(f'"{_ROW}" FROM rows WHERE {{}}', self._sql, rows, given)[0]
 
 
 class SortKey(Expression):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rollsift.data import columns
+from rollsift.data import arrow_types, columns
 from rollsift.errors import UserError
 
 _SHUT_IN = {
@@ -21,6 +21,7 @@ _BY_THE_CLOCK = re.compile(
     r"now|today|ago|transaction_timestamp|pg_\w+_time|(get_)?current_(local)?(date|time|timestamp)"
     r"|localtime(stamp)?"
 )
+_HOLDS_JSON = re.compile(r"\bJSON([\[,)]|$)")  # in the name of a type
 _DEEPEST = 200  # levels of an expression, well within Python's limit on recursion
 Node = dict[str, Any]  # of DuckDB's syntax tree
 
@@ -62,11 +63,25 @@ def subscripts(keys: Sequence[str | int]) -> str:
     return "".join("[" + (quoted(k, "'") if isinstance(k, str) else str(k)) + "]" for k in keys)
 
 
-def select(query: str, given: Mapping[str, pa.Array]) -> pa.RecordBatch:
-    """Returns the result of what follows SELECT, where the table `rows` has these columns."""
+def select(query: str, given: Mapping[str, pa.Array], keeps_json: bool = False) -> pa.RecordBatch:
+    """Returns the result of what follows SELECT, where the table `rows` has these columns.
+
+    DuckDB gives JSON as text. With `keeps_json`, a last column that holds some comes as JSON.
+    """
     with database().cursor() as cursor:
         cursor.register("rows", pa.table(given))
-        return columns.one_batch(cursor.sql(f"SELECT {query}").to_arrow_table())
+        result = cursor.sql(f"SELECT {query}")
+        if not (keeps_json and _HOLDS_JSON.search(str(result.types[-1]))):
+            return columns.one_batch(result.to_arrow_table())
+        *others, last = (f"#{n + 1}" for n in range(len(result.types)))
+        result = result.select(", ".join([*others, f"to_json({last})"]))
+        found = columns.one_batch(result.to_arrow_table())
+        return found.set_column(len(others), "json", as_json(found[len(others)]))
+
+
+def as_json(texts: pa.Array) -> pa.Array:
+    """Gives the JSON type back to JSON that DuckDB gave as text."""
+    return pa.ExtensionArray.from_storage(arrow_types.JSON, texts.cast(pa.string()))
 
 
 def refusal(label: str, cause: str) -> UserError:

@@ -14,6 +14,7 @@ _CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR")  # whose value is one of their ope
 _CHOOSE = ("nullif", "if", "greatest", "least")  # and the functions of that kind
 _SUBSCRIPTS = ("ARRAY_EXTRACT", "STRUCT_EXTRACT")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+Keys = tuple[str | int, ...]  # of subscripts, such as [-1]['role']
 
 
 class Use(Enum):
@@ -35,7 +36,7 @@ class Reference(NamedTuple):
     """A field in an expression, the constant subscripts that follow it, and the use of the two."""
 
     name: str
-    keys: tuple[str | int, ...]
+    keys: Keys
     use: Use
 
 
@@ -43,14 +44,20 @@ def references(parent: Node) -> Iterator[tuple[Node, Reference]]:
     """Yields each field beneath a node, as the node that includes its subscripts."""
     operands = list(sql.children(parent))
     for node in operands:
-        field, keys = node, tuple[str | int, ...]()
-        while field["type"] in _SUBSCRIPTS and (key := _key(field["children"][1])) is not None:
-            field, keys = field["children"][0], (key, *keys)
+        field, keys = without_subscripts(node)
         if field["class"] == "COLUMN_REF":
             name = ".".join(field["column_names"])
             yield node, Reference(name, keys, _use_of(node, parent, operands))
         else:
             yield from references(node)
+
+
+def without_subscripts(node: Node) -> tuple[Node, Keys]:
+    """Returns what a node's constant subscripts apply to, and their keys."""
+    keys: Keys = ()
+    while node["type"] in _SUBSCRIPTS and (key := _key(node["children"][1])) is not None:
+        node, keys = node["children"][0], (key, *keys)
+    return node, keys
 
 
 def _key(node: Node) -> str | int | None:

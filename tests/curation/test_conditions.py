@@ -124,6 +124,9 @@ MIXED = [2, 2.5, 2.0, 5, None, -7, 0.25]
 NESTED = [{"s": "hi there", "a": 1}, {"s": "", "a": 2.0}, {"s": "x y", "a": 3, "b": [1]}]
 LISTS = [[1, 2], [1.5, 2], [2.0]]
 ANYTHING = [3, "3", 2.0, True, None, [1, 2], [0.5], [1, "a"], {"a": 1}, NESTED]
+USER, REPLY = {"role": "user", "content": "hi"}, {"role": "assistant", "content": "4"}
+CALL = {"role": "assistant", "content": None, "calls": [{"name": "python"}]}
+CHATS = [[USER, REPLY], [USER, CALL], []]
 
 
 def evaluated(text, rows):
@@ -168,6 +171,21 @@ def evaluated(text, rows):
         ("x['a']", [{"a": value} for value in ANYTHING], ANYTHING),
         ("x['A'] > '10'", [{"a": 9}, {"a": "9", "b": 1}], [False, True]),
         ("x[-1].s = 'x y'", [NESTED, NESTED[:1]], [True, False]),
+        ("x[-1].content", CHATS, ["4", None, None]),
+        ("x[2].calls is null", CHATS, [True, False, True]),
+        ("x[2].calls[1].name", CHATS, [None, "python", None]),
+        ("x[1]::varchar", CHATS, [*['{"content":"hi","role":"user"}'] * 2, None]),
+        ("x['a'] like '1%'", [{"a": 1}, {"a": 2.5}, {"a": "1a", "b": 1}], [True, False, True]),
+        ("x['it''s \"a\".b']", [{'it\'s "a".b': 1}, {'it\'s "a".b': 2, "c": 1}], [1, 2]),
+        ("x[2:]", CHATS, [[REPLY], [CALL], []]),
+        ("list_transform(x, lambda m: m['role'])", CHATS, [*[["user", "assistant"]] * 2, []]),
+        ("[m.content for m in x if m.role = 'user']", CHATS, [["hi"], ["hi"], []]),
+        ("list_sum([len(m.content) for m in x])", CHATS[:2], [3, 2]),
+        ("list_filter(x, lambda m: m.role != 'user')", CHATS, [[REPLY], [CALL], []]),
+        ("list_filter(x, lambda m: m.role = 'user')[-1].content", CHATS, ["hi", "hi", None]),
+        ("list_last(x).role", CHATS, ["assistant", "assistant", None]),
+        ("[m.a for m in x]", [NESTED[:1], NESTED[2:]], [[1], [3]]),
+        ("[to_json(m) for m in x]", [[{"a": 1}], [{"b": 1}]], [['{"a":1}'], ['{"b":1}']]),
         ("x['s']", NESTED, ["hi there", "", "x y"]),
         ("'' || to_json(x)", NESTED, [json.dumps(n, separators=(",", ":")) for n in NESTED]),
     ],
@@ -199,6 +217,14 @@ def test_mixed_fields_still_serve_as_numbers_and_lists_of_objects_by_their_keys(
     lists = [{"x": each} for each in LISTS]
     assert evaluated("printf('%.1f', list_sum(x))", lists) == ["3.0", "3.5", "2.0"]
     assert evaluated("chat[2].calls = 2", rows) == [True, None, None]
+
+
+def test_text_out_of_json_is_read_as_a_number_beside_one():
+    rows = [{"x": {"a": "3"}}, {"x": {"a": "10", "b": 1}}, {"x": {"a": "n/a"}}]
+    assert evaluated("x['a'] > 5", rows) == [False, True, None]
+    chats = [{"x": [row["x"] for row in rows[:2]]}]
+    assert evaluated("[m.a > 5 for m in x]", chats) == [[False, True]]
+    assert evaluated("[m.score > 5 for m in x]", chats) == [[None, None]]
 
 
 def test_a_choice_between_fields_keeps_each_rows_value():
