@@ -11,7 +11,7 @@ import pyarrow as pa
 from rollsift.curation import measures, sql
 from rollsift.curation.operands import operand
 from rollsift.curation.row_types import fallbacks, in_like_rows
-from rollsift.curation.subscripts import unquoting
+from rollsift.curation.subscripts import all_begin, unquoting
 from rollsift.curation.uses import Reference, Use, passed_on, references
 from rollsift.data import arrow_types, as_written, columns, schemas
 from rollsift.data.conversion import from_python, retyped
@@ -133,6 +133,8 @@ class Expression:
         if not np.array_equal(found[0], rows):
             raise self._refusal("it does not give one value for each row")
         values = arrow_types.cast(found[1], arrow_types.plain_type(found[1].type))
+        if arrow_types.is_list(values.type) and all_begin(arrow_types.items_of(values), "{"):
+            return values  # a chat, as the readers give one whose messages differ
         return retyped(arrow_types.change_leaves(values, _without_decimals))
 
     def _result(self, query: str, text: str, rows: np.ndarray, given: Given) -> pa.RecordBatch:

@@ -71,12 +71,15 @@ def select(query: str, given: Mapping[str, pa.Array], keeps_json: bool = False) 
     with database().cursor() as cursor:
         cursor.register("rows", pa.table(given))
         result = cursor.sql(f"SELECT {query}")
-        if not (keeps_json and _HOLDS_JSON.search(str(result.types[-1]))):
+        *others, kind = map(str, result.types)
+        if not (keeps_json and _HOLDS_JSON.search(kind)):
             return columns.one_batch(result.to_arrow_table())
-        *others, last = (f"#{n + 1}" for n in range(len(result.types)))
-        result = result.select(", ".join([*others, f"to_json({last})"]))
+        if not kind.startswith("JSON"):  # Arrow would not show which of an object's texts are JSON
+            *kept, last = (f"#{n + 1}" for n in range(len(result.types)))
+            result = result.select(", ".join([*kept, f"to_json({last})"]))
         found = columns.one_batch(result.to_arrow_table())
-        return found.set_column(len(others), "json", as_json(found[len(others)]))
+        values = arrow_types.change_leaves(found[len(others)], as_json)
+        return found.set_column(len(others), "json", values)
 
 
 def as_json(texts: pa.Array) -> pa.Array:
