@@ -2,16 +2,15 @@
 
 import atexit
 import contextlib
-import ctypes
 import gc
 import importlib
 import os
-import platform
 import sys
 from collections.abc import Iterator
 from typing import NoReturn
 
 from rollsift.data.sizes import MB
+from rollsift.machine import glibc
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Beam imports these if it can, for frames and for connectors that rollsift does not use.
@@ -27,13 +26,12 @@ _SETTINGS = {
 
 def tune() -> None:
     """Sets the interpreter and the allocator up for threads that pass large batches to Arrow."""
-    sys.setswitchinterval(
-        0.0005
-    )  # a thread that comes back from Arrow would wait 5 ms for its turn
+    # A thread that comes back from Arrow would wait 5 ms for its turn.
+    sys.setswitchinterval(0.0005)
     gc.set_threshold(10_000, 20, 20)  # by default it searches a bucket's results over and over
     # glibc would give each block's memory back, and the kernel clear it again for the next.
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
+    if library := glibc():
+        mallopt = library.mallopt
         mallopt(_M_MMAP_THRESHOLD, 32 * MB)
         mallopt(_M_TRIM_THRESHOLD, 128 * MB)
         mallopt(_M_ARENA_MAX, 1)  # each stage has other threads, whose heaps would add up

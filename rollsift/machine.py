@@ -37,9 +37,14 @@ def release_memory_beyond(size: int) -> bool:
     if is_larger := _resident() > size:
         pa.default_memory_pool().release_unused()
         # Python's and NumPy's. Arrow's system pool has a method for that, which does nothing.
-        if platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
+        if library := glibc():
+            library.malloc_trim(0)
     return is_larger
+
+
+def glibc() -> ctypes.CDLL | None:
+    """Returns the C library if it is glibc, whose allocator can be tuned."""
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 class MemoryWatch:

@@ -14,6 +14,7 @@ from rollsift.cache import fingerprints
 from rollsift.data import arrow_types, columns, keys
 from rollsift.data.conversion import to_python
 from rollsift.data.segments import Groups
+from rollsift.data.texts import matches
 from rollsift.media.files import CLIPS, PICTURES, Media
 from rollsift.rewards import media_options
 from rollsift.rewards.inputs import Inputs, stored_text
@@ -82,7 +83,7 @@ class CallKeys:
         """
         versions = np.zeros((len(responses), 2), np.uint64)
         endings = pc.binary_slice(responses.cast(pa.large_binary()), -_LONGEST_ENDING)
-        rows = np.flatnonzero(columns.to_mask(pc.match_substring_regex(endings, _MEDIA)))
+        rows = np.flatnonzero(matches(endings, _MEDIA))
         paths = to_python(responses.take(rows))
         versions[rows] = fingerprints.digests(list(map(self._stamp, paths)))
         return versions

@@ -55,7 +55,7 @@ class FunctionPlan(ScorePlan):
 
 
 Functions = Mapping[str, tuple[FunctionPlan, Cache | None]]  # by their plans' ids
-SpotCheck = Callable[[Call], Iterator[int]]  # see readers/spot_check.py
+Checks = Mapping[str, Callable[[Call], Iterator[int]]]  # likewise, each one's `SpotCheck`
 
 
 class _Caller(Scorer):
@@ -78,7 +78,7 @@ class FunctionCaller:
     If one keeps failing, its spot check of the whole input tells whether the run must end.
     """
 
-    def __init__(self, plans: Functions, run: RunState, checks: Mapping[str, SpotCheck]) -> None:
+    def __init__(self, plans: Functions, run: RunState, checks: Checks) -> None:
         self._plans, self._run, self._checks = plans, run, checks
         self._statistics, self._records = Statistics(), Counter[str]()
         self._callers = {

@@ -72,7 +72,7 @@ class JsonLinesReader(TextReader):
                 yield Records(block.records, block.take)
 
     def _parse(self, data: bytes) -> Block:
-        ends = _ends_of_objects(data)
+        ends = _ends_of_objects(data) if self._planned() else None
         block = None if ends is None else self._parse_as_planned(data, ends)
         return block or self._parse_line_by_line(data)
 
@@ -107,10 +107,14 @@ class JsonLinesReader(TextReader):
     def hold_containers(self, lists: Collection[Path], objects: Collection[Path]) -> None:
         self._shapes |= dict.fromkeys(lists, (LIST,)) | dict.fromkeys(objects, (OBJECT,))
 
-    def _parse_as_planned(self, data: bytes | pa.Buffer, ends: np.ndarray) -> Block | None:
+    def _planned(self) -> pa.Schema | None:
+        """Returns the schema that Arrow is to parse by, unless Arrow cannot parse this file."""
         planned = pa.schema(f for f in self.schema if not f.name.startswith(columns.MASKS))
         has_json = arrow_types.holds(pa.struct(planned), arrow_types.is_json)
-        if not planned or has_json or self._is_nemo_rl:
+        return None if has_json or self._is_nemo_rl else planned
+
+    def _parse_as_planned(self, data: bytes | pa.Buffer, ends: np.ndarray) -> Block | None:
+        if not (planned := self._planned()):
             return None
         try:
             table = pyarrow.json.read_json(
