@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rollsift.data import positions, sizes
+from rollsift.data import columns, keys, positions, sizes
 from rollsift.data.positions import Numbering
 from rollsift.readers.fetching import Rereader
 from rollsift.readers.ranges import FileRange
@@ -38,8 +37,17 @@ class Texts(ABC):
 
     def rows(self, ids: pa.Array) -> Iterator[pa.RecordBatch]:
         """Yields the rollouts of these ids, in any order."""
-        for batch in self._near(ids) if len(ids) else ():
-            yield batch.filter(pc.is_in(positions.rollout_ids(batch), ids))
+        if not len(ids):
+            return
+        # Arrow's `is_in` would hash all the ids anew for each batch.
+        wanted = np.sort(_keys_of(*positions.of_rollout_ids(ids)))
+        for batch in self._near(ids):
+            own = _keys_of(batch[columns.POSITION].to_numpy(), batch[columns.ITEM].to_numpy())
+            yield batch.filter(wanted.take(wanted.searchsorted(own), mode="clip") == own)
+
+
+def _keys_of(places: np.ndarray, items: np.ndarray) -> np.ndarray:
+    return keys.mix(places) + items.astype(np.uint64)
 
 
 class SetAside(Texts):
