@@ -139,19 +139,19 @@ class EarlyBudget:
             self._samples += samples
 
     def observe(
-        self, reward: str, calls: Iterable[tuple[CallResult, bool]], calls_in_run: int | None
+        self, reward: str, calls: Iterable[tuple[CallResult, bool, int]], calls_in_run: int | None
     ) -> None:
         """Counts calls, and raises once too many plainly fail.
 
-        Each call comes with whether it is its group's sample.
+        Each call comes with whether it is its group's sample, and how many rollouts share it.
         """
         with self._lock:
-            for result, is_sample in calls:
-                self._calls += 1
+            for result, is_sample, count in calls:
+                self._calls += count
                 self._samples += is_sample
                 if result.failure:
                     self._failed_samples += is_sample
-                    self._failures[reward, result.failure.sort] += 1
+                    self._failures[reward, result.failure.sort] += count
                     self._examples.setdefault((reward, result.failure.sort), result.failure)
             failed = self._failures.total()
             if not is_over_budget(failed, self._calls + self._in_flight, self._rate):

@@ -92,8 +92,7 @@ def from_calls(
 def _copy(scores: RewardScores, originals: np.ndarray, copies: np.ndarray) -> None:
     source = np.arange(len(scores.values))
     source[copies] = originals
-    scores.values = scores.values[source]
-    scores.seconds[copies] = np.where(scores.not_called[originals], np.nan, 0)
+    scores.values, scores.seconds = scores.values[source], scores.seconds[source]
     scores.entries = {key: values.take(source) for key, values in scores.entries.items()}
     for row in copies[np.isin(originals, list(scores.failures))].tolist():
         scores.failures[row] = scores.failures[source[row]]

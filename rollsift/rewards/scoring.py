@@ -1,6 +1,5 @@
 """Scores batches of groups."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,7 +11,6 @@ import pyarrow as pa
 from rollsift.cache.costs import SCORING_COSTS, Cost, Costs
 from rollsift.cache.folder import Cache
 from rollsift.data import arrow_types, columns, sizes
-from rollsift.data.keys import codes_of, from_words
 from rollsift.data.ledger import Outcome
 from rollsift.data.segments import Groups
 from rollsift.data.statistics import Statistics
@@ -33,6 +31,7 @@ from rollsift.rewards.saved_scores import SavedScores
 from rollsift.rewards.scores import Known, RewardScores, from_calls
 from rollsift.rewards.session import Session, SharedSession
 from rollsift.rewards.shortening import without_reasoning
+from rollsift.rewards.unscored import Unscored
 from rollsift.run_state import RunState
 
 _UNITS = {Takes.ONE_ROLLOUT: 2048, Takes.SIMILAR_LENGTHS: 64, Takes.MEDIA: 256}
@@ -150,33 +149,16 @@ class Scorer:
             shared = session_of(plan, run)
             self._joined = shared, shared.join()
         session, needs = self._joined[1], plan.needs(reward)
-        if reward.skips_reasoning(plan.settings):
-            batch = without_reasoning(batch)
-        known, left = _without_calls(batch, reward, carried)
-        earlier = len(known[0].rows) if carried else 0
         # The samples are drawn from all the rows, because failures gather in those left.
         samples, run_size = _one_of_each_group(batch, _shuffled(batch)), _run_size(batch)
-        batch, keys = _only(batch, left), np.zeros((0, 2), np.uint64)
-        saved = self._saved_scores(reward) if len(left) else None
-        shares_calls = needs.takes == Takes.ONE_ROLLOUT and plan.is_pure(reward)
-        shares_calls &= len(left) >= _WORTH_SHARING and not self._singly
-        if len(left) and (saved or shares_calls):
-            batch = reward.cut_down(batch, plan.settings)
-            keys = CallKeys(plan, reward).of(batch)
-        if len(left) and shares_calls:
-            copies, originals = _equal_calls(keys, samples[left])
-            known.append(Known(left[copies], np.nan, 0.0, originals=left[originals]))
-            batch, left, keys = _less(batch, left, keys, copies)
-        if saved:
-            found = saved.recall(batch, keys)
-            known.append(found._replace(rows=left[found.rows]))
-            batch, left, keys = _less(batch, left, keys, found.rows)
-        units, is_sample = _arrange(batch, needs.takes) if len(left) else ([], samples[left])
-        if count := len(samples) - len(left):
-            is_sample = samples[left]
+        left = self._unscored(batch, reward, carried, samples)
+        saved, batch, pool = self._saved.get(reward), left.batch, session.pools[reward]
+        units, is_sample = _arrange(batch, needs.takes) if left else ([], samples[:0])
+        if len(left) < len(samples):
+            is_sample, count = samples[left.places], len(samples) - int(left.served.sum())
             session.budget.observe_known(count, int(samples.sum() - is_sample.sum()))
+            earlier = len(left.known[0].rows) if carried else 0
             run.advance("scoring", (count - earlier) / called)
-        pool = session.pools[reward]
 
         def make_values(rows: list[int]) -> dict[str, list[Any]]:
             return Inputs(batch, rows, plan.settings.tokenizer, reward).all_of(needs.fields)
@@ -187,10 +169,11 @@ class Scorer:
             units, values = [[row] for row in every], partial(_of_rows, make_values(every))
 
         def observe(rows: list[int], results: list[CallResult], are_parted: bool) -> None:
-            run.advance("scoring", len(rows) / called)
+            counts = left.served[rows]
+            run.advance("scoring", int(counts.sum()) / called)
             if saved and not are_parted:
-                saved.add(keys[rows], results)
-            calls = zip(results, is_sample[rows].tolist(), strict=True)
+                saved.add(left.keys[rows], results)
+            calls = zip(results, is_sample[rows].tolist(), counts.tolist(), strict=True)
             session.budget.observe(reward.name, calls, run_size * called)
             if self._patience:
                 self._patience.observe(results)
@@ -198,7 +181,34 @@ class Scorer:
         number, is_wanted = pool.setup.rewards.index(reward), self._is_patient
         queue = CallQueue(number, needs.takes, units, values, observe, is_wanted)
         pool.submit(queue)
-        return _Calls(pool, queue, known)
+        return _Calls(pool, queue, left.known)
+
+    def _unscored(
+        self,
+        batch: pa.RecordBatch,
+        reward: CalledReward,
+        carried: RewardScores | None,
+        samples: np.ndarray,
+    ) -> Unscored:
+        """Returns the rows whose results are not carried, plain, another row's or saved."""
+        plan = self._plan
+        skips = reward.skips_reasoning(plan.settings)
+        left = Unscored(without_reasoning(batch) if skips else batch)
+        if carried:  # which has the plain scores too
+            left.settle(carrying.as_known(carried))
+        else:
+            left.settle_plain(reward)
+        saved = self._saved_scores(reward) if left else None
+        shares = plan.needs(reward).takes == Takes.ONE_ROLLOUT and plan.is_pure(reward)
+        shares &= len(left) >= _WORTH_SHARING and not self._singly
+        if saved or shares:
+            left.batch = reward.cut_down(left.batch, plan.settings)
+            left.keys = CallKeys(plan, reward).of(left.batch)
+        if shares:
+            left.share_calls(samples)
+        if saved:
+            left.settle(saved.recall(left.batch, left.keys))
+        return left
 
     def _is_patient(self) -> bool:
         return not self._patience or self._patience.lasts()
@@ -248,40 +258,6 @@ class Scorer:
         return outcome
 
 
-def _without_calls(
-    batch: pa.RecordBatch, reward: CalledReward, carried: RewardScores | None
-) -> tuple[list[Known], np.ndarray]:
-    """Returns the scores that need no call, and the rows that are left."""
-    if carried:  # which has the plain scores too
-        return [carrying.as_known(carried)], np.flatnonzero(carried.not_called)
-    began = time.monotonic()
-    if not (plain := reward.plain_scores(batch)):
-        return [], np.arange(batch.num_rows)
-    scores, preds = plain
-    rows, seconds = np.flatnonzero(~np.isnan(scores)), (time.monotonic() - began) / len(scores)
-    known = Known(rows, scores[rows], seconds, preds=preds and preds.take(rows))
-    return [known], np.flatnonzero(np.isnan(scores))
-
-
-def _equal_calls(keys: np.ndarray, is_sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the rows whose call another row makes, and for each that row.
-
-    It is a sample where one can be, so that the failure budget still sees it.
-    """
-    codes, order = codes_of(from_words(keys))[0], np.argsort(~is_sample, kind="stable")
-    originals = order[np.unique(codes[order], return_index=True)[1]][codes]
-    copies = np.flatnonzero(originals != np.arange(len(keys)))
-    return copies, originals[copies]
-
-
-def _less(
-    batch: pa.RecordBatch, places: np.ndarray, keys: np.ndarray, settled: np.ndarray
-) -> tuple[pa.RecordBatch, np.ndarray, np.ndarray]:
-    """Returns the rows that are left for calls, their places and their keys, less some of them."""
-    rows = np.delete(np.arange(len(places)), settled)
-    return _only(batch, rows), places[rows], keys[rows]
-
-
 def _of_rows(values: dict[str, list[Any]], rows: list[int]) -> dict[str, list[Any]]:
     return {name: [each[row] for row in rows] for name, each in values.items()}
 
@@ -290,10 +266,6 @@ def _run_size(batch: pa.RecordBatch) -> int:
     """Returns how many rollouts the run has read, or 0 if that is not known yet."""
     marks = columns.is_grouped(batch.schema) and batch.schema.field(columns.GROUP_ID).metadata
     return int((marks or {}).get(columns.RUN_SIZE, 0))
-
-
-def _only(batch: pa.RecordBatch, rows: np.ndarray) -> pa.RecordBatch:
-    return batch if len(rows) == batch.num_rows else batch.take(rows)
 
 
 def _costs(work: _Calls) -> Costs:

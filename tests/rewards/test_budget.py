@@ -13,7 +13,7 @@ def calls_until_stopped(calls, calls_in_run=None, in_flight=2):
     budget = EarlyBudget(0.25, in_flight)
     for number, call in enumerate(calls, 1):
         try:
-            budget.observe("r", [call], calls_in_run)
+            budget.observe("r", [(*call, 1)], calls_in_run)
         except RunError:
             return number
     return None
@@ -44,4 +44,4 @@ def test_quick_errors_do_not_stop_a_run_whose_good_calls_are_still_running():
 
 def test_a_function_of_set_that_may_never_fail_is_not_called_a_reward():
     with pytest.raises(RunError, match=r"^20 of the first 20 calls failed(?s:.*) in set_x"):
-        EarlyBudget(0, 2).observe("set_x", [(BAD, False)] * 20, None)
+        EarlyBudget(0, 2).observe("set_x", [(BAD, False, 1)] * 20, None)

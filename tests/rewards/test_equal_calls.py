@@ -1,6 +1,9 @@
 """Equal calls of a pure reward are made once, and every rollout gets the result."""
 
+import pytest
+
 from rollsift.cache.costs import SCORING_COSTS
+from rollsift.errors import RunError
 from tests.rewards.calls import score_rows
 from tests.support import write_reward
 
@@ -40,3 +43,9 @@ def test_auto_shares_calls_within_a_source_and_a_chat():
     scored, statistics = score_rows(rows, reward="auto")
     assert [row["reward"] for row in scored] == [0, 0, -1, -1] * 9
     assert statistics[SCORING_COSTS]["auto"].paid.count == 4
+
+
+def test_the_early_budget_counts_every_rollout_of_a_shared_call():
+    rows = [{"response": "Lima", "answer": ""}] * 40
+    with pytest.raises(RunError, match="40 of the first 40 calls failed"):
+        score_rows(rows, reward="exact_match", max_failure_rate=0)

@@ -76,11 +76,12 @@ def test_a_plain_grade_is_the_graders(golds):
 CONTENTS = [
     *("7", "x", "\\frac{1}{2}", "0.5", "\\frac{\\sqrt{2^{2}}}{4}", "\\text{Eve}", "(1, 2)", "B"),
     *("", "\\text{ }", "your answer", "7 or 8", "\\{7\\}", "**7**", "7 is also possible", "{7"),
-    *("A: 7", "$x$", "x. Good luck", "é", "7\n8", "x = 7", "7" * 150),
+    *("A: 7", "$x$", "x. Good luck", "é", "7\n8", "x = 7", "7" * 150, "x + y = 1 + 2"),
 ]
 PROMPTS = [
     *("Add them up, and then put it in \\boxed{}.", "Is it so that we have \\boxed{x} here?"),
     *("Add.<think>", "So x", "So x and So x and So x", None),
+    *("Add.<think>\u00a0", "x + y = 1 + 2"),
 ]
 
 

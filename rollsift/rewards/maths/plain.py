@@ -93,6 +93,7 @@ def with_boxes_alone(batch: pa.RecordBatch) -> pa.RecordBatch:
     endings = tails_of(responses, np.where(is_near, starts, -1))
     (contents,) = pc.extract_regex(endings, _LAST_BOX).flatten()
     is_plain = columns.to_mask(contents.is_valid()) & ~matches(contents, _ODD_CONTENT)
+    is_plain &= ~matches(endings, r"(?:\s+\S+){4}")  # so many words may be a copy of the prompt
     is_plain &= ~matches(as_text(golds), "box")  # it may restate the whole ending
     is_plain = _beyond_doubt(responses, prompts, is_plain, _OF_A_BOX)[0]
     parts = (pa.scalar(part, contents.type) for part in (THINK.closing + r"\boxed{", "}", ""))
@@ -122,7 +123,7 @@ def _beyond_doubt(
     is_plain = ends_plainly & ~has_tags(texts) & ~matches(texts, *doubts.of_words)
     if prompts is not None:
         is_plain &= ~_may_say(prompts, doubts.of_prompts)
-        is_plain &= is_closed | ~_may_say(prompts, rf"(?:{_OPENING})\s*$")
+        is_plain &= is_closed | ~_may_say(prompts, rf"(?:{_OPENING})[^!-~]*$")
     return is_plain, texts
 
 
