@@ -12,7 +12,8 @@ BUCKET = 24 * MB  # loaded from the spill files at once
 SMALL_BUCKET = MB // 4  # a small input is cut finer, down to this, to keep many workers busy
 SORT = 192 * MB  # that DuckDB may hold of the keys of --mix and --order_by
 IDLE = 640 * MB  # that a process may hold on to between stages
-BUSY, SLACK = 850 * MB, 200 * MB  # and between a stage's tasks; see machine.MemoryWatch
+# And between a stage's tasks, which leaves room for two graders in 1 GB. See machine.MemoryWatch.
+BUSY, SLACK = 680 * MB, 160 * MB
 CACHE_FILE = 8 * MB  # of saved scores or rollouts, once unpacked
 QUOTABLE = 128 * MB  # of the input, from which the report takes its samples
 GRADED_FIRST = 512 * MB  # of input, from which a function is called in the read
