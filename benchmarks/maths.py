@@ -22,8 +22,9 @@ import math_verify
 from math_verify import parser
 from sympy.core.cache import clear_cache
 
+from rollsift.data.final_words import final_words
 from rollsift.rewards.maths import gold, handover
-from rollsift.rewards.maths.finding import final_answer
+from rollsift.rewards.maths.finding import answer_in
 from rollsift.rewards.maths.grader import grade
 
 
@@ -109,6 +110,10 @@ def report(name: str, rows: list[Row], verdicts: list[list[bool]], seconds: list
     print(f"{name:<10}{len(rows):>12,}{agreement}{rates}{seconds[1] / seconds[0]:>11.1f}x")
 
 
+def _found(response: str) -> str | None:
+    return answer_in(final_words(response), response, None)
+
+
 def main() -> None:
     flags = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     flags.add_argument("data", type=Path, help="the folder that holds the four sets")
@@ -146,7 +151,7 @@ def main() -> None:
             all_seconds[side] += seconds[side]
         disputed += [
             f"{name}[{index}] label={row.label} ours={ours} MV={theirs} "
-            f"gold={row.gold!r} found={final_answer(row.response)!r}"
+            f"gold={row.gold!r} found={_found(row.response)!r}"
             for index, (row, ours, theirs) in enumerate(zip(rows, *verdicts, strict=True))
             if not row.label == ours == theirs
         ]

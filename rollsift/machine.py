@@ -60,9 +60,6 @@ class MemoryWatch:
         if release_memory_beyond(self._most):
             self._most = max(self._least, _resident() + self._slack)
 
-    def close(self) -> None:
-        pass
-
 
 def _resident() -> int:
     return psutil.Process().memory_info().rss

@@ -7,8 +7,9 @@ import uuid
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
+from rollsift.demands import Demands
 from rollsift.errors import RunError, UserError
 
 
@@ -19,15 +20,7 @@ class Resource(Protocol):
 
 
 R = TypeVar("R", bound=Resource)
-
-
-class PassDemand(NamedTuple):
-    """What later stages ask of the step that marks passes."""
-
-    metric: str | None = None  # --filter_metric
-    is_settled: bool = False  # the filter has said what `metric` is
-    needed_for: str | None = None  # what cannot do without a pass rate
-    pass_rates: tuple[float, float] | None = None  # the filter's bounds, which hold for the exports
+T = TypeVar("T")
 
 
 class Cancelled(Exception):
@@ -47,19 +40,12 @@ class RunState:
         self.expected: dict[str, int] = {}
         self.activity = ""
         self.failure: BaseException | None = None
-        self.keeps_rejected_rows = False  # the writer says so, after the other stages are built
-        self.quoted_share = 0.0  # likewise: of the groups, whose text the report may quote
-        self.pass_demands: dict[str, PassDemand] = {}  # likewise, for each step that marks passes
-        self.required: dict[str, frozenset[str]] = {}  # and the columns that a step may not defer
-        self.worker_processes = 1  # of a local run, which are chosen once it is built
+        self.demands = Demands()
         self._stopping, self._busy = False, 0
         self._lock, self._starting = threading.Condition(), threading.RLock()
-        self._resources: dict[Hashable, Any] = {}
+        self._made: dict[Hashable, Any] = {}
+        self._closing = contextlib.ExitStack()
         _LIVE[self.id] = self
-
-    def require(self, step: str, names: frozenset[str]) -> None:
-        """Tells a step that defers columns that a later stage reads these."""
-        self.required[step] = names.union(self.required.get(step, ()))
 
     def expect(self, activity: str, total: int) -> None:
         self.expected[activity] = total
@@ -69,13 +55,15 @@ class RunState:
             self.done[activity] += amount
             self.activity = activity
 
-    def share(self, key: Hashable, start: Callable[[], R]) -> R:
-        """Returns the resource of this key, which the first to ask for it starts."""
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Returns the value of this key, which the first to ask for it makes."""
         with self._starting:
             self.check()
-            if key not in self._resources:
-                self._resources[key] = start()
-            return self._resources[key]
+            return self._made[key] if key in self._made else self._made.setdefault(key, make())
+
+    def share(self, key: Hashable, start: Callable[[], R]) -> R:
+        """Starts a resource `once`, and closes it with the run."""
+        return self.once(key, lambda: self._closing.enter_context(contextlib.closing(start())))
 
     def fail(self, error: BaseException) -> None:
         """Notes the run's first failure.
@@ -111,17 +99,15 @@ class RunState:
     def close(self) -> None:
         """Stops the work that is left, and ends the resources."""
         self._stopping = True
-        with contextlib.ExitStack() as closing:
-            while self._resources:
-                closing.callback(self._resources.popitem()[1].close)
+        self._made.clear()
+        self._closing.close()
 
     def wait_until_idle(self, seconds: float) -> None:
         with self._lock:
             self._lock.wait_for(lambda: not self._busy, seconds)
 
     def __reduce__(self) -> tuple[Callable[..., "RunState"], tuple[Any, ...]]:
-        told = self.keeps_rejected_rows, self.quoted_share, self.pass_demands, self.required
-        return _find, (self.id, *told, self.worker_processes, storage_options())
+        return _find, (self.id, self.demands, storage_options())
 
 
 _LIVE: weakref.WeakValueDictionary[str, RunState] = weakref.WeakValueDictionary()
@@ -130,29 +116,12 @@ _FINDING = threading.Lock()
 _LATEST_FROM_ELSEWHERE: list[RunState] = []
 
 
-def _find(
-    id: str,
-    keeps_rejected_rows: bool,
-    quoted_share: float,
-    pass_demands: dict[str, PassDemand],
-    required: dict[str, frozenset[str]],
-    worker_processes: int,
-    options: Mapping[str, Any],
-) -> RunState:
+def _find(id: str, demands: Demands, options: Mapping[str, Any]) -> RunState:
     with _FINDING:
         if not (state := _LIVE.get(id)):
             _LATEST_FROM_ELSEWHERE[:] = [state := RunState(id)]
             adopt_storage_options(options)
-        state.keeps_rejected_rows |= keeps_rejected_rows
-        state.quoted_share = max(state.quoted_share, quoted_share)
-        state.worker_processes = max(state.worker_processes, worker_processes)
-        for step, names in list(required.items()):
-            state.require(step, names)
-        for step, demand in pass_demands.items():
-            known = state.pass_demands.get(step, demand)
-            settled = known if known.is_settled else demand  # an early copy knows less
-            needed_for = known.needed_for or demand.needed_for
-            state.pass_demands[step] = settled._replace(needed_for=needed_for)
+        state.demands.merge(demands)
         return state
 
 

@@ -78,10 +78,10 @@ class CuratePrompts(Stage):
         pipeline, key = rows.pipeline, uuid.uuid4().hex
         Workers.of(pipeline).check_reach([(FLAG, at) for plan in plans for at in plan.locations()])
         run, load = run_of(pipeline), partial(benchmarks.read_benchmarks, plans)
-        run.share(key, load)  # a bad row shows before any work
+        run.once(key, load)  # a bad row shows before any work
 
         def exclude(batch: pa.RecordBatch) -> Outcome:
-            found: Benchmarks = run.share(key, load)
+            found: Benchmarks = run.once(key, load)
             return drop_contaminated(batch, found, kind_in(batch))
 
         return map_batches(rows, "Exclude", exclude, FILTER_TAGS)

@@ -85,7 +85,7 @@ class _Export(Stage):
 
         def choose(batch: pa.RecordBatch, name: str) -> Iterator[Outcome]:
             # The filter may come later in the graph, and has given its bounds when this runs.
-            rates = run.pass_demands[marked].pass_rates if marked else None
+            rates = run.demands.passes[marked].pass_rates if marked else None
             return export_in_parts(batch, name, replace(context, pass_rates=rates))
 
         for name in names:

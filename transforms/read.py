@@ -151,7 +151,7 @@ class _Read(Stage):
             caller = partial(FunctionCaller, functions, run, checks)
 
         def read(task: FileRange) -> Iterator[Outcome]:
-            yield from read_range(task, run.keeps_rejected_rows)
+            yield from read_range(task, run.demands.whole_rejects)
             run.advance("reading", task.bytes)
 
         # They are dealt out in turn, so in this order no worker gets all the large ones.

@@ -182,7 +182,7 @@ class _Draws:
             self._lookahead().begin(following, spare=draw.valid - lacking)
         parts = np.array_split(np.arange(drawn.num_rows), drawn.num_rows // _TASK + 1)
         self._run.expect(ACTIVITY, round(self._run.done[ACTIVITY]) + len(parts))
-        records.settle_rejects(self._run.keeps_rejected_rows)
+        records.settle_rejects(self._run.demands.whole_rejects)
         return [
             *map(drawn.take, parts),
             rounds.note_draw(number, draw.valid, draw.last).after(records),

@@ -33,7 +33,7 @@ class SelectTopBottomK(Stage):
         run = run_of(rows.pipeline)
 
         def selector() -> Selector:
-            return Selector(settings, run.share(Usage, Usage))
+            return Selector(settings, run.once(Usage, Usage))
 
         schema = infer_schema(rows, lambda no_rows: next(selector().add(no_rows)))
         device = settings.device if settings.ends else "cpu"

@@ -89,7 +89,7 @@ class WriteShards(Stage):
             settings = settings.after_generation()
         rows = fetch_text(self._with_scores_written(rows), settings.keep_order, self.temp_dir)
         lineage, run = rows.lineage, run_of(rows.pipeline)
-        run.keeps_rejected_rows |= settings.rejects == "full"
+        run.demands.whole_rejects |= settings.rejects == "full"
         Workers.of(rows.pipeline).check_reach(files=[("the output", folder.root)])
         for bound in left_for_responses(lineage) if lineage.kind == Kind.PROMPT else ():
             raise UserError(f"{bound.flag} needs responses, and these are prompts alone")
@@ -150,7 +150,8 @@ class WriteShards(Stage):
         sources, run = rows.lineage.sources, run_of(rows.pipeline)
         files = [file for plan in sources if plan.kind == Kind.ROLLOUT for file in plan.files]
         size = sum(plan.unpacked_size for plan in sources if plan.kind == Kind.ROLLOUT)
-        run.quoted_share = share = sizes.QUOTABLE / max(1, size)  # over 1 if there is room to spare
+        share = sizes.QUOTABLE / max(1, size)  # over 1 if there is room to spare
+        run.demands.quoted_share = share
         # Generated rollouts have the places of their prompts.
         paths = [str(file) for file in files or [f for plan in sources for f in plan.files]]
         writer, records = partial(scores.ScoreWriter, self.folder.work, paths, share), rows.accounts

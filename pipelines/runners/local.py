@@ -49,7 +49,8 @@ def configure_workers(pipeline: beam.Pipeline, job: Job) -> None:
     mode = direct.direct_running_mode if "--direct_running_mode" in given else None
     workers = choose(job, sources, most, mode)
     direct.direct_num_workers, direct.direct_running_mode = workers
-    run_of(pipeline).worker_processes = workers.size if workers.mode == PROCESSES else 1
+    if workers.mode == PROCESSES:
+        run_of(pipeline).demands.worker_processes = workers.size
 
 
 def choose(

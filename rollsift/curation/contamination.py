@@ -86,9 +86,6 @@ class Benchmarks:
         pieces = words.in_pieces(pa.array(self._stems, pa.large_string()))
         self._anchors = Anchors([Letters(*typesetting.joined(piece)) for piece in pieces])
 
-    def close(self) -> None:
-        pass
-
     def found_in(self, batch: pa.RecordBatch) -> np.ndarray:
         """Returns for each row the item that it holds, or -1. Of several, that is the longest."""
         texts, done = words.prompts_in(batch, FLAG), 0

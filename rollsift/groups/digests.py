@@ -31,9 +31,6 @@ class Digester:
         # Two words each of a hash of the row as it was written, of its prompt and of its group.
         self._slots, self._table = slots, np.zeros((slots + _PROBES, 6), np.uint64)
 
-    def close(self) -> None:
-        pass
-
     def with_digests(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Adds the two digests, in place of any earlier ones, unless the prompt is deferred."""
         if columns.PROMPT in deferred.deferred_in(batch.schema):

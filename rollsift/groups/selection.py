@@ -29,9 +29,6 @@ class Usage:
 
     rows = 0
 
-    def close(self) -> None:
-        pass
-
 
 class Selector:
     """Selects from each batch as it comes on the CPU, and from many at once on a GPU."""

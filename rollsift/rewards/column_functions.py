@@ -100,7 +100,7 @@ class FunctionCaller:
             rows = columns.put(rows, name, batch[name].take(firsts))
         rows, statistics = caller.called(rows)
         while (scores := carrying.carried(rows, plan.name)) and scores.not_called.any():
-            self._run.share((FunctionCaller, call.id), partial(self._tried, call.id))
+            self._run.once((FunctionCaller, call.id), partial(self._spot_check, call.id))
             caller.insists = True
             rows, more = caller.called(rows)
             statistics.merge(more)
@@ -121,14 +121,13 @@ class FunctionCaller:
         self._statistics.merge(statistics.add(budget.BUDGET, {plan.settings.max_failure_rate}))
         return from_python(made, floats=True).take(codes), pa.array(failures, "str").take(codes)
 
-    def _tried(self, id: str) -> "FunctionCaller":
-        """Returns the caller that made the spot check. Raises if that shows the run to be lost."""
+    def _spot_check(self, id: str) -> None:
+        """Raises if a function fails on so many random records that the run is lost."""
         with contextlib.closing(FunctionCaller(self._plans, self._run, {})) as caller:
             for most in self._checks[id](caller):
                 samples = min(most, caller._records[id])  # a record's rollouts fail together
                 if not budget.check_sample(caller._statistics, self._plans[id][0].name, samples):
                     break
-        return caller
 
     def statistics(self) -> Statistics:
         """Returns those of the calls since it was last asked."""

@@ -259,7 +259,7 @@ class ScorePlan:
             code = tuple(pair for reward in sharing for pair in self._needs[reward].code)
             setup = Setup(sharing, settings, self._path, memory, device, code=code)
             setup = self._for_this_machine(setup._replace(storage=storage))
-            among = run.worker_processes if all(each.is_quick for each in sharing) else 1
+            among = run.demands.worker_processes if all(each.is_quick for each in sharing) else 1
             pool = Pool(setup, size, f"{run.id}-{self.id}-{number}", among)
             pools.update(dict.fromkeys(sharing, pool))
         return Session(pools, settings.max_failure_rate)

@@ -29,6 +29,7 @@ CHUNK = np.dtype(
         *((name, "u4") for name in ("start", "stored")),  # of its message, in the file
         *((name, "u4") for name in ("bytes", "rows")),  # once it is loaded
         ("readers", "u2"),  # after how many its file is removed; 0 for never
+        ("is_compressed", "?"),
     ]
 )
 FILES = 24  # in a full spill, so that the low keys can go while the high ones wait
@@ -134,6 +135,7 @@ class Spiller:
         """Writes one file, and notes in its chunks where they lie."""
         # A retried bundle makes new files, and the index names only those of one try.
         chunks["file"] = number = secrets.randbits(64)
+        chunks["is_compressed"] = bool(codec)
         options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
         starts = np.arange(1 if self._is_mapped and not codec else len(chunks))
         buffer = pa.BufferOutputStream()
@@ -205,8 +207,8 @@ def messages_in(
     content: pa.Buffer, schema: pa.Schema, chunks: np.ndarray
 ) -> Iterator[pa.RecordBatch]:
     """Yields the rows of a file's neighbouring chunks, given the bytes in which they lie."""
-    if content.size < chunks["bytes"].sum():
-        # They are compressed, and a single message would be unpacked by a thread for each column.
+    if chunks["is_compressed"][0]:
+        # A single message would be unpacked by a thread for each column.
         stream = b"".join([schema.serialize(), content])
         yield from pa.ipc.open_stream(stream, options=pa.ipc.IpcReadOptions(use_threads=False))
         return

@@ -42,13 +42,13 @@ def deferring(rows: Rows, offered: frozenset[str]) -> tuple[Rows, Narrow]:
     def narrow(batch: pa.RecordBatch) -> pa.RecordBatch:
         if deferred.deferred_in(batch.schema):
             return batch
-        return deferred.defer(batch, _unread(run, id, offered), run.quoted_share)
+        return deferred.defer(batch, _unread(run, id, offered), run.demands.quoted_share)
 
     return with_lineage(rows, deferral=Deferral(id, source, offered)), narrow
 
 
 def _unread(run: RunState, step: str, offered: frozenset[str]) -> frozenset[str]:
-    return offered.difference(run.required.get(step, ()))
+    return offered.difference(run.demands.text.get(step, ()))
 
 
 def digester_of(rows: Rows, settings: GroupSettings) -> Narrow:
@@ -57,7 +57,7 @@ def digester_of(rows: Rows, settings: GroupSettings) -> Narrow:
 
     def with_digests(batch: pa.RecordBatch) -> pa.RecordBatch:
         key = (Digester, *settings.group_by)
-        return run.share(key, partial(Digester, settings)).with_digests(batch)
+        return run.once(key, partial(Digester, settings)).with_digests(batch)
 
     return with_digests
 

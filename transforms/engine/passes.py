@@ -11,10 +11,10 @@ from rollsift.data import fields
 from rollsift.data.claims import Claim
 from rollsift.data.ledger import PASS_RATE, Outcome
 from rollsift.data.reasons import Kind
+from rollsift.demands import PassDemand
 from rollsift.groups import passing
 from rollsift.groups.metrics import DEFAULT_METRIC
 from rollsift.groups.pass_scores import ACCURACIES, PassRule, deciding_columns
-from rollsift.run_state import PassDemand
 from rollsift.settings.groups import FilterSettings
 from rollsift.storage.manifest_file import runs_that_wrote
 from rollsift.transforms.engine.barrier import barrier
@@ -33,19 +33,19 @@ def with_passes(rows: Rows, temp_dir: TempDir, settings: FilterSettings | None =
     """
     run, marking = run_of(rows.pipeline), rows.lineage.marking
     if marking and not marking.is_stale:
-        demand = run.pass_demands[marking.id]
+        demand = run.demands.passes[marking.id]
         if settings and not demand.is_settled:
-            run.pass_demands[marking.id] = demand = _settled(demand, settings)
+            run.demands.passes[marking.id] = demand = _settled(demand, settings)
         if not settings or settings.filter_metric == demand.metric:
             return rows
     if marking:
         rows = without_statistics(rows, marking.statistics)
     id, rule = uuid.uuid4().hex, static_rule(rows.lineage)
     settings = settings or rows.lineage.settings_of(FilterSettings)
-    run.pass_demands[id] = _settled(PassDemand(), settings) if settings else PassDemand()
+    run.demands.passes[id] = _settled(PassDemand(), settings) if settings else PassDemand()
 
     def mark(batch: pa.RecordBatch, rule: PassRule = rule) -> Outcome:
-        demand = run.pass_demands[id]
+        demand = run.demands.passes[id]
         marked = passing.mark_passes(batch, replace(rule, metric=demand.metric))
         if demand.needed_for:  # without waiting for the rest to be scored
             passing.require_passes(marked.statistics, demand.needed_for, is_whole_run=False)
@@ -70,8 +70,8 @@ def requiring_passes(rows: Rows, needed_for: str) -> Rows:
     """
     run, marking = run_of(rows.pipeline), rows.lineage.marking
     assert marking
-    demand = run.pass_demands[marking.id]
-    run.pass_demands[marking.id] = demand._replace(needed_for=demand.needed_for or needed_for)
+    demand = run.demands.passes[marking.id]
+    run.demands.passes[marking.id] = demand._replace(needed_for=demand.needed_for or needed_for)
     if demand.is_settled and not demand.metric:
         check_claims(rows.lineage, needed_for)
 

@@ -59,7 +59,7 @@ class Rows(beam.pvalue.PValue):
     def require(self, names: frozenset[str]) -> None:
         """Keeps these columns from being deferred."""
         if deferral := self.lineage.deferral:
-            run_of(self.pipeline).require(deferral.id, names)
+            run_of(self.pipeline).demands.require(deferral.id, names)
 
     @property
     def schema(self) -> pa.Schema | None:

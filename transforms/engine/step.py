@@ -101,7 +101,7 @@ class _StepFn(UnexaminedDoFn):
         for tag, value in self._parts(lambda step: step.add(element)):
             yield self._tagged(tag, value)
         if not isinstance(element, pa.RecordBatch):  # but a task, of which there are far fewer
-            self._run.share(machine.MemoryWatch, _WATCH).look()
+            self._run.once(machine.MemoryWatch, _WATCH).look()
 
     def finish_bundle(self) -> Iterator[Any]:
         for tag, value in self._parts(lambda step: step.flush()):
@@ -128,7 +128,7 @@ class _StepFn(UnexaminedDoFn):
     ) -> Iterator[tuple[str, Any]]:
         step = self._step
         assert step
-        share = self._run.quoted_share  # which is 0 without a writer
+        share = (demands := self._run.demands).quoted_share
         describe = partial(score_rows.describe, quoted_share=share) if share else None
         try:
             with self._run.working():
@@ -138,7 +138,7 @@ class _StepFn(UnexaminedDoFn):
                         is_index = isinstance(outcome, SpillIndex)
                         yield "spill_index" if is_index else "spill_files", outcome
                         continue
-                    outcome.settle_rejects(self._run.keeps_rejected_rows, describe)
+                    outcome.settle_rejects(demands.whole_rejects, describe)
                     yield from (("rejected", batch) for batch in outcome.rejected)
                     yield from (("groups", batch) for batch in outcome.groups)
                     self._accounts.merge(outcome.accounts)

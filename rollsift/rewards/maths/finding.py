@@ -54,11 +54,6 @@ class _Mark(NamedTuple):
     content: str | None = None
 
 
-def final_answer(response: str, question: str | None = None) -> str | None:
-    """Returns the last answer outside the reasoning, with any alternatives offered beside it."""
-    return answer_in(final_words(response, question), response, question)
-
-
 def answer_in(text: str, response: str, question: str | None, marked: bool = False) -> str | None:
     """Returns the answer in `text`, which is the response's final words."""
     answer = marked_answer(text)
