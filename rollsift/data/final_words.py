@@ -55,12 +55,15 @@ MAY_BE_BARE = rf"^[^!-~]*(?:<\|start\|>)?(?:{'|'.join(_BARE_STARTS)})"
 # One of these matches every text in which there is reasoning or a tool.
 TAG_PATTERNS = (*(pattern.pattern for _, pattern in _SEARCHES), _OUTPUT, MAY_BE_BARE)
 _END_OF_A_TOOL = re.compile(f"</(?:{_TOOL_NAMES})>")
-# Where one of these follows a thought, a tool's block may have begun before it.
-TOOL_ENDINGS = (_END_OF_A_TOOL.pattern, "`")
 _SPACE = re.compile(r"\s*+(?:<\|start\|>assistant)?")
 _HEADER = re.compile(
     r"(?: ?<\|constrain\|>\w*+)?<\|message\|>"
     r"|\s*+<\|(?:begin_of_solution|START_RESPONSE|START_TEXT)\|>"
+)
+# Unless one of these follows a closing, the reasoning ends there, and no tool's block spans it.
+NOT_THE_END = (
+    *TAG_PATTERNS,
+    *(_END_OF_A_TOOL.pattern, "`", r"<\|(?:constrain|message|begin_of_solution|START_)"),
 )
 _END_TOKEN = re.compile(
     r"(?:<[|\uff5c][\w\u2581]{3,30}[|\uff5c]>|<(?:/s|eos|eoa|pad|end_of_turn|turn\||seed:eos)>"
@@ -100,7 +103,7 @@ def reasoning_end(response: str, question: str | None = None) -> int:
 def without_reasoning(response: str) -> str:
     """Returns a shorter response that has the same final words, whatever its prompt."""
     start, is_closed, _ = _split(response, None)
-    if not start or _has_tools(response, start):
+    if not start or _has_tools(response, start) or _HEADER.match(response, start):
         return response
     return THINK.closing + response[start:] if is_closed else THINK.opening
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
@@ -93,10 +94,21 @@ class Auto(CalledReward):
         return all(each.skips_reasoning(settings) for each in self._candidates(settings))
 
     def cut_down(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "pa.RecordBatch":
-        from rollsift.rewards.inputs import data_sources
+        import pyarrow as pa
+        import pyarrow.compute as pc
 
-        parts = self.parts(settings, data_sources(batch))
-        return parts[0].cut_down(batch, settings) if len(parts) == 1 else batch
+        from rollsift.data import columns
+        from rollsift.data.conversion import as_text
+
+        sources, by_grader = as_text(batch[columns.DATA_SOURCE]), defaultdict(list)
+        for source in sources.unique().drop_null().to_pylist():
+            by_grader[built_in_for(source, settings.source_reward)].append(source)
+        for name, own in by_grader.items():
+            if (cut := built_in(name, self.kwargs).cut_down(batch, settings)) is not batch:
+                is_own = pc.is_in(sources, pa.array(own, sources.type))
+                responses = pc.if_else(is_own, cut[columns.RESPONSE], batch[columns.RESPONSE])
+                batch = columns.replace(batch, columns.RESPONSE, responses)
+        return batch
 
     def resources(self, settings: ScoreSettings) -> Resources:
         each = (reward.resources(settings).least_memory for reward in self._candidates(settings))

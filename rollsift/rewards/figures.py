@@ -63,7 +63,8 @@ def _record_calls(
     bins = np.round(np.log(np.maximum(scores.seconds, 1e-7)) / np.log(_STEP)).astype(np.int64)
     steps, counts = (part.tolist() for part in np.unique(bins, return_counts=True))
     statistics.add(_TIMES, {name: Counter(dict(zip(steps, counts, strict=True)))})
-    slowest = np.argsort(-scores.seconds)[:_SLOWEST_SHOWN]
+    # The rollouts of a shared call have one time, and only the first is named.
+    slowest = np.unique(-scores.seconds, return_index=True)[1][:_SLOWEST_SHOWN]
     ids = positions.rollout_ids(batch.take(slowest)).to_pylist()
     items = list(zip((-scores.seconds[slowest]).tolist(), ids, strict=True))
     statistics.add(_SLOWEST, {name: Earliest(_SLOWEST_SHOWN, items)})

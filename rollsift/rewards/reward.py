@@ -190,7 +190,10 @@ class CalledReward(Reward):
         return None
 
     def cut_down(self, batch: "pa.RecordBatch", settings: ScoreSettings) -> "pa.RecordBatch":
-        """Returns rows that are left for calls, less whatever cannot change their results."""
+        """Returns the rows, less whatever in their responses cannot change their results.
+
+        A response must be cut the same in any batch, since its saved score is found by the rest.
+        """
         return batch
 
     def resources(self, settings: ScoreSettings) -> Resources:

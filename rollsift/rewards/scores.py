@@ -45,6 +45,7 @@ class Known(NamedTuple):
     preds: pa.Array | None = None  # the answers, where they were found a column at a time
     failures: Mapping[int, Failure] = {}  # by the row of the batch
     originals: np.ndarray | None = None  # rows with equal calls, whose results these will get
+    served: np.ndarray | int = 1  # how many rollouts each result is for
 
 
 def from_calls(

@@ -46,6 +46,7 @@ class _Calls(NamedTuple):
 
     pool: Pool
     queue: CallQueue  # of the rows that are not known
+    served: np.ndarray  # how many rollouts each of those is for
     known: list[Known]
 
 
@@ -181,7 +182,7 @@ class Scorer:
         number, is_wanted = pool.setup.rewards.index(reward), self._is_patient
         queue = CallQueue(number, needs.takes, units, values, observe, is_wanted)
         pool.submit(queue)
-        return _Calls(pool, queue, left.known)
+        return _Calls(pool, queue, left.served, left.known)
 
     def _unscored(
         self,
@@ -269,14 +270,17 @@ def _run_size(batch: pa.RecordBatch) -> int:
 
 
 def _costs(work: _Calls) -> Costs:
-    def cost(seconds: np.ndarray) -> Cost:
-        return Cost(len(seconds), float(seconds.sum()) / work.pool.size)
+    """Counts each rollout of a shared call, since which are shared depends on the batch."""
 
-    costs = Costs(cost(np.array([result.seconds for result in work.queue.results.values()])))
+    def cost(served: np.ndarray, seconds: np.ndarray) -> Cost:
+        return Cost(int(served.sum()), float(seconds.sum()) / work.pool.size)
+
+    results = work.queue.results
+    costs = Costs(cost(work.served[list(results)], np.array([r.seconds for r in results.values()])))
     for some in work.known:
-        if some.is_reused is not None:
-            seconds = np.asarray(some.seconds)
-            costs += Costs(cost(seconds[~some.is_reused]), cost(seconds[some.is_reused]))
+        if (is_reused := some.is_reused) is not None:
+            served, seconds = np.asarray(some.served), np.asarray(some.seconds)
+            costs += Costs(*(cost(served[own], seconds[own]) for own in (~is_reused, is_reused)))
     return costs
 
 

@@ -19,7 +19,10 @@ def has_tags(responses: pa.Array) -> np.ndarray:
 
 
 def without_reasoning(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Returns the rows with shorter responses, which have the same final words."""
+    """Returns the rows with shorter responses, which have the same final words.
+
+    A response is cut the same in any batch, since its saved score is found by what is left.
+    """
     responses = stored_text(batch, "response")
     if responses is None or not (has_tags(responses[:1]).any() or has_tags(responses).any()):
         return batch
@@ -29,10 +32,12 @@ def without_reasoning(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 def _at_the_usual_closing(responses: pa.Array) -> pa.Array:
     """Cuts a whole column at </think>, and reads the responses for which that will not do."""
-    ends = pc.find_substring_regex(responses, final_words.THINK.closing).fill_null(-1).to_numpy()
-    short = tails_of(responses, ends)
-    is_left = (ends < 0) | matches(responses, final_words.MAY_BE_BARE)
-    is_left |= matches(short, *final_words.TOOL_ENDINGS)
+    closing = final_words.THINK.closing
+    starts = pc.find_substring_regex(responses, closing).fill_null(-1).to_numpy()
+    tails = tails_of(responses, np.where(starts < 0, -1, starts + len(closing)))
+    is_left = (starts < 0) | matches(responses, final_words.MAY_BE_BARE)
+    is_left |= matches(tails, *final_words.NOT_THE_END)
+    short = tails_of(responses, starts)
     if not is_left.any():
         return short
     return pc.replace_with_mask(short, is_left, _one_by_one(responses.filter(is_left)))

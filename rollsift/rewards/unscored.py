@@ -25,11 +25,12 @@ class Unscored:
 
     def settle(self, known: Known) -> None:
         """Takes out rows that need no call, which `known` numbers among those that are left."""
-        self.known.append(known._replace(rows=self.places[known.rows]))
+        rows, served = self.places[known.rows], self.served[known.rows]
+        self.known.append(known._replace(rows=rows, served=served))
         if len(known.rows):
-            rows = np.delete(np.arange(len(self)), known.rows)
-            self.batch, self.places = self.batch.take(rows), self.places[rows]
-            self.keys, self.served = self.keys[rows], self.served[rows]
+            left = np.delete(np.arange(len(self)), known.rows)
+            self.batch, self.places = self.batch.take(left), self.places[left]
+            self.keys, self.served = self.keys[left], self.served[left]
 
     def settle_plain(self, reward: CalledReward) -> None:
         """Takes out the rows that the reward can score a column at a time."""

@@ -48,7 +48,7 @@ def as_recorded(value: Any, secret: bool = False) -> Any:
     if isinstance(value, tuple | list):
         return [as_recorded(item, secret) for item in value]
     if isinstance(value, str | os.PathLike):
-        return "***" if secret else redact(str(value))
+        return "***" if secret else redact(os.fspath(value))
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, Integral):

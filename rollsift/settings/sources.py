@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
@@ -105,7 +106,8 @@ def as_text(source: object) -> str:
     """Returns a source as a manifest records it."""
     if not is_paths(source):
         return f"<{type(source).__name__}>"
-    return ",".join(map(str, source if isinstance(source, list | tuple) else [source]))
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    return ",".join(os.fspath(path) for path in paths)
 
 
 def recorded(sources: Sources) -> list[dict[str, Any]]:

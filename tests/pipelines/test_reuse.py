@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rollsift import load
+from rollsift import run as rollsift_run
 from rollsift import transforms as t
 from tests.generation.openai_server import serve
 from tests.support import ROOT, column, scored, write_jsonl, write_reward
@@ -163,3 +164,25 @@ def test_a_pipeline_of_your_own_samples_and_reuses(tmp_path, server):
     whole = run("whole", reuse=trial)
     assert (server.given.total(), whole.manifest["reused"]["rollouts"]) == (12, 4)
     assert whole.rejects.to_table()["response"].to_pylist() == ["it is 0"] * 6
+
+
+@pytest.mark.parametrize("grader", ["math", "auto"])
+@pytest.mark.parametrize("count", [20, 80])
+def test_a_score_is_reused_whatever_other_rows_come_with_it(run, tmp_path, grader, count):
+    thoughts = ["", "<think>a</think>", "<think>a</think><think>b</think>", "a</think>b</think>"]
+    rows = [
+        {"prompt": f"p{n // 8}", "response": rf"{thoughts[n % 4]}Try {n}: \boxed{{x+{n % 3}}}"}
+        | {"answer": "x+1", "data_source": "gsm8k"}
+        for n in range(80)
+    ]
+    first = run(rows, "--reward", grader, output=tmp_path / "first")
+    other = {"prompt": "q", "response": "A", "answer": "A", "data_source": "mmlu"}
+    again = run([*rows[:count], other], "--reward", grader, "--reuse", first.folder).manifest
+    assert first.manifest["reward_calls"] == {grader: 80}
+    assert (again["reused"]["scores"], again["reward_calls"]) == ({grader: count}, {grader: 1})
+
+
+def test_a_result_that_is_read_again_is_recorded_by_its_path(tmp_path):
+    first = rollsift_run(rollouts=ROWS, output=tmp_path / "first")
+    again = rollsift_run(rollouts=first, output=tmp_path / "again")
+    assert again.manifest["config"]["rollouts"] == str(tmp_path / "first")

@@ -50,6 +50,7 @@ def test_only_the_words_after_a_thought_count(reward):
 def test_cutting_the_reasoning_out_changes_no_final_words(kind):
     pieces = [*(tag for thought in THOUGHTS[:5] for tag in thought), "</think>", "7", " ", "\n"]
     pieces += ["<tool_call>", "</tool_call>", "```output\n", "```", "analysisWe", "assistantfinal"]
+    pieces += ["<|message|>", "<|begin_of_solution|>", "<|start|>assistant", *["</think>"] * 3]
     rng = random.Random(0)
     responses = ["".join(rng.choices([*pieces, "é"], k=rng.randrange(7))) for _ in range(10_000)]
     sliced = pa.record_batch({"response": pa.array(["x", None, *responses], kind)})[1:]
@@ -57,8 +58,8 @@ def test_cutting_the_reasoning_out_changes_no_final_words(kind):
     assert missing is None
     for response, in_a_column in zip(responses, shorts, strict=True):
         question = rng.choice([None, "Add.<think>"])
-        for short in (without_reasoning(response), in_a_column):
-            assert final_words(short, question) == final_words(response, question), response
+        assert in_a_column == without_reasoning(response), response
+        assert final_words(in_a_column, question) == final_words(response, question), response
 
 
 @pytest.mark.parametrize(
