@@ -18,7 +18,7 @@ from rollsift.curation.row_types import (
 )
 from rollsift.curation.subscripts import all_begin, extract, with_own_type
 from rollsift.curation.uses import Reference, Use
-from rollsift.data import arrow_types, columns
+from rollsift.data import arrow_types, columns, schemas
 from rollsift.data.conversion import EXACT_IN_A_FLOAT, as_text
 from rollsift.data.numeric import as_floats
 from rollsift.groups.score_rows import finite
@@ -35,7 +35,7 @@ def operand(batch: pa.RecordBatch, reference: Reference, flag: str) -> Operand:
     CSV has no types, and JSON may mix them. The field's use and a row's own value decide, since the
     other rows of a batch differ from one read to the next. Objects keep the batch's type.
     """
-    name, keys, use = reference
+    name, keys, use, goes_into_text = reference
     values, path = measures.require(batch, name, flag), measures.find(batch.schema, name)
     if not path or measures.is_measure(path):
         return Operand([_part(values, reference, flag)])
@@ -50,6 +50,8 @@ def operand(batch: pa.RecordBatch, reference: Reference, flag: str) -> Operand:
             return Operand([values.storage])  # for ->>, which parses them itself
         in_json |= arrow_types.is_json(values.type)
         values = with_own_type(values)
+    if goes_into_text and (spelled := _objects_as_json(values, use)) is not None:
+        return Operand([spelled])
     found = (
         _of_csv(values, field, use) if is_csv and not keys else _typed(values, whole, in_json, use)
     )
@@ -57,6 +59,17 @@ def operand(batch: pa.RecordBatch, reference: Reference, flag: str) -> Operand:
     if use == Use.TRUTH and may_be_numbers and not pa.types.is_nested(values.type):
         return found._replace(fallback=lazily(_as_integers, values))  # which booleans mix with
     return found._replace(fallback=None) if use == Use.STORED else found
+
+
+def _objects_as_json(values: pa.Array, use: Use) -> pa.Array | None:
+    """Spells objects, or a list's, as they are beside objects with other keys. None for others."""
+    kind = values.type
+    if pa.types.is_struct(kind):
+        return as_text(values)
+    # || and concat join two lists into a list.
+    if use != Use.TEXT and arrow_types.is_list(kind) and pa.types.is_struct(kind.value_type):
+        return schemas.widen(values, pa.list_(arrow_types.JSON))
+    return None
 
 
 def _part(values: pa.Array, reference: Reference, flag: str) -> pa.Array:

@@ -54,9 +54,12 @@ def as_alone(values: pa.Array, whole: pa.Array) -> Operand:
     """
     inner = arrow_types.innermost(values.type)
     if arrow_types.is_json(inner):
-        ((_, items),) = arrow_types.leaves(values)
-        if not pc.starts_with(items.storage, "{").true_count:
+        has_objects = _count(values, lambda items: pc.starts_with(items.storage, "{")) > 0
+        if not has_objects.any():
             return by_own_types(values)
+        if (is_plain := ~has_objects & (_count(values, pa.Array.is_valid) > 0)).any():
+            plain = values.take(pa.array(np.arange(len(values)), mask=~is_plain))
+            return either(is_plain, by_own_types(plain), Operand([values]))
     if inner != pa.float64() or arrow_types.innermost(whole.type) != pa.bool_():
         return Operand([values])
     is_integer = _count(values, pa.Array.is_valid) == _count(whole, lambda marks: marks)

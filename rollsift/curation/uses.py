@@ -10,6 +10,7 @@ from rollsift.curation.sql import Node
 
 _EQUALITIES = ("EQUAL", "NOTEQUAL", "IN", "NOT_IN", "DISTINCT_FROM", "NOT_DISTINCT_FROM")
 _JOIN_TEXTS = ("||", "concat", "concat_ws")
+_MAKE_TEXT = (*_JOIN_TEXTS, "format", "printf", "array_to_string")  # of any value
 _CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR")  # whose value is one of their operands
 _CHOOSE = ("nullif", "if", "greatest", "least")  # and the functions of that kind
 _SUBSCRIPTS = ("ARRAY_EXTRACT", "STRUCT_EXTRACT")
@@ -38,16 +39,18 @@ class Reference(NamedTuple):
     name: str
     keys: Keys
     use: Use
+    goes_into_text: bool
 
 
 def references(parent: Node) -> Iterator[tuple[Node, Reference]]:
     """Yields each field beneath a node, as the node that includes its subscripts."""
     operands = list(sql.children(parent))
+    makes_text = parent.get("function_name", "").lower() in _MAKE_TEXT
     for node in operands:
         field, keys = without_subscripts(node)
         if field["class"] == "COLUMN_REF":
             name = ".".join(field["column_names"])
-            yield node, Reference(name, keys, _use_of(node, parent, operands))
+            yield node, Reference(name, keys, _use_of(node, parent, operands), makes_text)
         else:
             yield from references(node)
 

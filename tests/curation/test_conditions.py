@@ -150,6 +150,15 @@ def evaluated(text, rows):
         ("try_cast(x as boolean)", [3, 1.5, 0, "n/a"], [True, True, False, None]),
         ("len(x)", [["a", "b"], "abc", [1]], [2, 3, 1]),
         ("x::varchar", [["a", "b"], "a", {"b": 1}], ['["a","b"]', "a", '{"b":1}']),
+        *(
+            (text, [{"a": 1}, {"b": 2.5}, "c"], ['L{"a":1}', 'L{"b":2.5}', "Lc"])
+            for text in ("'L' || x", "concat('L', x)", "format('L{}', x)", "printf('L%s', x)")
+        ),
+        ("'L' || x['a']", [{"a": {"b": 1}}, {"a": "c"}], ['L{"b":1}', "Lc"]),
+        ("array_to_string(x, ' ')", [[{"a": 1}], [{"b": 2}], ["c"]], ['{"a":1}', '{"b":2}', "c"]),
+        ("format('{}', x)", [[{"a": 1}], [{"b": 2}]], ['[{"a":1}]', '[{"b":2}]']),
+        ("[len(m::varchar) for m in x]", [["abc"], [{"a": 1}, {"b": 1}]], [[3], [7, 7]]),
+        ("x || x", [[{"a": 1}], [{"b": 2}]], [[{"a": 1}] * 2, [{"b": 2}] * 2]),
         ("'L' || (x.a * 2)", NESTED, ["L2", "L4.0", "L6"]),
         ("case when x.a > 1 then x.s end", NESTED, [None, "", "x y"]),
         ("nullif(x.s, '')", NESTED, ["hi there", None, "x y"]),
