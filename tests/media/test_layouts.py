@@ -9,7 +9,7 @@ import pytest
 import rollsift as package
 from rollsift.readers.samples import folder as folder_reader
 from rollsift.readers.samples.listing import samples_among
-from rollsift.rewards import saved_scores
+from rollsift.rewards import call_keys
 from rollsift.settings.read import entries_of
 from tests.media.drawing import BRIGHTNESS, grey, png, write_files, write_tar, write_video
 from tests.pipelines.s3_server import serve
@@ -229,7 +229,7 @@ def test_a_sample_that_is_saved_over_is_scored_again(rollsift, folder):
 def test_scores_of_pixels_that_were_decoded_otherwise_are_not_reused(rollsift, folder, monkeypatch):
     job = ("run", "--rollouts", write_files(folder, PAIRS), "--reward", BRIGHTNESS)
     first = rollsift(*job)
-    monkeypatch.setattr(saved_scores, "_DECODING", saved_scores._DECODING + 1)
+    monkeypatch.setattr(call_keys, "_DECODING", call_keys._DECODING + 1)
     assert rollsift(*job, "--reuse", first.folder).manifest["reward_calls"] == {"brightness": 4}
 
 
