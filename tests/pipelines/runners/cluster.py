@@ -93,6 +93,11 @@ class Cluster:
     def kill_workers(self):
         found = [p for p in self.pool.children(True) if "SdkHarness" in " ".join(p.cmdline())]
         assert found
+        # Prism fails no bundle if the connection breaks while it sends a request for progress.
+        # It sends no more of them once one is unanswered.
+        for worker in found:
+            worker.suspend()
+        time.sleep(1)
         for worker in found:
             worker.kill()
 
