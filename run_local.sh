@@ -43,6 +43,8 @@ case "${1-}" in
     ;;
   test)
     cd "$root"
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile these again.
+    "$venv/bin/python" -m compileall -q rollsift pipelines transforms
     exec "$venv/bin/python" -m pytest --numprocesses 2 "${@:2}"
     ;;
   gpu)

@@ -1,6 +1,8 @@
 """Time and peak memory of a whole command."""
 
+import compileall
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -71,8 +73,16 @@ def _cpu_of_children() -> float:
     return times.children_user + times.children_system
 
 
+@functools.cache
+def _compile() -> None:
+    """Gives the checkout the bytecode that pip would, even under PYTHONDONTWRITEBYTECODE."""
+    for folder in ("rollsift", "pipelines", "transforms"):
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
+
+
 @contextlib.contextmanager
 def _running(command: list[str]) -> Iterator[subprocess.Popen[bytes]]:
+    _compile()
     os.sync()  # no command should pay for the last one's writes
     with (
         tempfile.TemporaryFile() as log,
