@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import NoReturn
@@ -22,6 +23,8 @@ _SETTINGS = {
     # Milliseconds. Arrow's allocator gives memory back too soon, as glibc does.
     "MIMALLOC_PURGE_DELAY": "10000",
 }
+# On AMD's Zen 4, NumPy sorts five times as slowly with AVX-512 as without.
+_WITHOUT_AVX_512 = {"NPY_DISABLE_CPU_FEATURES": "X86_V4"}
 
 
 def tune() -> None:
@@ -67,13 +70,28 @@ def _without_unused() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _with_settings() -> Iterator[None]:
-    unset = {name: value for name, value in _SETTINGS.items() if name not in os.environ}
+    wanted = _SETTINGS | (_WITHOUT_AVX_512 if _numpy_has_a_choice() else {})
+    unset = {name: value for name, value in wanted.items() if name not in os.environ}
     os.environ.update(unset)
     try:
         yield
     finally:
         for name in unset:  # the rewards' processes would inherit them
             del os.environ[name]
+
+
+def _numpy_has_a_choice() -> bool:
+    """Returns whether NumPy can be told to do without AVX-512, as its wheels can from 2.4 on.
+
+    It would refuse to load if it was built for this processor, or if the user has listed features.
+    """
+    from importlib.metadata import distributions
+
+    numpy = next(iter(distributions(name="numpy")), None)
+    if not numpy or "NPY_ENABLE_CPU_FEATURES" in os.environ:
+        return False
+    is_wheel = re.search(r"manylinux\w+x86_64", numpy.read_text("WHEEL") or "")
+    return bool(is_wheel) and [*map(int, re.findall(r"\d+", numpy.version))] >= [2, 4]
 
 
 def leave(status: int) -> NoReturn:

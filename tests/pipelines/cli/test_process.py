@@ -68,6 +68,15 @@ def test_the_command_imports_nothing_that_beam_can_do_without_but_still_can():
     assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
 
 
+def test_the_command_starts_when_the_user_has_chosen_numpys_features():
+    script = "from rollsift.pipelines.own_process import import_lightly; import_lightly()"
+    chosen = {**os.environ, "NPY_ENABLE_CPU_FEATURES": "X86_V3"}
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, env=chosen
+    )
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("mode", MODES)
 def test_a_piped_run_is_quiet_and_keeps_to_its_processes(tmp_path, mode):
