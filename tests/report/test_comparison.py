@@ -356,3 +356,49 @@ def test_a_run_says_when_its_groups_pool_two_checkpoints(tmp_path):
     for by in (100, 200):
         write_jsonl(tmp_path / f"ckpt_{by}.jsonl", rollouts(by, [[0, 1]]))
     assert "of ckpt_100.jsonl and ckpt_200.jsonl" in said(tmp_path)
+
+
+def test_one_short_answer_that_is_among_another_models_sixteen_is_not_one_of_them():
+    def answers(each):
+        said = [(n, answer) for n in range(20) for answer in each]
+        return [{"prompt": f"Is {n}?", "response": a, "score": int(a == "yes")} for n, a in said]
+
+    found = rollsift.compare(run(answers(["yes", "no"] * 8)), run(answers(["yes"])))
+    assert not found.figures["same_responses"]
+    assert [found.metrics["pass@1"][key] for key in ("a", "b", "beyond_chance")] == [0.5, 1, True]
+
+
+@pytest.mark.slow
+def test_some_of_a_sides_own_responses_are_compared_with_themselves():
+    found = rollsift.compare(*(run(rollouts("a", [each] * 3)) for each in ([1, 0, 0, 0], [1, 0])))
+    assert found.figures["same_responses"]
+    assert (found.metrics["pass@1"]["a"], found.metrics["pass@1"]["b"]) == (0.5, 0.5)
+
+
+@pytest.mark.parametrize("steps", [(1, 1, 1), pytest.param((1, None, 2), marks=pytest.mark.slow)])
+def test_a_rollout_whose_reward_failed_on_one_side_is_left_out_of_both(steps):
+    a = [[1, 1, 0, 0], [None, 1, 0, 0], [1, 0, 0, 0]]
+    b = [[1, 1, 0, None], [1, 1, 1, 0], [1, 0, 0, 0]]
+    sides = (
+        run([row for n in range(3) for row in rollouts("a", {n: side[n]}, step=steps[n])])
+        for side in (a, b)
+    )
+    found = rollsift.compare(*sides)
+    assert found.metrics["reward"]["a"] == pytest.approx((2 / 3 + 1 / 3 + 1 / 4) / 3)
+    assert found.metrics["reward"]["difference"] == pytest.approx(1 / 9)
+    assert found.metrics["length"]["difference"] == 0
+    (gained,) = found.figures["listed"]["gained"]
+    assert {(None, 1), (0, 1)} <= {(r["reward_a"], r["reward_b"]) for r in gained["rollouts"]}
+    assert (gained["a"], gained["b"]) == pytest.approx((1 / 3, 2 / 3))
+
+
+@pytest.mark.slow
+def test_equal_responses_to_one_text_with_two_golds_are_paired_by_their_gold():
+    rows = [
+        {"prompt": "Which?", "answer": gold, "response": said, "score": int(said == gold)}
+        for gold in "AB"
+        for said in "AB"
+    ]
+    found = rollsift.compare(run(rows), run(rows[::-1]))
+    assert found.figures["flips"] == {"gained": 0, "lost": 0}
+    assert found.figures["groups"]["reordered"] == 0

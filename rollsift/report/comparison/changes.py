@@ -160,10 +160,10 @@ def _twins() -> str:
     """Returns SQL for the `wanted` prompts' rollouts, each beside itself on the other side."""
     a, b = (
         numbered_copies(
-            f"(SELECT prompt, step, response, rollout_id, m0 AS {x}, passed AS passed_{x}, "
+            f"(SELECT prompt, step, response, gold, rollout_id, m0 AS {x}, passed AS passed_{x}, "
             f"outcome AS outcome_{x}, rollout_id AS rollout_id_{x} "
             f"FROM rollouts_{x} SEMI JOIN wanted USING (prompt))"
         )
         for x in "ab"
     )
-    return f"{a} JOIN {b} USING ({SAME_ROLLOUT})"
+    return f"{a} JOIN (SELECT * EXCLUDE (step) FROM {b}) USING ({SAME_ROLLOUT})"

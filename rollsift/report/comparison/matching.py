@@ -13,17 +13,28 @@ from rollsift.report.tables import SOURCE
 def match_prompts(a: Side, b: Side) -> str:
     """Makes the tables `keyed_a` and `keyed_b`, and returns what to say of how they were matched.
 
-    Each has a group's `id`, which is the hash of its `group_id`, a hash of its data `source`, and
-    a number for its `prompt` that is the same on both sides.
+    Each has a group's `id`, which is the hash of its `group_id`, a hash of its data `source`, a
+    number for its `prompt` that is the same on both sides, and a hash of its `gold`, or 0 unless
+    both sides have that one for the prompt.
     """
+    how = _key_prompts(a, b)
+    for ours, theirs in ("ab", "ba"):
+        a.tables.rows(
+            f"UPDATE keyed_{ours} ours SET gold = 0 WHERE NOT EXISTS "
+            f"(FROM keyed_{theirs} WHERE prompt = ours.prompt AND gold = ours.gold)"
+        )
+    return how
+
+
+def _key_prompts(a: Side, b: Side) -> str:
     sides, rows = (a, b), a.tables.rows
 
     def key_by(prompt: str) -> bool:
         for side in sides:
             rows(
                 f"CREATE OR REPLACE TABLE keyed_{side.letter} AS SELECT hash(group_id) AS id, "
-                f"hash({prompt}) AS prompt, hash({SOURCE}) AS source FROM {side.groups} "
-                f"WHERE {prompt} NOTNULL"
+                f"hash({prompt}) AS prompt, hash({SOURCE}) AS source, "
+                f"hash(ground_truth) AS gold FROM {side.groups} WHERE {prompt} NOTNULL"
             )
         return share_a_prompt()
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from rollsift.data import columns
+from rollsift.groups.trimmed import is_of_trimmed_groups
 from rollsift.report.comparison.matching import match_prompts
 from rollsift.report.comparison.sides import Side
 from rollsift.report.lengths import BYTES, TOKENS
@@ -17,8 +18,9 @@ _PROMPTS_TRIED = 100  # before all are searched for a response that the other si
 class Pairing:
     """Two sides' prompts, in pairs. It makes these in the sides' database.
 
-    - `rollouts_a`, `rollouts_b`: each rollout's `prompt`, `response` as a digest, `step`, `outcome`
-      and `passed`, and as `m0`, `m1`... its `measures`, which are null where a reward failed.
+    - `rollouts_a`, `rollouts_b`: each rollout's `prompt`, `gold`, `step`, `outcome` and `passed`,
+      its `response` as a digest that covers the step, and as `m0`, `m1`... its `measures`, which
+      are null where a reward failed.
     - `prompts_a`, `prompts_b`: for each prompt, how many were `judged` and `passed`, the measures'
       means, and more.
     - `paired`: the prompts that both have, with those columns as `judged_a`, `judged_b` and so on.
@@ -37,7 +39,7 @@ class Pairing:
         self.has_outcomes = a.choice.is_dump == b.choice.is_dump  # a dump has had no selection
         self.measures, self._unshared = self._measures(), 0
         for side in self.sides:
-            self._sum_up(side, self._rollouts(side))
+            self._take(side, self._rollouts(side))
         each = ", ".join(f"{x}.{c} AS {c}_{x}" for x in "ab" for c in self._columns())
         self.rows(
             f"CREATE VIEW paired AS SELECT prompt, {each}, "
@@ -45,6 +47,8 @@ class Pairing:
             "FROM prompts_a a JOIN prompts_b b USING (prompt)"
         )
         self.same_responses = self._are_the_same()
+        if self.same_responses:
+            self._leave_out_failed_twins()
         for side in self.sides:
             if not self.same_responses or (side.has_several_steps and not self.has_steps):
                 side.check_is_one_checkpoint()
@@ -97,13 +101,14 @@ class Pairing:
         # A run has no pass rate for a group that was cut off whole. To leave such prompts out here
         # would favour the checkpoint that runs on.
         unanswered = "(passed ISNULL AND cut_off AND reward NOTNULL AND failed IS NOT TRUE) IS TRUE"
+        step = "step" if self.has_steps else "0::BIGINT"
         # A picture's digest is that of its path, which two checkpoints' folders may share.
         return (
-            "SELECT prompt, source, id, rollout_id, "
+            "SELECT prompt, gold, source, id, rollout_id, "
             f"if({self.has_outcomes}, outcome, '') AS outcome, "
             "response_digest NOTNULL AS has_response, "
-            "hash(response_digest, media_version) AS response, "
-            f"{'step' if self.has_steps else '0::BIGINT'} AS step, failed IS TRUE AS failed, "
+            f"hash(response_digest, media_version, {step}) AS response, "
+            f"{step} AS step, failed IS TRUE AS failed, "
             f"{unanswered} AS unanswered, "
             f"{f'if({unanswered}, false, passed)' if self.has_passes else 'NULL::BOOL'} AS passed, "
             f"{', '.join(each)} FROM {side.scores} JOIN keyed_{side.letter} ON id = hash(group_id)"
@@ -116,16 +121,41 @@ class Pairing:
             "passed": "count(nullif(passed, false))::INT",
             "failed": "count(nullif(failed, false))::INT",
             "unanswered": "bool_or(unanswered)",
-            "responses": f"CASE WHEN bool_and(has_response) THEN {signature('response, step')} END",
+            "responses": f"CASE WHEN bool_and(has_response) THEN {signature('response')} END",
         } | {f"m{n}": f"avg(m{n})" for n in range(len(self.measures))}
 
-    def _sum_up(self, side: Side, rollouts: str) -> None:
-        each = ", ".join(f"{sql} AS {column}" for column, sql in self._columns().items())
+    def _take(self, side: Side, rollouts: str) -> None:
         self.rows(f"CREATE OR REPLACE VIEW rollouts_{side.letter} AS {rollouts}")
+        self._sum_up(side.letter, f"rollouts_{side.letter}")
+
+    def _sum_up(self, letter: str, rollouts: str) -> None:
+        each = ", ".join(f"{sql} AS {column}" for column, sql in self._columns().items())
         self.rows(
-            f"CREATE OR REPLACE TABLE prompts_{side.letter} AS SELECT prompt, "
-            f"min(source) AS source, {each} FROM rollouts_{side.letter} GROUP BY prompt"
+            f"CREATE OR REPLACE TABLE prompts_{letter} AS SELECT prompt, "
+            f"min(source) AS source, {each} FROM {rollouts} GROUP BY prompt"
         )
+
+    def _leave_out_failed_twins(self) -> None:
+        """Sums up again, without the scores of rollouts whose reward failed on the other side.
+
+        A grader that times out on wrong answers would otherwise seem more lenient.
+        """
+        self.rows(
+            "CREATE TABLE with_failures AS SELECT prompt FROM paired WHERE failed_a + failed_b > 0"
+        )
+        names = ["passed", *(f"m{n}" for n in range(len(self.measures)))]
+        blanked = ", ".join(f"if(failed OR twin_failed, NULL, {n}) AS {n}" for n in names)
+        for ours, theirs in ("ab", "ba") if self.rows("FROM with_failures LIMIT 1") else ():
+            own, twins = (
+                numbered_copies(f"(FROM rollouts_{x} SEMI JOIN with_failures USING (prompt))")
+                for x in (ours, theirs)
+            )
+            self._sum_up(
+                ours,
+                f"(SELECT * REPLACE ({blanked}) FROM {own} JOIN (SELECT {SAME_ROLLOUT}, "
+                f"failed AS twin_failed FROM {twins}) USING ({SAME_ROLLOUT}) UNION ALL BY NAME "
+                f"FROM rollouts_{ours} ANTI JOIN with_failures USING (prompt))",
+            )
 
     def _are_the_same(self) -> bool:
         """Returns whether the sides have the same responses.
@@ -145,7 +175,7 @@ class Pairing:
         def has_others(limit: str) -> bool:
             among = f"SEMI JOIN (SELECT prompt FROM paired ORDER BY prompt {limit}) USING (prompt)"
             ours, theirs = (
-                f"SELECT prompt, step, response FROM rollouts_{side.letter} {among}"
+                f"SELECT prompt, response FROM rollouts_{side.letter} {among}"
                 for side in (part, whole)
             )
             return bool(self.rows(f"FROM ({ours} EXCEPT ALL {theirs}) LIMIT 1"))
@@ -154,11 +184,25 @@ class Pairing:
             return False
         if has_others(f"LIMIT {_PROMPTS_TRIED}") or has_others(""):
             return False
+        if not is_of_trimmed_groups(part.choice.manifest) and not self._stand_out(part, whole):
+            return False
         _ = self.prompts  # counted before any are left out
         self._unshared = self.rows("SELECT sum(abs(size_a - size_b)) FROM paired")[0][0]
         numbered = [numbered_copies(f"({self._rollouts(side)})") for side in (whole, part)]
-        self._sum_up(whole, f"FROM {numbered[0]} SEMI JOIN {numbered[1]} USING ({SAME_ROLLOUT})")
+        self._take(whole, f"FROM {numbered[0]} SEMI JOIN {numbered[1]} USING ({SAME_ROLLOUT})")
         return True
+
+    def _stand_out(self, part: Side, whole: Side) -> bool:
+        """Returns whether most of a side's responses occur just once among the other's.
+
+        Any model's "yes" is among sixteen answers of yes or no, which says nothing of its origin.
+        """
+        ((share,),) = self.rows(
+            f"SELECT avg((copies = 1)::INT) FROM rollouts_{part.letter} JOIN ("
+            f"SELECT prompt, response, count(*) AS copies FROM rollouts_{whole.letter} "
+            "GROUP BY ALL) USING (prompt, response)"
+        )
+        return (share or 0) > 0.5
 
     def notes(self) -> Iterator[str]:
         """Yields what a reader must know of the figures."""
@@ -192,7 +236,8 @@ class Pairing:
                 yield f"{title} was always cut off on {count(unanswered, 'prompt')}: those fail."
 
 
-SAME_ROLLOUT = "prompt, step, response, copy"
+SAME_ROLLOUT = "prompt, response, copy"
+IN_TURN = "gold, rollout_id"  # the order in which a prompt's equal responses are paired
 
 
 def signature(parts: str) -> str:
@@ -201,8 +246,8 @@ def signature(parts: str) -> str:
 
 
 def numbered_copies(rollouts: str) -> str:
-    """Returns SQL that adds `copy`, by which a prompt's equal responses are paired in order."""
+    """Returns SQL that adds `copy`, by which a prompt's equal responses are paired."""
     return (
-        "(SELECT *, row_number() OVER (PARTITION BY prompt, step, response ORDER BY rollout_id) "
-        f"AS copy FROM {rollouts})"
+        "(SELECT *, row_number() OVER (PARTITION BY prompt, response "
+        f"ORDER BY {IN_TURN}) AS copy FROM {rollouts})"
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rollsift.report.comparison.pairing import Pairing, signature
+from rollsift.report.comparison.pairing import IN_TURN, Pairing, signature
 
 _FIGURES = ("judged", "passed", "m0")
 OWN = [f"{figure}_{x}" for figure in _FIGURES for x in "ab"]  # a group's, as `paired` has them
@@ -34,7 +34,7 @@ def _in_whole_prompts(pairing: Pairing) -> Iterator[tuple[pa.Table, pa.Table]]:
         pairing.a.tables.batches(
             "SELECT prompt, step, m0, passed::INT1 AS passed, hash(outcome) AS outcome "
             f"FROM rollouts_{x} SEMI JOIN regraded USING (prompt) "
-            "ORDER BY prompt, step, response, rollout_id"
+            f"ORDER BY prompt, step, response, {IN_TURN}"
         )
         for x in "ab"
     )
@@ -59,14 +59,16 @@ def _by_group(a: pa.Table, b: pa.Table) -> pa.Table:
 
     found = {name: a[name].take(firsts) for name in ("prompt", "step")}
     rewards, passes = ([s[n].cast("double").to_numpy() for s in (a, b)] for n in ("m0", "passed"))
-    for x, reward, passed in zip("ab", rewards, passes, strict=True):
+    has_failed = np.isnan(rewards[0] + rewards[1])  # on either side
+    for x, *own in zip("ab", rewards, passes, strict=True):
+        reward, passed = np.where(has_failed, np.nan, own)
         scored = total(~np.isnan(reward))
         found[f"own_m0_{x}"] = pa.array(total(reward) / np.maximum(scored, 1), mask=scored == 0)
         found[f"own_judged_{x}"], found[f"own_passed_{x}"] = total(~np.isnan(passed)), total(passed)
     found["gained"], found["lost"] = total(passes[1] > passes[0]), total(passes[1] < passes[0])
     found["outcome_changed"] = total(a["outcome"].to_numpy() != b["outcome"].to_numpy()) > 0
     # Sorted by A's reward, B's must be level where that is level, and rise where that rises.
-    rows = np.flatnonzero(~np.isnan(rewards[0] + rewards[1]))
+    rows = np.flatnonzero(~has_failed)
     rows = rows[np.lexsort((rewards[0][rows], group[rows]))]
     ours, theirs = (np.sign(np.diff(each[rows])) for each in rewards)
     is_amiss = (ours != theirs) & (np.diff(group[rows]) == 0)
