@@ -86,7 +86,7 @@ def has_key_among(batch: pa.RecordBatch, known: np.ndarray) -> np.ndarray:
 
 def _keys(batch: pa.RecordBatch) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yields some rows and their hashes: for the ids, and for each column of prompts."""
-    ids = keys.key_of(columns.optional(batch, columns.PROMPT_ID))
+    ids = keys.key_of(identity.prompt_ids(batch))
     yield np.flatnonzero(columns.to_mask(ids.is_valid())), keys.mix(keys.hashes_of(ids.drop_null()))
     media, options = identity.media_of(_as_asked(batch)), identity.options_of(batch)
     bare = identity.untemplated(batch)

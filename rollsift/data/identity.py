@@ -128,7 +128,20 @@ def gold_keys(batch: pa.RecordBatch) -> pa.Array:
     """Returns a key for each row's gold, which is null where it has none or a blank one."""
     golds = keys.key_of(columns.optional(batch, columns.GROUND_TRUTH))
     golds = pc.ascii_trim_whitespace(golds.view(pa.large_string())).view(pa.large_binary())
-    return pc.if_else(pc.equal(golds, b""), None, golds)
+    return pc.if_else(pc.equal(golds, b""), None, _as_integers(golds))
+
+
+def prompt_ids(batch: pa.RecordBatch) -> pa.Array:
+    """Returns each row's prompt id as it is compared, or null where it has none."""
+    ids = columns.optional(batch, columns.PROMPT_ID)
+    return _as_integers(ids) if arrow_types.is_text(ids.type) else ids
+
+
+def _as_integers(texts: pa.Array) -> pa.Array:
+    """Makes 7 of "7.0", which is how pandas writes it to CSV in a column that has a gap."""
+    if not pc.ends_with(texts, ".0").true_count:
+        return texts
+    return pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)\.0$", r"\1")
 
 
 def word_keys(prompts: pa.Array) -> pa.Array:

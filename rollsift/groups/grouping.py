@@ -27,7 +27,7 @@ def group_keys(
     if settings.group_by:
         named = [_group_by(batch, name) for name in settings.group_by]
         return keys.composite(batch.num_rows, [(str(i), part) for i, part in enumerate(named)])
-    ids = columns.optional(batch, columns.PROMPT_ID)
+    ids = identity.prompt_ids(batch)
     ids = pa.nulls(len(ids)) if has_ids_of_requests(batch.schema) else ids
     key = by_id = keys.composite(batch.num_rows, [("id", ids)])
     if ids.null_count or not batch.num_rows:

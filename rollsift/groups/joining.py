@@ -69,7 +69,7 @@ def join_keys(batch: pa.RecordBatch, by_id: bool) -> pa.Array:
     """Returns the key on which rows meet: with `by_id` the id, where a row has one."""
     if not by_id:
         return _word_keys(batch)
-    ids = columns.optional(batch, columns.PROMPT_ID)
+    ids = identity.prompt_ids(batch)
     key = keys.composite(batch.num_rows, [("id", ids)])
     return pc.if_else(ids.is_null(), _word_keys(batch), key) if ids.null_count else key
 

@@ -81,7 +81,7 @@ def _keyed(
 ) -> Iterator[Keyed]:
     asked = columns.replace(columns.without(batch, columns.BARE_PROMPT), columns.PROMPT, said)
     stems, options = identity.stems_and_options(asked)
-    ids = keys.key_of(columns.optional(batch, columns.PROMPT_ID))
+    ids = keys.key_of(identity.prompt_ids(batch))
     named = {name: keys.key_of(values) for name, values in identity.parts_of(batch, by_path=True)}
     named |= {OPTIONS: options, ID: ids, WORDS: stems, GOLD: identity.gold_keys(batch)}
     named |= {} if rendered is None else {RENDERED: keys.key_of(rendered)}

@@ -20,6 +20,16 @@ def test_dedupe_keeps_a_question_with_other_options(rollsift, tmp_path):
     assert column(done.data, "n") == [0, 1]
 
 
+def test_ids_and_golds_that_pandas_wrote_as_floats_meet_their_integers(rollsift, tmp_path):
+    (tmp_path / "p.csv").write_text("prompt_id,prompt\n7.0,Seven?\n7.00,Other?\n")
+    (folder := tmp_path / "r").mkdir()
+    (folder / "a.csv").write_text("prompt_id,response,answer,score\n7.0,wrong,2.0,0\n")
+    write_jsonl(folder / "b.jsonl", [{"prompt_id": 7, "response": "2", "answer": 2, "score": 1}])
+    done = rollsift("run", "--prompts", tmp_path / "p.csv", "--rollouts", folder)
+    assert column(done.groups, "size") == [2]
+    assert column(done.data, "prompt") == ["Seven?"] * 2
+
+
 @pytest.mark.parametrize("write", [write_jsonl, write_parquet])
 def test_white_space_parts_no_group_and_each_row_keeps_its_text(rollsift, tmp_path, write):
     rows = [row | {"response": row["response"] * 200} for row in scored(**{"q": [1], "q\n": [0]})]
