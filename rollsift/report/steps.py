@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rollsift.report.lengths import UNITS
-from rollsift.report.tables import Tables, once
+from rollsift.report.tables import SOLVED, Tables, once
 
 _MOST_STEPS = 1 << 14  # beyond it, neighbouring steps are taken together
 REWARD = "reward"
@@ -69,7 +69,7 @@ def by_steps(tables: Tables) -> BySteps:
 
     scores = _scores(tables)
     series = {n: (f"count({tables.column(n)})", tables.mean(n)) for n in scores}
-    series |= {PASS_RATE: plain("passed::INT"), CUT_OFF: plain("cut_off::INT")}
+    series |= {PASS_RATE: plain(f"{_solved(tables)}::INT"), CUT_OFF: plain("cut_off::INT")}
     add("scored", series | {unit: plain(unit) for unit in UNITS})
     series = {UNIFORM: plain("uniform::INT")}
     for name, mean in (
@@ -90,6 +90,12 @@ def by_steps(tables: Tables) -> BySteps:
     return found
 
 
+@once
+def _solved(tables: Tables) -> str:
+    """Returns SQL for whether a rollout passed, which is null in a run that has no pass rates."""
+    return SOLVED if tables.rows("SELECT 1 FROM scores WHERE passed NOTNULL LIMIT 1") else "passed"
+
+
 def _scores(tables: Tables) -> list[str]:
     """Returns the columns of the total, and of the scores that may differ from it."""
     alone = [*tables.rewards.values()] * (len(tables.rewards) == 1 and all(tables.weights.values()))
@@ -104,7 +110,7 @@ def groups_by_step(tables: Tables) -> str:
         f"CREATE TABLE by_step AS SELECT step, hash(group_id) AS id, {means}"
         "avg(tokens) AS tokens, avg(bytes) AS bytes, "
         "CASE WHEN count(*) > 1 THEN min(reward) = max(reward) END AS uniform, "
-        "count(passed)::INT AS judged, count(nullif(passed, false))::INT AS passes "
+        f"count({_solved(tables)})::INT AS judged, count(nullif(passed, false))::INT AS passes "
         "FROM scored WHERE step NOTNULL GROUP BY step, id"
     )
     return "by_step"

@@ -25,6 +25,10 @@ Of = TypeVar("Of")
 T = TypeVar("T")
 MOST_REWARDS, MOST_SOURCES = 12, 1000  # that are drawn, and listed
 SOURCE = "coalesce(left(data_source, 300), '')"  # a data source's name
+# A group that was cut off whole has no pass rate, as it may not be hard. But where checkpoints are
+# compared, leaving its rollouts out would favour the one that runs on.
+UNANSWERED = "(passed ISNULL AND cut_off AND reward NOTNULL AND failed IS NOT TRUE) IS TRUE"
+SOLVED = f"if({UNANSWERED}, false, passed)"
 _PENALTY = "overlong"
 _ROWS_AT_ONCE = 1 << 18
 _CONFIG = {

@@ -44,6 +44,15 @@ ROWS = [
 ]
 
 
+def test_a_policy_that_comes_to_run_on_does_not_keep_its_pass_rate(run):
+    rows = [row | {"finish_reason": "stop"} for row in training(lambda step: 1, steps=2)]
+    rows[-60:] = [row | {"score": 0, "finish_reason": "length"} for row in rows[-60:]]
+    rows[0]["score"] = 0
+    found = figures(run(rows))
+    assert found["means"]["pass_rate"] == [79 / 80, 0.25]
+    assert found["prompts"]["regressed"] == 15
+
+
 def test_each_step_has_its_own_figures(run):
     done = run(ROWS)
     found = figures(done)

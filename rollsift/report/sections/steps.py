@@ -25,6 +25,7 @@ SHARES = {
     _NEAR_COPIES: "Near-copies",
 }
 _NOTES = {
+    steps.PASS_RATE: "A group that was cut off whole counts as failed here.",
     steps.UNIFORM: "The share of groups whose rewards are all equal, and so teach nothing.",
     steps.CUT_OFF: "The share of responses that met the limit on their length.",
     steps.REPEATED: "The share that are the very same as an earlier one of their group.",
