@@ -402,3 +402,34 @@ def test_equal_responses_to_one_text_with_two_golds_are_paired_by_their_gold():
     found = rollsift.compare(run(rows), run(rows[::-1]))
     assert found.figures["flips"] == {"gained": 0, "lost": 0}
     assert found.figures["groups"]["reordered"] == 0
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))]
+)
+def test_rows_that_were_shuffled_or_lost_change_no_score(seed):
+    random = np.random.default_rng(seed)
+    rows = [
+        {"prompt": f"Task {n}", "answer": gold, "response": said, "score": int(random.integers(2))}
+        for n in range(12)
+        for gold in "AB"
+        for said in ("Done.", "Done.", "Done.", "Failed.")
+    ]
+    # Each side lacks rows of other prompts, and B also has no score for some.
+    a, b = (
+        [rows[at] for at in random.permutation(96) if at not in lost]
+        for lost in ((0, 9), (16, 17, 18, 19, 30))
+    )
+    b = [row | {"score": None} if row is rows[40] else row for row in b]
+    found = rollsift.compare(run(a), run(b))
+    assert found.figures["same_responses"]
+    assert "Left out: 7 rollouts that only one side has." in found.figures["notes"]
+    assert found.figures["flips"] == {"gained": 0, "lost": 0}
+    assert (found.metrics["pass@1"]["difference"], found.figures["groups"]["reordered"]) == (0, 0)
+
+
+@pytest.mark.slow
+def test_a_gold_of_14_does_not_keep_a_templated_prompt_from_one_whose_gold_is_14_point_0():
+    sides = (("a", "What is {}?", "14"), ("b", "Solve this. What is {}?\nBe brief.", "14.0"))
+    runs = (run(rollouts(by, [[0, 1]] * 3, text, answer=gold)) for by, text, gold in sides)
+    assert rollsift.compare(*runs).figures["prompts"]["both"] == 3

@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from rollsift.report import chance
 from rollsift.report.comparison.metrics import difference
-from rollsift.report.comparison.pairing import SAME_ROLLOUT, Pairing, numbered_copies
+from rollsift.report.comparison.pairing import Pairing
 from rollsift.report.comparison.regrading import OWN, follow_rollouts
+from rollsift.report.comparison.twins import SAME_ROLLOUT, numbered_copies
 
 GAINED, LOST, REORDERED, OUTCOME_CHANGED = "gained", "lost", "reordered", "outcome_changed"
 HIGHER, LOWER, EVERY = "higher", "lower", "all"
@@ -160,7 +161,7 @@ def _twins() -> str:
     """Returns SQL for the `wanted` prompts' rollouts, each beside itself on the other side."""
     a, b = (
         numbered_copies(
-            f"(SELECT prompt, step, response, gold, rollout_id, m0 AS {x}, passed AS passed_{x}, "
+            f"(SELECT prompt, step, response, turn, rollout_id, m0 AS {x}, passed AS passed_{x}, "
             f"outcome AS outcome_{x}, rollout_id AS rollout_id_{x} "
             f"FROM rollouts_{x} SEMI JOIN wanted USING (prompt))"
         )

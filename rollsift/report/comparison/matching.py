@@ -9,24 +9,15 @@ from rollsift.errors import UserError
 from rollsift.report.comparison.sides import Side
 from rollsift.report.tables import SOURCE
 
+_GOLD = r"regexp_replace(trim(ground_truth), '^(0|-?[1-9]\d*)\.0$', '\1')"  # as `gold_keys` has it
+
 
 def match_prompts(a: Side, b: Side) -> str:
     """Makes the tables `keyed_a` and `keyed_b`, and returns what to say of how they were matched.
 
-    Each has a group's `id`, which is the hash of its `group_id`, a hash of its data `source`, a
-    number for its `prompt` that is the same on both sides, and a hash of its `gold`, or 0 unless
-    both sides have that one for the prompt.
+    Each has a group's `id`, which is the hash of its `group_id`, hashes of its data `source` and
+    its `gold`, and a number for its `prompt` that is the same on both sides.
     """
-    how = _key_prompts(a, b)
-    for ours, theirs in ("ab", "ba"):
-        a.tables.rows(
-            f"UPDATE keyed_{ours} ours SET gold = 0 WHERE NOT EXISTS "
-            f"(FROM keyed_{theirs} WHERE prompt = ours.prompt AND gold = ours.gold)"
-        )
-    return how
-
-
-def _key_prompts(a: Side, b: Side) -> str:
     sides, rows = (a, b), a.tables.rows
 
     def key_by(prompt: str) -> bool:
@@ -34,7 +25,7 @@ def _key_prompts(a: Side, b: Side) -> str:
             rows(
                 f"CREATE OR REPLACE TABLE keyed_{side.letter} AS SELECT hash(group_id) AS id, "
                 f"hash({prompt}) AS prompt, hash({SOURCE}) AS source, "
-                f"hash(ground_truth) AS gold FROM {side.groups} WHERE {prompt} NOTNULL"
+                f"hash({_GOLD}) AS gold FROM {side.groups} WHERE {prompt} NOTNULL"
             )
         return share_a_prompt()
 
@@ -71,7 +62,7 @@ def _key_by_questions(a: Side, b: Side) -> bool:
             f"""
             CREATE TABLE unpaired_{side.letter} AS
             SELECT hash(prompt_digest) AS key, trim(min(coalesce({bare}, prompt))) AS text,
-                trim(min(ground_truth)) AS gold, count({bare}) AS templated FROM {side.groups}
+                min({_GOLD}) AS gold, count({bare}) AS templated FROM {side.groups}
             WHERE prompt <> '' AND key NOT IN (SELECT prompt FROM keyed_{other.letter})
             GROUP BY key QUALIFY count(*) OVER (PARTITION BY text) = 1
             """
@@ -98,7 +89,7 @@ def _key_without_templates(a: Side, b: Side) -> None:
         table = f"asked_{side.letter}"
         rows(f"CREATE TABLE {table} (prompt UBIGINT, text TEXT, gold TEXT, was_templated BOOL)")
         for batch in a.tables.batches(
-            "SELECT hash(prompt_digest) AS key, any_value(prompt) AS prompt, min(ground_truth), "
+            f"SELECT hash(prompt_digest) AS key, any_value(prompt) AS prompt, min({_GOLD}), "
             f"any_value({columns.UNTEMPLATED_PROMPT}) AS {columns.UNTEMPLATED_PROMPT} "
             f"FROM {side.groups} WHERE prompt <> '' GROUP BY key"
         ):
@@ -122,7 +113,7 @@ def _key_without_templates(a: Side, b: Side) -> None:
             SELECT a.prompt AS ours, b.prompt AS theirs FROM core_a a JOIN core_b b USING (core)
             WHERE (contains(a.text, b.text) OR contains(b.text, a.text))
                 AND (a.text <> b.text OR a.was_templated OR b.was_templated)
-                AND coalesce(trim(a.gold) = trim(b.gold), true)
+                AND coalesce(a.gold = b.gold, true)
         ) WHERE prompt = theirs
         """
     )

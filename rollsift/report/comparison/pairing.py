@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from rollsift.data import columns
-from rollsift.groups.trimmed import is_of_trimmed_groups
+from rollsift.report.comparison import twins
 from rollsift.report.comparison.matching import match_prompts
 from rollsift.report.comparison.sides import Side
 from rollsift.report.lengths import BYTES, TOKENS
 from rollsift.report.markup import count, name
+from rollsift.report.tables import SOLVED, UNANSWERED
 from rollsift.settings.flags import check
 
 LENGTH = "length"
-_PROMPTS_TRIED = 100  # before all are searched for a response that the other side lacks
 
 
 class Pairing:
@@ -27,7 +27,8 @@ class Pairing:
 
     Attributes:
         measures: SQL over each side's scores, by the measure's name. The reward comes first.
-        same_responses: whether one side's responses are all among the other's.
+        same_responses: whether the sides are two scorings of the same rollouts. If so, those that
+            one side lacks are left out, and the others have a `turn`, as twins.py describes.
     """
 
     def __init__(self, a: Side, b: Side) -> None:
@@ -39,16 +40,17 @@ class Pairing:
         self.has_outcomes = a.choice.is_dump == b.choice.is_dump  # a dump has had no selection
         self.measures, self._unshared = self._measures(), 0
         for side in self.sides:
-            self._take(side, self._rollouts(side))
+            self.rows(f"CREATE VIEW rollouts_{side.letter} AS {self._rollouts(side)}")
+            self._sum_up(side.letter, f"rollouts_{side.letter}")
         each = ", ".join(f"{x}.{c} AS {c}_{x}" for x in "ab" for c in self._columns())
         self.rows(
             f"CREATE VIEW paired AS SELECT prompt, {each}, "
             "if(a.source = hash(''), b.source, a.source) AS source "
             "FROM prompts_a a JOIN prompts_b b USING (prompt)"
         )
-        self.same_responses = self._are_the_same()
+        self.same_responses = twins.are_the_same(a, b)
         if self.same_responses:
-            self._leave_out_failed_twins()
+            self._keep_twins()
         for side in self.sides:
             if not self.same_responses or (side.has_several_steps and not self.has_steps):
                 side.check_is_one_checkpoint()
@@ -98,9 +100,6 @@ class Pairing:
 
     def _rollouts(self, side: Side) -> str:
         each = (f"{sql[side.letter]} AS m{n}" for n, sql in enumerate(self.measures.values()))
-        # A run has no pass rate for a group that was cut off whole. To leave such prompts out here
-        # would favour the checkpoint that runs on.
-        unanswered = "(passed ISNULL AND cut_off AND reward NOTNULL AND failed IS NOT TRUE) IS TRUE"
         step = "step" if self.has_steps else "0::BIGINT"
         # A picture's digest is that of its path, which two checkpoints' folders may share.
         return (
@@ -109,8 +108,8 @@ class Pairing:
             "response_digest NOTNULL AS has_response, "
             f"hash(response_digest, media_version, {step}) AS response, "
             f"{step} AS step, failed IS TRUE AS failed, "
-            f"{unanswered} AS unanswered, "
-            f"{f'if({unanswered}, false, passed)' if self.has_passes else 'NULL::BOOL'} AS passed, "
+            f"{UNANSWERED} AS unanswered, "
+            f"{SOLVED if self.has_passes else 'NULL::BOOL'} AS passed, "
             f"{', '.join(each)} FROM {side.scores} JOIN keyed_{side.letter} ON id = hash(group_id)"
         )
 
@@ -122,11 +121,8 @@ class Pairing:
             "failed": "count(nullif(failed, false))::INT",
             "unanswered": "bool_or(unanswered)",
             "responses": f"CASE WHEN bool_and(has_response) THEN {signature('response')} END",
+            "places": signature("rollout_id, response, gold"),
         } | {f"m{n}": f"avg(m{n})" for n in range(len(self.measures))}
-
-    def _take(self, side: Side, rollouts: str) -> None:
-        self.rows(f"CREATE OR REPLACE VIEW rollouts_{side.letter} AS {rollouts}")
-        self._sum_up(side.letter, f"rollouts_{side.letter}")
 
     def _sum_up(self, letter: str, rollouts: str) -> None:
         each = ", ".join(f"{sql} AS {column}" for column, sql in self._columns().items())
@@ -135,74 +131,23 @@ class Pairing:
             f"min(source) AS source, {each} FROM {rollouts} GROUP BY prompt"
         )
 
-    def _leave_out_failed_twins(self) -> None:
-        """Sums up again, without the scores of rollouts whose reward failed on the other side.
+    def _keep_twins(self) -> None:
+        """Leaves out the rollouts that one side lacks, and the scores that failed on either.
 
         A grader that times out on wrong answers would otherwise seem more lenient.
         """
-        self.rows(
-            "CREATE TABLE with_failures AS SELECT prompt FROM paired WHERE failed_a + failed_b > 0"
-        )
-        names = ["passed", *(f"m{n}" for n in range(len(self.measures)))]
-        blanked = ", ".join(f"if(failed OR twin_failed, NULL, {n}) AS {n}" for n in names)
-        for ours, theirs in ("ab", "ba") if self.rows("FROM with_failures LIMIT 1") else ():
-            own, twins = (
-                numbered_copies(f"(FROM rollouts_{x} SEMI JOIN with_failures USING (prompt))")
-                for x in (ours, theirs)
-            )
-            self._sum_up(
-                ours,
-                f"(SELECT * REPLACE ({blanked}) FROM {own} JOIN (SELECT {SAME_ROLLOUT}, "
-                f"failed AS twin_failed FROM {twins}) USING ({SAME_ROLLOUT}) UNION ALL BY NAME "
-                f"FROM rollouts_{ours} ANTI JOIN with_failures USING (prompt))",
-            )
-
-    def _are_the_same(self) -> bool:
-        """Returns whether the sides have the same responses.
-
-        If one side has only some of the other's responses, the rest are left out.
-        """
-        if len({side.choice.step for side in self.sides} - {None}) > 1:
-            return False  # though two checkpoints may give the same short answers
-        ((differing, a_fits, b_fits),) = self.rows(
-            "SELECT count(*), bool_and(size_a < size_b), bool_and(size_b < size_a) FROM paired "
-            "WHERE (responses_a = responses_b) IS NOT TRUE"
-        )
-        if not (a_fits or b_fits):
-            return not differing
-        part, whole = self.sides if a_fits else self.sides[::-1]
-
-        def has_others(limit: str) -> bool:
-            among = f"SEMI JOIN (SELECT prompt FROM paired ORDER BY prompt {limit}) USING (prompt)"
-            ours, theirs = (
-                f"SELECT prompt, response FROM rollouts_{side.letter} {among}"
-                for side in (part, whole)
-            )
-            return bool(self.rows(f"FROM ({ours} EXCEPT ALL {theirs}) LIMIT 1"))
-
-        if self.rows("FROM paired WHERE responses_a + responses_b ISNULL LIMIT 1"):
-            return False
-        if has_others(f"LIMIT {_PROMPTS_TRIED}") or has_others(""):
-            return False
-        if not is_of_trimmed_groups(part.choice.manifest) and not self._stand_out(part, whole):
-            return False
         _ = self.prompts  # counted before any are left out
-        self._unshared = self.rows("SELECT sum(abs(size_a - size_b)) FROM paired")[0][0]
-        numbered = [numbered_copies(f"({self._rollouts(side)})") for side in (whole, part)]
-        self._take(whole, f"FROM {numbered[0]} SEMI JOIN {numbered[1]} USING ({SAME_ROLLOUT})")
-        return True
-
-    def _stand_out(self, part: Side, whole: Side) -> bool:
-        """Returns whether most of a side's responses occur just once among the other's.
-
-        Any model's "yes" is among sixteen answers of yes or no, which says nothing of its origin.
-        """
-        ((share,),) = self.rows(
-            f"SELECT avg((copies = 1)::INT) FROM rollouts_{part.letter} JOIN ("
-            f"SELECT prompt, response, count(*) AS copies FROM rollouts_{whole.letter} "
-            "GROUP BY ALL) USING (prompt, response)"
+        ((unshared, failed),) = self.rows(
+            "SELECT sum(abs(size_a - size_b)), sum(failed_a + failed_b) FROM paired"
         )
-        return (share or 0) > 0.5
+        self._unshared = unshared or 0
+        shared = twins.shared(self.rows, *map(self._rollouts, self.sides))
+        for x, rollouts in zip("ab", shared, strict=True):
+            self.rows(f"CREATE OR REPLACE VIEW rollouts_{x} AS {rollouts}")
+        if unshared or failed:
+            figures = ["passed", *(f"m{n}" for n in range(len(self.measures)))]
+            for x, rollouts in zip("ab", twins.without_failures(self.rows, figures), strict=True):
+                self._sum_up(x, rollouts)
 
     def notes(self) -> Iterator[str]:
         """Yields what a reader must know of the figures."""
@@ -236,18 +181,6 @@ class Pairing:
                 yield f"{title} was always cut off on {count(unanswered, 'prompt')}: those fail."
 
 
-SAME_ROLLOUT = "prompt, response, copy"
-IN_TURN = "gold, rollout_id"  # the order in which a prompt's equal responses are paired
-
-
 def signature(parts: str) -> str:
     """Returns SQL for a number that stands for a set of rows, in whatever order."""
     return f"sum(hash({parts}) >> 24)::BIGINT"
-
-
-def numbered_copies(rollouts: str) -> str:
-    """Returns SQL that adds `copy`, by which a prompt's equal responses are paired."""
-    return (
-        "(SELECT *, row_number() OVER (PARTITION BY prompt, response "
-        f"ORDER BY {IN_TURN}) AS copy FROM {rollouts})"
-    )

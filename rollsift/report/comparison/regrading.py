@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from rollsift.report.comparison.pairing import IN_TURN, Pairing, signature
+from rollsift.report.comparison.pairing import Pairing, signature
+from rollsift.report.comparison.twins import IN_TURN
 
 _FIGURES = ("judged", "passed", "m0")
 OWN = [f"{figure}_{x}" for figure in _FIGURES for x in "ab"]  # a group's, as `paired` has them
