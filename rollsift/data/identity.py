@@ -19,6 +19,7 @@ Parts = list[tuple[str, pa.Array]]  # named values, of which `keys.extend` makes
 
 # A line that gives an option, however its letter is set off.
 _LABEL = r"\n[ \t]*\(?({})[.)]\s+"
+INTEGER_AS_FLOAT = r"^(0|-?[1-9]\d*)\.0$"  # an id or a gold that is compared without its ".0"
 _OPTIONS = "options"
 _BEFORE_OPTIONS = keys.named(_OPTIONS)
 _PLAIN_TURNS = [pa.struct(dict.fromkeys(n, pa.string())) for n in permutations(("role", "content"))]
@@ -141,7 +142,7 @@ def _as_integers(texts: pa.Array) -> pa.Array:
     """Makes 7 of "7.0", which is how pandas writes it to CSV in a column that has a gap."""
     if not pc.ends_with(texts, ".0").true_count:
         return texts
-    return pc.replace_substring_regex(texts, r"^(0|-?[1-9]\d*)\.0$", r"\1")
+    return pc.replace_substring_regex(texts, INTEGER_AS_FLOAT, r"\1")
 
 
 def word_keys(prompts: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ from rollsift.errors import UserError
 from rollsift.report.comparison.sides import Side
 from rollsift.report.tables import SOURCE
 
-_GOLD = r"regexp_replace(trim(ground_truth), '^(0|-?[1-9]\d*)\.0$', '\1')"  # as `gold_keys` has it
+_GOLD = rf"regexp_replace(trim(ground_truth), '{identity.INTEGER_AS_FLOAT}', '\1')"
 
 
 def match_prompts(a: Side, b: Side) -> str:

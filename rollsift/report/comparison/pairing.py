@@ -136,7 +136,6 @@ class Pairing:
 
         A grader that times out on wrong answers would otherwise seem more lenient.
         """
-        _ = self.prompts  # counted before any are left out
         ((unshared, failed),) = self.rows(
             "SELECT sum(abs(size_a - size_b)), sum(failed_a + failed_b) FROM paired"
         )
